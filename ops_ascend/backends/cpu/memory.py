@@ -1,0 +1,34 @@
+"""Output buffers."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+
+import torch
+from torch import Tensor
+
+from ops_ascend.backends.cpu.vector import CACHE_LINE
+
+HUGE_PAGE = 2**21
+STREAM_BYTES = 2**23
+_ADVICE = getattr(mmap, "MADV_HUGEPAGE", None)  # Linux only
+_libc = None if _ADVICE is None else ctypes.CDLL(None)
+
+
+def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """`torch.empty`, on huge pages where Linux grants them.
+
+    With small pages, faulting in a fresh output costs as much as filling it, and later gathers miss the TLB.
+    """
+    out = torch.empty(shape, dtype=dtype, device="cpu")
+    if _libc is not None and out.nbytes >= 2 * HUGE_PAGE:
+        skip = -out.data_ptr() % mmap.PAGESIZE
+        _libc.madvise(ctypes.c_void_p(out.data_ptr() + skip), ctypes.c_size_t(out.nbytes - skip), _ADVICE)
+    return out
+
+
+def streams(out: Tensor) -> bool:
+    """Whether to write `out` past the caches, where it would only evict the rows being gathered."""
+    whole_lines = out.data_ptr() % CACHE_LINE == 0 and out.shape[-1] * out.itemsize % CACHE_LINE == 0
+    return whole_lines and out.itemsize >= 4 and out.nbytes >= STREAM_BYTES

@@ -1,0 +1,44 @@
+"""How work is cut up on a CPU: into ranges for threads, and into tiles that fit the vector registers."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from ops_ascend.adjacency import Adjacency
+
+PREFETCH = 16  # edges ahead
+ROW_COST = 4  # writing a row costs about as much as gathering this many
+GRAIN = 2**16  # elements below which a range is not worth a thread
+MAX_RANGES = 256
+
+
+def _count(work: int) -> int:
+    """A power of two, so that a graph keeps few plans."""
+    return min(MAX_RANGES, 1 << max(0, (work // GRAIN).bit_length() - 1))
+
+
+def even_ranges(n: int, work: int) -> np.ndarray:
+    """Bounds of equal ranges over n things that touch `work` elements in all."""
+    count = _count(work)
+    return np.arange(count + 1, dtype=np.int64) * n // count
+
+
+def row_ranges(adjacency: Adjacency, width: int) -> np.ndarray:
+    """Bounds of row ranges with about equal numbers of non-zeros."""
+    count = _count((adjacency.num_edges + ROW_COST * adjacency.num_rows) * width)
+
+    def build() -> np.ndarray:
+        cost = adjacency.indptr.numpy() + ROW_COST * np.arange(adjacency.num_rows + 1)
+        return np.searchsorted(cost, np.arange(count + 1) * cost[-1] // count).astype(np.int64)
+
+    return adjacency.derived(("cpu ranges", count), build)
+
+
+def tile(width: int, dtype: torch.dtype) -> int:
+    """Lanes in a tile: the whole row if it fits 13 of AVX2's 16 registers, else 8 registers' worth.
+
+    The last tile of a row ends at the row's end, and so may recompute columns of the one before.
+    """
+    per_register = 4 if dtype == torch.float64 else 8
+    return width if width <= 13 * per_register else 8 * per_register

@@ -1,0 +1,74 @@
+"""LightGCN's propagation by Horner's scheme: h <- x + Ah, once per layer.
+
+The last hop computes only the rows that are asked for. An input that is zero outside a few rows, as a batch's
+gradient is, stays compact: a table of slots sends every other node to one row of zeros, which never leaves L1.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ops_ascend.adjacency import Adjacency
+from ops_ascend.backends.cpu.launch import Body, launch
+from ops_ascend.backends.cpu.memory import empty
+from ops_ascend.backends.cpu.plan import PREFETCH, even_ranges, row_ranges, tile
+from ops_ascend.backends.cpu.vector import at, given, load, prefetch, store, unpack
+
+
+def _hop(signature: str, lanes: int) -> Body:
+    """out = scale * (x + Ah). Threads take ranges of rows; one tile of a row stays in registers."""
+
+    def body(packed: int, start: int, stop: int) -> None:
+        indptr, columns, weights, rows, x, x_slots, h, h_slots, out, scale, width, last = unpack(packed, signature)
+        for position in range(start, stop):
+            row = at(rows, position)
+            begin, end = at(indptr, row), at(indptr, row + 1)
+            # Prefetching runs on into the next row to be computed.
+            gap = at(indptr, at(rows, min(position + 1, stop - 1))) - end if given(rows) else 0
+            for first in range(0, width, lanes):
+                lane = min(first, width - lanes)
+                result = load(x, at(x_slots, row) * width + lane, lanes)
+                for k in range(begin, end):
+                    if not given(h_slots):
+                        ahead = k + PREFETCH + (gap if k + PREFETCH >= end else 0)
+                        prefetch(h, at(columns, min(ahead, last)) * width + lane, lanes)
+                    result = result + load(h, at(h_slots, at(columns, k)) * width + lane, lanes) * load(weights, k, 1)
+                store(out, position * width + lane, result * scale)
+
+    return body
+
+
+def _slots(rows: Tensor, num_rows: int) -> tuple[Tensor, Tensor]:
+    """The distinct rows in order, and for each node 1 + its place among them, or 0."""
+    used = torch.zeros(num_rows, dtype=torch.bool).index_fill_(0, rows, True)
+    return used.nonzero().squeeze(1), used.cumsum(0, dtype=torch.int32).mul_(used)
+
+
+def propagate(
+    adjacency: Adjacency, weights: Tensor, x: Tensor, layers: int, in_rows: Tensor | None, out_rows: Tensor | None
+) -> Tensor:
+    nodes, width = adjacency.num_rows, x.shape[1]
+    x_slots = None
+    if in_rows is not None:
+        distinct, x_slots = _slots(in_rows, nodes)
+        x = x.new_zeros(len(distinct) + 1, width).index_add_(0, x_slots.index_select(0, in_rows).long(), x)
+
+    def hop(h: Tensor, rows: Tensor | None, scale: float, dtype: torch.dtype) -> Tensor:
+        out = empty((nodes if rows is None else len(rows), width), dtype)
+        if rows is None:
+            ranges = row_ranges(adjacency, width)
+        else:
+            ranges = even_ranges(len(rows), len(rows) * width * (1 + adjacency.num_edges // nodes))
+        structure = adjacency.indptr, adjacency.columns, weights, rows
+        operands = x, x_slots, h, x_slots if h is x else None
+        launch(_hop, (tile(width, dtype),), ranges, *structure, *operands, out, scale, width, adjacency.num_edges - 1)
+        return out
+
+    h = x
+    for _ in range(layers - 1):
+        h = hop(h, None, 1.0, weights.dtype)
+    if out_rows is None:
+        return hop(h, None, 1 / (layers + 1), x.dtype)
+    distinct, slots = _slots(out_rows, nodes)
+    return hop(h, distinct, 1 / (layers + 1), x.dtype).index_select(0, slots.index_select(0, out_rows) - 1)

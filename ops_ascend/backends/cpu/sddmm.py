@@ -1,0 +1,76 @@
+"""Compute one value per edge."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from ops_ascend.backends.cpu.launch import Body, launch
+from ops_ascend.backends.cpu.memory import empty
+from ops_ascend.backends.cpu.plan import PREFETCH, even_ranges, tile
+from ops_ascend.backends.cpu.vector import at, combine, full, load, prefetch, store, total, unpack
+from ops_ascend.broadcast import result_layout, strides
+
+
+def _elementwise(signature: str, op: str, lanes: int, lhs_lanes: int, rhs_lanes: int) -> Body:
+    """Threads take ranges of edges, and write them in order. An operand with one lane is a scalar per head."""
+
+    def body(packed: int, start: int, stop: int) -> None:
+        a, a_ids, a_row, a_head, b, b_ids, b_row, b_head, out, heads, width = unpack(packed, signature)
+        for edge in range(start, stop):
+            ahead = min(edge + PREFETCH, stop - 1)
+            for head in range(heads):
+                for first in range(0, width, lanes):
+                    lane = min(first, width - lanes)
+                    a_at = head * a_head + (lane if lhs_lanes > 1 else 0)
+                    b_at = head * b_head + (lane if rhs_lanes > 1 else 0)
+                    prefetch(a, at(a_ids, ahead) * a_row + a_at, lhs_lanes)
+                    prefetch(b, at(b_ids, ahead) * b_row + b_at, rhs_lanes)
+                    lhs = load(a, at(a_ids, edge) * a_row + a_at, lhs_lanes)
+                    rhs = load(b, at(b_ids, edge) * b_row + b_at, rhs_lanes)
+                    store(out, (edge * heads + head) * width + lane, combine(op, lhs, rhs))
+
+    return body
+
+
+def _dot(signature: str, lanes: int, rest: int) -> Body:
+    """Threads take ranges of edges. Products of whole tiles add up in registers; `rest` columns follow them."""
+    rest_lanes = max(rest, 1)
+
+    def body(packed: int, start: int, stop: int) -> None:
+        a, a_ids, a_row, a_head, b, b_ids, b_row, b_head, out, heads, width = unpack(packed, signature)
+        for edge in range(start, stop):
+            ahead = min(edge + PREFETCH, stop - 1)
+            for head in range(heads):
+                a_at, b_at = at(a_ids, edge) * a_row + head * a_head, at(b_ids, edge) * b_row + head * b_head
+                products = full(out, 0, lanes)
+                for lane in range(0, width - rest, lanes):
+                    prefetch(a, at(a_ids, ahead) * a_row + head * a_head + lane, lanes)
+                    prefetch(b, at(b_ids, ahead) * b_row + head * b_head + lane, lanes)
+                    products = products + load(a, a_at + lane, lanes) * load(b, b_at + lane, lanes)
+                result = total(products)
+                if rest:
+                    lane = width - rest
+                    result = result + total(load(a, a_at + lane, rest_lanes) * load(b, b_at + lane, rest_lanes))
+                store(out, edge * heads + head, result)
+
+    return body
+
+
+def sddmm(
+    op: str, lhs: Tensor | None, lhs_ids: Tensor | None, rhs: Tensor | None, rhs_ids: Tensor | None, n: int
+) -> Tensor:
+    heads, width = result_layout(lhs, rhs)
+    dtype = next(x.dtype for x in (lhs, rhs) if x is not None)
+    out = empty((n, heads, 1 if op == "dot" else width), dtype)
+    if not n * heads * width:
+        return out.zero_()
+    ranges = even_ranges(n, n * heads * width)
+    args = lhs, lhs_ids, *strides(lhs), rhs, rhs_ids, *strides(rhs), out, heads, width
+    if op == "dot":
+        lanes = min(32, 1 << width.bit_length() - 1)
+        launch(_dot, (lanes, width % lanes), ranges, *args)
+    else:
+        lanes = tile(width, dtype)
+        constants = op, lanes, *(1 if x is None or x.shape[2] == 1 else lanes for x in (lhs, rhs))
+        launch(_elementwise, constants, ranges, *args)
+    return out

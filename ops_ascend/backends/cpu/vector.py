@@ -1,0 +1,249 @@
+"""A few words that give Numba kernels SIMD vectors and raw tensor memory.
+
+Plain Numba loops keep a row's running sum in memory. A `Vector` is one LLVM vector of any length, which LLVM
+spreads over the registers of whatever the CPU has: AVX2, AVX-512 or NEON. Half types are widened to float32 on
+load and rounded on store. A vector of one lane broadcasts. Lane counts and operator names must be constants.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+F32, F64 = ir.FloatType(), ir.DoubleType()
+CACHE_LINE = 64
+# Type name -> how an element is stored, and its size in bytes. "none" is an absent tensor.
+STORED = {
+    "none": (I8, 1),
+    "int32": (I32, 4),
+    "int64": (I64, 8),
+    "float16": (ir.HalfType(), 2),
+    "bfloat16": (I16, 2),
+    "float32": (F32, 4),
+    "float64": (F64, 8),
+}
+ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+
+word = intrinsic(prefer_literal=True)
+
+
+class Memory(types.Type):
+    """The first element of a contiguous tensor."""
+
+    def __init__(self, stored: str) -> None:
+        self.stored = stored
+        self.computed = F64 if stored == "float64" else I64 if stored.startswith("int") else F32
+        super().__init__(f"Memory({stored})")
+
+
+class Vector(types.Type):
+    def __init__(self, element: ir.Type, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"Vector({element}, {lanes})")
+
+    def llvm(self) -> ir.VectorType:
+        return ir.VectorType(self.element, self.lanes)
+
+
+@register_model(Memory)
+class _MemoryModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, memory: Memory) -> None:
+        super().__init__(manager, memory, STORED[memory.stored][0].as_pointer())
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm())
+
+
+def _repeat(element: ir.Type, value: float, lanes: int) -> ir.Constant:
+    return ir.Constant(ir.VectorType(element, lanes), [value] * lanes)
+
+
+def widen(context: Any, builder: Any, value: Any, kind: Any, to: Vector) -> Any:
+    """A number, or a vector of one lane, repeated to fill `to`."""
+    if not isinstance(kind, Vector):
+        number = {F32: types.float32, F64: types.float64, I32: types.int32, I64: types.int64}[to.element]
+        value = context.cast(builder, value, kind, number)
+        value = builder.insert_element(_repeat(to.element, 0, 1), value, I32(0))
+    elif kind.lanes == to.lanes:
+        return value
+    return builder.shuffle_vector(value, value, _repeat(I32, 0, to.lanes))
+
+
+def _address(builder: Any, memory: Any, offset: Any, kind: Memory, lanes: int) -> Any:
+    return builder.bitcast(builder.gep(memory, [offset]), ir.VectorType(STORED[kind.stored][0], lanes).as_pointer())
+
+
+@word
+def unpack(_: Any, packed: Any, signature: Any) -> Any:
+    """The arguments given to `launch`, as a tuple: `Memory` for tensors and None, int64 and float64 for numbers."""
+    names = signature.literal_value.split()
+    kinds = types.Tuple([{"int": types.int64, "float": types.float64}.get(name) or Memory(name) for name in names])
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        values = []
+        for position, kind in enumerate(kinds):
+            bits = builder.load(builder.gep(builder.inttoptr(args[0], I64.as_pointer()), [I64(position)]))
+            convert = builder.inttoptr if isinstance(kind, Memory) else builder.bitcast
+            values.append(convert(bits, context.get_value_type(kind)))
+        return context.make_tuple(builder, kinds, values)
+
+    return kinds(packed, signature), emit
+
+
+@word
+def given(_: Any, memory: Any) -> Any:
+    """Whether a tensor was passed and not None. It is a constant, so the untaken branch costs nothing."""
+    return types.boolean(memory), lambda *_: ir.IntType(1)(memory.stored != "none")
+
+
+@word
+def at(_: Any, ids: Any, position: Any) -> Any:
+    """ids[position], or the position itself where ids is None."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return args[1] if ids.stored == "none" else builder.sext(builder.load(builder.gep(args[0], [args[1]])), I64)
+
+    return types.int64(ids, types.int64), emit
+
+
+@word
+def put(_: Any, ids: Any, position: Any, value: Any) -> Any:
+    """ids[position] = value."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        builder.store(builder.trunc(args[2], STORED[ids.stored][0]), builder.gep(args[0], [args[1]]))
+
+    return types.none(ids, types.int64, types.int64), emit
+
+
+@word
+def full(_: Any, like: Any, value: Any, lanes: Any) -> Any:
+    """A vector of `value`, in the type that `like` is computed in."""
+    vector = Vector(like.computed, lanes.literal_value)
+    return vector(like, value, lanes), lambda context, builder, _, args: widen(context, builder, args[1], value, vector)
+
+
+@word
+def load(_: Any, memory: Any, offset: Any, lanes: Any) -> Any:
+    """memory[offset:offset + lanes]; zeros where memory is None."""
+    vector = Vector(memory.computed, lanes.literal_value)
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        if memory.stored == "none":
+            return _repeat(vector.element, 0, vector.lanes)
+        value = builder.load(_address(builder, args[0], args[1], memory, vector.lanes), align=STORED[memory.stored][1])
+        if memory.stored == "bfloat16":
+            bits = builder.zext(value, ir.VectorType(I32, vector.lanes))
+            return builder.bitcast(builder.shl(bits, _repeat(I32, 16, vector.lanes)), vector.llvm())
+        return builder.fpext(value, vector.llvm()) if memory.stored == "float16" else value
+
+    return vector(memory, types.int64, lanes), emit
+
+
+def _round_to_bfloat16(builder: Any, value: Any, lanes: int) -> Any:
+    """To nearest, ties to even. NaN is set apart, as the carry could turn it into a number."""
+    bits, sixteen = builder.bitcast(value, ir.VectorType(I32, lanes)), _repeat(I32, 16, lanes)
+    odd = builder.and_(builder.lshr(bits, sixteen), _repeat(I32, 1, lanes))
+    rounded = builder.lshr(builder.add(bits, builder.add(odd, _repeat(I32, 0x7FFF, lanes))), sixteen)
+    rounded = builder.select(builder.fcmp_unordered("uno", value, value), _repeat(I32, 0x7FC0, lanes), rounded)
+    return builder.trunc(rounded, ir.VectorType(I16, lanes))
+
+
+@word
+def store(_: Any, memory: Any, offset: Any, vector: Any) -> Any:
+    """memory[offset:offset + lanes] = vector."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        value = args[2]
+        if memory.stored == "bfloat16":
+            value = _round_to_bfloat16(builder, value, vector.lanes)
+        elif memory.stored == "float16":
+            value = builder.fptrunc(value, ir.VectorType(ir.HalfType(), vector.lanes))
+        builder.store(value, _address(builder, args[0], args[1], memory, vector.lanes), align=STORED[memory.stored][1])
+
+    return types.none(memory, types.int64, vector), emit
+
+
+@word
+def stream(_: Any, memory: Any, offset: Any, vector: Any) -> Any:
+    """`store` past the caches, to whole cache lines of float32 or float64. See `memory.streams`."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        write = builder.store(args[2], _address(builder, args[0], args[1], memory, vector.lanes), align=CACHE_LINE)
+        write.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+
+    return types.none(memory, types.int64, vector), emit
+
+
+@word
+def prefetch(_: Any, memory: Any, offset: Any, lanes: Any) -> Any:
+    """Start to fetch what `load` with the same arguments would read."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        if memory.stored == "none":
+            return
+        kind = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        first = builder.bitcast(builder.gep(args[0], [args[1]]), I8.as_pointer())
+        for byte in range(0, lanes.literal_value * STORED[memory.stored][1], CACHE_LINE):
+            builder.call(fetch, [builder.gep(first, [I64(byte)]), I32(0), I32(3), I32(1)])
+
+    return types.none(memory, types.int64, lanes), emit
+
+
+@word
+def combine(_: Any, op: Any, lhs: Any, rhs: Any) -> Any:
+    """One of DGL's binary operators, by name, on vectors or on a vector and a number."""
+    name = op.literal_value
+    if name in ("copy_lhs", "copy_rhs"):
+        position = 1 if name == "copy_lhs" else 2
+        return (op, lhs, rhs)[position](op, lhs, rhs), lambda _, __, ___, args: args[position]
+    vector = max((kind for kind in (lhs, rhs) if isinstance(kind, Vector)), key=lambda kind: kind.lanes)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        a, b = widen(context, builder, args[1], lhs, vector), widen(context, builder, args[2], rhs, vector)
+        # "contract" allows fused multiply-adds and nothing else: infinities, NaN and the order of sums are kept.
+        return getattr(builder, ARITHMETIC[name])(a, b, flags=["contract"])
+
+    return vector(op, lhs, rhs), emit
+
+
+def _overload_operator(function: Any, name: str) -> None:
+    def on_vectors(lhs, rhs):  # type: ignore[no-untyped-def]  # Numba wants the signature of the lambda
+        return (lambda lhs, rhs: combine(name, lhs, rhs)) if isinstance(lhs, Vector) else None
+
+    overload(function, inline="always")(on_vectors)
+
+
+_overload_operator(operator.add, "add")
+_overload_operator(operator.sub, "sub")
+_overload_operator(operator.mul, "mul")
+
+
+def call_llvm(builder: Any, name: str, result: ir.Type, vector: Vector, args: list[Any], **flags: Any) -> Any:
+    """Call the LLVM intrinsic `name` for this kind of vector."""
+    name = f"llvm.{name}.v{vector.lanes}f{64 if vector.element == F64 else 32}"
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **flags)
+
+
+@word
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, as a vector of one lane."""
+    one = Vector(vector.element, 1)
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        operands = [vector.element(-0.0), args[0]]
+        value = call_llvm(builder, "vector.reduce.fadd", vector.element, vector, operands, fastmath=["reassoc"])
+        return builder.insert_element(_repeat(vector.element, 0, 1), value, I32(0))
+
+    return one(vector), emit

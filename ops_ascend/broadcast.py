@@ -1,0 +1,63 @@
+"""DGL's broadcasting, reduced to the one layout that kernels know: (rows, heads or 1, width or 1)."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+def feature_shape(lhs: Tensor, rhs: Tensor) -> tuple[int, ...]:
+    """The shape of one row of the result: shapes are aligned on the right, after axis 0."""
+    if lhs.dtype != rhs.dtype:
+        raise TypeError(f"lhs and rhs must have the same type, got {lhs.dtype} and {rhs.dtype}")
+    pairs = list(itertools.zip_longest(lhs.shape[:0:-1], rhs.shape[:0:-1], fillvalue=1))[::-1]
+    if any(a != b and 1 not in (a, b) for a, b in pairs):
+        raise ValueError(f"lhs {tuple(lhs.shape)} and rhs {tuple(rhs.shape)} do not broadcast after their first axis")
+    return tuple(b if a == 1 else a for a, b in pairs)
+
+
+def flat(x: Tensor) -> Tensor:
+    """An operand with no partner, in the kernels' layout."""
+    return x.reshape(x.shape[0], 1, math.prod(x.shape[1:]))
+
+
+def broadcast(apply: Callable[[Tensor, Tensor], Tensor], lhs: Tensor, rhs: Tensor) -> Tensor:
+    """Call `apply` on the operands in the kernels' layout, and give its result the broadcast shape.
+
+    Neighbouring axes that broadcast alike merge into one. Two such runs are heads and width. Where there
+    are more, the first axis is looped over, so that no operand is ever expanded.
+    """
+    shape = feature_shape(lhs, rhs)
+    lhs, rhs = (x.reshape(x.shape[0], *(1,) * (len(shape) + 1 - x.dim()), *x.shape[1:]) for x in (lhs, rhs))
+    axes = [pair for pair in zip(lhs.shape[1:], rhs.shape[1:], strict=True) if pair != (1, 1)]
+    runs = [list(run) for _, run in itertools.groupby(axes, key=lambda pair: (pair[0] == 1, pair[1] == 1))]
+    if 0 in shape:
+        out = apply(flat(lhs)[:, :, :0], flat(rhs)[:, :, :0])
+    elif len(runs) > 2:
+        lhs, rhs = (x.expand(-1, shape[0], *x.shape[2:]) for x in (lhs, rhs))
+        out = torch.stack([broadcast(apply, *pair) for pair in zip(lhs.unbind(1), rhs.unbind(1), strict=True)], 1)
+    else:
+        runs = [[], [], *runs][-2:]
+        lhs, rhs = (
+            x.reshape(x.shape[0], *(math.prod(pair[side] for pair in run) for run in runs))
+            for side, x in enumerate((lhs, rhs))
+        )
+        out = apply(lhs, rhs)
+    return out.reshape(out.shape[0], *shape)
+
+
+def result_layout(*operands: Tensor | None) -> tuple[int, int]:
+    """Heads and width of a result, from operands in the kernels' layout."""
+    given = [x for x in operands if x is not None]
+    return max(x.shape[1] for x in given), max(x.shape[2] for x in given)
+
+
+def strides(x: Tensor | None) -> tuple[int, int]:
+    """Elements from row to row and from head to head of a contiguous operand; 0 where heads share values."""
+    if x is None:
+        return 0, 0
+    return x.shape[1] * x.shape[2], x.shape[2] if x.shape[1] > 1 else 0
