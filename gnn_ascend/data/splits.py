@@ -1,0 +1,47 @@
+"""Ways to hold data out. Each returns a mask of the rows that are held out."""
+
+from __future__ import annotations
+
+import numpy as np
+
+
+def _place_in_group(groups: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's place in its group when rows are visited in `order`, and each group's size."""
+    keys = np.sort(groups[order].astype(np.int64) << 32 | np.arange(len(order)))
+    sizes = np.bincount(groups)
+    places = np.empty(len(groups), np.int64)
+    places[order[keys & 0xFFFFFFFF]] = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[keys >> 32]
+    return places, sizes
+
+
+def share_per_group(groups: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """A random `share` of each group, such as a user or a class. Every group keeps at least one row.
+
+    Fractions of a row are carried from group to group, so small groups are held out at the same rate as large ones.
+    """
+    if not share:
+        return np.zeros(len(groups), bool)
+    places, sizes = _place_in_group(groups, rng.permutation(len(groups)))
+    order = rng.permutation(len(sizes))
+    counts = np.empty_like(sizes)
+    counts[order] = np.diff(np.round(np.cumsum(sizes[order]) * share), prepend=0)
+    return places < np.minimum(counts, sizes - 1)[groups]
+
+
+def last_per_group(groups: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The latest row of each group with two or more. Among equal times the later row is the latest."""
+    places, sizes = _place_in_group(groups, np.argsort(times, kind="stable"))
+    return (places == sizes[groups] - 1) & (places > 0)
+
+
+def latest_share(times: np.ndarray, share: float) -> np.ndarray:
+    """The latest `share` of all rows. Rows with the same time stay together."""
+    count = round(len(times) * share)
+    if not count:
+        return np.zeros(len(times), bool)
+    cut = np.partition(times, -count)[-count]
+    return times >= cut if cut > times.min() else times > cut
+
+
+def random_share(rows: int, share: float, rng: np.random.Generator) -> np.ndarray:
+    return rng.permutation(rows) < round(rows * share)

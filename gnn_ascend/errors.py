@@ -1,0 +1,33 @@
+"""The error that a user can mend, and the checks of settings that raise it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+
+
+class InputError(ValueError):
+    """A bad setting, file or install. The command line prints its message with no traceback."""
+
+
+def require_at_least(lowest: float, settings: dict[str, float | None]) -> None:
+    for name, value in settings.items():
+        if value is not None and not lowest <= value < math.inf:
+            raise InputError(f"{name} must be at least {lowest} and finite, got {value}")
+
+
+def require_positive(settings: dict[str, float | None]) -> None:
+    for name, value in settings.items():
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"{name} must be above 0 and finite, got {value}")
+
+
+def require_share(settings: dict[str, float]) -> None:
+    for name, value in settings.items():
+        if not 0 <= value < 1:
+            raise InputError(f"{name} must be at least 0 and below 1, got {value}")
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in list(choices):
+        raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
