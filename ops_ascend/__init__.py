@@ -1,8 +1,48 @@
 """Sparse message-passing operators, with DGL's arguments, for CPUs and Ascend NPUs."""
 
+import ops_ascend.autoload  # noqa: F401  # must come before anything imports torch
 from ops_ascend.backends import backend_name, use_backend
+from ops_ascend.blocks import Batch, NeighborLoader, sample_blocks
+from ops_ascend.convolution import aggregate, aggregate_log_softmax, propagate
+from ops_ascend.distance import pdist
 from ops_ascend.graph import Graph
-from ops_ascend.propagate import propagate
+from ops_ascend.ids import cast_ids, id_arithmetic, select_ids
+from ops_ascend.sampling import reindex, sample_neighbors
+from ops_ascend.sddmm import gsddmm
+from ops_ascend.segment import segment_reduce
+from ops_ascend.skipgram import skip_gram
+from ops_ascend.softmax import edge_softmax
 from ops_ascend.spmm import gspmm
+from ops_ascend.structure import edge_ids, from_csr, row_neighbors, row_nnz, slice_matrix, slice_rows, to_csr
+from ops_ascend.walks import random_walk
 
-__all__ = ["Graph", "backend_name", "gspmm", "propagate", "use_backend"]
+__all__ = [
+    "Batch",
+    "Graph",
+    "NeighborLoader",
+    "aggregate",
+    "aggregate_log_softmax",
+    "backend_name",
+    "cast_ids",
+    "edge_ids",
+    "edge_softmax",
+    "from_csr",
+    "gsddmm",
+    "gspmm",
+    "id_arithmetic",
+    "pdist",
+    "propagate",
+    "random_walk",
+    "reindex",
+    "row_neighbors",
+    "row_nnz",
+    "sample_blocks",
+    "sample_neighbors",
+    "segment_reduce",
+    "select_ids",
+    "skip_gram",
+    "slice_matrix",
+    "slice_rows",
+    "to_csr",
+    "use_backend",
+]

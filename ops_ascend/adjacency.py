@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+
+from ops_ascend.indexing import offsets_of, owners, stable_order
+from ops_ascend.transfer import upload
 
 T = TypeVar("T")
 
@@ -23,13 +26,12 @@ class Adjacency:
 
     @classmethod
     def from_pairs(cls, rows: Tensor, columns: Tensor, num_rows: int) -> Adjacency:
-        """Compress pairs of valid ids."""
-        edge_ids = None
-        if not bool((rows[1:] >= rows[:-1]).all()):
-            rows, order = torch.sort(rows, stable=True)
-            columns, edge_ids = columns.index_select(0, order), order.to(rows.dtype)
-        firsts = torch.arange(num_rows + 1, dtype=rows.dtype, device=rows.device)
-        return cls(torch.searchsorted(rows, firsts).to(rows.dtype), columns, edge_ids)
+        """Compress pairs of valid ids. On an accelerator nothing waits for the host."""
+        indptr = offsets_of(rows.new_zeros(num_rows).index_add_(0, rows, torch.ones_like(rows)))
+        if rows.device.type == "cpu" and bool((rows[1:] >= rows[:-1]).all()):
+            return cls(indptr, columns, None)
+        order = stable_order(rows, num_rows)
+        return cls(indptr, columns.index_select(0, order), order.to(rows.dtype))
 
     @property
     def num_rows(self) -> int:
@@ -53,9 +55,42 @@ class Adjacency:
 
     def rows(self) -> Tensor:
         """The row of each position."""
-        positions = torch.arange(self.num_edges, dtype=self.indptr.dtype, device=self.indptr.device)
-        return torch.searchsorted(self.indptr, positions, right=True) - 1
+        return owners(self.indptr, self.num_edges)
+
+    def edge_ids_at(self, positions: Tensor) -> Tensor:
+        return positions if self.edge_ids is None else self.edge_ids.index_select(0, positions).to(positions.dtype)
+
+    def by_position(self) -> Adjacency:
+        """The same rows and work plans, for edge data that is in this adjacency's own order."""
+        return replace(self, edge_ids=None)
 
     def to(self, device: torch.device) -> Adjacency:
-        edge_ids = None if self.edge_ids is None else self.edge_ids.to(device)
-        return Adjacency(self.indptr.to(device), self.columns.to(device), edge_ids)
+        edge_ids = None if self.edge_ids is None else upload(self.edge_ids, device)
+        return Adjacency(upload(self.indptr, device), upload(self.columns, device), edge_ids)
+
+
+@dataclass(frozen=True)
+class Normalised:
+    """The matrix with 1 / sqrt(degree of the row * degree of the column) at each position of `adjacency`."""
+
+    adjacency: Adjacency
+    transpose: Adjacency
+
+    def scales(self, dtype: torch.dtype) -> tuple[Tensor, ...]:
+        """The factors of the rows, and those of the columns."""
+        sides = self.adjacency, self.transpose
+        return self.adjacency.derived(
+            ("scales", dtype), lambda: tuple(side.degrees().clamp(min=1).to(dtype).rsqrt() for side in sides)
+        )
+
+    def weights(self, dtype: torch.dtype) -> Tensor:
+        """The entries, by position."""
+
+        def build() -> Tensor:
+            here, there = self.scales(dtype)
+            return here.index_select(0, self.adjacency.rows()) * there.index_select(0, self.adjacency.columns)
+
+        return self.adjacency.derived(("weights", dtype), build)
+
+    def transposed(self) -> Normalised:
+        return Normalised(self.transpose, self.adjacency)

@@ -25,21 +25,29 @@ def flat(x: Tensor) -> Tensor:
     return x.reshape(x.shape[0], 1, math.prod(x.shape[1:]))
 
 
-def broadcast(apply: Callable[[Tensor, Tensor], Tensor], lhs: Tensor, rhs: Tensor) -> Tensor:
+def broadcast(apply: Callable[[Tensor, Tensor], Tensor], lhs: Tensor, rhs: Tensor, dot: bool = False) -> Tensor:
     """Call `apply` on the operands in the kernels' layout, and give its result the broadcast shape.
 
     Neighbouring axes that broadcast alike merge into one. Two such runs are heads and width. Where there
-    are more, the first axis is looped over, so that no operand is ever expanded.
+    are more, the first axis is looped over, so that no operand is ever expanded. With `dot`, the last axis
+    is the width, and `apply` sums it.
     """
     shape = feature_shape(lhs, rhs)
+    given = f"lhs {tuple(lhs.shape)} and rhs {tuple(rhs.shape)}"
     lhs, rhs = (x.reshape(x.shape[0], *(1,) * (len(shape) + 1 - x.dim()), *x.shape[1:]) for x in (lhs, rhs))
-    axes = [pair for pair in zip(lhs.shape[1:], rhs.shape[1:], strict=True) if pair != (1, 1)]
-    runs = [list(run) for _, run in itertools.groupby(axes, key=lambda pair: (pair[0] == 1, pair[1] == 1))]
+    axes = list(zip(lhs.shape[1:], rhs.shape[1:], strict=True))
+    summed = [[axes.pop()]] if dot and axes else []
+    if summed and lhs.shape[-1] != rhs.shape[-1]:
+        raise ValueError(f"for dot, {given} must have the same last axis")
+    result = (*shape[:-1], 1) if summed else shape
+    alike = itertools.groupby((pair for pair in axes if pair != (1, 1)), key=lambda pair: (pair[0] == 1, pair[1] == 1))
+    runs = [list(run) for _, run in alike] + summed
     if 0 in shape:
         out = apply(flat(lhs)[:, :, :0], flat(rhs)[:, :, :0])
+        out = out.expand(-1, -1, math.prod(result)) if dot else out
     elif len(runs) > 2:
         lhs, rhs = (x.expand(-1, shape[0], *x.shape[2:]) for x in (lhs, rhs))
-        out = torch.stack([broadcast(apply, *pair) for pair in zip(lhs.unbind(1), rhs.unbind(1), strict=True)], 1)
+        out = torch.stack([broadcast(apply, a, b, dot) for a, b in zip(lhs.unbind(1), rhs.unbind(1), strict=True)], 1)
     else:
         runs = [[], [], *runs][-2:]
         lhs, rhs = (
@@ -47,13 +55,18 @@ def broadcast(apply: Callable[[Tensor, Tensor], Tensor], lhs: Tensor, rhs: Tenso
             for side, x in enumerate((lhs, rhs))
         )
         out = apply(lhs, rhs)
-    return out.reshape(out.shape[0], *shape)
+    return out.reshape(out.shape[0], *result)
 
 
 def result_layout(*operands: Tensor | None) -> tuple[int, int]:
     """Heads and width of a result, from operands in the kernels' layout."""
     given = [x for x in operands if x is not None]
     return max(x.shape[1] for x in given), max(x.shape[2] for x in given)
+
+
+def present(*operands: Tensor | None) -> Tensor:
+    """The first operand that is given. It stands for the type and device of all."""
+    return next(x for x in operands if x is not None)
 
 
 def strides(x: Tensor | None) -> tuple[int, int]:

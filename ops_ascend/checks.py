@@ -57,13 +57,37 @@ def check_device(name: str, tensor: Tensor, device: torch.device) -> None:
         raise ValueError(f"{name} is on {tensor.device}, but must be on {device}; move tensors and graphs with .to()")
 
 
-def as_features(name: str, value: object, rows: int, unit: str, device: torch.device) -> Tensor:
-    """Check for a dense float tensor on `device` with one row per `unit`."""
+def ids_below(name: str, value: Any, limit: int, device: torch.device) -> Tensor:
+    """A private int64 copy on `device` of ids in [0, limit). A tensor must be on that device already."""
+    ids = as_ids(name, value).to(torch.int64, copy=True, memory_format=torch.contiguous_format)
+    if isinstance(value, Tensor):
+        check_device(name, ids, device)
+    id_limit(name, ids, limit)
+    return ids.to(device)
+
+
+def as_counts(name: str, value: Any) -> tuple[Tensor, int]:
+    """Lengths that are not negative, and their sum."""
+    counts = as_ids(name, value)
+    if len(counts) and not 0 <= int(counts.min()) <= int(counts.max()) < 2**62 // len(counts):
+        raise ValueError(f"{name} must hold lengths, got values from {int(counts.min())} to {int(counts.max())}")
+    return counts, int(counts.sum())
+
+
+def as_features(name: str, value: object, rows: int | None, unit: str, device: torch.device | None) -> Tensor:
+    """Check for a dense float tensor with one row per `unit`. None allows any number of rows, or any device."""
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
     if value.layout != torch.strided or value.dtype not in FLOATS:
         raise TypeError(f"{name} must be a dense tensor of floats, got {value.dtype} in layout {value.layout}")
-    if value.dim() == 0 or value.shape[0] != rows:
-        raise ValueError(f"{name} must have {rows} rows, one per {unit}; got shape {tuple(value.shape)}")
-    check_device(name, value, device)
+    if value.dim() == 0 or rows not in (None, value.shape[0]):
+        raise ValueError(f"{name} must have {'its' if rows is None else rows} rows, one per {unit}; got shape {tuple(value.shape)}")
+    check_device(name, value, device or value.device)
+    if value.dtype == torch.float64 and value.device.type == "npu":
+        raise TypeError(f"{name} is float64, which an NPU cannot compute in; use float32, float16 or bfloat16")
     return value
+
+
+def computed_type(x: Tensor) -> torch.dtype:
+    """The type that sums of x are kept in."""
+    return torch.float64 if x.dtype == torch.float64 else torch.float32

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ops_ascend import graph_file
 from ops_ascend.adjacency import Adjacency
 from ops_ascend.checks import as_count, as_ids, check_device, id_limit
+from ops_ascend.transfer import upload
 
 # Kernels step a little past an edge or a row, so int32 is used only with room to spare.
 INT32_ROOM = 2**31 - 2**16
@@ -28,7 +32,7 @@ class Graph:
         check_device("dst", dst, src.device)
         num_src = id_limit("src", src, None if num_src is None else as_count("num_src", num_src))
         num_dst = id_limit("dst", dst, None if num_dst is None else as_count("num_dst", num_dst))
-        index = torch.int32 if max(num_src, num_dst, len(src)) < INT32_ROOM else torch.int64
+        index = index_type(num_src, num_dst, len(src))
         # Copies, so that the caller cannot change ids after they are checked.
         with torch.inference_mode(False):
             src, dst = (ids.to(index, copy=True, memory_format=torch.contiguous_format) for ids in (src, dst))
@@ -43,6 +47,62 @@ class Graph:
     def from_edges(cls, src: Any, dst: Any, num_src: int | None = None, num_dst: int | None = None) -> Graph:
         """The graph with edges `src[k] -> dst[k]`. A count left out is the largest id on its side, plus one."""
         return cls(src, dst, num_src, num_dst)
+
+    @classmethod
+    def from_scipy(cls, matrix: Any) -> Graph:
+        """An edge row -> column for each stored entry, in the order of `matrix.tocoo()`. Values are not kept."""
+        if not hasattr(matrix, "tocoo") or len(matrix.shape) != 2:
+            raise TypeError(f"matrix must be a two-dimensional SciPy sparse matrix, got {type(matrix).__name__}")
+        coo = matrix.tocoo()
+        return cls(coo.row, coo.col, *coo.shape)
+
+    @classmethod
+    def from_dgl(cls, g: Any, etype: Any = None) -> Graph:
+        """One relation of a DGL graph or block, with its edge ids. `etype` names it where there are several."""
+        if not hasattr(g, "canonical_etypes"):
+            raise TypeError(f"g must be a DGL graph, got {type(g).__name__}")
+        if etype is None and len(g.canonical_etypes) != 1:
+            raise ValueError(f"etype must name one of the relations {g.canonical_etypes}")
+        return cls._from_dgl_index(g._graph, g.get_etype_id(etype)).to(g.device)
+
+    @classmethod
+    def _from_dgl_index(cls, index: Any, relation: int = 0) -> Graph:
+        # Asking DGL for the order of the ids fails on a graph that is held only as CSC.
+        src, dst, ids = index.edges(relation)
+        src, dst = (torch.empty_like(end).index_copy_(0, ids.long(), end) for end in (src, dst))
+        return cls(src, dst, *map(index.num_nodes, index.metagraph.find_edge(relation)))
+
+    @classmethod
+    def _from_offsets(cls, offsets: Tensor, src: Tensor, num_src: int) -> Graph:
+        """Trusted edges, already grouped by destination. Nothing is checked, copied or waited for."""
+        sizes = {"src": num_src, "dst": len(offsets) - 1}
+        return object.__new__(cls)._adopt({"src": src}, sizes, {"dst": Adjacency(offsets, src, None)})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Graph:
+        """The graph that `save` wrote, on the CPU."""
+        tensors = graph_file.read(Path(path))
+        return cls(tensors["src"], tensors["dst"], *tensors["sizes"].tolist())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        ends = {side: self._end(side).cpu() for side in self._sizes}
+        graph_file.write(Path(path), {**ends, "sizes": torch.tensor([self.num_src, self.num_dst], device="cpu")})
+
+    def to_scipy(self) -> Any:
+        """A COO array of ones, with one entry per edge in edge-id order."""
+        from scipy.sparse import coo_array
+
+        ends = tuple(end.cpu().numpy() for end in self.edges())
+        return coo_array((torch.ones(self.num_edges, device="cpu").numpy(), ends), (self.num_src, self.num_dst))
+
+    def to_dgl(self) -> Any:
+        """A DGL graph on the CPU: homogeneous if both sides have the same size, else bipartite."""
+        import dgl
+
+        ends = tuple(end.cpu() for end in self.edges())
+        if self.num_src == self.num_dst:
+            return dgl.graph(ends, num_nodes=self.num_src)
+        return dgl.heterograph({("_U", "_E", "_V"): ends}, {"_U": self.num_src, "_V": self.num_dst})
 
     @property
     def num_src(self) -> int:
@@ -62,7 +122,7 @@ class Graph:
 
     def edges(self) -> tuple[Tensor, Tensor]:
         """Copies of the source and destination ids, as int64 in edge-id order."""
-        return self._ends["src"].to(torch.int64, copy=True), self._ends["dst"].to(torch.int64, copy=True)
+        return self._end("src").to(torch.int64, copy=True), self._end("dst").to(torch.int64, copy=True)
 
     def in_degrees(self) -> Tensor:
         return self._adjacency("dst").degrees().to(torch.int64, copy=True)
@@ -80,16 +140,27 @@ class Graph:
         if device not in self._copies:
             # Sorting integers is slow on an NPU, so both directions are built before the move.
             with torch.inference_mode(False):
-                formats = {side: self._adjacency(side).to(device) for side in self._ends}
-                ends = {side: ids.to(device) for side, ids in self._ends.items()}
+                formats = {side: self._adjacency(side).to(device) for side in self._sizes}
+                ends = {side: upload(self._end(side), device) for side in self._sizes}
             self._copies.setdefault(device, object.__new__(Graph)._adopt(ends, self._sizes, formats))
         return self._copies[device]
+
+    def _end(self, side: str) -> Tensor:
+        """Each edge's "src" or "dst" node. For the operators only: it shares checked ids."""
+        if side not in self._ends:
+            with torch.inference_mode(False):
+                self._ends.setdefault(side, self._formats[side].rows())
+        return self._ends[side]
+
+    def _ids_at(self, place: str) -> Tensor | None:
+        """Each edge's row in an operand at "src", "dst" or "edge". None stands for the edge's own id."""
+        return None if place == "edge" else self._end(place)
 
     def _adjacency(self, side: str) -> Adjacency:
         """The edges grouped by their "src" or "dst" end. For the operators only: it shares checked ids."""
         if side not in self._formats:
             with torch.inference_mode(False):
-                built = Adjacency.from_pairs(self._ends[side], self._ends[opposite(side)], self._sizes[side])
+                built = Adjacency.from_pairs(self._end(side), self._end(opposite(side)), self._sizes[side])
             self._formats.setdefault(side, built)
         return self._formats[side]
 
@@ -99,6 +170,10 @@ class Graph:
             f"Graph(num_src={self.num_src}, num_dst={self.num_dst}, num_edges={self.num_edges}, "
             f"formats={'+'.join(formats)}, device={self.device})"
         )
+
+
+def index_type(*sizes: int) -> torch.dtype:
+    return torch.int32 if max(sizes) < INT32_ROOM else torch.int64
 
 
 def opposite(side: str) -> str:

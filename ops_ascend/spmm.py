@@ -7,14 +7,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ops_ascend.autograd import NodeSum
+from ops_ascend.autograd import NodeExtreme, NodeSum
 from ops_ascend.backends import backend_for
 from ops_ascend.broadcast import broadcast, flat
 from ops_ascend.checks import as_features, check_choice
 from ops_ascend.graph import Graph, check_graph
 
-OPS = ("copy_lhs", "mul")
-REDUCERS = ("sum", "mean")
+OPS = ("copy_lhs", "copy_rhs", "add", "sub", "mul", "div")
+REDUCERS = ("sum", "mean", "max", "min")
 
 
 def gspmm(g: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None = None) -> Tensor:
@@ -22,21 +22,29 @@ def gspmm(g: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None
 
     Args:
         g: the graph.
-        op: "copy_lhs" or "mul".
-        reduce: "sum" or "mean". A node with no in-edges gets 0.
+        op: "copy_lhs", "copy_rhs", "add", "sub", "mul" or "div".
+        reduce: "sum", "mean", "max" or "min". A node with no in-edges gets 0, 0, -inf and +inf; in a graph with
+            no edges at all it gets 0. "max" and "min" ignore NaN.
         lhs: (num_src, ...) node features.
         rhs: (num_edges, ...) edge features in edge-id order. Shapes broadcast, aligned on the right after axis 0.
     """
     check_graph(g)
     check_choice("op", op, OPS)
     check_choice("reduce", reduce, REDUCERS)
-    lhs = as_features("lhs", lhs, g.num_src, "source node", g.device)
-    total = partial(NodeSum.apply, backend_for(lhs), g, "dst", op)
-    if op == "copy_lhs":
-        out = total(flat(lhs), None).reshape(g.num_dst, *lhs.shape[1:])
+    if reduce in ("sum", "mean") or not g.num_edges:
+        apply = partial(NodeSum.apply, backend_for(g.device), g, "dst", reduce == "mean", op)
     else:
-        out = broadcast(total, lhs, as_features("rhs", rhs, g.num_edges, "edge", g.device))
-    if reduce == "mean":
-        counts = g._adjacency("dst").degrees().clamp(min=1).to(torch.promote_types(out.dtype, torch.float32))
-        out = (out / counts.reshape(-1, *(1,) * (out.dim() - 1))).to(out.dtype)
-    return out
+        apply = partial(NodeExtreme.apply, backend_for(g.device), g, reduce, op)
+    if op == "copy_rhs":
+        rhs = as_features("rhs", rhs, g.num_edges, "edge", g.device)
+        return apply(None, flat(rhs)).reshape(g.num_dst, *rhs.shape[1:])
+    lhs = as_features("lhs", lhs, g.num_src, "source node", g.device)
+    if op == "copy_lhs":
+        return apply(flat(lhs), None).reshape(g.num_dst, *lhs.shape[1:])
+    return broadcast(apply, lhs, as_features("rhs", rhs, g.num_edges, "edge", g.device))
+
+
+def zero_empty_rows(g: Graph, out: Tensor) -> Tensor:
+    """Put 0 in place of the infinity that "max" and "min" give a node with no in-edges."""
+    empty = g._adjacency("dst").degrees() == 0
+    return torch.where(empty.view(-1, *(1,) * (out.dim() - 1)), 0.0, out)

@@ -3,57 +3,84 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Protocol, cast
 
 import torch
 from torch import Tensor
 
-from ops_ascend.adjacency import Adjacency
+from ops_ascend.adjacency import Adjacency, Normalised
 from ops_ascend.checks import check_choice
+from ops_ascend.graph import Graph
 
-_BY_DEVICE = {"cpu": "cpu"}
+CHOICES = ("auto", "reference", "dgl")
+_BY_DEVICE = {"cpu": "cpu", "npu": "ascend", "cuda": "ascend"}
 _requested: ContextVar[str] = ContextVar("ops_ascend backend", default="auto")
 
 
 class Backend(Protocol):
     """What a package of kernels provides. Arguments are checked and contiguous; gradients are not its job.
 
-    Operands are (rows, heads or 1, width or 1). Half types accumulate in float32.
+    Message operands are (rows, heads or 1, width or 1). Half types accumulate in float32.
     """
 
-    def spmm(self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None) -> Tensor:
-        """For each row, the sum of op(nodes[column], edges[edge id])."""
+    def spmm(self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
+        """For each row, the sum or the mean of op(nodes[column], edges[edge id])."""
 
-    def sddmm(
-        self, op: str, lhs: Tensor | None, lhs_ids: Tensor | None, rhs: Tensor | None, rhs_ids: Tensor | None, n: int
-    ) -> Tensor:
-        """op(lhs[lhs_ids[e]], rhs[rhs_ids[e]]) for each e below n. Ids of None stand for e itself."""
+    def spmm_extreme(
+        self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
+    ) -> tuple[Tensor, Tensor]:
+        """Their "max" or "min", and who first reached it: the column for "copy_lhs", else the edge id; or -1."""
+
+    def scatter(self, values: Tensor, rows: Tensor, num_rows: int) -> Tensor:
+        """Zeros, with each values[n, c] added at [rows[n, c], c]. A row of -1 is skipped."""
+
+    def sddmm(self, g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
+        """op(lhs, rhs) for each edge. An operand lies at "src", "dst" or "edge"."""
+
+    def edge_softmax(self, g: Graph, side: str, logits: Tensor) -> Tensor:
+        """The softmax over the edges that share their `side` end."""
+
+    def aggregate(self, matrix: Normalised, x: Tensor) -> Tensor:
+        """Ax, for a 2-D x."""
+
+    def aggregate_log_softmax(self, matrix: Normalised, x: Tensor, bias: Tensor) -> Tensor:
+        """The log-softmax of each row of Ax + bias."""
 
     def propagate(
-        self,
-        adjacency: Adjacency,
-        weights: Tensor,
-        x: Tensor,
-        layers: int,
-        in_rows: Tensor | None,
-        out_rows: Tensor | None,
+        self, matrix: Normalised, x: Tensor, layers: int, in_rows: Tensor | None, out_rows: Tensor | None
     ) -> Tensor:
         """Rows `out_rows` of the mean of h, Ah, ..., A^layers h, with layers >= 1.
 
-        h is the 2-D x, or else zeros with x added into `in_rows`. A has `weights` in the adjacency's order.
+        h is the 2-D x, or else zeros with x added into `in_rows`.
         """
+
+    def pdist(self, x: Tensor, p: float) -> Tensor:
+        """The distances of two or more rows, in the type that x is computed in."""
+
+    def pdist_backward(self, x: Tensor, p: float, distances: Tensor, grad: Tensor) -> Tensor:
+        """Their gradient with respect to x, for p > 0."""
+
+    def sample(self, adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
+        """`total` int64 positions: those between two offsets are distinct and lie in that node's row."""
+
+    def reindex(self, nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The number of each neighbour, and the int64 id of each number."""
+
+    def walk(self, adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:
+        """(starts, length + 1) nodes. Step k takes `adjacencies[k % len(adjacencies)]`."""
 
 
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
-    """Within the block, this thread's calls use "reference", or "auto": the back end of the tensors' device.
+    """Within the block, this thread's calls use "reference", "dgl", or "auto": the back end of the tensors' device.
 
     A backward pass uses the back end of its forward pass, wherever it runs.
     """
-    check_choice("backend", name, ("auto", "reference"))
+    check_choice("backend", name, CHOICES)
     token = _requested.set(name)
     try:
         yield
@@ -63,13 +90,25 @@ def use_backend(name: str) -> Iterator[None]:
 
 def backend_name(device: torch.device | str) -> str:
     """The back end that a call with tensors on `device` uses now."""
-    if _requested.get() != "auto":
-        return _requested.get()
-    kind = torch.device(device).type
+    requested, kind = _requested.get(), str(device).partition(":")[0]
+    if requested == "dgl" and kind not in ("cpu", "cuda"):
+        raise ValueError(f"stock DGL has no kernels for the device {kind}")
+    if requested != "auto":
+        return requested
     if kind not in _BY_DEVICE:
         raise ValueError(f"there are no kernels for the device {kind}; ask for ops_ascend.use_backend('reference')")
     return _BY_DEVICE[kind]
 
 
-def backend_for(tensor: Tensor) -> Backend:
-    return cast(Backend, importlib.import_module(f"{__name__}.{backend_name(tensor.device)}"))
+@cache
+def load(name: str) -> Backend:
+    try:
+        return cast(Backend, importlib.import_module(f"{__name__}.{name}"))
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"the {name} back end needs {error.name}; install it, or ask for ops_ascend.use_backend('reference')"
+        ) from error
+
+
+def backend_for(device: torch.device) -> Backend:
+    return load(backend_name(device))

@@ -22,8 +22,9 @@ from ops_ascend.backends.cpu import threads
 Body = Callable[[int, int, int], None]
 Argument = Tensor | int | float | None
 
-# Numba notices changes to a kernel's own file only, but the words of vector.py are compiled in too.
-_WORDS = Path(__file__).with_name("vector.py").read_bytes()
+# Numba notices changes to a kernel's own file only, but these are compiled in too.
+_SHARED = "vector.py", "vector_math.py", "plan.py", "../../counter.py"
+_WORDS = b"".join((Path(__file__).parent / name).read_bytes() for name in _SHARED)
 
 
 @cache

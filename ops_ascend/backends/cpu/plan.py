@@ -18,9 +18,9 @@ def _count(work: int) -> int:
     return min(MAX_RANGES, 1 << max(0, (work // GRAIN).bit_length() - 1))
 
 
-def even_ranges(n: int, work: int) -> np.ndarray:
+def even_ranges(n: int, work: int, most: int = MAX_RANGES) -> np.ndarray:
     """Bounds of equal ranges over n things that touch `work` elements in all."""
-    count = _count(work)
+    count = min(_count(work), most)
     return np.arange(count + 1, dtype=np.int64) * n // count
 
 
@@ -42,3 +42,8 @@ def tile(width: int, dtype: torch.dtype) -> int:
     """
     per_register = 4 if dtype == torch.float64 else 8
     return width if width <= 13 * per_register else 8 * per_register
+
+
+def operand_lanes(lanes: int, *operands: torch.Tensor | None) -> tuple[int, ...]:
+    """`lanes`, then what each operand loads of a tile: one lane where it is a scalar per head."""
+    return lanes, *(1 if x is None or x.shape[2] == 1 else lanes for x in operands)

@@ -9,11 +9,12 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ops_ascend.adjacency import Adjacency
+from ops_ascend.adjacency import Normalised
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.memory import empty
 from ops_ascend.backends.cpu.plan import PREFETCH, even_ranges, row_ranges, tile
 from ops_ascend.backends.cpu.vector import at, given, load, prefetch, store, unpack
+from ops_ascend.checks import computed_type
 
 
 def _hop(signature: str, lanes: int) -> Body:
@@ -41,18 +42,18 @@ def _hop(signature: str, lanes: int) -> Body:
 
 def _slots(rows: Tensor, num_rows: int) -> tuple[Tensor, Tensor]:
     """The distinct rows in order, and for each node 1 + its place among them, or 0."""
-    used = torch.zeros(num_rows, dtype=torch.bool).index_fill_(0, rows, True)
+    used = torch.zeros(num_rows, dtype=torch.bool, device="cpu").index_fill_(0, rows, True)
     return used.nonzero().squeeze(1), used.cumsum(0, dtype=torch.int32).mul_(used)
 
 
-def propagate(
-    adjacency: Adjacency, weights: Tensor, x: Tensor, layers: int, in_rows: Tensor | None, out_rows: Tensor | None
-) -> Tensor:
+def propagate(matrix: Normalised, x: Tensor, layers: int, in_rows: Tensor | None, out_rows: Tensor | None) -> Tensor:
+    adjacency, weights, result = matrix.adjacency, matrix.weights(computed_type(x)), x.dtype
     nodes, width = adjacency.num_rows, x.shape[1]
     x_slots = None
     if in_rows is not None:
         distinct, x_slots = _slots(in_rows, nodes)
-        x = x.new_zeros(len(distinct) + 1, width).index_add_(0, x_slots.index_select(0, in_rows).long(), x)
+        slots = x_slots.index_select(0, in_rows).long()
+        x = weights.new_zeros(len(distinct) + 1, width).index_add_(0, slots, x.to(weights.dtype))
 
     def hop(h: Tensor, rows: Tensor | None, scale: float, dtype: torch.dtype) -> Tensor:
         out = empty((nodes if rows is None else len(rows), width), dtype)
@@ -69,6 +70,6 @@ def propagate(
     for _ in range(layers - 1):
         h = hop(h, None, 1.0, weights.dtype)
     if out_rows is None:
-        return hop(h, None, 1 / (layers + 1), x.dtype)
+        return hop(h, None, 1 / (layers + 1), result)
     distinct, slots = _slots(out_rows, nodes)
-    return hop(h, distinct, 1 / (layers + 1), x.dtype).index_select(0, slots.index_select(0, out_rows) - 1)
+    return hop(h, distinct, 1 / (layers + 1), result).index_select(0, slots.index_select(0, out_rows) - 1)

@@ -6,9 +6,11 @@ from torch import Tensor
 
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.memory import empty
-from ops_ascend.backends.cpu.plan import PREFETCH, even_ranges, tile
-from ops_ascend.backends.cpu.vector import at, combine, full, load, prefetch, store, total, unpack
+from ops_ascend.backends.cpu.plan import PREFETCH, even_ranges, operand_lanes, tile
+from ops_ascend.backends.cpu.vector import at, combine, full, load, prefetch, store, unpack
+from ops_ascend.backends.cpu.vector_math import fold
 from ops_ascend.broadcast import result_layout, strides
+from ops_ascend.graph import Graph
 
 
 def _elementwise(signature: str, op: str, lanes: int, lhs_lanes: int, rhs_lanes: int) -> Body:
@@ -47,30 +49,26 @@ def _dot(signature: str, lanes: int, rest: int) -> Body:
                     prefetch(a, at(a_ids, ahead) * a_row + head * a_head + lane, lanes)
                     prefetch(b, at(b_ids, ahead) * b_row + head * b_head + lane, lanes)
                     products = products + load(a, a_at + lane, lanes) * load(b, b_at + lane, lanes)
-                result = total(products)
+                result = fold("sum", products)
                 if rest:
                     lane = width - rest
-                    result = result + total(load(a, a_at + lane, rest_lanes) * load(b, b_at + lane, rest_lanes))
+                    tail = load(a, a_at + lane, rest_lanes) * load(b, b_at + lane, rest_lanes)
+                    result = result + fold("sum", tail)
                 store(out, edge * heads + head, result)
 
     return body
 
 
-def sddmm(
-    op: str, lhs: Tensor | None, lhs_ids: Tensor | None, rhs: Tensor | None, rhs_ids: Tensor | None, n: int
-) -> Tensor:
-    heads, width = result_layout(lhs, rhs)
-    dtype = next(x.dtype for x in (lhs, rhs) if x is not None)
+def sddmm(g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
+    (heads, width), n, dtype = result_layout(lhs, rhs), g.num_edges, lhs.dtype
     out = empty((n, heads, 1 if op == "dot" else width), dtype)
     if not n * heads * width:
         return out.zero_()
     ranges = even_ranges(n, n * heads * width)
-    args = lhs, lhs_ids, *strides(lhs), rhs, rhs_ids, *strides(rhs), out, heads, width
+    args = lhs, g._ids_at(lhs_at), *strides(lhs), rhs, g._ids_at(rhs_at), *strides(rhs), out, heads, width
     if op == "dot":
         lanes = min(32, 1 << width.bit_length() - 1)
         launch(_dot, (lanes, width % lanes), ranges, *args)
     else:
-        lanes = tile(width, dtype)
-        constants = op, lanes, *(1 if x is None or x.shape[2] == 1 else lanes for x in (lhs, rhs))
-        launch(_elementwise, constants, ranges, *args)
+        launch(_elementwise, (op, *operand_lanes(tile(width, dtype), lhs, rhs)), ranges, *args)
     return out

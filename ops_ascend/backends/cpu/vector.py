@@ -38,7 +38,7 @@ class Memory(types.Type):
 
     def __init__(self, stored: str) -> None:
         self.stored = stored
-        self.computed = F64 if stored == "float64" else I64 if stored.startswith("int") else F32
+        self.computed = {"float64": F64, "int32": I32, "int64": I64}.get(stored, F32)
         super().__init__(f"Memory({stored})")
 
 
@@ -63,7 +63,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.llvm())
 
 
-def _repeat(element: ir.Type, value: float, lanes: int) -> ir.Constant:
+def repeat(element: ir.Type, value: float, lanes: int) -> ir.Constant:
     return ir.Constant(ir.VectorType(element, lanes), [value] * lanes)
 
 
@@ -72,10 +72,10 @@ def widen(context: Any, builder: Any, value: Any, kind: Any, to: Vector) -> Any:
     if not isinstance(kind, Vector):
         number = {F32: types.float32, F64: types.float64, I32: types.int32, I64: types.int64}[to.element]
         value = context.cast(builder, value, kind, number)
-        value = builder.insert_element(_repeat(to.element, 0, 1), value, I32(0))
+        value = builder.insert_element(repeat(to.element, 0, 1), value, I32(0))
     elif kind.lanes == to.lanes:
         return value
-    return builder.shuffle_vector(value, value, _repeat(I32, 0, to.lanes))
+    return builder.shuffle_vector(value, value, repeat(I32, 0, to.lanes))
 
 
 def _address(builder: Any, memory: Any, offset: Any, kind: Memory, lanes: int) -> Any:
@@ -139,11 +139,11 @@ def load(_: Any, memory: Any, offset: Any, lanes: Any) -> Any:
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         if memory.stored == "none":
-            return _repeat(vector.element, 0, vector.lanes)
+            return repeat(vector.element, 0, vector.lanes)
         value = builder.load(_address(builder, args[0], args[1], memory, vector.lanes), align=STORED[memory.stored][1])
         if memory.stored == "bfloat16":
             bits = builder.zext(value, ir.VectorType(I32, vector.lanes))
-            return builder.bitcast(builder.shl(bits, _repeat(I32, 16, vector.lanes)), vector.llvm())
+            return builder.bitcast(builder.shl(bits, repeat(I32, 16, vector.lanes)), vector.llvm())
         return builder.fpext(value, vector.llvm()) if memory.stored == "float16" else value
 
     return vector(memory, types.int64, lanes), emit
@@ -151,10 +151,10 @@ def load(_: Any, memory: Any, offset: Any, lanes: Any) -> Any:
 
 def _round_to_bfloat16(builder: Any, value: Any, lanes: int) -> Any:
     """To nearest, ties to even. NaN is set apart, as the carry could turn it into a number."""
-    bits, sixteen = builder.bitcast(value, ir.VectorType(I32, lanes)), _repeat(I32, 16, lanes)
-    odd = builder.and_(builder.lshr(bits, sixteen), _repeat(I32, 1, lanes))
-    rounded = builder.lshr(builder.add(bits, builder.add(odd, _repeat(I32, 0x7FFF, lanes))), sixteen)
-    rounded = builder.select(builder.fcmp_unordered("uno", value, value), _repeat(I32, 0x7FC0, lanes), rounded)
+    bits, sixteen = builder.bitcast(value, ir.VectorType(I32, lanes)), repeat(I32, 16, lanes)
+    odd = builder.and_(builder.lshr(bits, sixteen), repeat(I32, 1, lanes))
+    rounded = builder.lshr(builder.add(bits, builder.add(odd, repeat(I32, 0x7FFF, lanes))), sixteen)
+    rounded = builder.select(builder.fcmp_unordered("uno", value, value), repeat(I32, 0x7FC0, lanes), rounded)
     return builder.trunc(rounded, ir.VectorType(I16, lanes))
 
 
@@ -227,23 +227,4 @@ def _overload_operator(function: Any, name: str) -> None:
 _overload_operator(operator.add, "add")
 _overload_operator(operator.sub, "sub")
 _overload_operator(operator.mul, "mul")
-
-
-def call_llvm(builder: Any, name: str, result: ir.Type, vector: Vector, args: list[Any], **flags: Any) -> Any:
-    """Call the LLVM intrinsic `name` for this kind of vector."""
-    name = f"llvm.{name}.v{vector.lanes}f{64 if vector.element == F64 else 32}"
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **flags)
-
-
-@word
-def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, as a vector of one lane."""
-    one = Vector(vector.element, 1)
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        operands = [vector.element(-0.0), args[0]]
-        value = call_llvm(builder, "vector.reduce.fadd", vector.element, vector, operands, fastmath=["reassoc"])
-        return builder.insert_element(_repeat(vector.element, 0, 1), value, I32(0))
-
-    return one(vector), emit
+_overload_operator(operator.truediv, "div")

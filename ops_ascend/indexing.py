@@ -1,0 +1,27 @@
+"""Index arithmetic on ids that are known to be valid, from operators that are native and never wait on an NPU."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+EXACT_FLOATS = 2**24
+
+
+def offsets_of(counts: Tensor) -> Tensor:
+    """0, then the running sums."""
+    return torch.cat([counts.new_zeros(1), counts.cumsum(0, dtype=counts.dtype)])
+
+
+def owners(offsets: Tensor, total: int) -> Tensor:
+    """For each position below `total`, the range between two `offsets` that holds it."""
+    if offsets.device.type == "cpu":
+        return torch.repeat_interleave(offsets.diff(), output_size=total)
+    positions = torch.arange(total, dtype=offsets.dtype, device=offsets.device)
+    return (torch.searchsorted(offsets, positions, right=True) - 1).to(offsets.dtype)
+
+
+def stable_order(ids: Tensor, limit: int) -> Tensor:
+    """A stable argsort of ids below `limit`. An NPU sorts integers slowly, so it gets floats where they are exact."""
+    keys = ids.float() if ids.device.type == "npu" and limit <= EXACT_FLOATS else ids
+    return torch.sort(keys, stable=True).indices
