@@ -1,0 +1,64 @@
+"""Random choices of edges. Each is a chain of dependent single loads, so it is the scalar unit's work."""
+
+import triton
+import triton.language as tl
+
+from .tiles import at, share_of
+
+
+@triton.jit
+def _mix(z: tl.tensor, position: tl.tensor) -> tl.tensor:
+    z = z + tl.cast(position, tl.int64) * -7046029254386353131
+    z = (z ^ ((z >> 30) & 0x3FFFFFFFF)) * -4658895280553007687
+    z = (z ^ ((z >> 27) & 0x1FFFFFFFFF)) * -7723592293110705685
+    return z ^ ((z >> 31) & 0x1FFFFFFFF)
+
+
+@triton.jit
+def _draw(key: tl.tensor, item: tl.tensor, step: tl.tensor, limit: tl.tensor) -> tl.tensor:
+    """`ops_ascend.counter.draw`, on int64 scalars."""
+    return (_mix(_mix(key, item), step) & 0x7FFFFFFFFFFFFFFF) % limit
+
+
+@triton.jit(do_not_specialize=["count", "key"])
+def pick_positions(
+    indptr: tl.tensor, nodes: tl.tensor, offsets: tl.tensor, out: tl.tensor, count: tl.int64, key: tl.int64,
+    SLOTS: tl.constexpr,
+) -> None:  # fmt: skip
+    """Programs take equal ranges of nodes. Floyd's algorithm keeps a node's picks in the Unified Buffer."""
+    start, stop = share_of(count)
+    slot = tl.arange(0, SLOTS)
+    for place in range(start, stop):
+        begin, first = at(indptr, at(nodes, place)), at(offsets, place)
+        degree, wanted = at(indptr, at(nodes, place) + 1) - begin, at(offsets, place + 1) - first
+        if wanted == degree:
+            for k in range(wanted):
+                tl.store(out + first + k, begin + k)
+        else:
+            picks = tl.full((SLOTS,), -1, indptr.dtype.element_ty)
+            for k in range(wanted):
+                top = degree - wanted + k
+                pick = _draw(key, place, k, top + 1)
+                taken = tl.max(tl.where(picks == pick.to(picks.dtype), 1.0, 0.0), 0)
+                if taken > 0:
+                    pick = top
+                picks = tl.where(slot == tl.cast(k, tl.int32), pick.to(picks.dtype), picks)
+                tl.store(out + first + k, begin + pick)
+
+
+@triton.jit(do_not_specialize=["count", "step", "key"])
+def next_nodes(
+    indptr: tl.tensor, columns: tl.tensor, here: tl.tensor, there: tl.tensor, count: tl.int64, step: tl.int64,
+    key: tl.int64,
+) -> None:  # fmt: skip
+    """Programs take equal ranges of walkers, and move each one step."""
+    start, stop = share_of(count)
+    for walker in range(start, stop):
+        node = at(here, walker)
+        if node >= 0:
+            begin = at(indptr, node)
+            degree = at(indptr, node + 1) - begin
+            node = degree * 0 - 1
+            if degree > 0:
+                node = at(columns, begin + _draw(key, walker, step, degree))
+        tl.store(there + walker, node)

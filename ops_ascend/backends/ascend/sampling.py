@@ -1,0 +1,52 @@
+"""Sampling, renumbering and walks."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ops_ascend.adjacency import Adjacency
+from ops_ascend.backends.ascend.kernels.sampling import next_nodes, pick_positions
+from ops_ascend.backends.ascend.launch import launch, programs_for
+from ops_ascend.indexing import stable_order
+
+SLOTS = (64, 512, 4096)  # the picks of one node that a kernel is compiled to hold
+
+
+def sample(adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
+    out = nodes.new_empty(total)
+    if not total:
+        return out
+    counts = offsets.diff()
+    fanout = int((counts * (counts < adjacency.degrees().index_select(0, nodes))).max())
+    if fanout > SLOTS[-1]:
+        raise ValueError(f"fanout must be -1 or at most {SLOTS[-1]} on {nodes.device}; sample on the CPU for more")
+    slots = next(size for size in SLOTS if size >= fanout)
+    programs = min(len(nodes), programs_for(nodes.device, total))
+    launch(pick_positions, programs, adjacency.indptr, nodes, offsets, out, len(nodes), key, SLOTS=slots)
+    return out
+
+
+def reindex(nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
+    """torch's native operators suffice. Equal ids get one label, and a stable sort finds where each label is first."""
+    ids = torch.cat([nodes, neighbors])
+    if not len(neighbors):
+        return neighbors.clone(), ids
+    places = torch.arange(len(ids), device=ids.device)
+    if table is None:
+        labels = torch.unique(ids, return_inverse=True)[1]
+    else:
+        labels = table.index_put_((ids,), places.int()).index_select(0, ids).long()  # whichever write lands
+        table.index_fill_(0, ids, -1)
+    order = stable_order(labels, len(ids))
+    firsts = order.index_select(0, torch.searchsorted(labels.index_select(0, order), labels))
+    numbered = (firsts == places) | (places < len(nodes))
+    src = (numbered.long().cumsum(0) - 1).index_select(0, firsts[len(nodes) :])
+    return src, ids.masked_select(numbered)
+
+
+def walk_step(adjacency: Adjacency, here: Tensor, step: int, key: int) -> Tensor:
+    there = torch.empty_like(here)
+    args = adjacency.indptr, adjacency.columns, here, there, len(here), step, key
+    launch(next_nodes, programs_for(here.device, len(here)), *args)
+    return there

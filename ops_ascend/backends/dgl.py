@@ -1,0 +1,106 @@
+"""Message passing on stock DGL's kernels, each in its fastest form, for comparison.
+
+Sampling, walks, `pdist` and the gradient of max and min are torch's or our own, since a comparison needs the same
+samples. The bridge does not affect this back end.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+os.environ.setdefault("DGLBACKEND", "pytorch")
+
+from dgl import _sparse_ops, heterograph_index  # noqa: E402
+
+from ops_ascend import backends  # noqa: E402
+from ops_ascend.adjacency import Adjacency, Normalised  # noqa: E402
+from ops_ascend.backends import composed  # noqa: E402
+from ops_ascend.broadcast import present, result_layout  # noqa: E402
+from ops_ascend.graph import Graph  # noqa: E402
+
+TARGETS = {"src": "u", "dst": "v", "edge": "e"}
+
+
+def _index(adjacency: Adjacency, nodes: Tensor | None) -> Any:
+    """DGL's graph of an adjacency, with the rows as destinations."""
+
+    def build() -> Any:
+        ids = adjacency.edge_ids_at(torch.arange(adjacency.num_edges, device=columns.device, dtype=columns.dtype))
+        return heterograph_index.create_unitgraph_from_csr(
+            2, sources, adjacency.num_rows, adjacency.indptr, columns.contiguous(), ids, ["coo", "csr", "csc"], True
+        )
+
+    columns = adjacency.columns
+    sources = len(nodes) if nodes is not None else int(columns.max()) + 1
+    return adjacency.derived(("dgl", sources, adjacency.edge_ids is None), build)
+
+
+def _spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str) -> tuple[Any, Any]:
+    return _sparse_ops._gspmm(_index(adjacency, nodes), op, reduce, nodes, edges)
+
+
+def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
+    if not adjacency.num_edges:
+        return present(nodes, edges).new_zeros(adjacency.num_rows, *result_layout(nodes, edges))
+    out = _spmm(adjacency, op, nodes, edges, "sum")[0]
+    return out.div_(adjacency.degrees().clamp(min=1).view(-1, 1, 1)) if mean else out
+
+
+def spmm_extreme(
+    adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
+) -> tuple[Tensor, Tensor]:
+    out, (sources, edge_ids) = _spmm(adjacency, op, nodes, edges, reduce)
+    unreached = out == (-math.inf if reduce == "max" else math.inf)
+    return out, (sources if op == "copy_lhs" else edge_ids).masked_fill_(unreached, -1)
+
+
+def sddmm(g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
+    def build() -> Any:
+        ends = g._end("src").contiguous(), g._end("dst")
+        return heterograph_index.create_unitgraph_from_coo(2, g.num_src, g.num_dst, *ends, ["coo", "csr", "csc"])
+
+    index = g._adjacency("dst").derived("dgl edges", build)
+    return _sparse_ops._gsddmm(index, op, lhs, rhs, TARGETS[lhs_at], TARGETS[rhs_at])
+
+
+def aggregate(matrix: Normalised, x: Tensor) -> Tensor:
+    """An unweighted sum between two scalings, which DGL computes ten times as fast as a weighted one."""
+    here, there = (scale.unsqueeze(1) for scale in matrix.scales(x.dtype))
+    return spmm(matrix.adjacency, "copy_lhs", (x * there).unsqueeze(1), None, False).squeeze(1).mul_(here)
+
+
+def _own(x: Tensor) -> backends.Backend:
+    return backends.load("cpu" if x.device.type == "cpu" else "ascend")
+
+
+def pdist(x: Tensor, p: float) -> Tensor:
+    return _own(x).pdist(x, p)
+
+
+def pdist_backward(x: Tensor, p: float, distances: Tensor, grad: Tensor) -> Tensor:
+    return _own(x).pdist_backward(x, p, distances, grad)
+
+
+def sample(adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
+    return _own(nodes).sample(adjacency, nodes, offsets, total, key)
+
+
+def reindex(nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
+    return _own(nodes).reindex(nodes, neighbors, table)
+
+
+def walk(adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:
+    return _own(starts).walk(adjacencies, starts, length, key)
+
+
+scatter = composed.scatter
+edge_softmax = partial(composed.edge_softmax, spmm, spmm_extreme, sddmm)
+aggregate_log_softmax = partial(composed.aggregate_log_softmax, aggregate)
+propagate = partial(composed.propagate, aggregate)

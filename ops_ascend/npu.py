@@ -1,0 +1,128 @@
+"""All that is particular to torch_npu and CANN. The calls were checked against the source of torch_npu 2.7.1."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import shutil
+import sysconfig
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+SIMULATED_CORES = 40
+# CANN's version -> the torch_npu releases that Huawei pairs with it.
+PAIRS = {
+    "8.5.0": ("2.7.1.post2", "2.8.0.post2", "2.9.0"),
+    "9.0.0": ("2.7.1.post4", "2.8.0.post4", "2.9.0.post2"),
+    "9.1.0": ("2.7.1.post8", "2.9.0.post6", "2.10.0.post4", "2.11.0", "2.12.0", "2.14.0"),
+}
+
+
+class Unavailable(RuntimeError):
+    """The device that was asked for cannot be used. The message says what is missing."""
+
+
+def installed(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def triton_clash() -> str | None:
+    if not (installed("triton") and installed("triton-ascend")):
+        return None
+    return (
+        "triton and triton-ascend are both installed, and overwrite each other's files; "
+        "run `pip uninstall triton triton-ascend`, then install triton-ascend for an NPU or triton for anything else"
+    )
+
+
+def missing_for_device() -> list[str]:
+    """What keeps torch from using an NPU. If nothing does, torch_npu is loaded."""
+    missing = []
+    if not os.environ.get("ASCEND_HOME_PATH"):
+        missing.append("CANN is not set up (ASCEND_HOME_PATH is empty); install it and source its set_env.sh")
+    if importlib.util.find_spec("torch_npu") is None:
+        missing.append(f"torch_npu is not installed; install the release for torch {torch.__version__}")
+    if missing:
+        return missing
+    try:
+        module = importlib.import_module("torch_npu").npu
+    except Exception as error:  # its C++ half raises anything
+        return [f"torch_npu does not load with torch {torch.__version__} and this CANN: {error}"]
+    return [] if module.is_available() else ["no NPU is visible; check the driver with `npu-smi info`"]
+
+
+def missing_for_kernels() -> list[str]:
+    """What keeps triton-ascend from building and launching a kernel."""
+    folder = Path(os.environ.get("TRITON_NPU_COMPILER_PATH") or os.devnull)
+    cache = Path(os.environ.get("TRITON_CACHE_DIR") or Path(os.environ.get("TRITON_HOME") or Path.home(), ".triton"))
+    needs = {
+        "triton-ascend is not installed; install the extra `npu`": installed("triton-ascend"),
+        "pybind11, which triton-ascend imports, is not installed": importlib.util.find_spec("pybind11"),
+        "there is no C++ compiler; install g++ or clang++": any(map(shutil.which, (os.getenv("CC", "g++"), "clang++"))),
+        "Python's headers are missing; install python3-dev": Path(sysconfig.get_path("include"), "Python.h").exists(),
+        "CANN's bisheng is not on the path; source set_env.sh": shutil.which("bisheng") or (folder / "ccec").exists(),
+        "CANN's bishengir-compile is not on the path": shutil.which("bishengir-compile") or (folder / "npuc").exists(),
+        f"Triton cannot write its cache in {cache}; set TRITON_CACHE_DIR": os.access(
+            next(path for path in (cache.absolute(), *cache.absolute().parents) if path.exists()), os.W_OK
+        ),
+    }
+    clash = triton_clash()
+    return [problem for problem, met in needs.items() if not met] + ([clash] if clash else [])
+
+
+def _module() -> Any:
+    return torch.get_device_module("npu")
+
+
+def is_simulated(device: torch.device) -> bool:
+    return device.type == "npu" and getattr(_module(), "simulated", False)
+
+
+def prepare() -> None:
+    # Triton's launcher knows nothing of torch_npu's private layouts.
+    _module().config.allow_internal_format = False
+
+
+def require_plain_layout(tensors: Iterable[torch.Tensor]) -> None:
+    """A program that skipped `prepare` may hold tensors in a private layout, which a kernel would misread."""
+    layout_of = importlib.import_module("torch_npu").get_npu_format
+    if any(int(layout_of(tensor)) not in (0, 2, 30) for tensor in tensors):  # NCHW, ND and NCDHW are row-major
+        raise ValueError("a tensor has a private NPU layout; first set torch.npu.config.allow_internal_format = False")
+
+
+def vector_cores(device: torch.device) -> int:
+    if is_simulated(device):
+        return SIMULATED_CORES
+    from triton.runtime import driver
+
+    with _module().device(device):
+        return int(driver.active.utils.get_device_properties(device.index)["num_vectorcore"])
+
+
+def cann_version() -> str:
+    return str(importlib.import_module("torch_npu.npu.utils").get_cann_version("CANN")) or "unknown"
+
+
+def pairing_problem(versions: dict[str, str]) -> str | None:
+    """Why these versions of torch, torch_npu and CANN do not belong together, as far as is known."""
+    torch_npu, cann = versions.get("torch_npu"), versions.get("cann", "")
+    if torch_npu and torch_npu.partition(".post")[0].partition("+")[0] != versions["torch"].partition("+")[0]:
+        return f"torch_npu {torch_npu} needs the same version of torch, not {versions['torch']}"
+    if torch_npu and cann in PAIRS and torch_npu not in PAIRS[cann]:
+        return f"CANN {cann} pairs with torch_npu {', '.join(PAIRS[cann])}, not {torch_npu}"
+    return None
+
+
+def profiler(folder: Path) -> Any:
+    """A context that traces the host and the NPU, and writes into `folder` when it ends."""
+    module = importlib.import_module("torch_npu.profiler")
+    activities = [module.ProfilerActivity.CPU, module.ProfilerActivity.NPU]
+    return module.profile(activities=activities, on_trace_ready=module.tensorboard_trace_handler(str(folder)))

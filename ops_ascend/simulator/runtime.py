@@ -1,0 +1,78 @@
+"""Register the simulated device with torch, in torch_npu's place."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import backend_registration
+
+from ops_ascend.npu import Unavailable, triton_clash
+from ops_ascend.simulator import tensor
+
+
+class _Module:
+    """What torch and ops_ascend ask of `torch.npu`."""
+
+    simulated = True
+
+    def __init__(self) -> None:
+        self.listeners: list[Callable[[Any, int, tuple, dict], None]] = []  # told of each launch
+
+    def interpret(self, kernel: Any, programs: int, args: tuple, constants: dict[str, Any]) -> None:
+        """Run a kernel on the host's copy of its tensors."""
+        if programs < 1:
+            raise RuntimeError("an empty grid would abort the process on an NPU")
+        for listener in self.listeners:
+            listener(kernel, programs, args, constants)
+        with np.errstate(all="ignore"):  # masked lanes hold anything, and hashes wrap
+            kernel[(programs,)](*(tensor.host_of(arg) for arg in args), **constants)
+
+    def is_available(self) -> bool:
+        return True
+
+    def is_initialized(self) -> bool:
+        return True
+
+    def device_count(self) -> int:
+        return 1
+
+    def current_device(self) -> int:
+        return 0
+
+    def get_amp_supported_dtype(self) -> list[torch.dtype]:
+        return [torch.float16, torch.bfloat16]
+
+    def synchronize(self, device: object = None) -> None:
+        """Every operator has finished when it returns."""
+
+    def manual_seed_all(self, seed: int) -> None:
+        """Random operators draw from the CPU's generator, which `torch.manual_seed` seeds."""
+
+    def _is_in_bad_fork(self) -> bool:
+        return False
+
+
+def enable() -> torch.device:
+    """Make `torch.device("npu")` the simulated device, for the rest of this process."""
+    if getattr(getattr(torch, "npu", None), "simulated", False):
+        return tensor.DEVICE
+    if hasattr(torch, "npu"):
+        raise Unavailable("torch_npu is loaded; start a new process with TORCH_DEVICE_BACKEND_AUTOLOAD=0 to simulate")
+    if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
+        raise Unavailable(f"the simulated NPU needs a newer torch than {torch.__version__}, such as 2.13")
+    if importlib.util.find_spec("triton") is None:
+        raise Unavailable("the simulated NPU needs Triton; install the extra `sim`")
+    if clash := triton_clash():
+        raise Unavailable(clash)
+    if "triton" in sys.modules and os.environ.get("TRITON_INTERPRET") != "1":
+        raise Unavailable("Triton is already loaded; start a new process, or set TRITON_INTERPRET=1, to simulate")
+    os.environ["TRITON_INTERPRET"] = "1"
+    backend_registration._setup_privateuseone_for_python_backend("npu", _Module())
+    tensor.register_factories()
+    return tensor.DEVICE

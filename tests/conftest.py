@@ -1,0 +1,10 @@
+import os
+
+import pytest
+
+os.environ.setdefault("DGLBACKEND", "pytorch")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory):
+    os.environ["GNN_ASCEND_CACHE"] = str(tmp_path_factory.mktemp("cache"))

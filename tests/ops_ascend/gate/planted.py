@@ -1,0 +1,48 @@
+"""Kernels with one known fault each, which the gate must catch."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def clean(x, out, LANES: tl.constexpr):
+    lane = tl.arange(0, LANES)
+    tl.store(out + lane, tl.load(x + lane) * 2)
+
+
+@triton.jit
+def unsigned_shift(x, out, LANES: tl.constexpr):
+    lane = tl.arange(0, LANES)
+    tl.store(out + lane, (tl.load(x + lane).to(tl.uint32) >> 3).to(tl.int32))
+
+
+@triton.jit
+def vector_division(x, out, LANES: tl.constexpr):
+    lane = tl.arange(0, LANES)
+    tl.store(out + lane, tl.load(x + lane) // 7)
+
+
+@triton.jit
+def scattered_mask(x, out, LANES: tl.constexpr):
+    lane = tl.arange(0, LANES)
+    value = tl.load(x + lane)
+    tl.store(out + lane, value, mask=value > 0)
+
+
+@triton.jit
+def reload(x, out, LANES: tl.constexpr):
+    lane = tl.arange(0, LANES)
+    tl.store(out + lane, tl.load(x + lane))
+    tl.store(out + LANES + lane, tl.load(out + lane) + 1)
+
+
+@triton.jit
+def atomic(x, out, LANES: tl.constexpr):
+    lane = tl.arange(0, LANES)
+    tl.atomic_add(out + lane, tl.load(x + lane))
+
+
+@triton.jit
+def scalar_loop(x, out, LANES: tl.constexpr):
+    lane = tl.arange(0, LANES)
+    tl.store(out + lane, (tl.load(x + lane).to(tl.int64) + 2**40 > 2**40 + 5).to(tl.int32))
