@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -31,3 +32,10 @@ def require_share(settings: dict[str, float]) -> None:
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if value not in list(choices):
         raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+
+
+def require_file(name: str | Path) -> Path:
+    path = Path(name).expanduser()
+    if not path.is_file():
+        raise InputError(f"{path} {'is a folder, not a file' if path.is_dir() else 'does not exist, or is not a file'}")
+    return path

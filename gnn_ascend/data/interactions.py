@@ -17,6 +17,9 @@ class Interactions:
     valid: np.ndarray
     test: np.ndarray
     test_given: bool = False  # the test pairs have a file of their own, so `predict` may recommend them
+    # Pairs that a filter dropped, which `predict` hides too. Users past `user_ids` are in `filtered_user_ids`.
+    filtered: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int32))
+    filtered_user_ids: list[str] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # file -> SHA-256
 
     @property

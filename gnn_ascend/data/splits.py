@@ -1,4 +1,4 @@
-"""Ways to hold data out. Each returns a mask of the rows that are held out."""
+"""Ways to hold data out. Unless it says otherwise, each returns a mask of the rows that are held out."""
 
 from __future__ import annotations
 
@@ -45,3 +45,17 @@ def latest_share(times: np.ndarray, share: float) -> np.ndarray:
 
 def random_share(rows: int, share: float, rng: np.random.Generator) -> np.ndarray:
     return rng.permutation(rows) < round(rows * share)
+
+
+def stratified(
+    labels: np.ndarray, train: float, valid: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The training, validation and test rows among those with a label of 0 or more, as shares of each class.
+
+    scikit-learn refuses a class with one member; here it trains.
+    """
+    rows = np.flatnonzero(labels >= 0)
+    tested = share_per_group(labels[rows], 1 - train - valid, rng)
+    rest = rows[~tested]
+    validated = share_per_group(labels[rest], valid and valid / (train + valid), rng)
+    return rest[~validated], rest[validated], rows[tested]

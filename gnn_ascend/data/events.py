@@ -1,0 +1,162 @@
+"""From rows of (user, item, rating, time) to the splits of a ranking or rating task."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gnn_ascend.data import splits
+from gnn_ascend.data.interactions import Interactions, contains, distinct_pairs, pair_keys
+from gnn_ascend.data.labels import Labels, unite
+from gnn_ascend.data.ratings import Ratings, parse_metapaths, relation_types
+from gnn_ascend.data.source import Request
+from gnn_ascend.errors import InputError, require_at_least, require_choice, require_share
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Events:
+    users: Labels
+    items: Labels
+    ratings: np.ndarray | None = None
+    times: np.ndarray | None = None
+
+
+@dataclass
+class Splitting:
+    """The settings of a split. docs/data.md explains each."""
+
+    split: str = "random"
+    train: float = 0.8
+    valid: float = 0.0
+    min_rating: float | None = None
+    core: int = 1
+    metapaths: list[str | list[str]] = field(default_factory=list)
+
+    def check(self) -> None:
+        require_choice("dataset.split", self.split, ("random", "last", "time"))
+        require_share({"dataset.train": self.train, "dataset.valid": self.valid})
+        require_at_least(1, {"dataset.core": self.core})
+
+    def build(
+        self, request: Request, events: Events, test: Events | None, relations: dict[str, tuple[Labels, Labels]]
+    ) -> Interactions:
+        """Merge repeated pairs, filter, number what is left, and split it."""
+        parts = [events] if test is None else [events, test]
+        user_ids, user_codes = unite([part.users for part in parts])
+        item_ids, item_codes = unite([part.items for part in parts])
+        all_pairs = [np.stack(codes, 1) for codes in zip(user_codes, item_codes, strict=True)]
+        merged = [_latest_of_each(pairs, part.times) for pairs, part in zip(all_pairs, parts, strict=True)]
+        had = all_pairs[0][merged[0]]
+        rows = [self._liked(part, kept) for part, kept in zip(parts, merged, strict=True)]
+        liked = len(rows[0])
+        rows[0] = rows[0][_core(all_pairs[0][rows[0]], self.core)]
+        log.info(
+            f"{len(all_pairs[0]):,} rows read, {len(all_pairs[0]) - len(had):,} merged as repeats, "
+            f"{len(had) - liked:,} filtered by rating, {liked - len(rows[0]):,} filtered by core, {len(rows[0]):,} kept"
+        )
+        if not len(rows[0]):
+            setting = f"dataset.core={self.core}" if liked else f"dataset.min_rating={self.min_rating}"
+            raise InputError(f"{setting} leaves none of the {len(had):,} pairs; lower it")
+        if test is not None:
+            rows[1] = rows[1][~contains(had, all_pairs[1][rows[1]])]
+            log.info(
+                f"test file: {len(all_pairs[1]):,} rows read, {len(all_pairs[1]) - len(merged[1]):,} merged as repeats, "
+                f"{len(merged[1]) - len(rows[1]):,} filtered by rating or as training pairs, {len(rows[1]):,} kept"
+            )
+
+        kept = [pairs[chosen] for pairs, chosen in zip(all_pairs, rows, strict=True)]
+        users, other_users, user_number = _used_first(user_ids, np.concatenate([pairs[:, 0] for pairs in kept]))
+        items, _, item_number = _used_first(item_ids, np.concatenate([pairs[:, 1] for pairs in kept]))
+        filtered = had[~contains(kept[0], had)] if len(had) > len(kept[0]) else had[:0]
+        filtered, *kept = (np.stack([user_number[x[:, 0]], item_number[x[:, 1]]], 1) for x in (filtered, *kept))
+
+        times = None if events.times is None else events.times[rows[0]]
+        places = self._places(request, kept[0][:, 0], times, test is not None)
+        chosen = {name: (0, places == place) for place, name in enumerate(("train", "valid", "test"))}
+        if test is not None:
+            chosen["test"] = 1, np.ones(len(kept[1]), bool)
+        data = Interactions(users, items, *(kept[part][mask] for part, mask in chosen.values()), test is not None)
+        data.filtered, data.filtered_user_ids = distinct_pairs(filtered[filtered[:, 1] < len(items)]), other_users
+        for name in ("train", "test"):
+            if not len(getattr(data, name)):
+                raise InputError(f"the split leaves no {name} pair; use more data, or change dataset.split or dataset.train")
+        if request.task == "ranking":
+            return data
+        ratings = [np.asarray(part.ratings, np.float32)[taken] for part, taken in zip(parts, rows, strict=True)]
+        values = {name: ratings[part][mask] for name, (part, mask) in chosen.items()}
+        linked, sizes = _link(relations, {"user": users, "item": items})
+        paths = parse_metapaths(self.metapaths, linked)
+        return Ratings(**vars(data), values=values, relations=linked, sizes=sizes, metapaths=paths)
+
+    def _liked(self, events: Events, rows: np.ndarray) -> np.ndarray:
+        if self.min_rating is None or events.ratings is None:
+            return rows
+        return rows[events.ratings[rows] >= self.min_rating]
+
+    def _places(self, request: Request, users: np.ndarray, times: np.ndarray | None, test_given: bool) -> np.ndarray:
+        """0, 1 or 2 for each pair: training, validation or test. Validation is carved from what test leaves."""
+        places, random = np.zeros(len(users), np.int8), request.random()
+        for place, share in ((2, 0 if test_given else 1 - self.train), (1, self.valid)):
+            free = np.flatnonzero(places == 0)
+            if not share or not len(free):
+                continue
+            if times is not None and self.split == "last":
+                held = splits.last_per_group(users[free], times[free])
+            elif times is not None and self.split == "time":
+                held = splits.latest_share(times[free], share)
+            elif request.task == "rating":  # over all ratings, as the literature on them does
+                held = splits.random_share(len(free), share, random)
+            else:
+                held = splits.share_per_group(users[free], share, random)
+            places[free[held]] = place
+        return places
+
+
+def _latest_of_each(pairs: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+    """One row for each distinct pair, in the pairs' order: its latest, or else its last in the file."""
+    keys = pair_keys(pairs)
+    order = np.argsort(keys, kind="stable") if times is None else np.lexsort((times, keys))
+    return order[np.diff(keys[order], append=-1) != 0]
+
+
+def _core(pairs: np.ndarray, k: int) -> np.ndarray:
+    """The rows of the k-core: the most pairs in which every user and item has at least k."""
+    rows = np.arange(len(pairs))
+    while k > 1 and len(rows):
+        users, items = pairs[rows].T
+        enough = (np.bincount(users)[users] >= k) & (np.bincount(items)[items] >= k)
+        if enough.all():
+            break
+        rows = rows[enough]
+    return rows
+
+
+def _used_first(ids: list[str], used: np.ndarray) -> tuple[list[str], list[str], np.ndarray]:
+    """The ids in use, the others, and each old index's place in the two lists joined."""
+    unused = np.bincount(used, minlength=len(ids)) == 0
+    order, count = np.argsort(unused, kind="stable"), len(ids) - int(unused.sum())
+    names = [ids[index] for index in order.tolist()]
+    return names[:count], names[count:], np.argsort(order).astype(np.int32)
+
+
+def _link(
+    relations: dict[str, tuple[Labels, Labels]], rated: dict[str, list[str]]
+) -> tuple[dict[str, np.ndarray], dict[str, int]]:
+    """Number the nodes of each type, rated ones first."""
+    numbers = {kind: {name: index for index, name in enumerate(ids)} for kind, ids in rated.items()}
+    linked = {}
+    for name, sides in relations.items():
+        types, columns = relation_types(name), []
+        for kind, side in zip(types, sides, strict=True):
+            known = numbers.setdefault(kind, {})
+            indices = np.array([known.setdefault(node, len(known)) for node in side.names], np.int32)
+            if kind in rated and indices.min() >= len(rated[kind]):
+                raise InputError(f"the relation {name} names no rated {kind} (it has {side.names[0]!r}); check its columns")
+            columns.append(indices[side.codes])
+        pairs = linked["-".join(types)] = distinct_pairs(np.stack(columns, 1))
+        log.info(f"relation {name}: {len(columns[0]):,} rows read, {len(columns[0]) - len(pairs):,} merged as repeats")
+    return linked, {kind: len(known) for kind, known in numbers.items()}

@@ -1,0 +1,40 @@
+"""A column of text ids, held as its distinct names and a number per row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass
+class Labels:
+    names: list[str]  # in the order of `in_order`
+    codes: np.ndarray
+
+    @classmethod
+    def from_numbers(cls, numbers: np.ndarray) -> Labels:
+        distinct, codes = np.unique(numbers, return_inverse=True)
+        return cls(list(map(str, distinct.tolist())), codes.astype(np.int32))
+
+    def codes_among(self, names: Sequence[str]) -> np.ndarray:
+        """Each row's index in `names`, or -1."""
+        index = {name: number for number, name in enumerate(names)}
+        return np.array([index.get(name, -1) for name in self.names], np.int32)[self.codes]
+
+    def name_of(self, row: int) -> str:
+        return self.names[self.codes[row]]
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Shorter names first, so that whole numbers are in order too. The order of a file's rows plays no part."""
+    return sorted(sorted(names), key=len)
+
+
+def unite(columns: Sequence[Labels]) -> tuple[list[str], list[np.ndarray]]:
+    """All names, and each column's codes among them."""
+    if len(columns) == 1:
+        return columns[0].names, [columns[0].codes]
+    names = in_order({name for column in columns for name in column.names})
+    return names, [column.codes_among(names) for column in columns]

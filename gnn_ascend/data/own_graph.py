@@ -1,0 +1,132 @@
+"""`dataset=graph`: a user's own edge table, node table and features."""
+
+from __future__ import annotations
+
+import logging
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+import scipy.sparse
+
+from gnn_ascend.data.labels import Labels
+from gnn_ascend.data.nodes import Nodes, row_normalised, tidy_edges
+from gnn_ascend.data.source import Request, hashes
+from gnn_ascend.data.splits import stratified
+from gnn_ascend.data.tables import Column, Table, TextFormat, read_table
+from gnn_ascend.errors import InputError, require_file, require_share
+
+log = logging.getLogger(__name__)
+PARTS = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2, "": -1}
+
+
+@dataclass
+class OwnGraph(TextFormat):
+    edges: str | None = None
+    nodes: str | None = None
+    features: str | None = None
+    src: int | str | None = None
+    dst: int | str | None = None
+    node: int | str | None = None
+    label: int | str | None = None
+    split: int | str | None = None
+    train: float = 0.6
+    valid: float = 0.2
+    symmetric: bool = True
+    normalise: bool = False
+
+    def load(self, request: Request) -> Nodes:
+        request.require("graph", "classification")
+        if self.edges is None or self.nodes is None:
+            raise InputError("set dataset.edges and dataset.nodes to your tables")
+        require_share({"dataset.train": self.train, "dataset.valid": self.valid})
+        require_share({"dataset.train + dataset.valid": self.train + self.valid})
+        wanted = [Column("node", given=self.node), Column("label", "text", self.label)]
+        wanted.append(Column("split", "text", self.split, required=False))
+        table = read_table(self.nodes, wanted, self, other_numbers=self.features is None)
+        ids = _node_ids(table)
+        classes = [name for name in table.columns["label"].names if name]
+        labels = table.columns["label"].codes_among(classes).astype(np.int64)
+        if not classes:
+            raise InputError(f"{table.path} has no labelled node: its column {table.names['label']!r} is empty")
+        parts = _parts(table, labels) if "split" in table.columns else stratified(labels, self.train, self.valid, request.random())
+        for name, part in (("training", parts[0]), ("test", parts[2])):
+            if not len(part):
+                raise InputError(f"{table.path}: the split leaves no labelled {name} node")
+
+        numeric = [role for role in table.columns if role[0] == "#"]
+        features = None
+        if self.features is not None:
+            features = _read_features(require_file(self.features), ids)
+        elif numeric:
+            features = np.stack([table.columns[role] for role in numeric], 1, dtype=np.float32)
+            log.info(f"{len(numeric):,} features from the columns {', '.join(table.names[role] for role in numeric[:20])}")
+        if self.normalise and features is not None:
+            features = row_normalised(features)
+        sources = hashes(self.edges, self.nodes, self.features)
+        return Nodes(ids, classes, self._read_edges(self.edges, ids), features, labels, *parts, sources=sources)
+
+    def _read_edges(self, path: str, ids: list[str]) -> np.ndarray:
+        table = read_table(path, [Column("src", given=self.src), Column("dst", given=self.dst)], self, by_order=True)
+        ends = np.stack([table.columns[role].codes_among(ids) for role in ("src", "dst")], 1)
+        if ends.min() < 0:
+            row, side = np.argwhere(ends < 0)[0]
+            name = table.columns[("src", "dst")[side]].name_of(row)
+            raise InputError(f"{table.where(row)}: the node {name!r} is not in {self.nodes}")
+        distinct = tidy_edges(ends, False)
+        edges = tidy_edges(distinct, True) if self.symmetric else distinct
+        log.info(
+            f"{len(ends):,} edges read, {len(ends) - len(distinct):,} merged as repeats, "
+            f"{len(edges) - len(distinct):,} reverse edges added"
+        )
+        return edges
+
+
+def _node_ids(table: Table) -> list[str]:
+    """In the table's order, which is that of the features."""
+    nodes: Labels = table.columns["node"]
+    if len(nodes.names) < len(nodes.codes):
+        first, again = np.flatnonzero(nodes.codes == np.bincount(nodes.codes).argmax())[:2]
+        raise InputError(
+            f"{table.where(again)}: the node {nodes.name_of(again)!r} is listed twice, first on {table.unit} {table.lines[first]}"
+        )
+    return [nodes.names[code] for code in nodes.codes.tolist()]
+
+
+def _parts(table: Table, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    column: Labels = table.columns["split"]
+    places = np.array([PARTS.get(name.lower(), -2) for name in column.names])[column.codes]
+    if places.min() == -2:
+        row = int(places.argmin())
+        raise InputError(f"{table.where(row)}: the split must be train, valid, test or empty, found {column.name_of(row)!r}")
+    train, valid, test = (np.flatnonzero((places == place) & (labels >= 0)) for place in range(3))
+    return train, valid, test
+
+
+def _read_features(path: Path, ids: list[str]) -> np.ndarray:
+    """A float32 .npy file stays memory-mapped."""
+    try:
+        stored = scipy.sparse.load_npz(path) if path.suffix.lower() == ".npz" else np.load(path, mmap_mode="c")
+        if hasattr(stored, "check_format"):  # SciPy trusts the indices of a compressed matrix
+            stored.check_format()
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        raise InputError(f"{path} must be an array from numpy.save (.npy) or scipy.sparse.save_npz (.npz)") from None
+    if len(stored.shape) != 2 or stored.shape[0] != len(ids) or not stored.shape[1] or stored.dtype.kind not in "biuf":
+        raise InputError(
+            f"{path} must hold numbers in {len(ids):,} rows, one per row of the node table; "
+            f"it has the shape {stored.shape} and the type {stored.dtype}"
+        )
+    size = 4 * stored.shape[0] * stored.shape[1]
+    if (scipy.sparse.issparse(stored) or stored.dtype != np.float32) and size > psutil.virtual_memory().available:
+        raise InputError(f"{path} needs {size / 1e9:.1f} GB as dense float32; save it as such a .npy file, which is mapped")
+    with np.errstate(over="ignore"):
+        features = stored.astype(np.float32, copy=False)
+    features = features.toarray() if scipy.sparse.issparse(features) else features
+    for start in range(0, len(ids), 2**14):
+        finite = np.isfinite(features[start : start + 2**14]).all(1)
+        if not finite.all():
+            row = start + int(finite.argmin())
+            raise InputError(f"{path}: row {row}, for the node {ids[row]!r}, holds NaN or infinity")
+    return features

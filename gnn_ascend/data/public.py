@@ -1,0 +1,84 @@
+"""The datasets of the catalogue, as sources."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gnn_ascend.data.catalogue import CATALOGUE, FINGERPRINTS
+from gnn_ascend.data.download import fetch
+from gnn_ascend.data.events import Events, Splitting
+from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.labels import Labels
+from gnn_ascend.data.nodes import Nodes, row_normalised
+from gnn_ascend.data.numbers import Numbers, read_numbers
+from gnn_ascend.data.planetoid import read_planetoid
+from gnn_ascend.data.ratings import parse_metapaths
+from gnn_ascend.data.source import Request, hashes
+from gnn_ascend.errors import InputError, require_choice
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class PublicInteractions(Splitting):
+    """A training and a test file, or a file of ratings with its relations."""
+
+    name: str = "gowalla"
+    verify: bool = True
+
+    def load(self, request: Request) -> Interactions:
+        require_choice("dataset.name", self.name, [name for name, x in CATALOGUE.items() if x.layout != "planetoid"])
+        entry = CATALOGUE[self.name]
+        request.require(self.name, "ranking", *["rating"] * (entry.layout == "ratings"))
+        self.check()
+        parse_metapaths(self.metapaths, entry.relations)
+        paths = fetch(self.name, request)
+        first, *others = (self._read(path) for path in paths)
+        if entry.layout == "ratings":
+            relations = {name: _labels(file.pairs()) for name, file in zip(entry.relations, others, strict=True)}
+            data = self.build(request, Events(*_labels(first.pairs()), first.column(2)), None, relations)
+        else:
+            train, test = (file.lists() if entry.layout == "lists" else file.pairs() for file in (first, *others))
+            if not len(train):
+                raise InputError(f"{paths[0]} lists no items")
+            data = self.build(request, Events(*_labels(train)), Events(*_labels(test)), {})
+        data.sources = hashes(*paths)
+        return data
+
+    def _read(self, path: Path) -> Numbers:
+        numbers, known = read_numbers(path), FINGERPRINTS.get(f"{self.name}/{path.name}")
+        if not self.verify or known is None or (found := numbers.fingerprint()) == known:
+            return numbers
+        if found.partition("-")[0] == known.partition("-")[0]:
+            raise InputError(
+                f"{path} is truncated or changed: it starts like the published file, but differs by its last line, "
+                f"line {np.flatnonzero(numbers.counts)[-1] + 1}. Delete it to download it again, or set dataset.verify=false"
+            )
+        log.warning(f"{path} is not the published file, so results cannot be compared with published ones")
+        return numbers
+
+
+def _labels(pairs: np.ndarray) -> tuple[Labels, Labels]:
+    return Labels.from_numbers(pairs[:, 0]), Labels.from_numbers(pairs[:, 1])
+
+
+@dataclass
+class PublicNodes:
+    """A citation graph with the standard split of Yang, Cohen and Salakhutdinov (ICML 2016)."""
+
+    name: str = "cora"
+    normalise: bool = True
+
+    def load(self, request: Request) -> Nodes:
+        require_choice("dataset.name", self.name, [name for name, x in CATALOGUE.items() if x.layout == "planetoid"])
+        request.require(self.name, "classification")
+        paths = fetch(self.name, request)
+        data = read_planetoid(paths)
+        if self.normalise and data.features is not None:
+            data.features = row_normalised(data.features)
+        data.sources = hashes(*paths)
+        return data

@@ -1,0 +1,48 @@
+"""What every `dataset=` choice is: settings that can load data for a task."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.nodes import Nodes
+from gnn_ascend.data.ratings import Ratings
+from gnn_ascend.errors import InputError
+
+Data = Interactions | Ratings | Nodes
+
+
+@dataclass(frozen=True)
+class Request:
+    task: str  # "ranking", "rating" or "classification"
+    seed: int = 0
+    root: Path = Path()  # catalogue files lie in <root>/<dataset>/
+    url: str = "https://raw.githubusercontent.com"
+
+    def random(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, 0])
+
+    def require(self, dataset: str, *tasks: str) -> None:
+        if self.task not in tasks:
+            raise InputError(f"dataset={dataset} is for {' or '.join(tasks)}, but the model's task is {self.task}")
+
+
+class Source(Protocol):
+    def load(self, request: Request) -> Data: ...
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def hashes(*paths: Path | str | None) -> dict[str, str]:
+    return {str(path): sha256(path) for path in (Path(given).expanduser().resolve() for given in paths if given)}

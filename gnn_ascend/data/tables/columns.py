@@ -1,0 +1,91 @@
+"""What a caller wants from a table, and which of its columns hold that."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gnn_ascend.errors import InputError
+
+# In the form of `plain`.
+USUAL_NAMES = {
+    "user": "user uid customer client member visitor reviewer account session 用户",
+    "item": "item iid product movie book song track artist article business place restaurant venue sku asin video 商品 物品",
+    "rating": "rating ratings score stars star overall rate 评分",
+    "time": "time timestamp date datetime ts createdat eventtime unixtime unixreviewtime 时间",
+    "src": "src source from u start node1 head",
+    "dst": "dst target to v end node2 tail dest destination",
+    "node": "node id name vertex",
+    "label": "label labels class category target y",
+    "split": "split set fold partition",
+}
+
+
+@dataclass
+class TextFormat:
+    """How to read a text file. None means: see from the file, and ask where it is ambiguous."""
+
+    separator: str | None = None
+    header: bool | None = None
+    encoding: str = "utf-8-sig"
+    quoted: bool = True
+    decimal: str | None = None
+    day_first: bool | None = None
+
+
+@dataclass(frozen=True)
+class Column:
+    role: str
+    kind: str = "id"  # or "text", which may be empty, "number" or "time"
+    given: str | int | None = None  # a name, or a position from 0
+    setting: str = ""  # where the user gives it, if not dataset.<role>
+    required: bool = True
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return self.setting or f"dataset.{self.role}"
+
+    def matches(self, header: Sequence[str]) -> list[int]:
+        """The positions whose names fit."""
+        if isinstance(self.given, str):
+            exact = [k for k, name in enumerate(header) if name == self.given]
+            return exact or [k for k, name in enumerate(header) if plain(name) == plain(self.given)]
+        stems = [*USUAL_NAMES.get(self.role, plain(self.role)).split(), *map(plain, self.aliases)]
+        return [k for k, name in enumerate(header) if plain(name) in stems or plain(name).removesuffix("id") in stems]
+
+
+def plain(name: str) -> str:
+    """`User ID`, `user_id` and `userId` are one name, and so is RecBole's `user_id:token`."""
+    return re.sub(r":(token|float)$|[\W_]", "", name.casefold())
+
+
+def locate(
+    path: Path, columns: Sequence[Column], header: Sequence[str] | None, width: int, by_order: bool
+) -> dict[str, int]:
+    """Each role's position. Roles left over take the columns left over if they are as many, and `by_order` allows."""
+    listed = f"its columns are {', '.join(map(repr, header[:40]))}" if header else f"it has {width} columns and no header"
+    found: dict[str, int] = {}
+    for column in sorted(columns, key=lambda column: column.given is None):
+        if isinstance(column.given, int):
+            places = [column.given] if 0 <= column.given < width else []
+        else:
+            places = [k for k in column.matches(header or ()) if column.given or k not in found.values()]
+        if len(places) > 1 and not by_order:
+            raise InputError(f"{path}: several columns could be the {column.role}; {listed}. Choose with {column.key}")
+        if not places and column.given is not None:
+            raise InputError(f"{path} has no column {column.given!r} for {column.key}; {listed}. Positions start at 0")
+        if places and places[0] in found.values():
+            raise InputError(f"{path}: {column.key} names a column that already has another role; {listed}")
+        if places:
+            found[column.role] = places[0]
+    lacking = [column for column in columns if column.required and column.role not in found]
+    free = [k for k in range(width) if k not in found.values()]
+    if lacking and not ((by_order or not header) and len(free) == len(lacking)):
+        raise InputError(
+            f"{path}: cannot tell which column is the {lacking[0].role}; {listed}. "
+            f"Set {lacking[0].key} to its name, or to its position from 0"
+        )
+    return found | {column.role: place for column, place in zip(lacking, free, strict=False)}

@@ -1,0 +1,48 @@
+"""Parquet through DuckDB. Names of files and columns are passed as values, never as part of a query."""
+
+from __future__ import annotations
+
+import glob
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import numpy as np
+
+from gnn_ascend.data.tables.text import MAX_LINE, Rows
+from gnn_ascend.errors import InputError
+
+SUFFIXES = (".parquet", ".pq")
+_OFFLINE: dict = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+
+
+@contextmanager
+def open_parquet(path: Path) -> Iterator[Rows]:
+    """Every cell as text, so that the rules for text files apply."""
+
+    def chunks() -> Iterator[tuple[Sequence[Sequence[str]], np.ndarray]]:
+        count = 0
+        while rows := result.fetchmany(2048):
+            yield rows, count + 1 + np.arange(len(rows))
+            count += len(rows)
+
+    query = "SELECT coalesce(COLUMNS(*)::VARCHAR, '') AS '\\0' FROM read_parquet(?, hive_partitioning = false)"
+    try:
+        with duckdb.connect(config=_OFFLINE) as database:
+            result = database.execute(query, [glob.escape(str(path.resolve()))])
+            header = [str(column[0]) for column in result.description]
+            yield Rows(header, len(header), chunks(), unit="row")
+    except duckdb.Error as error:
+        raise InputError(f"{path} is not a readable Parquet file: {str(error).splitlines()[0]}") from None
+
+
+def csv_to_parquet(source: Path, target: Path, types: dict[str, str]) -> None:
+    """Convert our own CSV, in a stream."""
+    dialect = "auto_detect = false, header = true, delim = ',', quote = '\"', escape = '\"', hive_partitioning = false"
+    query = f"COPY (FROM read_csv($1, columns = $2, {dialect}, max_line_size = {16 * MAX_LINE})) TO $3 (FORMAT parquet)"
+    try:
+        with duckdb.connect(config=_OFFLINE) as database:
+            database.execute(query, [glob.escape(str(source.resolve())), types, str(target.resolve())])
+    except duckdb.IOException as error:
+        raise OSError(str(error)) from None
