@@ -40,7 +40,7 @@ def aggregate_log_softmax(g: Graph, x: Tensor, bias: Tensor | None = None) -> Te
     return _AggregateLogSoftmax.apply(backend_for(g.device), _matrix(g), x, bias)
 
 
-def propagate(g: Graph, x: Tensor, layers: int, rows: Tensor | None = None) -> Tensor:
+def propagate(g: Graph, x: Tensor, layers: int, rows: Tensor | None = None, include_input: bool = True) -> Tensor:
     """The mean of x, Âx, ..., Â^layers x (He et al., LightGCN, SIGIR 2020).
 
     Args:
@@ -48,6 +48,7 @@ def propagate(g: Graph, x: Tensor, layers: int, rows: Tensor | None = None) -> T
         x: (nodes, ...) features.
         layers: the number of hops.
         rows: (n,) ids, which may repeat. The result is `propagate(g, x, layers)[rows]`, for less work.
+        include_input: whether x itself is among the terms. With no layers it always is.
     """
     check_graph(g)
     if g.num_src != g.num_dst:
@@ -61,7 +62,7 @@ def propagate(g: Graph, x: Tensor, layers: int, rows: Tensor | None = None) -> T
             id_limit("rows", rows, g.num_dst)
     if layers == 0 or x.numel() == 0:
         return x.clone() if rows is None else x.index_select(0, rows)
-    out = _Propagate.apply(backend_for(g.device), _matrix(g), flat(x).squeeze(1), layers, None, rows)
+    out = _Propagate.apply(backend_for(g.device), _matrix(g), flat(x).squeeze(1), layers, bool(include_input), None, rows)
     return out.reshape(out.shape[0], *x.shape[1:])
 
 
@@ -106,15 +107,16 @@ class _Propagate(torch.autograd.Function):
         matrix: Normalised,
         x: Tensor,
         layers: int,
+        include_input: bool,
         in_rows: Tensor | None,
         out_rows: Tensor | None,
     ) -> Tensor:
-        ctx.call = backend, matrix.transposed(), layers
+        ctx.call = backend, matrix.transposed(), layers, include_input
         ctx.save_for_backward(in_rows, out_rows)
-        return backend.propagate(matrix, dense(x), layers, in_rows, out_rows)
+        return backend.propagate(matrix, dense(x), layers, include_input, in_rows, out_rows)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        backend, matrix, layers = ctx.call
+        backend, matrix, *settings = ctx.call
         in_rows, out_rows = ctx.saved_tensors
-        return None, None, _Propagate.apply(backend, matrix, grad, layers, out_rows, in_rows), None, None, None
+        return None, None, _Propagate.apply(backend, matrix, grad, *settings, out_rows, in_rows), None, None, None, None

@@ -37,16 +37,18 @@ def aggregate_log_softmax(aggregate: Kernel, matrix: Normalised, x: Tensor, bias
 
 
 def propagate(
-    aggregate: Kernel, matrix: Normalised, x: Tensor, layers: int, in_rows: Tensor | None, out_rows: Tensor | None
+    aggregate: Kernel, matrix: Normalised, x: Tensor, layers: int, include_input: bool, in_rows: Tensor | None, out_rows: Tensor | None
 ) -> Tensor:
     """Horner's scheme: h <- x + Ah, once per layer."""
     start = x.to(computed_type(x))
     if in_rows is not None:
         start = start.new_zeros(matrix.adjacency.num_rows, x.shape[1]).index_add_(0, in_rows, start)
     h = start
-    for _ in range(layers):
-        h = aggregate(matrix, h).add_(start)
-    return (h if out_rows is None else h.index_select(0, out_rows)).div_(layers + 1).to(x.dtype)
+    for layer in range(layers):
+        h = aggregate(matrix, h)
+        if include_input or layer < layers - 1:
+            h.add_(start)
+    return (h if out_rows is None else h.index_select(0, out_rows)).div_(layers + include_input).to(x.dtype)
 
 
 def walk(step: Kernel, adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:

@@ -46,7 +46,7 @@ def _slots(rows: Tensor, num_rows: int) -> tuple[Tensor, Tensor]:
     return used.nonzero().squeeze(1), used.cumsum(0, dtype=torch.int32).mul_(used)
 
 
-def propagate(matrix: Normalised, x: Tensor, layers: int, in_rows: Tensor | None, out_rows: Tensor | None) -> Tensor:
+def propagate(matrix: Normalised, x: Tensor, layers: int, include_input: bool, in_rows: Tensor | None, out_rows: Tensor | None) -> Tensor:
     adjacency, weights, result = matrix.adjacency, matrix.weights(computed_type(x)), x.dtype
     nodes, width = adjacency.num_rows, x.shape[1]
     x_slots = None
@@ -55,21 +55,22 @@ def propagate(matrix: Normalised, x: Tensor, layers: int, in_rows: Tensor | None
         slots = x_slots.index_select(0, in_rows).long()
         x = weights.new_zeros(len(distinct) + 1, width).index_add_(0, slots, x.to(weights.dtype))
 
-    def hop(h: Tensor, rows: Tensor | None, scale: float, dtype: torch.dtype) -> Tensor:
+    def hop(h: Tensor, rows: Tensor | None, last: bool) -> Tensor:
+        dtype, scale = (result, 1 / (layers + include_input)) if last else (weights.dtype, 1.0)
         out = empty((nodes if rows is None else len(rows), width), dtype)
         if rows is None:
             ranges = row_ranges(adjacency, width)
         else:
             ranges = even_ranges(len(rows), len(rows) * width * (1 + adjacency.num_edges // nodes))
         structure = adjacency.indptr, adjacency.columns, weights, rows
-        operands = x, x_slots, h, x_slots if h is x else None
+        operands = x if include_input or not last else None, x_slots, h, x_slots if h is x else None
         launch(_hop, (tile(width, dtype),), ranges, *structure, *operands, out, scale, width, adjacency.num_edges - 1)
         return out
 
     h = x
     for _ in range(layers - 1):
-        h = hop(h, None, 1.0, weights.dtype)
+        h = hop(h, None, False)
     if out_rows is None:
-        return hop(h, None, 1 / (layers + 1), result)
+        return hop(h, None, True)
     distinct, slots = _slots(out_rows, nodes)
-    return hop(h, distinct, 1 / (layers + 1), result).index_select(0, slots.index_select(0, out_rows) - 1)
+    return hop(h, distinct, True).index_select(0, slots.index_select(0, out_rows) - 1)

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .tiles import fetch, filled, lanes_below, share_of
+from .tiles import fetch, filled, lanes_below, padded, share_of
 
 
 @triton.jit
@@ -47,7 +47,7 @@ def pair_distances(
             for first in range(0, width, LANES):
                 inside = lanes_below(width - first, LANES)
                 mine, other = fetch(x + i * width, first, inside, True, LANES), fetch(x + j * width, first, inside, True, LANES)
-                size = tl.where(inside, tl.abs(mine - other), 0.0)
+                size = padded(tl.abs(mine - other), width - first, 0.0, LANES)
                 if NORM == "zero":
                     total += tl.where(size > 0, 1.0, size)
                 elif NORM == "one":

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .tiles import at, combine, fetch, filled, lanes_below, share_of
+from .tiles import at, combine, fetch, filled, lanes_below, padded, share_of
 
 
 @triton.jit(do_not_specialize=["a_row", "a_head", "b_row", "b_head", "edges", "heads", "width"])
@@ -25,7 +25,7 @@ def edge_values(
                     other = fetch(b + at(b_ids, edge) * b_row + head * b_head, first, inside, B_WIDE, LANES)
                     value = combine(value, other, OP)
                 if OP == "dot":
-                    products += tl.where(inside, value, 0.0)
+                    products += padded(value, width - first, 0.0, LANES)
                 else:
                     cell = (edge * heads + head) * width + first
                     tl.store(out + cell + tl.arange(0, LANES), value.to(out.dtype.element_ty), mask=inside)

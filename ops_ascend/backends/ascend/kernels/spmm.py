@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .tiles import at, combine, fetch, filled, lanes_below, widened
+from .tiles import at, combine, fetch, filled, lanes_below, padded, widened
 
 
 @triton.jit
@@ -30,13 +30,13 @@ def _contest(best: tl.tensor, winner: tl.tensor, value: tl.tensor, name: tl.tens
 
 @triton.jit
 def _finish(
-    result: tl.tensor, degree: tl.tensor, bias: tl.tensor, inside: tl.tensor, REDUCE: tl.constexpr, LANES: tl.constexpr
+    result: tl.tensor, degree: tl.tensor, bias: tl.tensor, width: tl.tensor, REDUCE: tl.constexpr, LANES: tl.constexpr
 ) -> tl.tensor:
     if REDUCE == "mean":
         result = result / tl.maximum(degree, 1).to(tl.int32).to(result.dtype)
     if REDUCE == "log_softmax":
-        result = result + widened(tl.load(bias + tl.arange(0, LANES), mask=inside))
-        result = tl.where(inside, result, float("-inf"))
+        result = result + widened(tl.load(bias + tl.arange(0, LANES), mask=lanes_below(width, LANES)))
+        result = padded(result, width, float("-inf"), LANES)
         result = result - tl.max(result, 0)
         result = result - tl.log(tl.broadcast_to(tl.sum(tl.exp(result), 0), (LANES,)))
     return result
@@ -80,7 +80,7 @@ def reduce_rows(
                         result, winner = _contest(result, winner, value, name.to(winner.dtype), REDUCE)
                 if (row > first_row) & (row < last_row):
                     cell = (row * heads + head) * width + first
-                    final = _finish(result, end - begin, bias, inside, REDUCE, LANES)
+                    final = _finish(result, end - begin, bias, width, REDUCE, LANES)
                     tl.store(out + cell + lane, final.to(out.dtype.element_ty), mask=inside)
                     if winners is not None:
                         tl.store(winners + cell + lane, winner, mask=inside)
@@ -116,7 +116,7 @@ def merge_pieces(
                             names = tl.load(piece_winners + piece + lane, mask=inside)
                             result, winner = _contest(result, winner, value, names, REDUCE)
                     cell = (row * heads + head) * width + first
-                    final = _finish(result, degree, bias, inside, REDUCE, LANES)
+                    final = _finish(result, degree, bias, width, REDUCE, LANES)
                     tl.store(out + cell + lane, final.to(out.dtype.element_ty), mask=inside)
                     if winners is not None:
                         tl.store(winners + cell + lane, winner, mask=inside)

@@ -67,5 +67,11 @@ def combine(lhs: tl.tensor, rhs: tl.tensor, OP: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def lanes_below(count: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
-    """The only kind of mask that a store may have. The comparison is in int32, which stays vectorised."""
+    """The only kind of mask that a store may have. It becomes the length of a DMA."""
     return tl.arange(0, LANES) < tl.minimum(count, LANES).to(tl.int32)
+
+
+@triton.jit
+def padded(tile: tl.tensor, count: tl.tensor, value: tl.constexpr, LANES: tl.constexpr) -> tl.tensor:
+    """`value` from lane `count` on. Lanes are compared as floats, since an integer `<` would be a scalar loop."""
+    return tl.where(tl.arange(0, LANES).to(tl.float32) < tl.minimum(count, LANES).to(tl.int32).to(tl.float32), tile, value)

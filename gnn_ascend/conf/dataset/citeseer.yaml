@@ -1,0 +1,3 @@
+_target_: gnn_ascend.data.public.PublicNodes
+name: citeseer
+normalise: true

@@ -1,0 +1,13 @@
+_target_: gnn_ascend.data.public.PublicInteractions
+name: douban_book
+train: 0.8
+valid: 0.05
+verify: true
+metapaths:
+  - user-item-user
+  - user-item-publisher-item-user
+  - user-item-year-item-user
+  - user-item-author-item-user
+  - item-user-item
+  - item-publisher-item
+  - item-year-item

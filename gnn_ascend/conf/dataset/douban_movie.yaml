@@ -1,0 +1,14 @@
+_target_: gnn_ascend.data.public.PublicInteractions
+name: douban_movie
+train: 0.8
+valid: 0.05
+verify: true
+metapaths:
+  - user-item-user
+  - user-item-director-item-user
+  - user-item-actor-item-user
+  - user-item-type-item-user
+  - item-user-item
+  - item-director-item
+  - item-actor-item
+  - item-type-item

@@ -1,0 +1,15 @@
+defaults:
+  - /parts/text_format@_here_
+  - _self_
+_target_: gnn_ascend.data.own_events.OwnEvents
+path: null
+test_path: null
+user: null
+item: null
+rating: null
+time: null
+split: random
+train: 0.8
+valid: 0.1
+min_rating: null
+core: 1

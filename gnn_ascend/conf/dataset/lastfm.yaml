@@ -1,0 +1,4 @@
+_target_: gnn_ascend.data.public.PublicInteractions
+name: lastfm
+valid: 0.0
+verify: true

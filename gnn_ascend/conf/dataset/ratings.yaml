@@ -1,0 +1,5 @@
+defaults:
+  - interactions
+  - _self_
+relations: {}
+metapaths: []

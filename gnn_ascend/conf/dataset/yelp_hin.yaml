@@ -1,0 +1,12 @@
+_target_: gnn_ascend.data.public.PublicInteractions
+name: yelp_hin
+train: 0.8
+valid: 0.05
+verify: true
+metapaths:
+  - user-item-user
+  - user-item-city-item-user
+  - user-item-category-item-user
+  - item-user-item
+  - item-city-item
+  - item-category-item

@@ -1,0 +1,11 @@
+# @package _global_
+model:
+  _target_: gnn_ascend.models.gcn.GCN
+  dim: 64
+  layers: 2
+  dropout: 0.5
+  input_dropout: 0.0
+train:
+  epochs: 200
+  lr: 0.01
+  patience: 50

@@ -1,0 +1,14 @@
+# @package _global_
+model:
+  _target_: gnn_ascend.models.graphsage.GraphSAGE
+  dim: 128
+  layers: 2
+  aggregator: mean
+  fanouts: null
+  inductive: false
+  dropout: 0.5
+  input_dropout: 0.0
+train:
+  epochs: 200
+  lr: 0.003
+  patience: 50

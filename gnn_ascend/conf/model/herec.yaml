@@ -1,0 +1,25 @@
+# @package _global_
+model:
+  _target_: gnn_ascend.models.herec.HERec
+  dim: 64
+  walks: 5
+  walk_length: 40
+  window: 5
+  negatives: 5
+  walk_epochs: 1
+  walk_lr: 0.025
+  factors: 10
+  fused_dim: 10
+  fusion: nonlinear
+  alpha: 1.0
+  beta: 1.0
+  biases: true
+  l2_bias: 5.0
+  l2_factors: 20.0
+  l2_pairing: 50.0
+  l2_fusion: 20.0
+train:
+  epochs: 30
+  lr: 0.01
+  lr_half_life: 400
+  patience: 10

@@ -1,0 +1,19 @@
+# @package _global_
+model:
+  _target_: gnn_ascend.models.lightgcn.LightGCN
+  dim: 64
+  layers: 3
+  include_input: false
+  loss: softmax
+  temperature: 0.12
+  adaptive: 1.0
+  group: 1024
+  popularity: 0.8
+  l2: 0.0
+  init_std: 0.008
+  smoothing: 6
+train:
+  epochs: 5
+  lr: 0.006
+  lr_half_life: 135
+  patience: 5

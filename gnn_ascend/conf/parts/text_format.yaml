@@ -1,0 +1,6 @@
+separator: null
+header: null
+encoding: utf-8-sig
+quoted: true
+decimal: null
+day_first: null

@@ -1,0 +1,4 @@
+# @package _global_
+# Validation stops it. A small table needs many epochs for the same number of steps.
+train:
+  epochs: 200

@@ -1,0 +1,5 @@
+# @package _global_
+model:
+  dim: 8
+train:
+  lr: 0.002

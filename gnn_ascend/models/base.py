@@ -1,0 +1,93 @@
+"""What the trainer asks of a model, for each task. A new model subclasses one of these."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gnn_ascend.errors import InputError, require_at_least, require_share
+from ops_ascend import Graph
+
+
+class Model(nn.Module):
+    task: ClassVar[str]
+    operators: ClassVar[tuple[str, ...] | None] = None  # of ops_ascend, to check on an accelerator; None is all
+
+    def initialise(self) -> None:
+        """Costly set-up of the weights. It runs once, on the CPU, and not when weights are loaded."""
+
+    def start_epoch(self, epoch: int) -> None:
+        """Runs before each epoch, counted from 0. For an exact resume it may use only `state_dict()`."""
+
+
+class RankingModel(Model):
+    """Built as `cls(num_users, num_items, users, items, **settings)`, from the training pairs."""
+
+    task = "ranking"
+    needs_negatives = True
+    edges_per_step = 0  # messages of one forward pass, for the throughput
+
+    def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
+        """The mean over a batch."""
+        raise NotImplementedError
+
+    def factors(self) -> tuple[Tensor, Tensor, Tensor]:
+        """User vectors, item vectors and item biases. A score is user·item + bias."""
+        raise NotImplementedError
+
+
+class RatingModel(Model):
+    """Built as `cls(num_users, num_items, ratings, starts, **settings)`; `forward(users, items)` predicts.
+
+    `ratings` are the training values, and `starts` says whether each meta-path starts at "user" or "item".
+    """
+
+    task = "rating"
+
+    def penalty(self) -> Tensor | float:
+        """What is added to the sum of squared errors over all training ratings."""
+        return 0.0
+
+    def factors(self) -> tuple[Tensor, Tensor, Tensor]:
+        """As `RankingModel.factors`, up to a constant for each user."""
+        raise NotImplementedError
+
+
+class NodeModel(Model):
+    """Built as `cls(num_nodes, num_features, num_classes, **settings)`. A subclass fills `layers`.
+
+    A layer maps (graph, source features) to destination features; the last gives log-probabilities.
+    """
+
+    task = "classification"
+    self_loops = False  # whether the graph that it gets has one on every node
+    fanouts: list[int] | None = None  # input layer first; None trains on the whole graph
+    inductive = False
+
+    def __init__(
+        self, num_nodes: int, num_features: int, num_classes: int, dim: int, layers: int, dropout: float, input_dropout: float
+    ) -> None:
+        super().__init__()
+        require_at_least(1, {"model.dim": dim, "model.layers": layers})
+        require_share({"model.dropout": dropout, "model.input_dropout": input_dropout})
+        if layers > 1000:
+            raise InputError(f"model.layers must be at most 1000, got {layers}")
+        self.embedding = None if num_features else nn.Embedding(num_nodes, dim)
+        self.widths = [num_features or dim, *[dim] * (layers - 1), num_classes]
+        self.dropouts = [input_dropout, *[dropout] * (layers - 1)]
+        self.layers = nn.ModuleList()
+
+    def inputs(self, features: Tensor | None, nodes: Tensor) -> Tensor:
+        """The given features of `nodes`, or their learned embeddings where the data has none."""
+        return features if self.embedding is None else self.embedding(nodes)  # type: ignore[return-value]
+
+    def apply_layer(self, index: int, g: Graph, x: Tensor) -> Tensor:
+        x = self.layers[index](g, F.dropout(x, self.dropouts[index], self.training))
+        return F.relu(x) if index < len(self.layers) - 1 else x
+
+    def forward(self, graphs: list[Graph], x: Tensor) -> Tensor:
+        for index, g in enumerate(graphs):
+            x = self.apply_layer(index, g, x)
+        return x

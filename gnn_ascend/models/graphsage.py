@@ -1,0 +1,113 @@
+"""GraphSAGE (Hamilton, Ying and Leskovec, NeurIPS 2017)."""
+
+from __future__ import annotations
+
+import itertools
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+import ops_ascend as ops
+from gnn_ascend.errors import InputError, require_choice
+from gnn_ascend.models.base import NodeModel
+
+AGGREGATORS = ("mean", "gcn", "pool", "lstm")
+GATHER_COST = 8  # multiply-adds of a dense product that take as long as one gathered element
+
+
+class SAGEConv(nn.Module):
+    """out[v] = W_self x[v] + W_neigh aggregate(x[u] for u -> v) + b; "gcn" averages v in and has no W_self.
+
+    The destinations are the first sources. Parameters are named as in DGL's `SAGEConv`, so weights carry over.
+    """
+
+    def __init__(self, inputs: int, outputs: int, aggregator: str) -> None:
+        super().__init__()
+        self.aggregator = aggregator
+        self.fc_neigh = nn.Linear(inputs, outputs, bias=False)
+        if aggregator == "gcn":
+            self.bias = nn.Parameter(torch.zeros(outputs))
+        else:
+            self.fc_self = nn.Linear(inputs, outputs)
+        if aggregator == "pool":
+            self.fc_pool = nn.Linear(inputs, inputs)
+        for linear in self.children():
+            nn.init.xavier_uniform_(linear.get_parameter("weight"), nn.init.calculate_gain("relu"))
+        if aggregator == "lstm":
+            self.lstm = nn.LSTM(inputs, inputs, batch_first=True)
+
+    def forward(self, g: ops.Graph, x: Tensor) -> Tensor:
+        if self.aggregator == "pool":  # after the ReLU, 0 is the right maximum of no neighbours
+            neighbours = self.fc_neigh(ops.gspmm(g, "copy_lhs", "max", F.relu(self.fc_pool(x))).clamp(min=0))
+        elif self.aggregator == "lstm":
+            neighbours = self.fc_neigh(self._last_states(g, x))
+        elif self._project_first(g):
+            neighbours = self._average(g, self.fc_neigh(x))
+        else:
+            neighbours = self.fc_neigh(self._average(g, x))
+        return neighbours + (self.bias if self.aggregator == "gcn" else self.fc_self(x[: g.num_dst]))
+
+    def _project_first(self, g: ops.Graph) -> bool:
+        """Both orders give the same result. A block has far more sources than destinations, which favours the other."""
+        outputs, inputs = self.fc_neigh.weight.shape
+        return (g.num_src - g.num_dst) * inputs * outputs < GATHER_COST * g.num_edges * (inputs - outputs)
+
+    def _average(self, g: ops.Graph, x: Tensor) -> Tensor:
+        if self.aggregator == "mean":
+            return ops.gspmm(g, "copy_lhs", "mean", x)
+        return (ops.gspmm(g, "copy_lhs", "sum", x) + x[: g.num_dst]) / (g.in_degrees() + 1).unsqueeze(1)
+
+    def _last_states(self, g: ops.Graph, x: Tensor) -> Tensor:
+        """The LSTM's state after each node's neighbours, in edge order. Nodes of one degree run together."""
+        neighbours, degrees, _ = ops.sample_neighbors(g, torch.arange(g.num_dst, device=x.device), -1)
+        degrees = degrees.cpu()
+        nodes, starts = degrees.argsort(stable=True), degrees.cumsum(0) - degrees
+        lengths, counts = (values.tolist() for values in degrees.unique(return_counts=True))
+        if not g.num_edges:
+            return x.new_zeros(g.num_dst, x.shape[1])
+        places = [starts[group, None] + torch.arange(n) for group, n in zip(nodes.split(counts), lengths, strict=True)]
+        inputs = x.index_select(0, neighbours[torch.cat([group.view(-1) for group in places]).to(x.device)])
+        states = [
+            self.lstm(rows.view(*group.shape, -1))[1][0][0] if len(rows) else x.new_zeros(len(group), x.shape[1])
+            for group, rows in zip(places, inputs.split([group.numel() for group in places]), strict=True)
+        ]
+        return torch.cat(states).index_select(0, nodes.argsort().to(x.device))
+
+
+class GraphSAGE(NodeModel):
+    """
+    Args:
+        fanouts: neighbours to sample for each layer, input layer first; -1 is all. None trains on the whole graph.
+        inductive: train on the graph without the validation and test nodes.
+    """
+
+    operators = ("gspmm", "sample_neighbors", "reindex")
+
+    def __init__(
+        self,
+        num_nodes: int,
+        num_features: int,
+        num_classes: int,
+        dim: int = 128,
+        layers: int = 2,
+        aggregator: str = "mean",
+        fanouts: list[int] | None = None,
+        inductive: bool = False,
+        dropout: float = 0.5,
+        input_dropout: float = 0.0,
+    ) -> None:
+        super().__init__(num_nodes, num_features, num_classes, dim, layers, dropout, input_dropout)
+        require_choice("model.aggregator", aggregator, AGGREGATORS)
+        if fanouts is not None and (len(fanouts) != layers or min(fanouts) < -1):
+            raise InputError(
+                f"model.fanouts must have one count, or -1, for each of the {layers} layers (model.layers); got {fanouts}"
+            )
+        if inductive and not num_features:
+            raise InputError("model.inductive needs features: a node that training never sees has no learned embedding")
+        self.fanouts, self.inductive = fanouts, inductive
+        self.layers.extend(SAGEConv(inputs, outputs, aggregator) for inputs, outputs in itertools.pairwise(self.widths))
+
+    def apply_layer(self, index: int, g: ops.Graph, x: Tensor) -> Tensor:
+        x = super().apply_layer(index, g, x)
+        return x.log_softmax(1) if index == len(self.layers) - 1 else x

@@ -1,0 +1,131 @@
+"""LightGCN (He et al., SIGIR 2020): one embedding per user and item, smoothed over their graph."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+import ops_ascend as ops
+from gnn_ascend.errors import require_at_least, require_choice, require_positive
+from gnn_ascend.models.base import RankingModel
+from gnn_ascend.models.losses import bpr, group_sizes, sampled_softmax
+
+
+class LightGCN(RankingModel):
+    """h = mean of Âe, ..., Â^layers e, and of e itself with `include_input`. Nodes are the users, then the items.
+
+    Args:
+        loss: "bpr" ranks by the dot product. "softmax" takes the other items in a group of `group` pairs as
+            negatives, and ranks by cosine + popularity * temperature * log(the item's training count), which
+            undoes most of that sampling's bias against popular items.
+        adaptive: how strongly each user's temperature follows their loss (after Chen et al., Adap-τ, WWW 2023).
+        l2: the weight of half the squared norms of the batch's rows of e.
+        init_std: the spread of the first embeddings.
+        smoothing: rounds of subspace iteration that turn them toward the graph's leading eigenvectors.
+    """
+
+    operators = ("propagate", "gspmm", "pdist")
+    counts: Tensor
+    sharpness: Tensor
+
+    def __init__(
+        self,
+        num_users: int,
+        num_items: int,
+        users: Tensor,
+        items: Tensor,
+        dim: int = 64,
+        layers: int = 3,
+        include_input: bool = False,
+        loss: str = "softmax",
+        temperature: float = 0.12,
+        adaptive: float = 1.0,
+        group: int = 1024,
+        popularity: float = 0.8,
+        l2: float = 0.0,
+        init_std: float = 0.008,
+        smoothing: int = 6,
+    ) -> None:
+        super().__init__()
+        require_choice("model.loss", loss, ("softmax", "bpr"))
+        require_positive({"model.dim": dim, "model.init_std": init_std})
+        require_at_least(0, {"model.layers": layers, "model.adaptive": adaptive, "model.popularity": popularity})
+        require_at_least(0, {"model.l2": l2, "model.smoothing": smoothing})
+        require_at_least(2, {"model.group": group})
+        require_at_least(0.04, {"model.temperature": temperature})  # below that, e^(logit) leaves float32
+        self.num_users, self.layers, self.include_input = num_users, layers, include_input
+        self.needs_negatives, self.temperature, self.adaptive, self.group = loss == "bpr", temperature, adaptive, group
+        self.popularity, self.l2, self.init_std, self.smoothing = popularity, l2, init_std, smoothing
+        nodes = num_users + num_items
+        self.embedding = nn.Parameter(torch.empty(nodes, dim).normal_(std=init_std))
+        self.graph = ops.Graph.from_edges(torch.cat([items + num_users, users]), torch.cat([users, items + num_users]), nodes, nodes)
+        self.edges_per_step = layers * self.graph.num_edges
+        self.register_buffer("counts", self.graph.in_degrees().float(), persistent=False)
+        self.register_buffer("sharpness", torch.ones(num_users), persistent=False)
+
+    @torch.no_grad()
+    def initialise(self) -> None:
+        basis = self.embedding.data
+        if not self.smoothing or len(basis) <= basis.shape[1]:
+            return
+        for _ in range(self.smoothing):
+            basis = torch.linalg.qr(ops.propagate(self.graph, basis, 1)).Q
+        self.embedding.copy_(basis * (self.init_std * math.sqrt(len(basis))))
+
+    def forward(self, rows: Tensor | None = None) -> Tensor:
+        """h, or h[rows]. Each column depends on the same column of e alone."""
+        graph = self.graph.to(self.embedding.device)
+        return ops.propagate(graph, self.embedding, self.layers, rows, self.include_input)
+
+    def rows(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
+        """The nodes of a batch, as (samples, 2 or 3)."""
+        return torch.stack([users, *(x + self.num_users for x in (items, negatives) if x is not None)], 1)
+
+    def groups(self, samples: int) -> list[int]:
+        """The sizes of consecutive runs of a batch whose losses are independent."""
+        return group_sizes(samples, self.group)
+
+    def objective(self, vectors: Tensor, users: Tensor, groups: list[int]) -> Tensor:
+        """The summed loss of (samples, 2 or 3, dim) rows of h."""
+        if self.needs_negatives:
+            return bpr(*vectors.unbind(1))
+        user_vectors, item_vectors = vectors.unbind(1)
+        return sampled_softmax(user_vectors, item_vectors, self.temperature, groups, self.sharpness.index_select(0, users))
+
+    def penalty(self, rows: Tensor) -> Tensor | float:
+        return self.l2 and self.l2 / 2 * self.embedding.index_select(0, rows.view(-1)).square().sum()
+
+    def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
+        rows = self.rows(users, items, negatives)
+        vectors = self(rows.view(-1)).view(*rows.shape, -1)
+        return (self.objective(vectors, users, self.groups(len(users))) + self.penalty(rows)) / len(users)
+
+    @torch.no_grad()
+    def start_epoch(self, epoch: int) -> None:
+        """Scale a user's negative logits by exp(-W(x)): x is their mean negative less positive cosine, centred."""
+        if self.needs_negatives or not self.adaptive or not epoch:
+            return
+        h, users = F.normalize(self(), dim=1), self.num_users
+        positive = ops.gspmm(self.graph.to(h.device), "copy_lhs", "mean", h)[:users]
+        negative = self.counts[users:] @ h[users:] / self.counts[users:].sum()
+        gaps = (h[:users] * (negative - positive)).sum(1)
+        self.sharpness = torch.exp(-_lambert_w(self.adaptive * (gaps - gaps.mean())))
+
+    def factors(self) -> tuple[Tensor, Tensor, Tensor]:
+        h, counts = self(), self.counts[self.num_users :]
+        if self.needs_negatives:
+            return h[: self.num_users], h[self.num_users :], torch.zeros_like(counts)
+        h = F.normalize(h, dim=1)
+        return h[: self.num_users], h[self.num_users :], self.popularity * self.temperature * counts.clamp(min=1).log()
+
+
+def _lambert_w(x: Tensor) -> Tensor:
+    """The w >= -1 with w e^w = x, by Newton's method. x is raised to just above -1/e, where w ends."""
+    x = x.clamp(min=1e-4 - 1 / math.e)
+    w = torch.log1p(x)
+    for _ in range(10):
+        w = w - (w - x * torch.exp(-w)) / (1 + w)
+    return w
