@@ -30,6 +30,10 @@ class Interactions:
     def num_items(self) -> int:
         return len(self.item_ids)
 
+    def had(self) -> np.ndarray:
+        """Every pair in the data that the run was given, sorted. A test file of its own does not count."""
+        return distinct_pairs(self.train, self.valid, self.filtered, self.test[: 0 if self.test_given else None])
+
     def describe(self) -> str:
         return (
             f"{self.num_users:,} users, {self.num_items:,} items; "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import itemgetter
@@ -37,19 +37,20 @@ class Table:
 
 
 def read_table(
-    path: str | Path, columns: Sequence[Column], form: TextFormat, by_order: bool = False, other_numbers: bool = False
+    path: str | Path, columns: Sequence[Column], form: TextFormat, by_order: bool = False, other_numbers: bool = False, ids: Container[str] = ()
 ) -> Table:
     """
     Args:
         by_order: whether columns with unknown names may be told apart by their order.
         other_numbers: also read each other named column that starts with numbers, under the role "#<position>".
+        ids: values that are known to be data, so a first row with one is no header.
     """
     path = require_file(path)
     try:
         codecs.lookup(form.encoding)
     except LookupError:
         raise InputError(f"dataset.encoding names no known encoding: {form.encoding!r}") from None
-    with open_parquet(path) if path.suffix.lower() in SUFFIXES else open_text(path, columns, form) as source:
+    with open_parquet(path) if path.suffix.lower() in SUFFIXES else open_text(path, columns, form, ids) as source:
         places = locate(path, columns, source.header, source.width, by_order)
         builders = {column.role: _builder(column.kind, form) for column in columns if column.role in places}
         table, lines, empty = Table(path, {}, {}, np.empty(0), source.unit), [], 0

@@ -10,7 +10,7 @@ import gzip
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -40,11 +40,11 @@ class Rows:
 
 
 @contextmanager
-def open_text(path: Path, columns: Sequence[Column], form: TextFormat) -> Iterator[Rows]:
+def open_text(path: Path, columns: Sequence[Column], form: TextFormat, ids: Container[str]) -> Iterator[Rows]:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding=form.encoding, newline="") as file:
-            yield _rows(path, chain.from_iterable(_blocks(path, file)), columns, form)
+            yield _rows(path, chain.from_iterable(_blocks(path, file)), columns, form, ids)
     except UnicodeError:
         raise InputError(
             f"{path} is not text in {form.encoding.removesuffix('-sig').upper()}. Save it as CSV in UTF-8, or name its "
@@ -77,7 +77,7 @@ def _parser(lines: Iterable[str], separator: str, quoted: bool, strict: bool) ->
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting, strict=strict)
 
 
-def _rows(path: Path, lines: Iterator[str], columns: Sequence[Column], form: TextFormat) -> Rows:
+def _rows(path: Path, lines: Iterator[str], columns: Sequence[Column], form: TextFormat, ids: Container[str]) -> Rows:
     sample = list(islice(lines, SAMPLE))
     separators = SEPARATORS if form.separator is None else [{"tab": "\t", "\\t": "\t"}.get(form.separator, form.separator)]
     if separators[0] != "::" and (len(separators[0]) != 1 or separators[0] in '"\r\n'):
@@ -86,7 +86,7 @@ def _rows(path: Path, lines: Iterator[str], columns: Sequence[Column], form: Tex
     layout = max(layouts, key=_Layout.fit)
     if not layout.rows:
         raise InputError(f"{path} is empty")
-    has_header = form.header if form.header is not None else layout.has_header(path)
+    has_header = form.header if form.header is not None else layout.has_header(path, ids)
     line, first = layout.rows[layout.start]
     skip = line + has_header
     parser = _parser(chain(sample[skip:], lines), layout.separator, form.quoted, strict=True)
@@ -115,11 +115,11 @@ class _Layout:
     def fit(self) -> tuple[int, bool, int]:
         return self.named, self.separator != " " and self.width > 1 and 2 * self.agreeing > len(self.rows), self.agreeing
 
-    def has_header(self, path: Path) -> bool:
+    def has_header(self, path: Path, ids: Container[str]) -> bool:
         (_, first), later = self.rows[self.start], [row for _, row in self.rows[self.start + 1 :]]
         if self.named:
             return True
-        if any(map(_NUMERIC.fullmatch, first)):
+        if any(cell in ids or _NUMERIC.fullmatch(cell) for cell in first):
             return False
         below = list(zip(*(row for row in later if len(row) == len(first)), strict=True))
         if any(all(map(_NUMERIC.fullmatch, cells)) for cells in below):

@@ -41,6 +41,10 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, columns.gather(1, best.gather(1, order))
 
 
+def users_per_batch(num_items: int) -> int:
+    return max(1, min(MAX_BATCH, SCORES // num_items))
+
+
 def rank_items(
     factors: tuple[Tensor, Tensor, Tensor], users: np.ndarray, seen: np.ndarray, k: int, batch_size: int | None = None
 ) -> Iterator[tuple[Tensor, Tensor]]:
@@ -54,7 +58,7 @@ def rank_items(
     user_vectors, item_vectors, bias = (x.detach().float() for x in factors)
     device, num_items = user_vectors.device, len(item_vectors)
     width = -(-num_items // BLOCK) * BLOCK
-    batch_size = min(batch_size or max(1, min(MAX_BATCH, SCORES // width)), max(1, len(users)))
+    batch_size = min(batch_size or users_per_batch(num_items), max(1, len(users)))
     # The bias is one more column of the product, which saves a pass over the scores.
     items = item_vectors.new_zeros(width, item_vectors.shape[1] + 1)
     items[:num_items, :-1], items[:num_items, -1] = item_vectors, bias

@@ -1,0 +1,62 @@
+"""`python -m trainer`: one run, a resumed run or a sweep."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from gnn_ascend.errors import InputError
+from trainer.compose import PACKAGE, plain_errors, quoted, to_config, to_settings
+from trainer.sweep import Sweep, direction_of
+from trainer.typed import convert
+
+_RESUME_KEYS = {"train.epochs": ("epochs", int), **{key: (key, str) for key in ("device", "backend", "data_root")}}
+
+
+def _resume(composed: DictConfig, overrides: list[str]) -> None:
+    from trainer.run import resume
+
+    changes = {}
+    for key in {override.partition("=")[0].lstrip("+") for override in overrides} - {"resume"}:
+        if key not in _RESUME_KEYS:
+            raise InputError(f"a resumed run keeps its settings, so {key} cannot be given; only {', '.join(_RESUME_KEYS)} can")
+        name, kind = _RESUME_KEYS[key]
+        changes[name] = convert(OmegaConf.select(composed, key), kind, key)
+    resume(str(composed.resume), **changes)
+
+
+def main() -> None:
+    sweeping = any(word in ("-m", "--multirun") or word.startswith("sweep=") for word in sys.argv)
+    sys.argv[1:] = [quoted(word, sweeping) for word in sys.argv[1:]]
+    sweep = Sweep(sys.argv[1:])
+    OmegaConf.register_new_resolver("sweep_folder", sweep.claim, replace=True)
+    OmegaConf.register_new_resolver("direction", direction_of, replace=True)
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, unprinted
+
+    @hydra.main(f"pkg://{PACKAGE}", "config", version_base="1.3")
+    def job(composed: DictConfig) -> float | None:
+        hydra_config = HydraConfig.get()
+        overrides = list(hydra_config.overrides.task)
+        if hydra_config.mode == RunMode.MULTIRUN:
+            return sweep.trial(composed, overrides)
+        if composed.resume is not None:
+            _resume(composed, overrides)
+            return None
+        config = to_config(to_settings(composed))
+        from trainer.run import train
+
+        train(config)
+        return None
+
+    with plain_errors():
+        try:
+            job()
+        finally:
+            sweep.report()
+    if sweep.rows and sweep.best() is None:
+        raise InputError(f"every trial failed; see {sweep.folder}/summary.csv")

@@ -1,0 +1,40 @@
+"""python -m trainer.evaluate run=RUN [eval.ks=[10,50]] [out=FILE.json] [device=auto] [backend=auto]
+
+Repeat a run's evaluation. The run folder is not changed."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trainer.command import arguments, run_command
+from trainer.files import write_text
+
+
+@dataclass
+class Changes:
+    ks: list[int] | None = None
+    batch_size: int | None = None
+
+
+@dataclass
+class Arguments:
+    run: str
+    eval: Changes = field(default_factory=Changes)
+    out: str | None = None
+    device: str = "auto"
+    backend: str = "auto"
+
+
+def main() -> None:
+    given = arguments(Arguments, __doc__)
+    from trainer.trained import load_run
+
+    result = load_run(given.run, given.device, given.backend).evaluate(given.eval.ks, given.eval.batch_size)
+    if given.out is not None:
+        write_text(Path(given.out).expanduser(), json.dumps(result, indent=1))
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,48 @@
+"""Write files so that a crash or a full disk leaves the last good version."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gnn_ascend.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path, suffix: str = ".partial") -> Iterator[Path]:
+    """A path to write to. It takes the place of `path` only if the block ends well."""
+    partial = path.with_name(f".{path.name}{suffix}")
+    try:
+        partial.touch()
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror or error}") from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def fresh_folder(name: str) -> Path:
+    """A new folder under outputs/."""
+    stem = time.strftime("%Y%m%d-%H%M%S-") + re.sub(r"[^\w-]", "_", name)
+    for number in itertools.count(1):
+        folder = Path("outputs", stem if number == 1 else f"{stem}-{number}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        break
+    return folder

@@ -1,0 +1,75 @@
+"""Messages and progress: a bar on a terminal, plain lines anywhere else."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from rich.progress import Progress
+
+T = TypeVar("T")
+QUIET_SECONDS = 15
+log = logging.getLogger("gnn_ascend")
+
+
+class Messages(logging.Handler):
+    """Prints each message, and copies it to the run's log once there is one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.path: Path | None = None
+        self.unwritten: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        text = "Warning: " * warning + record.getMessage()
+        print(text, file=sys.stderr if warning else sys.stdout, flush=True)
+        self.unwritten.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
+        if self.path is not None:
+            with self.path.open("a", encoding="utf-8") as file:
+                file.writelines(self.unwritten)
+            self.unwritten.clear()
+
+
+@contextmanager
+def messages(shown: bool = True) -> Iterator[Messages]:
+    handler, before = Messages(), (log.level, log.propagate)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO if shown else logging.ERROR)
+    log.propagate = False
+    try:
+        yield handler
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(before[0])
+        log.propagate = before[1]
+
+
+@contextmanager
+def tracking(things: Iterable[T], total: int | None, description: str) -> Iterator[Iterable[T]]:
+    """`things`, showing how far they have come. Short work shows nothing."""
+    bar, terminal = Progress(transient=True), sys.stdout.isatty() and log.isEnabledFor(logging.INFO)
+    task = bar.add_task(description, total=total)
+
+    def counted() -> Iterator[T]:
+        due = time.monotonic() + (0.3 if terminal else QUIET_SECONDS)
+        for done, thing in enumerate(things, 1):
+            yield thing
+            bar.advance(task)
+            if time.monotonic() > due:
+                due = time.monotonic() + QUIET_SECONDS
+                if terminal:
+                    bar.start()
+                else:
+                    log.info(f"  {description}: {done:,}" + (f" of {total:,}" if total else ""))
+
+    try:
+        yield counted()
+    finally:
+        if bar.live.is_started:
+            bar.stop()
