@@ -12,6 +12,7 @@ from torch import Tensor
 from ops_ascend import graph_file
 from ops_ascend.adjacency import Adjacency
 from ops_ascend.checks import as_count, as_ids, check_device, id_limit
+from ops_ascend.dgl_import import import_dgl
 from ops_ascend.transfer import upload
 
 # Kernels step a little past an edge or a row, so int32 is used only with room to spare.
@@ -97,9 +98,7 @@ class Graph:
 
     def to_dgl(self) -> Any:
         """A DGL graph on the CPU: homogeneous if both sides have the same size, else bipartite."""
-        import dgl
-
-        ends = tuple(end.cpu() for end in self.edges())
+        dgl, ends = import_dgl(), tuple(end.cpu() for end in self.edges())
         if self.num_src == self.num_dst:
             return dgl.graph(ends, num_nodes=self.num_src)
         return dgl.heterograph({("_U", "_E", "_V"): ends}, {"_U": self.num_src, "_V": self.num_dst})

@@ -31,7 +31,12 @@ def gspmm(g: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None
     check_graph(g)
     check_choice("op", op, OPS)
     check_choice("reduce", reduce, REDUCERS)
-    if reduce in ("sum", "mean") or not g.num_edges:
+    return reduce_messages(g, op, reduce if g.num_edges else "sum", lhs, rhs)
+
+
+def reduce_messages(g: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
+    """`gspmm`, where "max" and "min" give infinities in a graph with no edges too."""
+    if reduce in ("sum", "mean"):
         apply = partial(NodeSum.apply, backend_for(g.device), g, "dst", reduce == "mean", op)
     else:
         apply = partial(NodeExtreme.apply, backend_for(g.device), g, reduce, op)

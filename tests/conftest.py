@@ -2,8 +2,6 @@ import os
 
 import pytest
 
-os.environ.setdefault("DGLBACKEND", "pytorch")
-
 
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from torch.utils import backend_registration
 
+from ops_ascend.dgl_import import import_dgl
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -20,7 +22,7 @@ def need(present, reason):
 
 def need_dgl():
     need(importlib.util.find_spec("dgl"), "DGL is not installed")
-    return importlib.import_module("dgl")
+    return import_dgl()
 
 
 def need_simulator():

@@ -76,17 +76,17 @@ class Loop:
         task.model.start_epoch(position.epoch)
         total, samples, timed = torch.zeros((), device=self.world.device), 0, Counter[str]()
         description = f"epoch {position.epoch + 1}"
-        with ExitStack() as profiling, tracking(task.batches(random), task.steps, description) as batches:
+        watching = self.simulation.watching(task.steps) if self.simulation else nullcontext()
+        with watching, ExitStack() as profiling, tracking(task.batches(random), task.steps, description) as batches:
             for number, batch in enumerate(batches):
                 cold = not self.warm and number == 0 and task.steps > 1  # the first step compiles kernels
                 began = self._clock() if cold else 0.0
                 if self.config.profile and self.world.leads and not self.warm and number == min(1, task.steps - 1):
                     profiling.enter_context(devices.profiler(self.world.device, self.folder.profile))
-                with self.simulation.step() if self.simulation else nullcontext():
-                    step = task.loss(batch)
-                    step.loss.backward()
-                    self.state.step()
-                    total += step.loss.detach() * step.weight
+                step = task.loss(batch)
+                step.loss.backward()
+                self.state.step()
+                total += step.loss.detach() * step.weight
                 samples += step.samples
                 if cold:
                     start += self._clock() - began

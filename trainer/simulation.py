@@ -24,10 +24,11 @@ class Simulation:
             log.warning(f"in the interpreter, the first epoch will take about {duration}; dataset=toy checks a model too")
 
     @contextmanager
-    def step(self) -> Iterator[None]:
+    def watching(self, steps: int) -> Iterator[None]:
+        """Around an epoch's steps, with their sampling."""
         with simulator.watch(self.steps):
             yield
-        self.count += 1
+        self.count += steps
 
     def report(self) -> dict[str, Any]:
         in_steps = self.steps.fallbacks()

@@ -21,6 +21,7 @@ class LightGCN(RankingModel):
         loss: "bpr" ranks by the dot product. "softmax" takes the other items in a group of `group` pairs as
             negatives, and ranks by cosine + popularity * temperature * log(the item's training count), which
             undoes most of that sampling's bias against popular items.
+        temperature: None suits it to the data: sparser data gets a lower one.
         adaptive: how strongly each user's temperature follows their loss (after Chen et al., Adap-τ, WWW 2023).
         l2: the weight of half the squared norms of the batch's rows of e.
         init_std: the spread of the first embeddings.
@@ -41,7 +42,7 @@ class LightGCN(RankingModel):
         layers: int = 3,
         include_input: bool = False,
         loss: str = "softmax",
-        temperature: float = 0.12,
+        temperature: float | None = None,
         adaptive: float = 1.0,
         group: int = 1024,
         popularity: float = 0.8,
@@ -56,6 +57,8 @@ class LightGCN(RankingModel):
         require_at_least(0, {"model.l2": l2, "model.smoothing": smoothing})
         require_at_least(2, {"model.group": group})
         require_at_least(0.04, {"model.temperature": temperature})  # below that, e^(logit) leaves float32
+        if temperature is None:  # Adap-τ's estimate, with a fixed gap of 0.8 between positive and mean cosines
+            temperature = 0.8 / math.log(max(num_users * num_items / (2 * len(users)), 10))
         self.num_users, self.layers, self.include_input = num_users, layers, include_input
         self.needs_negatives, self.temperature, self.adaptive, self.group = loss == "bpr", temperature, adaptive, group
         self.popularity, self.l2, self.init_std, self.smoothing = popularity, l2, init_std, smoothing

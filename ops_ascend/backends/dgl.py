@@ -7,7 +7,6 @@ samples. The bridge does not affect this back end.
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -15,16 +14,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-os.environ.setdefault("DGLBACKEND", "pytorch")
+from ops_ascend import backends
+from ops_ascend.adjacency import Adjacency, Normalised
+from ops_ascend.backends import composed
+from ops_ascend.broadcast import present, result_layout
+from ops_ascend.dgl_import import import_dgl
+from ops_ascend.graph import Graph
 
-from dgl import _sparse_ops, heterograph_index  # noqa: E402
-
-from ops_ascend import backends  # noqa: E402
-from ops_ascend.adjacency import Adjacency, Normalised  # noqa: E402
-from ops_ascend.backends import composed  # noqa: E402
-from ops_ascend.broadcast import present, result_layout  # noqa: E402
-from ops_ascend.graph import Graph  # noqa: E402
-
+_sparse_ops, heterograph_index = import_dgl()._sparse_ops, import_dgl().heterograph_index
 TARGETS = {"src": "u", "dst": "v", "edge": "e"}
 
 

@@ -5,7 +5,7 @@ model:
   layers: 3
   include_input: false
   loss: softmax
-  temperature: 0.12
+  temperature: null
   adaptive: 1.0
   group: 1024
   popularity: 0.8
@@ -14,6 +14,6 @@ model:
   smoothing: 6
 train:
   epochs: 5
-  lr: 0.006
+  lr: 0.004
   lr_half_life: 135
   patience: 5

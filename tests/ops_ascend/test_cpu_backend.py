@@ -1,0 +1,67 @@
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import ops_ascend as ops
+from ops_ascend import parity
+from tests.support import ROOT, python
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize(
+    ("g", "width", "dtype"),
+    [
+        (parity.hub_graph(2000, 30_000), 64, torch.float32),
+        (parity.hub_graph(20, 90), 130, torch.float32),
+        (ops.Graph.from_edges([], [], 3, 3), 7, torch.float32),
+        (parity.hub_graph(20, 90), 7, torch.bfloat16),
+        (parity.hub_graph(20, 90), 7, torch.float16),
+    ],
+)
+def test_every_operator_equals_reference(g, width, dtype):
+    assert {case.name: problem for case in parity.cases(g, width, dtype) if (problem := parity.mismatch(case, CPU))} == {}
+
+
+def test_an_output_that_is_streamed_past_the_cache():
+    g = parity.hub_graph(40_000, 50_000)
+    assert parity.mismatch(parity.Case(ops.gspmm, (g, "copy_lhs", "sum", torch.randn(40_000, 64))), CPU) is None
+
+
+def test_threads_share_a_graph_and_the_bits_do_not_depend_on_their_number():
+    g, x, threads = parity.hub_graph(2000, 30_000), torch.randn(2000, 64), torch.get_num_threads()
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: ops.propagate(g, x, 2), range(16)))
+    torch.set_num_threads(1)
+    try:
+        alone = ops.propagate(g, x, 2)
+    finally:
+        torch.set_num_threads(threads)
+    assert all(torch.equal(result, alone) for result in results)
+
+
+def test_a_forked_worker_may_call_after_its_parent():
+    g, x = parity.hub_graph(2000, 30_000), torch.randn(2000, 64)
+    wanted = ops.gspmm(g, "copy_lhs", "sum", x)
+
+    def in_worker(_):
+        torch.set_num_threads(1)
+        return ops.gspmm(g, "copy_lhs", "sum", x)
+
+    loader = torch.utils.data.DataLoader([0, 1], collate_fn=in_worker, num_workers=1, multiprocessing_context="fork", timeout=60)
+    assert [torch.equal(result, wanted) for result in loader] == [True, True]
+
+
+def test_kernels_are_cached_where_the_install_cannot_be_written(tmp_path):
+    shutil.copytree(ROOT / "ops_ascend", tmp_path / "ops_ascend", ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "ops_ascend/backends/cpu/__pycache__").touch()  # a file in the folder's place stops even root
+    code = (
+        "import sys, torch, ops_ascend as o; o.gspmm(o.Graph([0], [0]), 'copy_lhs', 'sum', torch.ones(1, 3));"
+        "assert not {'hydra', 'dgl'} & set(sys.modules)"
+    )
+    settings = {"cwd": tmp_path, "XDG_CACHE_HOME": os.fspath(tmp_path / "cache"), "NUMBA_DEBUG_CACHE": "1"}
+    assert "data saved" in python("-c", code, **settings)
+    assert "data loaded" in python("-c", code, **settings)

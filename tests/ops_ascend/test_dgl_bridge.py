@@ -1,0 +1,201 @@
+import gc
+import inspect
+import weakref
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import ops_ascend as ops
+from ops_ascend import dgl_bridge
+from ops_ascend.dgl_import import import_dgl
+from tests.support import need_dgl
+
+N, E, D = 12, 72, 4
+Linear = torch.nn.Linear
+# Layer -> its arguments, and what it takes after the graph: x nodes, e edges, t edge types, n node types, c coordinates.
+LAYERS = {
+    "AGNNConv": ((), "x"),
+    "APPNPConv": ((2, 0.1), "x"),
+    "AtomicConv": (lambda: (torch.tensor([9.0]), torch.tensor([0.5]), torch.tensor([1.0])), "12"),
+    "CFConv": ((D, D, D, D), "xe"),
+    "ChebConv": ((D, D, 3), "xl"),
+    "CuGraphGATConv": None,  # these three run on cuGraph, and not on DGL's kernels
+    "CuGraphRelGraphConv": None,
+    "CuGraphSAGEConv": None,
+    "DGNConv": ((D, D, ["mean", "max", "dir1-av"], ["identity"], 2.0), "x0c"),
+    "DenseChebConv": None,  # and these three on dense matrices
+    "DenseGraphConv": None,
+    "DenseSAGEConv": None,
+    "DotGatConv": ((D, D, 2), "x"),
+    "EGATConv": ((D, D, D, D, 2), "xe"),
+    "EGNNConv": ((D, D, D), "xc"),
+    "EdgeConv": ((D, D), "x"),
+    "EdgeGATConv": ((D, D, D, 2), "xe"),
+    "GATConv": ((D, D, 2), "x"),
+    "GATv2Conv": ((D, D, 2), "x"),
+    "GCN2Conv": ((D, 1), "xx"),
+    "GINConv": (lambda: (Linear(D, D), "max"), "x"),
+    "GINEConv": (lambda: (Linear(D, D),), "xe"),
+    "GMMConv": ((D, D, D, 2), "xe"),
+    "GatedGCNConv": ((D, D, D), "xe"),
+    "GatedGraphConv": ((D, D, 2, 2), "xt"),
+    "GraphConv": ((D, D), "x"),
+    "GroupRevRes": (lambda: (import_dgl().nn.GraphConv(2, 2),), "x"),
+    "HGTConv": ((D, D, 2, 2, 2, 0.0), "xnt"),
+    "NNConv": (lambda: (D, D, Linear(D, D * D)), "xe"),
+    "PNAConv": ((D, D, ["mean", "min"], ["identity"], 2.0), "x"),
+    "RelGraphConv": ((D, D, 2), "xt"),
+    "SAGEConv": ((D, D, "pool"), "x"),
+    "SGConv": ((D, D, 2), "x"),
+    "TAGConv": ((D, D), "x"),
+    "TWIRLSConv": ((D, D, D, 2), "x"),
+    "TWIRLSUnfoldingAndAttention": ((D, 0.1, 1.0, 2), "x"),
+    "SumPooling": ((), "x"),
+    "AvgPooling": ((), "x"),
+    "MaxPooling": ((), "x"),
+    "GlobalAttentionPooling": (lambda: (Linear(D, 1),), "x"),
+    "Set2Set": ((D, 2, 1), "x"),
+    "WeightAndSum": ((D,), "x"),
+    "EdgeWeightNorm": ((), "w"),
+    "LabelPropagation": ((2, 0.5), "n"),
+}
+
+
+@pytest.fixture
+def dgl():
+    yield need_dgl()
+    dgl_bridge.disable()
+
+
+def compare(dgl, monkeypatch, run, leaves):
+    """The same outputs and gradients with the bridge off and on; and when it is on, DGL's kernels are out of reach."""
+
+    def results():
+        outs = run()
+        outs = list(outs.values()) if isinstance(outs, dict) else list(outs) if isinstance(outs, tuple) else [outs]
+        total = sum(out.sin().sum() for out in outs)
+        return outs, torch.autograd.grad(total, leaves, allow_unused=True) if total.requires_grad else ()
+
+    wanted = results()
+    dgl_bridge.enable()
+    for name in vars(dgl._sparse_ops):
+        if name.startswith("_CAPI_DGLKernel"):
+            monkeypatch.setattr(dgl._sparse_ops, name, lambda *_: pytest.fail("DGL's own kernel was called"))
+    assert_close(results(), wanted, rtol=1e-3, atol=1e-4)
+
+
+def batch_of_two(dgl):
+    torch.manual_seed(0)
+    return dgl.batch([dgl.add_self_loop(dgl.rand_graph(N // 2, 30)) for _ in range(2)])
+
+
+def test_every_convolution_is_listed(dgl):
+    assert {name for name, x in vars(dgl.nn.pytorch.conv).items() if inspect.isclass(x)} <= set(LAYERS)
+
+
+@pytest.mark.parametrize("name", [name for name, spec in LAYERS.items() if spec])
+def test_layer(dgl, monkeypatch, name):
+    g, (arguments, kinds) = batch_of_two(dgl), LAYERS[name]
+    layer = getattr(dgl.nn, name)(*(arguments() if callable(arguments) else arguments)).eval()
+    shapes = {"x": (N, D), "e": (E, D), "c": (N, 3), "w": (E,), "1": (N, 1), "2": (E, 1)}
+    inputs = {kind: (torch.rand(shape) + 0.1).requires_grad_() for kind, shape in shapes.items()}
+    others = {"t": torch.randint(2, (E,)), "n": torch.randint(2, (N,)), "l": [2.0, 2.0], "0": None}
+
+    def run():  # GroupRevRes frees its input
+        return layer(g, *(inputs[kind] * 1 if kind in inputs else others[kind] for kind in kinds))
+
+    if name == "GroupRevRes":  # its backward pass does not allow `grad`
+        run = torch.no_grad()(run)
+    compare(dgl, monkeypatch, run, [*inputs.values(), *layer.parameters()])
+
+
+@pytest.mark.parametrize("layer", ["SAGEConv", "GATConv"])
+def test_blocks(dgl, monkeypatch, layer):
+    block = dgl.to_block(dgl.in_subgraph(batch_of_two(dgl), [1, 2, 8]), [1, 2, 8])
+    x, module = torch.randn(block.num_src_nodes(), D, requires_grad=True), getattr(dgl.nn, layer)(*LAYERS[layer][0])
+    compare(dgl, monkeypatch, lambda: module(block, x), [x])
+
+
+def three_relations(dgl):
+    torch.manual_seed(0)
+    ends = {kind: (torch.randint(5, (9,)), torch.randint(4, (9,))) for kind in (("a", "r", "a"), ("a", "s", "b"), ("b", "t", "a"))}
+    g = dgl.heterograph(ends, {"a": 5, "b": 5})
+    x, w = {k: torch.randn(5, D, requires_grad=True) for k in g.ntypes}, {k: torch.randn(9, D, requires_grad=True) for k in ends}
+    g.ndata["x"], g.edata["w"] = x, w
+    return g, x, w
+
+
+@pytest.mark.parametrize("reduce", ["sum", "max", "min"])
+@pytest.mark.parametrize("message", ["copy_u", "copy_e", "u_mul_e"])
+def test_update_all_over_several_relations(dgl, monkeypatch, message, reduce):
+    g, x, w = three_relations(dgl)
+    fields = {"copy_u": ["x"], "copy_e": ["w"], "u_mul_e": ["x", "w"]}[message]
+
+    def run():
+        g.update_all(getattr(dgl.function, message)(*fields, "m"), getattr(dgl.function, reduce)("m", "h"))
+        return {k: h if reduce == "sum" else h.detach() for k, h in g.ndata["h"].items()}
+
+    compare(dgl, monkeypatch, run, [*x.values(), *w.values()])
+
+
+@pytest.mark.parametrize("what", ["apply_edges", "softmax dst", "softmax src", "HeteroGraphConv", "readout", "eids"])
+def test_other_entry_points(dgl, monkeypatch, what):
+    g, x, w = three_relations(dgl)
+    conv = dgl.nn.HeteroGraphConv({name: dgl.nn.SAGEConv(D, D, "mean") for name in g.etypes})
+    run = {
+        "apply_edges": lambda: g.apply_edges(dgl.function.u_add_v("x", "x", "y")) or g.edata["y"],
+        "softmax dst": lambda: {k: y.detach() for k, y in dgl.ops.edge_softmax(g, w).items()},
+        "softmax src": lambda: tuple(dgl.ops.edge_softmax(g[k], w[k], norm_by="src") for k in w),
+        "HeteroGraphConv": lambda: conv(g, x),
+        "readout": lambda: (dgl.softmax_nodes(g, "x", ntype="a"), dgl.mean_edges(g, "w", etype="s")),
+        "eids": lambda: dgl.ops.edge_softmax(g["r"], w["a", "r", "a"][:4], torch.tensor([8, 0, 3, 5])),
+    }[what]
+    compare(dgl, monkeypatch, run, [*x.values(), *w.values()])
+
+
+def test_conversions_are_cached_follow_mutation_and_are_freed(dgl, monkeypatch):
+    made, convert = [], ops.Graph._from_dgl_index
+
+    def counting(*args):
+        graph = convert(*args)
+        made.append(weakref.ref(graph))
+        return graph
+
+    def in_degrees():
+        g.ndata["x"] = torch.ones(2)
+        g.update_all(dgl.function.copy_u("x", "m"), dgl.function.sum("m", "x"))
+        return g.ndata["x"].tolist()
+
+    monkeypatch.setattr(ops.Graph, "_from_dgl_index", counting)
+    dgl_bridge.enable()
+    g = dgl.graph(([0], [1]))
+    assert in_degrees() == in_degrees() == [0, 1] and len(made) == 1
+    g.add_edges([1], [0])
+    assert in_degrees() == [1, 1] and len(made) == 2
+    g = None
+    gc.collect()
+    assert [reference() for reference in made] == [None, None]
+
+
+def test_enable_and_disable_twice(dgl):
+    def hooked():
+        return dgl.ops.spmm.gspmm_internal, dgl.DGLGraph.to, dgl.reverse
+
+    before = hooked()
+    for _ in range(2):
+        dgl_bridge.enable()
+    assert not set(before) & set(hooked())
+    for _ in range(2):
+        dgl_bridge.disable()
+    assert hooked() == before
+
+
+def test_another_version_has_its_hooks_checked(dgl, monkeypatch):
+    monkeypatch.setattr(dgl, "__version__", "3.0")
+    with pytest.warns(UserWarning, match="3.0"):
+        dgl_bridge.enable()
+    dgl_bridge.disable()
+    monkeypatch.delattr(dgl.ops.spmm, "gspmm_internal")
+    with pytest.raises(RuntimeError, match="3.0 lacks the hooks dgl.ops.spmm:gspmm_internal"):
+        dgl_bridge.enable()

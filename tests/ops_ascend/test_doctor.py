@@ -1,0 +1,92 @@
+import sys
+import types
+from unittest import mock
+
+import pytest
+import torch
+
+from ops_ascend import backends, devices, doctor, npu, parity, selfcheck
+from tests.support import python
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def small(monkeypatch):
+    hub_graph = parity.hub_graph
+    monkeypatch.setattr(parity, "hub_graph", lambda nodes, edges: hub_graph(24, 200))
+
+
+def break_aggregate(monkeypatch):
+    right = backends.load("cpu").aggregate
+    monkeypatch.setattr(backends.load("cpu"), "aggregate", lambda *args: right(*args) * 1.01)
+
+
+def test_reports_every_operator_and_what_an_npu_needs(small, capsys):
+    assert doctor.main(["cpu"]) == 0
+    report = capsys.readouterr().out
+    assert "For an NPU" in report and "plain torch" in report and "skip_gram" in report
+
+
+def test_a_wrong_result_fails(small, monkeypatch, capsys):
+    break_aggregate(monkeypatch)
+    assert doctor.main(["cpu"]) == 1
+    assert "WRONG" in capsys.readouterr().out
+
+
+def test_two_tritons_are_noticed(small, monkeypatch, capsys):
+    monkeypatch.setattr(npu, "installed", lambda name: "3.2.0" if "triton" in name else None)
+    assert doctor.main(["cpu"]) == 1
+    assert "pip uninstall triton triton-ascend" in capsys.readouterr().out
+
+
+def test_the_check_before_a_run_is_made_once_for_a_set_of_versions(tmp_path, monkeypatch):
+    assert [selfcheck.check_once(CPU, ["aggregate"], 64, tmp_path) for _ in range(2)] == [True, False]
+    monkeypatch.setattr(torch, "__version__", "9.9")
+    break_aggregate(monkeypatch)
+    with pytest.raises(npu.Unavailable, match="aggregate fails.*backend=reference"):
+        selfcheck.check_once(CPU, ["aggregate"], 64, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("versions", "problem"),
+    [
+        ({"torch": "2.7.1+cpu", "torch_npu": "2.7.1.post2", "cann": "8.5.0"}, None),
+        ({"torch": "2.8.0", "torch_npu": "2.7.1.post2"}, "same version of torch"),
+        ({"torch": "2.7.1", "torch_npu": "2.7.1.post2", "cann": "9.0.0"}, "2.7.1.post4"),
+    ],
+)
+def test_pairing(versions, problem):
+    found = npu.pairing_problem(versions)
+    assert found is None if problem is None else problem in found
+
+
+def test_choosing_a_mocked_npu(monkeypatch):
+    module = mock.Mock(**{"device_count.return_value": 2})
+    monkeypatch.setattr(npu, "missing_for_device", list)
+    monkeypatch.setattr(torch, "get_device_module", lambda _: module)
+    monkeypatch.setattr(devices.torch, "device", lambda *parts: parts)
+    with pytest.raises(npu.Unavailable, match="(?s)triton-ascend.*backend=reference"):
+        devices.choose("npu")
+    with pytest.raises(npu.Unavailable, match="has 2"):
+        devices.choose("npu:2", kernels=False)
+    assert devices.choose("auto", kernels=False, index=1) == ("npu", 1)
+    module.set_device.assert_called_once_with(("npu", 1))
+    assert module.config.allow_internal_format is False
+
+
+def test_a_private_layout_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch_npu", types.SimpleNamespace(get_npu_format=lambda _: 29))
+    with pytest.raises(ValueError, match="allow_internal_format"):
+        npu.require_plain_layout([torch.ones(1)])
+
+
+def test_torch_npu_without_cann_breaks_nothing(tmp_path):
+    (tmp_path / "torch_npu.py").write_text("raise ImportError('libhccl.so: cannot open shared object file')")
+    (record := tmp_path / "torch_npu-2.7.1.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: torch_npu\nVersion: 2.7.1\n")
+    (record / "entry_points.txt").write_text("[torch.backends]\ntorch_npu = torch_npu:_autoload\n")
+    assert "libhccl" in python("-c", "import ops_ascend", cwd=tmp_path)
+    output = python("-m", "trainer", "device=npu", "dataset=gowalla", cwd=tmp_path, succeeds=False, ASCEND_HOME_PATH="cann")
+    assert all(word in output for word in ("libhccl", "triton-ascend", "backend=reference", "npu_sim", "device=cpu"))
+    assert not (tmp_path / "outputs").exists()
