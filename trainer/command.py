@@ -30,7 +30,8 @@ def message_for(error: BaseException) -> str | None:
 def prepare_process() -> None:
     # torch_npu is loaded only for a real NPU. Without CANN it breaks `import torch`, and npu_sim needs its name.
     os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
 
 
 def run_command(main: Callable[[], None]) -> NoReturn:

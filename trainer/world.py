@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -64,7 +65,8 @@ def join(device_name: str, backend: str) -> Iterator[World]:
     if size == 1:
         yield World(device)
         return
-    dist.init_process_group({"npu": "hccl", "cuda": "nccl", "cpu": "gloo"}[device.type])
+    if not dist.is_initialized():  # one group serves every run of the process
+        dist.init_process_group({"npu": "hccl", "cuda": "nccl", "cpu": "gloo"}[device.type])
+        atexit.register(dist.destroy_process_group)
     yield World(device, dist.get_rank(), size)
     dist.barrier()
-    dist.destroy_process_group()

@@ -1,0 +1,2 @@
+_target_: one_hop.OneHop
+dim: 16

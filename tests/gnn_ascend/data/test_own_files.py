@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+import scipy.sparse
+
+from gnn_ascend.data.own_events import OwnEvents
+from gnn_ascend.data.own_graph import OwnGraph
+from gnn_ascend.data.source import Request
+from gnn_ascend.errors import InputError
+
+LOG = "user,item,rating,time\na,x,5,1\na,y,1,2\na,z,4,3\na,x,3,9\nb,x,5,4\nb,y,4,5\nc,w,5,6\n"
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, text):
+        (tmp_path / name).write_text(text)
+        return str(tmp_path / name)
+
+    return write
+
+
+def named(data, pairs):
+    return {data.user_ids[user] + data.item_ids[item] for user, item in pairs}
+
+
+@pytest.mark.parametrize(
+    ("settings", "test", "everything"),
+    [
+        ({"split": "last"}, "ax by", "ax ay az bx by cw"),
+        ({"split": "time", "train": 0.7}, "ax cw", "ax ay az bx by cw"),
+        ({"split": "last", "min_rating": 4}, "by", "az bx by cw"),
+        ({"split": "last", "core": 2}, "ax by", "ax ay bx by"),
+    ],
+)
+def test_worked_splits(write, settings, test, everything):
+    data = OwnEvents(path=write("log", LOG), **settings).load(Request("ranking"))
+    assert named(data, data.test) == set(test.split())
+    assert named(data, data.train) == set(everything.split()) - set(test.split())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_splits_partition_the_distinct_pairs_whatever_the_row_order(write, seed):
+    pairs = np.random.default_rng(seed).integers(30, size=(900, 2))
+    lines = [f"u{user},i{item}\n" for user, item in pairs]
+    data, again = (
+        OwnEvents(path=write("log", "user,item\n" + "".join(rows)), valid=0.1).load(Request("ranking", seed))
+        for rows in (lines, lines[::-1])
+    )
+    train, valid, test = (named(data, part) for part in (data.train, data.valid, data.test))
+    assert train | valid | test == {f"u{user}i{item}" for user, item in pairs}
+    assert len(train) + len(valid) + len(test) == len(train | valid | test) == pytest.approx(5 * len(test), abs=3)
+    assert np.array_equal(data.test, again.test) and set(data.train[:, 0]) == set(range(30))
+
+
+def test_a_test_file_may_bring_new_users_and_never_repeats_training(write):
+    data = OwnEvents(path=write("log", LOG), test_path=write("test", "item;user\nx;a\nq;new\n")).load(Request("ranking"))
+    assert named(data, data.test) == {"newq"} and named(data, data.had()) == named(data, data.train)
+
+
+@pytest.mark.parametrize(("settings", "message"), [({"core": 3}, "dataset.core=3"), ({"min_rating": 6}, "min_rating=6")])
+def test_a_filter_that_leaves_nothing(write, settings, message):
+    with pytest.raises(InputError, match=f"{message} leaves none"):
+        OwnEvents(path=write("log", LOG), **settings).load(Request("ranking"))
+
+
+def test_relations_may_cover_unrated_items_and_miss_rated_ones(write):
+    relations = {"item-genre": write("genres", "kind,itemId\njazz,x\njazz,unrated\n")}
+    data = OwnEvents(path=write("log", LOG), relations=relations).load(Request("rating"))
+    assert data.sizes == {"user": 3, "item": 5, "genre": 1} and data.edges("genre", "item").tolist() == [[0, 1], [0, 4]]
+    assert ["item", "genre", "item"] in data.metapaths
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [("user-genre-user", "do not join"), ("user-item-genre", "does not return"), ("item-city-item", "unknown relation")],
+)
+def test_bad_metapaths(path, message):
+    with pytest.raises(InputError, match=message):
+        OwnEvents(path="never read", relations={"item-genre": "nor this"}, metapaths=[path]).load(Request("rating"))
+
+
+NODES = "id,label,Split,size,note\nb,cat,train,1.5,x\na,dog,TEST,2,y\nc,,train,3,z\nd,cat,,4,z\n"
+EDGES = "source,target\na,b\na,b\nc,c\n"
+
+
+def graph(write, nodes=NODES, edges=EDGES, **settings):
+    return OwnGraph(edges=write("edges", edges), nodes=write("nodes", nodes), **settings).load(Request("classification"))
+
+
+def test_own_graph(write):
+    data = graph(write)
+    assert (data.node_ids, data.classes, data.labels.tolist()) == (list("bacd"), ["cat", "dog"], [0, 1, -1, 0])
+    assert (data.train.tolist(), data.test.tolist(), data.features.tolist()) == ([0], [1], [[1.5], [2], [3], [4]])
+    assert data.edges.tolist() == [[1, 0], [0, 1], [2, 2]]
+    assert graph(write, symmetric=False).edges.tolist() == [[1, 0], [2, 2]]
+
+
+def test_a_seeded_split_is_stratified_and_a_lone_member_trains(write):
+    data = graph(write, "node,label\nb,lone\n" + "".join(f"{n},{n % 2}\n" for n in range(40)), "src,dst\n1,2\n")
+    assert data.features is None and 0 in data.train
+    assert [np.bincount(data.labels[part])[:2].tolist() for part in (data.valid, data.test)] == [[4, 4], [4, 4]]
+
+
+def test_feature_files(write, tmp_path):
+    np.save(tmp_path / "f.npy", np.eye(4, dtype=np.float32))
+    scipy.sparse.save_npz(tmp_path / "f.npz", scipy.sparse.csr_array(np.eye(4)))
+    mapped, sparse = (graph(write, features=str(tmp_path / name)).features for name in ("f.npy", "f.npz"))
+    assert isinstance(mapped, np.memmap) and np.array_equal(mapped, sparse)
+    wrong = {"4 rows": np.eye(3), "row 2, for the node 'c', holds NaN": np.diag([1, 1, np.nan, 1]), "must be an array": [{}] * 4}
+    for message, array in wrong.items():
+        np.save(tmp_path / "g.npy", array)
+        with pytest.raises(InputError, match=message):
+            graph(write, features=str(tmp_path / "g.npy"))
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"edges": EDGES + "a,e\n"}, "line 5: the node 'e' is not in"),
+        ({"nodes": NODES + "a,cat,,1,x\n"}, "line 6: the node 'a' is listed twice, first on line 3"),
+        ({"nodes": "node,label\na,\nb,\nc,\n"}, "no labelled node"),
+        ({"nodes": NODES + "e,cat,,NaN,x\n"}, "line 6: column 'size' 'NaN' is not a number"),
+        ({"nodes": NODES + "e,cat,later,1,x\n"}, "line 6: the split must be"),
+    ],
+)
+def test_bad_graphs(write, files, message):
+    with pytest.raises(InputError, match=message):
+        graph(write, **files)

@@ -1,0 +1,94 @@
+import math
+
+import pytest
+import scipy.special
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+import ops_ascend as ops
+from gnn_ascend.models.gcn import GCN
+from gnn_ascend.models.graphsage import AGGREGATORS, SAGEConv
+from gnn_ascend.models.herec import HERec
+from gnn_ascend.models.lightgcn import LightGCN, _lambert_w
+from gnn_ascend.models.losses import bpr, group_sizes, sampled_softmax
+from gnn_ascend.models.metapath import Embedder
+from ops_ascend import parity
+from tests.support import need_dgl
+
+
+def test_losses_on_worked_examples():
+    user, item, negative = torch.tensor([[[1.0, 2]], [[3, 0]], [[0, 1]]])
+    assert float(bpr(user, item, negative)) == pytest.approx(math.log(1 + math.exp(2 - 3)))
+    # Each of three orthogonal pairs has a positive logit of 1 / 0.5 and two negative logits of 0.
+    assert float(sampled_softmax(torch.eye(3), 5 * torch.eye(3), 0.5, [3], torch.ones(3))) == pytest.approx(3 * (math.log(2) - 2))
+
+
+def test_sampled_softmax_equals_its_plain_form():
+    users, items = leaves = [torch.randn(7, 4, requires_grad=True) for _ in range(2)]
+    sharpness, sizes = torch.rand(7) + 0.5, group_sizes(7, 4)
+    logits = F.normalize(users) @ F.normalize(items).T / 0.2
+    others = torch.block_diag(*(1 - torch.eye(n) for n in sizes)).log()
+    wanted = (logits * sharpness[:, None] + others).logsumexp(1).sum() - logits.trace()
+    got = sampled_softmax(users, items, 0.2, sizes, sharpness)
+    assert sizes == [4, 3]
+    assert_close(*((x, torch.autograd.grad(x, leaves)) for x in (got, wanted)), rtol=1e-4, atol=1e-4)
+
+
+def test_lambert_w_equals_scipy():
+    x = torch.linspace(-0.367, 4, 500)
+    assert_close(_lambert_w(x), torch.tensor(scipy.special.lambertw(x.numpy()).real).float(), rtol=0, atol=1e-4)
+
+
+def test_the_papers_loss_on_dense_matrices():
+    users, items, negatives = torch.tensor([[0, 0, 1], [0, 1, 1], [2, 2, 0]])
+    model = LightGCN(2, 3, users, items, 4, 3, include_input=True, loss="bpr", l2=0.1, init_std=1)
+    a = torch.zeros(5, 5).index_put_((users, items + 2), torch.ones(3))
+    a = (a + a.T) / ((a + a.T).sum(0) * (a + a.T).sum(1, keepdim=True)).sqrt().clamp(min=1)
+    e, rows = model.embedding, torch.stack([users, items + 2, negatives + 2])
+    u, i, j = (sum(a.matrix_power(k) @ e for k in range(4)) / 4)[rows]
+    wanted = F.softplus((u * j).sum(1) - (u * i).sum(1)).mean() + 0.1 * e[rows].square().sum() / 2 / 3
+    assert_close(model.loss(users, items, negatives), wanted)
+
+
+@pytest.mark.parametrize("aggregator", AGGREGATORS)
+@pytest.mark.parametrize("widths", [(7, 3), (3, 7)])
+@pytest.mark.parametrize("kind", ["graph", "block", "no edges"])
+def test_sage_layer_equals_dgl(aggregator, widths, kind):
+    dgl, g = need_dgl(), parity.hub_graph(12, 40)
+    if kind != "graph":
+        g = ops.sample_blocks(g, [1, 0, 4], [3 if kind == "block" else 0])[0][0]
+    theirs, ours = dgl.nn.SAGEConv(*widths, aggregator), SAGEConv(*widths, aggregator)
+    ours.load_state_dict(theirs.state_dict())
+    x = torch.randn(g.num_src, widths[0], requires_grad=True)
+    outs = ours(g, x), theirs(dgl.create_block(g.edges(), g.num_src, g.num_dst), x)
+    assert_close(*((out, torch.autograd.grad(out.square().sum(), x)) for out in outs), rtol=1e-4, atol=1e-4)
+
+
+def test_gcn_equals_dgl():
+    dgl, model, x = need_dgl(), GCN(12, 5, 3, dim=7).eval(), torch.randn(12, 5)
+    g = dgl.add_self_loop(parity.hub_graph(12, 40).to_dgl())
+    first, second = dgl.nn.GraphConv(5, 7), dgl.nn.GraphConv(7, 3)
+    for ours, theirs in zip(model.layers, (first, second), strict=True):
+        ours.load_state_dict(theirs.state_dict())
+    assert_close(model([ops.Graph.from_dgl(g)] * 2, x), second(g, first(g, x).relu()).log_softmax(1))
+
+
+@pytest.mark.parametrize("fusion", ["simple", "personal", "nonlinear"])
+def test_fusion_follows_the_paper_and_skips_unreached_paths(fusion):
+    side = HERec(3, 2, torch.ones(1), ["user", "user"], dim=4, fusion=fusion, biases=False).user
+    with torch.no_grad():
+        side.embeddings[0], side.embeddings[1, 0] = torch.randn(2, 4), torch.randn(4)
+        side.offset.normal_(), side.weights.normal_()
+    for node, paths in enumerate(([0, 1], [0])):
+        terms = torch.stack([side.embeddings[node, p] @ side.transform[p] + side.offset[p] for p in paths])
+        w = (side.shared_weights + side.weights[node])[paths]
+        wanted = {"simple": terms.mean(0), "personal": w @ terms, "nonlinear": (w @ terms.sigmoid()).sigmoid()}[fusion]
+        assert_close(side.fused(torch.tensor([node]))[0], wanted)
+    assert not side.fused(torch.tensor([2])).any()
+
+
+def test_walks_keep_every_node_of_the_starting_type():
+    one_step = ops.Graph.from_edges([0, 1, 2], [1, 2, 0])
+    walks = Embedder(4, 1, 5, 2, 2, 1, 0.1).walk([one_step] * 4, ["item", "user", "item", "city", "item"], 0)
+    assert walks[0].tolist() == [0, 2, 1, 0, 2]

@@ -1,0 +1,53 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import chisquare
+
+from gnn_ascend.data.interactions import Interactions, contains
+from trainer.config import Eval
+from trainer.ranking_metrics import metrics_from_ranks, most_popular, ranks_in_order
+from trainer.tasks.negatives import TripleSampler
+from trainer.tasks.recommend import rank_held_out
+from trainer.world import World
+
+
+def test_the_worked_example():
+    metrics = metrics_from_ranks(np.zeros(3, int), np.array([1, math.inf, math.inf]), [2])
+    assert metrics == pytest.approx({"recall@2": 0.3333, "ndcg@2": 0.6131, "precision@2": 0.5, "hit_rate@2": 1}, abs=1e-4)
+
+
+def plain_metrics(scores, data, k):
+    rows = []
+    for user in np.unique(data.test[:, 0]):
+        seen, held = ({i for u, i in part if u == user} for part in (np.vstack([data.train, data.valid]), data.test))
+        ranked = sorted(set(range(data.num_items)) - seen, key=lambda item: (-scores[user, item], item))[:k]
+        gains = [1 / math.log2(rank + 2) for rank, item in enumerate(ranked) if item in held]
+        ideal = sum(1 / math.log2(rank + 2) for rank in range(min(k, len(held))))
+        rows.append([len(gains) / len(held), sum(gains) / ideal, len(gains) / k, bool(gains)])
+    return np.mean(rows, 0).tolist()
+
+
+@pytest.mark.parametrize(("items", "k"), [(5, 20), (33, 1), (300, 3), (300, 20)])
+def test_metrics_equal_a_plain_sort_with_ties_at_any_batch_size(items, k):
+    random = np.random.default_rng(items)
+    places = random.integers(8, size=(13, items))
+    data = Interactions([""] * 13, [""] * items, *(np.argwhere(places == part).astype(np.int32) for part in range(3)))
+    factors = tuple(torch.tensor(random.integers(-1, 2, shape)).float() for shape in ((13, 3), (items, 3), items))
+    wanted = plain_metrics((factors[0] @ factors[1].T + factors[2]).numpy(), data, k)
+    for size in (None, 1, 5):
+        got = rank_held_out(factors, data, "test", Eval([k], batch_size=size), World(torch.device("cpu")))
+        assert list(got.values()) == pytest.approx(wanted)
+    ranks = ranks_in_order(data.test, np.argwhere(places < 2), most_popular(data.train, items))
+    popularity = np.tile((places == 0).sum(0), (13, 1))
+    assert list(metrics_from_ranks(data.test[:, 0], ranks, [k]).values()) == pytest.approx(plain_metrics(popularity, data, k))
+
+
+def test_negatives_are_uniform_over_what_a_user_lacks():
+    has = np.array([[1, 0, 1, 1, 0, 0], [0, 0, 0, 0, 0, 0], [1, 1, 1, 1, 1, 1], [0, 1, 0, 0, 1, 1]])
+    train = np.argwhere(has).astype(np.int32)
+    triples = TripleSampler(train, 4, 6).draw(20_000, np.random.default_rng(0)).T
+    assert contains(train, triples[:, :2]).all() and not contains(train, triples[:, ::2]).any()
+    counts = np.unique(triples, axis=0, return_counts=True)[1]
+    assert len(counts) == 18 and chisquare(counts).pvalue > 1e-3

@@ -1,0 +1,173 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from sklearn.linear_model import Ridge
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.testing import assert_close
+
+import trainer
+from gnn_ascend.data.generated import Generated
+from gnn_ascend.errors import InputError
+from tests.support import ROOT, need_data, need_dgl
+from trainer.tasks import bias_baseline, layerwise
+
+MODELS = {
+    "lightgcn": [],
+    "paper": ["experiment=lightgcn_paper", "train.epochs=60", "train.lr=0.02"],
+    "herec": ["model=herec"],
+    "gcn": ["model=gcn"],
+    "graphsage": ["model=graphsage"],
+    "sampled": ["model=graphsage", "model.fanouts=[3,3]", "train.batch_size=16"],
+    "inductive pool": ["model=graphsage", "model.aggregator=pool", "model.inductive=true"],
+    "lstm": ["model=graphsage", "model.aggregator=lstm", "model.dim=16", "train.lr=0.02", "train.epochs=20"],
+}
+
+
+def weights(result):
+    return load_file(Path(result["run_dir"], "model.safetensors"))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_clearly_beats_its_baseline(train, name):
+    result = train(*MODELS[name])
+    metric, baseline = next(iter(result["baseline"].items()))
+    assert result["test"][metric] < 0.9 * baseline if metric == "rmse" else result["test"][metric] > 1.8 * baseline
+    stored = json.loads(Path(result["run_dir"], "metrics.json").read_text())
+    assert stored | {"run_dir": result["run_dir"]} == result and stored["format"] == 1
+    assert min(stored["throughput"].values()) > 0 and {"load", "train", "eval"} <= set(stored["seconds"])
+    assert trainer.load_run(result["run_dir"], "cpu").evaluate() == {key: result[key] for key in ("valid", "test", "baseline")}
+
+
+@pytest.mark.parametrize("name", ["lightgcn", "paper", "herec", "gcn", "sampled"])
+def test_the_seed_fixes_the_bits_also_across_a_resume(train, name):
+    settings = [*MODELS[name], "eval.every=2"]
+    whole, part, other = (train(*settings, *more) for more in (["train.epochs=6"], ["train.epochs=3"], ["train.epochs=6", "seed=1"]))
+    resumed = trainer.resume(part["run_dir"], epochs=6)
+    assert_close(weights(resumed), weights(whole), rtol=0, atol=0)
+    assert all(resumed[key] == whole[key] for key in ("loss", "valid", "test", "best_epoch")) and other["loss"] != whole["loss"]
+    events = EventAccumulator(str(Path(part["run_dir"], "tensorboard"))).Reload()
+    assert [event.step for event in events.Scalars("train/loss")] == [1, 2, 3, 4, 5, 6]
+    assert {"train/lr", "throughput/samples_per_s", "throughput/peak_memory_mb", "seconds/train"} <= set(events.Tags()["scalars"])
+
+
+@pytest.mark.parametrize("backend", ["reference", "dgl"])
+@pytest.mark.parametrize("name", ["lightgcn", "paper", "herec", "gcn", "sampled", "inductive pool"])
+def test_other_back_ends_follow_the_same_loss(train, name, backend):
+    if backend == "dgl":
+        need_dgl()
+    ours, other = (train(*MODELS[name], "train.epochs=2", f"backend={choice}") for choice in ("auto", backend))
+    assert other["loss"] == pytest.approx(ours["loss"], abs=1e-3) and other["backend"] == backend
+
+
+def test_early_stopping_keeps_the_best_epoch(train):
+    stopped = train("train.epochs=100", "train.patience=2")
+    assert stopped["epochs"] == stopped["best_epoch"] + 2
+    assert stopped["test"] == train(f"train.epochs={stopped['best_epoch']}")["test"]
+
+
+def test_layerwise_inference_is_exact_in_small_chunks(train, monkeypatch):
+    monkeypatch.setattr(layerwise, "CHUNK", 5000)
+    task = trainer.load_run(train(*MODELS["sampled"], "train.epochs=1")["run_dir"], "cpu").task
+    with torch.no_grad():
+        assert_close(task._outputs(task.data.test, 2), task.model([task.graph] * 2, task.features)[task.data.test])
+
+
+def altered(monkeypatch, change):
+    load = Generated.load
+    monkeypatch.setattr(Generated, "load", lambda *args: (data := load(*args), change(data))[0])
+
+
+@pytest.mark.parametrize("sampling", [[], ["model.fanouts=[3,3]"]])
+def test_inductive_training_sees_no_held_out_node(train, monkeypatch, sampling):
+    settings = "model=graphsage", "model.inductive=true", "train.epochs=3", *sampling
+    before = train(*settings)
+    altered(monkeypatch, lambda data: data.features.__setitem__(np.r_[data.valid, data.test], 9))
+    assert train(*settings)["loss"] == before["loss"]
+
+
+def test_embeddings_ignore_held_out_ratings_and_are_cached_by_what_shapes_them(train, monkeypatch, tmp_path, capsys):
+    def embed(cache, *more):
+        monkeypatch.setenv("GNN_ASCEND_CACHE", str(tmp_path / cache))
+        found = weights(train("model=herec", "train.epochs=1", *more))
+        return torch.cat([found["user.embeddings"], found["item.embeddings"]]), capsys.readouterr().out.count("from the cache")
+
+    first, _ = embed("a")
+    assert [embed("a", more)[1] for more in ("model.fusion=simple", "model.window=3", "dataset.valid=0.2", "seed=1")] == [2, 0, 1, 0]
+
+    def scramble(data):
+        data.test[:, 1], data.valid[:, 1] = data.test[::-1, 1].copy(), 0
+        data.test, data.values["test"] = np.unique(data.test, axis=0), data.values["test"][: len(np.unique(data.test, axis=0))] * 0
+
+    altered(monkeypatch, scramble)
+    assert torch.equal(embed("b")[0], first)
+
+
+def test_the_bias_baseline_is_ridge_regression():
+    random = np.random.default_rng(0)
+    pairs, values = random.integers(9, size=(60, 2)), random.random(60)
+    design = np.hstack([np.eye(9)[side] for side in pairs.T])
+    wanted = Ridge(3, fit_intercept=False).fit(design, values - values.mean()).predict(design) + values.mean()
+    assert bias_baseline.fit_and_predict(pairs, values, 3, pairs) == pytest.approx(wanted)
+
+
+def test_the_restaurants_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(need_data("own/restaurants"))
+    config = trainer.configure("model=herec", "dataset=restaurants", f"run_dir={tmp_path}", config_dirs=[ROOT / "examples/conf"])
+    result = trainer.train(config)
+    assert result["test"]["rmse"] < 0.77  # the spread of the ratings
+    assert trainer.load_run(tmp_path).task.scale == (0, 2)
+
+
+def test_lastfm_with_no_settings_of_its_own(train):
+    assert train("dataset=lastfm", f"data_root={need_data('lastfm').parent}")["test"]["recall@20"] > 0.27
+
+
+def test_profile_writes_a_trace(train):
+    assert list(Path(train("profile=true")["run_dir"], "profile").glob("*.json"))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("model=nope", "unknown model nope; choose from gcn graphsage"),
+        ("dataset=nope", "unknown dataset nope"),
+        ("model.nope=1", "unknown key model.nope"),
+        ("+model.nope=1", "unknown key model.nope"),
+        ("+nope=1", "unknown key nope"),
+        ("eval.monitor=recall@5", "eval.monitor must be one of recall@20"),
+        ("model.dim=-1", "model.dim must be above 0"),
+        ("model.dim=1.5", "model.dim must be a whole number"),
+        ("model.dim=100000000000", "needs about .* GB"),
+        ("train.lr=-1", "train.lr must be above 0"),
+        ("train.epochs=many", "train.epochs must be a whole number"),
+        ("eval.ks=[0]", "eval.ks"),
+        ("device=tpu", "device must be one of"),
+        ("backend=pyg", "backend must be one of"),
+        ("dataset=cora", "dataset=cora is for classification"),
+        ("dataset=interactions", "set dataset.path"),
+        ("dataset=interactions dataset.path=点击(2).csv", r"点击\(2\).csv does not exist"),
+        ("model=graphsage model.fanouts=[5]", "model.fanouts must have one count"),
+    ],
+)
+def test_bad_settings_are_refused_before_anything_is_written(train, tmp_path, overrides, message):
+    with pytest.raises(InputError, match=message):
+        train(*overrides.split())
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["paper", "herec", "gcn"])
+def test_a_loss_that_turns_nan(train, name):
+    with pytest.raises(InputError, match="(?i)(nan|inf).*lower train.lr"):
+        train(*MODELS[name], "train.lr=1e30")
+
+
+def test_a_folder_with_a_run_or_with_the_users_files_is_refused(train, tmp_path):
+    with pytest.raises(InputError, match="already holds a run"):
+        train(f"run_dir={train()['run_dir']}")
+    (tmp_path / "data").mkdir()
+    with pytest.raises(InputError, match="already holds data"):
+        train("run_dir=.")
