@@ -81,7 +81,9 @@ def as_features(name: str, value: object, rows: int | None, unit: str, device: t
     if value.layout != torch.strided or value.dtype not in FLOATS:
         raise TypeError(f"{name} must be a dense tensor of floats, got {value.dtype} in layout {value.layout}")
     if value.dim() == 0 or rows not in (None, value.shape[0]):
-        raise ValueError(f"{name} must have {'its' if rows is None else rows} rows, one per {unit}; got shape {tuple(value.shape)}")
+        raise ValueError(
+            f"{name} must have {'its' if rows is None else rows} rows, one per {unit}; got shape {tuple(value.shape)}"
+        )
     check_device(name, value, device or value.device)
     if value.dtype == torch.float64 and value.device.type == "npu":
         raise TypeError(f"{name} is float64, which an NPU cannot compute in; use float32, float16 or bfloat16")

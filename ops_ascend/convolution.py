@@ -62,7 +62,9 @@ def propagate(g: Graph, x: Tensor, layers: int, rows: Tensor | None = None, incl
             id_limit("rows", rows, g.num_dst)
     if layers == 0 or x.numel() == 0:
         return x.clone() if rows is None else x.index_select(0, rows)
-    out = _Propagate.apply(backend_for(g.device), _matrix(g), flat(x).squeeze(1), layers, bool(include_input), None, rows)
+    out = _Propagate.apply(
+        backend_for(g.device), _matrix(g), flat(x).squeeze(1), layers, bool(include_input), None, rows
+    )
     return out.reshape(out.shape[0], *x.shape[1:])
 
 

@@ -110,4 +110,6 @@ def profiler(device: torch.device, folder: Path) -> Any:
         return npu.profiler(folder)
     kinds = torch.profiler.ProfilerActivity
     activities = [kinds.CPU, kinds.CUDA] if device.type == "cuda" else [kinds.CPU]
-    return torch.profiler.profile(activities=activities, on_trace_ready=torch.profiler.tensorboard_trace_handler(str(folder)))
+    return torch.profiler.profile(
+        activities=activities, on_trace_ready=torch.profiler.tensorboard_trace_handler(str(folder))
+    )

@@ -70,7 +70,9 @@ def main(argv: list[str] | None = None) -> int:
     if clash := npu.triton_clash():
         problems.append(clash)
     if "torch_npu" in facts:
-        known = "they pair" if facts.get("cann") in npu.PAIRS else "torch and torch_npu pair; this CANN is not in our table"
+        known = (
+            "they pair" if facts.get("cann") in npu.PAIRS else "torch and torch_npu pair; this CANN is not in our table"
+        )
         print(f"{'versions':15}{npu.pairing_problem(facts) or known}")
     if device.type == "cpu":
         needs = npu.missing_for_device() + npu.missing_for_kernels()

@@ -38,7 +38,9 @@ class Case:
             if not leaves:
                 return list(out) if isinstance(out, tuple) else [out]
             if not upstream:
-                upstream.append(torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(device, out.dtype))
+                upstream.append(
+                    torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(device, out.dtype)
+                )
             return [out, *torch.autograd.grad(out, leaves, upstream)]
 
         return run

@@ -38,6 +38,9 @@ def gsddmm(
         x = as_features(name, x, *sizes[target], g.device)
         out = EdgeOp.apply(backend, g, "copy_lhs", PLACES[target], "edge", flat(x), None)
         return out.reshape(g.num_edges, *x.shape[1:])
-    lhs, rhs = as_features("lhs", lhs, *sizes[lhs_target], g.device), as_features("rhs", rhs, *sizes[rhs_target], g.device)
+    lhs, rhs = (
+        as_features("lhs", lhs, *sizes[lhs_target], g.device),
+        as_features("rhs", rhs, *sizes[rhs_target], g.device),
+    )
     apply = partial(EdgeOp.apply, backend, g, op, PLACES[lhs_target], PLACES[rhs_target])
     return broadcast(apply, lhs, rhs, dot=op == "dot")

@@ -104,7 +104,10 @@ class _Step:
     def __call__(self, tokens: Tensor, noise: Tensor, rate: float) -> None:
         g, backend, targets = self.pairs, backend_for(tokens.device), torch.cat([tokens, noise])
         by_centre, by_target = g._adjacency("dst"), g._adjacency("src")
-        here, there = self.centres.index_select(0, tokens).unsqueeze(1), self.contexts.index_select(0, targets).unsqueeze(1)
+        here, there = (
+            self.centres.index_select(0, tokens).unsqueeze(1),
+            self.contexts.index_select(0, targets).unsqueeze(1),
+        )
         # A negative counts as much as all of its position's contexts. Padding has none, and is none.
         real = (targets > 0).float().view(-1, 1, 1)
         contexts = backend.spmm(by_centre, "mul", real, self.weights, False)

@@ -43,7 +43,12 @@ def environment(**extra):
 def python(*args, cwd=ROOT, succeeds=True, **extra):
     """Run Python in a new process, and return all that it printed."""
     done = subprocess.run(
-        [sys.executable, *map(str, args)], cwd=cwd, env=environment(**extra), capture_output=True, text=True, timeout=500
+        [sys.executable, *map(str, args)],
+        cwd=cwd,
+        env=environment(**extra),
+        capture_output=True,
+        text=True,
+        timeout=500,
     )
     output = done.stdout + done.stderr
     assert (done.returncode == 0) == succeeds, output

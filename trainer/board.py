@@ -24,7 +24,9 @@ class Board:
 
     def __init__(self, folder: Path | None, first_epoch: int) -> None:
         # What an earlier attempt logged past its last checkpoint is dropped, so no curve doubles back.
-        self.writer = folder and SummaryWriter(str(folder), purge_step=first_epoch if first_epoch > 1 or folder.exists() else None)
+        self.writer = folder and SummaryWriter(
+            str(folder), purge_step=first_epoch if first_epoch > 1 or folder.exists() else None
+        )
 
     def scalars(self, group: str, values: Mapping[str, float | None], epoch: int) -> None:
         for name, value in values.items():
@@ -34,7 +36,10 @@ class Board:
     def table(self, tag: str, rows: Sequence[Sequence[object]], epoch: int) -> None:
         """The first row is the header. Cells are escaped, so a label is never taken for Markdown or HTML."""
         if self.writer:
-            cells = [[re.sub(r"[|*_`\[\]\\\n]", lambda m: f"&#{ord(m[0])};", html.escape(str(x))) for x in row] for row in rows]
+            cells = [
+                [re.sub(r"[|*_`\[\]\\\n]", lambda m: f"&#{ord(m[0])};", html.escape(str(x))) for x in row]
+                for row in rows
+            ]
             lines = [f"| {' | '.join(row)} |" for row in (cells[0], ["---"] * len(cells[0]), *cells[1:])]
             self.writer.add_text(tag, "\n".join(lines), epoch)
 

@@ -24,7 +24,9 @@ def _resume(composed: DictConfig, overrides: list[str]) -> None:
     changes = {}
     for key in {override.partition("=")[0].lstrip("+") for override in overrides} - {"resume"}:
         if key not in _RESUME_KEYS:
-            raise InputError(f"a resumed run keeps its settings, so {key} cannot be given; only {', '.join(_RESUME_KEYS)} can")
+            raise InputError(
+                f"a resumed run keeps its settings, so {key} cannot be given; only {', '.join(_RESUME_KEYS)} can"
+            )
         name, kind = _RESUME_KEYS[key]
         changes[name] = convert(OmegaConf.select(composed, key), kind, key)
     resume(str(composed.resume), **changes)

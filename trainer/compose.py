@@ -46,7 +46,11 @@ def plain_errors() -> Iterator[None]:
             text = f"unknown key {unknown[1]}; `python -m trainer --cfg job` with your other settings lists the keys"
         if "hydra/sweeper/optuna" in text:
             text = "a search needs Optuna; install the extra `sweep`"
-        text = re.sub(r"^In '\w+': Could not find '(\w+)/(.*?)'\s+Available options in '\w+':", r"unknown \1 \2; choose from", text)
+        text = re.sub(
+            r"^In '\w+': Could not find '(\w+)/(.*?)'\s+Available options in '\w+':",
+            r"unknown \1 \2; choose from",
+            text,
+        )
         raise InputError(re.sub(r"\n\t", " ", text)) from None
 
 
@@ -63,7 +67,9 @@ def to_config(settings: dict[str, Any]) -> Config:
 
 def configure(*overrides: str, config_dirs: Sequence[str | Path] = ()) -> Config:
     """The config that `python -m trainer <overrides>` would run. `config_dirs` are as `--config-dir`."""
-    folders = ",".join(QuotedString(f"file://{Path(path).resolve()}", Quote.single).with_quotes() for path in config_dirs)
+    folders = ",".join(
+        QuotedString(f"file://{Path(path).resolve()}", Quote.single).with_quotes() for path in config_dirs
+    )
     words = [*map(quoted, overrides), *[f"hydra.searchpath=[{folders}]"] * bool(folders)]
     with plain_errors(), hydra.initialize_config_module(PACKAGE, version_base="1.3"):
         composed = hydra.compose("config", words, return_hydra_config=True)

@@ -19,7 +19,9 @@ Chunks = Iterable[Sequence[Sequence[Any]]]  # each a list of columns
 _FORMULA = re.compile(r"[=+@\t\r]|-(?!\d+(\.\d+)?$)")
 
 
-def write_csv(path: Path, header: Sequence[str], chunks: Chunks, escape: bool = True, **options: Any) -> tuple[int, set[str]]:
+def write_csv(
+    path: Path, header: Sequence[str], chunks: Chunks, escape: bool = True, **options: Any
+) -> tuple[int, set[str]]:
     """Return the number of rows, and the cells that got a leading apostrophe so that they stay text."""
     rows, escaped = 0, set[str]()
     opener = options.pop("opener", open)
@@ -51,7 +53,10 @@ def write_table(path: Path, types: dict[str, str], chunks: Chunks) -> int:
     floats = [kind == "FLOAT" for kind in types.values()]
     # Nine digits give back a float32 exactly.
     texts = (
-        [["" if x is None else f"{x:.9g}" for x in column] if real else column for column, real in zip(chunk, floats, strict=True)]
+        [
+            ["" if x is None else f"{x:.9g}" for x in column] if real else column
+            for column, real in zip(chunk, floats, strict=True)
+        ]
         for chunk in chunks
     )
     with replacing(path, f".{os.getpid()}") as partial:
@@ -63,7 +68,10 @@ def write_table(path: Path, types: dict[str, str], chunks: Chunks) -> int:
             finally:
                 staged.unlink(missing_ok=True)
             return rows
-        options = {"delimiter": "\t" if ".tsv" in name[-7:] else ",", "opener": gzip.open if name.endswith(".gz") else open}
+        options = {
+            "delimiter": "\t" if ".tsv" in name[-7:] else ",",
+            "opener": gzip.open if name.endswith(".gz") else open,
+        }
         rows, escaped = write_csv(partial, list(types), texts, **options)
     if escaped:
         log.warning(

@@ -20,7 +20,11 @@ def announce(config: Config, world: World) -> dict[str, Any]:
     """Log the device and the back end, and return them with all versions, for the run's record."""
     if config.backend == "dgl" and (world.device.type == "npu" or importlib.util.find_spec("dgl") is None):
         raise InputError("backend=dgl needs DGL (the extra `dgl`) and a device that it knows: cpu or cuda")
-    versions, label, backend = devices.describe(world.device), devices.label(world.device), ops.backend_name(world.device)
+    versions, label, backend = (
+        devices.describe(world.device),
+        devices.label(world.device),
+        ops.backend_name(world.device),
+    )
     chosen = f"device=auto chose {label}" if config.device == "auto" else f"Device {label}"
     ranks = f", {world.size} ranks" if world.size > 1 else ""
     log.info(f"{chosen} ({versions['chip']}, {torch.get_num_threads()} threads{ranks}); back end: {backend}")
@@ -28,7 +32,13 @@ def announce(config: Config, world: World) -> dict[str, Any]:
         log.warning(f"torch_npu is installed, but no NPU is used: {'; '.join(npu.missing_for_device())}")
     if "cann" in versions and (problem := npu.pairing_problem(versions)):
         log.warning(problem)
-    return {"device": label, "backend": backend, "ranks": world.size, "threads": torch.get_num_threads(), "versions": versions}
+    return {
+        "device": label,
+        "backend": backend,
+        "ranks": world.size,
+        "threads": torch.get_num_threads(),
+        "versions": versions,
+    }
 
 
 def check_kernels(config: Config, world: World) -> None:

@@ -48,7 +48,9 @@ def resume(
     config = folder.config()
     folder.require_same_sources(None if data_root is None else Path(data_root, str(config.dataset.get("name"))))
     schedule = config.train if epochs is None else replace(config.train, epochs=epochs)
-    return _run(replace(config, train=schedule, device=device or config.device, backend=backend or config.backend), folder)
+    return _run(
+        replace(config, train=schedule, device=device or config.device, backend=backend or config.backend), folder
+    )
 
 
 def _run(config: Config, resumed: RunFolder | None, needs_validation: bool = False) -> dict[str, Any]:
@@ -71,7 +73,9 @@ def _run(config: Config, resumed: RunFolder | None, needs_validation: bool = Fal
         data = resumed.data() if resumed else config.source().load(request)
         log.info(f"{config.dataset.get('name')}: {data.describe()}")
         if not len(data.valid) and (needs_validation or config.eval.monitor):
-            raise InputError("a sweep or eval.monitor needs validation data, and this split has none; set dataset.valid")
+            raise InputError(
+                "a sweep or eval.monitor needs validation data, and this split has none; set dataset.valid"
+            )
         simulation = Simulation() if npu.is_simulated(world.device) else None
         if simulation:
             stack.enter_context(simulator.watch(simulation.run))
@@ -84,14 +88,18 @@ def _run(config: Config, resumed: RunFolder | None, needs_validation: bool = Fal
         if not fresh:
             state.load(folder.checkpoint)
             if state.position.epoch > config.train.epochs:
-                raise InputError(f"the run has already trained {state.position.epoch} epochs; train.epochs cannot be lower")
+                raise InputError(
+                    f"the run has already trained {state.position.epoch} epochs; train.epochs cannot be lower"
+                )
         if world.leads and resumed:
             folder.write_config(config)
         elif world.leads:
             stack.enter_context(folder.locked())
             folder.create(config, data, facts)
         handler.path = folder.log if world.leads else None
-        log.info(f"{'Resuming after epoch ' + str(state.position.epoch) + ' in' if resumed else 'Writing to'} {folder.path}")
+        log.info(
+            f"{'Resuming after epoch ' + str(state.position.epoch) + ' in' if resumed else 'Writing to'} {folder.path}"
+        )
         state.position.seconds["load"] += time.perf_counter() - start
         board = stack.enter_context(closing(Board(folder.board if world.leads else None, state.position.epoch + 1)))
         try:
@@ -134,7 +142,11 @@ def _train(loop: Loop, fresh: bool) -> dict[str, Any]:
     report.log_speed(result)
     if loop.simulation:
         result["simulation"] = loop.simulation.report()
-    for group, values in (("test", test), ("baseline", baseline), ("throughput", position.stages if throughput else {})):
+    for group, values in (
+        ("test", test),
+        ("baseline", baseline),
+        ("throughput", position.stages if throughput else {}),
+    ):
         loop.board.scalars(group, values, position.epoch)
     loop.board.settings(task.config, result)
     if task.world.leads:

@@ -28,17 +28,25 @@ class RunFolder:
         self.record_file, self.config_file = self.path / "run.json", self.path / "config.yaml"
         self.log, self.metrics = self.path / "train.log", self.path / "metrics.json"
         self.checkpoint, self.weights = self.path / "checkpoint.safetensors", self.path / "model.safetensors"
-        self.board, self.data_folder, self.profile = self.path / "tensorboard", self.path / "data", self.path / "profile"
+        self.board, self.data_folder, self.profile = (
+            self.path / "tensorboard",
+            self.path / "data",
+            self.path / "profile",
+        )
         self._starting = self.path / ".starting"  # what lies beside it is ours, from a start that was cut short
 
     def require_vacant(self) -> None:
         if self.record_file.exists():
-            raise InputError(f"run_dir {self.path} already holds a run; continue it with resume={self.path}, or choose another")
+            raise InputError(
+                f"run_dir {self.path} already holds a run; continue it with resume={self.path}, or choose another"
+            )
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"run_dir {self.path} is a file, not a folder")
         ours = self.config_file, self.log, self.metrics, self.checkpoint, self.weights, self.board, self.data_folder
         if not self._starting.exists() and (taken := [path.name for path in ours if path.exists()]):
-            raise InputError(f"run_dir {self.path} already holds {taken[0]}, which a run would overwrite; choose another")
+            raise InputError(
+                f"run_dir {self.path} already holds {taken[0]}, which a run would overwrite; choose another"
+            )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -97,4 +105,6 @@ class RunFolder:
         for name, digest in self.record()["sources"].items():
             path = Path(name) if moved_to is None else moved_to / Path(name).name
             if path.is_file() and sha256(path) != digest:
-                raise InputError(f"the data has changed since the run began: {path} differs. Restore it, or start a new run")
+                raise InputError(
+                    f"the data has changed since the run began: {path} differs. Restore it, or start a new run"
+                )

@@ -21,7 +21,9 @@ class Simulation:
         seconds = edges / EDGES_PER_SECOND
         if seconds > 90:
             duration = f"{seconds / 3600:,.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
-            log.warning(f"in the interpreter, the first epoch will take about {duration}; dataset=toy checks a model too")
+            log.warning(
+                f"in the interpreter, the first epoch will take about {duration}; dataset=toy checks a model too"
+            )
 
     @contextmanager
     def watching(self, steps: int) -> Iterator[None]:

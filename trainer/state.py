@@ -24,7 +24,9 @@ class Position:
     best_valid: dict[str, float] = field(default_factory=dict)
     stale: int = 0  # validations since the best
     seconds: dict[str, float] = field(default_factory=lambda: {"load": 0.0, "train": 0.0, "eval": 0.0, "save": 0.0})
-    timed: dict[str, float] = field(default_factory=lambda: dict.fromkeys(("seconds", "steps", "samples", "edges"), 0.0))
+    timed: dict[str, float] = field(
+        default_factory=lambda: dict.fromkeys(("seconds", "steps", "samples", "edges"), 0.0)
+    )
     stages: dict[str, float] = field(default_factory=dict)  # throughput of the work before the first epoch
 
 

@@ -129,7 +129,11 @@ class Sweep:
             return
         _, monitor, overrides = self.scores[best]
         # Flags such as --config-dir, with their values, are needed again.
-        flags = [word for word in self.arguments if (word[0] == "-" or "=" not in word) and word not in ("-m", "--multirun")]
+        flags = [
+            word for word in self.arguments if (word[0] == "-" or "=" not in word) and word not in ("-m", "--multirun")
+        ]
         print(f"\n{len(self.scores)} of {len(self.rows)} trials finished; see {self.folder}/summary.csv")
-        print(f"Best: trial {best}, with validation {monitor} {self.rows[best][f'valid/{monitor}']:.4f}. Repeat it with")
+        print(
+            f"Best: trial {best}, with validation {monitor} {self.rows[best][f'valid/{monitor}']:.4f}. Repeat it with"
+        )
         print(f"  python -m trainer {shlex.join(flags + overrides)}")

@@ -80,7 +80,9 @@ class Trained:
                 for x in self.task.input_columns
             ]
             if given:
-                raise InputError(f"unknown key columns.{min(given)}; this run reads {', '.join(x.role for x in wanted)}")
+                raise InputError(
+                    f"unknown key columns.{min(given)}; this run reads {', '.join(x.role for x in wanted)}"
+                )
             if input is not None:
                 known = {*getattr(self.task.data, "user_ids", ()), *getattr(self.task.data, "node_ids", ())}
                 table = read_table(input, wanted, form or TextFormat(), ids=known)

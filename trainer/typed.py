@@ -13,7 +13,14 @@ from typing import Any
 
 from gnn_ascend.errors import InputError
 
-_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", list: "a list", dict: "a mapping"}
+_WORDS = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+    list: "a list",
+    dict: "a mapping",
+}
 
 
 def convert(value: Any, kind: Any, key: str) -> Any:

@@ -49,7 +49,9 @@ class WidthShards:
         sent, received = [n * roles * self.widths[world.rank] for n in counts], list(map(math.prod, shapes))
         pieces = _Swap.apply(model(rows.view(-1)).reshape(-1), sent, received).split(received)
         vectors = torch.cat([piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)], 2)
-        objective = model.objective(vectors, users[start : start + count], shares[world.rank]) if count else vectors.sum()
+        objective = (
+            model.objective(vectors, users[start : start + count], shares[world.rank]) if count else vectors.sum()
+        )
         return (objective + model.penalty(rows)) / len(users)
 
 

@@ -83,7 +83,9 @@ class Splitting:
         data.filtered, data.filtered_user_ids = distinct_pairs(filtered[filtered[:, 1] < len(items)]), other_users
         for name in ("train", "test"):
             if not len(getattr(data, name)):
-                raise InputError(f"the split leaves no {name} pair; use more data, or change dataset.split or dataset.train")
+                raise InputError(
+                    f"the split leaves no {name} pair; use more data, or change dataset.split or dataset.train"
+                )
         if request.task == "ranking":
             return data
         ratings = [np.asarray(part.ratings, np.float32)[taken] for part, taken in zip(parts, rows, strict=True)]
@@ -155,7 +157,9 @@ def _link(
             known = numbers.setdefault(kind, {})
             indices = np.array([known.setdefault(node, len(known)) for node in side.names], np.int32)
             if kind in rated and indices.min() >= len(rated[kind]):
-                raise InputError(f"the relation {name} names no rated {kind} (it has {side.names[0]!r}); check its columns")
+                raise InputError(
+                    f"the relation {name} names no rated {kind} (it has {side.names[0]!r}); check its columns"
+                )
             columns.append(indices[side.codes])
         pairs = linked["-".join(types)] = distinct_pairs(np.stack(columns, 1))
         log.info(f"relation {name}: {len(columns[0]):,} rows read, {len(columns[0]) - len(pairs):,} merged as repeats")

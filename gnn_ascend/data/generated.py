@@ -51,7 +51,9 @@ class Generated:
 
     def _pairs(self, random: np.random.Generator, targets: int, within: float) -> tuple[np.ndarray, np.ndarray, list]:
         """Edges from users to targets, and each side's groups. Ids are shuffled, so they say nothing of degree."""
-        start, end = ((n * random.random(self.edges) ** (1 / (1 - self.skew))).astype(np.int32) for n in (self.users, targets))
+        start, end = (
+            (n * random.random(self.edges) ** (1 / (1 - self.skew))).astype(np.int32) for n in (self.users, targets)
+        )
         same = np.minimum(end - end % self.groups + start % self.groups, targets - 1)
         end = np.where(random.random(self.edges) < within, same, end)
         names = [np.random.default_rng(n).permutation(n).astype(np.int32) for n in (self.users, targets)]
@@ -63,4 +65,6 @@ class Generated:
         features = random.standard_normal((self.users, self.features), np.float32)
         features[np.arange(self.users), labels % self.features] += 1.5
         names = [list(map(str, range(size))) for size in (self.users, self.groups)]
-        return Nodes(names[0], names[1], edges, features, labels, *stratified(labels, 0.5, self.valid, request.random()))
+        return Nodes(
+            names[0], names[1], edges, features, labels, *stratified(labels, 0.5, self.valid, request.random())
+        )

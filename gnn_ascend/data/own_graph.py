@@ -51,7 +51,11 @@ class OwnGraph(TextFormat):
         labels = table.columns["label"].codes_among(classes).astype(np.int64)
         if not classes:
             raise InputError(f"{table.path} has no labelled node: its column {table.names['label']!r} is empty")
-        parts = _parts(table, labels) if "split" in table.columns else stratified(labels, self.train, self.valid, request.random())
+        parts = (
+            _parts(table, labels)
+            if "split" in table.columns
+            else stratified(labels, self.train, self.valid, request.random())
+        )
         for name, part in (("training", parts[0]), ("test", parts[2])):
             if not len(part):
                 raise InputError(f"{table.path}: the split leaves no labelled {name} node")
@@ -62,7 +66,9 @@ class OwnGraph(TextFormat):
             features = _read_features(require_file(self.features), ids)
         elif numeric:
             features = np.stack([table.columns[role] for role in numeric], 1, dtype=np.float32)
-            log.info(f"{len(numeric):,} features from the columns {', '.join(table.names[role] for role in numeric[:20])}")
+            log.info(
+                f"{len(numeric):,} features from the columns {', '.join(table.names[role] for role in numeric[:20])}"
+            )
         if self.normalise and features is not None:
             features = row_normalised(features)
         sources = hashes(self.edges, self.nodes, self.features)
@@ -100,7 +106,9 @@ def _parts(table: Table, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
     places = np.array([PARTS.get(name.lower(), -2) for name in column.names])[column.codes]
     if places.min() == -2:
         row = int(places.argmin())
-        raise InputError(f"{table.where(row)}: the split must be train, valid, test or empty, found {column.name_of(row)!r}")
+        raise InputError(
+            f"{table.where(row)}: the split must be train, valid, test or empty, found {column.name_of(row)!r}"
+        )
     train, valid, test = (np.flatnonzero((places == place) & (labels >= 0)) for place in range(3))
     return train, valid, test
 
@@ -120,7 +128,9 @@ def _read_features(path: Path, ids: list[str]) -> np.ndarray:
         )
     size = 4 * stored.shape[0] * stored.shape[1]
     if (scipy.sparse.issparse(stored) or stored.dtype != np.float32) and size > psutil.virtual_memory().available:
-        raise InputError(f"{path} needs {size / 1e9:.1f} GB as dense float32; save it as such a .npy file, which is mapped")
+        raise InputError(
+            f"{path} needs {size / 1e9:.1f} GB as dense float32; save it as such a .npy file, which is mapped"
+        )
     with np.errstate(over="ignore"):
         features = stored.astype(np.float32, copy=False)
     features = features.toarray() if scipy.sparse.issparse(features) else features

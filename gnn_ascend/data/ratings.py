@@ -57,7 +57,9 @@ def parse_metapaths(texts: Sequence[str | Sequence[str]], relations: Collection[
                 raise InputError(f"{name} needs an unknown relation: none has the type {kind}. The relations: {known}")
         for a, b in itertools.pairwise(path):
             if [a, b] not in joined and [b, a] not in joined:
-                raise InputError(f"{name} has steps that do not join: no relation links {a} and {b}. The relations: {known}")
+                raise InputError(
+                    f"{name} has steps that do not join: no relation links {a} and {b}. The relations: {known}"
+                )
         if len(path) < 2 or path[0] != path[-1]:
             raise InputError(f"{name} does not return to its starting type")
         if path[0] not in ("user", "item"):

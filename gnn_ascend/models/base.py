@@ -46,8 +46,11 @@ class RatingModel(Model):
 
     task = "rating"
 
+    def losses(self, errors: Tensor) -> Tensor:
+        return errors.square()
+
     def penalty(self) -> Tensor | float:
-        """What is added to the sum of squared errors over all training ratings."""
+        """What is added to the sum of the losses over all training ratings."""
         return 0.0
 
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -67,7 +70,14 @@ class NodeModel(Model):
     inductive = False
 
     def __init__(
-        self, num_nodes: int, num_features: int, num_classes: int, dim: int, layers: int, dropout: float, input_dropout: float
+        self,
+        num_nodes: int,
+        num_features: int,
+        num_classes: int,
+        dim: int,
+        layers: int,
+        dropout: float,
+        input_dropout: float,
     ) -> None:
         super().__init__()
         require_at_least(1, {"model.dim": dim, "model.layers": layers})

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from gnn_ascend.errors import require_at_least, require_choice
+from gnn_ascend.errors import require_at_least, require_choice, require_positive
 from gnn_ascend.models.base import RatingModel
 from gnn_ascend.models.metapath import Embedder
 
@@ -23,7 +23,9 @@ class Side(nn.Module):
 
     embeddings: Tensor
 
-    def __init__(self, nodes: int, paths: int, dim: int, factors: int, fused_dim: int, fusion: str, centred: bool) -> None:
+    def __init__(
+        self, nodes: int, paths: int, dim: int, factors: int, fused_dim: int, fusion: str, centred: bool
+    ) -> None:
         super().__init__()
         self.fusion, self.centred = fusion, centred
         self.bias = nn.Parameter(torch.zeros(nodes))
@@ -65,7 +67,11 @@ class Side(nn.Module):
 
     def vectors(self, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The latent factors, the fused embedding and γ."""
-        return self.factors.index_select(0, nodes), self.fused(nodes), self.shared_pairing + self.pairing.index_select(0, nodes)
+        return (
+            self.factors.index_select(0, nodes),
+            self.fused(nodes),
+            self.shared_pairing + self.pairing.index_select(0, nodes),
+        )
 
     def path_weights(self) -> Tensor:
         """Each meta-path's mean weight over the nodes."""
@@ -73,15 +79,16 @@ class Side(nn.Module):
 
 
 class HERec(RatingModel):
-    """r = μ + b_u + b_i + x_u·y_i + alpha e_u·γ_i + beta γ_u·e_i, where e is the fused embedding.
+    """r = μ + b_u + (1 + s_u) b_i + x_u·y_i + alpha e_u·γ_i + beta γ_u·e_i, where e is the fused embedding.
 
     Args:
         dim, walks, walk_length, window, negatives, walk_epochs, walk_lr: the embeddings; see `Embedder`.
         factors: the width of x and y.
         fused_dim: the width of e and γ.
         fusion: see `Side`. "none" uses no meta-paths.
-        biases: whether μ, b_u and b_i are used. The paper has none.
-        l2_bias, l2_factors, l2_pairing, l2_fusion: ridge penalties, against the sum of squared errors.
+        biases: whether μ, b_u, b_i and s_u are used; s_u is how strongly a user follows the crowd. The paper has none.
+        huber: errors past this many standard deviations of the ratings count linearly. None squares them all.
+        l2_*: ridge penalties, against the sum of the losses.
     """
 
     operators = ("random_walk", "skip_gram")
@@ -106,22 +113,34 @@ class HERec(RatingModel):
         alpha: float = 1.0,
         beta: float = 1.0,
         biases: bool = True,
-        l2_bias: float = 5.0,
+        huber: float | None = 2.0,
+        l2_user_bias: float = 7.0,
+        l2_item_bias: float = 4.0,
+        l2_scale: float = 25.0,
         l2_factors: float = 20.0,
         l2_pairing: float = 50.0,
         l2_fusion: float = 20.0,
     ) -> None:
         super().__init__()
         require_choice("model.fusion", fusion, FUSIONS)
-        require_at_least(0, {"model.factors": factors, "model.alpha": alpha, "model.beta": beta, "model.l2_bias": l2_bias})
-        require_at_least(0, {"model.l2_factors": l2_factors, "model.l2_pairing": l2_pairing, "model.l2_fusion": l2_fusion})
+        require_at_least(0, {"model.factors": factors, "model.alpha": alpha, "model.beta": beta})
+        require_at_least(
+            0, {"model.l2_user_bias": l2_user_bias, "model.l2_item_bias": l2_item_bias, "model.l2_scale": l2_scale}
+        )
+        require_positive({"model.huber": huber})
+        require_at_least(
+            0, {"model.l2_factors": l2_factors, "model.l2_pairing": l2_pairing, "model.l2_fusion": l2_fusion}
+        )
         require_at_least(1, {"model.fused_dim": fused_dim})
         self.embedder = Embedder(dim, walks, walk_length, window, negatives, walk_epochs, walk_lr)
         self.starts = [] if fusion == "none" else list(starts)
         self.alpha, self.beta, self.biases = alpha, beta, biases
-        self.l2 = {"bias": l2_bias, "factors": l2_factors, "pairing": l2_pairing, "weights": l2_pairing}
+        self.l2 = {"user.bias": l2_user_bias, "item.bias": l2_item_bias, "scale": l2_scale}
+        self.l2 |= {"factors": l2_factors, "pairing": l2_pairing, "weights": l2_pairing}
         self.l2 |= dict.fromkeys(("transform", "offset", "shared_pairing", "shared_weights"), l2_fusion)
         self.register_buffer("mean", ratings.mean() * biases)
+        self.huber = huber and huber * (float(ratings.std(correction=0)) or 1.0)
+        self.scale = nn.Parameter(torch.zeros(num_users))
         self.user, self.item = (
             Side(nodes, self.starts.count(kind), dim, factors, fused_dim, fusion, centred=biases)
             for kind, nodes in (("user", num_users), ("item", num_items))
@@ -133,17 +152,27 @@ class HERec(RatingModel):
         return self.user if kind == "user" else self.item, self.starts[:path].count(kind)
 
     def _vectors(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+        """Their product is the rating, less μ and b_u."""
         (x, e_user, gamma_user), (y, e_item, gamma_item) = self.user.vectors(users), self.item.vectors(items)
-        return torch.cat([x, e_user, gamma_user], 1), torch.cat([y, self.alpha * gamma_item, self.beta * e_item], 1)
+        scale, bias = (
+            1 + self.scale.index_select(0, users).unsqueeze(1),
+            self.item.bias.index_select(0, items).unsqueeze(1),
+        )
+        user_vectors = torch.cat([x, e_user, gamma_user, scale * self.biases], 1)
+        return user_vectors, torch.cat([y, self.alpha * gamma_item, self.beta * e_item, bias], 1)
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
         user_vectors, item_vectors = self._vectors(users, items)
-        biases = self.mean + self.user.bias.index_select(0, users) + self.item.bias.index_select(0, items)
-        return (user_vectors * item_vectors).sum(1) + biases * self.biases
+        return (user_vectors * item_vectors).sum(1) + (self.mean + self.user.bias.index_select(0, users)) * self.biases
+
+    def losses(self, errors: Tensor) -> Tensor:
+        clipped = errors.detach().clamp(-self.huber, self.huber) if self.huber else None
+        return errors.square() if clipped is None else clipped * (2 * errors - clipped)
 
     def penalty(self) -> Tensor | float:
-        return sum(self.l2[name.partition(".")[2]] * x.square().sum() for name, x in self.named_parameters())
+        named = self.named_parameters()
+        return sum(self.l2[name if name in self.l2 else name.partition(".")[2]] * x.square().sum() for name, x in named)
 
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
         users, items = (torch.arange(len(side.bias), device=self.mean.device) for side in (self.user, self.item))
-        return *self._vectors(users, items), self.item.bias * self.biases
+        return *self._vectors(users, items), torch.zeros_like(self.item.bias)

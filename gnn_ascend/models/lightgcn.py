@@ -64,7 +64,9 @@ class LightGCN(RankingModel):
         self.popularity, self.l2, self.init_std, self.smoothing = popularity, l2, init_std, smoothing
         nodes = num_users + num_items
         self.embedding = nn.Parameter(torch.empty(nodes, dim).normal_(std=init_std))
-        self.graph = ops.Graph.from_edges(torch.cat([items + num_users, users]), torch.cat([users, items + num_users]), nodes, nodes)
+        self.graph = ops.Graph.from_edges(
+            torch.cat([items + num_users, users]), torch.cat([users, items + num_users]), nodes, nodes
+        )
         self.edges_per_step = layers * self.graph.num_edges
         self.register_buffer("counts", self.graph.in_degrees().float(), persistent=False)
         self.register_buffer("sharpness", torch.ones(num_users), persistent=False)
@@ -96,7 +98,9 @@ class LightGCN(RankingModel):
         if self.needs_negatives:
             return bpr(*vectors.unbind(1))
         user_vectors, item_vectors = vectors.unbind(1)
-        return sampled_softmax(user_vectors, item_vectors, self.temperature, groups, self.sharpness.index_select(0, users))
+        return sampled_softmax(
+            user_vectors, item_vectors, self.temperature, groups, self.sharpness.index_select(0, users)
+        )
 
     def penalty(self, rows: Tensor) -> Tensor | float:
         return self.l2 and self.l2 / 2 * self.embedding.index_select(0, rows.view(-1)).square().sum()

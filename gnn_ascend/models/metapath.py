@@ -28,7 +28,9 @@ class Embedder:
 
     def __post_init__(self) -> None:
         require_positive({"model.dim": self.dim, "model.walks": self.walks, "model.window": self.window})
-        require_positive({"model.negatives": self.negatives, "model.walk_epochs": self.epochs, "model.walk_lr": self.lr})
+        require_positive(
+            {"model.negatives": self.negatives, "model.walk_epochs": self.epochs, "model.walk_lr": self.lr}
+        )
         require_at_least(2, {"model.walk_length": self.length})
 
     def walk(self, graphs: Sequence[ops.Graph], types: Sequence[str], seed: int) -> Tensor:
@@ -39,7 +41,9 @@ class Embedder:
         starts = torch.arange(graphs[0].num_src, device=device).repeat(self.walks)
         columns = torch.tensor(kept, device=device)
         parts = enumerate(starts.split(max(1, STEPS // kept[-1])))
-        return torch.cat([ops.random_walk(graphs, x, kept[-1], seed << 32 | n).index_select(1, columns).int() for n, x in parts])
+        return torch.cat(
+            [ops.random_walk(graphs, x, kept[-1], seed << 32 | n).index_select(1, columns).int() for n, x in parts]
+        )
 
     def embed(self, walks: Tensor, num_nodes: int, seed: int) -> Tensor:
         """(num_nodes, dim). A node that the meta-path never reaches gets zeros."""

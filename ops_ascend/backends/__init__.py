@@ -51,7 +51,13 @@ class Backend(Protocol):
         """The log-softmax of each row of Ax + bias."""
 
     def propagate(
-        self, matrix: Normalised, x: Tensor, layers: int, include_input: bool, in_rows: Tensor | None, out_rows: Tensor | None
+        self,
+        matrix: Normalised,
+        x: Tensor,
+        layers: int,
+        include_input: bool,
+        in_rows: Tensor | None,
+        out_rows: Tensor | None,
     ) -> Tensor:
         """Rows `out_rows` of the mean of h, Ah, ..., A^layers h, with layers >= 1; h itself may be left out.
 

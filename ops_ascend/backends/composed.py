@@ -37,7 +37,13 @@ def aggregate_log_softmax(aggregate: Kernel, matrix: Normalised, x: Tensor, bias
 
 
 def propagate(
-    aggregate: Kernel, matrix: Normalised, x: Tensor, layers: int, include_input: bool, in_rows: Tensor | None, out_rows: Tensor | None
+    aggregate: Kernel,
+    matrix: Normalised,
+    x: Tensor,
+    layers: int,
+    include_input: bool,
+    in_rows: Tensor | None,
+    out_rows: Tensor | None,
 ) -> Tensor:
     """Horner's scheme: h <- x + Ah, once per layer."""
     start = x.to(computed_type(x))

@@ -23,10 +23,14 @@ def enable() -> None:
     importlib.import_module("dgl.nn.pytorch")
     from ops_ascend.dgl_bridge import conversions, kernels, npu_graphs
 
-    hooks = {name: _instead(function) for name, function in kernels.HOOKS.items()} | conversions.HOOKS | npu_graphs.HOOKS
+    hooks = (
+        {name: _instead(function) for name, function in kernels.HOOKS.items()} | conversions.HOOKS | npu_graphs.HOOKS
+    )
     places = {name: _place(name) for name in hooks}
     if missing := [name for name, (owner, attribute) in places.items() if not hasattr(owner, attribute)]:
-        raise RuntimeError(f"DGL {dgl.__version__} lacks the hooks {', '.join(missing)}; use DGL {' or '.join(SUPPORTED)}")
+        raise RuntimeError(
+            f"DGL {dgl.__version__} lacks the hooks {', '.join(missing)}; use DGL {' or '.join(SUPPORTED)}"
+        )
     if dgl.__version__.partition("+")[0] not in SUPPORTED:
         warnings.warn(f"DGL {dgl.__version__} has the bridge's hooks, but only {SUPPORTED} are tested", stacklevel=2)
     for name, (owner, attribute) in places.items():

@@ -29,7 +29,13 @@ def _gspmm(index: Any, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | N
 
 
 def _gsddmm(
-    index: Any, op: str, lhs: Tensor | None, rhs: Tensor | None, lhs_target: str = "u", rhs_target: str = "v", relation: int = 0
+    index: Any,
+    op: str,
+    lhs: Tensor | None,
+    rhs: Tensor | None,
+    lhs_target: str = "u",
+    rhs_target: str = "v",
+    relation: int = 0,
 ) -> Tensor:
     device, lhs, rhs = _operands(op, lhs, rhs)
     return ops.gsddmm(graph_of(index, relation, device), op, lhs, rhs, lhs_target, rhs_target)
@@ -50,12 +56,18 @@ def _gspmm_hetero(index: Any, op: str, reduce: str, count: int, *data: Tensor | 
         device, lhs, rhs = _operands(op, data[source], data[count + relation])
         out = reduce_messages(graph_of(index, relation, device), op, reduce, lhs, rhs)
         if (before := outs.get(target)) is not None:
-            out = before + out if reduce == "sum" else torch.where(out > before if reduce == "max" else out < before, out, before)
+            out = (
+                before + out
+                if reduce == "sum"
+                else torch.where(out > before if reduce == "max" else out < before, out, before)
+            )
         outs[target] = out
     return tuple(outs.get(kind, torch.tensor([])) for kind in range(index.number_of_ntypes()))
 
 
-def _gsddmm_hetero(index: Any, op: str, count: int, lhs_target: str, rhs_target: str, *data: Tensor | None) -> tuple[Tensor, ...]:
+def _gsddmm_hetero(
+    index: Any, op: str, count: int, lhs_target: str, rhs_target: str, *data: Tensor | None
+) -> tuple[Tensor, ...]:
     outs = []
     for relation in range(index.number_of_etypes()):
         places = dict(zip("uve", (*index.metagraph.find_edge(relation), relation), strict=True))

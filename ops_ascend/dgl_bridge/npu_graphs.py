@@ -14,15 +14,8 @@ from ops_ascend.dgl_bridge.conversions import graph_of
 
 CPU = torch.device("cpu")
 # Functions of `dgl` that build graphs, and methods of a graph that ask or change its structure.
-TRANSFORMS = (
-    "add_edges add_nodes add_reverse_edges add_self_loop batch block_to_graph compact_graphs edge_subgraph "
-    "edge_type_subgraph in_subgraph khop_graph line_graph node_subgraph node_type_subgraph out_subgraph remove_edges "
-    "remove_nodes remove_self_loop reorder_graph reverse slice_batch to_bidirected to_block to_heterogeneous "
-    "to_homogeneous to_simple unbatch"
-).split()
-_QUERIES = (
-    "all_edges astype edge_ids find_edges has_edges_between has_nodes in_edges out_edges predecessors subgraph successors"
-).split()
+TRANSFORMS = ["add_edges", "add_nodes", "add_reverse_edges", "add_self_loop", "batch", "block_to_graph", "compact_graphs", "edge_subgraph", "edge_type_subgraph", "in_subgraph", "khop_graph", "line_graph", "node_subgraph", "node_type_subgraph", "out_subgraph", "remove_edges", "remove_nodes", "remove_self_loop", "reorder_graph", "reverse", "slice_batch", "to_bidirected", "to_block", "to_heterogeneous", "to_homogeneous", "to_simple", "unbatch"]
+_QUERIES = ["all_edges", "astype", "edge_ids", "find_edges", "has_edges_between", "has_nodes", "in_edges", "out_edges", "predecessors", "subgraph", "successors"]
 _MUTATIONS = "add_edges", "add_nodes", "remove_edges", "remove_nodes"
 
 
@@ -68,7 +61,9 @@ def _mutation(original: Callable[..., Any]) -> Callable[..., Any]:
 @functools.cache
 def _class_on(host_class: type, device: torch.device) -> type:
     members: dict[str, Any] = {"npu": device, "host_class": host_class}
-    members |= {name: on_host(getattr(host_class, name)) for name in (*TRANSFORMS, *_QUERIES) if hasattr(host_class, name)}
+    members |= {
+        name: on_host(getattr(host_class, name)) for name in (*TRANSFORMS, *_QUERIES) if hasattr(host_class, name)
+    }
     members |= {name: _degrees(name, getattr(host_class, name)) for name in ("in_degrees", "out_degrees")}
     members |= {name: _mutation(getattr(host_class, name)) for name in _MUTATIONS}
     return type(host_class.__name__, (OnNpu, host_class), members)

@@ -84,5 +84,8 @@ def runs_on_npu(name: str, version: str) -> bool:
     if name in native:
         return True
     if has("CompositeExplicitAutogradNonFunctional") and has("CPU"):  # a structured operator runs its out= form
-        return any(other.startswith(f"{base.rstrip('_')}.") and "out" in other.partition(".")[2] for other in native)
-    return any(has(f"Composite{kind}") for kind in ("ExplicitAutograd", "ImplicitAutograd", "ExplicitAutogradNonFunctional"))
+        forms = torch._C._jit_get_schemas_for_operator(f"aten::{base.rstrip('_')}")
+        return any(f"{base.rstrip('_')}.{x.overload_name}" in native for x in forms if x.arguments[-1].is_out)
+    return any(
+        has(f"Composite{kind}") for kind in ("ExplicitAutograd", "ImplicitAutograd", "ExplicitAutogradNonFunctional")
+    )

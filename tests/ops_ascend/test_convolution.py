@@ -41,4 +41,6 @@ def test_aggregate_equals_graphconv():
 def test_fused_log_softmax_equals_torch(dtype, classes, shift):
     x, bias = 30 * torch.randn(30, classes, dtype=dtype), torch.randn(classes, dtype=dtype) + shift
     wanted = (dense(G, torch.float64) @ x.double() + bias).log_softmax(1)
-    assert_close(ops.aggregate_log_softmax(G, x, bias).double(), wanted, rtol=0, atol=1e-9 if dtype == torch.float64 else 0.03)
+    assert_close(
+        ops.aggregate_log_softmax(G, x, bias).double(), wanted, rtol=0, atol=1e-9 if dtype == torch.float64 else 0.03
+    )

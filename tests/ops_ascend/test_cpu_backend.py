@@ -23,7 +23,9 @@ CPU = torch.device("cpu")
     ],
 )
 def test_every_operator_equals_reference(g, width, dtype):
-    assert {case.name: problem for case in parity.cases(g, width, dtype) if (problem := parity.mismatch(case, CPU))} == {}
+    assert {
+        case.name: problem for case in parity.cases(g, width, dtype) if (problem := parity.mismatch(case, CPU))
+    } == {}
 
 
 def test_an_output_that_is_streamed_past_the_cache():
@@ -51,7 +53,9 @@ def test_a_forked_worker_may_call_after_its_parent():
         torch.set_num_threads(1)
         return ops.gspmm(g, "copy_lhs", "sum", x)
 
-    loader = torch.utils.data.DataLoader([0, 1], collate_fn=in_worker, num_workers=1, multiprocessing_context="fork", timeout=60)
+    loader = torch.utils.data.DataLoader(
+        [0, 1], collate_fn=in_worker, num_workers=1, multiprocessing_context="fork", timeout=60
+    )
     assert [torch.equal(result, wanted) for result in loader] == [True, True]
 
 

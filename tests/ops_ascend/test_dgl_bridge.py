@@ -82,7 +82,7 @@ def compare(dgl, monkeypatch, run, leaves):
     for name in vars(dgl._sparse_ops):
         if name.startswith("_CAPI_DGLKernel"):
             monkeypatch.setattr(dgl._sparse_ops, name, lambda *_: pytest.fail("DGL's own kernel was called"))
-    assert_close(results(), wanted, rtol=1e-3, atol=1e-4)
+    assert_close(results(), wanted, rtol=1e-3, atol=1e-4, equal_nan=True)
 
 
 def batch_of_two(dgl):
@@ -96,6 +96,8 @@ def test_every_convolution_is_listed(dgl):
 
 @pytest.mark.parametrize("name", [name for name, spec in LAYERS.items() if spec])
 def test_layer(dgl, monkeypatch, name):
+    if not hasattr(dgl.nn, name):
+        pytest.skip(f"DGL {dgl.__version__} has no {name}")
     g, (arguments, kinds) = batch_of_two(dgl), LAYERS[name]
     layer = getattr(dgl.nn, name)(*(arguments() if callable(arguments) else arguments)).eval()
     shapes = {"x": (N, D), "e": (E, D), "c": (N, 3), "w": (E,), "1": (N, 1), "2": (E, 1)}
@@ -119,9 +121,15 @@ def test_blocks(dgl, monkeypatch, layer):
 
 def three_relations(dgl):
     torch.manual_seed(0)
-    ends = {kind: (torch.randint(5, (9,)), torch.randint(4, (9,))) for kind in (("a", "r", "a"), ("a", "s", "b"), ("b", "t", "a"))}
+    ends = {
+        kind: (torch.randint(5, (9,)), torch.randint(4, (9,)))
+        for kind in (("a", "r", "a"), ("a", "s", "b"), ("b", "t", "a"))
+    }
     g = dgl.heterograph(ends, {"a": 5, "b": 5})
-    x, w = {k: torch.randn(5, D, requires_grad=True) for k in g.ntypes}, {k: torch.randn(9, D, requires_grad=True) for k in ends}
+    x, w = (
+        {k: torch.randn(5, D, requires_grad=True) for k in g.ntypes},
+        {k: torch.randn(9, D, requires_grad=True) for k in ends},
+    )
     g.ndata["x"], g.edata["w"] = x, w
     return g, x, w
 

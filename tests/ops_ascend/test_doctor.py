@@ -87,6 +87,8 @@ def test_torch_npu_without_cann_breaks_nothing(tmp_path):
     (record / "METADATA").write_text("Name: torch_npu\nVersion: 2.7.1\n")
     (record / "entry_points.txt").write_text("[torch.backends]\ntorch_npu = torch_npu:_autoload\n")
     assert "libhccl" in python("-c", "import ops_ascend", cwd=tmp_path)
-    output = python("-m", "trainer", "device=npu", "dataset=gowalla", cwd=tmp_path, succeeds=False, ASCEND_HOME_PATH="cann")
+    output = python(
+        "-m", "trainer", "device=npu", "dataset=gowalla", cwd=tmp_path, succeeds=False, ASCEND_HOME_PATH="cann"
+    )
     assert all(word in output for word in ("libhccl", "triton-ascend", "backend=reference", "npu_sim", "device=cpu"))
     assert not (tmp_path / "outputs").exists()

@@ -40,7 +40,9 @@ def leaf(*shape, dtype=torch.float32):
 def assert_same(ours, theirs, leaves):
     assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
     grad = torch.randn_like(ours) * ours.isfinite()  # DGL sends an empty row's gradient to node 0
-    for got, wanted in zip(*(torch.autograd.grad(x, leaves, grad, allow_unused=True) for x in (ours, theirs)), strict=True):
+    for got, wanted in zip(
+        *(torch.autograd.grad(x, leaves, grad, allow_unused=True) for x in (ours, theirs)), strict=True
+    ):
         assert_close(got, wanted, rtol=1e-4, atol=1e-4)
 
 
@@ -84,13 +86,17 @@ def test_gsddmm_copies(target):
 def test_edge_softmax_equals_dgl(shape, norm_by):
     g, theirs = graphs(1)
     logits = (50 * torch.randn(40, *shape)).requires_grad_()
-    assert_same(ops.edge_softmax(g, logits, norm_by), need_dgl().ops.edge_softmax(theirs, logits, norm_by=norm_by), [logits])
+    assert_same(
+        ops.edge_softmax(g, logits, norm_by), need_dgl().ops.edge_softmax(theirs, logits, norm_by=norm_by), [logits]
+    )
 
 
 @pytest.mark.parametrize("reducer", ["sum", "mean", "max", "min"])
 def test_segment_reduce_equals_dgl(reducer):
     lengths, value = torch.tensor([3, 0, 1, 6, 0]), leaf(10, 7)
-    assert_same(ops.segment_reduce(lengths, value, reducer), need_dgl().ops.segment_reduce(lengths, value, reducer), [value])
+    assert_same(
+        ops.segment_reduce(lengths, value, reducer), need_dgl().ops.segment_reduce(lengths, value, reducer), [value]
+    )
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,9 @@ def test_walk_steps_are_uniform_and_independent():
 def test_skip_gram_finds_communities_and_repeats_itself():
     torch.manual_seed(0)
     src = torch.arange(60).repeat(10)
-    walks = ops.random_walk(ops.Graph.from_edges(src, src % 3 + 3 * torch.randint(20, (600,)), 61, 61), torch.arange(61).repeat(5), 15)
+    walks = ops.random_walk(
+        ops.Graph.from_edges(src, src % 3 + 3 * torch.randint(20, (600,)), 61, 61), torch.arange(61).repeat(5), 15
+    )
     vectors = ops.skip_gram(walks, 61, dim=16, seed=2)
     nearest = torch.cdist(vectors[:60], vectors[:60]).topk(6, largest=False).indices
     assert (nearest % 3 == torch.arange(60).unsqueeze(1) % 3).all() and not vectors[60].any()

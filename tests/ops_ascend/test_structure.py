@@ -10,7 +10,11 @@ from tests.support import need_dgl
 
 
 def same_edges(a, b):
-    return (a.num_src, a.num_dst, [x.tolist() for x in a.edges()]) == (b.num_src, b.num_dst, [x.tolist() for x in b.edges()])
+    return (a.num_src, a.num_dst, [x.tolist() for x in a.edges()]) == (
+        b.num_src,
+        b.num_dst,
+        [x.tolist() for x in b.edges()],
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -31,7 +35,10 @@ def test_queries_equal_scipy(seed):
     assert sorted(neighbours.tolist()) == np.flatnonzero(table[4]).tolist()
     assert np.array_equal(table[4, neighbours.numpy()], ids + 1)
     assert np.array_equal(ops.edge_ids(g, rows, columns), table[rows, columns] - 1)
-    for (part, ids), wanted in (ops.slice_rows(g, rows), csr[rows]), (ops.slice_matrix(g, rows, columns), csr[rows][:, columns]):
+    for (part, ids), wanted in (
+        (ops.slice_rows(g, rows), csr[rows]),
+        (ops.slice_matrix(g, rows, columns), csr[rows][:, columns]),
+    ):
         found = part.to_scipy()
         found.data = ids.numpy() + 1
         assert np.array_equal(found.toarray(), wanted.toarray())
@@ -43,7 +50,14 @@ def test_duplicates_answer_with_the_lowest_id():
 
 @pytest.mark.parametrize(
     ("op", "oracle"),
-    {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.floor_divide, "mod": np.mod, "le": np.less_equal}.items(),
+    {
+        "add": np.add,
+        "sub": np.subtract,
+        "mul": np.multiply,
+        "div": np.floor_divide,
+        "mod": np.mod,
+        "le": np.less_equal,
+    }.items(),
 )
 def test_id_arithmetic_equals_numpy(op, oracle):
     a, b = np.array([7, -7, 0, 9], np.int32), np.array([2, 2, -3, -1], np.int32)
@@ -76,7 +90,10 @@ def test_a_graph_does_not_follow_its_inputs():
     src = torch.tensor([0, 1], dtype=torch.int32)
     g = ops.Graph.from_edges(src, src)
     src[0] = g.edges()[0][1] = 99
-    assert g.edges()[0].tolist() == [0, 1] and repr(g) == "Graph(num_src=2, num_dst=2, num_edges=2, formats=coo, device=cpu)"
+    assert (
+        g.edges()[0].tolist() == [0, 1]
+        and repr(g) == "Graph(num_src=2, num_dst=2, num_edges=2, formats=coo, device=cpu)"
+    )
 
 
 def test_save_and_load(tmp_path):

@@ -4,8 +4,6 @@ import csv
 import json
 import shlex
 import shutil
-import subprocess
-import sys
 import zipfile
 
 import pytest
@@ -32,7 +30,9 @@ def test_from_a_wheel_in_a_folder_with_the_users_own_names(tmp_path):
     def run(*words, **options):
         return python("-m", *words, cwd=work, PYTHONPATH=str(site), **options)
 
-    assert "50 rows read" in run("trainer", "dataset=interactions", "dataset.path=点击 (1).csv", "train.epochs=2", "run_dir=run")
+    assert "50 rows read" in run(
+        "trainer", "dataset=interactions", "dataset.path=点击 (1).csv", "train.epochs=2", "run_dir=run"
+    )
     assert "epoch 3/3" in run("trainer", "resume=run", "train.epochs=3")
     assert "Wrote 14 rows" in run("trainer.predict", "run=run", "out=top, 2.csv", "k=2")
     assert "recall@5" in run("trainer.evaluate", "run=run", "eval.ks=[5,10]")
@@ -54,7 +54,9 @@ def test_a_grid_goes_on_after_failures_and_its_best_command_repeats(tmp_path):
     rows = summary(tmp_path / "grid")
     assert [row["status"] for row in rows] == ["failed", "failed", "ok"] and "train.lr" in rows[0]["error"]
     python(*shlex.split(output.rpartition("Repeat it with")[2].splitlines()[1])[1:], "run_dir=again", cwd=tmp_path)
-    assert json.loads((tmp_path / "again/metrics.json").read_text())["valid"]["recall@20"] == float(rows[2]["valid/recall@20"])
+    assert json.loads((tmp_path / "again/metrics.json").read_text())["valid"]["recall@20"] == float(
+        rows[2]["valid/recall@20"]
+    )
     assert "already holds a sweep" in python("-m", "trainer", "-m", *grid, cwd=tmp_path, succeeds=False)
 
 

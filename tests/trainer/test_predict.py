@@ -47,7 +47,9 @@ def test_nothing_that_a_user_had_is_recommended_and_ids_stay_text(own, capsys):
     run.predict("top.csv", k=99)
     header, *rows = read("top.csv")
     assert header == ["user", "rank", "item", "score"] and "formulas" in capsys.readouterr().err
-    assert [(u, int(r), i, np.float32(s)) for u, r, i, s in rows] == [(u.replace("=", "'="), *rest) for u, *rest in exact]
+    assert [(u, int(r), i, np.float32(s)) for u, r, i, s in rows] == [
+        (u.replace("=", "'="), *rest) for u, *rest in exact
+    ]
 
 
 def test_it_ranks_as_evaluation_does_and_a_test_file_does_not_count_as_had(own):
@@ -83,7 +85,9 @@ def test_ratings(own):
 def test_labels(train):
     write("nodes.csv", [("node", "label"), *((f"n{n}", ["even", "odd"][n % 2] * (n > 1)) for n in range(30))])
     write("edges.csv", [("src", "dst"), *((f"n{n}", f"n{n % 2}") for n in range(30))])
-    run = trainer.load_run(train("model=gcn", "dataset=graph", "dataset.edges=edges.csv", "dataset.nodes=nodes.csv")["run_dir"])
+    run = trainer.load_run(
+        train("model=gcn", "dataset=graph", "dataset.edges=edges.csv", "dataset.nodes=nodes.csv")["run_dir"]
+    )
     assert run.predict("out.csv") == 30
     assert [row[:2] for row in read("out.csv")[:3]] == [["node", "label"], ["n0", "even"], ["n1", "odd"]]
     run.predict("out.csv", write("in.csv", [["n3"], ["n99"]]))
@@ -95,11 +99,14 @@ def test_exported_embeddings_give_the_scores(own):
     run.export("vectors.parquet"), run.predict("top.csv", k=1)
     vectors = {row[:2]: np.array(row[2:]) for row in duckdb.sql("FROM 'vectors.parquet'").fetchall()}
     user, _, item, score = read("top.csv")[1]
-    assert vectors["user", user][1:] @ vectors["item", item][1:] + vectors["item", item][0] == pytest.approx(float(score), abs=1e-5)
+    assert vectors["user", user][1:] @ vectors["item", item][1:] + vectors["item", item][0] == pytest.approx(
+        float(score), abs=1e-5
+    )
 
 
 @pytest.mark.parametrize(
-    ("out", "message"), [("no/top.csv", "cannot be written"), ("top.xlsx", "ends in .csv"), ("log.csv", "overwrite an input")]
+    ("out", "message"),
+    [("no/top.csv", "cannot be written"), ("top.xlsx", "ends in .csv"), ("log.csv", "overwrite an input")],
 )
 def test_bad_outputs(own, out, message):
     with pytest.raises(InputError, match=message):

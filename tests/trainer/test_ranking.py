@@ -15,7 +15,9 @@ from trainer.world import World
 
 def test_the_worked_example():
     metrics = metrics_from_ranks(np.zeros(3, int), np.array([1, math.inf, math.inf]), [2])
-    assert metrics == pytest.approx({"recall@2": 0.3333, "ndcg@2": 0.6131, "precision@2": 0.5, "hit_rate@2": 1}, abs=1e-4)
+    assert metrics == pytest.approx(
+        {"recall@2": 0.3333, "ndcg@2": 0.6131, "precision@2": 0.5, "hit_rate@2": 1}, abs=1e-4
+    )
 
 
 def plain_metrics(scores, data, k):
@@ -41,7 +43,9 @@ def test_metrics_equal_a_plain_sort_with_ties_at_any_batch_size(items, k):
         assert list(got.values()) == pytest.approx(wanted)
     ranks = ranks_in_order(data.test, np.argwhere(places < 2), most_popular(data.train, items))
     popularity = np.tile((places == 0).sum(0), (13, 1))
-    assert list(metrics_from_ranks(data.test[:, 0], ranks, [k]).values()) == pytest.approx(plain_metrics(popularity, data, k))
+    assert list(metrics_from_ranks(data.test[:, 0], ranks, [k]).values()) == pytest.approx(
+        plain_metrics(popularity, data, k)
+    )
 
 
 def test_negatives_are_uniform_over_what_a_user_lacks():

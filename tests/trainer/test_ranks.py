@@ -26,15 +26,32 @@ JOBS = {
 def torchrun(ranks):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    return ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    return [
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={ranks}",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
 
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    trainer.train(trainer.configure(*JOBS["lightgcn"], "device=cpu", "train.epochs=1", f"run_dir={folder / 'from one'}"))
+    trainer.train(
+        trainer.configure(*JOBS["lightgcn"], "device=cpu", "train.epochs=1", f"run_dir={folder / 'from one'}")
+    )
     jobs = [[*settings, "train.epochs=3", f"run_dir={name}"] for name, settings in JOBS.items()]
-    jobs.append([*JOBS["sampled"], "dataset.users=8", "dataset.groups=2", "train.batch_size=1", "train.epochs=2", "run_dir=idle rank"])
+    jobs.append(
+        [
+            *JOBS["sampled"],
+            "dataset.users=8",
+            "dataset.groups=2",
+            "train.batch_size=1",
+            "train.epochs=2",
+            "run_dir=idle rank",
+        ]
+    )
     (folder / "jobs.json").write_text(json.dumps([*jobs, {"run": "from one", "epochs": 3}]))
     return folder, python(*torchrun(3), Path(__file__).with_name("on_ranks.py"), "jobs.json", cwd=folder)
 
@@ -47,13 +64,16 @@ def metrics(folder):
 def test_three_ranks_follow_one(runs, train, name):
     folder = runs[0] / name
     three = metrics(folder)
-    assert three["ranks"] == 3 and three["loss"] == pytest.approx(train(*JOBS[name], "train.epochs=3")["loss"], abs=1e-4)
+    assert three["ranks"] == 3 and three["loss"] == pytest.approx(
+        train(*JOBS[name], "train.epochs=3")["loss"], abs=1e-4
+    )
     assert trainer.load_run(folder, "cpu").evaluate()["test"] == pytest.approx(three["test"], abs=1e-6)
     assert trainer.resume(folder, 4)["loss"] == pytest.approx(train(*JOBS[name], "train.epochs=4")["loss"], abs=1e-4)
 
 
-def test_one_ranks_checkpoint_resumes_on_three(runs):
-    assert metrics(runs[0] / "from one")["loss"] == pytest.approx(metrics(runs[0] / "lightgcn")["loss"], abs=1e-4)
+def test_one_ranks_checkpoint_resumes_on_three(runs, train):
+    wanted = train(*JOBS["lightgcn"], "train.epochs=3")["loss"]
+    assert metrics(runs[0] / "from one")["loss"] == pytest.approx(wanted, abs=1e-4)
 
 
 def test_a_job_that_cannot_gain_says_so_once(runs):

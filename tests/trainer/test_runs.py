@@ -39,19 +39,28 @@ def test_every_model_clearly_beats_its_baseline(train, name):
     stored = json.loads(Path(result["run_dir"], "metrics.json").read_text())
     assert stored | {"run_dir": result["run_dir"]} == result and stored["format"] == 1
     assert min(stored["throughput"].values()) > 0 and {"load", "train", "eval"} <= set(stored["seconds"])
-    assert trainer.load_run(result["run_dir"], "cpu").evaluate() == {key: result[key] for key in ("valid", "test", "baseline")}
+    assert trainer.load_run(result["run_dir"], "cpu").evaluate() == {
+        key: result[key] for key in ("valid", "test", "baseline")
+    }
 
 
 @pytest.mark.parametrize("name", ["lightgcn", "paper", "herec", "gcn", "sampled"])
 def test_the_seed_fixes_the_bits_also_across_a_resume(train, name):
     settings = [*MODELS[name], "eval.every=2"]
-    whole, part, other = (train(*settings, *more) for more in (["train.epochs=6"], ["train.epochs=3"], ["train.epochs=6", "seed=1"]))
+    whole, part, other = (
+        train(*settings, *more) for more in (["train.epochs=6"], ["train.epochs=3"], ["train.epochs=6", "seed=1"])
+    )
     resumed = trainer.resume(part["run_dir"], epochs=6)
     assert_close(weights(resumed), weights(whole), rtol=0, atol=0)
-    assert all(resumed[key] == whole[key] for key in ("loss", "valid", "test", "best_epoch")) and other["loss"] != whole["loss"]
+    assert (
+        all(resumed[key] == whole[key] for key in ("loss", "valid", "test", "best_epoch"))
+        and other["loss"] != whole["loss"]
+    )
     events = EventAccumulator(str(Path(part["run_dir"], "tensorboard"))).Reload()
     assert [event.step for event in events.Scalars("train/loss")] == [1, 2, 3, 4, 5, 6]
-    assert {"train/lr", "throughput/samples_per_s", "throughput/peak_memory_mb", "seconds/train"} <= set(events.Tags()["scalars"])
+    assert {"train/lr", "throughput/samples_per_s", "throughput/peak_memory_mb", "seconds/train"} <= set(
+        events.Tags()["scalars"]
+    )
 
 
 @pytest.mark.parametrize("backend", ["reference", "dgl"])
@@ -93,14 +102,21 @@ def test_embeddings_ignore_held_out_ratings_and_are_cached_by_what_shapes_them(t
     def embed(cache, *more):
         monkeypatch.setenv("GNN_ASCEND_CACHE", str(tmp_path / cache))
         found = weights(train("model=herec", "train.epochs=1", *more))
-        return torch.cat([found["user.embeddings"], found["item.embeddings"]]), capsys.readouterr().out.count("from the cache")
+        return torch.cat([found["user.embeddings"], found["item.embeddings"]]), capsys.readouterr().out.count(
+            "from the cache"
+        )
 
     first, _ = embed("a")
-    assert [embed("a", more)[1] for more in ("model.fusion=simple", "model.window=3", "dataset.valid=0.2", "seed=1")] == [2, 0, 1, 0]
+    assert [
+        embed("a", more)[1] for more in ("model.fusion=simple", "model.window=3", "dataset.valid=0.2", "seed=1")
+    ] == [2, 0, 1, 0]
 
     def scramble(data):
         data.test[:, 1], data.valid[:, 1] = data.test[::-1, 1].copy(), 0
-        data.test, data.values["test"] = np.unique(data.test, axis=0), data.values["test"][: len(np.unique(data.test, axis=0))] * 0
+        data.test, data.values["test"] = (
+            np.unique(data.test, axis=0),
+            data.values["test"][: len(np.unique(data.test, axis=0))] * 0,
+        )
 
     altered(monkeypatch, scramble)
     assert torch.equal(embed("b")[0], first)
@@ -116,7 +132,9 @@ def test_the_bias_baseline_is_ridge_regression():
 
 def test_the_restaurants_example(tmp_path, monkeypatch):
     monkeypatch.chdir(need_data("own/restaurants"))
-    config = trainer.configure("model=herec", "dataset=restaurants", f"run_dir={tmp_path}", config_dirs=[ROOT / "examples/conf"])
+    config = trainer.configure(
+        "model=herec", "dataset=restaurants", f"run_dir={tmp_path}", config_dirs=[ROOT / "examples/conf"]
+    )
     result = trainer.train(config)
     assert result["test"]["rmse"] < 0.77  # the spread of the ratings
     assert trainer.load_run(tmp_path).task.scale == (0, 2)

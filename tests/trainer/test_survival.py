@@ -49,7 +49,10 @@ def test_a_full_disk_leaves_the_last_checkpoint(train, monkeypatch):
         path.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as patched, pytest.raises(InputError, match="checkpoint.safetensors cannot be written: No space"):
+    with (
+        monkeypatch.context() as patched,
+        pytest.raises(InputError, match="checkpoint.safetensors cannot be written: No space"),
+    ):
         patched.setattr(safetensors.torch, "save_file", fill_up)
         trainer.resume(run, 4)
     assert (run / "checkpoint.safetensors").read_bytes() == before and not list(run.glob(".*partial"))
@@ -85,5 +88,7 @@ def test_what_cannot_be_resumed_is_named(train, name, damage, message):
 @pytest.mark.parametrize("stored", sorted(Path(__file__).with_name("stored").glob("*/")), ids=lambda path: path.name)
 def test_runs_of_every_released_format_still_open(stored, tmp_path):
     run = shutil.copytree(stored, tmp_path / "run")
-    assert trainer.load_run(run, "cpu").evaluate()["test"] == pytest.approx(json.loads((run / "metrics.json").read_text())["test"])
+    assert trainer.load_run(run, "cpu").evaluate()["test"] == pytest.approx(
+        json.loads((run / "metrics.json").read_text())["test"]
+    )
     assert trainer.resume(run, epochs=3, device="cpu")["epochs"] == 3

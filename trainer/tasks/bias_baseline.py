@@ -18,13 +18,18 @@ def fit_and_predict(pairs: np.ndarray, values: np.ndarray, ridge: float, wanted:
     counts = [np.bincount(side, minlength=size) + ridge for side, size in zip(sides, sizes, strict=True)]
     biases = [np.zeros(size) for size in sizes]
     for this in (1, 0) * SWEEPS:
-        biases[this] = np.bincount(sides[this], values - mean - biases[1 - this][sides[1 - this]], sizes[this]) / counts[this]
+        biases[this] = (
+            np.bincount(sides[this], values - mean - biases[1 - this][sides[1 - this]], sizes[this]) / counts[this]
+        )
     return mean + biases[0][wanted[:, 0]] + biases[1][wanted[:, 1]]
 
 
 def predict_test(data: Ratings) -> np.ndarray:
     """The ridge is chosen on validation, or on a tenth of the training ratings, and the fit uses both parts."""
-    pairs, values = np.concatenate([data.train, data.valid]), np.concatenate([data.values["train"], data.values["valid"]])
+    pairs, values = (
+        np.concatenate([data.train, data.valid]),
+        np.concatenate([data.values["train"], data.values["valid"]]),
+    )
     held = np.arange(len(pairs)) >= len(data.train)
     held = held if held.any() else random_share(len(pairs), 0.1, np.random.default_rng(0))
 

@@ -71,7 +71,9 @@ class Classification(Task):
         if world.size > 1 and self.sampled:
             self.forward = DistributedDataParallel(self.forward, find_unused_parameters=True)  # type: ignore[assignment]
         elif world.size > 1:
-            log.warning("training on the whole graph cannot gain from several ranks: each repeats it. See model.fanouts")
+            log.warning(
+                "training on the whole graph cannot gain from several ranks: each repeats it. See model.fanouts"
+            )
 
     def _graph(self, edges: np.ndarray) -> ops.Graph:
         count = len(self.data.node_ids)
@@ -90,7 +92,9 @@ class Classification(Task):
             return iter([(ops.Batch(graphs, inputs, self.features, nodes), len(nodes))])
         wholes = torch.from_numpy(random.permutation(self.data.train)).tensor_split(self.steps)
         parts = (nodes[self.world.share(len(nodes))] for nodes in wholes)
-        return zip(self.loader.batches(parts, int(random.integers(2**62)) + self.world.rank), map(len, wholes), strict=True)
+        return zip(
+            self.loader.batches(parts, int(random.integers(2**62)) + self.world.rank), map(len, wholes), strict=True
+        )
 
     def loss(self, batch: tuple[ops.Batch, int]) -> Step:
         part, samples = batch
@@ -157,9 +161,13 @@ class Classification(Task):
             names, nodes = np.array(asked.names, object)[asked.codes], asked.codes_among(data.node_ids)
             if nodes.min() < 0:
                 first = names[nodes.argmin()]
-                log.warning(f"{(nodes < 0).sum():,} unknown nodes, such as {first!r}, get the majority class, with no probability")
+                log.warning(
+                    f"{(nodes < 0).sum():,} unknown nodes, such as {first!r}, get the majority class, with no probability"
+                )
         classes, probabilities = self._classify(nodes.clip(0))
-        labels = np.array(data.classes, object)[np.where(nodes < 0, np.bincount(data.labels[data.train]).argmax(), classes)]
+        labels = np.array(data.classes, object)[
+            np.where(nodes < 0, np.bincount(data.labels[data.train]).argmax(), classes)
+        ]
         probabilities = np.where(nodes < 0, math.nan, probabilities)
         for part in (slice(start, start + CHUNK) for start in range(0, len(nodes), CHUNK)):
             yield names[part], labels[part], [None if math.isnan(x) else x for x in probabilities[part].tolist()]

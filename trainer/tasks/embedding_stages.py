@@ -39,7 +39,9 @@ def embed_metapaths(model: HERec, data: Ratings, seed: int, world: World) -> dic
     return {name: round(work[amount] / work[seconds]) for name, (amount, seconds) in rates.items() if work[seconds]}
 
 
-def _embedding(embedder: Embedder, data: Ratings, types: list[str], seed: int, device: torch.device, work: Counter) -> Tensor:
+def _embedding(
+    embedder: Embedder, data: Ratings, types: list[str], seed: int, device: torch.device, work: Counter
+) -> Tensor:
     name, steps = "-".join(types), list(itertools.pairwise(types))
     edges, sizes = [data.edges(*step) for step in steps], [data.sizes[kind] for kind in types]
     computer = devices.label(device).partition(":")[0], ops.backend_name(device), str(torch.__version__)
@@ -56,9 +58,13 @@ def _embedding(embedder: Embedder, data: Ratings, types: list[str], seed: int, d
             log.warning(f"{error}; computing it again")
     needed = 16 * sizes[0] * embedder.walks * embedder.length
     if needed > devices.free_memory(device):
-        raise InputError(f"the walks of {name} need about {needed / 1e9:,.1f} GB; lower model.walks or model.walk_length")
+        raise InputError(
+            f"the walks of {name} need about {needed / 1e9:,.1f} GB; lower model.walks or model.walk_length"
+        )
 
-    graphs = [ops.Graph(x[:, 0], x[:, 1], *ends).to(device) for x, ends in zip(edges, itertools.pairwise(sizes), strict=True)]
+    graphs = [
+        ops.Graph(x[:, 0], x[:, 1], *ends).to(device) for x, ends in zip(edges, itertools.pairwise(sizes), strict=True)
+    ]
     start = time.perf_counter()
     walks = embedder.walk(graphs, types, seed)
     tokens = int((walks >= 0).sum())

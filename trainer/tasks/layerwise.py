@@ -15,7 +15,13 @@ CHUNK = 2**24  # gathered values at a time, unless one node has more
 
 
 def infer(
-    model: NodeModel, g: ops.Graph, features: Tensor | None, nodes: Tensor, layers: int, keep_on: torch.device, world: World
+    model: NodeModel,
+    g: ops.Graph,
+    features: Tensor | None,
+    nodes: Tensor,
+    layers: int,
+    keep_on: torch.device,
+    world: World,
 ) -> Tensor:
     """The output of the first `layers` layers for `nodes`. It holds two layers' outputs, on `keep_on`, and one chunk.
 

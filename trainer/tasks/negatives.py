@@ -27,7 +27,9 @@ class TripleSampler:
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
         """(3, count): users, their items and their negatives."""
         # In order of user, the searches stay in the cache. The shuffle at the end makes the draws independent again.
-        users = np.repeat(self.users, np.bincount(random.integers(len(self.users), size=count), minlength=len(self.users)))
+        users = np.repeat(
+            self.users, np.bincount(random.integers(len(self.users), size=count), minlength=len(self.users))
+        )
         starts, counts = self.starts[users], self.counts[users]
         items, lacking = self.items[starts + random.integers(counts)], random.integers(self.num_items - counts)
         negatives = lacking + np.searchsorted(self.gaps, users << 32 | lacking, side="right") - starts

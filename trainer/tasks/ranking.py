@@ -46,7 +46,9 @@ class Ranking(Task):
         if self.world.size > 1 and isinstance(self.model, LightGCN):
             self.shards, self.shares_loss = WidthShards(self.model, self.world), True
         elif self.world.size > 1:
-            log.warning("this model cannot gain from several ranks: each repeats the training, and they share the evaluation")
+            log.warning(
+                "this model cannot gain from several ranks: each repeats the training, and they share the evaluation"
+            )
         self.model.to(self.world.device)
         size = self.batch_size(count)
         self.sizes = [size] * (count // size) + [count % size] * bool(count % size)
@@ -108,11 +110,16 @@ class Ranking(Task):
         if table is not None:
             asked = table.columns["user"]
             rows = np.sort(np.unique(asked.codes, return_index=True)[1])
-            names, users = list(map(asked.name_of, rows)), asked.codes_among(data.user_ids + data.filtered_user_ids)[rows]
+            names, users = (
+                list(map(asked.name_of, rows)),
+                asked.codes_among(data.user_ids + data.filtered_user_ids)[rows],
+            )
         known = np.isin(users, data.train[:, 0])
         if not known.all():
             first = names[int(known.argmin())]
-            log.warning(f"{(~known).sum():,} unknown users, such as {first!r}, get the most popular items, with no score")
+            log.warning(
+                f"{(~known).sum():,} unknown users, such as {first!r}, get the most popular items, with no score"
+            )
         lists = best_items(self.model.factors(), users[known], seen, k, self.config.eval.batch_size)
         ranked = (pair for _, scores, items in lists for pair in zip(scores, items, strict=True))
         popular, item_ids = most_popular(data.train, data.num_items), np.array(data.item_ids, object)
@@ -127,7 +134,9 @@ class Ranking(Task):
                 items = items[~np.isin(items, seen[start:stop, 1])][:k]
             count = len(items)
             cells = scores[:count].tolist() if is_known else itertools.repeat(None, count)
-            for column, values in zip(columns, ([name] * count, range(1, count + 1), item_ids[items], cells), strict=True):
+            for column, values in zip(
+                columns, ([name] * count, range(1, count + 1), item_ids[items], cells), strict=True
+            ):
                 column.extend(values)
             if len(columns[0]) >= 2**16:
                 yield columns

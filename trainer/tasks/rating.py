@@ -43,7 +43,9 @@ class Rating(Task):
         self.steps = -(-len(values) // self.size)
         self.paths = range(len(self.model.starts) if isinstance(self.model, HERec) else 0)
         if self.world.size > 1:
-            log.info("Ranks share the meta-paths and the evaluation. The rating model cannot gain from them: each repeats it")
+            log.info(
+                "Ranks share the meta-paths and the evaluation. The rating model cannot gain from them: each repeats it"
+            )
 
     def prepare(self) -> dict[str, float]:
         return embed_metapaths(self.model, self.data, self.config.seed, self.world) if self.paths else {}
@@ -55,7 +57,9 @@ class Rating(Task):
         if not self.paths:
             return 0
         embedder, nodes = self.model.embedder, sum(self.data.sizes[kind] for kind in self.model.starts)
-        return nodes * embedder.walks * embedder.length * embedder.epochs * 4 * (2 * embedder.window + embedder.negatives)
+        return (
+            nodes * embedder.walks * embedder.length * embedder.epochs * 4 * (2 * embedder.window + embedder.negatives)
+        )
 
     def batches(self, random: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
         order = random.permutation(len(self.data.train))
@@ -64,7 +68,7 @@ class Rating(Task):
 
     def loss(self, batch: tuple[Tensor, Tensor]) -> Step:
         (users, items), values = batch
-        loss = (self.model(users, items) - values).square().mean() + self.model.penalty() / len(self.data.train)
+        loss = self.model.losses(self.model(users, items) - values).mean() + self.model.penalty() / len(self.data.train)
         return Step(loss, len(values), len(values), len(values))
 
     def _ratings(self, pairs: np.ndarray) -> np.ndarray:
@@ -82,7 +86,9 @@ class Rating(Task):
 
     def evaluate(self, split: str) -> dict[str, float]:
         pairs = getattr(self.data, split)
-        metrics = self._errors(split, np.concatenate(self.world.gather(self._ratings(pairs[self.world.share(len(pairs))]))))
+        metrics = self._errors(
+            split, np.concatenate(self.world.gather(self._ratings(pairs[self.world.share(len(pairs))])))
+        )
         if split == "test":
             metrics |= rank_held_out(self.model.factors(), self.data, split, self.config.eval, self.world)
         return metrics
@@ -124,7 +130,9 @@ class Rating(Task):
                 "they get the mean rating plus the bias of the known side"
             )
             wanted = np.where(pairs[unknown] < 0, [data.num_users, data.num_items], pairs[unknown])
-            ratings[unknown] = bias_baseline.fit_and_predict(data.train, data.values["train"], 5, wanted).clip(*self.scale)
+            ratings[unknown] = bias_baseline.fit_and_predict(data.train, data.values["train"], 5, wanted).clip(
+                *self.scale
+            )
         ratings[~unknown] = self._ratings(pairs[~unknown])
         names = [np.array(side.names, object) for side in sides]
         for part in (slice(start, start + CHUNK) for start in range(0, len(pairs), CHUNK)):

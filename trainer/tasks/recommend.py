@@ -47,7 +47,9 @@ def rank_held_out(factors: Factors, data: Interactions, split: str, settings: Ev
     users = np.unique(held_out[:, 0])
     mine = world.share(math.ceil(len(users) / size))
     ranks = [np.empty(0)]
-    for chunk, _, items in best_items(factors, users[mine.start * size : mine.stop * size], seen_before(data, split), max(settings.ks), size):
+    for chunk, _, items in best_items(
+        factors, users[mine.start * size : mine.stop * size], seen_before(data, split), max(settings.ks), size
+    ):
         first, stop = np.searchsorted(held_out[:, 0], [chunk[0], chunk[-1] + 1])
         ranks.append(ranks_in_lists(held_out[first:stop], chunk, items))
     return metrics_from_ranks(held_out[:, 0], np.concatenate(world.gather(np.concatenate(ranks))), settings.ks)

@@ -10,3 +10,5 @@ model:
   alpha: 1.0
   beta: 1.0
   biases: false
+  huber: null
+  window: 5

@@ -14,7 +14,10 @@ model:
   alpha: 1.0
   beta: 1.0
   biases: true
-  l2_bias: 5.0
+  huber: 2.0
+  l2_user_bias: 7.0
+  l2_item_bias: 4.0
+  l2_scale: 25.0
   l2_factors: 20.0
   l2_pairing: 50.0
   l2_fusion: 20.0

@@ -83,11 +83,15 @@ class NumberCells:
         if not self.readings:
             row, cell = max(self.failures)
             mixed = any(abs(number(cell, mark)) < 1e38 for mark in ".,")
-            raise BadCell(row, f"{cell[:40]!r} {'has another decimal mark than the rest' if mixed else 'is not a number'}")
+            raise BadCell(
+                row, f"{cell[:40]!r} {'has another decimal mark than the rest' if mixed else 'is not a number'}"
+            )
         self.count += len(cells)
 
     def finish(self) -> np.ndarray:
         if len(self.readings) == 2 and self.first_comma:
             row, cell = self.first_comma
-            raise BadCell(row, f"{cell!r} could have a decimal comma or group thousands; set dataset.decimal=comma or point")
+            raise BadCell(
+                row, f"{cell!r} could have a decimal comma or group thousands; set dataset.decimal=comma or point"
+            )
         return np.frombuffer(next(iter(self.readings.values())))

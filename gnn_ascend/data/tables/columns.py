@@ -66,7 +66,9 @@ def locate(
     path: Path, columns: Sequence[Column], header: Sequence[str] | None, width: int, by_order: bool
 ) -> dict[str, int]:
     """Each role's position. Roles left over take the columns left over if they are as many, and `by_order` allows."""
-    listed = f"its columns are {', '.join(map(repr, header[:40]))}" if header else f"it has {width} columns and no header"
+    listed = (
+        f"its columns are {', '.join(map(repr, header[:40]))}" if header else f"it has {width} columns and no header"
+    )
     found: dict[str, int] = {}
     for column in sorted(columns, key=lambda column: column.given is None):
         if isinstance(column.given, int):

@@ -37,7 +37,12 @@ class Table:
 
 
 def read_table(
-    path: str | Path, columns: Sequence[Column], form: TextFormat, by_order: bool = False, other_numbers: bool = False, ids: Container[str] = ()
+    path: str | Path,
+    columns: Sequence[Column],
+    form: TextFormat,
+    by_order: bool = False,
+    other_numbers: bool = False,
+    ids: Container[str] = (),
 ) -> Table:
     """
     Args:

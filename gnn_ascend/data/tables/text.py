@@ -79,7 +79,9 @@ def _parser(lines: Iterable[str], separator: str, quoted: bool, strict: bool) ->
 
 def _rows(path: Path, lines: Iterator[str], columns: Sequence[Column], form: TextFormat, ids: Container[str]) -> Rows:
     sample = list(islice(lines, SAMPLE))
-    separators = SEPARATORS if form.separator is None else [{"tab": "\t", "\\t": "\t"}.get(form.separator, form.separator)]
+    separators = (
+        SEPARATORS if form.separator is None else [{"tab": "\t", "\\t": "\t"}.get(form.separator, form.separator)]
+    )
     if separators[0] != "::" and (len(separators[0]) != 1 or separators[0] in '"\r\n'):
         raise InputError(f"dataset.separator must be one character, or tab; got {form.separator!r}")
     layouts = [_Layout(sample, separator, columns, form.quoted) for separator in separators]
@@ -104,16 +106,20 @@ class _Layout:
         widths = Counter(len(row) for _, row in self.rows if len(row) >= self.least)
         self.width, self.agreeing = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
         # A header names every column that is needed, or names some and is as wide as the rows.
-        named = [
-            sum(bool(column.matches(row)) for column in columns if column.required) for _, row in self.rows[:30]
-        ]
+        named = [sum(bool(column.matches(row)) for column in columns if column.required) for _, row in self.rows[:30]]
         full = [k for k, count in enumerate(named) if count == self.least and len(self.rows[k][1]) >= self.least]
-        whole = [k for k, (_, row) in enumerate(self.rows) if len(row) == self.width and sum(map(bool, row)) >= self.least]
+        whole = [
+            k for k, (_, row) in enumerate(self.rows) if len(row) == self.width and sum(map(bool, row)) >= self.least
+        ]
         self.start = next(iter(full or whole), 0)
         self.named = named[self.start] if self.start < len(named) else 0
 
     def fit(self) -> tuple[int, bool, int]:
-        return self.named, self.separator != " " and self.width > 1 and 2 * self.agreeing > len(self.rows), self.agreeing
+        return (
+            self.named,
+            self.separator != " " and self.width > 1 and 2 * self.agreeing > len(self.rows),
+            self.agreeing,
+        )
 
     def has_header(self, path: Path, ids: Container[str]) -> bool:
         (_, first), later = self.rows[self.start], [row for _, row in self.rows[self.start + 1 :]]
@@ -147,7 +153,9 @@ def _chunks(path: Path, parser: Any, skipped: int) -> Iterator[tuple[Sequence[Se
             ) from None
         if not rows:
             return
-        steps = np.arange(len(rows)) if parser.line_num - before == len(rows) else np.cumsum([0, *map(_height, rows[:-1])])
+        steps = (
+            np.arange(len(rows)) if parser.line_num - before == len(rows) else np.cumsum([0, *map(_height, rows[:-1])])
+        )
         yield rows, skipped + before + 1 + steps
 
 

@@ -13,11 +13,11 @@ from ops_ascend.adjacency import Normalised
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.memory import empty
 from ops_ascend.backends.cpu.plan import PREFETCH, even_ranges, row_ranges, tile
-from ops_ascend.backends.cpu.vector import at, given, load, prefetch, store, unpack
+from ops_ascend.backends.cpu.vector import at, full, given, load, prefetch, store, unpack
 from ops_ascend.checks import computed_type
 
 
-def _hop(signature: str, lanes: int) -> Body:
+def _hop(signature: str, lanes: int, adds_x: bool) -> Body:
     """out = scale * (x + Ah). Threads take ranges of rows; one tile of a row stays in registers."""
 
     def body(packed: int, start: int, stop: int) -> None:
@@ -29,7 +29,7 @@ def _hop(signature: str, lanes: int) -> Body:
             gap = at(indptr, at(rows, min(position + 1, stop - 1))) - end if given(rows) else 0
             for first in range(0, width, lanes):
                 lane = min(first, width - lanes)
-                result = load(x, at(x_slots, row) * width + lane, lanes)
+                result = load(x, at(x_slots, row) * width + lane, lanes) if adds_x else full(out, 0, lanes)
                 for k in range(begin, end):
                     if not given(h_slots):
                         ahead = k + PREFETCH + (gap if k + PREFETCH >= end else 0)
@@ -46,7 +46,9 @@ def _slots(rows: Tensor, num_rows: int) -> tuple[Tensor, Tensor]:
     return used.nonzero().squeeze(1), used.cumsum(0, dtype=torch.int32).mul_(used)
 
 
-def propagate(matrix: Normalised, x: Tensor, layers: int, include_input: bool, in_rows: Tensor | None, out_rows: Tensor | None) -> Tensor:
+def propagate(
+    matrix: Normalised, x: Tensor, layers: int, include_input: bool, in_rows: Tensor | None, out_rows: Tensor | None
+) -> Tensor:
     adjacency, weights, result = matrix.adjacency, matrix.weights(computed_type(x)), x.dtype
     nodes, width = adjacency.num_rows, x.shape[1]
     x_slots = None
@@ -63,8 +65,18 @@ def propagate(matrix: Normalised, x: Tensor, layers: int, include_input: bool, i
         else:
             ranges = even_ranges(len(rows), len(rows) * width * (1 + adjacency.num_edges // nodes))
         structure = adjacency.indptr, adjacency.columns, weights, rows
-        operands = x if include_input or not last else None, x_slots, h, x_slots if h is x else None
-        launch(_hop, (tile(width, dtype),), ranges, *structure, *operands, out, scale, width, adjacency.num_edges - 1)
+        operands = x, x_slots, h, x_slots if h is x else None
+        launch(
+            _hop,
+            (tile(width, dtype), include_input or not last),
+            ranges,
+            *structure,
+            *operands,
+            out,
+            scale,
+            width,
+            adjacency.num_edges - 1,
+        )
         return out
 
     h = x

@@ -55,7 +55,9 @@ def skip(_: Any, count: Any, vector: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         lanes = ir.Constant(ir.VectorType(I32, vector.lanes), list(range(vector.lanes)))
-        covered = builder.icmp_signed("<", lanes, widen(context, builder, args[0], types.int64, Vector(I32, vector.lanes)))
+        covered = builder.icmp_signed(
+            "<", lanes, widen(context, builder, args[0], types.int64, Vector(I32, vector.lanes))
+        )
         return builder.select(covered, repeat(vector.element, 0, vector.lanes), args[1])
 
     return vector(types.int64, vector), emit
@@ -70,7 +72,9 @@ def apply(_: Any, name: Any, vector: Any) -> Any:
 @word
 def power(_: Any, vector: Any, exponent: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _call(builder, "pow", vector.llvm(), vector, [args[0], widen(context, builder, args[1], exponent, vector)])
+        return _call(
+            builder, "pow", vector.llvm(), vector, [args[0], widen(context, builder, args[1], exponent, vector)]
+        )
 
     return vector(vector, exponent), emit
 

@@ -53,11 +53,15 @@ def test_random_splits_partition_the_distinct_pairs_whatever_the_row_order(write
 
 
 def test_a_test_file_may_bring_new_users_and_never_repeats_training(write):
-    data = OwnEvents(path=write("log", LOG), test_path=write("test", "item;user\nx;a\nq;new\n")).load(Request("ranking"))
+    data = OwnEvents(path=write("log", LOG), test_path=write("test", "item;user\nx;a\nq;new\n")).load(
+        Request("ranking")
+    )
     assert named(data, data.test) == {"newq"} and named(data, data.had()) == named(data, data.train)
 
 
-@pytest.mark.parametrize(("settings", "message"), [({"core": 3}, "dataset.core=3"), ({"min_rating": 6}, "min_rating=6")])
+@pytest.mark.parametrize(
+    ("settings", "message"), [({"core": 3}, "dataset.core=3"), ({"min_rating": 6}, "min_rating=6")]
+)
 def test_a_filter_that_leaves_nothing(write, settings, message):
     with pytest.raises(InputError, match=f"{message} leaves none"):
         OwnEvents(path=write("log", LOG), **settings).load(Request("ranking"))
@@ -72,7 +76,11 @@ def test_relations_may_cover_unrated_items_and_miss_rated_ones(write):
 
 @pytest.mark.parametrize(
     ("path", "message"),
-    [("user-genre-user", "do not join"), ("user-item-genre", "does not return"), ("item-city-item", "unknown relation")],
+    [
+        ("user-genre-user", "do not join"),
+        ("user-item-genre", "does not return"),
+        ("item-city-item", "unknown relation"),
+    ],
 )
 def test_bad_metapaths(path, message):
     with pytest.raises(InputError, match=message):
@@ -84,7 +92,9 @@ EDGES = "source,target\na,b\na,b\nc,c\n"
 
 
 def graph(write, nodes=NODES, edges=EDGES, **settings):
-    return OwnGraph(edges=write("edges", edges), nodes=write("nodes", nodes), **settings).load(Request("classification"))
+    return OwnGraph(edges=write("edges", edges), nodes=write("nodes", nodes), **settings).load(
+        Request("classification")
+    )
 
 
 def test_own_graph(write):
@@ -106,7 +116,11 @@ def test_feature_files(write, tmp_path):
     scipy.sparse.save_npz(tmp_path / "f.npz", scipy.sparse.csr_array(np.eye(4)))
     mapped, sparse = (graph(write, features=str(tmp_path / name)).features for name in ("f.npy", "f.npz"))
     assert isinstance(mapped, np.memmap) and np.array_equal(mapped, sparse)
-    wrong = {"4 rows": np.eye(3), "row 2, for the node 'c', holds NaN": np.diag([1, 1, np.nan, 1]), "must be an array": [{}] * 4}
+    wrong = {
+        "4 rows": np.eye(3),
+        "row 2, for the node 'c', holds NaN": np.diag([1, 1, np.nan, 1]),
+        "must be an array": [{}] * 4,
+    }
     for message, array in wrong.items():
         np.save(tmp_path / "g.npy", array)
         with pytest.raises(InputError, match=message):

@@ -23,8 +23,16 @@ FILES = {"train.txt": "0 1 2\r\n1 \r\n2 2\r\n", "test.txt": "0 3\r\n2 \r\n5 1\r\
         ("lastfm", "ranking", "42,135 training, 0 validation and 10,533 test"),
         ("yelp_hin", "rating", "16,239 users, 14,284 items; 158,718 training, 0 validation and 39,679 test"),
         ("amazon_hin", "rating", "6,170 users, 2,753 items"),
-        ("cora", "classification", "2,708 nodes, 10,556 edges, 1,433 features, 7 classes; 140 training, 500 validation and 1,000"),
-        ("citeseer", "classification", "3,327 nodes, 9,228 edges, 3,703 features, 6 classes; 120 training, 500 validation and 1,000"),
+        (
+            "cora",
+            "classification",
+            "2,708 nodes, 10,556 edges, 1,433 features, 7 classes; 140 training, 500 validation and 1,000",
+        ),
+        (
+            "citeseer",
+            "classification",
+            "3,327 nodes, 9,228 edges, 3,703 features, 6 classes; 120 training, 500 validation and 1,000",
+        ),
     ],
 )
 def test_real_data_has_its_published_size_and_hashes(name, task, facts, caplog):
@@ -64,7 +72,10 @@ def test_a_download_with_the_wrong_hash_is_not_kept(mirror, monkeypatch):
 def test_a_failed_download_names_files_urls_and_folder(mirror):
     with pytest.raises(InputError) as caught:
         PublicInteractions(name="gowalla").load(mirror)
-    wanted = [f"{mirror.url}{CATALOGUE['gowalla'].location}/{name}" for name in FILES] + [str(mirror.root / "gowalla"), "404"]
+    wanted = [f"{mirror.url}{CATALOGUE['gowalla'].location}/{name}" for name in FILES] + [
+        str(mirror.root / "gowalla"),
+        "404",
+    ]
     assert all(text in str(caught.value) for text in wanted)
 
 

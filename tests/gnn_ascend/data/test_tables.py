@@ -71,9 +71,13 @@ def test_settings_settle_what_is_ambiguous(tmp_path):
      "%d %b %Y %H:%M", "%B %d, %Y %H:%M", "%Y年%m月%d日 %H:%M", None],
 )  # fmt: skip
 def test_dates(tmp_path, spelling):
-    moments = [datetime(2024, month, day, hour, 5, tzinfo=timezone.utc) for month, day, hour in ((2, 1, 9), (1, 25, 15))]
+    moments = [
+        datetime(2024, month, day, hour, 5, tzinfo=timezone.utc) for month, day, hour in ((2, 1, 9), (1, 25, 15))
+    ]
     text = "user;time\n" + "".join(f"a;{x.strftime(spelling) if spelling else x.timestamp()}\n" for x in moments)
-    assert read(tmp_path / "t", text, [Column("user"), Column("time", "time")]) == [("a", x.timestamp()) for x in moments]
+    assert read(tmp_path / "t", text, [Column("user"), Column("time", "time")]) == [
+        ("a", x.timestamp()) for x in moments
+    ]
 
 
 def test_day_or_month_first(tmp_path):
@@ -89,7 +93,10 @@ def test_day_or_month_first(tmp_path):
         ("", "is empty"),
         ("\n \n", "is empty"),
         ("user,item,rating\n", "header but no rows"),
-        ("user,thing,rating\na,b,1\n", "which column is the item; its columns are 'user', 'thing', 'rating'.*dataset.item"),
+        (
+            "user,thing,rating\na,b,1\n",
+            "which column is the item; its columns are 'user', 'thing', 'rating'.*dataset.item",
+        ),
         ("user,user_id,item,rating\na,a,b,1\n", "several columns could be the user.*dataset.user"),
         ("1,2,3,4\n5,6,7,8\n", "4 columns and no header.*dataset.user"),
         (CLEAN + "\na,b\n", "line 5: expected 3 cells, found 2"),

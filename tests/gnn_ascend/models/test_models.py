@@ -21,7 +21,9 @@ def test_losses_on_worked_examples():
     user, item, negative = torch.tensor([[[1.0, 2]], [[3, 0]], [[0, 1]]])
     assert float(bpr(user, item, negative)) == pytest.approx(math.log(1 + math.exp(2 - 3)))
     # Each of three orthogonal pairs has a positive logit of 1 / 0.5 and two negative logits of 0.
-    assert float(sampled_softmax(torch.eye(3), 5 * torch.eye(3), 0.5, [3], torch.ones(3))) == pytest.approx(3 * (math.log(2) - 2))
+    assert float(sampled_softmax(torch.eye(3), 5 * torch.eye(3), 0.5, [3], torch.ones(3))) == pytest.approx(
+        3 * (math.log(2) - 2)
+    )
 
 
 def test_sampled_softmax_equals_its_plain_form():
@@ -62,7 +64,10 @@ def test_sage_layer_equals_dgl(aggregator, widths, kind):
     ours.load_state_dict(theirs.state_dict())
     x = torch.randn(g.num_src, widths[0], requires_grad=True)
     outs = ours(g, x), theirs(dgl.create_block(g.edges(), g.num_src, g.num_dst), x)
-    assert_close(*((out, torch.autograd.grad(out.square().sum(), x)) for out in outs), rtol=1e-4, atol=1e-4)
+    assert_close(*outs, rtol=1e-4, atol=1e-4)
+    # In a graph with no edges, DGL sends the maximum's gradient to node 0.
+    gradients = (torch.autograd.grad(out.square().sum(), x)[0][kind == "no edges" :] for out in outs)
+    assert_close(*gradients, rtol=1e-4, atol=1e-4)
 
 
 def test_gcn_equals_dgl():

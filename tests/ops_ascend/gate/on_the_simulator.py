@@ -31,7 +31,9 @@ RUNS = {
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_follows_the_cpu_and_stays_on_the_device(name, tmp_path):
     cpu, simulated = (
-        trainer.train(trainer.configure(*RUNS[name], "train.epochs=2", f"device={device}", f"run_dir={tmp_path / device}"))
+        trainer.train(
+            trainer.configure(*RUNS[name], "train.epochs=2", f"device={device}", f"run_dir={tmp_path / device}")
+        )
         for device in ("cpu", "npu_sim")
     )
     assert simulated["loss"] == pytest.approx(cpu["loss"], abs=1e-3)
@@ -40,7 +42,9 @@ def test_a_run_follows_the_cpu_and_stays_on_the_device(name, tmp_path):
     report = simulated["simulation"]
     assert report["step_fallbacks"] == report["other_fallbacks"] == {}
     assert bool(report["waits_per_step"]) == (name == "graphsage on the device")
-    assert trainer.load_run(tmp_path / "npu_sim", "cpu").evaluate()["test"] == pytest.approx(simulated["test"], abs=0.02)
+    assert trainer.load_run(tmp_path / "npu_sim", "cpu").evaluate()["test"] == pytest.approx(
+        simulated["test"], abs=0.02
+    )
 
 
 def test_a_simulated_run_resumes(tmp_path):

@@ -46,7 +46,10 @@ def pair_distances(
             total = filled(out, 0.0, LANES)
             for first in range(0, width, LANES):
                 inside = lanes_below(width - first, LANES)
-                mine, other = fetch(x + i * width, first, inside, True, LANES), fetch(x + j * width, first, inside, True, LANES)
+                mine, other = (
+                    fetch(x + i * width, first, inside, True, LANES),
+                    fetch(x + j * width, first, inside, True, LANES),
+                )
                 size = padded(tl.abs(mine - other), width - first, 0.0, LANES)
                 if NORM == "zero":
                     total += tl.where(size > 0, 1.0, size)

@@ -74,4 +74,6 @@ def lanes_below(count: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
 @triton.jit
 def padded(tile: tl.tensor, count: tl.tensor, value: tl.constexpr, LANES: tl.constexpr) -> tl.tensor:
     """`value` from lane `count` on. Lanes are compared as floats, since an integer `<` would be a scalar loop."""
-    return tl.where(tl.arange(0, LANES).to(tl.float32) < tl.minimum(count, LANES).to(tl.int32).to(tl.float32), tile, value)
+    return tl.where(
+        tl.arange(0, LANES).to(tl.float32) < tl.minimum(count, LANES).to(tl.int32).to(tl.float32), tile, value
+    )

@@ -1,0 +1,50 @@
+"""python scripts/benchmark.py [only=GROUP,GROUP] [device=cpu]
+
+Measure each speed target beside its peer, in one run, after checking that their results agree.
+Real data comes from GNN_ASCEND_DATA. Run it on an idle machine.
+
+Groups: lightgcn, gowalla, operators, layers, sage, million, herec, files, ranks, scale.
+On device=npu and device=cuda the groups are lightgcn, gowalla and operators, and plain torch is the peer."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+
+from trainer.command import arguments, run_command
+
+
+@dataclass
+class Arguments:
+    only: str | None = None
+    device: str = "cpu"
+
+
+def main() -> None:
+    given = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    import torch
+    from benchmarks import commands, herec, lightgcn, operators, sage
+
+    from gnn_ascend.errors import InputError, require_choice
+    from ops_ascend import devices
+    from trainer.world import choose_device
+
+    if given.device == "npu_sim":
+        raise InputError("a simulated device has no speed to measure")
+    device = choose_device(given.device, "auto")
+    groups = {"lightgcn": lightgcn.rows, "gowalla": commands.gowalla, "operators": operators.rows}
+    if device.type == "cpu":
+        groups |= {"layers": operators.layers, "sage": sage.computers, "million": sage.million, "herec": herec.rows}
+        groups |= {"files": commands.files, "ranks": commands.ranks, "scale": commands.scale}
+    chosen = given.only.split(",") if given.only else list(groups)
+    for name in chosen:
+        require_choice("only", name, groups)
+    print(f"{device}, {torch.get_num_threads()} threads: {devices.describe(device)}\n")
+    print("| What | Ours | Peer | Ratio | Target |\n|---|---|---|---|---|")
+    for name in chosen:
+        for row in groups[name](device):
+            print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    run_command(main)

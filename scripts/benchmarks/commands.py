@@ -1,0 +1,97 @@
+"""Whole commands, each in a process of its own."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import duckdb
+import torch
+
+import trainer
+from benchmarks.lightgcn import paper_task, step_times
+from benchmarks.measure import Row, at_most, command, faster, in_a_process
+from benchmarks.operators import computers_settings
+from benchmarks.sage import COMPUTERS
+
+READ = """
+import sys
+from gnn_ascend.data.own_events import OwnEvents
+from gnn_ascend.data.source import Request
+def work(): OwnEvents(path=sys.argv[1], valid=0.1).load(Request("ranking"))
+"""
+RANK = """
+import numpy as np, torch
+from trainer.tasks.recommend import best_items
+factors = torch.randn(100_000, 64), torch.randn(1_000_000, 64), torch.randn(1_000_000)
+seen = np.stack([np.arange(100_000).repeat(30), np.sort(np.random.randint(0, 1_000_000, (100_000, 30))).ravel()], 1)
+def work(): list(best_items(factors, np.arange(100_000), seen, 20, None))
+"""
+TEN_GOWALLAS = "dataset=power_law", "dataset.users=298580", "dataset.items=409810", "dataset.edges=10500000"
+
+
+def gowalla(device: torch.device) -> Iterator[Row]:
+    task = paper_task(device)
+    names, times = step_times(task, fastest_only=True)
+    command(
+        "model.dim=64", "dataset.users=2000", "dataset.edges=40000", f"device={device}"
+    )  # fills the cache of kernels
+    with tempfile.TemporaryDirectory() as folder:
+        result = command("dataset=gowalla", f"device={device}", keep=folder)
+        run = trainer.load_run(folder, str(device))
+        moments = [time.perf_counter()]
+        for work in (run.evaluate, lambda: run.predict(Path(folder, "top.csv"))):
+            work()
+            moments.append(time.perf_counter())
+    yield faster(
+        "The default Gowalla command", result["wall"], f"4 BPR epochs of {names[1]}", 4 * task.steps * times[1], 1
+    )
+    yield at_most("The same, against the aim", result["wall"], " s", 60)
+    yield at_most("Its peak memory", result["throughput"]["peak_memory_mb"] / 1000, " GB", 1.2)
+    yield at_most("Its checkpoints and logging", 100 * result["seconds"]["save"] / result["wall"], "%", 3)
+    yield faster("`predict` for every user", moments[2] - moments[1], "its evaluation", moments[1] - moments[0], 0.5)
+
+
+def files(device: torch.device) -> Iterator[Row]:
+    measured = []
+    with tempfile.TemporaryDirectory() as folder:
+        for rows in (10**6, 10**7):
+            ids = f"'user-' || hash(i) % {rows // 20} AS user_id, 'sku-' || floor({rows // 50} * random() ^ 2)::INT AS item_id"
+            duckdb.sql(f"SELECT {ids}, 1700000000 + i AS time FROM range({rows}) t(i)").write_csv(f"{folder}/log.csv")
+            measured.append(in_a_process(READ, f"{folder}/log.csv"))
+    yield at_most("A CSV of 10M rows with text ids: read, mapped and split", measured[1][0], " s", 30)
+    yield at_most("Its peak memory", measured[1][1], " GB", 3)
+    yield "Its time, against 1M rows", f"{measured[1][0] / measured[0][0]:.1f}x", "", "", "about 10x"
+
+
+def ranks(device: torch.device) -> Iterator[Row]:
+    jobs = {
+        "default LightGCN on Gowalla": ("dataset=gowalla", "train.epochs=2"),
+        "sampled GraphSAGE on Amazon Computers": (*COMPUTERS, *computers_settings(), "train.epochs=10"),
+    }
+    options: dict = {"env": {**os.environ, "OMP_NUM_THREADS": "1"}}
+    for name, settings in jobs.items():
+        one = command(*settings, "device=cpu", **options)
+        two = command(
+            *settings, "device=cpu", launcher=("-m", "torch.distributed.run", "--nproc-per-node=2"), **options
+        )
+        times = [1e5 / result["throughput"]["samples_per_s"] for result in (two, one)]
+        yield faster(f"100k samples on 2 ranks of one thread: {name}", times[0], "1 rank", times[1], 1.5)
+        if "LightGCN" in name:
+            yield at_most("The difference of their losses", abs(one["loss"] - two["loss"]), "", 1e-3)
+            peaks = [f"{result['throughput']['peak_memory_mb'] / 1000:.2f} GB" for result in (two, one)]
+            yield "Peak memory of the first rank", peaks[0], f"1 rank: {peaks[1]}", "", ""
+
+
+def scale(device: torch.device) -> Iterator[Row]:
+    one, ten = (
+        command(*data, "train.epochs=1", "device=cpu")["throughput"] for data in (["dataset=gowalla"], TEN_GOWALLAS)
+    )
+    yield at_most("Ten times Gowalla: peak memory", ten["peak_memory_mb"] / 1000, " GB", 5)
+    yield at_most("Its step, and so its epoch, against Gowalla's", ten["step_ms"] / one["step_ms"], "x", 15)
+    seconds, gigabytes = in_a_process(RANK)
+    yield at_most("Ranking 100k users against 1M items", seconds, " s", None)
+    yield at_most("Its peak memory", gigabytes, " GB", 3)

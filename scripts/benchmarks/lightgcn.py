@@ -1,0 +1,152 @@
+"""LightGCN's kernels on Gowalla, at width 64."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import ops_ascend as ops
+import trainer
+from benchmarks.measure import Row, agree, faster, load, race
+from ops_ascend.dgl_import import import_dgl
+from trainer.state import State
+from trainer.tasks.ranking import Ranking
+from trainer.top_k import rank_items
+from trainer.world import World
+
+
+def paper_task(device: torch.device) -> Ranking:
+    config = trainer.configure("experiment=lightgcn_paper", "dataset=gowalla")
+    return Ranking(config, load("ranking", "dataset=gowalla"), World(device), training=True, fresh=True)
+
+
+def _normalisation(g: ops.Graph) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    (src, dst), scale = g.edges(), g.in_degrees().clamp(min=1).float().rsqrt()
+    return src, dst, scale.unsqueeze(1), scale[src] * scale[dst]
+
+
+def rows(device: torch.device) -> Iterator[Row]:
+    task = paper_task(device)
+    yield from _spmm(task.model.graph.to(device))
+    names, times = step_times(task)
+    for name, seconds in zip(names[1:], times[1:], strict=True):
+        yield faster("A step of the paper's recipe", times[0], name, seconds, {"DGL": 3, "torch COO": 15}.get(name))
+    yield _ranking(task)
+
+
+def _spmm(g: ops.Graph) -> Iterator[Row]:
+    src, dst, _, weights = _normalisation(g)
+    x, order = torch.randn(g.num_src, 64, device=g.device), dst.cpu().argsort(stable=True).to(g.device)
+    offsets = F.pad(g.in_degrees().cumsum(0), (1, 0))
+    columns, starts, sorted_weights = src[order].int(), offsets[:-1].int(), weights[order]
+    grouped = ops.Graph(src[order].cpu(), dst[order].cpu(), g.num_src, g.num_dst).to(g.device)
+    contenders = [
+        lambda: ops.gspmm(grouped, "mul", "sum", x, sorted_weights.unsqueeze(1)),
+        lambda: ops.gspmm(g, "mul", "sum", x, weights.unsqueeze(1)),
+        lambda: F.embedding_bag(columns, x, starts, mode="sum", per_sample_weights=sorted_weights),
+    ]
+    if g.device.type == "cuda":
+        matrix = torch.sparse_csr_tensor(offsets.int(), columns, sorted_weights, (g.num_dst, g.num_src))
+        contenders.append(lambda: matrix @ x)
+    for run in contenders[1:]:
+        agree(contenders[0](), run())
+    times = race(g.device, *contenders, seconds=6)
+    yield faster("Weighted SpMM, edges in the peer's order", times[0], "`embedding_bag`", times[2], 1.2)
+    yield faster("Weighted SpMM, edges in the file's order", times[1], "`embedding_bag`", times[2], 1.2)
+    if g.device.type == "cuda":
+        yield faster("Weighted SpMM", times[0], "cuSPARSE", times[3], None)
+    if g.device.type == "cpu":
+        dgl, theirs = import_dgl(), g.to_dgl().int()
+        contenders = [lambda: ops.gspmm(g, "copy_lhs", "sum", x), lambda: dgl.ops.copy_u_sum(theirs, x)]
+        agree(*(run() for run in contenders))
+        ours, peer = race(g.device, *contenders, seconds=6)
+        yield faster("Unweighted SpMM", ours, "DGL", peer, 2)
+
+
+def step_times(task: Ranking, fastest_only: bool = False) -> tuple[list[str], list[float]]:
+    """Ours first. All use our sampler and fused Adam; the sampling of an epoch is shared among its steps."""
+    g, state = task.model.graph.to(task.world.device), State(task)
+    src, dst, scale, weights = _normalisation(g)
+    hops: dict[str, Callable[[Tensor], Tensor]] = {}
+    if g.device.type == "cpu":
+        dgl, theirs = import_dgl(), g.to_dgl().int()
+        hops["DGL"] = lambda h: dgl.ops.copy_u_sum(theirs, h * scale) * scale
+    else:
+        hops["torch `index_add`"] = lambda h: (
+            torch.zeros_like(h).index_add_(0, dst, (h * scale).index_select(0, src)) * scale
+        )
+    if g.device.type != "npu" and not fastest_only:
+        matrix = torch.sparse_coo_tensor(
+            torch.stack([dst, src]), weights, (g.num_dst, g.num_src), check_invariants=True
+        ).coalesce()
+        hops["torch COO"] = lambda h: torch.sparse.mm(matrix, h)
+    batches = list(task.batches(np.random.default_rng(0)))
+
+    def ours(batch: Any) -> Tensor:
+        loss = task.loss(batch).loss
+        loss.backward()
+        state.step()
+        return loss.detach()
+
+    def peer(hop: Callable[[Tensor], Tensor]) -> Callable[[Any], Tensor]:
+        table = task.model.embedding.detach().clone().requires_grad_()
+        optimiser = torch.optim.AdamW([table], 1e-3, weight_decay=0, fused=True)
+
+        def step(batch: Any) -> Tensor:
+            nodes, h, total = task.model.rows(*batch).T.reshape(-1), table, table
+            for _ in range(3):
+                h = hop(h)
+                total = total + h
+            user, item, negative = (total.index_select(0, nodes) / 4).chunk(3)
+            loss = F.softplus((user * (negative - item)).sum(1)).mean()
+            loss = loss + 1e-4 / 2 * table.index_select(0, nodes).square().sum() / len(user)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            return loss.detach()
+
+        return step
+
+    steps = [ours, *map(peer, hops.values())]
+    first, *others = (torch.stack([step(batch) for batch in batches[:3]]) for step in steps)
+    for losses in others:
+        agree(first, losses)
+
+    def eight(step: Callable[[Any], Tensor]) -> Callable[[], Any]:
+        source = itertools.cycle(batches)
+        return lambda: [step(next(source)) for _ in range(8)]
+
+    (sampling,) = race(g.device, lambda: list(task.batches(np.random.default_rng(0))), seconds=0)
+    return ["ours", *hops], [t / 8 + sampling / len(batches) for t in race(g.device, *map(eight, steps))]
+
+
+@torch.no_grad()
+def _ranking(task: Ranking) -> Row:
+    factors, train, users = task.model.factors(), task.data.train, np.arange(task.data.num_users)
+    seen, size = task.on_device(train), 256
+    bounds = np.searchsorted(train[:, 0], np.arange(0, len(users) + size, size))
+
+    def ours() -> Tensor:
+        return torch.cat([scores for scores, _ in rank_items(factors, users, train, 20)])
+
+    def peer() -> Tensor:
+        """At the batch size where it is fastest, and into one buffer."""
+        best, buffer = [], factors[0].new_empty(size, len(factors[1]))
+        for number, batch in enumerate(factors[0].split(size)):
+            scores, pairs = (
+                torch.mm(batch, factors[1].T, out=buffer[: len(batch)]),
+                seen[bounds[number] : bounds[number + 1]],
+            )
+            scores[pairs[:, 0] - number * size, pairs[:, 1]] = -torch.inf
+            best.append(scores.topk(20).values)
+        return torch.cat(best)
+
+    agree(ours(), peer())
+    fast, plain = race(task.world.device, ours, peer)
+    return faster("Full ranking", fast, "matmul, mask, `topk`", plain, 2)
