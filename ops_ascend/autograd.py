@@ -25,6 +25,10 @@ def dense(x: Any) -> Any:
     return None if x is None else x.resolve_neg().contiguous()
 
 
+def _saved(ctx: Any) -> Any:
+    return ctx.saved_tensors or (None, None)
+
+
 class NodeSum(torch.autograd.Function):
     """out[n] = sum, or mean, of op(nodes[other end], edges[e]) over the edges e whose `side` end is n."""
 
@@ -42,7 +46,7 @@ class NodeSum(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         backend, g, side, mean, op = ctx.call
-        nodes, edges = ctx.saved_tensors or (None, None)
+        nodes, edges = _saved(ctx)
         if mean:
             counts = g._adjacency(side).degrees().clamp(min=1).to(computed_type(grad))
             grad = (grad / counts.view(-1, 1, 1)).to(grad.dtype)
@@ -101,7 +105,7 @@ class EdgeOp(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         backend, g, op, lhs_at, rhs_at = ctx.call
-        lhs, rhs = ctx.saved_tensors or (None, None)
+        lhs, rhs = _saved(ctx)
         d_lhs = d_rhs = None
         if ctx.needs_input_grad[-2]:
             d_lhs = _collect(backend, g, grad, 1 / rhs if op == "div" else rhs, rhs_at, lhs_at, ctx.shapes[0])

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -76,7 +77,7 @@ class NeighborLoader:
         with ThreadPoolExecutor(1, "neighbour loader") as worker:
             ready = None
             for job in jobs:
-                coming = worker.submit(copy_context().run, self._prepare, *job)
+                coming = worker.submit(copy_context().run, partial(self._prepare, *job))
                 if ready is not None:
                     yield self._deliver(ready.result())
                 ready = coming

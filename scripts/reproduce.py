@@ -59,7 +59,7 @@ def main() -> None:
         start = time.perf_counter()
         results = [_train(overrides, seed) for seed in range(seeds)]
         print(f"{overrides}: {seeds} seeds, {(time.perf_counter() - start) / seeds:.0f} s each")
-        for part, name in ((part, name) for part in ("test", "baseline") for name in list(results[0][part])[:4]):
+        for part, name in [(x, y) for x in ("test", "baseline") for y in list(results[0][x])[:4]]:
             values = [result[part][name] for result in results]
             print(
                 f"  {part} {name} {statistics.mean(values):.4f}  ({' '.join(f'{x:.4f}' for x in values)})", flush=True

@@ -114,7 +114,7 @@ class Loop:
 
     def _report(self, timed: Counter[str], valid: dict[str, float]) -> None:
         position, speed = self.state.position, self.throughput(dict(timed))
-        train = {"loss": position.loss, "lr": self.config.train.lr_at(position.step)}
+        train: dict[str, Any] = {"loss": position.loss, "lr": self.config.train.lr_at(position.step)}
         for group, values in {"train": train, "valid": valid, "throughput": speed or {}, **self.task.curves()}.items():
             self.board.scalars(group, values, position.epoch)
         line = f"epoch {position.epoch}/{self.config.train.epochs}  loss {position.loss:.4f}"

@@ -35,7 +35,8 @@ class Budget(TorchFunctionMode):
                 raise InputError(f"the model cannot be built with these sizes: {error}") from None
             if self.total * self.copies > self.free:
                 raise InputError(
-                    f"the model needs about {self.total * self.copies / 1e9:,.1f} GB ({self.total / 1e9:,.1f} GB of weights), "
+                    f"the model needs about {self.total * self.copies / 1e9:,.1f} GB "
+                    f"({self.total / 1e9:,.1f} GB of weights), "
                     f"but {self.device} has {self.free / 1e9:,.1f} GB free; lower model.dim"
                 )
         return func(*args, **(kwargs or {}))

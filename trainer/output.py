@@ -20,13 +20,12 @@ _FORMULA = re.compile(r"[=+@\t\r]|-(?!\d+(\.\d+)?$)")
 
 
 def write_csv(
-    path: Path, header: Sequence[str], chunks: Chunks, escape: bool = True, **options: Any
+    path: Path, header: Sequence[str], chunks: Chunks, escape: bool = True, delimiter: str = ",", opener: Any = open
 ) -> tuple[int, set[str]]:
     """Return the number of rows, and the cells that got a leading apostrophe so that they stay text."""
     rows, escaped = 0, set[str]()
-    opener = options.pop("opener", open)
     with opener(path, "wt", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, **options)
+        writer = csv.writer(file, delimiter=delimiter)
         for number, columns in enumerate(_with_header(header, chunks)):
             cells = []
             for column in columns:
@@ -68,11 +67,8 @@ def write_table(path: Path, types: dict[str, str], chunks: Chunks) -> int:
             finally:
                 staged.unlink(missing_ok=True)
             return rows
-        options = {
-            "delimiter": "\t" if ".tsv" in name[-7:] else ",",
-            "opener": gzip.open if name.endswith(".gz") else open,
-        }
-        rows, escaped = write_csv(partial, list(types), texts, **options)
+        delimiter, opener = "\t" if ".tsv" in name[-7:] else ",", gzip.open if name.endswith(".gz") else open
+        rows, escaped = write_csv(partial, list(types), texts, delimiter=delimiter, opener=opener)
     if escaped:
         log.warning(
             f"{len(escaped):,} ids, such as {min(escaped)!r}, would be read as formulas by a spreadsheet, "

@@ -19,7 +19,8 @@ def log_metrics(result: dict[str, Any], baseline_name: str) -> None:
 def log_speed(result: dict[str, Any]) -> None:
     if speed := result["throughput"]:
         log.info(
-            f"{speed['samples_per_s']:,} samples/s, {speed['edges_per_s']:,} edges/s, {speed['step_ms']:,.1f} ms a step, "
+            f"{speed['samples_per_s']:,} samples/s, {speed['edges_per_s']:,} edges/s, "
+            f"{speed['step_ms']:,.1f} ms a step, "
             f"{speed['peak_memory_mb']:,} MB at peak, on {result['device']} with the {result['backend']} back end"
         )
     log.info("Seconds: " + ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in result["seconds"].items()))

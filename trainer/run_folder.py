@@ -80,9 +80,7 @@ class RunFolder:
         try:
             record = dict(json.loads(self.record_file.read_bytes()))
             if record["format"] > FORMAT:
-                raise InputError(
-                    f"{self.path} has the newer format {record['format']}; this version reads up to {FORMAT}, so upgrade it"
-                )
+                raise InputError(f"{self.path} has the newer format {record['format']}; upgrade gnn-ascend to read it")
             return record | {name: dict(record[name]) for name in ("sources", "stored")}
         except InputError:
             raise

@@ -52,7 +52,7 @@ def convert(value: Any, kind: Any, key: str) -> Any:
 def settings_for(target: Callable[..., Any], settings: Mapping[str, Any], key: str, given: int = 0) -> dict[str, Any]:
     """`settings` as keyword arguments for `target`, whose first `given` arguments come from elsewhere."""
     parameters = dict(list(inspect.signature(target).parameters.items())[given:])
-    hints = typing.get_type_hints(target if dataclasses.is_dataclass(target) else target.__init__)  # type: ignore[misc]
+    hints = typing.get_type_hints(target if dataclasses.is_dataclass(target) else target.__init__)
     named = {name: x for name, x in parameters.items() if x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)}
     prefix = key and f"{key}."
     for name in settings:

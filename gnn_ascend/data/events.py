@@ -64,7 +64,8 @@ class Splitting:
         if test is not None:
             rows[1] = rows[1][~contains(had, all_pairs[1][rows[1]])]
             log.info(
-                f"test file: {len(all_pairs[1]):,} rows read, {len(all_pairs[1]) - len(merged[1]):,} merged as repeats, "
+                f"test file: {len(all_pairs[1]):,} rows read, "
+                f"{len(all_pairs[1]) - len(merged[1]):,} merged as repeats, "
                 f"{len(merged[1]) - len(rows[1]):,} filtered by rating or as training pairs, {len(rows[1]):,} kept"
             )
 
@@ -79,7 +80,8 @@ class Splitting:
         chosen = {name: (0, places == place) for place, name in enumerate(("train", "valid", "test"))}
         if test is not None:
             chosen["test"] = 1, np.ones(len(kept[1]), bool)
-        data = Interactions(users, items, *(kept[part][mask] for part, mask in chosen.values()), test is not None)
+        train, valid, tested = (kept[part][mask] for part, mask in chosen.values())
+        data = Interactions(users, items, train, valid, tested, test_given=test is not None)
         data.filtered, data.filtered_user_ids = distinct_pairs(filtered[filtered[:, 1] < len(items)]), other_users
         for name in ("train", "test"):
             if not len(getattr(data, name)):

@@ -24,7 +24,8 @@ class Nodes:
     def describe(self) -> str:
         width = "no" if self.features is None else f"{self.features.shape[1]:,}"
         return (
-            f"{len(self.node_ids):,} nodes, {len(self.edges):,} edges, {width} features, {len(self.classes):,} classes; "
+            f"{len(self.node_ids):,} nodes, {len(self.edges):,} edges, {width} features, "
+            f"{len(self.classes):,} classes; "
             f"{len(self.train):,} training, {len(self.valid):,} validation and {len(self.test):,} test nodes"
         )
 

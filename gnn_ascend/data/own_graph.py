@@ -96,7 +96,8 @@ def _node_ids(table: Table) -> list[str]:
     if len(nodes.names) < len(nodes.codes):
         first, again = np.flatnonzero(nodes.codes == np.bincount(nodes.codes).argmax())[:2]
         raise InputError(
-            f"{table.where(again)}: the node {nodes.name_of(again)!r} is listed twice, first on {table.unit} {table.lines[first]}"
+            f"{table.where(again)}: the node {nodes.name_of(again)!r} is listed twice, "
+            f"first on {table.unit} {table.lines[first]}"
         )
     return [nodes.names[code] for code in nodes.codes.tolist()]
 

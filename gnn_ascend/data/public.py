@@ -56,7 +56,8 @@ class PublicInteractions(Splitting):
         if found.partition("-")[0] == known.partition("-")[0]:
             raise InputError(
                 f"{path} is truncated or changed: it starts like the published file, but differs by its last line, "
-                f"line {np.flatnonzero(numbers.counts)[-1] + 1}. Delete it to download it again, or set dataset.verify=false"
+                f"line {np.flatnonzero(numbers.counts)[-1] + 1}. "
+                "Delete it to download it again, or set dataset.verify=false"
             )
         log.warning(f"{path} is not the published file, so results cannot be compared with published ones")
         return numbers

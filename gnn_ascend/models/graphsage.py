@@ -101,7 +101,7 @@ class GraphSAGE(NodeModel):
         require_choice("model.aggregator", aggregator, AGGREGATORS)
         if fanouts is not None and (len(fanouts) != layers or min(fanouts) < -1):
             raise InputError(
-                f"model.fanouts must have one count, or -1, for each of the {layers} layers (model.layers); got {fanouts}"
+                f"model.fanouts must have one count, or -1, for each of the {layers} layers; got {fanouts}"
             )
         if inductive and not num_features:
             raise InputError("model.inductive needs features: a node that training never sees has no learned embedding")

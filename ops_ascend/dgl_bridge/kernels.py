@@ -44,7 +44,8 @@ def _gsddmm(
 def _edge_softmax(index: Any, logits: Tensor, eids: Any = None, norm_by: str = "dst") -> Tensor:
     g = graph_of(index, 0, logits.device)
     if isinstance(eids, Tensor):
-        g = ops.Graph(*(ops.select_ids(end, eids.to(g.device)) for end in g.edges()), g.num_src, g.num_dst)
+        src, dst = (ops.select_ids(end, eids.to(g.device)) for end in g.edges())
+        g = ops.Graph(src, dst, g.num_src, g.num_dst)
     return ops.edge_softmax(g, logits, norm_by)
 
 

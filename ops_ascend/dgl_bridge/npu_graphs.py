@@ -14,8 +14,16 @@ from ops_ascend.dgl_bridge.conversions import graph_of
 
 CPU = torch.device("cpu")
 # Functions of `dgl` that build graphs, and methods of a graph that ask or change its structure.
-TRANSFORMS = ["add_edges", "add_nodes", "add_reverse_edges", "add_self_loop", "batch", "block_to_graph", "compact_graphs", "edge_subgraph", "edge_type_subgraph", "in_subgraph", "khop_graph", "line_graph", "node_subgraph", "node_type_subgraph", "out_subgraph", "remove_edges", "remove_nodes", "remove_self_loop", "reorder_graph", "reverse", "slice_batch", "to_bidirected", "to_block", "to_heterogeneous", "to_homogeneous", "to_simple", "unbatch"]
-_QUERIES = ["all_edges", "astype", "edge_ids", "find_edges", "has_edges_between", "has_nodes", "in_edges", "out_edges", "predecessors", "subgraph", "successors"]
+TRANSFORMS = (
+    "add_edges", "add_nodes", "add_reverse_edges", "add_self_loop", "batch", "block_to_graph", "compact_graphs",
+    "edge_subgraph", "edge_type_subgraph", "in_subgraph", "khop_graph", "line_graph", "node_subgraph",
+    "node_type_subgraph", "out_subgraph", "remove_edges", "remove_nodes", "remove_self_loop", "reorder_graph",
+    "reverse", "slice_batch", "to_bidirected", "to_block", "to_heterogeneous", "to_homogeneous", "to_simple", "unbatch",
+)  # fmt: skip
+_QUERIES = (
+    "all_edges", "astype", "edge_ids", "find_edges", "has_edges_between", "has_nodes", "in_edges", "out_edges",
+    "predecessors", "subgraph", "successors",
+)  # fmt: skip
 _MUTATIONS = "add_edges", "add_nodes", "remove_edges", "remove_nodes"
 
 
@@ -70,7 +78,7 @@ def _class_on(host_class: type, device: torch.device) -> type:
 
 
 def move(value: Any, device: torch.device) -> Any:
-    """Graphs and tensors, also in lists and dicts, moved between the host and an NPU. DGL copies features on first use."""
+    """Move graphs and tensors, also in lists and dicts, to or from an NPU. DGL copies features on first use."""
     if isinstance(value, Tensor):
         return value.to(device)
     if type(value) in (list, tuple):
@@ -79,7 +87,8 @@ def move(value: Any, device: torch.device) -> Any:
         return {key: move(item, device) for key, item in value.items()}
     if not hasattr(value, "_node_frames") or value.device == device:
         return value
-    moved, host_class = copy.copy(value), getattr(value, "host_class", type(value))
+    moved = copy.copy(value)
+    host_class: Any = getattr(value, "host_class", type(value))
     moved.__class__ = host_class if device == CPU else _class_on(host_class, device)
     for name in ("_node_frames", "_edge_frames"):
         setattr(moved, name, [frame.to(device) for frame in getattr(value, name)])

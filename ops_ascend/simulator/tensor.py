@@ -18,7 +18,7 @@ DEVICE: Any = None  # "npu" is no device's name until `register_factories`
 _COPIES = {aten.copy_, aten._to_copy}
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}  # their indices may be on the CPU
 _UNINITIALISED = {aten.empty, aten.empty_strided, aten.empty_like, aten.new_empty, aten.new_empty_strided}
-_libraries = []  # a library's kernels last as long as it does
+_libraries: list[Any] = []  # a library's kernels last as long as it does
 
 
 class SimulatedTensor(Tensor):
@@ -31,7 +31,7 @@ class SimulatedTensor(Tensor):
         wrapper.host = host
         return wrapper
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> Any:
         return f"{self.host!r} on the simulated npu"
 
     def tolist(self) -> Any:

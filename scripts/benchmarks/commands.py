@@ -59,8 +59,9 @@ def files(device: torch.device) -> Iterator[Row]:
     measured = []
     with tempfile.TemporaryDirectory() as folder:
         for rows in (10**6, 10**7):
-            ids = f"'user-' || hash(i) % {rows // 20} AS user_id, 'sku-' || floor({rows // 50} * random() ^ 2)::INT AS item_id"
-            duckdb.sql(f"SELECT {ids}, 1700000000 + i AS time FROM range({rows}) t(i)").write_csv(f"{folder}/log.csv")
+            user, item = f"'user-' || hash(i) % {rows // 20}", f"'sku-' || floor({rows // 50} * random() ^ 2)::INT"
+            table = duckdb.table_function("range", [rows]).project("range AS i")
+            table.project(f"{user} AS user_id, {item} AS item_id, i AS time").write_csv(f"{folder}/log.csv")
             measured.append(in_a_process(READ, f"{folder}/log.csv"))
     yield at_most("A CSV of 10M rows with text ids: read, mapped and split", measured[1][0], " s", 30)
     yield at_most("Its peak memory", measured[1][1], " GB", 3)

@@ -36,7 +36,8 @@ def rows(device: torch.device) -> Iterator[Row]:
 
 
 def _graphs(data: Ratings, types: list[str]) -> list[ops.Graph]:
-    return [ops.Graph(*data.edges(a, b).T, data.sizes[a], data.sizes[b]) for a, b in itertools.pairwise(types)]
+    steps = [(data.edges(a, b), data.sizes[a], data.sizes[b]) for a, b in itertools.pairwise(types)]
+    return [ops.Graph(edges[:, 0], edges[:, 1], sources, targets) for edges, sources, targets in steps]
 
 
 def _walks(device: torch.device, data: Ratings) -> Row:

@@ -29,7 +29,8 @@ def _graphs() -> Iterator[ops.Graph]:
     yield paper_task(torch.device("cpu")).model.graph
     yield ops.Graph(*load("classification", *computers_settings()).edges.T)
     ends = (50_000 * torch.rand(2, 1_000_000, generator=torch.Generator().manual_seed(0)) ** 4).long()
-    yield ops.Graph(*torch.randperm(50_000)[ends], 50_000, 50_000)  # its largest hub has 7% of the edges
+    src, dst = torch.randperm(50_000)[ends]
+    yield ops.Graph(src, dst, 50_000, 50_000)  # its largest hub has 7% of the edges
 
 
 def _calls(g: ops.Graph, width: int) -> Iterator[tuple[str, Callable[..., Tensor], list[tuple[int, ...]]]]:
@@ -102,9 +103,10 @@ def layers(device: torch.device) -> Iterator[Row]:
 
 def _fused(device: torch.device) -> Row:
     n, dgl = 280_000, import_dgl()
-    g, x = ops.Graph(*torch.randint(n, (2, 2_000_000)), n, n), torch.randn(n, 16, dtype=torch.float64)
+    src, dst = torch.randint(n, (2, 2_000_000))
+    g, x = ops.Graph(src, dst, n, n), torch.randn(n, 16, dtype=torch.float64)
     here, there = (degrees.clamp(min=1).double().rsqrt().unsqueeze(1) for degrees in (g.in_degrees(), g.out_degrees()))
-    (src, dst), theirs = g.edges(), g.to_dgl().int()
+    theirs = g.to_dgl().int()
     order = dst.argsort()
     weights, columns = (here[dst] * there[src])[order, 0], src[order].int()
     offsets = torch.nn.functional.pad(g.in_degrees().cumsum(0), (1, 0)).int()

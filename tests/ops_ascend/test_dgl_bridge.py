@@ -13,7 +13,7 @@ from tests.support import need_dgl
 
 N, E, D = 12, 72, 4
 Linear = torch.nn.Linear
-# Layer -> its arguments, and what it takes after the graph: x nodes, e edges, t edge types, n node types, c coordinates.
+# Layer -> its arguments, and its inputs after the graph: x nodes, e edges, t edge types, n node types, c coordinates.
 LAYERS = {
     "AGNNConv": ((), "x"),
     "APPNPConv": ((2, 0.1), "x"),

@@ -80,7 +80,7 @@ def test_skip_gram_finds_communities_and_repeats_itself():
     walks = ops.random_walk(
         ops.Graph.from_edges(src, src % 3 + 3 * torch.randint(20, (600,)), 61, 61), torch.arange(61).repeat(5), 15
     )
-    vectors = ops.skip_gram(walks, 61, dim=16, seed=2)
+    vectors = ops.skip_gram(walks, 61, dim=16, epochs=5, seed=2)
     nearest = torch.cdist(vectors[:60], vectors[:60]).topk(6, largest=False).indices
     assert (nearest % 3 == torch.arange(60).unsqueeze(1) % 3).all() and not vectors[60].any()
-    assert torch.equal(vectors, ops.skip_gram(walks, 61, dim=16, seed=2))
+    assert torch.equal(vectors, ops.skip_gram(walks, 61, dim=16, epochs=5, seed=2))

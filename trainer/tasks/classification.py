@@ -79,7 +79,7 @@ class Classification(Task):
         count = len(self.data.node_ids)
         if self.model.self_loops:
             edges = np.concatenate([edges[edges[:, 0] != edges[:, 1]], np.arange(count).repeat(2).reshape(-1, 2)])
-        return ops.Graph(*torch.from_numpy(edges).unbind(1), count, count)
+        return ops.Graph(torch.from_numpy(edges[:, 0]), torch.from_numpy(edges[:, 1]), count, count)
 
     def first_epoch_edges(self) -> int:
         return (2 * self.steps + 1) * len(self.model.layers) * (self.graph.num_edges + self.graph.num_dst)
@@ -161,13 +161,11 @@ class Classification(Task):
             names, nodes = np.array(asked.names, object)[asked.codes], asked.codes_among(data.node_ids)
             if nodes.min() < 0:
                 first = names[nodes.argmin()]
-                log.warning(
-                    f"{(nodes < 0).sum():,} unknown nodes, such as {first!r}, get the majority class, with no probability"
-                )
+                log.warning(f"{(nodes < 0).sum():,} unknown nodes, such as {first!r}, get the majority class")
         classes, probabilities = self._classify(nodes.clip(0))
         labels = np.array(data.classes, object)[
             np.where(nodes < 0, np.bincount(data.labels[data.train]).argmax(), classes)
         ]
         probabilities = np.where(nodes < 0, math.nan, probabilities)
         for part in (slice(start, start + CHUNK) for start in range(0, len(nodes), CHUNK)):
-            yield names[part], labels[part], [None if math.isnan(x) else x for x in probabilities[part].tolist()]
+            yield list(names[part]), list(labels[part]), [None if math.isnan(x) else x for x in probabilities[part]]

@@ -90,7 +90,7 @@ class Ranking(Task):
 
     @torch.no_grad()
     def curves(self) -> dict[str, dict[str, float]]:
-        """Uniformity (Wang and Isola, 2020): log mean exp(-2 |a - b|²) on the sphere. Near 0, embeddings have collapsed."""
+        """Uniformity (Wang and Isola, 2020): log mean exp(-2 |a - b|²) on the sphere. A collapse takes it to 0."""
         size, values = 16 if npu.is_simulated(self.world.device) else UNIFORMITY_SAMPLE, {}
         self.model.eval()
         for kind, (ids, vectors) in self.embeddings().items():

@@ -126,7 +126,8 @@ class Rating(Task):
         unknown, ratings = (pairs < 0).any(1), np.empty(len(pairs), np.float32)
         if unknown.any():
             log.warning(
-                f"{unknown.sum():,} pairs, first at {table.where(int(unknown.argmax()))}, have an unknown user or item; "
+                f"{unknown.sum():,} pairs, first at {table.where(int(unknown.argmax()))}, have "
+                "an unknown user or item; "
                 "they get the mean rating plus the bias of the known side"
             )
             wanted = np.where(pairs[unknown] < 0, [data.num_users, data.num_items], pairs[unknown])

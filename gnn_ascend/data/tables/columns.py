@@ -12,7 +12,8 @@ from gnn_ascend.errors import InputError
 # In the form of `plain`.
 USUAL_NAMES = {
     "user": "user uid customer client member visitor reviewer account session 用户",
-    "item": "item iid product movie book song track artist article business place restaurant venue sku asin video 商品 物品",
+    "item": "item iid product movie book song track artist article business place restaurant "
+    "venue sku asin video 商品 物品",
     "rating": "rating ratings score stars star overall rate 评分",
     "time": "time timestamp date datetime ts createdat eventtime unixtime unixreviewtime 时间",
     "src": "src source from u start node1 head",

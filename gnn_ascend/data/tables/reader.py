@@ -58,7 +58,8 @@ def read_table(
     with open_parquet(path) if path.suffix.lower() in SUFFIXES else open_text(path, columns, form, ids) as source:
         places = locate(path, columns, source.header, source.width, by_order)
         builders = {column.role: _builder(column.kind, form) for column in columns if column.role in places}
-        table, lines, empty = Table(path, {}, {}, np.empty(0), source.unit), [], 0
+        table, empty = Table(path, {}, {}, np.empty(0), source.unit), 0
+        lines: list[np.ndarray] = []
         try:
             for chunk, chunk_lines in source.chunks:
                 rows, kept_lines = _whole_rows(path, source, chunk, chunk_lines, min(places.values()))

@@ -99,7 +99,7 @@ class _Layout:
     """The first lines, as one separator would split them."""
 
     def __init__(self, sample: list[str], separator: str, columns: Sequence[Column], quoted: bool) -> None:
-        split = (next(_parser([line], separator, quoted, strict=False), []) for line in sample)
+        split: Iterator[list[str]] = (next(_parser([line], separator, quoted, strict=False), []) for line in sample)
         cells = ([cell.strip() for cell in row] for row in split)
         self.separator, self.rows = separator, [(line, row) for line, row in enumerate(cells) if any(row)]
         self.least = sum(column.required for column in columns)

@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+
+from ops_ascend.backends.cpu.vector import word
 
 # Numba's workqueue layer aborts when two threads enter it, and its OpenMP layer kills a forked child.
 # So the pool has one user at a time, a forked child never gets it, and whoever lacks it runs serially.
@@ -24,7 +25,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
 
 
-@intrinsic
+@word
 def _claim(_: Any, counter: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         cell = context.make_array(counter)(context, builder, args[0]).data
@@ -33,7 +34,7 @@ def _claim(_: Any, counter: Any) -> Any:
     return types.int64(counter), emit
 
 
-@intrinsic
+@word
 def _call(_: Any, address: Any, packed: Any, start: Any, stop: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
         kernel = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 3)
@@ -61,7 +62,8 @@ def _launcher() -> Any:
 
 def run(kernel: Any, packed: int, bounds: np.ndarray) -> None:
     """Call the compiled `kernel(packed, start, stop)` on each range between two `bounds`, on torch's thread count."""
-    threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, len(bounds) - 1)
+    most = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    threads = min(torch.get_num_threads(), most, len(bounds) - 1)
     if threads < 2 or not _pool.acquire(blocking=False):
         kernel.ctypes(packed, int(bounds[0]), int(bounds[-1]))
         return

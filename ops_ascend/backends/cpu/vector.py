@@ -8,6 +8,7 @@ load and rounded on store. A vector of one lane broadcasts. Lane counts and oper
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -30,7 +31,10 @@ STORED = {
 }
 ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 
-word = intrinsic(prefer_literal=True)
+
+def word(definition: Callable[..., Any]) -> Any:
+    """Make a word. Its definition gets a typing context, then the types of a call's arguments."""
+    return intrinsic(prefer_literal=True)(definition)
 
 
 class Memory(types.Type):

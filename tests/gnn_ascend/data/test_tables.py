@@ -67,8 +67,8 @@ def test_settings_settle_what_is_ambiguous(tmp_path):
 
 @pytest.mark.parametrize(
     "spelling",
-    ["%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%SZ", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d/%m/%y %H:%M",
-     "%d %b %Y %H:%M", "%B %d, %Y %H:%M", "%Y年%m月%d日 %H:%M", None],
+    ["%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%SZ", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p",
+     "%d/%m/%y %H:%M", "%d %b %Y %H:%M", "%B %d, %Y %H:%M", "%Y年%m月%d日 %H:%M", None],
 )  # fmt: skip
 def test_dates(tmp_path, spelling):
     moments = [
