@@ -31,7 +31,7 @@ class SimulatedTensor(Tensor):
         wrapper.host = host
         return wrapper
 
-    def __repr__(self, *, tensor_contents: Any = None) -> Any:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"{self.host!r} on the simulated npu"
 
     def tolist(self) -> Any:
