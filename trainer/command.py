@@ -30,6 +30,7 @@ def message_for(error: BaseException) -> str | None:
 def prepare_process() -> None:
     # torch_npu is loaded only for a real NPU. Without CANN it breaks `import torch`, and npu_sim needs its name.
     os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # ids may be in any script
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
 

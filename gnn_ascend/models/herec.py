@@ -101,12 +101,12 @@ class HERec(RatingModel):
         ratings: Tensor,
         starts: Sequence[str],
         dim: int = 64,
-        walks: int = 5,
+        walks: int = 10,
         walk_length: int = 40,
-        window: int = 5,
+        window: int = 2,
         negatives: int = 5,
         walk_epochs: int = 1,
-        walk_lr: float = 0.025,
+        walk_lr: float = 0.05,
         factors: int = 10,
         fused_dim: int = 10,
         fusion: str = "nonlinear",
@@ -118,8 +118,8 @@ class HERec(RatingModel):
         l2_item_bias: float = 4.0,
         l2_scale: float = 25.0,
         l2_factors: float = 20.0,
-        l2_pairing: float = 50.0,
-        l2_fusion: float = 20.0,
+        l2_pairing: float = 300.0,
+        l2_fusion: float = 5.0,
     ) -> None:
         super().__init__()
         require_choice("model.fusion", fusion, FUSIONS)

@@ -1,7 +1,7 @@
 _target_: gnn_ascend.data.public.PublicInteractions
 name: douban_movie
 train: 0.8
-valid: 0.05
+valid: 0.02
 verify: true
 metapaths:
   - user-item-user

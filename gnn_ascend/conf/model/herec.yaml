@@ -2,12 +2,12 @@
 model:
   _target_: gnn_ascend.models.herec.HERec
   dim: 64
-  walks: 5
+  walks: 10
   walk_length: 40
-  window: 5
+  window: 2
   negatives: 5
   walk_epochs: 1
-  walk_lr: 0.025
+  walk_lr: 0.05
   factors: 10
   fused_dim: 10
   fusion: nonlinear
@@ -19,8 +19,8 @@ model:
   l2_item_bias: 4.0
   l2_scale: 25.0
   l2_factors: 20.0
-  l2_pairing: 50.0
-  l2_fusion: 20.0
+  l2_pairing: 300.0
+  l2_fusion: 5.0
 train:
   epochs: 30
   lr: 0.01
