@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+import trainer
 from gnn_ascend.errors import InputError
 from trainer.compose import PACKAGE, plain_errors, quoted, to_config, to_settings
 from trainer.sweep import Sweep, direction_of
@@ -18,9 +20,10 @@ from trainer.typed import convert
 _RESUME_KEYS = {"train.epochs": ("epochs", int), **{key: (key, str) for key in ("device", "backend", "data_root")}}
 
 
-def _resume(composed: DictConfig, overrides: list[str]) -> None:
-    from trainer.run import resume
-
+def _run(settings: dict[str, Any], overrides: list[str]) -> None:
+    if settings["resume"] is None:
+        trainer.train(to_config(settings))
+        return
     changes = {}
     for key in {override.partition("=")[0].lstrip("+") for override in overrides} - {"resume"}:
         if key not in _RESUME_KEYS:
@@ -28,8 +31,8 @@ def _resume(composed: DictConfig, overrides: list[str]) -> None:
                 f"a resumed run keeps its settings, so {key} cannot be given; only {', '.join(_RESUME_KEYS)} can"
             )
         name, kind = _RESUME_KEYS[key]
-        changes[name] = convert(OmegaConf.select(composed, key), kind, key)
-    resume(str(composed.resume), **changes)
+        changes[name] = convert(settings["train"]["epochs"] if name == "epochs" else settings[key], kind, key)
+    trainer.resume(str(settings["resume"]), **changes)
 
 
 def main() -> None:
@@ -40,19 +43,15 @@ def main() -> None:
     OmegaConf.register_new_resolver("direction", direction_of, replace=True)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, unprinted
 
+    single: list[tuple[dict[str, Any], list[str]]] = []  # runs after Hydra returns, which would add to its errors
+
     @hydra.main(f"pkg://{PACKAGE}", "config", version_base="1.3")
     def job(composed: DictConfig) -> float | None:
         hydra_config = HydraConfig.get()
         overrides = list(hydra_config.overrides.task)
         if hydra_config.mode == RunMode.MULTIRUN:
             return sweep.trial(composed, overrides)
-        if composed.resume is not None:
-            _resume(composed, overrides)
-            return None
-        config = to_config(to_settings(composed))
-        from trainer.run import train
-
-        train(config)
+        single.append((to_settings(composed), overrides))
         return None
 
     with plain_errors():
@@ -60,5 +59,7 @@ def main() -> None:
             job()
         finally:
             sweep.report()
+    for settings, overrides in single:
+        _run(settings, overrides)
     if sweep.rows and sweep.best() is None:
         raise InputError(f"every trial failed; see {sweep.folder}/summary.csv")

@@ -24,16 +24,24 @@ PACKAGE = "gnn_ascend.conf"
 # Their values are names that users did not choose for Hydra's grammar, such as `sales (2).csv` or `用户`.
 _TEXT_KEYS = re.compile(
     r"\+*(run_dir|resume|data_root|data_url|dataset\.(path|test_path|edges|nodes|features|separator|decimal"
-    r"|user|item|rating|time|src|dst|node|label|split))=(?!['\"]|null$|\d+$|\$\{)(.+)"
+    r"|user|item|rating|time|src|dst|node|label|split|relations\.[\w-]+(?:\.path)?))=(?!['\"]|null$|\d+$|\$?\{)(.+)"
 )
 
 
 def quoted(override: str, sweep: bool = False) -> str:
     """The override with a path or a column's name in quotes. In a sweep, commas still separate values."""
+    if override.startswith("dataset.relations"):  # users name its keys, so none can be unknown
+        override = f"++{override}"
     match = _TEXT_KEYS.fullmatch(override)
     if not match or (sweep and "," in match[3].strip(",")):
         return override
     return override[: match.start(3)] + QuotedString(match[3].replace("${", "\\${"), Quote.single).with_quotes()
+
+
+def as_typed(override: str) -> str:
+    """Undo `quoted`."""
+    plain = re.sub(r"='(.*)'$", r"=\1", override)
+    return plain if quoted(plain) == override else override
 
 
 @contextmanager
@@ -44,6 +52,7 @@ def plain_errors() -> Iterator[None]:
         text = re.split(r"\nConfig search path|\n +full_key|\nSee https", str(error))[0].strip()
         if unknown := re.match(r"Could not override '(.*?)'\.\nTo append", text):
             text = f"unknown key {unknown[1]}; `python -m trainer --cfg job` with your other settings lists the keys"
+            text += ". Your own files need dataset=interactions, ratings or graph" * unknown[1].startswith("dataset.")
         if "hydra/sweeper/optuna" in text:
             text = "a search needs Optuna; install the extra `sweep`"
         text = re.sub(

@@ -8,6 +8,7 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gnn_ascend.errors import InputError
 from trainer.command import arguments, run_command
 from trainer.files import write_text
 
@@ -31,9 +32,12 @@ def main() -> None:
     given = arguments(Arguments, __doc__)
     from trainer.trained import load_run
 
+    out = None if given.out is None else Path(given.out).expanduser()
+    if out and (out.suffix.lower() != ".json" or Path(given.run).expanduser().resolve() in out.resolve().parents):
+        raise InputError(f"out must be a .json file outside the run folder, got {out}")
     result = load_run(given.run, given.device, given.backend).evaluate(given.eval.ks, given.eval.batch_size)
-    if given.out is not None:
-        write_text(Path(given.out).expanduser(), json.dumps(result, indent=1))
+    if out:
+        write_text(out, json.dumps(result, indent=1))
 
 
 if __name__ == "__main__":

@@ -75,6 +75,8 @@ class RunFolder:
         write_text(self.config_file, yaml.safe_dump(dataclasses.asdict(config), allow_unicode=True, sort_keys=False))
 
     def record(self) -> dict[str, Any]:
+        if (self.path / "summary.csv").is_file() and not self.record_file.is_file():
+            raise InputError(f"{self.path} holds a sweep; name one of its trials, such as {self.path / '0'}")
         if not self.record_file.is_file():
             raise InputError(f"{self.path} holds no run: it has no run.json")
         try:

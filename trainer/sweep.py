@@ -18,7 +18,7 @@ from omegaconf import DictConfig
 
 from gnn_ascend.errors import InputError
 from trainer.command import message_for, prepare_process
-from trainer.compose import to_config, to_settings
+from trainer.compose import as_typed, to_config, to_settings
 from trainer.config import LOWER_IS_BETTER
 from trainer.files import fresh_folder, replacing
 from trainer.output import write_csv
@@ -73,7 +73,7 @@ class Sweep:
         if composed.resume is not None:
             raise InputError("resume continues one run; it cannot be swept")
         settings = {**to_settings(composed), "run_dir": str(folder / str(number))}
-        overrides = [word for word in overrides if not re.match(r"\+*(run_dir=|hydra[./])", word)]
+        overrides = [as_typed(word) for word in overrides if not re.match(r"\+*(run_dir=|hydra[./])", word)]
         overrides = [re.sub(r"^sweep=.*", f"model={settings['model'].get('name')}", word) for word in overrides]
         if settings["dataset"].get("valid") == 0:
             settings["dataset"]["valid"] = VALIDATION_SHARE

@@ -29,6 +29,8 @@ def convert(value: Any, kind: Any, key: str) -> Any:
         options = [part for part in parts if part is not type(None)]
         if type(value) in parts:
             return value
+        if isinstance(value, Mapping):  # its own error says more than that it is not text
+            options.sort(key=dataclasses.is_dataclass, reverse=True)
         for option in options[1:]:
             with suppress(InputError):
                 return convert(value, option, key)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 from dataclasses import dataclass, field
 
@@ -63,6 +64,8 @@ class Splitting:
             raise InputError(f"{setting} leaves none of the {len(had):,} pairs; lower it")
         if test is not None:
             rows[1] = rows[1][~contains(had, all_pairs[1][rows[1]])]
+            if not len(rows[1]):
+                raise InputError("every pair of the test file is filtered out, or is in the training file too")
             log.info(
                 f"test file: {len(all_pairs[1]):,} rows read, "
                 f"{len(all_pairs[1]) - len(merged[1]):,} merged as repeats, "
@@ -76,6 +79,8 @@ class Splitting:
         filtered, *kept = (np.stack([user_number[x[:, 0]], item_number[x[:, 1]]], 1) for x in (filtered, *kept))
 
         times = None if events.times is None else events.times[rows[0]]
+        if times is not None and self.split == "last":  # among equal times, the file's order decides
+            times = np.argsort(np.lexsort((rows[0], times)))
         places = self._places(request, kept[0][:, 0], times, test is not None)
         chosen = {name: (0, places == place) for place, name in enumerate(("train", "valid", "test"))}
         if test is not None:
@@ -94,6 +99,16 @@ class Splitting:
         values = {name: ratings[part][mask] for name, (part, mask) in chosen.items()}
         linked, sizes = _link(relations, {"user": users, "item": items})
         paths = parse_metapaths(self.metapaths, linked)
+        steps = {"-".join(ends) for path in paths for step in itertools.pairwise(path) for ends in (step, step[::-1])}
+        for name, pairs in linked.items():
+            if name not in steps:
+                log.warning(
+                    f"no meta-path uses the relation {name}; note that the rated types are called user and item"
+                )
+            if name in ("user-item", "item-user"):
+                held = contains(distinct_pairs(valid, tested), pairs if name == "user-item" else pairs[:, ::-1])
+                linked[name] = pairs[~held]
+                log.info(f"relation {name}: {held.sum():,} rows filtered as held-out pairs")
         return Ratings(**vars(data), values=values, relations=linked, sizes=sizes, metapaths=paths)
 
     def _liked(self, events: Events, rows: np.ndarray) -> np.ndarray:

@@ -54,7 +54,7 @@ class OwnEvents(Splitting, TextFormat):
         return data
 
     def _relation(self, name: str, file: RelationFile, ratings: Table) -> tuple[Labels, Labels]:
-        setting = f"dataset.relations.{name}.columns"
+        setting = f"dataset.relations.{name}={{path:FILE,columns:[FIRST,SECOND]}}"
         if len(file.columns) not in (0, 2):
             raise InputError(f"{setting} must list two columns, got {file.columns}")
         columns = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -36,21 +36,25 @@ class OwnGraph(TextFormat):
     valid: float = 0.2
     symmetric: bool = True
     normalise: bool = False
+    ignore: list[str] = field(default_factory=list)
+    unlabelled: list[str] = field(default_factory=list)
 
     def load(self, request: Request) -> Nodes:
         request.require("graph", "classification")
         if self.edges is None or self.nodes is None:
             raise InputError("set dataset.edges and dataset.nodes to your tables")
         require_share({"dataset.train": self.train, "dataset.valid": self.valid})
-        require_share({"dataset.train + dataset.valid": self.train + self.valid})
+        if self.train + self.valid >= 1:
+            raise InputError(f"dataset.train={self.train} and dataset.valid={self.valid} leave no share for testing")
         wanted = [Column("node", given=self.node), Column("label", "text", self.label)]
         wanted.append(Column("split", "text", self.split, required=False))
-        table = read_table(self.nodes, wanted, self, other_numbers=self.features is None)
+        table = read_table(self.nodes, wanted, self, numbers_except=None if self.features else self.ignore)
         ids = _node_ids(table)
-        classes = [name for name in table.columns["label"].names if name]
+        classes = [name for name in table.columns["label"].names if name and name not in self.unlabelled]
         labels = table.columns["label"].codes_among(classes).astype(np.int64)
         if not classes:
             raise InputError(f"{table.path} has no labelled node: its column {table.names['label']!r} is empty")
+        _describe_classes(classes, labels)
         parts = (
             _parts(table, labels)
             if "split" in table.columns
@@ -65,10 +69,12 @@ class OwnGraph(TextFormat):
         if self.features is not None:
             features = _read_features(require_file(self.features), ids)
         elif numeric:
-            features = np.stack([table.columns[role] for role in numeric], 1, dtype=np.float32)
-            log.info(
-                f"{len(numeric):,} features from the columns {', '.join(table.names[role] for role in numeric[:20])}"
-            )
+            features = np.stack([table.columns[role] for role in numeric], 1)
+            # Columns have units of their own, and the largest would drown the rest.
+            mean, spread = features[parts[0]].mean(0), features[parts[0]].std(0)
+            features = ((features - mean) / np.where(spread > 0, spread, 1)).astype(np.float32)
+            names = ", ".join(table.names[role] for role in numeric[:20])
+            log.info(f"{len(numeric):,} features, standardised, from the columns {names}")
         if self.normalise and features is not None:
             features = row_normalised(features)
         sources = hashes(self.edges, self.nodes, self.features)
@@ -100,6 +106,16 @@ def _node_ids(table: Table) -> list[str]:
             f"first on {table.unit} {table.lines[first]}"
         )
     return [nodes.names[code] for code in nodes.codes.tolist()]
+
+
+def _describe_classes(classes: list[str], labels: np.ndarray) -> None:
+    counts = np.bincount(labels + 1)
+    listed = ", ".join(f"{name!r} {count:,}" for name, count in zip(classes[:20], counts[1:], strict=False))
+    log.info(f"Nodes by class: {listed}{', ...' * (len(classes) > 20)}; unlabelled {counts[0]:,}")
+    if marks := [name for name in classes if name.lower() in ("na", "n/a", "nan", "null", "none", "-1", "?")]:
+        log.warning(f'{marks[0]!r} is taken as a class; if it means no label, set dataset.unlabelled="[{marks[0]!r}]"')
+    if len(classes) == 1:
+        log.warning("there is only one class, so every prediction is right")
 
 
 def _parts(table: Table, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -29,7 +29,8 @@ class Request:
 
     def require(self, dataset: str, *tasks: str) -> None:
         if self.task not in tasks:
-            raise InputError(f"dataset={dataset} is for {' or '.join(tasks)}, but the model's task is {self.task}")
+            suited = {"ranking": "lightgcn", "rating": "herec", "classification": "graphsage"}[tasks[-1]]
+            raise InputError(f"dataset={dataset} is for {' or '.join(tasks)}, not for {self.task}; try model={suited}")
 
 
 class Source(Protocol):

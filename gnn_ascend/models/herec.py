@@ -139,7 +139,8 @@ class HERec(RatingModel):
         self.l2 |= {"factors": l2_factors, "pairing": l2_pairing, "weights": l2_pairing}
         self.l2 |= dict.fromkeys(("transform", "offset", "shared_pairing", "shared_weights"), l2_fusion)
         self.register_buffer("mean", ratings.mean() * biases)
-        self.huber = huber and huber * (float(ratings.std(correction=0)) or 1.0)
+        # The model works in standard deviations of the ratings, so that its settings suit any scale.
+        self.huber, self.unit = huber, float(ratings.double().std(correction=0)) or 1.0
         self.scale = nn.Parameter(torch.zeros(num_users))
         self.user, self.item = (
             Side(nodes, self.starts.count(kind), dim, factors, fused_dim, fusion, centred=biases)
@@ -152,7 +153,7 @@ class HERec(RatingModel):
         return self.user if kind == "user" else self.item, self.starts[:path].count(kind)
 
     def _vectors(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
-        """Their product is the rating, less μ and b_u."""
+        """Their product is the rating in `unit`s, less μ and b_u."""
         (x, e_user, gamma_user), (y, e_item, gamma_item) = self.user.vectors(users), self.item.vectors(items)
         scale, bias = (
             1 + self.scale.index_select(0, users).unsqueeze(1),
@@ -163,9 +164,11 @@ class HERec(RatingModel):
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
         user_vectors, item_vectors = self._vectors(users, items)
-        return (user_vectors * item_vectors).sum(1) + (self.mean + self.user.bias.index_select(0, users)) * self.biases
+        bias = self.user.bias.index_select(0, users) * self.biases
+        return self.mean + self.unit * ((user_vectors * item_vectors).sum(1) + bias)
 
     def losses(self, errors: Tensor) -> Tensor:
+        errors = errors / self.unit
         clipped = errors.detach().clamp(-self.huber, self.huber) if self.huber else None
         return errors.square() if clipped is None else clipped * (2 * errors - clipped)
 

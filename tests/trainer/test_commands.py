@@ -37,6 +37,7 @@ def test_from_a_wheel_in_a_folder_with_the_users_own_names(tmp_path):
     assert "Wrote 14 rows" in run("trainer.predict", "run=run", "out=top, 2.csv", "k=2")
     assert "recall@5" in run("trainer.evaluate", "run=run", "eval.ks=[5,10]")
     assert "unknown key kk" in run("trainer.predict", "run=run", "out=top.csv", "kk=2", succeeds=False)
+    assert ".json file" in run("trainer.evaluate", "run=run", "out=点击 (1).csv", succeeds=False)
     assert "unknown model nope" in run("trainer", "model=nope", succeeds=False)
     assert "seed cannot be given" in run("trainer", "resume=run", "seed=1", succeeds=False)
     assert {path.name for path in work.iterdir()} == {"models.py", "data", "conf", "点击 (1).csv", "run", "top, 2.csv"}

@@ -111,3 +111,16 @@ def test_exported_embeddings_give_the_scores(own):
 def test_bad_outputs(own, out, message):
     with pytest.raises(InputError, match=message):
         own()[0].predict(out)
+
+
+def test_ratings_on_any_scale_and_relations_on_the_command_line(train):
+    write("种类 (1).csv", [("item", "genre"), *((f"i{item}", item % 2) for item in range(13))])
+    errors = []
+    for factor in (1, 1000):
+        write("log.csv", [("user", "item", "rating"), *((user, item, x * factor) for user, item, x in ROWS)])
+        result = train(
+            "model=herec", "dataset=ratings", "dataset.path=log.csv", "dataset.relations.item-genre=种类 (1).csv"
+        )
+        errors.append(result["test"]["rmse"] / factor)
+    assert errors[0] == pytest.approx(errors[1], rel=1e-3)
+    assert trainer.load_run(result["run_dir"]).predict("best.csv", write("who.csv", [["NA"]]), k=2) == 2

@@ -120,6 +120,8 @@ class Ranking(Task):
             log.warning(
                 f"{(~known).sum():,} unknown users, such as {first!r}, get the most popular items, with no score"
             )
+        if sated := int((np.bincount(seen[:, 0])[users[known]] == data.num_items).sum()):
+            log.warning(f"{sated:,} users already had every item, so they get no rows")
         lists = best_items(self.model.factors(), users[known], seen, k, self.config.eval.batch_size)
         ranked = (pair for _, scores, items in lists for pair in zip(scores, items, strict=True))
         popular, item_ids = most_popular(data.train, data.num_items), np.array(data.item_ids, object)

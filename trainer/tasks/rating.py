@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.data.tables import Column, Table
+from gnn_ascend.errors import InputError
 from gnn_ascend.models.herec import HERec
 from trainer.progress import log
 from trainer.tasks import bias_baseline
@@ -24,7 +25,7 @@ CHUNK = 2**16  # pairs predicted at a time
 class Rating(Task):
     baseline_name = "biases only"
     given = 4
-    input_columns = (Column("user", setting="columns.user"), Column("item", setting="columns.item"))
+    input_columns = (Column("user", setting="columns.user"), Column("item", setting="columns.item", required=False))
     output_columns = {"user": "VARCHAR", "item": "VARCHAR", "rating": "FLOAT"}
     data: Ratings
 
@@ -109,12 +110,22 @@ class Rating(Task):
         return {"user": (self.data.user_ids, users), "item": (self.data.item_ids, items)}
 
     def predict(self, table: Table | None, k: int) -> Iterator[Sequence[Sequence[Any]]]:
-        return self._best_rated(k) if table is None else self._asked(table)
+        if table is not None and "item" in table.columns:
+            return self._asked(table)
+        users = np.arange(self.data.num_users)
+        if table is not None:
+            users = table.columns["user"].codes_among(self.data.user_ids)
+            if users.min() < 0:
+                row = int(users.argmin())
+                raise InputError(
+                    f"{table.where(row)}: the user {table.columns['user'].name_of(row)!r} is unknown; "
+                    "to rate items for such a user, add an item column"
+                )
+        return self._best_rated(np.unique(users), k)
 
-    def _best_rated(self, k: int) -> Iterator[Sequence[Sequence[Any]]]:
+    def _best_rated(self, users: np.ndarray, k: int) -> Iterator[Sequence[Sequence[Any]]]:
         data = self.data
         user_ids, item_ids = np.array(data.user_ids, object), np.array(data.item_ids, object)
-        users = np.arange(data.num_users)
         for chunk, _, items in best_items(self.model.factors(), users, data.had(), k, self.config.eval.batch_size):
             pairs = np.stack([np.broadcast_to(chunk[:, None], items.shape), items], 2)[items >= 0]
             yield user_ids[pairs[:, 0]], item_ids[pairs[:, 1]], self._ratings(pairs).tolist()

@@ -14,3 +14,5 @@ train: 0.6
 valid: 0.2
 symmetric: true
 normalise: false
+ignore: []
+unlabelled: []

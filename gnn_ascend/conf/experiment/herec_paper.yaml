@@ -12,3 +12,9 @@ model:
   biases: false
   huber: null
   window: 5
+  walks: 10
+  l2_factors: 20.0
+  l2_pairing: 40.0
+  l2_fusion: 0.1
+train:
+  lr: 0.02

@@ -18,7 +18,7 @@ USUAL_NAMES = {
     "time": "time timestamp date datetime ts createdat eventtime unixtime unixreviewtime 时间",
     "src": "src source from u start node1 head",
     "dst": "dst target to v end node2 tail dest destination",
-    "node": "node id name vertex",
+    "node": "node id vertex",
     "label": "label labels class category target y",
     "split": "split set fold partition",
 }
@@ -86,9 +86,11 @@ def locate(
             found[column.role] = places[0]
     lacking = [column for column in columns if column.required and column.role not in found]
     free = [k for k in range(width) if k not in found.values()]
+    if not header and len(free) == len(columns) - len(found):
+        lacking = [column for column in columns if column.role not in found]
     if lacking and not ((by_order or not header) and len(free) == len(lacking)):
         raise InputError(
             f"{path}: cannot tell which column is the {lacking[0].role}; {listed}. "
-            f"Set {lacking[0].key} to its name, or to its position from 0"
+            f"Give its name, or its position from 0, with {lacking[0].key}"
         )
     return found | {column.role: place for column, place in zip(lacking, free, strict=False)}

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
 import logging
-from collections.abc import Container, Sequence
+import re
+from collections.abc import Collection, Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import itemgetter
@@ -21,6 +21,7 @@ from gnn_ascend.data.tables.times import TimeCells
 from gnn_ascend.errors import InputError, require_file
 
 MAX_ROWS = 2**31 - 2**16
+_BOOKKEEPING = re.compile(r"|unnamed0|index|(train|val|valid|test)mask|(label|class)(id|idx|index|code)?")
 log = logging.getLogger(__name__)
 
 
@@ -41,18 +42,20 @@ def read_table(
     columns: Sequence[Column],
     form: TextFormat,
     by_order: bool = False,
-    other_numbers: bool = False,
+    numbers_except: Collection[str] | None = None,
     ids: Container[str] = (),
 ) -> Table:
     """
     Args:
         by_order: whether columns with unknown names may be told apart by their order.
-        other_numbers: also read each other named column that starts with numbers, under the role "#<position>".
+        numbers_except: also read each other column of numbers but these, under the role "#<position>".
         ids: values that are known to be data, so a first row with one is no header.
     """
     path = require_file(path)
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{path} is a spreadsheet; save it as CSV in UTF-8")
     try:
-        codecs.lookup(form.encoding)
+        "a".encode(form.encoding)
     except LookupError:
         raise InputError(f"dataset.encoding names no known encoding: {form.encoding!r}") from None
     with open_parquet(path) if path.suffix.lower() in SUFFIXES else open_text(path, columns, form, ids) as source:
@@ -66,8 +69,8 @@ def read_table(
                 empty += len(chunk) - len(rows)
                 if not rows:
                     continue
-                if other_numbers and not lines:
-                    others = _numeric_columns(source, rows, places)
+                if numbers_except is not None and not lines:
+                    others = _numeric_columns(source, rows, places, numbers_except)
                     places, builders = places | others, builders | {role: NumberCells(form.decimal) for role in others}
                 lines.append(kept_lines)
                 if kept_lines[-1] > MAX_ROWS:
@@ -86,6 +89,8 @@ def read_table(
     table.names = {role: source.header[place] if source.header else f"column {place}" for role, place in places.items()}
     roles = ", ".join(f"{role} from {name}" for role, name in table.names.items() if role[0] != "#")
     skipped = f"; skipped {source.skipped} lines above the table and {empty:,} empty or header rows"
+    if unused := [name for place, name in enumerate(source.header or ()) if name and place not in places.values()]:
+        roles += f" (not used: {', '.join(unused[:10])}{', ...' * (len(unused) > 10)})"
     log.info(f"{path}: {len(table.lines):,} rows, {roles}{skipped if source.skipped or empty else ''}")
     return table
 
@@ -103,14 +108,14 @@ def _whole_rows(
     header = source.header if source.unit == "line" else None
     if set(map(len, rows)) == {source.width}:
         keys = list(map(str.strip, map(itemgetter(key), rows)))
-        if "" not in keys and not (header and header[key] in keys):
+        if "" not in keys and not (header and (header[key] in keys or f"\ufeff{header[key]}" in keys)):
             return rows, lines
     needed, kept = source.width, []
     with suppress(ValueError):
         needed = max(k for k, name in enumerate(header or ()) if name) + 1
     for index, row in enumerate(rows):
         cells = [cell.strip() for cell in row]
-        if not any(cells) or cells == header:
+        if not any(cells) or [cells[0].strip('\ufeff"'), *cells[1:]] == header:
             continue
         if len(cells) < needed or any(cells[source.width :]):
             raise InputError(f"{path}, line {lines[index]}: expected {source.width} cells, found {len(cells)}")
@@ -118,12 +123,15 @@ def _whole_rows(
     return [[*rows[index], *[""] * (source.width - len(rows[index]))] for index in kept], lines[kept]
 
 
-def _numeric_columns(source: Rows, rows: Sequence[Sequence[str]], taken: dict[str, int]) -> dict[str, int]:
-    """Columns that are mostly numbers at the top. One with no name is a row counter, as pandas writes."""
+def _numeric_columns(
+    source: Rows, rows: Sequence[Sequence[str]], taken: dict[str, int], ignored: Collection[str]
+) -> dict[str, int]:
+    """Columns that are mostly numbers at the top. Row counters, masks and copies of the label are no features."""
     found = {}
     for place, name in enumerate(source.header or ["unnamed"] * source.width):
         cells = [row[place].strip() for row in rows if row[place].strip().lower() not in ("", "nan", "na")]
         numeric = sum(any(np.isfinite(number(cell, mark)) for mark in ".,") for cell in cells[:50])
-        if place not in taken.values() and plain(name) not in ("", "unnamed0") and 2 * numeric > len(cells[:50]):
+        wanted = plain(name) not in map(plain, ignored) and not _BOOKKEEPING.fullmatch(plain(name))
+        if wanted and place not in taken.values() and 2 * numeric > len(cells[:50]):
             found[f"#{place}"] = place
     return found

@@ -9,7 +9,6 @@ import csv
 import gzip
 import re
 import zlib
-from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,13 +20,13 @@ from typing import Any, TextIO
 import numpy as np
 
 from gnn_ascend.data.tables.columns import Column, TextFormat
+from gnn_ascend.data.tables.layout import Layout
 from gnn_ascend.errors import InputError
 
 MAX_LINE = 2**20  # characters
 SAMPLE = 200  # lines that the layout is found from
 CHUNK = 512  # rows; few enough to be freed before the garbage collector looks at them
 SEPARATORS = ("\t", ";", "|", ",", "::", " ")
-_NUMERIC = re.compile(r"[-+]?\d[\d.,:/ T+-]*Z?")
 
 
 @dataclass
@@ -84,59 +83,24 @@ def _rows(path: Path, lines: Iterator[str], columns: Sequence[Column], form: Tex
     )
     if separators[0] != "::" and (len(separators[0]) != 1 or separators[0] in '"\r\n'):
         raise InputError(f"dataset.separator must be one character, or tab; got {form.separator!r}")
-    layouts = [_Layout(sample, separator, columns, form.quoted) for separator in separators]
-    layout = max(layouts, key=_Layout.fit)
+    layouts = [Layout(separator, _split(sample, separator, form.quoted), columns) for separator in separators]
+    layout = max(layouts, key=Layout.fit)
     if not layout.rows:
         raise InputError(f"{path} is empty")
+    layout.require_only_titles_above(path)
     has_header = form.header if form.header is not None else layout.has_header(path, ids)
     line, first = layout.rows[layout.start]
     skip = line + has_header
     parser = _parser(chain(sample[skip:], lines), layout.separator, form.quoted, strict=True)
-    return Rows(first if has_header else None, len(first), _chunks(path, parser, skip), layout.start)
+    width = len(first) if has_header else layout.width or len(first)
+    return Rows(first if has_header else None, width, _chunks(path, parser, skip), layout.start)
 
 
-class _Layout:
-    """The first lines, as one separator would split them."""
-
-    def __init__(self, sample: list[str], separator: str, columns: Sequence[Column], quoted: bool) -> None:
-        split: Iterator[list[str]] = (next(_parser([line], separator, quoted, strict=False), []) for line in sample)
-        cells = ([cell.strip() for cell in row] for row in split)
-        self.separator, self.rows = separator, [(line, row) for line, row in enumerate(cells) if any(row)]
-        self.least = sum(column.required for column in columns)
-        widths = Counter(len(row) for _, row in self.rows if len(row) >= self.least)
-        self.width, self.agreeing = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
-        # A header names every column that is needed, or names some and is as wide as the rows.
-        named = [sum(bool(column.matches(row)) for column in columns if column.required) for _, row in self.rows[:30]]
-        full = [k for k, count in enumerate(named) if count == self.least and len(self.rows[k][1]) >= self.least]
-        whole = [
-            k for k, (_, row) in enumerate(self.rows) if len(row) == self.width and sum(map(bool, row)) >= self.least
-        ]
-        self.start = next(iter(full or whole), 0)
-        self.named = named[self.start] if self.start < len(named) else 0
-
-    def fit(self) -> tuple[int, bool, int]:
-        return (
-            self.named,
-            self.separator != " " and self.width > 1 and 2 * self.agreeing > len(self.rows),
-            self.agreeing,
-        )
-
-    def has_header(self, path: Path, ids: Container[str]) -> bool:
-        (_, first), later = self.rows[self.start], [row for _, row in self.rows[self.start + 1 :]]
-        if self.named:
-            return True
-        if any(cell in ids or _NUMERIC.fullmatch(cell) for cell in first):
-            return False
-        below = list(zip(*(row for row in later if len(row) == len(first)), strict=True))
-        if any(all(map(_NUMERIC.fullmatch, cells)) for cells in below):
-            return True
-        # Ids tend to come again, or to have digits as their neighbours do; column names do neither.
-        shapes = [{re.sub(r"\d+", "0", cell) for cell in cells} for cells in below]
-        if any(re.sub(r"\d+", "0", cell) in seen for cell, seen in zip(first, shapes, strict=False)):
-            return False
-        if not shapes or any(len(seen) == 1 for seen in shapes):
-            return True
-        raise InputError(f"{path}: cannot tell whether {first[:8]} is a header; set dataset.header=true or false")
+def _split(sample: list[str], separator: str, quoted: bool) -> list[tuple[int, list[str]]]:
+    rows = (
+        [cell.strip() for row in _parser([line], separator, quoted, strict=False) for cell in row] for line in sample
+    )
+    return [(line, row) for line, row in enumerate(rows) if any(row)]
 
 
 def _chunks(path: Path, parser: Any, skipped: int) -> Iterator[tuple[Sequence[Sequence[str]], np.ndarray]]:

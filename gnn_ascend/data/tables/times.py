@@ -17,6 +17,7 @@ from gnn_ascend.data.tables.cells import BadCell, number
 _EPOCH = datetime(1970, 1, 1)
 _LOCAL = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d\d)(?!\d)")  # the day or the month may be first
 _CLOCK = re.compile(r"(.+?)[ T,]+(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
+_BARE = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?")
 _CHINESE = str.maketrans("年月日", "-- ")
 
 
@@ -62,10 +63,19 @@ class TimeCells:
     def __init__(self, day_first: bool | None) -> None:
         self.readings = {order: array("d") for order in (True, False) if day_first in (None, order)}
         self.count = 0
+        self.bare: bool | None = None
         self.failures: list[tuple[int, str]] = []
         self.ambiguous: tuple[int, str] | None = None
 
+    def _require_one_kind(self, cells: list[str]) -> None:
+        """A bare number has no known unit, so it cannot be ordered among dates."""
+        bare = [bool(_BARE.fullmatch(cell)) for cell in cells]
+        self.bare = bare[0] if self.bare is None else self.bare
+        if (not self.bare) in bare and not math.isnan(_read(cells[row := bare.index(not self.bare)], True)):
+            raise BadCell(self.count + row, f"{cells[row]!r} mixes plain numbers with dates; write all in one way")
+
     def add(self, cells: list[str]) -> None:
+        self._require_one_kind(cells)
         chunks = []
         for order in list(self.readings):
             values = [_read(cell, order) for cell in cells]

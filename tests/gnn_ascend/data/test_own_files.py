@@ -100,7 +100,7 @@ def graph(write, nodes=NODES, edges=EDGES, **settings):
 def test_own_graph(write):
     data = graph(write)
     assert (data.node_ids, data.classes, data.labels.tolist()) == (list("bacd"), ["cat", "dog"], [0, 1, -1, 0])
-    assert (data.train.tolist(), data.test.tolist(), data.features.tolist()) == ([0], [1], [[1.5], [2], [3], [4]])
+    assert (data.train.tolist(), data.test.tolist(), data.features.tolist()) == ([0], [1], [[0], [0.5], [1.5], [2.5]])
     assert data.edges.tolist() == [[1, 0], [0, 1], [2, 2]]
     assert graph(write, symmetric=False).edges.tolist() == [[1, 0], [2, 2]]
 
@@ -140,3 +140,19 @@ def test_feature_files(write, tmp_path):
 def test_bad_graphs(write, files, message):
     with pytest.raises(InputError, match=message):
         graph(write, **files)
+
+
+def test_among_equal_times_the_last_row_is_held_out(write):
+    data = OwnEvents(path=write("log", "user,item,time\na,z,1\na,x,1\na,y,1\n"), split="last").load(Request("ranking"))
+    assert named(data, data.test) == {"ay"}
+
+
+def test_held_out_pairs_leave_a_relation_between_users_and_items(write):
+    data = OwnEvents(path=write("log", LOG), relations={"user-item": write("log", LOG)}).load(Request("rating"))
+    assert named(data, data.edges("user", "item")) == named(data, data.train)
+
+
+def test_what_is_no_feature_or_no_class(write):
+    nodes = "index,node,label,zip,train_mask\n" + "".join(f"{n},{n},{['NA', 'x', 'y'][n % 3]},7,1\n" for n in range(30))
+    data = graph(write, nodes, "src,dst\n1,2\n", ignore=["ZIP"], unlabelled=["NA"])
+    assert data.features is None and data.classes == ["x", "y"]

@@ -40,6 +40,8 @@ def read(path, content=None, columns=COLUMNS, **form):
         '"User ID" , "movieId" , "RATING"\n"007" , "NA" , "4.5"\n"张三" , "b c" , "0"\n',
         ',stars,note,item_id:token,user_id:token\n0,4.5,"two\nlines; a, b",NA,007\n1,0,,b c,张三\n',
         CLEAN.partition("\n")[2],
+        "# exported today, by me, for you\n" + CLEAN.partition("\n")[2],
+        CLEAN.replace("4.5\n", "4.5\n\ufeffuser,item,rating\n"),
     ],
 )
 def test_a_file_as_people_save_it(tmp_path, text):
@@ -101,6 +103,9 @@ def test_day_or_month_first(tmp_path):
         ("1,2,3,4\n5,6,7,8\n", "4 columns and no header.*dataset.user"),
         (CLEAN + "\na,b\n", "line 5: expected 3 cells, found 2"),
         (CLEAN + 'a,"b\nb",1\n' * 600 + "a,b,1,1\n", "line 1204: expected 3 cells, found 4"),
+        ("u1,i9,\nu2,i1,3\nu3,i2,4\n", "line 1: the rating '' is not a number"),
+        ("1,10\n2,10,3\n3,11,4\n", "line 1: expected 3 cells, found 2"),
+        ("u1,i1,3\nuser,item,rating\nu2,i1,4\n", "line 1: this looks like data"),
         (CLEAN + "a, ,1\n", "line 4: the item is empty"),
         (CLEAN + "a,b,five\n", "line 4: the rating 'five' is not a number"),
         (CLEAN + "a,b,nan\n", "line 4: the rating 'nan' is not a number"),
@@ -123,3 +128,14 @@ def test_not_what_the_name_says(tmp_path, name, message):
         read(tmp_path / name, CLEAN)
     with pytest.raises(InputError, match="is a folder"):
         read(tmp_path)
+
+
+def test_first_rows_that_are_data_are_kept(tmp_path):
+    by_position = [Column("user", given=0), Column("item", given=1)]
+    assert len(read(tmp_path / "t", "alice,book\nbob,pen\nalice,pen\n", by_position)) == 3
+    assert read(tmp_path / "t", "0,\n1,b\n", [Column("node"), Column("label", "text")]) == [("0", ""), ("1", "b")]
+
+
+def test_plain_numbers_cannot_be_ordered_among_dates(tmp_path):
+    with pytest.raises(InputError, match="line 3.*mixes plain numbers with dates"):
+        read(tmp_path / "t", "time\n20240101\n2023-01-01\n", [Column("time", "time")])

@@ -1,0 +1,12 @@
+# @package _global_
+# The default recipe, four times as wide and trained for longer. Width gave most of the gain on validation.
+defaults:
+  - override /model: lightgcn
+model:
+  dim: 256
+  init_std: 0.004
+  smoothing: 12
+train:
+  epochs: 12
+  lr: 0.0015
+  lr_half_life: 300
