@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ops_ascend.adjacency import Normalised
 from ops_ascend.autograd import dense
-from ops_ascend.backends import Backend, backend_for
+from ops_ascend.backends import Backend, Hops, backend_for
 from ops_ascend.broadcast import flat
 from ops_ascend.checks import as_count, as_features, as_ids, check_device, computed_type, id_limit
 from ops_ascend.graph import Graph, check_graph
@@ -40,7 +40,9 @@ def aggregate_log_softmax(g: Graph, x: Tensor, bias: Tensor | None = None) -> Te
     return _AggregateLogSoftmax.apply(backend_for(g.device), _matrix(g), x, bias)
 
 
-def propagate(g: Graph, x: Tensor, layers: int, rows: Tensor | None = None, include_input: bool = True) -> Tensor:
+def propagate(
+    g: Graph, x: Tensor, layers: int, rows: Tensor | None = None, include_input: bool = True, half: bool = False
+) -> Tensor:
     """The mean of x, Âx, ..., Â^layers x (He et al., LightGCN, SIGIR 2020).
 
     Args:
@@ -49,6 +51,8 @@ def propagate(g: Graph, x: Tensor, layers: int, rows: Tensor | None = None, incl
         layers: the number of hops.
         rows: (n,) ids, which may repeat. The result is `propagate(g, x, layers)[rows]`, for less work.
         include_input: whether x itself is among the terms. With no layers it always is.
+        half: whether each hop gathers rows that are rounded to bfloat16, which halves its reads. Sums are not rounded
+            until they are whole.
     """
     check_graph(g)
     if g.num_src != g.num_dst:
@@ -62,9 +66,8 @@ def propagate(g: Graph, x: Tensor, layers: int, rows: Tensor | None = None, incl
             id_limit("rows", rows, g.num_dst)
     if layers == 0 or x.numel() == 0:
         return x.clone() if rows is None else x.index_select(0, rows)
-    out = _Propagate.apply(
-        backend_for(g.device), _matrix(g), flat(x).squeeze(1), layers, bool(include_input), None, rows
-    )
+    hops = Hops(layers, bool(include_input), torch.bfloat16 if half else computed_type(x))
+    out = _Propagate.apply(backend_for(g.device), _matrix(g), flat(x).squeeze(1), hops, None, rows)
     return out.reshape(out.shape[0], *x.shape[1:])
 
 
@@ -108,17 +111,16 @@ class _Propagate(torch.autograd.Function):
         backend: Backend,
         matrix: Normalised,
         x: Tensor,
-        layers: int,
-        include_input: bool,
+        hops: Hops,
         in_rows: Tensor | None,
         out_rows: Tensor | None,
     ) -> Tensor:
-        ctx.call = backend, matrix.transposed(), layers, include_input
+        ctx.call = backend, matrix.transposed(), hops
         ctx.save_for_backward(in_rows, out_rows)
-        return backend.propagate(matrix, dense(x), layers, include_input, in_rows, out_rows)
+        return backend.propagate(matrix, dense(x), hops, in_rows, out_rows)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        backend, matrix, *settings = ctx.call
+        backend, matrix, hops = ctx.call
         in_rows, out_rows = ctx.saved_tensors
-        return None, None, _Propagate.apply(backend, matrix, grad, *settings, out_rows, in_rows), None, None, None, None
+        return None, None, _Propagate.apply(backend, matrix, grad, hops, out_rows, in_rows), None, None, None

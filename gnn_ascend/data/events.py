@@ -38,7 +38,7 @@ class Splitting:
     metapaths: list[str | list[str]] = field(default_factory=list)
 
     def check(self) -> None:
-        require_choice("dataset.split", self.split, ("random", "last", "time"))
+        require_choice("dataset.split", self.split, ("random", "last", "time", "tail"))
         require_share({"dataset.train": self.train, "dataset.valid": self.valid})
         require_at_least(1, {"dataset.core": self.core})
 
@@ -81,6 +81,8 @@ class Splitting:
         times = None if events.times is None else events.times[rows[0]]
         if times is not None and self.split == "last":  # among equal times, the file's order decides
             times = np.argsort(np.lexsort((rows[0], times)))
+        elif self.split == "tail":
+            times = rows[0]
         places = self._places(request, kept[0][:, 0], times, test is not None)
         chosen = {name: (0, places == place) for place, name in enumerate(("train", "valid", "test"))}
         if test is not None:
@@ -127,6 +129,8 @@ class Splitting:
                 held = splits.last_per_group(users[free], times[free])
             elif times is not None and self.split == "time":
                 held = splits.latest_share(times[free], share)
+            elif times is not None and self.split == "tail":
+                held = splits.share_per_group(users[free], share, random, np.argsort(-times[free]))
             elif request.task == "rating":  # over all ratings, as the literature on them does
                 held = splits.random_share(len(free), share, random)
             else:

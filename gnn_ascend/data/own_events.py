@@ -44,7 +44,7 @@ class OwnEvents(Splitting, TextFormat):
         rated = request.task == "rating" or self.min_rating is not None
         if rated or self.rating is not None:
             columns.append(Column("rating", "number", self.rating, required=rated))
-        timed = self.split != "random" or self.time is not None
+        timed = self.split in ("last", "time") or self.time is not None
         table = read_table(self.path, columns + [Column("time", "time", self.time)] * timed, self)
         test = None if self.test_path is None else _events(read_table(self.test_path, columns, self))
         relations = {name: self._relation(name, file, table) for name, file in files.items()}

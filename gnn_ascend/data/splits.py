@@ -14,14 +14,17 @@ def _place_in_group(groups: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, 
     return places, sizes
 
 
-def share_per_group(groups: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    """A random `share` of each group, such as a user or a class. Every group keeps at least one row.
+def share_per_group(
+    groups: np.ndarray, share: float, rng: np.random.Generator, first: np.ndarray | None = None
+) -> np.ndarray:
+    """A `share` of each group, such as a user or a class: random rows, or those that the order `first` starts with.
 
-    Fractions of a row are carried from group to group, so small groups are held out at the same rate as large ones.
+    Every group keeps at least one row. Fractions of a row are carried from group to group, so small groups are held
+    out at the same rate as large ones.
     """
     if not share:
         return np.zeros(len(groups), bool)
-    places, sizes = _place_in_group(groups, rng.permutation(len(groups)))
+    places, sizes = _place_in_group(groups, rng.permutation(len(groups)) if first is None else first)
     order = rng.permutation(len(sizes))
     counts = np.empty_like(sizes)
     counts[order] = np.diff(np.round(np.cumsum(sizes[order]) * share), prepend=0)

@@ -26,6 +26,7 @@ class LightGCN(RankingModel):
         l2: the weight of half the squared norms of the batch's rows of e.
         init_std: the spread of the first embeddings.
         smoothing: rounds of subspace iteration that turn them toward the graph's leading eigenvectors.
+        half: whether propagation gathers rows in bfloat16. Weights and sums stay in float32.
     """
 
     operators = ("propagate", "gspmm", "pdist")
@@ -45,10 +46,11 @@ class LightGCN(RankingModel):
         temperature: float | None = None,
         adaptive: float = 1.0,
         group: int = 1024,
-        popularity: float = 0.8,
+        popularity: float = 0.95,
         l2: float = 0.0,
         init_std: float = 0.008,
         smoothing: int = 6,
+        half: bool = False,
     ) -> None:
         super().__init__()
         require_choice("model.loss", loss, ("softmax", "bpr"))
@@ -57,12 +59,12 @@ class LightGCN(RankingModel):
         require_at_least(0, {"model.l2": l2, "model.smoothing": smoothing})
         require_at_least(2, {"model.group": group})
         require_at_least(0.04, {"model.temperature": temperature})  # below that, e^(logit) leaves float32
-        if temperature is None:  # Adap-τ's estimate, with a fixed gap of 0.8 between positive and mean cosines
-            temperature = 0.8 / math.log(max(num_users * num_items / (2 * len(users)), 10))
+        if temperature is None:  # Adap-τ's estimate, with a fixed gap of 0.9 between positive and mean cosines
+            temperature = 0.9 / math.log(max(num_users * num_items / (2 * len(users)), 10))
         self.num_users, self.layers, self.include_input = num_users, layers, include_input
         self.needs_negatives, self.temperature, self.adaptive, self.group = loss == "bpr", temperature, adaptive, group
         self.popularity, self.l2, self.init_std, self.smoothing = popularity, l2, init_std, smoothing
-        nodes = num_users + num_items
+        self.half_rows, nodes = half, num_users + num_items
         self.embedding = nn.Parameter(torch.empty(nodes, dim).normal_(std=init_std))
         self.graph = ops.Graph.from_edges(
             torch.cat([items + num_users, users]), torch.cat([users, items + num_users]), nodes, nodes
@@ -83,7 +85,7 @@ class LightGCN(RankingModel):
     def forward(self, rows: Tensor | None = None) -> Tensor:
         """h, or h[rows]. Each column depends on the same column of e alone."""
         graph = self.graph.to(self.embedding.device)
-        return ops.propagate(graph, self.embedding, self.layers, rows, self.include_input)
+        return ops.propagate(graph, self.embedding, self.layers, rows, self.include_input, self.half_rows)
 
     def rows(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
         """The nodes of a batch, as (samples, 2 or 3)."""

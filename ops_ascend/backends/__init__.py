@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Protocol, cast
+from typing import NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor
@@ -19,6 +19,12 @@ from ops_ascend.graph import Graph
 CHOICES = ("auto", "reference", "dgl")
 _BY_DEVICE = {"cpu": "cpu", "npu": "ascend", "cuda": "ascend"}
 _requested: ContextVar[str] = ContextVar("ops_ascend backend", default="auto")
+
+
+class Hops(NamedTuple):
+    layers: int  # at least 1
+    include_input: bool  # whether the input is among the terms of the mean
+    gathered: torch.dtype  # of the rows that a hop reads
 
 
 class Backend(Protocol):
@@ -54,12 +60,11 @@ class Backend(Protocol):
         self,
         matrix: Normalised,
         x: Tensor,
-        layers: int,
-        include_input: bool,
+        hops: Hops,
         in_rows: Tensor | None,
         out_rows: Tensor | None,
     ) -> Tensor:
-        """Rows `out_rows` of the mean of h, Ah, ..., A^layers h, with layers >= 1; h itself may be left out.
+        """Rows `out_rows` of the mean of h, Ah, ..., A^layers h.
 
         h is the 2-D x, or else zeros with x added into `in_rows`.
         """

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ops_ascend.adjacency import Adjacency, Normalised
+from ops_ascend.backends import Hops
 from ops_ascend.checks import computed_type
 from ops_ascend.graph import Graph
 
@@ -40,18 +41,17 @@ def propagate(
     aggregate: Kernel,
     matrix: Normalised,
     x: Tensor,
-    layers: int,
-    include_input: bool,
+    hops: Hops,
     in_rows: Tensor | None,
     out_rows: Tensor | None,
 ) -> Tensor:
     """Horner's scheme: h <- x + Ah, once per layer."""
-    start = x.to(computed_type(x))
+    (layers, include_input, gathered), start = hops, x.to(computed_type(x))
     if in_rows is not None:
         start = start.new_zeros(matrix.adjacency.num_rows, x.shape[1]).index_add_(0, in_rows, start)
     h = start
     for layer in range(layers):
-        h = aggregate(matrix, h)
+        h = aggregate(matrix, h.to(gathered)).to(start.dtype)
         if include_input or layer < layers - 1:
             h.add_(start)
     return (h if out_rows is None else h.index_select(0, out_rows)).div_(layers + include_input).to(x.dtype)

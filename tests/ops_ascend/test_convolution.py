@@ -30,6 +30,16 @@ def test_propagation_equals_dense_powers(backend, include_input, layers, rows):
     assert_close(*(torch.autograd.grad(out, x, grad) for out in (got, wanted)))
 
 
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+@pytest.mark.parametrize("width", [7, 130])
+def test_half_width_propagation_is_right_to_bfloat16_rounding(backend, width):
+    x, rows = torch.randn(30, width, requires_grad=True), torch.tensor([3, 3, 29, 0])
+    with ops.use_backend(backend):
+        outs = [ops.propagate(G, x, 3, rows, half=half) for half in (True, False)]
+    for rounded, exact in (outs, [torch.autograd.grad(out.sum(), x)[0] for out in outs]):
+        assert rounded.dtype == torch.float32 and 0 < (rounded - exact).abs().max() < 2**-7 * exact.abs().max()
+
+
 def test_aggregate_equals_graphconv():
     x, layer = torch.randn(30, 7), need_dgl().nn.GraphConv(7, 7, weight=False, bias=False, allow_zero_in_degree=True)
     assert_close(ops.aggregate(G, x), layer(G.to_dgl(), x))

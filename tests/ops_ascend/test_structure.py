@@ -106,6 +106,6 @@ def test_save_and_load(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="path .* damaged"):
             ops.Graph.load(path)
-    safetensors.torch.save_file({}, path, {"ops_ascend.Graph": "2"})
+    safetensors.torch.save_file({"new": torch.ones(1)}, path, {"ops_ascend.Graph": "2"})
     with pytest.raises(ValueError, match="format 2"):
         ops.Graph.load(path)

@@ -8,10 +8,11 @@ model:
   temperature: null
   adaptive: 1.0
   group: 1024
-  popularity: 0.8
+  popularity: 0.95
   l2: 0.0
   init_std: 0.008
   smoothing: 6
+  half: false
 train:
   epochs: 5
   lr: 0.004

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ops_ascend.adjacency import Normalised
+from ops_ascend.backends import Hops
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.memory import empty
 from ops_ascend.backends.cpu.plan import PREFETCH, even_ranges, row_ranges, tile
@@ -46,29 +47,29 @@ def _slots(rows: Tensor, num_rows: int) -> tuple[Tensor, Tensor]:
     return used.nonzero().squeeze(1), used.cumsum(0, dtype=torch.int32).mul_(used)
 
 
-def propagate(
-    matrix: Normalised, x: Tensor, layers: int, include_input: bool, in_rows: Tensor | None, out_rows: Tensor | None
-) -> Tensor:
+def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None, out_rows: Tensor | None) -> Tensor:
     adjacency, weights, result = matrix.adjacency, matrix.weights(computed_type(x)), x.dtype
-    nodes, width = adjacency.num_rows, x.shape[1]
+    (layers, include_input, gathered), nodes, width = hops, adjacency.num_rows, x.shape[1]
     x_slots = None
     if in_rows is not None:
         distinct, x_slots = _slots(in_rows, nodes)
         slots = x_slots.index_select(0, in_rows).long()
         x = weights.new_zeros(len(distinct) + 1, width).index_add_(0, slots, x.to(weights.dtype))
 
+    first = empty(x.shape, gathered).copy_(x) if gathered.itemsize < x.itemsize else x
+
     def hop(h: Tensor, rows: Tensor | None, last: bool) -> Tensor:
-        dtype, scale = (result, 1 / (layers + include_input)) if last else (weights.dtype, 1.0)
+        dtype, scale = (result, 1 / (layers + include_input)) if last else (gathered, 1.0)
         out = empty((nodes if rows is None else len(rows), width), dtype)
         if rows is None:
             ranges = row_ranges(adjacency, width)
         else:
             ranges = even_ranges(len(rows), len(rows) * width * (1 + adjacency.num_edges // nodes))
         structure = adjacency.indptr, adjacency.columns, weights, rows
-        operands = x, x_slots, h, x_slots if h is x else None
+        operands = x, x_slots, h, x_slots if h is first else None
         launch(
             _hop,
-            (tile(width, dtype), include_input or not last),
+            (tile(width, weights.dtype), include_input or not last),
             ranges,
             *structure,
             *operands,
@@ -79,7 +80,7 @@ def propagate(
         )
         return out
 
-    h = x
+    h = first
     for _ in range(layers - 1):
         h = hop(h, None, False)
     if out_rows is None:

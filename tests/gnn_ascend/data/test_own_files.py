@@ -147,6 +147,12 @@ def test_among_equal_times_the_last_row_is_held_out(write):
     assert named(data, data.test) == {"ay"}
 
 
+def test_a_tail_split_follows_the_file(write):
+    path = write("log", "user,item\na,z\nb,w\na,x\nb,y\nb,x\na,w\na,y\nb,z\n")
+    data = OwnEvents(path=path, split="tail", train=0.75, valid=1 / 3).load(Request("ranking"))
+    assert named(data, data.test) == {"ay", "bz"} and named(data, data.valid) == {"aw", "bx"}
+
+
 def test_held_out_pairs_leave_a_relation_between_users_and_items(write):
     data = OwnEvents(path=write("log", LOG), relations={"user-item": write("log", LOG)}).load(Request("rating"))
     assert named(data, data.edges("user", "item")) == named(data, data.train)
