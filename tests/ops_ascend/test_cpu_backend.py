@@ -7,6 +7,7 @@ import torch
 
 import ops_ascend as ops
 from ops_ascend import parity
+from ops_ascend.backends.cpu.tour import tour
 from tests.support import ROOT, python
 
 CPU = torch.device("cpu")
@@ -31,6 +32,23 @@ def test_every_operator_equals_reference(g, width, dtype):
 def test_an_output_that_is_streamed_past_the_cache():
     g = parity.hub_graph(40_000, 50_000)
     assert parity.mismatch(parity.Case(ops.gspmm, (g, "copy_lhs", "sum", torch.randn(40_000, 64))), CPU) is None
+
+
+@pytest.mark.parametrize("communities", [40, 1])
+@pytest.mark.parametrize("sorted_edges", [False, True])
+def test_a_graph_with_communities_is_reordered_and_no_bit_changes(communities, sorted_edges):
+    n, dst = 20_000, torch.randint(19_990, (200_000,))
+    dst = dst.sort().values if sorted_edges else dst
+    g = ops.Graph((dst + communities * torch.randint(n, dst.shape)) % n, dst, n, n)
+    x, w, rows = torch.randn(n, 130), torch.randn(len(dst), 1), torch.randint(n, (50,))
+
+    def results():
+        sums = ops.gspmm(g, "mul", "sum", x, w), ops.gspmm(g, "copy_lhs", "mean", x), ops.aggregate(g, x)
+        return *sums, ops.propagate(g, x, 2), ops.propagate(g, x, 2, rows)
+
+    plain, _, reordered = results(), results(), results()
+    assert (tour(g._adjacency("dst"), x).rows is not None) == (communities > 1)
+    assert all(map(torch.equal, plain, reordered))
 
 
 def test_threads_share_a_graph_and_the_bits_do_not_depend_on_their_number():

@@ -14,29 +14,40 @@ from ops_ascend.backends import Hops
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.memory import empty
 from ops_ascend.backends.cpu.plan import PREFETCH, even_ranges, row_ranges, tile
+from ops_ascend.backends.cpu.tour import Tour, tour
 from ops_ascend.backends.cpu.vector import at, full, given, load, prefetch, store, unpack
 from ops_ascend.checks import computed_type
 
 
 def _hop(signature: str, lanes: int, adds_x: bool) -> Body:
-    """out = scale * (x + Ah). Threads take ranges of rows; one tile of a row stays in registers."""
+    """out = scale * (x + Ah). Threads take ranges of rows; one tile of a row stays in registers.
+
+    `rows` picks some rows, for a compact result; `nodes` names all rows where they are in the order of a tour.
+    """
 
     def body(packed: int, start: int, stop: int) -> None:
-        indptr, columns, weights, rows, x, x_slots, h, h_slots, out, scale, width, last = unpack(packed, signature)
+        indptr, columns, weights, rows, nodes, x, x_slots, h, h_slots, out, scale, width, last = unpack(
+            packed, signature
+        )
         for position in range(start, stop):
-            row = at(rows, position)
+            row, soon = at(rows, position), at(nodes, at(rows, min(position + 2, stop - 1)))
+            node = at(nodes, row)
             begin, end = at(indptr, row), at(indptr, row + 1)
             # Prefetching runs on into the next row to be computed.
             gap = at(indptr, at(rows, min(position + 1, stop - 1))) - end if given(rows) else 0
             for first in range(0, width, lanes):
                 lane = min(first, width - lanes)
-                result = load(x, at(x_slots, row) * width + lane, lanes) if adds_x else full(out, 0, lanes)
+                if adds_x and not given(x_slots):
+                    prefetch(x, soon * width + lane, lanes)
+                if given(nodes):
+                    prefetch(out, soon * width + lane, lanes)
+                result = load(x, at(x_slots, node) * width + lane, lanes) if adds_x else full(out, 0, lanes)
                 for k in range(begin, end):
                     if not given(h_slots):
                         ahead = k + PREFETCH + (gap if k + PREFETCH >= end else 0)
                         prefetch(h, at(columns, min(ahead, last)) * width + lane, lanes)
                     result = result + load(h, at(h_slots, at(columns, k)) * width + lane, lanes) * load(weights, k, 1)
-                store(out, position * width + lane, result * scale)
+                store(out, at(nodes, position) * width + lane, result * scale)
 
     return body
 
@@ -61,11 +72,15 @@ def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None,
     def hop(h: Tensor, rows: Tensor | None, last: bool) -> Tensor:
         dtype, scale = (result, 1 / (layers + include_input)) if last else (gathered, 1.0)
         out = empty((nodes if rows is None else len(rows), width), dtype)
+        visits = tour(adjacency.by_position(), h) if rows is None else Tour(adjacency)
+        route, entries = visits.adjacency, weights
+        if visits.rows is not None:
+            entries = route.derived(("weights", weights.dtype), lambda: weights[route.edge_ids])
         if rows is None:
-            ranges = row_ranges(adjacency, width)
+            ranges = row_ranges(route, width)
         else:
             ranges = even_ranges(len(rows), len(rows) * width * (1 + adjacency.num_edges // nodes))
-        structure = adjacency.indptr, adjacency.columns, weights, rows
+        structure = route.indptr, route.columns, entries, rows, visits.rows
         operands = x, x_slots, h, x_slots if h is first else None
         launch(
             _hop,

@@ -12,6 +12,7 @@ from ops_ascend.adjacency import Adjacency
 from ops_ascend.backends.cpu.launch import Argument, Body, launch
 from ops_ascend.backends.cpu.memory import empty, streams
 from ops_ascend.backends.cpu.plan import PREFETCH, operand_lanes, row_ranges, tile
+from ops_ascend.backends.cpu.tour import tour
 from ops_ascend.backends.cpu.vector import at, combine, full, load, prefetch, store, stream, unpack
 from ops_ascend.backends.cpu.vector_math import choose
 from ops_ascend.broadcast import present, result_layout, strides
@@ -25,7 +26,9 @@ def _spmm(signature: str, op: str, lanes: int, node_lanes: int, edge_lanes: int,
     """
 
     def body(packed: int, start: int, stop: int) -> None:
-        indptr, columns, edge_ids, x, x_row, x_head, w, w_row, w_head, out, heads, width = unpack(packed, signature)
+        indptr, columns, edge_ids, x, x_row, x_head, w, w_row, w_head, rows, out, heads, width = unpack(
+            packed, signature
+        )
         last = at(indptr, stop) - 1
         for row in range(start, stop):
             for head in range(heads):
@@ -44,9 +47,9 @@ def _spmm(signature: str, op: str, lanes: int, node_lanes: int, edge_lanes: int,
                     if mean:
                         result = result * (1 / max(1, at(indptr, row + 1) - at(indptr, row)))
                     if streamed:
-                        stream(out, (row * heads + head) * width + lane, result)
+                        stream(out, (at(rows, row) * heads + head) * width + lane, result)
                     else:
-                        store(out, (row * heads + head) * width + lane, result)
+                        store(out, (at(rows, row) * heads + head) * width + lane, result)
 
     return body
 
@@ -61,8 +64,9 @@ def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | No
     out = empty((adjacency.num_rows, heads, width), present(nodes, edges).dtype)
     if out.numel():
         constants = op, *operand_lanes(tile(width, out.dtype), nodes, edges), mean, streams(out)
-        ranges = row_ranges(adjacency, heads * width)
-        launch(_spmm, constants, ranges, *_operands(adjacency, nodes, edges), out, heads, width)
+        visits = tour(adjacency, nodes)
+        ranges = row_ranges(visits.adjacency, heads * width)
+        launch(_spmm, constants, ranges, *_operands(visits.adjacency, nodes, edges), visits.rows, out, heads, width)
     return out
 
 
