@@ -9,6 +9,7 @@ On device=npu and device=cuda the groups are lightgcn, gowalla and operators, an
 from __future__ import annotations
 
 import sys
+import warnings
 from dataclasses import dataclass
 
 from trainer.command import arguments, run_command
@@ -23,6 +24,8 @@ class Arguments:
 def main() -> None:
     given = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
     import torch
+
+    warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
     from benchmarks import commands, herec, lightgcn, operators, sage
 
     from gnn_ascend.errors import InputError, require_choice

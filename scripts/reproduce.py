@@ -1,7 +1,7 @@
 """python scripts/reproduce.py [only=GROUP,GROUP]
 
 Train the shipped recipes and print their test metrics, as the mean over seeds from 0.
-Real data comes from GNN_ASCEND_DATA. Groups: gowalla, paper, best, lastfm, nodes, herec."""
+Real data comes from GNN_ASCEND_DATA. Groups: gowalla, best, lastfm, nodes, herec."""
 
 from __future__ import annotations
 
@@ -20,8 +20,7 @@ from trainer.command import arguments, run_command
 YELP = "model=herec dataset=yelp_hin"
 # Group -> the number of seeds, and the overrides.
 RUNS = {
-    "gowalla": [(3, "dataset=gowalla")],
-    "paper": [(1, f"dataset=gowalla experiment=lightgcn_paper train.epochs={epochs}") for epochs in (5, 10)],
+    "gowalla": [(3, "dataset=gowalla"), (3, "dataset=gowalla model.half=true")],
     "best": [(1, "dataset=gowalla experiment=lightgcn_best")],
     # On validation, the paper's recipe is best after 360 epochs.
     "lastfm": [(3, "dataset=lastfm"), (1, "dataset=lastfm experiment=lightgcn_paper train.epochs=360")],

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import os
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import torch
 
 import trainer
 from benchmarks.lightgcn import paper_task, step_times
-from benchmarks.measure import Row, at_most, command, faster, in_a_process
+from benchmarks.measure import Row, at_most, command, faster, in_a_process, race
 from benchmarks.operators import computers_settings
 from benchmarks.sage import COMPUTERS
 
@@ -36,23 +37,19 @@ TEN_GOWALLAS = "dataset=power_law", "dataset.users=298580", "dataset.items=40981
 def gowalla(device: torch.device) -> Iterator[Row]:
     task = paper_task(device)
     names, times = step_times(task, fastest_only=True)
-    command(
-        "model.dim=64", "dataset.users=2000", "dataset.edges=40000", f"device={device}"
-    )  # fills the cache of kernels
+    command("dataset=gowalla", "train.epochs=1", f"device={device}")  # fills the cache of kernels
     with tempfile.TemporaryDirectory() as folder:
         result = command("dataset=gowalla", f"device={device}", keep=folder)
-        run = trainer.load_run(folder, str(device))
-        moments = [time.perf_counter()]
-        for work in (run.evaluate, lambda: run.predict(Path(folder, "top.csv"))):
-            work()
-            moments.append(time.perf_counter())
+        with contextlib.redirect_stdout(io.StringIO()):
+            run = trainer.load_run(folder, str(device))
+            evaluation, prediction = race(device, run.evaluate, lambda: run.predict(Path(folder, "top.csv")), rounds=1)
     yield faster(
         "The default Gowalla command", result["wall"], f"4 BPR epochs of {names[1]}", 4 * task.steps * times[1], 1
     )
     yield at_most("The same, against the aim", result["wall"], " s", 60)
     yield at_most("Its peak memory", result["throughput"]["peak_memory_mb"] / 1000, " GB", 1.2)
     yield at_most("Its checkpoints and logging", 100 * result["seconds"]["save"] / result["wall"], "%", 3)
-    yield faster("`predict` for every user", moments[2] - moments[1], "its evaluation", moments[1] - moments[0], 0.5)
+    yield at_most("`predict` for every user, against its evaluation", prediction / evaluation, "x", 2)
 
 
 def files(device: torch.device) -> Iterator[Row]:

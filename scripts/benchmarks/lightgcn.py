@@ -37,6 +37,7 @@ def rows(device: torch.device) -> Iterator[Row]:
     names, times = step_times(task)
     for name, seconds in zip(names[1:], times[1:], strict=True):
         yield faster("A step of the paper's recipe", times[0], name, seconds, {"DGL": 3, "torch COO": 15}.get(name))
+    yield _half(task.model.graph.to(device))
     yield _ranking(task)
 
 
@@ -67,6 +68,19 @@ def _spmm(g: ops.Graph) -> Iterator[Row]:
         agree(*(run() for run in contenders))
         ours, peer = race(g.device, *contenders, seconds=6)
         yield faster("Unweighted SpMM", ours, "DGL", peer, 2)
+
+
+def _half(g: ops.Graph) -> Row:
+    x, rows = (
+        torch.randn(g.num_src, 64, device=g.device, requires_grad=True),
+        torch.arange(0, g.num_src, 5, device=g.device),
+    )
+
+    def both_ways(half: bool) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(ops.propagate(g, x, 3, rows, False, half).square().sum(), x)
+
+    half, whole = race(g.device, lambda: both_ways(True), lambda: both_ways(False))
+    return faster("Three layers, forward and backward, with `model.half=true`", half, "without", whole, None)
 
 
 def step_times(task: Ranking, fastest_only: bool = False) -> tuple[list[str], list[float]]:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -109,3 +111,8 @@ def test_save_and_load(tmp_path):
     safetensors.torch.save_file({"new": torch.ones(1)}, path, {"ops_ascend.Graph": "2"})
     with pytest.raises(ValueError, match="format 2"):
         ops.Graph.load(path)
+
+
+def test_a_graph_of_a_released_format_still_opens():
+    stored = ops.Graph.load(Path(__file__).with_name("format-1.graph"))
+    assert same_edges(stored, ops.Graph.from_edges([0, 2, 2], [1, 0, 3], 3, 5))

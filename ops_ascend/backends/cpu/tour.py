@@ -6,6 +6,7 @@ Each row is summed as before and stored in its own place, so the order changes n
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -90,5 +91,5 @@ def tour(adjacency: Adjacency, table: Tensor | None) -> Tour:
     found = adjacency.derived("cpu tour", lambda: _by_community(adjacency))
     if found is None or (edge_ids := adjacency.edge_ids) is None:
         return found or Tour(adjacency)
-    edge_ids = adjacency.derived("cpu tour's edge ids", lambda: edge_ids[found.adjacency.edge_ids])
+    edge_ids = adjacency.derived("cpu tour's edge ids", lambda: edge_ids[cast(Tensor, found.adjacency.edge_ids)])
     return Tour(replace(found.adjacency, edge_ids=edge_ids), found.rows)
