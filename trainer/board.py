@@ -60,9 +60,10 @@ class Board:
                 if name != "_target_":
                     flat[f"{group}.{name}"] = value if type(value) in (int, float) else str(value)
         final = {f"{part}_{name}": x for part in ("valid", "test") for name, x in result[part].items()}
-        for summary in hparams(flat, {f"final/{name}": x for name, x in final.items()}):
+        # The first summary would make this run's columns those of every run. Without it, the tab unites them all.
+        for summary in hparams(flat, {})[1:]:
             self.writer._get_file_writer().add_summary(summary)
-        self.scalars("final", final, result["epochs"])
+        self.scalars("_final", final, result["epochs"])  # sorted first, so the tab opens on these
 
     def flush(self) -> None:
         if self.writer:

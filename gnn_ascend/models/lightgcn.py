@@ -46,7 +46,7 @@ class LightGCN(RankingModel):
         temperature: float | None = None,
         adaptive: float = 1.0,
         group: int = 1024,
-        popularity: float = 0.95,
+        popularity: float = 0.8,
         l2: float = 0.0,
         init_std: float = 0.008,
         smoothing: int = 6,

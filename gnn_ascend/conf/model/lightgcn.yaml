@@ -8,7 +8,7 @@ model:
   temperature: null
   adaptive: 1.0
   group: 1024
-  popularity: 0.95
+  popularity: 0.8
   l2: 0.0
   init_std: 0.008
   smoothing: 6

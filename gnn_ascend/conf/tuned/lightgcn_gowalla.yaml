@@ -1,0 +1,3 @@
+# @package _global_
+model:
+  popularity: 1.0
