@@ -6,7 +6,6 @@ Each row is summed as before and stored in its own place, so the order changes n
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 import torch
@@ -89,7 +88,9 @@ def tour(adjacency: Adjacency, table: Tensor | None) -> Tour:
     if passes[0] <= PAYS_AFTER:
         return Tour(adjacency)
     found = adjacency.derived("cpu tour", lambda: _by_community(adjacency))
-    if found is None or (edge_ids := adjacency.edge_ids) is None:
+    if found is None or adjacency.edge_ids is None:
         return found or Tour(adjacency)
-    edge_ids = adjacency.derived("cpu tour's edge ids", lambda: edge_ids[cast(Tensor, found.adjacency.edge_ids)])
+    positions = found.adjacency.edge_ids
+    assert positions is not None
+    edge_ids = adjacency.derived("cpu tour's edge ids", lambda: adjacency.edge_ids_at(positions))
     return Tour(replace(found.adjacency, edge_ids=edge_ids), found.rows)
