@@ -16,6 +16,7 @@ from ops_ascend.backends import backend_for
 from ops_ascend.checks import ids_below
 from ops_ascend.counter import key_of
 from ops_ascend.graph import Graph, check_graph, index_type
+from ops_ascend.host_memory import gather_rows
 from ops_ascend.sampling import sample_positions
 from ops_ascend.transfer import upload
 
@@ -91,7 +92,7 @@ class NeighborLoader:
                 block._adjacency("src")  # sorted here, off the main thread
         rows = None
         if self.features is not None and self.features.device.type == "cpu":
-            rows = self.features.index_select(0, inputs.cpu())
+            rows = gather_rows(self.features, inputs.cpu())
         return Batch(blocks, inputs, rows, nodes)
 
     def _deliver(self, batch: Batch) -> Batch:

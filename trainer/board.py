@@ -16,7 +16,7 @@ from torch.utils.tensorboard.summary import hparams
 
 from trainer.config import Config
 
-PROJECTED = 5000  # rows at most; the browser holds them all
+PROJECTED = 3000  # rows at most; the browser holds them all
 
 
 class Board:

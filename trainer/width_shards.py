@@ -26,7 +26,7 @@ class WidthShards:
         self.widths = [len(range(self.dim)[world.share(self.dim, rank)]) for rank in range(world.size)]
         model.embedding = nn.Parameter(self.part(model.embedding.data))
         # Outside the loss the model asks for all rows, and then it gets all columns too.
-        model.register_forward_hook(lambda _, rows, columns: None if rows else self.whole(columns))
+        model.register_forward_hook(lambda _, __, columns: self.whole(columns))
 
     def part(self, table: Tensor) -> Tensor:
         return table[:, self.world.share(self.dim)].clone(memory_format=torch.contiguous_format)
@@ -47,12 +47,13 @@ class WidthShards:
         start, count, roles = sum(counts[: world.rank]), counts[world.rank], rows.shape[1]
         shapes = [(count, roles, width) for width in self.widths]
         sent, received = [n * roles * self.widths[world.rank] for n in counts], list(map(math.prod, shapes))
-        pieces = _Swap.apply(model(rows.view(-1)).reshape(-1), sent, received).split(received)
+        columns, penalty = model.lookup(rows)
+        pieces = _Swap.apply(columns.reshape(-1), sent, received).split(received)
         vectors = torch.cat([piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)], 2)
         objective = (
             model.objective(vectors, users[start : start + count], shares[world.rank]) if count else vectors.sum()
         )
-        return (objective + model.penalty(rows)) / len(users)
+        return (objective + penalty) / len(users)
 
 
 class _Swap(torch.autograd.Function):

@@ -142,7 +142,10 @@ class Splitting:
 def _latest_of_each(pairs: np.ndarray, times: np.ndarray | None) -> np.ndarray:
     """One row for each distinct pair, in the pairs' order: its latest, or else its last in the file."""
     keys = pair_keys(pairs)
-    order = np.argsort(keys, kind="stable") if times is None else np.lexsort((times, keys))
+    if times is None:  # a stable sort would take several times as long
+        order = np.argsort(keys)
+        return np.maximum.reduceat(order, np.flatnonzero(np.diff(keys[order], prepend=-1)))
+    order = np.lexsort((times, keys))
     return order[np.diff(keys[order], append=-1) != 0]
 
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnn_ascend.errors import InputError, require_at_least, require_share
+from gnn_ascend.models.dropout import dropout
 from ops_ascend import Graph
 
 
@@ -94,7 +95,7 @@ class NodeModel(Model):
         return features if self.embedding is None else self.embedding(nodes)  # type: ignore[return-value]
 
     def apply_layer(self, index: int, g: Graph, x: Tensor) -> Tensor:
-        x = self.layers[index](g, F.dropout(x, self.dropouts[index], self.training))
+        x = self.layers[index](g, dropout(x, self.dropouts[index]) if self.training else x)
         return F.relu(x) if index < len(self.layers) - 1 else x
 
     def forward(self, graphs: list[Graph], x: Tensor) -> Tensor:

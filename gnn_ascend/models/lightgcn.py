@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -82,10 +83,20 @@ class LightGCN(RankingModel):
             basis = torch.linalg.qr(ops.propagate(self.graph, basis, 1)).Q
         self.embedding.copy_(basis * (self.init_std * math.sqrt(len(basis))))
 
-    def forward(self, rows: Tensor | None = None) -> Tensor:
-        """h, or h[rows]. Each column depends on the same column of e alone."""
-        graph = self.graph.to(self.embedding.device)
-        return ops.propagate(graph, self.embedding, self.layers, rows, self.include_input, self.half_rows)
+    def forward(self) -> Tensor:
+        """h. Each column depends on the same column of e alone."""
+        return self._propagate(self.embedding, None)
+
+    def _propagate(self, e: Tensor, rows: Tensor | None) -> Tensor:
+        return ops.propagate(self.graph.to(e.device), e, self.layers, rows, self.include_input, self.half_rows)
+
+    def lookup(self, rows: Tensor) -> tuple[Tensor, Tensor | float]:
+        """h[rows], and the penalty on e[rows]."""
+        flat, e, penalty = rows.view(-1), self.embedding, 0.0
+        if self.l2:
+            e, picked = _WithRows.apply(e, flat)
+            penalty = self.l2 / 2 * picked.square().sum()
+        return self._propagate(e, flat).view(*rows.shape, -1), penalty
 
     def rows(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
         """The nodes of a batch, as (samples, 2 or 3)."""
@@ -104,13 +115,9 @@ class LightGCN(RankingModel):
             user_vectors, item_vectors, self.temperature, groups, self.sharpness.index_select(0, users)
         )
 
-    def penalty(self, rows: Tensor) -> Tensor | float:
-        return self.l2 and self.l2 / 2 * self.embedding.index_select(0, rows.view(-1)).square().sum()
-
     def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
-        rows = self.rows(users, items, negatives)
-        vectors = self(rows.view(-1)).view(*rows.shape, -1)
-        return (self.objective(vectors, users, self.groups(len(users))) + self.penalty(rows)) / len(users)
+        vectors, penalty = self.lookup(self.rows(users, items, negatives))
+        return (self.objective(vectors, users, self.groups(len(users))) + penalty) / len(users)
 
     @torch.no_grad()
     def start_epoch(self, epoch: int) -> None:
@@ -129,6 +136,19 @@ class LightGCN(RankingModel):
             return h[: self.num_users], h[self.num_users :], torch.zeros_like(counts)
         h = F.normalize(h, dim=1)
         return h[: self.num_users], h[self.num_users :], self.popularity * self.temperature * counts.clamp(min=1).log()
+
+
+class _WithRows(torch.autograd.Function):
+    """(table, table[rows]). The rows' gradient is added into the table's, and needs no table of zeros of its own."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(rows)
+        return table.view_as(table), table.index_select(0, rows)
+
+    @staticmethod
+    def backward(ctx: Any, d_table: Tensor, d_rows: Tensor) -> tuple[Tensor, None]:
+        return d_table.index_add_(0, *ctx.saved_tensors, d_rows), None
 
 
 def _lambert_w(x: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ def duration(seconds: float) -> str:
 
 
 def faster(what: str, ours: float, peer_name: str, peer: float, target: float | None) -> Row:
-    verdict = "" if target is None else f"{target:g}x" + ", **missed**" * (peer / ours < target)
+    verdict = "" if target is None else f"{target:g}x" + ", **missed**" * bool(peer / ours < target)
     return what, duration(ours), f"{peer_name}: {duration(peer)}", f"{peer / ours:.2f}x", verdict
 
 

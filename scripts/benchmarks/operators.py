@@ -60,7 +60,10 @@ def rows(device: torch.device) -> Iterator[Row]:
     for g in (graph.to(device) for graph in _graphs()):
         theirs = (import_dgl().ops, g.to_dgl().int()) if on_cpu else (ops, g)
         for name, call, shapes in (entry for width in WIDTHS for entry in _calls(g, width)):
-            leaves = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
+            leaves = [torch.randn(shape) for shape in shapes]
+            if name == "copy_u_max":  # with ties, either winner's gradient would be right
+                leaves = [leaves[0].argsort(0).float()]
+            leaves = [x.to(device).requires_grad_() for x in leaves]
             out = call(ops, g, *leaves).detach()
             grad = torch.randn_like(out) * out.isfinite()
             ours = partial(_both_ways, partial(call, ops, g), leaves, grad)

@@ -69,7 +69,8 @@ class Classification(Task):
             self.steps, self.shares_loss, self.seed_offset = -(-len(data.train) // self.size), True, world.rank
             self.loader = ops.NeighborLoader(self.train_graph, self.features, model.fanouts, world.device)
         if world.size > 1 and self.sampled:
-            self.forward = DistributedDataParallel(self.forward, find_unused_parameters=True)  # type: ignore[assignment]
+            idle = any(isinstance(part, torch.nn.LSTM) for part in model.modules())  # in a block with no edges
+            self.forward = DistributedDataParallel(self.forward, find_unused_parameters=idle)  # type: ignore[assignment]
         elif world.size > 1:
             log.warning(
                 "training on the whole graph cannot gain from several ranks: each repeats it. See model.fanouts"

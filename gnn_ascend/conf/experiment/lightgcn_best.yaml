@@ -5,8 +5,7 @@ defaults:
 model:
   dim: 256
   init_std: 0.004
-  smoothing: 12
 train:
-  epochs: 12
-  lr: 0.0015
-  lr_half_life: 300
+  epochs: 8
+  lr: 0.002
+  lr_half_life: 200

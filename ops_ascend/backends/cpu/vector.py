@@ -16,9 +16,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from ops_ascend.host_memory import CACHE_LINE
+
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
-CACHE_LINE = 64
 # Type name -> how an element is stored, and its size in bytes. "none" is an absent tensor.
 STORED = {
     "none": (I8, 1),
@@ -179,7 +180,7 @@ def store(_: Any, memory: Any, offset: Any, vector: Any) -> Any:
 
 @word
 def stream(_: Any, memory: Any, offset: Any, vector: Any) -> Any:
-    """`store` past the caches, to whole cache lines of float32 or float64. See `memory.streams`."""
+    """`store` past the caches, to whole cache lines of float32 or float64. See `host_memory.streams`."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
         write = builder.store(args[2], _address(builder, args[0], args[1], memory, vector.lanes), align=CACHE_LINE)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import ops_ascend as ops
+from gnn_ascend.models.dropout import dropout
 from gnn_ascend.models.gcn import GCN
 from gnn_ascend.models.graphsage import AGGREGATORS, SAGEConv
 from gnn_ascend.models.herec import HERec
@@ -97,3 +98,12 @@ def test_walks_keep_every_node_of_the_starting_type():
     one_step = ops.Graph.from_edges([0, 1, 2], [1, 2, 0])
     walks = Embedder(4, 1, 5, 2, 2, 1, 0.1).walk([one_step] * 4, ["item", "user", "item", "city", "item"], 0)
     assert walks[0].tolist() == [0, 2, 1, 0, 2]
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
+def test_dropout_drops_its_share_of_each_column_and_keeps_the_mean(share):
+    x = torch.ones(40_001, 7, requires_grad=True)
+    out = dropout(x, share)
+    assert (out == 0).float().mean(0).tolist() == pytest.approx([share] * 7, abs=0.01)
+    assert out.unique().tolist() == pytest.approx([0, 1 / (1 - share)], rel=1e-3)
+    assert torch.equal(torch.autograd.grad(out.sum(), x)[0], out)

@@ -1,4 +1,4 @@
-"""Output buffers."""
+"""Large buffers on the host."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ import mmap
 import torch
 from torch import Tensor
 
-from ops_ascend.backends.cpu.vector import CACHE_LINE
-
+CACHE_LINE = 64
 HUGE_PAGE = 2**21
 STREAM_BYTES = 2**23
 _ADVICE = getattr(mmap, "MADV_HUGEPAGE", None)  # Linux only
@@ -26,6 +25,12 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         skip = -out.data_ptr() % mmap.PAGESIZE
         _libc.madvise(ctypes.c_void_p(out.data_ptr() + skip), ctypes.c_size_t(out.nbytes - skip), _ADVICE)
     return out
+
+
+def gather_rows(table: Tensor, rows: Tensor) -> Tensor:
+    """table[rows], into such a buffer unless it needs a gradient."""
+    out = None if table.requires_grad else empty((len(rows), *table.shape[1:]), table.dtype)
+    return torch.index_select(table, 0, rows, out=out)
 
 
 def streams(out: Tensor) -> bool:
