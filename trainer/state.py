@@ -68,9 +68,11 @@ class State:
         tensors |= {f"best/{name}": x for name, x in self.best.items()}
         for name, parameter in self.parameters.items():
             tensors |= {f"{kind}/{name}": x for kind, x in self.optimiser.state.get(parameter, {}).items()}
-        tensors = {key: self.task.whole(x) for key, x in sorted(tensors.items())}
-        if self.task.world.leads:
-            save_tensors(path, tensors, asdict(self.position))
+        leads = self.task.world.leads
+        wholes = ((key, self.task.whole(x)) for key, x in sorted(tensors.items()))  # one at a time on the device
+        kept = {key: x.cpu() for key, x in wholes if leads}
+        if leads:
+            save_tensors(path, kept, asdict(self.position))
 
     def load(self, path: Path) -> None:
         tensors, note = load_tensors(path)
