@@ -36,12 +36,13 @@ def row_ranges(adjacency: Adjacency, width: int) -> np.ndarray:
 
 
 def tile(width: int, dtype: torch.dtype) -> int:
-    """Lanes in a tile: the whole row if it fits 13 of AVX2's 16 registers, else 8 registers' worth.
+    """Lanes in a tile: a row that fits one AVX2 register, else a power of two up to 8 registers' worth.
 
+    LLVM carries a longer vector of any other length through a loop as scalars, which is up to four times slower.
     The last tile of a row ends at the row's end, and so may recompute columns of the one before.
     """
     per_register = 4 if dtype == torch.float64 else 8
-    return width if width <= 13 * per_register else 8 * per_register
+    return width if width <= per_register else min(8 * per_register, 1 << width.bit_length() - 1)
 
 
 def operand_lanes(lanes: int, *operands: torch.Tensor | None) -> tuple[int, ...]:

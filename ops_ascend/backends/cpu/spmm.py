@@ -106,7 +106,7 @@ def spmm_extreme(
     out = empty((adjacency.num_rows, heads, width), present(nodes, edges).dtype)
     winners = empty(out.shape, adjacency.indptr.dtype)
     if out.numel():
-        constants = op, *operand_lanes(width if width <= 48 else 32, nodes, edges), reduce
+        constants = op, *operand_lanes(min(32, tile(width, out.dtype)), nodes, edges), reduce
         ranges = row_ranges(adjacency, heads * width)
         launch(_extreme, constants, ranges, *_operands(adjacency, nodes, edges), out, winners, heads, width)
     return out, winners
