@@ -9,7 +9,7 @@ from typing import Any
 from ops_ascend import simulator
 from trainer.progress import log
 
-EDGES_PER_SECOND = 800  # in Triton's interpreter
+EDGES_PER_SECOND = 400  # in Triton's interpreter
 
 
 class Simulation:

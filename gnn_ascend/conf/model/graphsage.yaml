@@ -10,5 +10,5 @@ model:
   input_dropout: 0.0
 train:
   epochs: 200
-  lr: 0.003
+  lr: 0.001
   patience: 50
