@@ -148,7 +148,8 @@ class _WithRows(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, d_table: Tensor, d_rows: Tensor) -> tuple[Tensor, None]:
-        return d_table.index_add_(0, *ctx.saved_tensors, d_rows), None
+        (rows,) = ctx.saved_tensors
+        return d_table.index_add_(0, rows, d_rows), None
 
 
 def _lambert_w(x: Tensor) -> Tensor:
