@@ -65,7 +65,8 @@ class LightGCN(RankingModel):
         self.num_users, self.layers, self.include_input = num_users, layers, include_input
         self.needs_negatives, self.temperature, self.adaptive, self.group = loss == "bpr", temperature, adaptive, group
         self.popularity, self.l2, self.init_std, self.smoothing = popularity, l2, init_std, smoothing
-        self.half_rows, nodes = half, num_users + num_items
+        self.half_rows = half
+        nodes = num_users + num_items
         self.embedding = nn.Parameter(torch.empty(nodes, dim).normal_(std=init_std))
         self.graph = ops.Graph.from_edges(
             torch.cat([items + num_users, users]), torch.cat([users, items + num_users]), nodes, nodes
