@@ -1,20 +1,20 @@
 """Sparse message-passing operators, with DGL's arguments, for CPUs and Ascend NPUs."""
 
-import ops_ascend.autoload  # noqa: F401  # must come before anything imports torch
+import ops_ascend.runtime.autoload  # noqa: F401  # must come before anything imports torch
 from ops_ascend.backends import backend_name, use_backend
-from ops_ascend.blocks import Batch, NeighborLoader, sample_blocks
-from ops_ascend.convolution import aggregate, aggregate_log_softmax, propagate
-from ops_ascend.distance import pdist
-from ops_ascend.graph import Graph
-from ops_ascend.ids import cast_ids, id_arithmetic, select_ids
-from ops_ascend.sampling import reindex, sample_neighbors
-from ops_ascend.sddmm import gsddmm
-from ops_ascend.segment import segment_reduce
-from ops_ascend.skipgram import skip_gram
-from ops_ascend.softmax import edge_softmax
-from ops_ascend.spmm import gspmm
-from ops_ascend.structure import edge_ids, from_csr, row_neighbors, row_nnz, slice_matrix, slice_rows, to_csr
-from ops_ascend.walks import random_walk
+from ops_ascend.graph.graph import Graph
+from ops_ascend.operators.blocks import Batch, NeighborLoader, sample_blocks
+from ops_ascend.operators.convolution import aggregate, aggregate_log_softmax, propagate
+from ops_ascend.operators.distance import pdist
+from ops_ascend.operators.ids import cast_ids, id_arithmetic, select_ids
+from ops_ascend.operators.sampling import reindex, sample_neighbors
+from ops_ascend.operators.sddmm import gsddmm
+from ops_ascend.operators.segment import segment_reduce
+from ops_ascend.operators.skipgram import skip_gram
+from ops_ascend.operators.softmax import edge_softmax
+from ops_ascend.operators.spmm import gspmm
+from ops_ascend.operators.structure import edge_ids, from_csr, row_neighbors, row_nnz, slice_matrix, slice_rows, to_csr
+from ops_ascend.operators.walks import random_walk
 
 __all__ = [
     "Batch",

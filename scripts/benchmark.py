@@ -12,7 +12,7 @@ import sys
 import warnings
 from dataclasses import dataclass
 
-from trainer.command import arguments, run_command
+from trainer.cli.command import arguments, run_command
 
 
 @dataclass
@@ -29,8 +29,8 @@ def main() -> None:
     from benchmarks import commands, herec, lightgcn, operators, sage
 
     from gnn_ascend.errors import InputError, require_choice
-    from ops_ascend import devices
-    from trainer.world import choose_device
+    from ops_ascend.runtime import devices
+    from trainer.parallel.world import choose_device
 
     if given.device == "npu_sim":
         raise InputError("a simulated device has no speed to measure")

@@ -17,10 +17,10 @@ from benchmarks.measure import load
 
 import ops_ascend as ops
 import trainer
-from trainer.command import arguments, run_command
-from trainer.state import State
-from trainer.tasks.ranking import Ranking
-from trainer.world import World
+from trainer.cli.command import arguments, run_command
+from trainer.parallel.world import World
+from trainer.tasks.ranking.task import Ranking
+from trainer.training.state import State
 
 DATA = Path(__file__).parents[1] / "docs/gowalla.json"
 PAPER_RESULT = 0.1830  # He et al., SIGIR 2020

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import trainer
 from gnn_ascend.errors import require_choice
-from trainer.command import arguments, run_command
+from trainer.cli.command import arguments, run_command
 
 YELP = "model=herec dataset=yelp_hin"
 # Group -> the number of seeds, and the overrides.

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from torch.utils import backend_registration
 
-from ops_ascend.dgl_import import import_dgl
+from ops_ascend.runtime.dgl_import import import_dgl
 
 ROOT = Path(__file__).parents[1]
 

@@ -4,13 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainer.compose import configure
-    from trainer.config import Config
-    from trainer.run import resume, train
-    from trainer.trained import load_run
+    from trainer.cli.compose import configure
+    from trainer.config.settings import Config
+    from trainer.inference.trained import load_run
+    from trainer.training.run import resume, train
 
 __all__ = ["Config", "configure", "load_run", "resume", "train"]
-_HOMES = {"Config": "config", "configure": "compose", "load_run": "trained", "resume": "run", "train": "run"}
+_HOMES = {
+    "Config": "config.settings",
+    "configure": "cli.compose",
+    "load_run": "inference.trained",
+    "resume": "training.run",
+    "train": "training.run",
+}
 
 
 def __getattr__(name: str) -> Any:

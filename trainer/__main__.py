@@ -1,5 +1,5 @@
-from trainer.cli import main
-from trainer.command import run_command
+from trainer.cli.command import run_command
+from trainer.cli.main import main
 
 if __name__ == "__main__":
     run_command(main)

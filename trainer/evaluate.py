@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gnn_ascend.errors import InputError
-from trainer.command import arguments, run_command
-from trainer.files import write_text
+from trainer.cli.command import arguments, run_command
+from trainer.storage.files import write_text
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Arguments:
 
 def main() -> None:
     given = arguments(Arguments, __doc__)
-    from trainer.trained import load_run
+    from trainer.inference.trained import load_run
 
     out = None if given.out is None else Path(given.out).expanduser()
     if out and (out.suffix.lower() != ".json" or Path(given.run).expanduser().resolve() in out.resolve().parents):

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from trainer.command import arguments, run_command
+from trainer.cli.command import arguments, run_command
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Arguments:
 
 def main() -> None:
     given = arguments(Arguments, __doc__)
-    from trainer.trained import load_run
+    from trainer.inference.trained import load_run
 
     load_run(given.run, given.device, given.backend).export(given.out)
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from trainer.command import arguments, run_command
-from trainer.typed import convert
+from trainer.cli.command import arguments, run_command
+from trainer.config.typed import convert
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Arguments:
 def main() -> None:
     given = arguments(Arguments, __doc__)
     from gnn_ascend.data.tables import TextFormat
-    from trainer.trained import load_run
+    from trainer.inference.trained import load_run
 
     form = convert(given.dataset, TextFormat, "dataset")
     load_run(given.run, given.device, given.backend).predict(given.out, given.input, given.k, given.columns, form)

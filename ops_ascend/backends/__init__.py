@@ -12,9 +12,9 @@ from typing import NamedTuple, Protocol, cast
 import torch
 from torch import Tensor
 
-from ops_ascend.adjacency import Adjacency, Normalised
 from ops_ascend.checks import check_choice
-from ops_ascend.graph import Graph
+from ops_ascend.graph.adjacency import Adjacency, Normalised
+from ops_ascend.graph.graph import Graph
 
 CHOICES = ("auto", "reference", "dgl")
 _BY_DEVICE = {"cpu": "cpu", "npu": "ascend", "cuda": "ascend"}

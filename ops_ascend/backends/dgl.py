@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 
 from ops_ascend import backends
-from ops_ascend.adjacency import Adjacency, Normalised
-from ops_ascend.backends import composed
-from ops_ascend.broadcast import present, result_layout
-from ops_ascend.dgl_import import import_dgl
-from ops_ascend.graph import Graph
+from ops_ascend.backends import base as composed
+from ops_ascend.graph.adjacency import Adjacency, Normalised
+from ops_ascend.graph.graph import Graph
+from ops_ascend.operators.broadcast import present, result_layout
+from ops_ascend.runtime.dgl_import import import_dgl
 
 _sparse_ops, heterograph_index = import_dgl()._sparse_ops, import_dgl().heterograph_index
 TARGETS = {"src": "u", "dst": "v", "edge": "e"}

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from ops_ascend.dgl_import import import_dgl
+from ops_ascend.runtime.dgl_import import import_dgl
 
 __all__ = ["disable", "enable"]
 SUPPORTED = ("1.1.3", "2.1.0")

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ops_ascend.graph import Graph
+from ops_ascend.graph.graph import Graph
 
 KEY = "ops_ascend"
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 import ops_ascend as ops
-from ops_ascend.broadcast import present
 from ops_ascend.dgl_bridge.conversions import graph_of, joined
-from ops_ascend.spmm import reduce_messages
+from ops_ascend.operators.broadcast import present
+from ops_ascend.operators.spmm import reduce_messages
 
 
 def _operands(op: str, lhs: Tensor | None, rhs: Tensor | None) -> tuple[torch.device, Any, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils import backend_registration
 
-from ops_ascend.npu import Unavailable, triton_clash
+from ops_ascend.runtime.npu import Unavailable, triton_clash
 from ops_ascend.simulator import tensor
 
 

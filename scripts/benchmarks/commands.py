@@ -26,7 +26,7 @@ def work(): OwnEvents(path=sys.argv[1], valid=0.1).load(Request("ranking"))
 """
 RANK = """
 import numpy as np, torch
-from trainer.tasks.recommend import best_items
+from trainer.tasks.ranking.lists import best_items
 factors = torch.randn(100_000, 64), torch.randn(1_000_000, 64), torch.randn(1_000_000)
 seen = np.stack([np.arange(100_000).repeat(30), np.sort(np.random.randint(0, 1_000_000, (100_000, 30))).ravel()], 1)
 def work(): list(best_items(factors, np.arange(100_000), seen, 20, None))

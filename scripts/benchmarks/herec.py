@@ -17,10 +17,10 @@ from benchmarks.measure import Row, at_most, command, faster, load, race
 from gnn_ascend.data.interactions import contains, distinct_pairs
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.models.metapath import Embedder
-from ops_ascend.dgl_import import import_dgl
-from trainer.state import State
-from trainer.tasks.rating import Rating
-from trainer.world import World
+from ops_ascend.runtime.dgl_import import import_dgl
+from trainer.parallel.world import World
+from trainer.tasks.rating.task import Rating
+from trainer.training.state import State
 
 SETTINGS = "model=herec", "dataset=yelp_hin"
 

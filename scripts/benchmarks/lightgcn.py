@@ -14,11 +14,11 @@ from torch import Tensor
 import ops_ascend as ops
 import trainer
 from benchmarks.measure import Row, agree, faster, load, race
-from ops_ascend.dgl_import import import_dgl
-from trainer.state import State
-from trainer.tasks.ranking import Ranking
-from trainer.top_k import rank_items
-from trainer.world import World
+from ops_ascend.runtime.dgl_import import import_dgl
+from trainer.parallel.world import World
+from trainer.tasks.ranking.task import Ranking
+from trainer.tasks.ranking.top_k import rank_items
+from trainer.training.state import State
 
 
 def paper_task(device: torch.device) -> Ranking:

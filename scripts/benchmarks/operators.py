@@ -14,7 +14,7 @@ import ops_ascend as ops
 from benchmarks.lightgcn import paper_task
 from benchmarks.measure import Row, agree, data_root, faster, load, race
 from ops_ascend import dgl_bridge
-from ops_ascend.dgl_import import import_dgl
+from ops_ascend.runtime.dgl_import import import_dgl
 
 WIDTHS = (16, 64, 100, 256)
 SEGMENT_ROWS = 400_000

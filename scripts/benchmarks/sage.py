@@ -14,10 +14,10 @@ import ops_ascend as ops
 import trainer
 from benchmarks.measure import Row, agree, at_most, command, faster, load, race
 from benchmarks.operators import computers_settings
-from ops_ascend.dgl_import import import_dgl
-from trainer.state import State
-from trainer.tasks.classification import Classification
-from trainer.world import World
+from ops_ascend.runtime.dgl_import import import_dgl
+from trainer.parallel.world import World
+from trainer.tasks.nodes.task import Classification
+from trainer.training.state import State
 
 COMPUTERS = "model=graphsage", "model.fanouts=[25,10]", "train.batch_size=512"
 MILLION = (

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import ops_ascend as ops
-from ops_ascend import parity
 from ops_ascend.backends.cpu.tour import tour
+from ops_ascend.verify import parity
 from tests.support import ROOT, python
 
 CPU = torch.device("cpu")

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import ops_ascend as ops
 from ops_ascend import dgl_bridge
-from ops_ascend.dgl_import import import_dgl
+from ops_ascend.runtime.dgl_import import import_dgl
 from tests.support import need_dgl
 
 N, E, D = 12, 72, 4

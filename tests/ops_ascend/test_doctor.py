@@ -5,7 +5,9 @@ from unittest import mock
 import pytest
 import torch
 
-from ops_ascend import backends, devices, doctor, npu, parity, selfcheck
+from ops_ascend import backends
+from ops_ascend.runtime import devices, npu
+from ops_ascend.verify import doctor, parity, selfcheck
 from tests.support import python
 
 CPU = torch.device("cpu")

@@ -7,7 +7,7 @@ import scipy.sparse
 import torch
 
 import ops_ascend as ops
-from ops_ascend import parity
+from ops_ascend.verify import parity
 from tests.support import need_dgl
 
 

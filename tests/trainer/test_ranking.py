@@ -6,11 +6,11 @@ import torch
 from scipy.stats import chisquare
 
 from gnn_ascend.data.interactions import Interactions, contains
-from trainer.config import Eval
-from trainer.ranking_metrics import metrics_from_ranks, most_popular, ranks_in_order
-from trainer.tasks.negatives import TripleSampler
-from trainer.tasks.recommend import rank_held_out
-from trainer.world import World
+from trainer.config.settings import Eval
+from trainer.parallel.world import World
+from trainer.tasks.ranking.lists import rank_held_out
+from trainer.tasks.ranking.metrics import metrics_from_ranks, most_popular, ranks_in_order
+from trainer.tasks.ranking.negatives import TripleSampler
 
 
 def test_the_worked_example():

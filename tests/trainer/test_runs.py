@@ -13,7 +13,8 @@ import trainer
 from gnn_ascend.data.generated import Generated
 from gnn_ascend.errors import InputError
 from tests.support import ROOT, need_data, need_dgl
-from trainer.tasks import bias_baseline, layerwise
+from trainer.tasks.nodes import layerwise
+from trainer.tasks.rating import bias_baseline
 
 MODELS = {
     "lightgcn": [],

@@ -15,14 +15,14 @@ import safetensors.torch
 import trainer
 from gnn_ascend.errors import InputError
 from tests.support import environment
-from trainer.run_folder import RunFolder
+from trainer.storage.run_folder import RunFolder
 
 LONG = "model=gcn", "device=cpu", "train.patience=null", "dataset.valid=0"
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_stopped_run_resumes_to_the_same_bits(train, tmp_path, stop):
-    code = "import runpy, trainer.loop as l; l.CHECKPOINT_SECONDS = 0; runpy.run_module('trainer', run_name='__main__')"
+    code = "import runpy, trainer.training.loop as l; l.CHECKPOINT_SECONDS = 0; runpy.run_module('trainer', run_name='__main__')"
     # A suite that was started in the background passes on an ignored SIGINT.
     code = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler); {code}"
     command = [sys.executable, "-c", code, *LONG, "train.epochs=1000000", "run_dir=run"]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from gnn_ascend.errors import require_choice
-from trainer.config import Config
+from trainer.config.settings import Config
 from trainer.tasks.base import Task
-from trainer.tasks.classification import Classification
-from trainer.tasks.ranking import Ranking
-from trainer.tasks.rating import Rating
+from trainer.tasks.nodes.task import Classification
+from trainer.tasks.ranking.task import Ranking
+from trainer.tasks.rating.task import Rating
 
 TASKS: dict[str, type[Task]] = {"ranking": Ranking, "rating": Rating, "classification": Classification}
 

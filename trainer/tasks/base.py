@@ -13,11 +13,11 @@ from torch import Tensor
 
 from gnn_ascend.data.tables import Column, Table
 from gnn_ascend.errors import InputError
-from ops_ascend.transfer import upload
-from trainer.board import Board
-from trainer.config import Config
-from trainer.memory import TRAINING_COPIES, Budget
-from trainer.world import World
+from ops_ascend.runtime.transfer import upload
+from trainer.config.settings import Config
+from trainer.parallel.world import World
+from trainer.preflight.memory import TRAINING_COPIES, Budget
+from trainer.reporting.board import Board
 
 STEPS_PER_EPOCH = 100  # at the default batch size, so that an epoch's cost grows with the data and no faster
 SMALLEST_BATCH = 256

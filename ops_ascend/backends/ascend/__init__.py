@@ -5,12 +5,12 @@ Each module here launches the kernels of the same name in `kernels/`, which impo
 
 from functools import partial
 
-from ops_ascend.backends import composed
+from ops_ascend.backends import base as composed
 from ops_ascend.backends.ascend.pdist import pdist, pdist_backward
 from ops_ascend.backends.ascend.sampling import reindex, sample, walk_step
 from ops_ascend.backends.ascend.sddmm import sddmm
 from ops_ascend.backends.ascend.spmm import aggregate_log_softmax, spmm, spmm_extreme
-from ops_ascend.backends.composed import scatter
+from ops_ascend.backends.base import scatter
 
 edge_softmax = partial(composed.edge_softmax, spmm, spmm_extreme, sddmm)
 aggregate = partial(composed.aggregate, spmm)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ops_ascend import npu
+from ops_ascend.runtime import npu
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ops_ascend.adjacency import Adjacency
 from ops_ascend.backends.ascend.launch import programs_for
+from ops_ascend.graph.adjacency import Adjacency
 
 
 class Plan(NamedTuple):

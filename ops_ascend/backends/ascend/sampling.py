@@ -5,10 +5,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ops_ascend.adjacency import Adjacency
 from ops_ascend.backends.ascend.kernels.sampling import next_nodes, pick_positions
 from ops_ascend.backends.ascend.launch import launch, programs_for
-from ops_ascend.indexing import stable_order
+from ops_ascend.graph.adjacency import Adjacency
+from ops_ascend.graph.indexing import stable_order
 
 SLOTS = (64, 512, 4096)  # the picks of one node that a kernel is compiled to hold
 

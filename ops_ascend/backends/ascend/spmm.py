@@ -7,14 +7,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ops_ascend.adjacency import Adjacency, Normalised
-from ops_ascend.backends import composed
+from ops_ascend.backends import base as composed
 from ops_ascend.backends.ascend.kernels.spmm import merge_pieces, reduce_rows
 from ops_ascend.backends.ascend.launch import lanes_for, launch
 from ops_ascend.backends.ascend.plan import plan_for
 from ops_ascend.backends.ascend.sddmm import is_wide
-from ops_ascend.broadcast import present, result_layout, strides
 from ops_ascend.checks import computed_type
+from ops_ascend.graph.adjacency import Adjacency, Normalised
+from ops_ascend.operators.broadcast import present, result_layout, strides
 
 
 def _reduce(

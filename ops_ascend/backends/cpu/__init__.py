@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ops_ascend.backends import composed
+from ops_ascend.backends import base as composed
 from ops_ascend.backends.cpu.pdist import pdist, pdist_backward
 from ops_ascend.backends.cpu.propagate import propagate
 from ops_ascend.backends.cpu.sampling import reindex, sample, walk

@@ -23,7 +23,7 @@ Body = Callable[[int, int, int], None]
 Argument = Tensor | int | float | None
 
 # Numba notices changes to a kernel's own file only, but these are compiled in too.
-_SHARED = "vector.py", "vector_math.py", "plan.py", "../../counter.py"
+_SHARED = "vector.py", "vector_math.py", "plan.py", "../counter.py"
 _WORDS = b"".join((Path(__file__).parent / name).read_bytes() for name in _SHARED)
 
 

@@ -12,8 +12,8 @@ from ops_ascend.backends.cpu.plan import even_ranges
 from ops_ascend.backends.cpu.vector import full, load, store, unpack
 from ops_ascend.backends.cpu.vector_math import apply, choose, fold, power, skip
 from ops_ascend.checks import computed_type
-from ops_ascend.distance import norm_name
-from ops_ascend.host_memory import empty
+from ops_ascend.operators.distance import norm_name
+from ops_ascend.runtime.host_memory import empty
 
 
 @register_jitable

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from ops_ascend.adjacency import Adjacency
+from ops_ascend.graph.adjacency import Adjacency
 
 PREFETCH = 16  # edges ahead
 ROW_COST = 4  # writing a row costs about as much as gathering this many

@@ -9,14 +9,14 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ops_ascend.adjacency import Normalised
 from ops_ascend.backends import Hops
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.plan import PREFETCH, even_ranges, row_ranges, tile
 from ops_ascend.backends.cpu.tour import Tour, tour
 from ops_ascend.backends.cpu.vector import at, full, given, load, prefetch, store, unpack
 from ops_ascend.checks import computed_type
-from ops_ascend.host_memory import empty
+from ops_ascend.graph.adjacency import Normalised
+from ops_ascend.runtime.host_memory import empty
 
 
 def _hop(signature: str, lanes: int, adds_x: bool) -> Body:

@@ -9,12 +9,12 @@ import torch
 from numba.extending import register_jitable
 from torch import Tensor
 
-from ops_ascend import counter
-from ops_ascend.adjacency import Adjacency
+from ops_ascend.backends import counter
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.plan import PREFETCH, even_ranges
 from ops_ascend.backends.cpu.vector import at, prefetch, put, unpack
-from ops_ascend.host_memory import empty
+from ops_ascend.graph.adjacency import Adjacency
+from ops_ascend.runtime.host_memory import empty
 
 draw = register_jitable(error_model="numpy")(counter.draw)
 GOLDEN = counter.GOLDEN

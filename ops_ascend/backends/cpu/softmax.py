@@ -6,14 +6,14 @@ import math
 
 from torch import Tensor
 
-from ops_ascend.adjacency import Normalised
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.plan import PREFETCH, row_ranges, tile
 from ops_ascend.backends.cpu.vector import at, full, load, prefetch, store, unpack
 from ops_ascend.backends.cpu.vector_math import apply, choose, exp, fold, skip
 from ops_ascend.checks import computed_type
-from ops_ascend.graph import Graph
-from ops_ascend.host_memory import empty
+from ops_ascend.graph.adjacency import Normalised
+from ops_ascend.graph.graph import Graph
+from ops_ascend.runtime.host_memory import empty
 
 
 def _edge_softmax(signature: str, lanes: int) -> Body:

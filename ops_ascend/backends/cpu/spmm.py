@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ops_ascend.adjacency import Adjacency
 from ops_ascend.backends.cpu.launch import Argument, Body, launch
 from ops_ascend.backends.cpu.plan import PREFETCH, operand_lanes, row_ranges, tile
 from ops_ascend.backends.cpu.tour import tour
 from ops_ascend.backends.cpu.vector import at, combine, full, load, prefetch, store, stream, unpack
 from ops_ascend.backends.cpu.vector_math import choose
-from ops_ascend.broadcast import present, result_layout, strides
 from ops_ascend.checks import computed_type
-from ops_ascend.host_memory import empty, streams
+from ops_ascend.graph.adjacency import Adjacency
+from ops_ascend.operators.broadcast import present, result_layout, strides
+from ops_ascend.runtime.host_memory import empty, streams
 
 
 def _spmm(signature: str, op: str, lanes: int, node_lanes: int, edge_lanes: int, mean: bool, streamed: bool) -> Body:

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ops_ascend.adjacency import Adjacency
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.vector import at, put, unpack
-from ops_ascend.indexing import offsets_of, owners, stable_order
+from ops_ascend.graph.adjacency import Adjacency
+from ops_ascend.graph.indexing import offsets_of, owners, stable_order
 
 ROUNDS = 3  # more found no better order
 CACHED_BYTES = 2**23  # a smaller table stays in the cache in any order

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from ops_ascend.backends import composed
-from ops_ascend.backends.composed import scatter
+from ops_ascend.backends import base as composed
+from ops_ascend.backends.base import scatter
 from ops_ascend.backends.reference.pdist import pdist, pdist_backward
 from ops_ascend.backends.reference.sampling import reindex, sample, walk_step
 from ops_ascend.backends.reference.sddmm import sddmm

@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ops_ascend.adjacency import Adjacency
-from ops_ascend.counter import draw
-from ops_ascend.indexing import owners
+from ops_ascend.backends.counter import draw
+from ops_ascend.graph.adjacency import Adjacency
+from ops_ascend.graph.indexing import owners
 
 
 def sample(adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:

@@ -14,7 +14,7 @@ from gnn_ascend.models.herec import HERec
 from gnn_ascend.models.lightgcn import LightGCN, _lambert_w
 from gnn_ascend.models.losses import bpr, group_sizes, sampled_softmax
 from gnn_ascend.models.metapath import Embedder
-from ops_ascend import parity
+from ops_ascend.verify import parity
 from tests.support import need_dgl
 
 

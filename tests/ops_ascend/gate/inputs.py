@@ -3,8 +3,8 @@
 import torch
 
 import ops_ascend as ops
-from ops_ascend import parity
-from ops_ascend.parity import Case
+from ops_ascend.verify import parity
+from ops_ascend.verify.parity import Case
 
 
 def wide_ids(g):

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import torch
 
-from ops_ascend import parity, simulator
+from ops_ascend import simulator
+from ops_ascend.verify import parity
 from tests.ops_ascend.gate.inputs import all_cases
 
 

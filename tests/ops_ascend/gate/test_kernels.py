@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from ops_ascend import devices, npu, parity
+from ops_ascend.runtime import devices, npu
+from ops_ascend.verify import parity
 from tests.ops_ascend.gate.inputs import all_cases
 from tests.support import ROOT, need, need_simulator, python
 

@@ -1,0 +1,1 @@
+"""The graph: its structure, its conversions and its file."""

@@ -1,0 +1,73 @@
+"""Neighbour sampling, and the renumbering of what it finds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ops_ascend.backends import backend_for
+from ops_ascend.backends.counter import key_of
+from ops_ascend.checks import as_count, as_counts, as_ids, check_device, id_limit, ids_below
+from ops_ascend.graph.graph import INT32_ROOM, Graph, check_graph
+from ops_ascend.graph.indexing import offsets_of, owners
+
+
+def sample_neighbors(g: Graph, nodes: Any, fanout: int, seed: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+    """Choose `fanout` in-edges of each node, uniformly and without replacement (Floyd's algorithm).
+
+    A fan-out of -1, or one above the degree, gives all of them. The result depends only on the arguments.
+
+    Returns:
+        The neighbours, node after node; how many each node got; and the edge ids. All are int64.
+    """
+    check_graph(g)
+    adjacency = g._adjacency("dst")
+    positions, _, counts = sample_positions(g, ids_below("nodes", nodes, g.num_dst, g.device), fanout, seed)
+    return adjacency.columns.index_select(0, positions).long(), counts, adjacency.edge_ids_at(positions)
+
+
+def sample_positions(g: Graph, nodes: Tensor, fanout: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
+    """For checked int64 nodes: the chosen positions in the graph's adjacency, each node's offset, and its count."""
+    adjacency = g._adjacency("dst")
+    counts = adjacency.degrees().index_select(0, nodes).long()
+    if fanout != -1:
+        counts = counts.clamp(max=min(as_count("fanout", fanout), g.num_edges))
+    offsets = offsets_of(counts)
+    key = key_of(seed, "neighbours")
+    return backend_for(g.device).sample(adjacency, nodes, offsets, int(offsets[-1]), key), offsets, counts
+
+
+def reindex(nodes: Any, neighbors: Any, counts: Any, table: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """Number `nodes` first, then new neighbours in order of first appearance.
+
+    Args:
+        nodes: (n,) ids, which may be any int64.
+        neighbors: their neighbours, node after node.
+        counts: (n,) how many neighbours each node has.
+        table: optional int32 scratch space with an entry for every possible id, which is faster than hashing.
+            Fill it with -1 once; a call resets what it touched. Threads must not share one.
+
+    Returns:
+        Each edge's source and destination in the new numbers, and the id of each number. All are int64.
+    """
+    nodes, neighbors = (dense.long().contiguous() for dense in (as_ids("nodes", nodes), as_ids("neighbors", neighbors)))
+    counts, total = as_counts("counts", counts)
+    check_device("neighbors", neighbors, nodes.device)
+    check_device("counts", counts, nodes.device)
+    if len(counts) != len(nodes) or total != len(neighbors):
+        raise ValueError(
+            f"counts must have {len(nodes)} entries, one per node, that add up to the {len(neighbors)} neighbors; "
+            f"got {len(counts)} that add up to {total}"
+        )
+    if len(nodes) + total >= INT32_ROOM:
+        raise ValueError(f"nodes and neighbors must hold fewer than {INT32_ROOM:,} ids in all")
+    if table is not None:
+        if not isinstance(table, Tensor) or table.dtype != torch.int32 or table.dim() != 1 or not table.is_contiguous():
+            raise TypeError("table must be a contiguous, one-dimensional int32 tensor")
+        check_device("table", table, nodes.device)
+        id_limit("nodes", nodes, len(table))
+        id_limit("neighbors", neighbors, len(table))
+    src, all_nodes = backend_for(nodes.device).reindex(nodes, neighbors, table)
+    return src.long(), owners(offsets_of(counts.long()), total), all_nodes

@@ -1,0 +1,1 @@
+"""Devices, the NPU's set-up, transfers, and the loading of libraries."""

@@ -1,0 +1,115 @@
+"""Choose a device by name, and ask any kind of device the same questions."""
+
+from __future__ import annotations
+
+import importlib.util
+import platform
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from ops_ascend.runtime import npu
+from ops_ascend.runtime.npu import Unavailable
+
+PACKAGES = ("gnn-ascend", "numpy", "numba", "torch_npu", "triton-ascend", "triton", "dgl")
+
+
+def choose(name: str, kernels: bool = True, index: int = 0) -> torch.device:
+    """Make ready "auto", "cpu", "npu", "npu:N", "cuda", "cuda:N" or "npu_sim", or raise `Unavailable`.
+
+    Args:
+        name: "auto" is an NPU if there is one, else a GPU, else the CPU.
+        kernels: whether the Triton kernels must work there too. The `reference` back end needs none.
+        index: the device to take where the name has no number.
+    """
+    if not re.fullmatch(r"auto|cpu|npu_sim|(npu|cuda)(:\d{1,3})?", name):
+        raise Unavailable(f"device must be one of auto, cpu, npu, npu:N, cuda, cuda:N, npu_sim; got {name!r}")
+    if name == "auto":
+        name = "npu" if not npu.missing_for_device() else "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    if name == "npu_sim":
+        from ops_ascend import simulator
+
+        return simulator.enable()
+    kind, _, number = name.partition(":")
+    for_device, for_kernels = _missing(kind)
+    if for_device or (kernels and for_kernels):
+        problems = "".join(f"\n  - {problem}" for problem in for_device + for_kernels * kernels)
+        raise Unavailable(
+            f"device={name} cannot be used:{problems}\nUse device=cpu, or device=npu_sim to check a model without "
+            "an NPU. Where the device works but Triton does not, use backend=reference."
+        )
+    module, device = torch.get_device_module(kind), torch.device(kind, int(number or index))
+    if int(number or index) >= module.device_count():
+        raise Unavailable(f"there is no {device}: this machine has {module.device_count()}, numbered from 0")
+    module.set_device(device)
+    if kind == "npu":
+        npu.prepare()
+    return device
+
+
+def _missing(kind: str) -> tuple[list[str], list[str]]:
+    if kind == "npu":
+        return npu.missing_for_device(), npu.missing_for_kernels()
+    no_gpu = [] if torch.cuda.is_available() else [f"torch {torch.__version__} sees no CUDA device"]
+    no_triton = None if importlib.util.find_spec("triton") else "triton is not installed; install the extra `sim`"
+    return no_gpu, [problem for problem in (no_triton, npu.triton_clash()) if problem]
+
+
+def label(device: torch.device) -> str:
+    return "npu_sim" if npu.is_simulated(device) else str(device)
+
+
+def describe(device: torch.device) -> dict[str, str]:
+    """The chip, and the version of everything that computes on it."""
+    facts = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    facts |= {package: version for package in PACKAGES if (version := npu.installed(package))}
+    if device.type == "cpu" or npu.is_simulated(device):
+        return {"chip": f"{platform.machine()} CPU", **facts}
+    toolkit = {"cann": npu.cann_version()} if device.type == "npu" else {"cuda": str(torch.version.cuda)}
+    return {"chip": torch.get_device_module(device).get_device_name(device.index), **facts, **toolkit}
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.get_device_module(device).synchronize(device)
+
+
+def _is_host(device: torch.device) -> bool:
+    return device.type == "cpu" or npu.is_simulated(device)
+
+
+def peak_memory(device: torch.device) -> int:
+    """Bytes: the most that tensors took on an accelerator, or the process's highest resident size."""
+    if not _is_host(device):
+        return int(torch.get_device_module(device).max_memory_allocated(device))
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    if sys.platform == "linux":  # getrusage would include the parent's size at the fork
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def free_memory(device: torch.device) -> int:
+    if _is_host(device):
+        return int(psutil.virtual_memory().available)
+    module = torch.get_device_module(device)
+    return int(module.mem_get_info(device.index)[0] + module.memory_reserved(device) - module.memory_allocated(device))
+
+
+def profiler(device: torch.device, folder: Path) -> Any:
+    """A context that traces with the device's own profiler, and writes into `folder` when it ends."""
+    if device.type == "npu" and not npu.is_simulated(device):
+        return npu.profiler(folder)
+    kinds = torch.profiler.ProfilerActivity
+    activities = [kinds.CPU, kinds.CUDA] if device.type == "cuda" else [kinds.CPU]
+    return torch.profiler.profile(
+        activities=activities, on_trace_ready=torch.profiler.tensorboard_trace_handler(str(folder))
+    )

@@ -1,0 +1,15 @@
+"""Copies to a device that do not stall it."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ops_ascend.runtime.npu import is_simulated
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """`tensor.to(device)`. A copy from pageable memory first waits for all queued work, so this one is pinned."""
+    if tensor.device.type != "cpu" or device.type not in ("npu", "cuda"):
+        return tensor.to(device)
+    return (tensor if is_simulated(device) else tensor.contiguous().pin_memory()).to(device, non_blocking=True)

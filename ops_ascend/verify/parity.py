@@ -1,0 +1,95 @@
+"""Every operator on small seeded inputs, and its comparison with the `reference` back end on the CPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import ops_ascend as ops
+from ops_ascend.graph.graph import Graph
+
+TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
+
+
+@dataclass(frozen=True)
+class Case:
+    function: Callable[..., Any]
+    args: tuple[Any, ...]  # on the CPU
+    variant: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.function.__name__} {self.variant}".strip()
+
+    def on(self, device: torch.device) -> Callable[[], list[Tensor]]:
+        """Move the arguments. The result computes the outputs, followed by the gradients of the float arguments."""
+        args = [x.to(device) if isinstance(x, Tensor | Graph) else x for x in self.args]
+        args = [x.detach().requires_grad_() if isinstance(x, Tensor) and x.is_floating_point() else x for x in args]
+        leaves = [x for x in args if isinstance(x, Tensor) and x.requires_grad]
+        upstream: list[Tensor] = []
+
+        def run() -> list[Tensor]:
+            out = self.function(*args)
+            if not leaves:
+                return list(out) if isinstance(out, tuple) else [out]
+            if not upstream:
+                upstream.append(
+                    torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(device, out.dtype)
+                )
+            return [out, *torch.autograd.grad(out, leaves, upstream)]
+
+        return run
+
+
+def mismatch(case: Case, device: torch.device) -> str | None:
+    """How the device's own back end differs from the reference, or None. Ids must be equal."""
+    with ops.use_backend("reference"):
+        expected = case.on(torch.device("cpu"))()
+    for number, (got, wanted) in enumerate(zip(case.on(device)(), expected, strict=True)):
+        tolerance = TOLERANCE.get(wanted.dtype, 0)
+        largest = float(wanted.detach().nan_to_num(0, 0, 0).abs().max()) if wanted.numel() else 0
+        try:
+            torch.testing.assert_close(got.cpu(), wanted, rtol=tolerance, atol=tolerance * largest, equal_nan=True)
+        except AssertionError as error:
+            return f"result {number}: {' '.join(str(error).split())}"
+    return None
+
+
+def hub_graph(nodes: int, edges: int) -> Graph:
+    """Unsorted edges with duplicates. Half of them enter node 1, and the first and last node get none."""
+    src, dst = torch.randint(1, nodes - 1, (2, edges), generator=torch.Generator().manual_seed(0))
+    return Graph(src, dst.index_fill(0, torch.arange(0, edges, 2), 1), nodes, nodes)
+
+
+def cases(g: Graph, width: int, dtype: torch.dtype = torch.float32) -> Iterator[Case]:
+    """Each operator, in the variants that models use. g has as many sources as destinations."""
+    random, nodes, edges = torch.Generator().manual_seed(0), g.num_src, g.num_edges
+
+    def values(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=random).to(dtype)
+
+    x, ids = values(nodes, width), torch.randint(nodes, (nodes,), generator=random)
+    for reduce in ("sum", "mean", "max"):
+        yield Case(ops.gspmm, (g, "copy_lhs", reduce, x), f"copy_lhs {reduce}")
+    yield Case(ops.gspmm, (g, "mul", "sum", x, values(edges, 1)), "mul sum")
+    yield Case(ops.gspmm, (g, "mul", "sum", values(nodes, 2, width), values(edges, 2, 1)), "mul sum, 2 heads")
+    for op in ("dot", "add"):
+        yield Case(ops.gsddmm, (g, op, x, values(nodes, width)), op)
+    yield Case(ops.edge_softmax, (g, values(edges, min(width, 8))))
+    yield Case(ops.segment_reduce, (g.in_degrees(), values(edges, width), "min"), "min")
+    yield Case(ops.propagate, (g, x, 2, ids))
+    yield Case(ops.aggregate, (g, x))
+    yield Case(ops.aggregate_log_softmax, (g, x, values(width)))
+    for p in (0, 1, 2, 3, math.inf):
+        yield Case(ops.pdist, (x[: max(2, nodes // 16 + 4)], p), f"p={p}")
+    yield Case(ops.sample_neighbors, (g, ids.index_fill(0, torch.tensor(0), 1), 5, 1))
+    neighbors, counts, _ = ops.sample_neighbors(g, ids, 3)
+    yield Case(ops.reindex, (ids, neighbors, counts))
+    yield Case(ops.reindex, (ids, neighbors, counts, torch.full((nodes,), -1, dtype=torch.int32)), "with a table")
+    yield Case(ops.random_walk, (g, ids, 3, 1))
+    yield Case(ops.skip_gram, (ops.random_walk(g, ids[: nodes // 4 + 1], 3), nodes, width, 2, 2))

@@ -1,0 +1,1 @@
+"""The command line: Hydra, sweeps and the terminal."""

@@ -1,0 +1,65 @@
+"""`python -m trainer`: one run, a resumed run or a sweep."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+import trainer
+from gnn_ascend.errors import InputError
+from trainer.cli.compose import PACKAGE, plain_errors, quoted, to_config, to_settings
+from trainer.cli.sweep import Sweep, direction_of
+from trainer.config.typed import convert
+
+_RESUME_KEYS = {"train.epochs": ("epochs", int), **{key: (key, str) for key in ("device", "backend", "data_root")}}
+
+
+def _run(settings: dict[str, Any], overrides: list[str]) -> None:
+    if settings["resume"] is None:
+        trainer.train(to_config(settings))
+        return
+    changes = {}
+    for key in {override.partition("=")[0].lstrip("+") for override in overrides} - {"resume"}:
+        if key not in _RESUME_KEYS:
+            raise InputError(
+                f"a resumed run keeps its settings, so {key} cannot be given; only {', '.join(_RESUME_KEYS)} can"
+            )
+        name, kind = _RESUME_KEYS[key]
+        changes[name] = convert(settings["train"]["epochs"] if name == "epochs" else settings[key], kind, key)
+    trainer.resume(str(settings["resume"]), **changes)
+
+
+def main() -> None:
+    sweeping = any(word in ("-m", "--multirun") or word.startswith("sweep=") for word in sys.argv)
+    sys.argv[1:] = [quoted(word, sweeping) for word in sys.argv[1:]]
+    sweep = Sweep(sys.argv[1:])
+    OmegaConf.register_new_resolver("sweep_folder", sweep.claim, replace=True)
+    OmegaConf.register_new_resolver("direction", direction_of, replace=True)
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, unprinted
+
+    single: list[tuple[dict[str, Any], list[str]]] = []  # runs after Hydra returns, which would add to its errors
+
+    @hydra.main(f"pkg://{PACKAGE}", "config", version_base="1.3")
+    def job(composed: DictConfig) -> float | None:
+        hydra_config = HydraConfig.get()
+        overrides = list(hydra_config.overrides.task)
+        if hydra_config.mode == RunMode.MULTIRUN:
+            return sweep.trial(composed, overrides)
+        single.append((to_settings(composed), overrides))
+        return None
+
+    with plain_errors():
+        try:
+            job()
+        finally:
+            sweep.report()
+    for settings, overrides in single:
+        _run(settings, overrides)
+    if sweep.rows and sweep.best() is None:
+        raise InputError(f"every trial failed; see {sweep.folder}/summary.csv")

@@ -1,0 +1,139 @@
+"""Run the trials of a grid or a search, and keep their summary."""
+
+from __future__ import annotations
+
+import math
+import multiprocessing
+import os
+import re
+import shlex
+import sys
+import time
+import traceback
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from gnn_ascend.errors import InputError
+from trainer.cli.command import message_for, prepare_process
+from trainer.cli.compose import as_typed, to_config, to_settings
+from trainer.config.settings import LOWER_IS_BETTER
+from trainer.config.typed import target_of
+from trainer.storage.files import fresh_folder, replacing
+from trainer.storage.table_file import write_csv
+
+VALIDATION_SHARE = 0.1  # carved where a dataset has none
+
+
+def direction_of(monitor: str | None, target: str) -> str:
+    lower = monitor in LOWER_IS_BETTER if monitor else target_of({"_target_": target}, "model").task == "rating"
+    return "minimize" if lower else "maximize"
+
+
+def _run_trial(settings: dict[str, Any], outcome: Any) -> None:
+    """In a process of its own, so that a trial leaves nothing behind and a crash ends only itself."""
+    prepare_process()
+    try:
+        from trainer.tasks import monitor_of
+        from trainer.training.run import train
+
+        config = to_config(settings)
+        outcome.send({"monitor": monitor_of(config), "result": train(config, needs_validation=True)})
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:
+        if (message := message_for(error)) is None:
+            traceback.print_exc()
+        outcome.send({"error": message or f"{type(error).__name__}: {error}"})
+
+
+@dataclass
+class Sweep:
+    arguments: list[str]
+    folder: Path | None = None
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    scores: dict[int, tuple[float, str, list[str]]] = field(default_factory=dict)  # higher is better; metric; overrides
+
+    def claim(self, run_dir: str | None) -> str:
+        """The sweep's folder. Hydra asks for it before the first trial, and again for each."""
+        if self.folder is None:
+            folder = fresh_folder("sweep") if run_dir is None else Path(str(run_dir)).expanduser()
+            if any((folder / name).exists() for name in ("summary.csv", "run.json", "0")):
+                raise InputError(f"run_dir {folder} already holds a sweep or a run; choose another folder")
+            if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+                raise InputError("a sweep runs one trial at a time; start it without torchrun")
+            self.folder = folder
+        return str(self.folder)
+
+    def trial(self, composed: DictConfig, overrides: list[str]) -> float:
+        """Run and record one trial. Return its validation metric, or the worst value if it failed."""
+        number, start, folder = len(self.rows), time.perf_counter(), Path(self.claim(composed.run_dir))
+        if composed.resume is not None:
+            raise InputError("resume continues one run; it cannot be swept")
+        settings = {**to_settings(composed), "run_dir": str(folder / str(number))}
+        overrides = [as_typed(word) for word in overrides if not re.match(r"\+*(run_dir=|hydra[./])", word)]
+        overrides = [re.sub(r"^sweep=.*", f"model={settings['model'].get('name')}", word) for word in overrides]
+        if settings["dataset"].get("valid") == 0:
+            settings["dataset"]["valid"] = VALIDATION_SHARE
+            overrides = [word for word in overrides if not word.startswith("dataset.valid=")]
+            overrides.append(f"dataset.valid={VALIDATION_SHARE}")
+        overrides = list(dict.fromkeys(overrides))
+        print(f"\nTrial {number}: {shlex.join(overrides)}", flush=True)
+        outcome = self._in_a_process(settings)
+
+        row = {"trial": number, **dict(word.partition("=")[::2] for word in overrides)}
+        row |= {"status": "failed" if "error" in outcome else "ok", "error": outcome.get("error", "")}
+        row["seconds"] = round(time.perf_counter() - start, 1)
+        lower = direction_of(settings["eval"]["monitor"], settings["model"]["_target_"]) == "minimize"
+        objective = math.inf if lower else -math.inf
+        if "error" in outcome:
+            print(f"Trial {number} failed: {outcome['error']}", file=sys.stderr)
+        else:
+            result, monitor = outcome["result"], outcome["monitor"]
+            row |= {"epochs": result["epochs"], "loss": result["loss"]}
+            row |= {f"{part}/{name}": value for part in ("valid", "test") for name, value in result[part].items()}
+            objective = result["valid"][monitor]
+            self.scores[number] = -objective if lower else objective, monitor, overrides
+        self.rows.append(row)
+        columns = list(dict.fromkeys(name for row in self.rows for name in row))
+        with replacing(folder / "summary.csv") as partial:
+            write_csv(partial, columns, [[[row.get(name) for row in self.rows] for name in columns]])
+        return objective
+
+    @staticmethod
+    def _in_a_process(settings: dict[str, Any]) -> dict[str, Any]:
+        context = multiprocessing.get_context("spawn")
+        receiver, sender = context.Pipe(duplex=False)
+        process = context.Process(target=_run_trial, args=(settings, sender))
+        process.start()
+        sender.close()
+        try:
+            return dict(receiver.recv())
+        except EOFError:
+            process.join()
+            return {"error": f"its process ended with the code {process.exitcode}"}
+        except KeyboardInterrupt:
+            process.join(1)  # Ctrl-C reaches the trial too; SIGTERM does not
+            process.terminate()
+            raise
+        finally:
+            process.join()
+
+    def best(self) -> int | None:
+        return max(self.scores, key=lambda number: self.scores[number][0], default=None)
+
+    def report(self) -> None:
+        if (best := self.best()) is None:
+            return
+        _, monitor, overrides = self.scores[best]
+        # Flags such as --config-dir, with their values, are needed again.
+        flags = [
+            word for word in self.arguments if (word[0] == "-" or "=" not in word) and word not in ("-m", "--multirun")
+        ]
+        print(f"\n{len(self.scores)} of {len(self.rows)} trials finished; see {self.folder}/summary.csv")
+        print(
+            f"Best: trial {best}, with validation {monitor} {self.rows[best][f'valid/{monitor}']:.4f}. Repeat it with"
+        )
+        print(f"  python -m trainer {shlex.join(flags + overrides)}")

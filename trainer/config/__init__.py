@@ -1,0 +1,1 @@
+"""Typed settings. Below the command line, nothing knows Hydra."""

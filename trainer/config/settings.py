@@ -1,0 +1,86 @@
+"""The typed config. Below the entry point, nothing knows Hydra."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass, field
+from typing import Any
+
+from gnn_ascend.errors import InputError, require_at_least, require_choice, require_positive
+from trainer.config.typed import settings_for, target_of
+
+MAX_K = 10**6
+LOWER_IS_BETTER = ("rmse", "mae")
+
+
+@dataclass
+class Train:
+    epochs: int
+    lr: float
+    lr_half_life: float | None = None  # in steps
+    batch_size: int | None = None
+    weight_decay: float = 0.0
+    patience: int | None = None  # in validations
+    on_device: str = "features"
+
+    def __post_init__(self) -> None:
+        require_at_least(1, {f"train.{name}": getattr(self, name) for name in ("epochs", "batch_size", "patience")})
+        require_positive({"train.lr": self.lr, "train.lr_half_life": self.lr_half_life})
+        require_at_least(0, {"train.weight_decay": self.weight_decay})
+        require_choice("train.on_device", self.on_device, ("all", "features", "nothing"))
+
+    def lr_at(self, step: int) -> float:
+        """It does not depend on `epochs`, so an extended run equals one that was long from the start."""
+        return self.lr * 0.5 ** (step / self.lr_half_life) if self.lr_half_life else self.lr
+
+
+@dataclass
+class Eval:
+    ks: list[int] = field(default_factory=lambda: [20])
+    every: int = 1
+    monitor: str | None = None
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if not self.ks or not all(1 <= k <= MAX_K for k in self.ks):
+            raise InputError(f"eval.ks must list numbers from 1 to {MAX_K:,}, got {self.ks}")
+        self.ks = list(dict.fromkeys(self.ks))
+        require_at_least(1, {"eval.every": self.every, "eval.batch_size": self.batch_size})
+
+
+@dataclass
+class Config:
+    model: dict[str, Any]  # `_target_`, `name`, and the target's settings
+    dataset: dict[str, Any]  # likewise
+    train: Train
+    eval: Eval = field(default_factory=Eval)
+    device: str = "auto"
+    backend: str = "auto"
+    seed: int = 0
+    data_root: str | None = None
+    data_url: str = "https://raw.githubusercontent.com"
+    run_dir: str | None = None
+    profile: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("backend", self.backend, ("auto", "reference", "dgl"))
+        require_at_least(0, {"seed": self.seed})
+
+    def model_class(self) -> Any:
+        from gnn_ascend.models.base import Model
+
+        target = target_of(self.model, "model")
+        if not (isinstance(target, type) and issubclass(target, Model) and hasattr(target, "task")):
+            raise InputError(f"model._target_={self.model['_target_']} must subclass a model of gnn_ascend.models.base")
+        return target
+
+    def model_settings(self, given: int) -> dict[str, Any]:
+        settings = {key: value for key, value in self.model.items() if key not in ("_target_", "name")}
+        return settings_for(self.model_class(), settings, "model", given)
+
+    def source(self) -> Any:
+        target = target_of(self.dataset, "dataset")
+        if not (isinstance(target, type) and hasattr(target, "load")):
+            raise InputError(f"dataset._target_={self.dataset['_target_']} must be a class with a `load` method")
+        reserved = {"_target_", "name"} - set(inspect.signature(target).parameters)
+        return target(**settings_for(target, {k: v for k, v in self.dataset.items() if k not in reserved}, "dataset"))

@@ -1,0 +1,1 @@
+"""A loaded run: its predictions and its vectors. It knows nothing of training."""

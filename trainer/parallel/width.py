@@ -1,0 +1,70 @@
+"""LightGCN on several ranks, each with some of the columns.
+
+Propagation treats each column alone, so it needs no communication. For the loss, ranks swap the batch's rows
+so that each has all the columns of some of the samples.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from gnn_ascend.errors import InputError
+from gnn_ascend.models.lightgcn import LightGCN
+from trainer.parallel.world import World
+
+
+class WidthShards:
+    def __init__(self, model: LightGCN, world: World) -> None:
+        self.model, self.world, self.dim = model, world, model.embedding.shape[1]
+        if self.dim < world.size:
+            raise InputError(f"model.dim={self.dim} cannot be shared among {world.size} ranks")
+        self.widths = [len(range(self.dim)[world.share(self.dim, rank)]) for rank in range(world.size)]
+        model.embedding = nn.Parameter(self.part(model.embedding.data))
+        # Outside the loss the model asks for all rows, and then it gets all columns too.
+        model.register_forward_hook(lambda _, __, columns: self.whole(columns))
+
+    def part(self, table: Tensor) -> Tensor:
+        return table[:, self.world.share(self.dim)].clone(memory_format=torch.contiguous_format)
+
+    def whole(self, columns: Tensor) -> Tensor:
+        parts = [columns.new_empty(len(columns), width) for width in self.widths]
+        parts[self.world.rank] = columns.detach().contiguous()
+        for rank, part in enumerate(parts):
+            dist.broadcast(part, rank)
+        return torch.cat(parts, 1)
+
+    def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
+        """This rank's share of the batch's mean loss. Ranks take whole groups, so the shares add up to one rank's."""
+        model, world = self.model, self.world
+        rows, groups = model.rows(users, items, negatives), model.groups(len(users))
+        shares = [groups[world.share(len(groups), rank)] for rank in range(world.size)]
+        counts = [sum(share) for share in shares]
+        start, count, roles = sum(counts[: world.rank]), counts[world.rank], rows.shape[1]
+        shapes = [(count, roles, width) for width in self.widths]
+        sent, received = [n * roles * self.widths[world.rank] for n in counts], list(map(math.prod, shapes))
+        columns, penalty = model.lookup(rows)
+        pieces = _Swap.apply(columns.reshape(-1), sent, received).split(received)
+        vectors = torch.cat([piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)], 2)
+        objective = (
+            model.objective(vectors, users[start : start + count], shares[world.rank]) if count else vectors.sum()
+        )
+        return (objective + penalty) / len(users)
+
+
+class _Swap(torch.autograd.Function):
+    """An all-to-all exchange. Its gradient is the exchange back."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, sent: list[int], received: list[int]) -> Tensor:
+        ctx.sizes, out = (received, sent), values.new_empty(sum(received))
+        dist.all_to_all_single(out, values.contiguous(), received, sent)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return _Swap.apply(grad, *ctx.sizes), None, None

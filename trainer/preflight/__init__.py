@@ -1,0 +1,1 @@
+"""Checks around a run: memory, the kernels, and the simulated device's audit."""

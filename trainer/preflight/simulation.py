@@ -1,0 +1,45 @@
+"""What `device=npu_sim` tells the user: how long it will take, and what would be slow on a real NPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ops_ascend import simulator
+from trainer.reporting.progress import log
+
+EDGES_PER_SECOND = 400  # in Triton's interpreter
+
+
+class Simulation:
+    def __init__(self) -> None:
+        self.run, self.steps, self.count = simulator.Audit(), simulator.Audit(), 0
+
+    @staticmethod
+    def forecast(edges: int) -> None:
+        seconds = edges / EDGES_PER_SECOND
+        if seconds > 90:
+            duration = f"{seconds / 3600:,.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
+            log.warning(
+                f"in the interpreter, the first epoch will take about {duration}; dataset=toy checks a model too"
+            )
+
+    @contextmanager
+    def watching(self, steps: int) -> Iterator[None]:
+        """Around an epoch's steps, with their sampling."""
+        with simulator.watch(self.steps):
+            yield
+        self.count += steps
+
+    def report(self) -> dict[str, Any]:
+        in_steps = self.steps.fallbacks()
+        elsewhere = {name: versions for name, versions in self.run.fallbacks().items() if name not in in_steps}
+        waits = {name: count / self.count for name, count in self.steps.waits.items()}
+        log.info(f"Simulated NPU: {self.count} training steps issued {len(self.steps.operators)} kinds of operator.")
+        for place, fallbacks in (("in training steps", in_steps), ("elsewhere", elsewhere)):
+            names = (f"{name} (torch_npu {', '.join(versions)})" for name, versions in fallbacks.items())
+            log.info(f"  would fall back to the CPU {place}: {', '.join(names) or 'none'}")
+        causes = "".join(f"; {name} {count:g}" for name, count in waits.items())
+        log.info(f"  waits for the host per step: {sum(waits.values()):g}{causes}")
+        return {"step_fallbacks": in_steps, "other_fallbacks": elsewhere, "waits_per_step": waits}

@@ -1,0 +1,1 @@
+"""The log, TensorBoard and progress."""

@@ -1,0 +1,74 @@
+"""TensorBoard. Every model logs under the same tags, and the step is the epoch."""
+
+from __future__ import annotations
+
+import dataclasses
+import html
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard.summary import hparams
+
+from trainer.config.settings import Config
+
+PROJECTED = 3000  # rows at most; the browser holds them all
+
+
+class Board:
+    """With no folder it writes nothing, as on every rank but the first."""
+
+    def __init__(self, folder: Path | None, first_epoch: int) -> None:
+        # What an earlier attempt logged past its last checkpoint is dropped, so no curve doubles back.
+        self.writer = folder and SummaryWriter(
+            str(folder), purge_step=first_epoch if first_epoch > 1 or folder.exists() else None
+        )
+
+    def scalars(self, group: str, values: Mapping[str, float | None], epoch: int) -> None:
+        for name, value in values.items():
+            if self.writer and value is not None:
+                self.writer.add_scalar(f"{group}/{name}", value, epoch)
+
+    def table(self, tag: str, rows: Sequence[Sequence[object]], epoch: int) -> None:
+        """The first row is the header. Cells are escaped, so a label is never taken for Markdown or HTML."""
+        if self.writer:
+            cells = [
+                [re.sub(r"[|*_`\[\]\\\n]", lambda m: f"&#{ord(m[0])};", html.escape(str(x))) for x in row]
+                for row in rows
+            ]
+            lines = [f"| {' | '.join(row)} |" for row in (cells[0], ["---"] * len(cells[0]), *cells[1:])]
+            self.writer.add_text(tag, "\n".join(lines), epoch)
+
+    def embeddings(self, tag: str, ids: Sequence[str], vectors: Tensor) -> None:
+        """An even sample of the rows, labelled with their ids."""
+        if self.writer and vectors.shape[1]:
+            rows = np.linspace(0, len(ids) - 1, min(len(ids), PROJECTED)).astype(np.int64)
+            labels = [re.sub(r"[\t\r\n]", " ", ids[row]) for row in rows]
+            self.writer.add_embedding(vectors.detach().cpu()[rows].numpy(), labels, tag=tag)
+
+    def settings(self, config: Config, result: dict[str, Any]) -> None:
+        """The HParams tab: the run's settings, beside its final metrics."""
+        if not self.writer:
+            return
+        flat = {"seed": config.seed, "device": result["device"], "backend": result["backend"]}
+        for group in ("model", "dataset", "train", "eval"):
+            for name, value in dataclasses.asdict(config)[group].items():
+                if name != "_target_":
+                    flat[f"{group}.{name}"] = value if type(value) in (int, float) else str(value)
+        final = {f"{part}_{name}": x for part in ("valid", "test") for name, x in result[part].items()}
+        # The first summary would make this run's columns those of every run. Without it, the tab unites them all.
+        for summary in hparams(flat, {})[1:]:
+            self.writer._get_file_writer().add_summary(summary)
+        self.scalars("_final", final, result["epochs"])  # sorted first, so the tab opens on these
+
+    def flush(self) -> None:
+        if self.writer:
+            self.writer.flush()
+
+    def close(self) -> None:
+        if self.writer:
+            self.writer.close()

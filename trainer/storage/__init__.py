@@ -1,0 +1,1 @@
+"""What is written to disk: the run folder with its schemas, and tables of results."""

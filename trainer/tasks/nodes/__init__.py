@@ -1,0 +1,1 @@
+"""Node classification, on the whole graph or on sampled blocks."""

@@ -1,0 +1,45 @@
+"""Exact inference for a model that trains on samples: one layer at a time, in chunks of nodes."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import ops_ascend as ops
+from gnn_ascend.models.base import NodeModel
+from trainer.parallel.world import World
+from trainer.reporting.progress import tracking
+
+CHUNK = 2**24  # gathered values at a time, unless one node has more
+
+
+def infer(
+    model: NodeModel,
+    g: ops.Graph,
+    features: Tensor | None,
+    nodes: Tensor,
+    layers: int,
+    keep_on: torch.device,
+    world: World,
+) -> Tensor:
+    """The output of the first `layers` layers for `nodes`. It holds two layers' outputs, on `keep_on`, and one chunk.
+
+    Ranks take the chunks in turn, and add up their results.
+    """
+    degrees, x = g.in_degrees().cpu(), features
+    for layer in range(layers):
+        targets = nodes if layer == layers - 1 else torch.arange(g.num_dst)
+        costs = (degrees[targets] + 1).cumsum(0) * max(model.widths[layer : layer + 2]) // CHUNK
+        bounds = [0, *(np.flatnonzero(costs.diff()) + 1), len(targets)]
+        parts = [slice(*ends) for ends in zip(bounds, bounds[1:], strict=False)][world.rank :: world.size]
+        out = torch.zeros(len(targets), model.widths[layer + 1], device=keep_on)
+        batches = ops.NeighborLoader(g, x, [-1], world.device).batches(targets[part] for part in parts)
+        with tracking(batches, len(parts), f"layer {layer + 1}") as tracked:
+            for batch, part in zip(tracked, parts, strict=True):
+                rows = model.inputs(batch.features, batch.inputs) if layer == 0 else batch.features
+                out[part] = model.apply_layer(layer, batch.blocks[0], rows).to(keep_on)  # type: ignore[arg-type]
+        for rows in out.split(max(1, CHUNK // out.shape[1])) if world.size > 1 else ():
+            rows.copy_(world.sum(rows.to(world.device)))
+        x = out
+    return out

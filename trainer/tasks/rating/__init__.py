@@ -1,0 +1,1 @@
+"""Rating: how much will a user like an item?"""

@@ -1,0 +1,84 @@
+"""Run HERec's walks and skip-gram for each meta-path, or take the result from the cache."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import time
+from collections import Counter
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import ops_ascend as ops
+from gnn_ascend.cache import cache_folder
+from gnn_ascend.data.ratings import Ratings
+from gnn_ascend.errors import InputError
+from gnn_ascend.models.herec import HERec
+from gnn_ascend.models.metapath import Embedder
+from ops_ascend.runtime import devices, npu
+from trainer.parallel.world import World
+from trainer.reporting.progress import log
+from trainer.storage.tensor_file import load_tensors, save_tensors
+
+METHOD = 1  # part of the cache key; raise it when the same settings would give another embedding
+
+
+def embed_metapaths(model: HERec, data: Ratings, seed: int, world: World) -> dict[str, float]:
+    """Ranks take the meta-paths in turn. Return the throughput of each stage that ran."""
+    work, found = Counter[str](), {}
+    for path in range(world.rank, len(model.starts), world.size):
+        found[path] = _embedding(model.embedder, data, data.metapaths[path], seed, world.device, work)
+    for share in world.gather(found):
+        for path, embedding in share.items():
+            side, slot = model.slot(path)
+            side.set_embedding(slot, embedding[: len(side.bias)].to(world.device))
+    rates = {"walk_steps_per_s": ("steps", "walking"), "skip_gram_tokens_per_s": ("tokens", "learning")}
+    return {name: round(work[amount] / work[seconds]) for name, (amount, seconds) in rates.items() if work[seconds]}
+
+
+def _embedding(
+    embedder: Embedder, data: Ratings, types: list[str], seed: int, device: torch.device, work: Counter
+) -> Tensor:
+    name, steps = "-".join(types), list(itertools.pairwise(types))
+    edges, sizes = [data.edges(*step) for step in steps], [data.sizes[kind] for kind in types]
+    computer = devices.label(device).partition(":")[0], ops.backend_name(device), str(torch.__version__)
+    key = hashlib.sha256(repr((METHOD, embedder, types, sizes, seed, computer, list(map(len, edges)))).encode())
+    for pairs in edges:
+        key.update(np.ascontiguousarray(pairs, np.int64).data)
+    file = cache_folder("embeddings") / f"{key.hexdigest()[:32]}.safetensors"
+    if file.exists() and not npu.is_simulated(device):  # a simulation is there to run them
+        try:
+            cached = load_tensors(file)[0]["embedding"]
+            log.info(f"{name}: embedding from the cache")
+            return cached
+        except InputError as error:
+            log.warning(f"{error}; computing it again")
+    needed = 16 * sizes[0] * embedder.walks * embedder.length
+    if needed > devices.free_memory(device):
+        raise InputError(
+            f"the walks of {name} need about {needed / 1e9:,.1f} GB; lower model.walks or model.walk_length"
+        )
+
+    graphs = [
+        ops.Graph(x[:, 0], x[:, 1], *ends).to(device) for x, ends in zip(edges, itertools.pairwise(sizes), strict=True)
+    ]
+    start = time.perf_counter()
+    walks = embedder.walk(graphs, types, seed)
+    tokens = int((walks >= 0).sum())
+    walked = time.perf_counter()
+    embedding = embedder.embed(walks, sizes[0], seed).cpu()
+    end = time.perf_counter()
+    if not bool(embedding.isfinite().all()):
+        raise InputError(f"the embedding of {name} became NaN; lower model.walk_lr")
+    work.update(steps=(tokens - len(walks)) * len(steps) // types[:-1].count(types[0]), tokens=tokens * embedder.epochs)
+    work.update({"walking": walked - start, "learning": end - walked})
+    log.info(f"{name}: {tokens:,} nodes walked in {walked - start:.1f} s, embedded in {end - walked:.1f} s")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        save_tensors(file, {"embedding": embedding}, suffix=f".{os.getpid()}")
+    except (OSError, InputError) as error:
+        log.warning(f"the embedding is not cached ({error}); set GNN_ASCEND_CACHE to a folder that can be written")
+    return embedding

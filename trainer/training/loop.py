@@ -1,0 +1,134 @@
+"""The one training loop."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+
+from gnn_ascend.errors import InputError
+from ops_ascend.runtime import devices, npu
+from trainer.preflight.simulation import Simulation
+from trainer.reporting.board import Board
+from trainer.reporting.progress import log, tracking
+from trainer.storage.run_folder import RunFolder
+from trainer.tasks import monitor_of
+from trainer.training.state import State
+
+CHECKPOINT_SECONDS = 3.0  # shorter epochs are not all saved
+PROFILED_STEPS = 5
+
+
+class Loop:
+    def __init__(self, state: State, folder: RunFolder, board: Board, simulation: Simulation | None) -> None:
+        self.state, self.folder, self.board, self.simulation = state, folder, board, simulation
+        self.task, self.config, self.world = state.task, state.task.config, state.task.world
+        self.monitor, self.warm = monitor_of(self.config), False
+        self.phases: dict[str, float] = {}  # seconds in this epoch
+
+    def fit(self) -> None:
+        """Train until the last epoch or an early stop, and leave the model with its best weights."""
+        position, saved_at = self.state.position, time.monotonic()
+        while not self._finished():
+            with self.phase("train"):
+                timed = self._train_epoch()
+            valid = self._validate() if position.epoch % self.config.eval.every == 0 else {}
+            self._report(timed, valid)
+            if self._finished() or self.world.gather(time.monotonic() - saved_at > CHECKPOINT_SECONDS)[0]:
+                with self.phase("save"):
+                    self.board.flush()
+                    self.state.save(self.folder.checkpoint)
+                saved_at = time.monotonic()
+            self.board.scalars("seconds", self.phases, position.epoch)
+            self.phases = {}
+        if position.epoch < self.config.train.epochs:
+            log.info(f"Stopped early: validation {self.monitor} was best at epoch {position.best_epoch}")
+        elif position.epoch % self.config.eval.every:
+            self._validate()  # after the checkpoint, as a longer run would not validate here
+        self.state.restore_best()
+
+    def _finished(self) -> bool:
+        position, settings = self.state.position, self.config.train
+        return position.epoch >= settings.epochs or position.stale >= (settings.patience or math.inf)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        start = self._clock()
+        yield
+        self.phases[name] = self._clock() - start
+        self.state.position.seconds[name] += self.phases[name]
+
+    def _clock(self) -> float:
+        devices.synchronize(self.world.device)
+        return time.perf_counter()
+
+    def _train_epoch(self) -> Counter[str]:
+        """Return the seconds, steps, samples and edges after warm-up. Nothing in a step waits for the device."""
+        task, position, start = self.task, self.state.position, self._clock()
+        random = np.random.default_rng([self.config.seed, 1, position.epoch])
+        torch.manual_seed(int(random.integers(2**62)) + task.seed_offset)
+        task.model.train()
+        task.model.start_epoch(position.epoch)
+        total, samples, timed = torch.zeros((), device=self.world.device), 0, Counter[str]()
+        description = f"epoch {position.epoch + 1}"
+        watching = self.simulation.watching(task.steps) if self.simulation else nullcontext()
+        with watching, ExitStack() as profiling, tracking(task.batches(random), task.steps, description) as batches:
+            for number, batch in enumerate(batches):
+                cold = not self.warm and number == 0 and task.steps > 1  # the first step compiles kernels
+                began = self._clock() if cold else 0.0
+                if self.config.profile and self.world.leads and not self.warm and number == min(1, task.steps - 1):
+                    profiling.enter_context(devices.profiler(self.world.device, self.folder.profile))
+                step = task.loss(batch)
+                step.loss.backward()
+                self.state.step()
+                total += step.loss.detach() * step.weight
+                samples += step.samples
+                if cold:
+                    start += self._clock() - began
+                    continue
+                timed.update(steps=1, samples=step.samples, edges=step.edges)
+                if number == PROFILED_STEPS:
+                    profiling.close()
+        position.loss = float(task.total(total)) / samples
+        if not math.isfinite(position.loss):
+            raise InputError(f"the loss became {position.loss} in epoch {position.epoch + 1}; lower train.lr")
+        timed["seconds"] = self._clock() - start  # type: ignore[assignment]
+        position.epoch += 1
+        if self.warm or task.steps > 1 or (self._finished() and not position.timed["steps"]):
+            position.timed = {name: value + timed[name] for name, value in position.timed.items()}
+        self.warm = True
+        return timed
+
+    def _validate(self) -> dict[str, float]:
+        if not len(self.task.data.valid):
+            return {}
+        with self.phase("eval"):
+            valid = self.task.metrics("valid")
+        self.state.consider(valid, self.monitor)
+        return valid
+
+    def _report(self, timed: Counter[str], valid: dict[str, float]) -> None:
+        position, speed = self.state.position, self.throughput(dict(timed))
+        train: dict[str, Any] = {"loss": position.loss, "lr": self.config.train.lr_at(position.step)}
+        for group, values in {"train": train, "valid": valid, "throughput": speed or {}, **self.task.curves()}.items():
+            self.board.scalars(group, values, position.epoch)
+        line = f"epoch {position.epoch}/{self.config.train.epochs}  loss {position.loss:.4f}"
+        line += f"  valid {self.monitor} {valid[self.monitor]:.4f}" if valid else ""
+        log.info(line + (f"  {speed['samples_per_s']:,.0f} samples/s" if speed else ""))
+
+    def throughput(self, timed: dict[str, float]) -> dict[str, float] | None:
+        if npu.is_simulated(self.world.device):
+            return None
+        seconds = timed["seconds"] or math.inf
+        return {
+            "samples_per_s": round(timed["samples"] / seconds),
+            "edges_per_s": round(timed["edges"] / seconds),
+            "step_ms": round(1000 * timed["seconds"] / max(timed["steps"], 1), 3),
+            "peak_memory_mb": round(devices.peak_memory(self.world.device) / 1e6),
+        }

@@ -1,0 +1,168 @@
+"""One run, from its config to its metrics."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import time
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ops_ascend as ops
+from gnn_ascend.cache import cache_folder
+from gnn_ascend.data.source import Request
+from gnn_ascend.errors import InputError
+from ops_ascend import simulator
+from ops_ascend.runtime import devices, npu
+from trainer.config.settings import Config
+from trainer.parallel.world import join
+from trainer.preflight.readiness import announce, check_kernels
+from trainer.preflight.simulation import Simulation
+from trainer.reporting import report
+from trainer.reporting.board import Board
+from trainer.reporting.progress import log, messages
+from trainer.storage.files import fresh_folder, write_text
+from trainer.storage.run_folder import FORMAT, RunFolder
+from trainer.storage.tensor_file import save_tensors
+from trainer.tasks import monitor_of, task_class
+from trainer.tasks.base import Task
+from trainer.training.loop import Loop
+from trainer.training.state import State
+
+
+def train(config: Config, needs_validation: bool = False) -> dict[str, Any]:
+    """Train and evaluate. Return the content of metrics.json, with the folder under "run_dir"."""
+    return _run(config, None, needs_validation)
+
+
+def resume(
+    run: str | Path,
+    epochs: int | None = None,
+    device: str | None = None,
+    backend: str | None = None,
+    data_root: str | None = None,
+) -> dict[str, Any]:
+    """Continue from the last checkpoint, to the same bits as an unbroken run. A larger `epochs` extends it."""
+    folder = RunFolder(run)
+    config = folder.config()
+    folder.require_same_sources(None if data_root is None else Path(data_root, str(config.dataset.get("name"))))
+    schedule = config.train if epochs is None else replace(config.train, epochs=epochs)
+    return _run(
+        replace(config, train=schedule, device=device or config.device, backend=backend or config.backend), folder
+    )
+
+
+def _run(config: Config, resumed: RunFolder | None, needs_validation: bool = False) -> dict[str, Any]:
+    with ExitStack() as stack:
+        world = stack.enter_context(join(config.device, config.backend))
+        handler = stack.enter_context(messages(world.leads))
+        stack.enter_context(ops.use_backend(config.backend))
+        facts, kind = announce(config, world), task_class(config)
+        monitor_of(config)
+        config.model_settings(kind.given)
+        if resumed and world.leads:
+            stack.enter_context(resumed.locked())
+        elif not resumed and config.run_dir and world.leads:
+            RunFolder(config.run_dir).require_vacant()
+        check_kernels(config, world)
+
+        start = time.perf_counter()
+        root = Path(config.data_root).expanduser() if config.data_root else cache_folder("datasets")
+        request = Request(config.model_class().task, config.seed, root, config.data_url)
+        data = resumed.data() if resumed else config.source().load(request)
+        log.info(f"{config.dataset.get('name')}: {data.describe()}")
+        if not len(data.valid) and (needs_validation or config.eval.monitor):
+            raise InputError(
+                "a sweep or eval.monitor needs validation data, and this split has none; set dataset.valid"
+            )
+        simulation = Simulation() if npu.is_simulated(world.device) else None
+        if simulation:
+            stack.enter_context(simulator.watch(simulation.run))
+        fresh = not (resumed and resumed.checkpoint.exists())
+        state = State(kind(config, data, world, training=True, fresh=fresh))
+
+        # Only now that all input is known to be good is anything written.
+        name = f"{config.model.get('name')}-{config.dataset.get('name')}"
+        folder = resumed or RunFolder(world.gather(config.run_dir or (world.leads and fresh_folder(name)))[0] or "")
+        if not fresh:
+            state.load(folder.checkpoint)
+            if state.position.epoch > config.train.epochs:
+                raise InputError(
+                    f"the run has already trained {state.position.epoch} epochs; train.epochs cannot be lower"
+                )
+        if world.leads and resumed:
+            folder.write_config(config)
+        elif world.leads:
+            stack.enter_context(folder.locked())
+            folder.create(config, data, facts)
+        handler.path = folder.log if world.leads else None
+        log.info(
+            f"{'Resuming after epoch ' + str(state.position.epoch) + ' in' if resumed else 'Writing to'} {folder.path}"
+        )
+        state.position.seconds["load"] += time.perf_counter() - start
+        board = stack.enter_context(closing(Board(folder.board if world.leads else None, state.position.epoch + 1)))
+        try:
+            return _train(Loop(state, folder, board, simulation), fresh)
+        except (KeyboardInterrupt, OSError):
+            handler.path = None
+            log.info(f"Continue with: python -m trainer {shlex.quote(f'resume={folder.path}')}")
+            raise
+
+
+def _train(loop: Loop, fresh: bool) -> dict[str, Any]:
+    task, position, folder = loop.task, loop.state.position, loop.folder
+    if loop.simulation:
+        loop.simulation.forecast(task.first_epoch_edges())
+    if fresh:
+        start = time.perf_counter()
+        position.stages = task.prepare()
+        position.seconds["train"] += time.perf_counter() - start
+    loop.fit()
+    with loop.phase("eval"):
+        test, baseline = task.metrics("test"), task.baseline()
+    with loop.phase("save"):
+        weights = {name: task.whole(x) for name, x in task.model.state_dict().items()}
+        task.illustrate(loop.board, position.epoch)
+        if task.world.leads:
+            save_tensors(folder.weights, weights)
+    throughput = loop.throughput(position.timed)
+    result = {
+        **_identity(task),
+        "epochs": position.epoch,
+        "best_epoch": position.best_epoch,
+        "loss": position.loss,
+        "valid": position.best_valid,
+        "test": test,
+        "baseline": baseline,
+        "throughput": throughput and throughput | position.stages,
+        "seconds": {phase: round(seconds, 3) for phase, seconds in position.seconds.items()},
+    }
+    report.log_metrics(result, task.baseline_name)
+    report.log_speed(result)
+    if loop.simulation:
+        result["simulation"] = loop.simulation.report()
+    for group, values in (
+        ("test", test),
+        ("baseline", baseline),
+        ("throughput", position.stages if throughput else {}),
+    ):
+        loop.board.scalars(group, values, position.epoch)
+    loop.board.settings(task.config, result)
+    if task.world.leads:
+        write_text(folder.metrics, json.dumps(result, indent=1))
+    return result | {"run_dir": str(folder.path)}
+
+
+def _identity(task: Task) -> dict[str, Any]:
+    config, device = task.config, task.world.device
+    return {
+        "format": FORMAT,
+        "model": config.model.get("name"),
+        "dataset": config.dataset.get("name"),
+        "device": devices.label(device).partition(":")[0] if ":" not in config.device else config.device,
+        "backend": ops.backend_name(device),
+        "seed": config.seed,
+        "ranks": task.world.size,
+    }
