@@ -1,7 +1,8 @@
 """Sparse message-passing operators, with DGL's arguments, for CPUs and Ascend NPUs."""
 
 import ops_ascend.runtime.autoload  # noqa: F401  # must come before anything imports torch
-from ops_ascend.backends import backend_name, use_backend
+from ops_ascend import moved  # noqa: F401
+from ops_ascend.backends.choice import backend_name, use_backend
 from ops_ascend.graph.graph import Graph
 from ops_ascend.operators.blocks import Batch, NeighborLoader, sample_blocks
 from ops_ascend.operators.convolution import aggregate, aggregate_log_softmax, propagate
@@ -15,6 +16,7 @@ from ops_ascend.operators.softmax import edge_softmax
 from ops_ascend.operators.spmm import gspmm
 from ops_ascend.operators.structure import edge_ids, from_csr, row_neighbors, row_nnz, slice_matrix, slice_rows, to_csr
 from ops_ascend.operators.walks import random_walk
+from ops_ascend.runtime import devices as devices
 
 __all__ = [
     "Batch",

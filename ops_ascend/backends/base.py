@@ -1,66 +1,121 @@
-"""Operators made of a back end's simpler ones, and of torch operators that are native on an NPU."""
+"""What a back end provides. It must write the abstract operators, and may override the ones composed of them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ops_ascend.backends import Hops
+from ops_ascend.backends.counter import draw
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency, Normalised
 from ops_ascend.graph.graph import Graph
 
-Kernel = Callable[..., Tensor]
+
+class Hops(NamedTuple):
+    layers: int  # at least 1
+    include_input: bool  # whether the input is among the terms of the mean
+    gathered: torch.dtype  # of the rows that a hop reads
 
 
-def scatter(values: Tensor, rows: Tensor, num_rows: int) -> Tensor:
-    out = values.new_zeros(num_rows + 1, values.shape[1], dtype=computed_type(values))
-    return out.scatter_add_(0, rows.long() + 1, values.to(out.dtype))[1:].to(values.dtype)
+def norm_name(p: float) -> str:
+    """Which kernel variant computes the p-norm."""
+    return {0.0: "zero", 1.0: "one", 2.0: "two", math.inf: "max"}.get(p, "power")
 
 
-def edge_softmax(
-    spmm: Kernel, extreme: Callable[..., tuple[Tensor, Tensor]], sddmm: Kernel, g: Graph, side: str, logits: Tensor
-) -> Tensor:
-    adjacency, x = g._adjacency(side), logits.to(computed_type(logits))
-    powers = sddmm(g, "sub", x, "edge", extreme(adjacency, "copy_rhs", None, x, "max")[0], side).exp_()
-    return sddmm(g, "div", powers, "edge", spmm(adjacency, "copy_rhs", None, powers, False), side).to(logits.dtype)
+class Backend(ABC):
+    """Arguments are checked and contiguous; gradients are not a back end's job.
 
+    Message operands are (rows, heads or 1, width or 1). Half types accumulate in float32. The defaults use only the
+    abstract operators, and torch operators that are native on an NPU.
+    """
 
-def aggregate(spmm: Kernel, matrix: Normalised, x: Tensor) -> Tensor:
-    weights = matrix.weights(computed_type(x)).view(-1, 1, 1)
-    return spmm(matrix.adjacency.by_position(), "mul", x.unsqueeze(1), weights, False).squeeze(1)
+    @abstractmethod
+    def spmm(self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
+        """For each row, the sum or the mean of op(nodes[column], edges[edge id])."""
 
+    @abstractmethod
+    def spmm_extreme(
+        self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
+    ) -> tuple[Tensor, Tensor]:
+        """Their "max" or "min", and who first reached it: the column for "copy_lhs", else the edge id; or -1."""
 
-def aggregate_log_softmax(aggregate: Kernel, matrix: Normalised, x: Tensor, bias: Tensor) -> Tensor:
-    return (aggregate(matrix, x.to(computed_type(x))) + bias).log_softmax(1).to(x.dtype)
+    @abstractmethod
+    def sddmm(self, g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
+        """op(lhs, rhs) for each edge. An operand lies at "src", "dst" or "edge"."""
 
+    @abstractmethod
+    def pdist(self, x: Tensor, p: float) -> Tensor:
+        """The distances of two or more rows, in the type that x is computed in."""
 
-def propagate(
-    aggregate: Kernel,
-    matrix: Normalised,
-    x: Tensor,
-    hops: Hops,
-    in_rows: Tensor | None,
-    out_rows: Tensor | None,
-) -> Tensor:
-    """Horner's scheme: h <- x + Ah, once per layer."""
-    (layers, include_input, gathered), start = hops, x.to(computed_type(x))
-    if in_rows is not None:
-        start = start.new_zeros(matrix.adjacency.num_rows, x.shape[1]).index_add_(0, in_rows, start)
-    h = start
-    for layer in range(layers):
-        h = aggregate(matrix, h.to(gathered)).to(start.dtype)
-        if include_input or layer < layers - 1:
-            h.add_(start)
-    return (h if out_rows is None else h.index_select(0, out_rows)).div_(layers + include_input).to(x.dtype)
+    @abstractmethod
+    def pdist_backward(self, x: Tensor, p: float, distances: Tensor, grad: Tensor) -> Tensor:
+        """Their gradient with respect to x, for p > 0."""
 
+    @abstractmethod
+    def sample(self, adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
+        """`total` int64 positions: those between two offsets are distinct and lie in that node's row."""
 
-def walk(step: Kernel, adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:
-    """All walkers take each step together."""
-    visited = [starts]
-    for k in range(length):
-        adjacency = adjacencies[k % len(adjacencies)]
-        visited.append(step(adjacency, visited[-1], k, key) if adjacency.num_edges else torch.full_like(starts, -1))
-    return torch.stack(visited, 1)
+    @abstractmethod
+    def reindex(self, nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The number of each neighbour, and the int64 id of each number."""
+
+    def scatter(self, values: Tensor, rows: Tensor, num_rows: int) -> Tensor:
+        """Zeros, with each values[n, c] added at [rows[n, c], c]. A row of -1 is skipped."""
+        out = values.new_zeros(num_rows + 1, values.shape[1], dtype=computed_type(values))
+        return out.scatter_add_(0, rows.long() + 1, values.to(out.dtype))[1:].to(values.dtype)
+
+    def edge_softmax(self, g: Graph, side: str, logits: Tensor) -> Tensor:
+        """The softmax over the edges that share their `side` end."""
+        adjacency, x = g._adjacency(side), logits.to(computed_type(logits))
+        highest = self.spmm_extreme(adjacency, "copy_rhs", None, x, "max")[0]
+        powers = self.sddmm(g, "sub", x, "edge", highest, side).exp_()
+        sums = self.spmm(adjacency, "copy_rhs", None, powers, False)
+        return self.sddmm(g, "div", powers, "edge", sums, side).to(logits.dtype)
+
+    def aggregate(self, matrix: Normalised, x: Tensor) -> Tensor:
+        """Ax, for a 2-D x."""
+        weights = matrix.weights(computed_type(x)).view(-1, 1, 1)
+        return self.spmm(matrix.adjacency.by_position(), "mul", x.unsqueeze(1), weights, False).squeeze(1)
+
+    def aggregate_log_softmax(self, matrix: Normalised, x: Tensor, bias: Tensor) -> Tensor:
+        """The log-softmax of each row of Ax + bias."""
+        return (self.aggregate(matrix, x.to(computed_type(x))) + bias).log_softmax(1).to(x.dtype)
+
+    def propagate(
+        self, matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None, out_rows: Tensor | None
+    ) -> Tensor:
+        """Rows `out_rows` of the mean of h, Ah, ..., A^layers h, by Horner's scheme.
+
+        h is the 2-D x, or else zeros with x added into `in_rows`.
+        """
+        (layers, include_input, gathered), start = hops, x.to(computed_type(x))
+        if in_rows is not None:
+            start = start.new_zeros(matrix.adjacency.num_rows, x.shape[1]).index_add_(0, in_rows, start)
+        h = start
+        for layer in range(layers):
+            h = self.aggregate(matrix, h.to(gathered)).to(start.dtype)
+            if include_input or layer < layers - 1:
+                h.add_(start)
+        return (h if out_rows is None else h.index_select(0, out_rows)).div_(layers + include_input).to(x.dtype)
+
+    def walk(self, adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:
+        """(starts, length + 1) nodes. All walkers take step k together, in `adjacencies[k % len(adjacencies)]`."""
+        visited = [starts]
+        for k in range(length):
+            adjacency = adjacencies[k % len(adjacencies)]
+            moves = adjacency.num_edges
+            visited.append(self.walk_step(adjacency, visited[-1], k, key) if moves else torch.full_like(starts, -1))
+        return torch.stack(visited, 1)
+
+    def walk_step(self, adjacency: Adjacency, here: Tensor, step: int, key: int) -> Tensor:
+        """Where each walker goes from `here`; -1 at a dead end and after it."""
+        rows, walkers = here.clamp(min=0), torch.arange(len(here), device=here.device)
+        degrees = adjacency.degrees()[rows].long()
+        positions = adjacency.indptr[rows] + draw(key, walkers, torch.full_like(here, step), degrees.clamp(min=1))
+        there = adjacency.columns[positions.clamp(max=adjacency.num_edges - 1)].long()
+        return torch.where((here >= 0) & (degrees > 0), there, -1)

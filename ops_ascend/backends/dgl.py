@@ -8,17 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ops_ascend import backends
-from ops_ascend.backends import base as composed
+from ops_ascend.backends.base import Backend
+from ops_ascend.backends.choice import load
+from ops_ascend.backends.layout import present, result_layout
 from ops_ascend.graph.adjacency import Adjacency, Normalised
 from ops_ascend.graph.graph import Graph
-from ops_ascend.operators.broadcast import present, result_layout
 from ops_ascend.runtime.dgl_import import import_dgl
 
 _sparse_ops, heterograph_index = import_dgl()._sparse_ops, import_dgl().heterograph_index
@@ -43,61 +42,51 @@ def _spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | N
     return _sparse_ops._gspmm(_index(adjacency, nodes), op, reduce, nodes, edges)
 
 
-def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
-    if not adjacency.num_edges:
-        return present(nodes, edges).new_zeros(adjacency.num_rows, *result_layout(nodes, edges))
-    out = _spmm(adjacency, op, nodes, edges, "sum")[0]
-    return out.div_(adjacency.degrees().clamp(min=1).view(-1, 1, 1)) if mean else out
+def _own(x: Tensor) -> Backend:
+    return load("cpu" if x.device.type == "cpu" else "ascend")
 
 
-def spmm_extreme(
-    adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
-) -> tuple[Tensor, Tensor]:
-    out, (sources, edge_ids) = _spmm(adjacency, op, nodes, edges, reduce)
-    unreached = out == (-math.inf if reduce == "max" else math.inf)
-    return out, (sources if op == "copy_lhs" else edge_ids).masked_fill_(unreached, -1)
+class Dgl(Backend):
+    def spmm(self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
+        if not adjacency.num_edges:
+            return present(nodes, edges).new_zeros(adjacency.num_rows, *result_layout(nodes, edges))
+        out = _spmm(adjacency, op, nodes, edges, "sum")[0]
+        return out.div_(adjacency.degrees().clamp(min=1).view(-1, 1, 1)) if mean else out
+
+    def spmm_extreme(
+        self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
+    ) -> tuple[Tensor, Tensor]:
+        out, (sources, edge_ids) = _spmm(adjacency, op, nodes, edges, reduce)
+        unreached = out == (-math.inf if reduce == "max" else math.inf)
+        return out, (sources if op == "copy_lhs" else edge_ids).masked_fill_(unreached, -1)
+
+    def sddmm(self, g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
+        def build() -> Any:
+            ends = g._end("src").contiguous(), g._end("dst")
+            return heterograph_index.create_unitgraph_from_coo(2, g.num_src, g.num_dst, *ends, ["coo", "csr", "csc"])
+
+        index = g._adjacency("dst").derived("dgl edges", build)
+        return _sparse_ops._gsddmm(index, op, lhs, rhs, TARGETS[lhs_at], TARGETS[rhs_at])
+
+    def aggregate(self, matrix: Normalised, x: Tensor) -> Tensor:
+        """An unweighted sum between two scalings, which DGL computes ten times as fast as a weighted one."""
+        here, there = (scale.unsqueeze(1) for scale in matrix.scales(x.dtype))
+        return self.spmm(matrix.adjacency, "copy_lhs", (x * there).unsqueeze(1), None, False).squeeze(1).mul_(here)
+
+    def pdist(self, x: Tensor, p: float) -> Tensor:
+        return _own(x).pdist(x, p)
+
+    def pdist_backward(self, x: Tensor, p: float, distances: Tensor, grad: Tensor) -> Tensor:
+        return _own(x).pdist_backward(x, p, distances, grad)
+
+    def sample(self, adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
+        return _own(nodes).sample(adjacency, nodes, offsets, total, key)
+
+    def reindex(self, nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
+        return _own(nodes).reindex(nodes, neighbors, table)
+
+    def walk(self, adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:
+        return _own(starts).walk(adjacencies, starts, length, key)
 
 
-def sddmm(g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
-    def build() -> Any:
-        ends = g._end("src").contiguous(), g._end("dst")
-        return heterograph_index.create_unitgraph_from_coo(2, g.num_src, g.num_dst, *ends, ["coo", "csr", "csc"])
-
-    index = g._adjacency("dst").derived("dgl edges", build)
-    return _sparse_ops._gsddmm(index, op, lhs, rhs, TARGETS[lhs_at], TARGETS[rhs_at])
-
-
-def aggregate(matrix: Normalised, x: Tensor) -> Tensor:
-    """An unweighted sum between two scalings, which DGL computes ten times as fast as a weighted one."""
-    here, there = (scale.unsqueeze(1) for scale in matrix.scales(x.dtype))
-    return spmm(matrix.adjacency, "copy_lhs", (x * there).unsqueeze(1), None, False).squeeze(1).mul_(here)
-
-
-def _own(x: Tensor) -> backends.Backend:
-    return backends.load("cpu" if x.device.type == "cpu" else "ascend")
-
-
-def pdist(x: Tensor, p: float) -> Tensor:
-    return _own(x).pdist(x, p)
-
-
-def pdist_backward(x: Tensor, p: float, distances: Tensor, grad: Tensor) -> Tensor:
-    return _own(x).pdist_backward(x, p, distances, grad)
-
-
-def sample(adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
-    return _own(nodes).sample(adjacency, nodes, offsets, total, key)
-
-
-def reindex(nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
-    return _own(nodes).reindex(nodes, neighbors, table)
-
-
-def walk(adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:
-    return _own(starts).walk(adjacencies, starts, length, key)
-
-
-scatter = composed.scatter
-edge_softmax = partial(composed.edge_softmax, spmm, spmm_extreme, sddmm)
-aggregate_log_softmax = partial(composed.aggregate_log_softmax, aggregate)
-propagate = partial(composed.propagate, aggregate)
+BACKEND = Dgl()

@@ -8,10 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import ops_ascend as ops
+from ops_ascend.backends.layout import present
 from ops_ascend.dgl_bridge.conversions import graph_of, joined
-from ops_ascend.operators.broadcast import present
-from ops_ascend.operators.spmm import reduce_messages
+from ops_ascend.graph.graph import Graph
+from ops_ascend.operators.ids import select_ids
+from ops_ascend.operators.sddmm import gsddmm
+from ops_ascend.operators.segment import segment_reduce
+from ops_ascend.operators.softmax import edge_softmax
+from ops_ascend.operators.spmm import gspmm, reduce_messages
 
 
 def _operands(op: str, lhs: Tensor | None, rhs: Tensor | None) -> tuple[torch.device, Any, Any]:
@@ -25,7 +29,7 @@ def _operands(op: str, lhs: Tensor | None, rhs: Tensor | None) -> tuple[torch.de
 
 def _gspmm(index: Any, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
     device, lhs, rhs = _operands(op, lhs, rhs)
-    return ops.gspmm(graph_of(index, 0, device), op, reduce, lhs, rhs)
+    return gspmm(graph_of(index, 0, device), op, reduce, lhs, rhs)
 
 
 def _gsddmm(
@@ -38,15 +42,27 @@ def _gsddmm(
     relation: int = 0,
 ) -> Tensor:
     device, lhs, rhs = _operands(op, lhs, rhs)
-    return ops.gsddmm(graph_of(index, relation, device), op, lhs, rhs, lhs_target, rhs_target)
+    return gsddmm(graph_of(index, relation, device), op, lhs, rhs, lhs_target, rhs_target)
 
 
 def _edge_softmax(index: Any, logits: Tensor, eids: Any = None, norm_by: str = "dst") -> Tensor:
     g = graph_of(index, 0, logits.device)
     if isinstance(eids, Tensor):
-        src, dst = (ops.select_ids(end, eids.to(g.device)) for end in g.edges())
-        g = ops.Graph(src, dst, g.num_src, g.num_dst)
-    return ops.edge_softmax(g, logits, norm_by)
+        src, dst = (select_ids(end, eids.to(g.device)) for end in g.edges())
+        g = Graph(src, dst, g.num_src, g.num_dst)
+    return edge_softmax(g, logits, norm_by)
+
+
+class _Together(torch.autograd.Function):
+    """Makes its arguments the results of one operation, as they are in DGL: an unused one's gradient is zeros."""
+
+    @staticmethod
+    def forward(ctx: Any, *outs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(out.detach() for out in outs)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
+        return grads
 
 
 def _gspmm_hetero(index: Any, op: str, reduce: str, count: int, *data: Tensor | None) -> tuple[Tensor, ...]:
@@ -63,7 +79,7 @@ def _gspmm_hetero(index: Any, op: str, reduce: str, count: int, *data: Tensor | 
                 else torch.where(out > before if reduce == "max" else out < before, out, before)
             )
         outs[target] = out
-    return tuple(outs.get(kind, torch.tensor([])) for kind in range(index.number_of_ntypes()))
+    return _Together.apply(*(outs.get(kind, torch.tensor([])) for kind in range(index.number_of_ntypes())))
 
 
 def _gsddmm_hetero(
@@ -75,7 +91,7 @@ def _gsddmm_hetero(
         lhs = None if op == "copy_rhs" else data[places[lhs_target]]
         rhs = None if op == "copy_lhs" else data[count + places[rhs_target]]
         outs.append(_gsddmm(index, op, lhs, rhs, lhs_target, rhs_target, relation))
-    return tuple(outs)
+    return _Together.apply(*outs)
 
 
 def _edge_softmax_hetero(index: Any, eids: Any, norm_by: str, *logits: Tensor) -> tuple[Tensor, ...]:
@@ -88,13 +104,13 @@ def _edge_softmax_hetero(index: Any, eids: Any, norm_by: str, *logits: Tensor) -
     outs: dict[int, Tensor] = {}
     for relations in groups.values():
         parts = [logits[relation] for relation in relations]
-        scores = ops.edge_softmax(joined(index, relations, norm_by, parts[0].device), torch.cat(parts))
+        scores = edge_softmax(joined(index, relations, norm_by, parts[0].device), torch.cat(parts))
         outs.update(zip(relations, scores.split(list(map(len, parts))), strict=True))
-    return tuple(outs[relation] for relation in sorted(outs))
+    return _Together.apply(*(outs[relation] for relation in sorted(outs)))
 
 
 def _segment_reduce(op: str, x: Tensor, offsets: Tensor) -> Tensor:
-    return ops.segment_reduce(offsets.cpu().diff(), x, op)
+    return segment_reduce(offsets.cpu().diff(), x, op)
 
 
 def _segment_mm(a: Tensor, b: Tensor, seglen_a: Tensor) -> Tensor:

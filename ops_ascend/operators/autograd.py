@@ -1,7 +1,7 @@
 """The gradient rules of message passing, written once for all back ends.
 
 Summing into nodes and computing on edges are each other's gradients, so every backward pass here is made of
-the same few functions and can be differentiated again. Operands have the layout of `broadcast.py`, and lie
+the same few functions and can be differentiated again. Operands have the layout of `backends/layout.py`, and lie
 at "src", "dst" or "edge".
 """
 
@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ops_ascend.backends import Backend
+from ops_ascend.backends.base import Backend
+from ops_ascend.backends.layout import result_layout
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.graph import Graph, opposite
-from ops_ascend.operators.broadcast import result_layout
 
 PRODUCTS = ("mul", "div", "dot")  # the operators whose gradients need their operands
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ops_ascend.backends import backend_for
+from ops_ascend.backends.choice import backend_for
 from ops_ascend.backends.counter import key_of
 from ops_ascend.checks import ids_below
 from ops_ascend.graph.graph import Graph, check_graph, index_type

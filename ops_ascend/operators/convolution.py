@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ops_ascend.backends import Backend, Hops, backend_for
+from ops_ascend.backends.base import Backend, Hops
+from ops_ascend.backends.choice import backend_for
 from ops_ascend.checks import as_count, as_features, as_ids, check_device, computed_type, id_limit
 from ops_ascend.graph.adjacency import Normalised
 from ops_ascend.graph.graph import Graph, check_graph

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from typing import Any
 
@@ -10,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ops_ascend.backends import Backend, backend_for
+from ops_ascend.backends.base import Backend
+from ops_ascend.backends.choice import backend_for
 from ops_ascend.checks import as_features
 from ops_ascend.operators.autograd import dense
 
@@ -29,11 +29,6 @@ def pdist(x: Tensor, p: float = 2.0) -> Tensor:
     if not float(p) >= 0:
         raise ValueError(f"p must not be negative, got {p}")
     return _Pdist.apply(backend_for(x.device), x, float(p))
-
-
-def norm_name(p: float) -> str:
-    """Which kernel variant computes the p-norm."""
-    return {0.0: "zero", 1.0: "one", 2.0: "two", math.inf: "max"}.get(p, "power")
 
 
 class _Pdist(torch.autograd.Function):

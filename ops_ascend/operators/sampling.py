@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ops_ascend.backends import backend_for
+from ops_ascend.backends.choice import backend_for
 from ops_ascend.backends.counter import key_of
 from ops_ascend.checks import as_count, as_counts, as_ids, check_device, id_limit, ids_below
 from ops_ascend.graph.graph import INT32_ROOM, Graph, check_graph

@@ -6,7 +6,7 @@ from functools import partial
 
 from torch import Tensor
 
-from ops_ascend.backends import backend_for
+from ops_ascend.backends.choice import backend_for
 from ops_ascend.checks import as_features, check_choice
 from ops_ascend.graph.graph import Graph, check_graph
 from ops_ascend.operators.autograd import EdgeOp

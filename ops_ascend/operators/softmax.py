@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ops_ascend.backends import Backend, backend_for
+from ops_ascend.backends.base import Backend
+from ops_ascend.backends.choice import backend_for
 from ops_ascend.checks import as_features, check_choice
 from ops_ascend.graph.graph import Graph, check_graph
 from ops_ascend.operators.autograd import EdgeOp, NodeSum, dense

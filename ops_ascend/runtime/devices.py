@@ -6,14 +6,15 @@ import importlib.util
 import platform
 import re
 import sys
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 
+from ops_ascend.install import Unavailable, installed, triton_clash
 from ops_ascend.runtime import npu
-from ops_ascend.runtime.npu import Unavailable
 
 PACKAGES = ("gnn-ascend", "numpy", "numba", "torch_npu", "triton-ascend", "triton", "dgl")
 
@@ -58,7 +59,7 @@ def _missing(kind: str) -> tuple[list[str], list[str]]:
         return npu.missing_for_device(), npu.missing_for_kernels()
     no_gpu = [] if torch.cuda.is_available() else [f"torch {torch.__version__} sees no CUDA device"]
     no_triton = None if importlib.util.find_spec("triton") else "triton is not installed; install the extra `sim`"
-    return no_gpu, [problem for problem in (no_triton, npu.triton_clash()) if problem]
+    return no_gpu, [problem for problem in (no_triton, triton_clash()) if problem]
 
 
 def label(device: torch.device) -> str:
@@ -68,7 +69,7 @@ def label(device: torch.device) -> str:
 def describe(device: torch.device) -> dict[str, str]:
     """The chip, and the version of everything that computes on it."""
     facts = {"python": platform.python_version(), "torch": str(torch.__version__)}
-    facts |= {package: version for package in PACKAGES if (version := npu.installed(package))}
+    facts |= {package: version for package in PACKAGES if (version := installed(package))}
     if device.type == "cpu" or npu.is_simulated(device):
         return {"chip": f"{platform.machine()} CPU", **facts}
     toolkit = {"cann": npu.cann_version()} if device.type == "npu" else {"cuda": str(torch.version.cuda)}
@@ -82,6 +83,21 @@ def synchronize(device: torch.device) -> None:
 
 def _is_host(device: torch.device) -> bool:
     return device.type == "cpu" or npu.is_simulated(device)
+
+
+def seed(device: torch.device, number: int) -> None:
+    """Seed the CPU's generator and this device's. `torch.manual_seed` would seed every other device's too."""
+    torch.default_generator.manual_seed(number)
+    if not _is_host(device):
+        with torch.get_device_module(device).device(device):
+            torch.get_device_module(device).manual_seed(number)
+
+
+def private_random(device: torch.device) -> AbstractContextManager[None]:
+    """A context that leaves those two generators as it found them."""
+    if _is_host(device):
+        return torch.random.fork_rng([])
+    return torch.random.fork_rng([device.index], device_type=device.type)
 
 
 def peak_memory(device: torch.device) -> int:

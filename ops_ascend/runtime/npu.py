@@ -8,11 +8,13 @@ import os
 import shutil
 import sysconfig
 from collections.abc import Iterable
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import torch
+
+from ops_ascend.install import Unavailable as Unavailable
+from ops_ascend.install import installed, triton_clash
 
 SIMULATED_CORES = 40
 # CANN's version -> the torch_npu releases that Huawei pairs with it.
@@ -21,26 +23,6 @@ PAIRS = {
     "9.0.0": ("2.7.1.post4", "2.8.0.post4", "2.9.0.post2"),
     "9.1.0": ("2.7.1.post8", "2.9.0.post6", "2.10.0.post4", "2.11.0", "2.12.0", "2.14.0"),
 }
-
-
-class Unavailable(RuntimeError):
-    """The device that was asked for cannot be used. The message says what is missing."""
-
-
-def installed(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
-
-
-def triton_clash() -> str | None:
-    if not (installed("triton") and installed("triton-ascend")):
-        return None
-    return (
-        "triton and triton-ascend are both installed, and overwrite each other's files; "
-        "run `pip uninstall triton triton-ascend`, then install triton-ascend for an NPU or triton for anything else"
-    )
 
 
 def missing_for_device() -> list[str]:

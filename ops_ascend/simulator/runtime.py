@@ -6,14 +6,30 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from torch.utils import backend_registration
 
-from ops_ascend.runtime.npu import Unavailable, triton_clash
+from ops_ascend.install import Unavailable, triton_clash
 from ops_ascend.simulator import tensor
+
+
+def _language_patched_once() -> AbstractContextManager[Any]:
+    """The interpreter patches Triton's language anew at every call of a helper, which takes most of a kernel's time."""
+    from triton.runtime import interpreter
+
+    patch, done = interpreter._patch_lang, {}
+
+    def once(function: Any) -> Any:
+        if function.__module__ not in done:
+            done[function.__module__] = patch(function)
+        return done[function.__module__]
+
+    return mock.patch.object(interpreter, "_patch_lang", once)
 
 
 class _Module:
@@ -30,7 +46,7 @@ class _Module:
             raise RuntimeError("an empty grid would abort the process on an NPU")
         for listener in self.listeners:
             listener(kernel, programs, args, constants)
-        with np.errstate(all="ignore"):  # masked lanes hold anything, and hashes wrap
+        with _language_patched_once(), np.errstate(all="ignore"):  # masked lanes hold anything, and hashes wrap
             kernel[(programs,)](*(tensor.host_of(arg) for arg in args), **constants)
 
     def is_available(self) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import platform
 import statistics
-import sys
 import time
 
 import torch
 
-from ops_ascend import backend_name, use_backend
+from ops_ascend.backends.choice import backend_name, use_backend
+from ops_ascend.install import Unavailable, triton_clash
 from ops_ascend.runtime import devices, npu
 from ops_ascend.verify import parity
 
@@ -63,13 +63,13 @@ def main(argv: list[str] | None = None) -> int:
     name = parser.parse_args(argv).device.removeprefix("device=")
     try:
         device, problems = devices.choose(name), []
-    except npu.Unavailable as error:
+    except Unavailable as error:
         device, problems = torch.device("cpu"), [str(error)]
     facts = devices.describe(device)
     heading = {"system": platform.platform(), "device": devices.label(device), "backend": backend_name(device)}
     for key, value in {**heading, "threads": torch.get_num_threads(), **facts}.items():
         print(f"{key:15}{value}")
-    if clash := npu.triton_clash():
+    if clash := triton_clash():
         problems.append(clash)
     if "torch_npu" in facts:
         known = (
@@ -83,7 +83,3 @@ def main(argv: list[str] | None = None) -> int:
         problems.append(f"{wrong} checks failed. Train with backend=reference, and send us this report.")
     print("", *problems or ["Every operator agrees with the reference."], sep="\n")
     return 1 if problems else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

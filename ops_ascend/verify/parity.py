@@ -10,8 +10,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import ops_ascend as ops
+from ops_ascend.backends.choice import use_backend
 from ops_ascend.graph.graph import Graph
+from ops_ascend.operators.blocks import sample_blocks
+from ops_ascend.operators.convolution import aggregate, aggregate_log_softmax, propagate
+from ops_ascend.operators.distance import pdist
+from ops_ascend.operators.ids import cast_ids, id_arithmetic, select_ids
+from ops_ascend.operators.sampling import reindex, sample_neighbors
+from ops_ascend.operators.sddmm import gsddmm
+from ops_ascend.operators.segment import segment_reduce
+from ops_ascend.operators.skipgram import skip_gram
+from ops_ascend.operators.softmax import edge_softmax
+from ops_ascend.operators.spmm import gspmm
+from ops_ascend.operators.structure import edge_ids, from_csr, row_neighbors, row_nnz, slice_matrix, slice_rows, to_csr
+from ops_ascend.operators.walks import random_walk
 
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 
@@ -36,7 +48,7 @@ class Case:
         def run() -> list[Tensor]:
             out = self.function(*args)
             if not leaves:
-                return list(out) if isinstance(out, tuple) else [out]
+                return _tensors(out)
             if not upstream:
                 upstream.append(
                     torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(device, out.dtype)
@@ -46,9 +58,15 @@ class Case:
         return run
 
 
+def _tensors(result: Any) -> list[Tensor]:
+    if isinstance(result, Graph):
+        return list(result.edges())
+    return [result] if isinstance(result, Tensor) else [x for part in result for x in _tensors(part)]
+
+
 def mismatch(case: Case, device: torch.device) -> str | None:
     """How the device's own back end differs from the reference, or None. Ids must be equal."""
-    with ops.use_backend("reference"):
+    with use_backend("reference"):
         expected = case.on(torch.device("cpu"))()
     for number, (got, wanted) in enumerate(zip(case.on(device)(), expected, strict=True)):
         tolerance = TOLERANCE.get(wanted.dtype, 0)
@@ -66,6 +84,22 @@ def hub_graph(nodes: int, edges: int) -> Graph:
     return Graph(src, dst.index_fill(0, torch.arange(0, edges, 2), 1), nodes, nodes)
 
 
+def structure_cases(g: Graph) -> Iterator[Case]:
+    """The operators that have no kernel of their own. They rest on the device's torch operators."""
+    ids = torch.arange(g.num_src).flip(0)[:3]
+    yield Case(to_csr, (g,))
+    yield Case(from_csr, to_csr(g))
+    yield Case(row_neighbors, (g, 1))
+    for function in (row_nnz, slice_rows):
+        yield Case(function, (g, ids))
+    for of_cells in (edge_ids, slice_matrix):
+        yield Case(of_cells, (g, ids, ids.roll(1)))
+    yield Case(select_ids, (ids, torch.tensor([1, 1, 0])))
+    yield Case(cast_ids, (ids, 32))
+    yield Case(id_arithmetic, ("div", ids, 2))
+    yield Case(sample_blocks, (g, ids, [2, 2]))
+
+
 def cases(g: Graph, width: int, dtype: torch.dtype = torch.float32) -> Iterator[Case]:
     """Each operator, in the variants that models use. g has as many sources as destinations."""
     random, nodes, edges = torch.Generator().manual_seed(0), g.num_src, g.num_edges
@@ -75,21 +109,21 @@ def cases(g: Graph, width: int, dtype: torch.dtype = torch.float32) -> Iterator[
 
     x, ids = values(nodes, width), torch.randint(nodes, (nodes,), generator=random)
     for reduce in ("sum", "mean", "max"):
-        yield Case(ops.gspmm, (g, "copy_lhs", reduce, x), f"copy_lhs {reduce}")
-    yield Case(ops.gspmm, (g, "mul", "sum", x, values(edges, 1)), "mul sum")
-    yield Case(ops.gspmm, (g, "mul", "sum", values(nodes, 2, width), values(edges, 2, 1)), "mul sum, 2 heads")
+        yield Case(gspmm, (g, "copy_lhs", reduce, x), f"copy_lhs {reduce}")
+    yield Case(gspmm, (g, "mul", "sum", x, values(edges, 1)), "mul sum")
+    yield Case(gspmm, (g, "mul", "sum", values(nodes, 2, width), values(edges, 2, 1)), "mul sum, 2 heads")
     for op in ("dot", "add"):
-        yield Case(ops.gsddmm, (g, op, x, values(nodes, width)), op)
-    yield Case(ops.edge_softmax, (g, values(edges, min(width, 8))))
-    yield Case(ops.segment_reduce, (g.in_degrees(), values(edges, width), "min"), "min")
-    yield Case(ops.propagate, (g, x, 2, ids))
-    yield Case(ops.aggregate, (g, x))
-    yield Case(ops.aggregate_log_softmax, (g, x, values(width)))
+        yield Case(gsddmm, (g, op, x, values(nodes, width)), op)
+    yield Case(edge_softmax, (g, values(edges, min(width, 8))))
+    yield Case(segment_reduce, (g.in_degrees(), values(edges, width), "min"), "min")
+    yield Case(propagate, (g, x, 2, ids))
+    yield Case(aggregate, (g, x))
+    yield Case(aggregate_log_softmax, (g, x, values(width)))
     for p in (0, 1, 2, 3, math.inf):
-        yield Case(ops.pdist, (x[: max(2, nodes // 16 + 4)], p), f"p={p}")
-    yield Case(ops.sample_neighbors, (g, ids.index_fill(0, torch.tensor(0), 1), 5, 1))
-    neighbors, counts, _ = ops.sample_neighbors(g, ids, 3)
-    yield Case(ops.reindex, (ids, neighbors, counts))
-    yield Case(ops.reindex, (ids, neighbors, counts, torch.full((nodes,), -1, dtype=torch.int32)), "with a table")
-    yield Case(ops.random_walk, (g, ids, 3, 1))
-    yield Case(ops.skip_gram, (ops.random_walk(g, ids[: nodes // 4 + 1], 3), nodes, width, 2, 2))
+        yield Case(pdist, (x[: max(2, nodes // 16 + 4)], p), f"p={p}")
+    yield Case(sample_neighbors, (g, ids.index_fill(0, torch.tensor(0), 1), 5, 1))
+    neighbors, counts, _ = sample_neighbors(g, ids, 3)
+    yield Case(reindex, (ids, neighbors, counts))
+    yield Case(reindex, (ids, neighbors, counts, torch.full((nodes,), -1, dtype=torch.int32)), "with a table")
+    yield Case(random_walk, (g, ids, 3, 1))
+    yield Case(skip_gram, (random_walk(g, ids[: nodes // 4 + 1], 3), nodes, width, 2, 2))

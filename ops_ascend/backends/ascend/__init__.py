@@ -3,19 +3,35 @@
 Each module here launches the kernels of the same name in `kernels/`, which import nothing but Triton.
 """
 
-from functools import partial
+from torch import Tensor
 
-from ops_ascend.backends import base as composed
+from ops_ascend.backends.ascend.launch import lanes_for
 from ops_ascend.backends.ascend.pdist import pdist, pdist_backward
 from ops_ascend.backends.ascend.sampling import reindex, sample, walk_step
 from ops_ascend.backends.ascend.sddmm import sddmm
-from ops_ascend.backends.ascend.spmm import aggregate_log_softmax, spmm, spmm_extreme
-from ops_ascend.backends.base import scatter
+from ops_ascend.backends.ascend.spmm import fused_log_softmax, spmm, spmm_extreme
+from ops_ascend.backends.base import Backend
+from ops_ascend.graph.adjacency import Normalised
 
-edge_softmax = partial(composed.edge_softmax, spmm, spmm_extreme, sddmm)
-aggregate = partial(composed.aggregate, spmm)
-propagate = partial(composed.propagate, aggregate)
-walk = partial(composed.walk, walk_step)
+
+class Ascend(Backend):
+    pdist = staticmethod(pdist)
+    pdist_backward = staticmethod(pdist_backward)
+    reindex = staticmethod(reindex)
+    sample = staticmethod(sample)
+    walk_step = staticmethod(walk_step)
+    sddmm = staticmethod(sddmm)
+    spmm = staticmethod(spmm)
+    spmm_extreme = staticmethod(spmm_extreme)
+
+    def aggregate_log_softmax(self, matrix: Normalised, x: Tensor, bias: Tensor) -> Tensor:
+        """Fused where a row fits one tile. A kernel may not read back what it stored, so others take two passes."""
+        fits = x.shape[1] <= lanes_for(x.device, x.shape[1])
+        return fused_log_softmax(matrix, x, bias) if fits else super().aggregate_log_softmax(matrix, x, bias)
+
+
+BACKEND = Ascend()
+aggregate_log_softmax, scatter = BACKEND.aggregate_log_softmax, BACKEND.scatter
 
 __all__ = [
     "aggregate_log_softmax",

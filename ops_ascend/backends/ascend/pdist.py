@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ops_ascend.backends.ascend.kernels.pdist import pair_distances, pair_gradients
 from ops_ascend.backends.ascend.launch import lanes_for, launch, programs_for
+from ops_ascend.backends.base import norm_name
 from ops_ascend.checks import computed_type
-from ops_ascend.operators.distance import norm_name
 
 
 def _exponent(x: Tensor, p: float) -> Tensor | None:

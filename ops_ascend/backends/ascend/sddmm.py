@@ -6,8 +6,8 @@ from torch import Tensor
 
 from ops_ascend.backends.ascend.kernels.sddmm import edge_values
 from ops_ascend.backends.ascend.launch import lanes_for, launch, programs_for
+from ops_ascend.backends.layout import result_layout, strides
 from ops_ascend.graph.graph import Graph
-from ops_ascend.operators.broadcast import result_layout, strides
 
 
 def is_wide(x: Tensor | None) -> bool:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import torch
 from torch import Tensor
 
-from ops_ascend.backends import base as composed
 from ops_ascend.backends.ascend.kernels.spmm import merge_pieces, reduce_rows
 from ops_ascend.backends.ascend.launch import lanes_for, launch
 from ops_ascend.backends.ascend.plan import plan_for
 from ops_ascend.backends.ascend.sddmm import is_wide
+from ops_ascend.backends.layout import present, result_layout, strides
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency, Normalised
-from ops_ascend.operators.broadcast import present, result_layout, strides
 
 
 def _reduce(
@@ -49,9 +46,6 @@ def spmm_extreme(
     return out, present(winners)
 
 
-def aggregate_log_softmax(matrix: Normalised, x: Tensor, bias: Tensor) -> Tensor:
-    """Fused where a row fits one tile. A kernel may not read back what it stored, so a wider row takes two passes."""
-    if x.shape[1] > lanes_for(x.device, x.shape[1]):
-        return composed.aggregate_log_softmax(partial(composed.aggregate, spmm), matrix, x, bias)
+def fused_log_softmax(matrix: Normalised, x: Tensor, bias: Tensor) -> Tensor:
     weights = matrix.weights(computed_type(x)).view(-1, 1, 1)
     return _reduce(matrix.adjacency.by_position(), "mul", x.unsqueeze(1), weights, "log_softmax", bias)[0].squeeze(1)

@@ -7,24 +7,24 @@ The body gets its arguments from `vector.unpack(packed, signature)`.
 from __future__ import annotations
 
 import hashlib
+import inspect
 import struct
 from collections.abc import Callable, Hashable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 from torch import Tensor
 
-from ops_ascend.backends.cpu import threads
+from ops_ascend.backends import counter
+from ops_ascend.backends.cpu import plan, threads, vector, vector_math
 
 Body = Callable[[int, int, int], None]
 Argument = Tensor | int | float | None
 
 # Numba notices changes to a kernel's own file only, but these are compiled in too.
-_SHARED = "vector.py", "vector_math.py", "plan.py", "../counter.py"
-_WORDS = b"".join((Path(__file__).parent / name).read_bytes() for name in _SHARED)
+_WORDS = "".join(map(inspect.getsource, (counter, plan, vector, vector_math))).encode()
 
 
 @cache

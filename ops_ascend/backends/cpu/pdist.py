@@ -7,12 +7,12 @@ from typing import Any
 from numba.extending import register_jitable
 from torch import Tensor
 
+from ops_ascend.backends.base import norm_name
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.plan import even_ranges
 from ops_ascend.backends.cpu.vector import full, load, store, unpack
 from ops_ascend.backends.cpu.vector_math import apply, choose, fold, power, skip
 from ops_ascend.checks import computed_type
-from ops_ascend.operators.distance import norm_name
 from ops_ascend.runtime.host_memory import empty
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ops_ascend.backends import Hops
+from ops_ascend.backends.base import Hops
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.plan import PREFETCH, even_ranges, row_ranges, tile
 from ops_ascend.backends.cpu.tour import Tour, tour

@@ -8,8 +8,8 @@ from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.plan import PREFETCH, even_ranges, operand_lanes, tile
 from ops_ascend.backends.cpu.vector import at, combine, full, load, prefetch, store, unpack
 from ops_ascend.backends.cpu.vector_math import fold
+from ops_ascend.backends.layout import result_layout, strides
 from ops_ascend.graph.graph import Graph
-from ops_ascend.operators.broadcast import result_layout, strides
 from ops_ascend.runtime.host_memory import empty
 
 

@@ -13,9 +13,9 @@ from ops_ascend.backends.cpu.plan import PREFETCH, operand_lanes, row_ranges, ti
 from ops_ascend.backends.cpu.tour import tour
 from ops_ascend.backends.cpu.vector import at, combine, full, load, prefetch, store, stream, unpack
 from ops_ascend.backends.cpu.vector_math import choose
+from ops_ascend.backends.layout import present, result_layout, strides
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency
-from ops_ascend.operators.broadcast import present, result_layout, strides
 from ops_ascend.runtime.host_memory import empty, streams
 
 

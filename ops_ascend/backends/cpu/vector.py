@@ -14,7 +14,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from ops_ascend.runtime.host_memory import CACHE_LINE
 
@@ -212,24 +212,31 @@ def combine(_: Any, op: Any, lhs: Any, rhs: Any) -> Any:
     if name in ("copy_lhs", "copy_rhs"):
         position = 1 if name == "copy_lhs" else 2
         return (op, lhs, rhs)[position](op, lhs, rhs), lambda _, __, ___, args: args[position]
-    vector = max((kind for kind in (lhs, rhs) if isinstance(kind, Vector)), key=lambda kind: kind.lanes)
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        a, b = widen(context, builder, args[1], lhs, vector), widen(context, builder, args[2], rhs, vector)
-        # "contract" allows fused multiply-adds and nothing else: infinities, NaN and the order of sums are kept.
-        return getattr(builder, ARITHMETIC[name])(a, b, flags=["contract"])
-
-    return vector(op, lhs, rhs), emit
+    vector = _widest(lhs, rhs)
+    return vector(op, lhs, rhs), lambda context, builder, _, args: _arithmetic(
+        name, context, builder, (lhs, rhs), args[1:]
+    )
 
 
-def _overload_operator(function: Any, name: str) -> None:
-    def on_vectors(lhs, rhs):  # type: ignore[no-untyped-def]  # Numba wants the signature of the lambda
-        return (lambda lhs, rhs: combine(name, lhs, rhs)) if isinstance(lhs, Vector) else None
-
-    overload(function, inline="always")(on_vectors)
+def _widest(*kinds: Any) -> Vector:
+    return max((kind for kind in kinds if isinstance(kind, Vector)), key=lambda kind: kind.lanes)
 
 
-_overload_operator(operator.add, "add")
-_overload_operator(operator.sub, "sub")
-_overload_operator(operator.mul, "mul")
-_overload_operator(operator.truediv, "div")
+def _arithmetic(name: str, context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+    a, b = (widen(context, builder, value, kind, _widest(*kinds)) for value, kind in zip(values, kinds, strict=True))
+    # "contract" allows fused multiply-adds and nothing else: infinities, NaN and the order of sums are kept.
+    return getattr(builder, ARITHMETIC[name])(a, b, flags=["contract"])
+
+
+def _define_operator(function: Any, name: str) -> None:
+    """Typed and lowered directly. An overload would have Numba compile a function for each use."""
+    type_callable(function)(lambda _: lambda lhs, rhs: _widest(lhs, rhs) if isinstance(lhs, Vector) else None)
+    lower_builtin(function, Vector, types.Any)(
+        lambda context, builder, signature, args: _arithmetic(name, context, builder, signature.args, args)
+    )
+
+
+_define_operator(operator.add, "add")
+_define_operator(operator.sub, "sub")
+_define_operator(operator.mul, "mul")
+_define_operator(operator.truediv, "div")

@@ -34,11 +34,3 @@ def reindex(nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Ten
             ids.append(node)
     src = torch.tensor([numbers[node] for node in found], dtype=torch.int64)
     return src.to(nodes.device), torch.tensor(ids, dtype=torch.int64).to(nodes.device)
-
-
-def walk_step(adjacency: Adjacency, here: Tensor, step: int, key: int) -> Tensor:
-    rows, walkers = here.clamp(min=0), torch.arange(len(here), device=here.device)
-    degrees = adjacency.degrees()[rows].long()
-    positions = adjacency.indptr[rows] + draw(key, walkers, torch.full_like(here, step), degrees.clamp(min=1))
-    there = adjacency.columns[positions.clamp(max=adjacency.num_edges - 1)].long()
-    return torch.where((here >= 0) & (degrees > 0), there, -1)

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ops_ascend.backends.layout import result_layout
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.graph import Graph
-from ops_ascend.operators.broadcast import result_layout
 
 CHUNK = 2**22  # elements held at a time
 OPS: dict[str, Callable[[Any, Any], Tensor]] = {

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from ops_ascend.backends.layout import present, result_layout
 from ops_ascend.backends.reference.sddmm import OPS, chunks, take
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency
-from ops_ascend.operators.broadcast import present, result_layout
 
 
 def _messages(

@@ -16,7 +16,7 @@ def _mix(z: tl.tensor, position: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _draw(key: tl.tensor, item: tl.tensor, step: tl.tensor, limit: tl.tensor) -> tl.tensor:
-    """`ops_ascend.counter.draw`, on int64 scalars."""
+    """`ops_ascend.backends.counter.draw`, on int64 scalars."""
     return (_mix(_mix(key, item), step) & 0x7FFFFFFFFFFFFFFF) % limit
 
 

@@ -1,0 +1,8 @@
+"""python -m ops_ascend.doctor: check every operator on a device."""
+
+import sys
+
+from ops_ascend.verify.doctor import main
+
+if __name__ == "__main__":
+    sys.exit(main())
