@@ -12,7 +12,8 @@ import sys
 import warnings
 from dataclasses import dataclass
 
-from trainer.cli.command import arguments, run_command
+from trainer.cli.command import run_command
+from trainer.cli.overrides import arguments
 
 
 @dataclass

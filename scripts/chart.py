@@ -17,10 +17,11 @@ from benchmarks.measure import load
 
 import ops_ascend as ops
 import trainer
-from trainer.cli.command import arguments, run_command
+from trainer.cli.command import run_command
+from trainer.cli.overrides import arguments
 from trainer.parallel.world import World
-from trainer.tasks.ranking.task import Ranking
 from trainer.training.state import State
+from trainer.training.tasks import build_task
 
 DATA = Path(__file__).parents[1] / "docs/gowalla.json"
 PAPER_RESULT = 0.1830  # He et al., SIGIR 2020
@@ -41,15 +42,15 @@ def _curve(overrides: list[str], budget: int) -> list[tuple[float, float]]:
     points: list[tuple[float, float]] = []
     with ops.use_backend(config.backend):
         start, seconds = time.perf_counter(), 0.0
-        task = Ranking(config, data, World(torch.device("cpu")), training=True, fresh=True)
-        state = State(task)
+        task = build_task(config, data, World(torch.device("cpu")))
+        state = State(task, config.train)
         while len(points) < config.train.epochs and seconds < budget:
             task.model.start_epoch(len(points))
             for batch in task.batches(np.random.default_rng([config.seed, 1, len(points)])):
                 task.loss(batch).loss.backward()
                 state.step()
             seconds += time.perf_counter() - start
-            points.append((round(seconds, 1), round(task.metrics("test")["recall@20"], 4)))
+            points.append((round(seconds, 1), round(task.evaluator.metrics("test", config.eval)["recall@20"], 4)))
             start = time.perf_counter()
     return points
 

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 
 import trainer
 from gnn_ascend.errors import require_choice
-from trainer.cli.command import arguments, run_command
+from trainer.cli.command import run_command
+from trainer.cli.overrides import arguments
 
 YELP = "model=herec dataset=yelp_hin"
 # Group -> the number of seeds, and the overrides.

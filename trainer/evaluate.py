@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gnn_ascend.errors import InputError
-from trainer.cli.command import arguments, run_command
+from trainer.cli.command import run_command
+from trainer.cli.overrides import arguments
 from trainer.storage.files import write_text
 
 

@@ -6,7 +6,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from trainer.cli.command import arguments, run_command
+from trainer.cli.command import run_command
+from trainer.cli.overrides import arguments
 
 
 @dataclass

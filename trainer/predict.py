@@ -8,7 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from trainer.cli.command import arguments, run_command
+from trainer.cli.command import run_command
+from trainer.cli.overrides import arguments
 from trainer.config.typed import convert
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gnn_ascend.data import splits
-from gnn_ascend.data.interactions import Interactions, contains, distinct_pairs, pair_keys
+from gnn_ascend.data.interactions import Interactions, contains, distinct_pairs, latest_of_each
 from gnn_ascend.data.labels import Labels, unite
 from gnn_ascend.data.ratings import Ratings, parse_metapaths, relation_types
 from gnn_ascend.data.source import Request
@@ -50,7 +50,7 @@ class Splitting:
         user_ids, user_codes = unite([part.users for part in parts])
         item_ids, item_codes = unite([part.items for part in parts])
         all_pairs = [np.stack(codes, 1) for codes in zip(user_codes, item_codes, strict=True)]
-        merged = [_latest_of_each(pairs, part.times) for pairs, part in zip(all_pairs, parts, strict=True)]
+        merged = [latest_of_each(pairs, part.times) for pairs, part in zip(all_pairs, parts, strict=True)]
         had = all_pairs[0][merged[0]]
         rows = [self._liked(part, kept) for part, kept in zip(parts, merged, strict=True)]
         liked = len(rows[0])
@@ -137,16 +137,6 @@ class Splitting:
                 held = splits.share_per_group(users[free], share, random)
             places[free[held]] = place
         return places
-
-
-def _latest_of_each(pairs: np.ndarray, times: np.ndarray | None) -> np.ndarray:
-    """One row for each distinct pair, in the pairs' order: its latest, or else its last in the file."""
-    keys = pair_keys(pairs)
-    if times is None:  # a stable sort would take several times as long
-        order = np.argsort(keys)
-        return np.maximum.reduceat(order, np.flatnonzero(np.diff(keys[order], prepend=-1)))
-    order = np.lexsort((times, keys))
-    return order[np.diff(keys[order], append=-1) != 0]
 
 
 def _core(pairs: np.ndarray, k: int) -> np.ndarray:

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import copy
+import itertools
+import logging
 from dataclasses import dataclass, field
 
 import numpy as np
+from typing_extensions import Self
+
+from gnn_ascend.data.promises import distinct_names, pairs_below, require_rows
+from gnn_ascend.errors import InputError
+
+SPLITS = ("train", "valid", "test")
+log = logging.getLogger(__name__)
 
 
 @dataclass
 class Interactions:
-    """Each split is an (n, 2) array of distinct (user, item) indices, in sorted order. No pair is in two splits."""
+    """Each split is an (n, 2) array of (user, item) indices. The trainer works with the result of `checked`."""
 
     user_ids: list[str]
     item_ids: list[str]
@@ -29,6 +39,33 @@ class Interactions:
     @property
     def num_items(self) -> int:
         return len(self.item_ids)
+
+    def checked(self) -> Self:
+        """A copy whose splits are sorted, with repeats merged. A pair in two splits or a bad index is refused."""
+        data = copy.copy(self)
+        for name in ("user_ids", "item_ids", "filtered_user_ids"):
+            setattr(data, name, distinct_names(name, getattr(self, name)))
+        everyone = data.num_users + len(data.filtered_user_ids)
+        data.filtered = pairs_below("filtered", self.filtered, (everyone, data.num_items))
+        for name in SPLITS:
+            pairs = pairs_below(name, getattr(self, name), (data.num_users, data.num_items))
+            rows = slice(None) if (np.diff(pair_keys(pairs)) > 0).all() else latest_of_each(pairs, None)
+            data._take(name, pairs, rows)
+            if merged := len(pairs) - len(getattr(data, name)):
+                log.info(f"{name}: {merged:,} pairs merged as repeats")
+        require_rows(train=data.train, test=data.test)
+        for first, second in itertools.combinations(SPLITS, 2):
+            shared = getattr(data, second)[contains(getattr(data, first), getattr(data, second))]
+            if len(shared):
+                raise InputError(
+                    f"the dataset has {len(shared):,} pairs in both {first} and {second}, such as the user "
+                    f"{data.user_ids[shared[0, 0]]!r} with the item {data.item_ids[shared[0, 1]]!r}"
+                )
+        return data
+
+    def _take(self, split: str, pairs: np.ndarray, rows: np.ndarray | slice) -> None:
+        """Make those rows of `pairs` the split, with whatever belongs to each."""
+        setattr(self, split, pairs[rows])
 
     def had(self) -> np.ndarray:
         """Every pair in the data that the run was given, sorted. A test file of its own does not count."""
@@ -60,3 +97,13 @@ def contains(sorted_pairs: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Whether each of `pairs` is among `sorted_pairs`."""
     known, keys = np.append(pair_keys(sorted_pairs), -1), pair_keys(pairs)
     return known[np.searchsorted(known[:-1], keys)] == keys
+
+
+def latest_of_each(pairs: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+    """One row for each distinct pair, in the pairs' order: its latest, or else its last in the file."""
+    keys = pair_keys(pairs)
+    if times is None:  # a stable sort would take several times as long
+        order = np.argsort(keys)
+        return np.maximum.reduceat(order, np.flatnonzero(np.diff(keys[order], prepend=-1)))
+    order = np.lexsort((times, keys))
+    return order[np.diff(keys[order], append=-1) != 0]

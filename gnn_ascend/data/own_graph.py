@@ -12,7 +12,7 @@ import psutil
 import scipy.sparse
 
 from gnn_ascend.data.labels import Labels
-from gnn_ascend.data.nodes import Nodes, row_normalised, tidy_edges
+from gnn_ascend.data.nodes import Nodes, require_finite_rows, row_normalised, tidy_edges
 from gnn_ascend.data.source import Request, hashes
 from gnn_ascend.data.splits import stratified
 from gnn_ascend.data.tables import Column, Table, TextFormat, read_table
@@ -151,9 +151,5 @@ def _read_features(path: Path, ids: list[str]) -> np.ndarray:
     with np.errstate(over="ignore"):
         features = stored.astype(np.float32, copy=False)
     features = features.toarray() if scipy.sparse.issparse(features) else features
-    for start in range(0, len(ids), 2**14):
-        finite = np.isfinite(features[start : start + 2**14]).all(1)
-        if not finite.all():
-            row = start + int(finite.argmin())
-            raise InputError(f"{path}: row {row}, for the node {ids[row]!r}, holds NaN or infinity")
+    require_finite_rows(str(path), features, ids)
     return features

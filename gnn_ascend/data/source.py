@@ -37,6 +37,15 @@ class Source(Protocol):
     def load(self, request: Request) -> Data: ...
 
 
+def load_checked(source: Source, request: Request) -> Data:
+    data, wanted = source.load(request), {"ranking": Interactions, "rating": Ratings}.get(request.task, Nodes)
+    if not isinstance(data, wanted):
+        raise InputError(
+            f"{type(source).__name__}.load must return {wanted.__name__} for {request.task}, not {type(data).__name__}"
+        )
+    return data.checked()
+
+
 def sha256(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:

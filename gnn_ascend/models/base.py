@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -12,7 +13,32 @@ from gnn_ascend.models.dropout import dropout
 from ops_ascend import Graph
 
 
-class Model(nn.Module):
+class RankingArguments(NamedTuple):
+    num_users: int
+    num_items: int
+    users: Tensor  # (pairs,) int64, of the training pairs
+    items: Tensor
+
+
+class RatingArguments(NamedTuple):
+    num_users: int
+    num_items: int
+    ratings: Tensor  # the training values
+    starts: list[str]  # for each meta-path, "user" or "item"
+
+
+class NodeArguments(NamedTuple):
+    num_nodes: int
+    num_features: int  # 0 where the data has none
+    num_classes: int
+
+
+Arguments = RankingArguments | RatingArguments | NodeArguments
+
+
+class Model(nn.Module, ABC):
+    """The trainer builds a model as `cls(*arguments, **settings)`: its task's arguments, then the `model` keys."""
+
     task: ClassVar[str]
     operators: ClassVar[tuple[str, ...] | None] = None  # of ops_ascend, to check on an accelerator; None is all
 
@@ -24,28 +50,29 @@ class Model(nn.Module):
 
 
 class RankingModel(Model):
-    """Built as `cls(num_users, num_items, users, items, **settings)`, from the training pairs."""
+    """Built from `RankingArguments`."""
 
     task = "ranking"
     needs_negatives = True
     edges_per_step = 0  # messages of one forward pass, for the throughput
 
+    @abstractmethod
     def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
-        """The mean over a batch."""
-        raise NotImplementedError
+        """The mean over a batch of pairs. With `needs_negatives`, each has an item that its user lacks."""
 
+    @abstractmethod
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
         """User vectors, item vectors and item biases. A score is user·item + bias."""
-        raise NotImplementedError
 
 
 class RatingModel(Model):
-    """Built as `cls(num_users, num_items, ratings, starts, **settings)`; `forward(users, items)` predicts.
-
-    `ratings` are the training values, and `starts` says whether each meta-path starts at "user" or "item".
-    """
+    """Built from `RatingArguments`."""
 
     task = "rating"
+
+    @abstractmethod
+    def forward(self, users: Tensor, items: Tensor) -> Tensor:
+        """The rating of each pair."""
 
     def losses(self, errors: Tensor) -> Tensor:
         return errors.square()
@@ -54,13 +81,13 @@ class RatingModel(Model):
         """What is added to the sum of the losses over all training ratings."""
         return 0.0
 
+    @abstractmethod
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
         """As `RankingModel.factors`, up to a constant for each user."""
-        raise NotImplementedError
 
 
 class NodeModel(Model):
-    """Built as `cls(num_nodes, num_features, num_classes, **settings)`. A subclass fills `layers`.
+    """Built from `NodeArguments`. A subclass fills `layers`.
 
     A layer maps (graph, source features) to destination features; the last gives log-probabilities.
     """
@@ -102,3 +129,11 @@ class NodeModel(Model):
         for index, g in enumerate(graphs):
             x = self.apply_layer(index, g, x)
         return x
+
+
+# Task -> the base that says what its models must define, and what they are built from.
+CONTRACTS: dict[str, tuple[type[Model], type[Arguments]]] = {
+    "ranking": (RankingModel, RankingArguments),
+    "rating": (RatingModel, RatingArguments),
+    "classification": (NodeModel, NodeArguments),
+}

@@ -19,8 +19,8 @@ from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.models.metapath import Embedder
 from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.parallel.world import World
-from trainer.tasks.rating.task import Rating
 from trainer.training.state import State
+from trainer.training.tasks import build_task
 
 SETTINGS = "model=herec", "dataset=yelp_hin"
 
@@ -64,7 +64,7 @@ def _skip_gram(device: torch.device, data: Ratings) -> Iterator[Row]:
     from gensim.models import Word2Vec
 
     config = trainer.configure(*SETTINGS)
-    tasks = [Rating(config, data, World(device), training=True, fresh=True) for _ in range(2)]
+    tasks = [build_task(config, data, World(device)) for _ in range(2)]
     embedder: Embedder = tasks[0].model.embedder
     settings = {
         "vector_size": embedder.dim,
@@ -91,12 +91,12 @@ def _skip_gram(device: torch.device, data: Ratings) -> Iterator[Row]:
     yield faster("Skip-gram on the same walks, six meta-paths", seconds[0], "gensim", seconds[1], 1)
     errors = []
     for task in tasks:
-        state = State(task)
+        state = State(task, config.train)
         for batch in (
             batch for epoch in range(config.train.epochs) for batch in task.batches(np.random.default_rng(epoch))
         ):
             task.loss(batch).loss.backward()
             state.step()
-        errors.append(task.metrics("valid")["rmse"])
+        errors.append(task.evaluator.metrics("valid", config.eval)["rmse"])
     verdict = "within .001" + ", **missed**" * (errors[0] > errors[1] + 0.001)
     yield "Validation RMSE with those embeddings", f"{errors[0]:.4f}", f"gensim: {errors[1]:.4f}", "", verdict

@@ -14,16 +14,20 @@ from torch import Tensor
 import ops_ascend as ops
 import trainer
 from benchmarks.measure import Row, agree, faster, load, race
+from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.models.lightgcn import LightGCN
 from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.parallel.world import World
-from trainer.tasks.ranking.task import Ranking
+from trainer.tasks.base import Task
 from trainer.tasks.ranking.top_k import rank_items
 from trainer.training.state import State
+from trainer.training.tasks import build_task
+
+PAPER = "experiment=lightgcn_paper", "dataset=gowalla"
 
 
-def paper_task(device: torch.device) -> Ranking:
-    config = trainer.configure("experiment=lightgcn_paper", "dataset=gowalla")
-    return Ranking(config, load("ranking", "dataset=gowalla"), World(device), training=True, fresh=True)
+def paper_task(device: torch.device) -> Task[LightGCN, Interactions, Any]:
+    return build_task(trainer.configure(*PAPER), load("ranking", *PAPER), World(device))
 
 
 def _normalisation(g: ops.Graph) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -83,9 +87,9 @@ def _half(g: ops.Graph) -> Row:
     return faster("Three layers, forward and backward, with `model.half=true`", half, "without", whole, None)
 
 
-def step_times(task: Ranking, fastest_only: bool = False) -> tuple[list[str], list[float]]:
+def step_times(task: Task[LightGCN, Interactions, Any], fastest_only: bool = False) -> tuple[list[str], list[float]]:
     """Ours first. All use our sampler and fused Adam; the sampling of an epoch is shared among its steps."""
-    g, state = task.model.graph.to(task.world.device), State(task)
+    g, state = task.model.graph.to(task.world.device), State(task, trainer.configure(*PAPER).train)
     src, dst, scale, weights = _normalisation(g)
     hops: dict[str, Callable[[Tensor], Tensor]] = {}
     if g.device.type == "cpu":
@@ -141,9 +145,9 @@ def step_times(task: Ranking, fastest_only: bool = False) -> tuple[list[str], li
 
 
 @torch.no_grad()
-def _ranking(task: Ranking) -> Row:
+def _ranking(task: Task[LightGCN, Interactions, Any]) -> Row:
     factors, train, users = task.model.factors(), task.data.train, np.arange(task.data.num_users)
-    seen, size = task.on_device(train), 256
+    seen, size = task.evaluator.on_device(train), 256
     bounds = np.searchsorted(train[:, 0], np.arange(0, len(users) + size, size))
 
     def ours() -> Tensor:

@@ -18,6 +18,7 @@ from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.parallel.world import World
 from trainer.tasks.nodes.task import Classification
 from trainer.training.state import State
+from trainer.training.tasks import build_task
 
 COMPUTERS = "model=graphsage", "model.fanouts=[25,10]", "train.batch_size=512"
 MILLION = (
@@ -29,20 +30,22 @@ MILLION = (
 def _contenders(settings: list[str], steps: int | None) -> list[Callable[[], Any]]:
     """Our training and DGL's, then our sampling and DGL's, for that many steps or an epoch."""
     dgl, data, random = import_dgl(), load("classification", *settings), np.random.default_rng(0)
-    task = Classification(trainer.configure(*settings), data, World(torch.device("cpu")), training=True, fresh=True)
-    state, model, features = State(task), task.model, torch.from_numpy(data.features)
+    config = trainer.configure(*settings)
+    task = build_task(config, data, World(torch.device("cpu")))
+    assert isinstance(task, Classification) and task.model.fanouts
+    state, model, features = State(task, config.train), task.model, torch.from_numpy(data.features)
     theirs = task.graph.to_dgl().formats("csc")
     sampler = dgl.dataloading.NeighborSampler(model.fanouts)
     layers = torch.nn.ModuleList(dgl.nn.SAGEConv(*widths, "mean") for widths in itertools.pairwise(model.widths))
     layers.load_state_dict(model.layers.state_dict())
-    optimiser = torch.optim.Adam(layers.parameters(), task.config.train.lr, fused=True)
+    optimiser = torch.optim.Adam(layers.parameters(), config.train.lr, fused=True)
 
     def forward(blocks: list[Any], h: torch.Tensor, dropout: float) -> torch.Tensor:
         for layer, block in zip(layers[:-1], blocks, strict=False):
             h = F.dropout(layer(block, h).relu(), dropout)
         return layers[-1](blocks[-1], h).log_softmax(1)
 
-    blocks, inputs = ops.sample_blocks(task.graph, data.train[:64], model.fanouts)
+    blocks, inputs = ops.sample_blocks(task.graph, data.train[:64], task.model.fanouts)
     same_blocks = [dgl.create_block(block.edges(), block.num_src, block.num_dst) for block in blocks]
     agree(model.eval()(blocks, features[inputs]), forward(same_blocks, features[inputs], 0))
     model.train()

@@ -6,14 +6,9 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from typing import NoReturn, TypeVar
-
-import yaml
+from typing import NoReturn
 
 from gnn_ascend.errors import InputError
-from trainer.config.typed import convert
-
-T = TypeVar("T")
 
 
 def message_for(error: BaseException) -> str | None:
@@ -47,22 +42,3 @@ def run_command(main: Callable[[], None]) -> NoReturn:
             raise
         sys.exit(f"Error: {message}")
     sys.exit(0)
-
-
-def arguments(kind: type[T], usage: str) -> T:
-    """The command line's `key=value` words as a dataclass. A path may hold any character."""
-    if len(sys.argv) < 2 or {"-h", "--help"} & set(sys.argv):
-        print(usage)
-        sys.exit(0 if len(sys.argv) > 1 else 2)
-    settings: dict = {}
-    for word in sys.argv[1:]:
-        key, equals, value = word.partition("=")
-        if not equals:
-            raise InputError(f"expected key=value, got {word!r}\n{usage}")
-        group, _, name = key.rpartition(".")
-        try:
-            parsed = yaml.safe_load(value) if group else value
-        except yaml.YAMLError:
-            parsed = value
-        (settings.setdefault(group, {}) if group else settings)[name] = parsed
-    return convert(settings, kind, "")

@@ -11,37 +11,17 @@ from typing import Any
 import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from gnn_ascend.errors import InputError
+from trainer.cli.overrides import in_quotes, quoted
 from trainer.config.settings import Config
 from trainer.config.typed import convert
+from trainer.reporting.progress import log, messages
 
 PACKAGE = "gnn_ascend.conf"
-# Their values are names that users did not choose for Hydra's grammar, such as `sales (2).csv` or `用户`.
-_TEXT_KEYS = re.compile(
-    r"\+*(run_dir|resume|data_root|data_url|dataset\.(path|test_path|edges|nodes|features|separator|decimal"
-    r"|user|item|rating|time|src|dst|node|label|split|relations\.[\w-]+(?:\.path)?))=(?!['\"]|null$|\d+$|\$?\{)(.+)"
-)
-
-
-def quoted(override: str, sweep: bool = False) -> str:
-    """The override with a path or a column's name in quotes. In a sweep, commas still separate values."""
-    if override.startswith("dataset.relations"):  # users name its keys, so none can be unknown
-        override = f"++{override}"
-    match = _TEXT_KEYS.fullmatch(override)
-    if not match or (sweep and "," in match[3].strip(",")):
-        return override
-    return override[: match.start(3)] + QuotedString(match[3].replace("${", "\\${"), Quote.single).with_quotes()
-
-
-def as_typed(override: str) -> str:
-    """Undo `quoted`."""
-    plain = re.sub(r"='(.*)'$", r"=\1", override)
-    return plain if quoted(plain) == override else override
 
 
 @contextmanager
@@ -69,6 +49,32 @@ def to_settings(composed: DictConfig) -> dict[str, Any]:
     return settings
 
 
+def _warn(text: str) -> None:
+    with messages():
+        log.warning(text)
+
+
+def warn_unused(overrides: Sequence[str], keys: Sequence[str], reason: str) -> None:
+    for key in {word.partition("=")[0].lstrip("+") for word in overrides} & set(keys):
+        _warn(f"{key} has no effect {reason}")
+
+
+def single_run(composed: DictConfig) -> dict[str, Any]:
+    """The settings of a run that is no trial, while Hydra's own are at hand. `hydra.run.dir` stands for `run_dir`."""
+    own, settings = HydraConfig.get(), to_settings(composed)
+    warn_unused(own.overrides.hydra, ("hydra.sweep.dir", "hydra.sweep.subdir"), "outside a sweep")
+    with plain_errors():
+        folder = str(own.run.dir)
+    if folder == ".":
+        return settings
+    if own.job.chdir:
+        raise InputError("hydra.job.chdir=true would change what the paths in the settings mean; leave it out")
+    if settings["run_dir"] is not None or settings["resume"] is not None:
+        _warn("hydra.run.dir has no effect beside run_dir or resume")
+        return settings
+    return settings | {"run_dir": folder}
+
+
 def to_config(settings: dict[str, Any]) -> Config:
     config: Config = convert({key: value for key, value in settings.items() if key != "resume"}, Config, "")
     return config
@@ -76,9 +82,7 @@ def to_config(settings: dict[str, Any]) -> Config:
 
 def configure(*overrides: str, config_dirs: Sequence[str | Path] = ()) -> Config:
     """The config that `python -m trainer <overrides>` would run. `config_dirs` are as `--config-dir`."""
-    folders = ",".join(
-        QuotedString(f"file://{Path(path).resolve()}", Quote.single).with_quotes() for path in config_dirs
-    )
+    folders = ",".join(in_quotes(f"file://{Path(path).resolve()}") for path in config_dirs)
     words = [*map(quoted, overrides), *[f"hydra.searchpath=[{folders}]"] * bool(folders)]
     with plain_errors(), hydra.initialize_config_module(PACKAGE, version_base="1.3"):
         composed = hydra.compose("config", words, return_hydra_config=True)
@@ -88,7 +92,7 @@ def configure(*overrides: str, config_dirs: Sequence[str | Path] = ()) -> Config
         try:
             with open_dict(composed):
                 del composed["hydra"]
-            settings = to_settings(composed)
+            settings = single_run(composed)
         finally:
             holder.cfg = before
     if settings["resume"] is not None:

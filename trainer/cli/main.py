@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import hydra
@@ -11,18 +12,20 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-import trainer
 from gnn_ascend.errors import InputError
-from trainer.cli.compose import PACKAGE, plain_errors, quoted, to_config, to_settings
-from trainer.cli.sweep import Sweep, direction_of
+from trainer.cli.compose import PACKAGE, plain_errors, single_run, to_config
+from trainer.cli.overrides import quoted
+from trainer.cli.sweep import Sweep, direction_of, require_vacant
 from trainer.config.typed import convert
 
 _RESUME_KEYS = {"train.epochs": ("epochs", int), **{key: (key, str) for key in ("device", "backend", "data_root")}}
 
 
 def _run(settings: dict[str, Any], overrides: list[str]) -> None:
+    from trainer.training.run import resume, train
+
     if settings["resume"] is None:
-        trainer.train(to_config(settings))
+        train(to_config(settings))
         return
     changes = {}
     for key in {override.partition("=")[0].lstrip("+") for override in overrides} - {"resume"}:
@@ -32,13 +35,16 @@ def _run(settings: dict[str, Any], overrides: list[str]) -> None:
             )
         name, kind = _RESUME_KEYS[key]
         changes[name] = convert(settings["train"]["epochs"] if name == "epochs" else settings[key], kind, key)
-    trainer.resume(str(settings["resume"]), **changes)
+    resume(str(settings["resume"]), **changes)
 
 
 def main() -> None:
     sweeping = any(word in ("-m", "--multirun") or word.startswith("sweep=") for word in sys.argv)
     sys.argv[1:] = [quoted(word, sweeping) for word in sys.argv[1:]]
     sweep = Sweep(sys.argv[1:])
+    for word in sys.argv[1:] if sweeping else ():  # Hydra writes there before the first trial could object
+        if word.startswith("hydra.sweep.dir="):
+            require_vacant(Path(word.partition("=")[2].strip("'\"")))
     OmegaConf.register_new_resolver("sweep_folder", sweep.claim, replace=True)
     OmegaConf.register_new_resolver("direction", direction_of, replace=True)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, unprinted
@@ -51,7 +57,7 @@ def main() -> None:
         overrides = list(hydra_config.overrides.task)
         if hydra_config.mode == RunMode.MULTIRUN:
             return sweep.trial(composed, overrides)
-        single.append((to_settings(composed), overrides))
+        single.append((single_run(composed), overrides))
         return None
 
     with plain_errors():

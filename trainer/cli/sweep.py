@@ -14,15 +14,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from gnn_ascend.errors import InputError
 from trainer.cli.command import message_for, prepare_process
-from trainer.cli.compose import as_typed, to_config, to_settings
+from trainer.cli.compose import to_config, to_settings, warn_unused
+from trainer.cli.overrides import as_typed
 from trainer.config.settings import LOWER_IS_BETTER
 from trainer.config.typed import target_of
-from trainer.storage.files import fresh_folder, replacing
-from trainer.storage.table_file import write_csv
+from trainer.storage.files import fresh_folder
 
 VALIDATION_SHARE = 0.1  # carved where a dataset has none
 
@@ -36,8 +37,8 @@ def _run_trial(settings: dict[str, Any], outcome: Any) -> None:
     """In a process of its own, so that a trial leaves nothing behind and a crash ends only itself."""
     prepare_process()
     try:
-        from trainer.tasks import monitor_of
         from trainer.training.run import train
+        from trainer.training.tasks import monitor_of
 
         config = to_config(settings)
         outcome.send({"monitor": monitor_of(config), "result": train(config, needs_validation=True)})
@@ -47,6 +48,21 @@ def _run_trial(settings: dict[str, Any], outcome: Any) -> None:
         if (message := message_for(error)) is None:
             traceback.print_exc()
         outcome.send({"error": message or f"{type(error).__name__}: {error}"})
+
+
+def require_vacant(folder: Path) -> None:
+    if any((folder / name).exists() for name in ("summary.csv", "run.json", "0")):
+        raise InputError(f"{folder} already holds a sweep or a run; choose another folder")
+
+
+def _write_summary(path: Path, rows: list[dict[str, Any]]) -> None:
+    import pyarrow as pa
+
+    from trainer.storage.table_file import write_table
+
+    names = dict.fromkeys(name for row in rows for name in row)
+    table = pa.table({name: [row.get(name) for row in rows] for name in names})
+    write_table(path, table.schema, [table])
 
 
 @dataclass
@@ -60,8 +76,7 @@ class Sweep:
         """The sweep's folder. Hydra asks for it before the first trial, and again for each."""
         if self.folder is None:
             folder = fresh_folder("sweep") if run_dir is None else Path(str(run_dir)).expanduser()
-            if any((folder / name).exists() for name in ("summary.csv", "run.json", "0")):
-                raise InputError(f"run_dir {folder} already holds a sweep or a run; choose another folder")
+            require_vacant(folder)
             if int(os.environ.get("WORLD_SIZE", 1)) > 1:
                 raise InputError("a sweep runs one trial at a time; start it without torchrun")
             self.folder = folder
@@ -69,10 +84,21 @@ class Sweep:
 
     def trial(self, composed: DictConfig, overrides: list[str]) -> float:
         """Run and record one trial. Return its validation metric, or the worst value if it failed."""
-        number, start, folder = len(self.rows), time.perf_counter(), Path(self.claim(composed.run_dir))
+        own, number, start = HydraConfig.get(), len(self.rows), time.perf_counter()
+        if own.job.chdir:
+            raise InputError("hydra.job.chdir=true would change what the paths in the settings mean; leave it out")
+        if not number:
+            warn_unused(own.overrides.hydra, ["hydra.run.dir"], "in a sweep, whose folder is hydra.sweep.dir")
+        # run_dir comes first. By default hydra.sweep.dir is the claimed folder itself.
+        folder = Path(self.claim(own.sweep.dir if composed.run_dir is None else composed.run_dir))
+        if Path(own.sweep.dir) != folder and not number:
+            warn_unused(own.overrides.hydra, ["hydra.sweep.dir"], "beside run_dir")
         if composed.resume is not None:
             raise InputError("resume continues one run; it cannot be swept")
-        settings = {**to_settings(composed), "run_dir": str(folder / str(number))}
+        settings = {
+            **to_settings(composed),
+            "run_dir": str(folder / str(number if own.sweep.subdir == "." else own.sweep.subdir)),
+        }
         overrides = [as_typed(word) for word in overrides if not re.match(r"\+*(run_dir=|hydra[./])", word)]
         overrides = [re.sub(r"^sweep=.*", f"model={settings['model'].get('name')}", word) for word in overrides]
         if settings["dataset"].get("valid") == 0:
@@ -97,14 +123,14 @@ class Sweep:
             objective = result["valid"][monitor]
             self.scores[number] = -objective if lower else objective, monitor, overrides
         self.rows.append(row)
-        columns = list(dict.fromkeys(name for row in self.rows for name in row))
-        with replacing(folder / "summary.csv") as partial:
-            write_csv(partial, columns, [[[row.get(name) for row in self.rows] for name in columns]])
+        _write_summary(folder / "summary.csv", self.rows)
         return objective
 
     @staticmethod
     def _in_a_process(settings: dict[str, Any]) -> dict[str, Any]:
-        context = multiprocessing.get_context("spawn")
+        # Trials start from a server that has imported the libraries and touched no device, which saves seconds each.
+        context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+        context.set_forkserver_preload(["trainer.training.run", "sklearn.metrics", "numba"])
         receiver, sender = context.Pipe(duplex=False)
         process = context.Process(target=_run_trial, args=(settings, sender))
         process.start()

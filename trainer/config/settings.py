@@ -1,13 +1,16 @@
-"""The typed config. Below the entry point, nothing knows Hydra."""
+"""The settings of a run."""
 
 from __future__ import annotations
 
-import inspect
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gnn_ascend.errors import InputError, require_at_least, require_choice, require_positive
-from trainer.config.typed import settings_for, target_of
+from trainer.config.typed import keys_of, settings_for, target_of
+
+if TYPE_CHECKING:
+    from gnn_ascend.data.source import Source
+    from gnn_ascend.models.base import Model
 
 MAX_K = 10**6
 LOWER_IS_BETTER = ("rmse", "mae")
@@ -66,21 +69,26 @@ class Config:
         require_choice("backend", self.backend, ("auto", "reference", "dgl"))
         require_at_least(0, {"seed": self.seed})
 
-    def model_class(self) -> Any:
-        from gnn_ascend.models.base import Model
+    # Models and sources are imported on use: a command must decide how torch loads before anything imports it.
 
-        target = target_of(self.model, "model")
-        if not (isinstance(target, type) and issubclass(target, Model) and hasattr(target, "task")):
-            raise InputError(f"model._target_={self.model['_target_']} must subclass a model of gnn_ascend.models.base")
-        return target
+    def model_class(self) -> type[Model]:
+        from trainer.config.model_spec import model_class
 
-    def model_settings(self, given: int) -> dict[str, Any]:
-        settings = {key: value for key, value in self.model.items() if key not in ("_target_", "name")}
-        return settings_for(self.model_class(), settings, "model", given)
+        return model_class(self.model)
 
-    def source(self) -> Any:
+    def model_settings(self, given: int | None = None) -> dict[str, Any]:
+        """The keyword arguments of the model. `given` is not needed: the model's task says what comes before them."""
+        from trainer.config.model_spec import ModelSpec
+
+        return ModelSpec.of(self.model).settings
+
+    def source(self) -> Source:
         target = target_of(self.dataset, "dataset")
         if not (isinstance(target, type) and hasattr(target, "load")):
             raise InputError(f"dataset._target_={self.dataset['_target_']} must be a class with a `load` method")
-        reserved = {"_target_", "name"} - set(inspect.signature(target).parameters)
-        return target(**settings_for(target, {k: v for k, v in self.dataset.items() if k not in reserved}, "dataset"))
+        keys = keys_of(target)
+        reserved = {"_target_", "name"} - set(keys.kinds)
+        source: Source = target(
+            **settings_for(keys, {k: v for k, v in self.dataset.items() if k not in reserved}, "dataset")
+        )
+        return source

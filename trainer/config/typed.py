@@ -1,4 +1,4 @@
-"""Check plain settings against type annotations: those of a dataclass, or of any class's constructor."""
+"""Check plain settings against type annotations, with pydantic, and word its errors by the keys that users type."""
 
 from __future__ import annotations
 
@@ -7,63 +7,129 @@ import importlib
 import inspect
 import types
 import typing
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, Union
+
+import pydantic
+from pydantic_core import ErrorDetails, PydanticCustomError
+from typing_extensions import NotRequired, TypedDict
 
 from gnn_ascend.errors import InputError
 
-_WORDS = {
-    int: "a whole number",
-    float: "a number",
-    bool: "true or false",
-    str: "text",
-    list: "a list",
-    dict: "a mapping",
+_CONFIG = pydantic.ConfigDict(coerce_numbers_to_str=True)
+# By the first word of pydantic's type of error.
+_WANTED = {
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "string": "text",
+    "list": "a list",
+    "dict": "a mapping",
 }
 
 
-def convert(value: Any, kind: Any, key: str) -> Any:
-    origin, parts = typing.get_origin(kind) or kind, typing.get_args(kind)
-    if origin in (typing.Union, types.UnionType):
-        options = [part for part in parts if part is not type(None)]
-        if type(value) in parts:
-            return value
-        if isinstance(value, Mapping):  # its own error says more than that it is not text
-            options.sort(key=dataclasses.is_dataclass, reverse=True)
-        for option in options[1:]:
-            with suppress(InputError):
-                return convert(value, option, key)
-        return convert(value, options[0], key)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return kind(**settings_for(kind, convert(value, dict, key), key))
-    if origin is list and isinstance(value, list | tuple | int):
-        items = [value] if isinstance(value, int) else value
-        return [convert(item, parts[0] if parts else Any, key) for item in items]
-    if origin is dict and isinstance(value, Mapping):
-        return {str(name): convert(item, parts[1] if parts else Any, f"{key}.{name}") for name, item in value.items()}
-    if origin not in _WORDS or (origin is bool and isinstance(value, bool)):
+class Keys(NamedTuple):
+    """The settings that a constructor takes."""
+
+    kinds: dict[str, Any]
+    required: set[str]
+    open: bool  # whether it takes others too
+
+
+def keys_of(target: type, leading: int = 0) -> Keys:
+    """Those after its `leading` arguments. A constructor with `**kwargs` also has the keys of the one it extends."""
+    kinds: dict[str, Any] = {}
+    required: set[str] = set()
+    takes_others = False
+    for depth, owner in enumerate(x for x in target.__mro__[:-1] if "__init__" in vars(x)):
+        constructor = vars(owner)["__init__"]
+        parameters = list(inspect.signature(constructor).parameters.values())[1:]
+        hints = typing.get_type_hints(constructor)
+        positional = [x for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD][:leading]
+        named = [x for x in parameters if x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY) and x not in positional]
+        if dataclasses.is_dataclass(owner):  # each field's annotation belongs to the module that declares it
+            hints = typing.get_type_hints(owner)
+        kinds |= {x.name: hints.get(x.name, Any) for x in named if x.name not in kinds}
+        required |= {x.name for x in named if x.default is x.empty and not depth}  # a subclass may supply the others
+        if not any(x.kind == x.VAR_KEYWORD for x in parameters):
+            break
+        takes_others = True
+    return Keys(kinds, required, takes_others)
+
+
+def _number(kind: type) -> Any:
+    def plausible(value: Any) -> Any:
+        if isinstance(value, bool) or (kind is int and isinstance(value, int) and abs(value) >= 2**63):
+            raise PydanticCustomError(f"{kind.__name__}_type", "not a number")
         return value
-    if type(value) in {str: (str, int, float), int: (str, int), float: (str, int, float)}.get(origin, ()):
-        with suppress(ValueError, OverflowError):
-            if origin is not int or abs(int(value)) < 2**63:
-                return origin(value)
-    raise InputError(f"{key} must be {_WORDS[origin]}, got {value!r}")
+
+    return Annotated[kind, pydantic.BeforeValidator(plausible)]
 
 
-def settings_for(target: Callable[..., Any], settings: Mapping[str, Any], key: str, given: int = 0) -> dict[str, Any]:
-    """`settings` as keyword arguments for `target`, whose first `given` arguments come from elsewhere."""
-    parameters = dict(list(inspect.signature(target).parameters.items())[given:])
-    hints = typing.get_type_hints(target if dataclasses.is_dataclass(target) else target.__init__)
-    named = {name: x for name, x in parameters.items() if x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)}
-    prefix = key and f"{key}."
-    for name in settings:
-        if name not in named and len(named) == len(parameters):
-            raise InputError(f"unknown key {prefix}{name}; the keys are {', '.join(named)}")
-    for name, parameter in named.items():
-        if parameter.default is parameter.empty and name not in settings:
-            raise InputError(f"{prefix}{name} must be given")
-    return {name: convert(value, hints.get(name, Any), prefix + name) for name, value in settings.items()}
+def _section(keys: Keys) -> Any:
+    def known(value: Any) -> Any:
+        for name in value if isinstance(value, Mapping) and not keys.open else ():
+            if name not in keys.kinds:
+                raise PydanticCustomError("unknown", "unknown key", {"name": name, "keys": ", ".join(keys.kinds)})
+        return value
+
+    fields = {name: _rule(x) if name in keys.required else NotRequired[_rule(x)] for name, x in keys.kinds.items()}
+    section = pydantic.with_config(_CONFIG | {"extra": "allow"})(TypedDict("Section", fields))  # type: ignore[operator]
+    return Annotated[section, pydantic.BeforeValidator(known)]
+
+
+def _rule(kind: Any) -> Any:
+    """The annotation as pydantic must see it. A type that YAML cannot hold is the constructor's to check."""
+    origin, parts = typing.get_origin(kind) or kind, tuple(map(_rule, typing.get_args(kind)))
+    if origin in (Union, types.UnionType):
+        return Union[parts]  # noqa: UP007  # of a tuple
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return Annotated[_section(keys_of(kind)), pydantic.AfterValidator(lambda fields: kind(**fields))]
+    if origin is list:  # one number stands for a list of one
+        items = types.GenericAlias(list, parts or Any)
+        return Annotated[items, pydantic.BeforeValidator(lambda x: [x] if isinstance(x, int) else x)]
+    if origin is dict:
+        return types.GenericAlias(dict, (str, parts[1] if parts else Any))
+    if origin in (int, float):
+        return _number(origin)
+    return kind if origin in (str, bool, type(None), typing.Literal) else Any
+
+
+def _key_of(error: ErrorDetails, value: Any, key: str) -> str:
+    """pydantic's location, less the places in lists and the members of unions."""
+    for part in error["loc"]:
+        if isinstance(value, Mapping) and (part in value or (error["type"] == "missing" and part == error["loc"][-1])):
+            key, value = f"{key}.{part}", value.get(part)
+    return key.removeprefix(".")
+
+
+def _validated(value: Any, rule: Any, key: str) -> Any:
+    try:
+        return pydantic.TypeAdapter(list[rule], config=_CONFIG).validate_python([value])[0]
+    except pydantic.ValidationError as failure:
+        errors = failure.errors()
+    # Each member of a union objects. The one that got furthest says the most.
+    first = _key_of(errors[0], value, key)
+    errors = [x for x in errors if f"{_key_of(x, value, key)}.".startswith(f"{first}.")]
+    error = max(errors, key=lambda x: (len(_key_of(x, value, key)), not x["type"].endswith("_type")))
+    key, facts = _key_of(error, value, key), error.get("ctx", {})
+    if isinstance(facts.get("error"), InputError):
+        raise facts["error"] from None
+    if error["type"] == "unknown":
+        raise InputError(f"unknown key {key and f'{key}.'}{facts['name']}; the keys are {facts['keys']}")
+    if error["type"] == "missing":
+        raise InputError(f"{key} must be given")
+    wanted = _WANTED.get(error["type"].partition("_")[0]) or error["msg"].removeprefix("Input should be ")
+    raise InputError(f"{key} must be {wanted}, got {error['input']!r}".lstrip())
+
+
+def convert(value: Any, kind: Any, key: str) -> Any:
+    return _validated(value, _rule(kind), key)
+
+
+def settings_for(keys: Keys, settings: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """`settings` as keyword arguments."""
+    return dict(_validated(settings, _section(keys), key))
 
 
 def target_of(section: Mapping[str, Any], key: str) -> Any:

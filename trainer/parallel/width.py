@@ -6,6 +6,7 @@ so that each has all the columns of some of the samples.
 
 from __future__ import annotations
 
+import inspect
 import math
 from typing import Any
 
@@ -15,12 +16,26 @@ from torch import Tensor, nn
 
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.lightgcn import LightGCN
+from trainer.parallel.sharing import Sharing
 from trainer.parallel.world import World
 
 
-class WidthShards:
+def obstacle(model: LightGCN) -> str | None:
+    """Why its columns cannot be shared out: `WidthShards` stands in for LightGCN's own methods, on its one table."""
+    methods = {name for name, x in vars(LightGCN).items() if inspect.isfunction(x)} - {"__init__", "initialise"}
+    for name in sorted(methods):
+        if inspect.getattr_static(model, name) is not vars(LightGCN)[name]:
+            return f"it overrides {name}()"
+    added = [name for name in model.state_dict() if name != "embedding"]
+    return f"it adds the weights {added[0]}" if added else None
+
+
+class WidthShards(Sharing):
+    splits_loss = True
+
     def __init__(self, model: LightGCN, world: World) -> None:
-        self.model, self.world, self.dim = model, world, model.embedding.shape[1]
+        super().__init__(world)
+        self.model, self.dim = model, model.embedding.shape[1]
         if self.dim < world.size:
             raise InputError(f"model.dim={self.dim} cannot be shared among {world.size} ranks")
         self.widths = [len(range(self.dim)[world.share(self.dim, rank)]) for rank in range(world.size)]
@@ -28,12 +43,16 @@ class WidthShards:
         # Outside the loss the model asks for all rows, and then it gets all columns too.
         model.register_forward_hook(lambda _, __, columns: self.whole(columns))
 
-    def part(self, table: Tensor) -> Tensor:
-        return table[:, self.world.share(self.dim)].clone(memory_format=torch.contiguous_format)
+    def part(self, tensor: Tensor) -> Tensor:
+        if tensor.dim() != 2:  # the optimiser's count of steps
+            return tensor
+        return tensor[:, self.world.share(self.dim)].clone(memory_format=torch.contiguous_format)
 
-    def whole(self, columns: Tensor) -> Tensor:
-        parts = [columns.new_empty(len(columns), width) for width in self.widths]
-        parts[self.world.rank] = columns.detach().contiguous()
+    def whole(self, tensor: Tensor) -> Tensor:
+        if tensor.dim() != 2:
+            return tensor
+        parts = [tensor.new_empty(len(tensor), width) for width in self.widths]
+        parts[self.world.rank] = tensor.detach().contiguous()
         for rank, part in enumerate(parts):
             dist.broadcast(part, rank)
         return torch.cat(parts, 1)

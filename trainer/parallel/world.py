@@ -42,6 +42,10 @@ class World:
             dist.all_gather_object(values, value)
         return values
 
+    def decide(self, value: T) -> T:
+        """The first rank's value, on every rank. Ranks that each acted on their own could part ways, and hang."""
+        return self.gather(value)[0]
+
     def sum(self, tensor: Tensor) -> Tensor:
         """In place."""
         if self.size > 1:

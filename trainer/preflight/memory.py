@@ -13,6 +13,7 @@ from trainer.parallel.world import World
 
 # Of each weight while training: itself, its gradient, Adam's two moments, the best epoch's, and three in flight.
 TRAINING_COPIES = 8
+LOADED_COPIES = 3  # itself, the file's, and its outputs
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
 
 

@@ -12,24 +12,24 @@ from gnn_ascend.cache import cache_folder
 from gnn_ascend.errors import InputError
 from ops_ascend.runtime import devices, npu
 from ops_ascend.verify import selfcheck
-from trainer.config.settings import Config
+from trainer.config.model_spec import ModelSpec
 from trainer.parallel.world import World
 from trainer.reporting.progress import log
 
 
-def announce(config: Config, world: World) -> dict[str, Any]:
-    """Log the device and the back end, and return them with all versions, for the run's record."""
-    if config.backend == "dgl" and (world.device.type == "npu" or importlib.util.find_spec("dgl") is None):
+def announce(device: str, backend: str, world: World) -> dict[str, Any]:
+    """Log what those two settings led to, and return it with all versions, for the run's record."""
+    if backend == "dgl" and (world.device.type == "npu" or importlib.util.find_spec("dgl") is None):
         raise InputError("backend=dgl needs DGL (the extra `dgl`) and a device that it knows: cpu or cuda")
     versions, label, backend = (
         devices.describe(world.device),
         devices.label(world.device),
         ops.backend_name(world.device),
     )
-    chosen = f"device=auto chose {label}" if config.device == "auto" else f"Device {label}"
+    chosen = f"device=auto chose {label}" if device == "auto" else f"Device {label}"
     ranks = f", {world.size} ranks" if world.size > 1 else ""
     log.info(f"{chosen} ({versions['chip']}, {torch.get_num_threads()} threads{ranks}); back end: {backend}")
-    if config.device == "auto" and world.device.type != "npu" and "torch_npu" in versions:
+    if device == "auto" and world.device.type != "npu" and "torch_npu" in versions:
         log.warning(f"torch_npu is installed, but no NPU is used: {'; '.join(npu.missing_for_device())}")
     if "cann" in versions and (problem := npu.pairing_problem(versions)):
         log.warning(problem)
@@ -42,13 +42,23 @@ def announce(config: Config, world: World) -> dict[str, Any]:
     }
 
 
-def check_kernels(config: Config, world: World) -> None:
+def check_kernels(spec: ModelSpec, world: World, stored: bool) -> None:
+    """A wrong name in the model's `operators` is refused on every device, unless it is a `stored` run's."""
+    operators = [spec.cls.operators] if isinstance(spec.cls.operators, str) else spec.cls.operators
+    if unknown := [name for name in operators or () if name not in selfcheck.OPERATORS]:
+        problem = (
+            f"{spec.cls.__name__}.operators names {unknown[0]!r}, which is none of {', '.join(selfcheck.OPERATORS)}"
+        )
+        if not stored:
+            raise InputError(problem)
+        log.warning(f"{problem}. An accelerator checks them all")
+        operators = None
     if ops.backend_name(world.device) != "ascend" or npu.is_simulated(world.device):
         return
-    dim = config.model.get("dim")
+    dim = spec.settings.get("dim")
     width = min(max(dim, 1), 2048) if isinstance(dim, int) else 64
     try:
-        if selfcheck.check_once(world.device, config.model_class().operators, width, cache_folder("checks")):
+        if selfcheck.check_once(world.device, operators, width, cache_folder("checks")):
             log.info("The model's kernels agree with the reference on this device")
     except npu.Unavailable as error:
         raise InputError(str(error)) from None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import html
 import re
 from collections.abc import Mapping, Sequence
@@ -13,8 +12,6 @@ import numpy as np
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
-
-from trainer.config.settings import Config
 
 PROJECTED = 3000  # rows at most; the browser holds them all
 
@@ -50,13 +47,13 @@ class Board:
             labels = [re.sub(r"[\t\r\n]", " ", ids[row]) for row in rows]
             self.writer.add_embedding(vectors.detach().cpu()[rows].numpy(), labels, tag=tag)
 
-    def settings(self, config: Config, result: dict[str, Any]) -> None:
-        """The HParams tab: the run's settings, beside its final metrics."""
+    def settings(self, groups: Mapping[str, Mapping[str, Any]], result: dict[str, Any]) -> None:
+        """The HParams tab: the run's settings, by group, beside its final metrics."""
         if not self.writer:
             return
-        flat = {"seed": config.seed, "device": result["device"], "backend": result["backend"]}
-        for group in ("model", "dataset", "train", "eval"):
-            for name, value in dataclasses.asdict(config)[group].items():
+        flat = {name: result[name] for name in ("seed", "device", "backend")}
+        for group, settings in groups.items():
+            for name, value in settings.items():
                 if name != "_target_":
                     flat[f"{group}.{name}"] = value if type(value) in (int, float) else str(value)
         final = {f"{part}_{name}": x for part in ("valid", "test") for name, x in result[part].items()}

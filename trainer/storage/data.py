@@ -8,13 +8,35 @@ from typing import Any
 
 import numpy as np
 
-from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.interactions import SPLITS, Interactions, pair_keys
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.data.source import Data, sha256
 from gnn_ascend.errors import InputError
+from trainer.storage.schema import Fields, Schema
 
-KINDS = {"interactions": Interactions, "ratings": Ratings, "nodes": Nodes}
+_PAIRS = ("user_ids", "item_ids", *SPLITS, "test_given", "filtered", "filtered_user_ids", "sources")
+# The stored name of each kind -> its class, and the fields that are stored. A subclass's own fields are not.
+KINDS: dict[str, tuple[type[Data], tuple[str, ...]]] = {
+    "ratings": (Ratings, (*_PAIRS, "values", "relations", "sizes", "metapaths")),
+    "interactions": (Interactions, _PAIRS),
+    "nodes": (Nodes, ("node_ids", "classes", "edges", "features", "labels", *SPLITS, "sources")),
+}
+
+
+def _from_1(fields: Fields) -> Fields:
+    """Version 1 holds pairs in the order that their source gave, and the fields of a subclass too."""
+    kept = {name: x for name, x in fields.items() if name == "kind" or name in KINDS[fields["kind"]][1]}
+    for split in SPLITS if kept["kind"] != "nodes" else ():
+        pairs = np.asarray(kept[split], np.int32).reshape(-1, 2)
+        order = np.argsort(pair_keys(pairs), kind="stable")
+        kept[split] = pairs[order]
+        if split in kept.get("values", ()):
+            kept["values"][split] = np.asarray(kept["values"][split])[order]
+    return kept
+
+
+SCHEMA = Schema("schema", {1: _from_1})
 
 
 def store(data: Data, folder: Path) -> dict[str, str]:
@@ -31,8 +53,9 @@ def store(data: Data, folder: Path) -> dict[str, str]:
             np.save(folder / names[-1], array, allow_pickle=False)
         return {"array": names[-1]}
 
-    kind = next(name for name, cls in reversed(KINDS.items()) if isinstance(data, cls))
-    (folder / "data.json").write_text(json.dumps({"kind": kind, **vars(data)}, default=save), encoding="utf-8")
+    kind = next(name for name, (cls, _) in KINDS.items() if isinstance(data, cls))
+    fields = SCHEMA.stamped({"kind": kind, **{name: getattr(data, name) for name in KINDS[kind][1]}})
+    (folder / "data.json").write_text(json.dumps(fields, default=save), encoding="utf-8")
     return {name: sha256(folder / name) for name in [*names, "data.json"]}
 
 
@@ -49,6 +72,6 @@ def restore(folder: Path, digests: dict[str, str]) -> Data:
         with np.load(folder / entry["array"]) as archive:
             return archive["arr_0"]
 
-    fields = json.loads((folder / "data.json").read_text(encoding="utf-8"), object_hook=load)
-    data: Data = KINDS[fields.pop("kind")](**fields)
-    return data
+    path = folder / "data.json"
+    fields = SCHEMA.current(json.loads(path.read_text(encoding="utf-8"), object_hook=load), path)
+    return KINDS[fields.pop("kind")][0](**fields)

@@ -18,8 +18,10 @@ from trainer.config.settings import Config
 from trainer.config.typed import convert
 from trainer.storage import data as stored_data
 from trainer.storage.files import write_text
+from trainer.storage.schema import Schema
 
-FORMAT = 1
+SCHEMA = Schema("format", {})  # of run.json, and so of the folder
+FORMAT = SCHEMA.version
 
 
 class RunFolder:
@@ -67,7 +69,7 @@ class RunFolder:
         self._starting.touch()
         self.write_config(config)
         stored = stored_data.store(data, self.data_folder)
-        record = {"format": FORMAT, **facts, "sources": data.sources, "stored": stored}
+        record = SCHEMA.stamped({**facts, "sources": data.sources, "stored": stored})
         write_text(self.record_file, json.dumps(record, indent=1))
         self._starting.unlink()
 
@@ -80,9 +82,7 @@ class RunFolder:
         if not self.record_file.is_file():
             raise InputError(f"{self.path} holds no run: it has no run.json")
         try:
-            record = dict(json.loads(self.record_file.read_bytes()))
-            if record["format"] > FORMAT:
-                raise InputError(f"{self.path} has the newer format {record['format']}; upgrade gnn-ascend to read it")
+            record = SCHEMA.stamped(SCHEMA.current(json.loads(self.record_file.read_bytes()), self.path))
             return record | {name: dict(record[name]) for name in ("sources", "stored")}
         except InputError:
             raise

@@ -2,73 +2,61 @@
 
 from __future__ import annotations
 
-import csv
-import gzip
+import itertools
 import os
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
 
 from gnn_ascend.errors import InputError
 from trainer.reporting.progress import log
 from trainer.storage.files import replacing
 
-Chunks = Iterable[Sequence[Sequence[Any]]]  # each a list of columns
-# What a spreadsheet would evaluate. A plain negative number is only a number.
-_FORMULA = re.compile(r"[=+@\t\r]|-(?!\d+(\.\d+)?$)")
+_PARQUET = (".parquet", ".pq")
+# Text that a spreadsheet would evaluate. A negative number is only a number.
+_FORMULA, _NEGATIVE = r"^[-=+@\t\r]", r"^-\d+(\.\d+)?([eE][-+]?\d+)?$"
+_NEEDS_QUOTES = r'[",;\t\r\n]'  # a spreadsheet may split at any of the usual separators
 
 
-def write_csv(
-    path: Path, header: Sequence[str], chunks: Chunks, escape: bool = True, delimiter: str = ",", opener: Any = open
-) -> tuple[int, set[str]]:
-    """Return the number of rows, and the cells that got a leading apostrophe so that they stay text."""
-    rows, escaped = 0, set[str]()
-    with opener(path, "wt", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter=delimiter)
-        for number, columns in enumerate(_with_header(header, chunks)):
-            cells = []
-            for column in columns:
-                risky = {x for x in set(column) if isinstance(x, str) and _FORMULA.match(x)} if escape else set()
-                cells.append([f"'{x}" if x in risky else x for x in column] if risky else column)
-                escaped |= risky
-            writer.writerows(zip(*cells, strict=True))
-            rows += len(cells[0]) if number else 0
-    return rows, escaped
+def _write_rows(sink: pa.NativeFile, table: pa.Table, delimiter: str) -> set[str]:
+    """Return the cells that got a leading apostrophe so that they stay text."""
+    escaped, quoted = set[str](), False
+    for place, column in enumerate(table.columns):
+        if pa.types.is_string(column.type):
+            risky = pc.and_not(pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _NEGATIVE))
+            if pc.any(risky).as_py():
+                escaped.update(column.filter(risky).unique().to_pylist())
+                marked = pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
+                table = table.set_column(place, table.field(place), marked)
+            quoted = quoted or pc.any(pc.match_substring_regex(column, _NEEDS_QUOTES)).as_py()
+    # Arrow quotes all text or none, and plain ids suit tools such as `cut`.
+    style = "needed" if quoted else "none"
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter, quoting_style=style)
+    pyarrow.csv.write_csv(table, sink, options)
+    return escaped
 
 
-def _with_header(header: Sequence[str], chunks: Chunks) -> Chunks:
-    yield [[name] for name in header]
-    yield from chunks
-
-
-def write_table(path: Path, types: dict[str, str], chunks: Chunks) -> int:
-    """`types` gives each column's name and Parquet type. The file appears only when it is whole."""
-    from gnn_ascend.data.tables.parquet import SUFFIXES, csv_to_parquet
-
-    name = path.name.lower()
-    if not name.endswith((*SUFFIXES, ".csv", ".tsv", ".csv.gz", ".tsv.gz")) or path.is_dir():
+def write_table(path: Path, schema: pa.Schema, chunks: Iterable[pa.Table]) -> int:
+    """Return the number of rows. The file appears only when it is whole."""
+    name, rows, escaped = path.name.lower(), 0, set[str]()
+    if not name.endswith((*_PARQUET, ".csv", ".tsv", ".csv.gz", ".tsv.gz")) or path.is_dir():
         raise InputError(f"out must be a file that ends in .csv, .tsv, either with .gz, or .parquet; got {path}")
-    floats = [kind == "FLOAT" for kind in types.values()]
-    # Nine digits give back a float32 exactly.
-    texts = (
-        [
-            ["" if x is None else f"{x:.9g}" for x in column] if real else column
-            for column, real in zip(chunk, floats, strict=True)
-        ]
-        for chunk in chunks
-    )
     with replacing(path, f".{os.getpid()}") as partial:
-        if name.endswith(SUFFIXES):
-            staged = partial.with_name(f"{partial.name}.csv")
-            try:
-                rows = write_csv(staged, list(types), texts, escape=False)[0]
-                csv_to_parquet(staged, partial, types)
-            finally:
-                staged.unlink(missing_ok=True)
+        if name.endswith(_PARQUET):
+            with partial.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
+                for chunk in chunks:
+                    writer.write_table(chunk)
+                    rows += len(chunk)
             return rows
-        delimiter, opener = "\t" if ".tsv" in name[-7:] else ",", gzip.open if name.endswith(".gz") else open
-        rows, escaped = write_csv(partial, list(types), texts, delimiter=delimiter, opener=opener)
+        header, delimiter = pa.table({x: [x] for x in schema.names}), "\t" if ".tsv" in name[-7:] else ","
+        with pa.output_stream(partial.open("wb"), "gzip" if name.endswith(".gz") else None) as sink:
+            for chunk in itertools.chain([header], chunks):
+                escaped |= _write_rows(sink, chunk, delimiter)
+                rows += 0 if chunk is header else len(chunk)
     if escaped:
         log.warning(
             f"{len(escaped):,} ids, such as {min(escaped)!r}, would be read as formulas by a spreadsheet, "

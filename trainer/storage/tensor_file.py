@@ -48,3 +48,11 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     if metadata.get("crc32") != _checksum(tensors, metadata.get("note", "")):
         raise InputError(f"{path} is damaged: its checksum does not match")
     return tensors, json.loads(metadata["note"])
+
+
+def load_weights(model: torch.nn.Module, weights: dict[str, Tensor], path: Path) -> None:
+    """`weights` came from `path`."""
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"{path} does not fit the run's config: {' '.join(str(error).split())}") from None

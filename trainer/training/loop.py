@@ -14,11 +14,11 @@ import torch
 
 from gnn_ascend.errors import InputError
 from ops_ascend.runtime import devices, npu
+from trainer.config.settings import Config
 from trainer.preflight.simulation import Simulation
 from trainer.reporting.board import Board
 from trainer.reporting.progress import log, tracking
 from trainer.storage.run_folder import RunFolder
-from trainer.tasks import monitor_of
 from trainer.training.state import State
 
 CHECKPOINT_SECONDS = 3.0  # shorter epochs are not all saved
@@ -26,10 +26,12 @@ PROFILED_STEPS = 5
 
 
 class Loop:
-    def __init__(self, state: State, folder: RunFolder, board: Board, simulation: Simulation | None) -> None:
+    def __init__(
+        self, config: Config, state: State, folder: RunFolder, board: Board, simulation: Simulation | None
+    ) -> None:
         self.state, self.folder, self.board, self.simulation = state, folder, board, simulation
-        self.task, self.config, self.world = state.task, state.task.config, state.task.world
-        self.monitor, self.warm = monitor_of(self.config), False
+        self.task, self.config, self.world = state.task, config, state.task.world
+        self.monitor, self.warm = self.task.evaluator.monitor(config.eval), False
         self.phases: dict[str, float] = {}  # seconds in this epoch
 
     def fit(self) -> None:
@@ -40,7 +42,7 @@ class Loop:
                 timed = self._train_epoch()
             valid = self._validate() if position.epoch % self.config.eval.every == 0 else {}
             self._report(timed, valid)
-            if self._finished() or self.world.gather(time.monotonic() - saved_at > CHECKPOINT_SECONDS)[0]:
+            if self._finished() or self.world.decide(time.monotonic() - saved_at > CHECKPOINT_SECONDS):
                 with self.phase("save"):
                     self.board.flush()
                     self.state.save(self.folder.checkpoint)
@@ -72,7 +74,7 @@ class Loop:
         """Return the seconds, steps, samples and edges after warm-up. Nothing in a step waits for the device."""
         task, position, start = self.task, self.state.position, self._clock()
         random = np.random.default_rng([self.config.seed, 1, position.epoch])
-        torch.manual_seed(int(random.integers(2**62)) + task.seed_offset)
+        devices.seed(self.world.device, int(random.integers(2**62)) + task.sharing.seed_offset)
         task.model.train()
         task.model.start_epoch(position.epoch)
         total, samples, timed = torch.zeros((), device=self.world.device), 0, Counter[str]()
@@ -95,7 +97,7 @@ class Loop:
                 timed.update(steps=1, samples=step.samples, edges=step.edges)
                 if number == PROFILED_STEPS:
                     profiling.close()
-        position.loss = float(task.total(total)) / samples
+        position.loss = task.sharing.total(total) / samples
         if not math.isfinite(position.loss):
             raise InputError(f"the loss became {position.loss} in epoch {position.epoch + 1}; lower train.lr")
         timed["seconds"] = self._clock() - start  # type: ignore[assignment]
@@ -109,7 +111,7 @@ class Loop:
         if not len(self.task.data.valid):
             return {}
         with self.phase("eval"):
-            valid = self.task.metrics("valid")
+            valid = self.task.evaluator.metrics("valid", self.config.eval)
         self.state.consider(valid, self.monitor)
         return valid
 

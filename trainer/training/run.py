@@ -6,18 +6,19 @@ import json
 import shlex
 import time
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import ops_ascend as ops
 from gnn_ascend.cache import cache_folder
-from gnn_ascend.data.source import Request
+from gnn_ascend.data.source import Request, load_checked
 from gnn_ascend.errors import InputError
 from ops_ascend import simulator
 from ops_ascend.runtime import devices, npu
+from trainer.config.model_spec import ModelSpec
 from trainer.config.settings import Config
-from trainer.parallel.world import join
+from trainer.parallel.world import World, join
 from trainer.preflight.readiness import announce, check_kernels
 from trainer.preflight.simulation import Simulation
 from trainer.reporting import report
@@ -26,10 +27,9 @@ from trainer.reporting.progress import log, messages
 from trainer.storage.files import fresh_folder, write_text
 from trainer.storage.run_folder import FORMAT, RunFolder
 from trainer.storage.tensor_file import save_tensors
-from trainer.tasks import monitor_of, task_class
-from trainer.tasks.base import Task
 from trainer.training.loop import Loop
 from trainer.training.state import State
+from trainer.training.tasks import build_task, monitor_of
 
 
 def train(config: Config, needs_validation: bool = False) -> dict[str, Any]:
@@ -59,19 +59,19 @@ def _run(config: Config, resumed: RunFolder | None, needs_validation: bool = Fal
         world = stack.enter_context(join(config.device, config.backend))
         handler = stack.enter_context(messages(world.leads))
         stack.enter_context(ops.use_backend(config.backend))
-        facts, kind = announce(config, world), task_class(config)
+        stack.enter_context(devices.private_random(world.device))
+        facts, spec = announce(config.device, config.backend, world), ModelSpec.of(config.model)
         monitor_of(config)
-        config.model_settings(kind.given)
         if resumed and world.leads:
             stack.enter_context(resumed.locked())
         elif not resumed and config.run_dir and world.leads:
             RunFolder(config.run_dir).require_vacant()
-        check_kernels(config, world)
+        check_kernels(spec, world, stored=resumed is not None)
 
         start = time.perf_counter()
         root = Path(config.data_root).expanduser() if config.data_root else cache_folder("datasets")
-        request = Request(config.model_class().task, config.seed, root, config.data_url)
-        data = resumed.data() if resumed else config.source().load(request)
+        request = Request(spec.cls.task, config.seed, root, config.data_url)
+        data = resumed.data() if resumed else load_checked(config.source(), request)
         log.info(f"{config.dataset.get('name')}: {data.describe()}")
         if not len(data.valid) and (needs_validation or config.eval.monitor):
             raise InputError(
@@ -81,11 +81,11 @@ def _run(config: Config, resumed: RunFolder | None, needs_validation: bool = Fal
         if simulation:
             stack.enter_context(simulator.watch(simulation.run))
         fresh = not (resumed and resumed.checkpoint.exists())
-        state = State(kind(config, data, world, training=True, fresh=fresh))
+        state = State(build_task(config, data, world, fresh), config.train)
 
         # Only now that all input is known to be good is anything written.
         name = f"{config.model.get('name')}-{config.dataset.get('name')}"
-        folder = resumed or RunFolder(world.gather(config.run_dir or (world.leads and fresh_folder(name)))[0] or "")
+        folder = resumed or RunFolder(world.decide(config.run_dir or (world.leads and fresh_folder(name))) or "")
         if not fresh:
             state.load(folder.checkpoint)
             if state.position.epoch > config.train.epochs:
@@ -104,7 +104,7 @@ def _run(config: Config, resumed: RunFolder | None, needs_validation: bool = Fal
         state.position.seconds["load"] += time.perf_counter() - start
         board = stack.enter_context(closing(Board(folder.board if world.leads else None, state.position.epoch + 1)))
         try:
-            return _train(Loop(state, folder, board, simulation), fresh)
+            return _train(Loop(config, state, folder, board, simulation), fresh)
         except (KeyboardInterrupt, OSError):
             handler.path = None
             log.info(f"Continue with: python -m trainer {shlex.quote(f'resume={folder.path}')}")
@@ -112,24 +112,24 @@ def _run(config: Config, resumed: RunFolder | None, needs_validation: bool = Fal
 
 
 def _train(loop: Loop, fresh: bool) -> dict[str, Any]:
-    task, position, folder = loop.task, loop.state.position, loop.folder
+    task, config, position, folder = loop.task, loop.config, loop.state.position, loop.folder
     if loop.simulation:
         loop.simulation.forecast(task.first_epoch_edges())
     if fresh:
         start = time.perf_counter()
-        position.stages = task.prepare()
+        position.stages = task.prepare(config.seed)
         position.seconds["train"] += time.perf_counter() - start
     loop.fit()
     with loop.phase("eval"):
-        test, baseline = task.metrics("test"), task.baseline()
+        test, baseline = task.evaluator.metrics("test", config.eval), task.evaluator.baseline(config.eval)
     with loop.phase("save"):
-        weights = {name: task.whole(x) for name, x in task.model.state_dict().items()}
+        weights = {name: task.sharing.whole(x) for name, x in task.model.state_dict().items()}
         task.illustrate(loop.board, position.epoch)
         if task.world.leads:
             save_tensors(folder.weights, weights)
     throughput = loop.throughput(position.timed)
     result = {
-        **_identity(task),
+        **_identity(config, task.world),
         "epochs": position.epoch,
         "best_epoch": position.best_epoch,
         "loss": position.loss,
@@ -139,7 +139,7 @@ def _train(loop: Loop, fresh: bool) -> dict[str, Any]:
         "throughput": throughput and throughput | position.stages,
         "seconds": {phase: round(seconds, 3) for phase, seconds in position.seconds.items()},
     }
-    report.log_metrics(result, task.baseline_name)
+    report.log_metrics(result, task.evaluator.baseline_name)
     report.log_speed(result)
     if loop.simulation:
         result["simulation"] = loop.simulation.report()
@@ -149,14 +149,14 @@ def _train(loop: Loop, fresh: bool) -> dict[str, Any]:
         ("throughput", position.stages if throughput else {}),
     ):
         loop.board.scalars(group, values, position.epoch)
-    loop.board.settings(task.config, result)
+    loop.board.settings({name: x for name, x in asdict(config).items() if isinstance(x, dict)}, result)
     if task.world.leads:
         write_text(folder.metrics, json.dumps(result, indent=1))
     return result | {"run_dir": str(folder.path)}
 
 
-def _identity(task: Task) -> dict[str, Any]:
-    config, device = task.config, task.world.device
+def _identity(config: Config, world: World) -> dict[str, Any]:
+    device = world.device
     return {
         "format": FORMAT,
         "model": config.model.get("name"),
@@ -164,5 +164,5 @@ def _identity(task: Task) -> dict[str, Any]:
         "device": devices.label(device).partition(":")[0] if ":" not in config.device else config.device,
         "backend": ops.backend_name(device),
         "seed": config.seed,
-        "ranks": task.world.size,
+        "ranks": world.size,
     }

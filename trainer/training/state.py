@@ -2,45 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from trainer.config.settings import LOWER_IS_BETTER
-from trainer.storage.tensor_file import load_tensors, save_tensors
+from trainer.config.settings import LOWER_IS_BETTER, Train
+from trainer.storage.position import Position
+from trainer.storage.tensor_file import load_tensors, load_weights, save_tensors
 from trainer.tasks.base import Task
 
 
-@dataclass
-class Position:
-    """Samplers have no state: each epoch's randomness follows from the seed and its number."""
-
-    epoch: int = 0  # finished
-    step: int = 0
-    loss: float | None = None
-    best_epoch: int | None = None
-    best_valid: dict[str, float] = field(default_factory=dict)
-    stale: int = 0  # validations since the best
-    seconds: dict[str, float] = field(default_factory=lambda: {"load": 0.0, "train": 0.0, "eval": 0.0, "save": 0.0})
-    timed: dict[str, float] = field(
-        default_factory=lambda: dict.fromkeys(("seconds", "steps", "samples", "edges"), 0.0)
-    )
-    stages: dict[str, float] = field(default_factory=dict)  # throughput of the work before the first epoch
-
-
 class State:
-    def __init__(self, task: Task) -> None:
-        self.task, self.position = task, Position()
+    def __init__(self, task: Task, settings: Train) -> None:
+        self.task, self.settings, self.position = task, settings, Position()
         self.parameters = {name: x for name, x in task.model.named_parameters() if x.requires_grad and x.numel()}
         # With no decay this is Adam. torch_npu 2.7.1 has a fused kernel only under this name.
-        self.optimiser = torch.optim.AdamW(self.parameters.values(), task.config.train.lr, weight_decay=0, fused=True)
+        self.optimiser = torch.optim.AdamW(self.parameters.values(), settings.lr, weight_decay=0, fused=True)
         self.best: dict[str, Tensor] = {}
 
     def step(self) -> None:
         """Apply the gradients, and clear them."""
-        settings = self.task.config.train
+        settings = self.settings
         for parameter in self.parameters.values() if settings.weight_decay else ():
             if parameter.grad is not None:
                 parameter.grad.add_(parameter.detach(), alpha=settings.weight_decay)
@@ -69,19 +52,21 @@ class State:
         for name, parameter in self.parameters.items():
             tensors |= {f"{kind}/{name}": x for kind, x in self.optimiser.state.get(parameter, {}).items()}
         leads = self.task.world.leads
-        wholes = ((key, self.task.whole(x)) for key, x in sorted(tensors.items()))  # one at a time on the device
+        wholes = (
+            (key, self.task.sharing.whole(x)) for key, x in sorted(tensors.items())
+        )  # one at a time on the device
         kept = {key: x.cpu() for key, x in wholes if leads}
         if leads:
-            save_tensors(path, kept, asdict(self.position))
+            save_tensors(path, kept, self.position.note())
 
     def load(self, path: Path) -> None:
         tensors, note = load_tensors(path)
         groups: dict[str, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():
             kind, _, name = key.partition("/")
-            groups.setdefault(kind, {})[name] = self.task.part(tensor).to(self.task.world.device, copy=True)
-        self.task.load_weights(groups.pop("model"), path)
-        self.position, self.best = Position(**note), groups.pop("best", {})
+            groups.setdefault(kind, {})[name] = self.task.sharing.part(tensor).to(self.task.world.device, copy=True)
+        load_weights(self.task.model, groups.pop("model"), path)
+        self.position, self.best = Position.from_note(note, path), groups.pop("best", {})
         for kind, moments in groups.items():
             for name, tensor in moments.items():
                 self.optimiser.state[self.parameters[name]][kind] = tensor

@@ -10,7 +10,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
-from gnn_ascend.data.tables.text import MAX_LINE, Rows
+from gnn_ascend.data.tables.text import Rows
 from gnn_ascend.errors import InputError
 
 SUFFIXES = (".parquet", ".pq")
@@ -35,14 +35,3 @@ def open_parquet(path: Path) -> Iterator[Rows]:
             yield Rows(header, len(header), chunks(), unit="row")
     except duckdb.Error as error:
         raise InputError(f"{path} is not a readable Parquet file: {str(error).splitlines()[0]}") from None
-
-
-def csv_to_parquet(source: Path, target: Path, types: dict[str, str]) -> None:
-    """Convert our own CSV, in a stream."""
-    dialect = "auto_detect = false, header = true, delim = ',', quote = '\"', escape = '\"', hive_partitioning = false"
-    query = f"COPY (FROM read_csv($1, columns = $2, {dialect}, max_line_size = {16 * MAX_LINE})) TO $3 (FORMAT parquet)"
-    try:
-        with duckdb.connect(config=_OFFLINE) as database:
-            database.execute(query, [glob.escape(str(source.resolve())), types, str(target.resolve())])
-    except duckdb.IOException as error:
-        raise OSError(str(error)) from None

@@ -11,6 +11,7 @@ from gnn_ascend.models.base import NodeModel
 from trainer.parallel.world import World
 from trainer.reporting.progress import tracking
 
+FORWARD_NODES = 512  # at a time, for a model that must run whole
 CHUNK = 2**24  # gathered values at a time, unless one node has more
 
 
@@ -27,6 +28,8 @@ def infer(
 
     Ranks take the chunks in turn, and add up their results.
     """
+    if type(model).forward is not NodeModel.forward:
+        return _through_forward(model, g, features, nodes, layers, world.device).to(keep_on)
     degrees, x = g.in_degrees().cpu(), features
     for layer in range(layers):
         targets = nodes if layer == layers - 1 else torch.arange(g.num_dst)
@@ -43,3 +46,11 @@ def infer(
             rows.copy_(world.sum(rows.to(world.device)))
         x = out
     return out
+
+
+def _through_forward(
+    model: NodeModel, g: ops.Graph, features: Tensor | None, nodes: Tensor, layers: int, device: torch.device
+) -> Tensor:
+    """A model with a `forward` of its own cannot be run layer by layer, so it gets blocks with all neighbours."""
+    batches = ops.NeighborLoader(g, features, [-1] * layers, device).batches(nodes.split(FORWARD_NODES))
+    return torch.cat([model(batch.blocks, model.inputs(batch.features, batch.inputs)) for batch in batches])

@@ -13,7 +13,7 @@ from gnn_ascend.data.interactions import Interactions, distinct_pairs
 from trainer.config.settings import Eval
 from trainer.parallel.world import World
 from trainer.reporting.progress import tracking
-from trainer.tasks.base import require_finite
+from trainer.tasks.evaluator import require_finite
 from trainer.tasks.ranking.metrics import metrics_from_ranks, ranks_in_lists
 from trainer.tasks.ranking.top_k import rank_items, users_per_batch
 

@@ -1,0 +1,75 @@
+"""The `key=value` words of every command. Hydra's grammar reads them, once paths and names are in quotes."""
+
+from __future__ import annotations
+
+import re
+import sys
+from typing import Any, TypeVar
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from gnn_ascend.errors import InputError
+from trainer.config.typed import convert, keys_of
+
+T = TypeVar("T")
+# Their values are names that users did not choose for Hydra's grammar, such as `sales (2).csv` or `用户`.
+_TEXT_KEYS = re.compile(
+    r"\+*(run_dir|resume|data_root|data_url|columns\.\w+|dataset\.(path|test_path|edges|nodes|features|separator|decimal"
+    r"|user|item|rating|time|src|dst|node|label|split|relations\.[\w-]+(?:\.path)?))=(?!['\"]|null$|\d+$|\$?\{)(.+)"
+)
+
+
+def in_quotes(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def quoted(override: str, sweep: bool = False) -> str:
+    """The override with a path or a column's name in quotes. In a sweep, commas still separate values."""
+    if override.startswith("dataset.relations"):  # users name its keys, so none can be unknown
+        override = f"++{override}"
+    match = _TEXT_KEYS.fullmatch(override)
+    if not match or (sweep and "," in match[3].strip(",")):
+        return override
+    return override[: match.start(3)] + in_quotes(match[3].replace("${", "\\${"))
+
+
+def as_typed(override: str) -> str:
+    """Undo `quoted`."""
+    plain = re.sub(r"='(.*)'$", r"=\1", override)
+    return plain if quoted(plain) == override else override
+
+
+def _value(word: str, is_text: bool) -> Any:
+    key, _, value = word.partition("=")
+    if is_text and not re.fullmatch(r"""(['"]).*\1""", value):
+        return value
+    try:
+        (override,) = OverridesParser.create().parse_overrides([quoted(word)])
+    except HydraException as error:
+        raise InputError(f"{word} cannot be read: {str(error).splitlines()[0]}") from None
+    if override.is_sweep_override():
+        raise InputError(f"{key} takes one value; write a list as {key}=[{value}]")
+    parsed = override.value()
+    return parsed.replace("\\${", "${") if isinstance(parsed, str) else parsed  # nothing interpolates here
+
+
+def arguments(kind: type[T], usage: str) -> T:
+    """The command line's words as a dataclass. A field of text, such as a path, may hold any character."""
+    if len(sys.argv) < 2 or {"-h", "--help"} & set(sys.argv):
+        print(usage)
+        sys.exit(0 if len(sys.argv) > 1 else 2)
+    kinds = keys_of(kind).kinds
+    settings: dict[str, Any] = {}
+    for word in sys.argv[1:]:
+        key, equals, _ = word.partition("=")
+        if not equals:
+            raise InputError(f"expected key=value, got {word!r}\n{usage}")
+        group, _, name = key.rpartition(".")
+        section = settings.setdefault(group, {}) if group else settings
+        if not isinstance(section, dict):
+            raise InputError(f"{group} and {key} cannot both be given")
+        section[name] = _value(word, kinds.get(key, str if not group else None) in (str, str | None))
+    result: T = convert(settings, kind, "")
+    return result

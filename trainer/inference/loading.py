@@ -1,0 +1,47 @@
+"""From a run's folder to its model, ready to predict."""
+
+from __future__ import annotations
+
+from gnn_ascend.data.nodes import Nodes
+from gnn_ascend.data.ratings import Ratings
+from gnn_ascend.errors import InputError
+from ops_ascend.runtime import devices
+from trainer.config.model_spec import ModelSpec
+from trainer.config.settings import Config
+from trainer.inference.nodes import NodePredictor
+from trainer.inference.predictor import Predictor
+from trainer.inference.ranking import RankingPredictor
+from trainer.inference.rating import RatingPredictor
+from trainer.parallel.world import World
+from trainer.preflight.memory import LOADED_COPIES
+from trainer.preflight.readiness import announce, check_kernels
+from trainer.storage.run_folder import RunFolder
+from trainer.storage.tensor_file import load_tensors, load_weights
+from trainer.tasks.nodes.evaluator import NodeEvaluator
+from trainer.tasks.ranking.evaluator import RankingEvaluator
+from trainer.tasks.rating.evaluator import RatingEvaluator
+
+
+def load_predictor(folder: RunFolder, config: Config, world: World) -> Predictor:
+    if not folder.weights.exists():
+        raise InputError(f"{folder.path} has no {folder.weights.name} yet; finish it with resume={folder.path}")
+    announce(config.device, config.backend, world)
+    spec, data = ModelSpec.of(config.model), folder.data()
+    building = config.seed, world, LOADED_COPIES
+    predictor: Predictor
+    with devices.private_random(world.device):
+        check_kernels(spec, world, stored=True)
+        if isinstance(data, Nodes):
+            model = NodeEvaluator.build_model(spec, data, *building)
+            predictor = NodePredictor(NodeEvaluator(model, data, world, config.train.on_device))
+        elif isinstance(data, Ratings) and spec.cls.task == "rating":
+            predictor = RatingPredictor(
+                RatingEvaluator(RatingEvaluator.build_model(spec, data, *building), data, world)
+            )
+        else:
+            predictor = RankingPredictor(
+                RankingEvaluator(RankingEvaluator.build_model(spec, data, *building), data, world)
+            )
+    load_weights(predictor.model, load_tensors(folder.weights)[0], folder.weights)
+    predictor.model.eval()
+    return predictor

@@ -1,0 +1,23 @@
+"""Each rank holds the whole model and takes a part of each batch. Their gradients are averaged."""
+
+from __future__ import annotations
+
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from trainer.parallel.sharing import Sharing
+from trainer.parallel.world import World
+
+
+class BatchShares(Sharing):
+    splits_loss = True
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self.seed_offset = world.rank
+
+    def synchronised(self, module: nn.Module) -> nn.Module:
+        if self.world.size == 1:
+            return module
+        idle = any(isinstance(part, nn.LSTM) for part in module.modules())  # in a block with no edges
+        return DistributedDataParallel(module, find_unused_parameters=idle)

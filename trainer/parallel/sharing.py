@@ -1,0 +1,28 @@
+"""What the loop and the checkpoint ask of a way to share a job."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from trainer.parallel.world import World
+
+
+class Sharing:
+    """As it stands, nothing is shared: each rank holds the whole model and repeats the whole training."""
+
+    splits_loss = False  # whether ranks compute different parts of the loss
+    seed_offset = 0  # for ranks that need different dropout
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+
+    def whole(self, tensor: Tensor) -> Tensor:
+        """A tensor of the model or the optimiser, with the other ranks' parts."""
+        return tensor
+
+    def part(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+    def total(self, loss: Tensor) -> float:
+        """The job's loss, from this rank's."""
+        return float(self.world.sum(loss)) if self.splits_loss else self.world.decide(float(loss))
