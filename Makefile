@@ -3,8 +3,10 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 ASCEND := .venv-ascend
+# A file's tests share costly fixtures, so each file goes to one worker.
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: demo setup test lint test-ascend
+.PHONY: demo setup test test-fast lint test-ascend
 
 demo: .venv/installed
 	$(BIN)/python -m trainer
@@ -12,10 +14,13 @@ demo: .venv/installed
 setup: .venv/installed-dev
 
 test: lint $(ASCEND)/installed
-	$(BIN)/python -m pytest
+	$(PYTEST)
+
+test-fast: setup
+	$(PYTEST) -m "not ascend and not slow"
 
 test-ascend: setup $(ASCEND)/installed
-	$(BIN)/python -m pytest -m ascend
+	$(PYTEST) -m ascend
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,8 +1,16 @@
 import os
 
+# Two workers share the cores, so idle threads must sleep, not spin. This comes before anything imports torch.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import pytest
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     os.environ["GNN_ASCEND_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that the workers end together."""
+    items.sort(key=lambda item: (not item.get_closest_marker("ascend"), not item.get_closest_marker("slow")))

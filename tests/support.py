@@ -1,9 +1,17 @@
 """What tests need from the machine, and ways to run the product as a user does."""
 
+import atexit
+import contextlib
+import functools
 import importlib.util
+import json
 import os
+import re
+import select
+import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -40,8 +48,55 @@ def environment(**extra):
     return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")])), **extra}
 
 
+def _checked(code, output, succeeds):
+    assert (code == 0) == succeeds, output
+    assert succeeds or "Traceback" not in output, output
+    return output
+
+
+@functools.cache
+def _warm_server():
+    server = subprocess.Popen(
+        [sys.executable, Path(__file__).with_name("warm_server.py")],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    atexit.register(server.communicate)
+    return server
+
+
+@contextlib.contextmanager
+def started(*args, cwd, output, **extra):
+    """`python -m` or `-c`, forked from a process with only the libraries loaded. Gives its id and a `wait`."""
+    server, code = _warm_server(), []
+    print(
+        json.dumps([list(map(str, args)), str(cwd), str(output), environment(**extra)]), file=server.stdin, flush=True
+    )
+    pid = int(server.stdout.readline())
+
+    def wait(seconds=500):
+        if not code and select.select([server.stdout], [], [], seconds)[0]:
+            code.append(int(server.stdout.readline()))
+        return code[0] if code else None
+
+    print(file=server.stdin, flush=True)
+    try:
+        yield pid, wait
+    finally:
+        if wait(0) is None:
+            os.kill(pid, signal.SIGKILL)
+            wait()
+
+
 def python(*args, cwd=ROOT, succeeds=True, **extra):
-    """Run Python in a new process, and return all that it printed."""
+    """Run a command in a process of its own, and return all that it printed."""
+    with tempfile.NamedTemporaryFile("r") as output, started(*args, cwd=cwd, output=output.name, **extra) as (_, wait):
+        return _checked(wait(), output.read(), succeeds)
+
+
+def cold_python(*args, cwd=ROOT, succeeds=True, **extra):
+    """The same in a new interpreter, for what depends on how the libraries load. That takes seconds more."""
     done = subprocess.run(
         [sys.executable, *map(str, args)],
         cwd=cwd,
@@ -50,7 +105,24 @@ def python(*args, cwd=ROOT, succeeds=True, **extra):
         text=True,
         timeout=500,
     )
-    output = done.stdout + done.stderr
-    assert (done.returncode == 0) == succeeds, output
-    assert succeeds or "Traceback" not in output, output
-    return output
+    return _checked(done.returncode, done.stdout + done.stderr, succeeds)
+
+
+def same_edges(a, b):
+    return (a.num_src, a.num_dst, [x.tolist() for x in a.edges()]) == (
+        b.num_src,
+        b.num_dst,
+        [x.tolist() for x in b.edges()],
+    )
+
+
+def run_examples(page):
+    """Run a page's Python blocks in turn, and count them. One that starts with `# name.py` is saved as that file."""
+    blocks, names = re.findall(r"```python\n(.*?)```", page, re.DOTALL), {}
+    for block in blocks:
+        if file := re.match(r"# (\w+\.py)\n", block):
+            Path(file[1]).write_text(block)
+            importlib.invalidate_caches()
+        else:
+            exec(block, names)
+    return len(blocks)

@@ -35,6 +35,7 @@ FILES = {"train.txt": "0 1 2\r\n1 \r\n2 2\r\n", "test.txt": "0 3\r\n2 \r\n5 1\r\
         ),
     ],
 )
+@pytest.mark.slow
 def test_real_data_has_its_published_size_and_hashes(name, task, facts, caplog):
     folder = need_data(name)
     source = PublicNodes(name) if task == "classification" else PublicInteractions(name=name)

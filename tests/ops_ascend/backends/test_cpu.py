@@ -8,8 +8,9 @@ import torch
 import ops_ascend as ops
 from ops_ascend.backends.cpu.tour import tour
 from ops_ascend.verify import parity
-from tests.support import ROOT, python
+from tests.support import ROOT, cold_python
 
+pytestmark = pytest.mark.slow
 CPU = torch.device("cpu")
 
 
@@ -85,5 +86,5 @@ def test_kernels_are_cached_where_the_install_cannot_be_written(tmp_path):
         "assert not {'hydra', 'dgl'} & set(sys.modules)"
     )
     settings = {"cwd": tmp_path, "XDG_CACHE_HOME": os.fspath(tmp_path / "cache"), "NUMBA_DEBUG_CACHE": "1"}
-    assert "data saved" in python("-c", code, **settings)
-    assert "data loaded" in python("-c", code, **settings)
+    assert "data saved" in cold_python("-c", code, **settings)
+    assert "data loaded" in cold_python("-c", code, **settings)

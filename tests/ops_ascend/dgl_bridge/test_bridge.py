@@ -162,6 +162,26 @@ def test_other_entry_points(dgl, monkeypatch, what):
     compare(dgl, monkeypatch, run, [*x.values(), *w.values()])
 
 
+@pytest.mark.parametrize("what", ["edge_softmax", "apply_edges", "update_all"])
+def test_a_relation_that_the_loss_does_not_use_gets_a_gradient_of_zeros(dgl, what):
+    g, x, w = three_relations(dgl)
+    message = dgl.function.u_mul_e("x", "w", "m")
+    run = {
+        "edge_softmax": lambda: dgl.ops.edge_softmax(g, w)["a", "s", "b"],
+        "apply_edges": lambda: g.apply_edges(message) or g.edata["m"]["a", "s", "b"],
+        "update_all": lambda: g.update_all(message, dgl.function.sum("m", "h")) or g.ndata["h"]["b"],
+    }[what]
+
+    def gradients():
+        return torch.autograd.grad(run().sin().sum(), list(w.values()), allow_unused=True)
+
+    stock = gradients()
+    dgl_bridge.enable()
+    ours = gradients()
+    assert [bool(grad.any()) for grad in ours] == [False, True, False]
+    assert_close(ours[::2], stock[::2])
+
+
 def test_conversions_are_cached_follow_mutation_and_are_freed(dgl, monkeypatch):
     made, convert = [], ops.Graph._from_dgl_index
 

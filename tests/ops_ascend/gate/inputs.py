@@ -40,8 +40,5 @@ def all_cases():
     star = ops.Graph(torch.arange(600), torch.zeros(600, dtype=torch.int64))
     for fanout, seed in ((-1, 0), (1, 1), (16, 2**40), (100, -5), (513, 16)):
         yield f"fan-out {fanout}", Case(ops.sample_neighbors, (star, torch.tensor([0]), fanout, seed))
-    ids = torch.tensor([2, 1, 2])
-    yield "to_csr", Case(ops.to_csr, (small,))
-    yield "edge_ids", Case(ops.edge_ids, (small, ids, torch.tensor([1, 1, 0])))
-    yield "slice_matrix", Case(lambda *args: ops.slice_matrix(*args)[0].edges(), (small, ids, ids))
-    yield "id_arithmetic", Case(ops.id_arithmetic, ("div", ids, ids))
+    for case in parity.structure_cases(small):
+        yield case.name, case

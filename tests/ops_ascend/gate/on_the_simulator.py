@@ -11,31 +11,15 @@ import ops_ascend as ops
 import trainer
 from ops_ascend import dgl_bridge, simulator
 from tests.support import need_dgl
+from tests.trainer.contract import MODELS, train_model
 
 simulator.enable()
-NODES = ["dataset.users=24", "dataset.edges=60", "model.dropout=0", "model.dim=8"]
-PAIRS = ["dataset.users=12", "dataset.items=12", "dataset.edges=70"]
-RUNS = {
-    "lightgcn": [*PAIRS, "model.dim=8"],
-    "lightgcn_paper": [*PAIRS, "experiment=lightgcn_paper", "model.layers=1"],
-    "herec": [*PAIRS, "model=herec"],
-    "gcn": [*NODES, "model=gcn", "train.weight_decay=1e-3"],
-    "graphsage": [*NODES, "model=graphsage", "model.aggregator=gcn"],
-    "graphsage pool": [*NODES, "model=graphsage", "model.aggregator=pool"],
-    "graphsage sampled": [*NODES, "model=graphsage", "model.fanouts=[2,2]", "train.batch_size=6"],
-    "graphsage on the host": [*NODES, "model=graphsage", "model.fanouts=[2,2]", "train.on_device=nothing"],
-    "graphsage on the device": [*NODES, "model=graphsage", "model.fanouts=[2,2]", "train.on_device=all"],
-}
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", MODELS)
 def test_a_run_follows_the_cpu_and_stays_on_the_device(name, tmp_path):
-    cpu, simulated = (
-        trainer.train(
-            trainer.configure(*RUNS[name], "train.epochs=2", f"device={device}", f"run_dir={tmp_path / device}")
-        )
-        for device in ("cpu", "npu_sim")
-    )
+    cpu = train_model(name, tmp_path / "cpu", "train.epochs=2", "device=cpu")
+    simulated = train_model(name, tmp_path / "npu_sim", "train.epochs=2", "device=npu_sim")
     assert simulated["loss"] == pytest.approx(cpu["loss"], abs=1e-3)
     assert simulated["test"] == pytest.approx(cpu["test"], abs=0.02)
     assert (simulated["device"], simulated["backend"], simulated["throughput"]) == ("npu_sim", "ascend", None)
@@ -45,10 +29,12 @@ def test_a_run_follows_the_cpu_and_stays_on_the_device(name, tmp_path):
     assert trainer.load_run(tmp_path / "npu_sim", "cpu").evaluate()["test"] == pytest.approx(
         simulated["test"], abs=0.02
     )
+    counts = [trainer.load_run(tmp_path / x, x).predict(tmp_path / f"{x}.csv", k=2) for x in ("cpu", "npu_sim")]
+    assert counts[0] == counts[1] > 0
 
 
 def test_a_simulated_run_resumes(tmp_path):
-    trainer.train(trainer.configure(*RUNS["gcn"], "train.epochs=1", "device=npu_sim", f"run_dir={tmp_path}"))
+    train_model("gcn", tmp_path, "train.epochs=1", "device=npu_sim")
     assert trainer.resume(tmp_path, epochs=2)["epochs"] == 2
 
 

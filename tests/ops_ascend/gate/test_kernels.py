@@ -13,7 +13,7 @@ import torch
 from ops_ascend.runtime import devices, npu
 from ops_ascend.verify import parity
 from tests.ops_ascend.gate.inputs import all_cases
-from tests.support import ROOT, need, need_simulator, python
+from tests.support import ROOT, cold_python, need, need_simulator
 
 pytestmark = pytest.mark.ascend
 CASES = dict(all_cases())
@@ -25,7 +25,7 @@ SCALAR_LOOPS = {}
 def interpreted(tmp_path_factory):
     need_simulator()
     report = tmp_path_factory.mktemp("gate") / "interpreted.json"
-    python("-m", "tests.ops_ascend.gate.interpret", report)
+    cold_python("-m", "tests.ops_ascend.gate.interpret", report)
     return json.loads(report.read_text())
 
 

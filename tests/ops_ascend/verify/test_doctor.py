@@ -5,10 +5,11 @@ from unittest import mock
 import pytest
 import torch
 
-from ops_ascend import backends
+import ops_ascend
+from ops_ascend import backends, install
 from ops_ascend.runtime import devices, npu
 from ops_ascend.verify import doctor, parity, selfcheck
-from tests.support import python
+from tests.support import cold_python
 
 CPU = torch.device("cpu")
 
@@ -37,7 +38,7 @@ def test_a_wrong_result_fails(small, monkeypatch, capsys):
 
 
 def test_two_tritons_are_noticed(small, monkeypatch, capsys):
-    monkeypatch.setattr(npu, "installed", lambda name: "3.2.0" if "triton" in name else None)
+    monkeypatch.setattr(install, "installed", lambda name: "3.2.0" if "triton" in name else None)
     assert doctor.main(["cpu"]) == 1
     assert "pip uninstall triton triton-ascend" in capsys.readouterr().out
 
@@ -83,14 +84,22 @@ def test_a_private_layout_is_refused(monkeypatch):
         npu.require_plain_layout([torch.ones(1)])
 
 
+@pytest.mark.slow
 def test_torch_npu_without_cann_breaks_nothing(tmp_path):
     (tmp_path / "torch_npu.py").write_text("raise ImportError('libhccl.so: cannot open shared object file')")
     (record := tmp_path / "torch_npu-2.7.1.dist-info").mkdir()
     (record / "METADATA").write_text("Name: torch_npu\nVersion: 2.7.1\n")
     (record / "entry_points.txt").write_text("[torch.backends]\ntorch_npu = torch_npu:_autoload\n")
-    assert "libhccl" in python("-c", "import ops_ascend", cwd=tmp_path)
-    output = python(
+    assert "libhccl" in cold_python("-c", "import ops_ascend", cwd=tmp_path)
+    output = cold_python(
         "-m", "trainer", "device=npu", "dataset=gowalla", cwd=tmp_path, succeeds=False, ASCEND_HOME_PATH="cann"
     )
     assert all(word in output for word in ("libhccl", "triton-ascend", "backend=reference", "npu_sim", "device=cpu"))
     assert not (tmp_path / "outputs").exists()
+
+
+def test_every_public_operator_can_be_named_and_has_a_case():
+    assert set(selfcheck.OPERATORS) == set(ops_ascend.__all__) - {"Batch", "Graph", "backend_name", "use_backend"}
+    assert all(selfcheck.cases_for([name], 8) for name in selfcheck.OPERATORS)
+    with pytest.raises(ValueError, match="got 'gspm'"):
+        selfcheck.cases_for(["gspm"], 8)

@@ -8,7 +8,9 @@ import zipfile
 
 import pytest
 
-from tests.support import ROOT, python
+from tests.support import ROOT, cold_python, python
+
+pytestmark = pytest.mark.slow
 
 
 def summary(folder):
@@ -19,7 +21,7 @@ def summary(folder):
 def test_from_a_wheel_in_a_folder_with_the_users_own_names(tmp_path):
     source, site, work = (tmp_path / name for name in ("source", "site", "work"))
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "outputs", "build", "*.egg-info", "__pycache__"))
-    python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
+    cold_python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
     assert (site / "ops_ascend/simulator/native_operators.txt").exists()
     for name in ("models.py", "data/__init__.py", "conf/config.yaml"):
@@ -30,9 +32,8 @@ def test_from_a_wheel_in_a_folder_with_the_users_own_names(tmp_path):
     def run(*words, **options):
         return python("-m", *words, cwd=work, PYTHONPATH=str(site), **options)
 
-    assert "50 rows read" in run(
-        "trainer", "dataset=interactions", "dataset.path=点击 (1).csv", "train.epochs=2", "run_dir=run"
-    )
+    first = "dataset=interactions", "dataset.path=点击 (1).csv", "train.epochs=2", "run_dir=run"
+    assert "50 rows read" in cold_python("-m", "trainer", *first, cwd=work, PYTHONPATH=str(site))
     assert "epoch 3/3" in run("trainer", "resume=run", "train.epochs=3")
     assert "Wrote 14 rows" in run("trainer.predict", "run=run", "out=top, 2.csv", "k=2")
     assert "recall@5" in run("trainer.evaluate", "run=run", "eval.ks=[5,10]")
@@ -50,7 +51,8 @@ def test_a_model_from_outside_is_one_file_and_one_yaml(tmp_path):
 
 
 def test_a_grid_goes_on_after_failures_and_its_best_command_repeats(tmp_path):
-    grid = "train.lr=-1,1e30,0.02", "experiment=lightgcn_paper", "train.epochs=3", "dataset.valid=0", "run_dir=grid"
+    grid = "train.lr=-1,1e30,0.02", "experiment=lightgcn_paper", "train.epochs=3", "dataset.valid=0"
+    grid = *grid, "hydra.sweep.dir=grid", "hydra.sweep.subdir=lr${train.lr}"
     output = python("-m", "trainer", "-m", *grid, cwd=tmp_path)
     rows = summary(tmp_path / "grid")
     assert [row["status"] for row in rows] == ["failed", "failed", "ok"] and "train.lr" in rows[0]["error"]
@@ -58,7 +60,9 @@ def test_a_grid_goes_on_after_failures_and_its_best_command_repeats(tmp_path):
     assert json.loads((tmp_path / "again/metrics.json").read_text())["valid"]["recall@20"] == float(
         rows[2]["valid/recall@20"]
     )
-    assert "already holds a sweep" in python("-m", "trainer", "-m", *grid, cwd=tmp_path, succeeds=False)
+    assert (tmp_path / "grid/lr0.02/metrics.json").exists() and not (tmp_path / "outputs").exists()
+    for again in (grid, ["run_dir=grid"]):
+        assert "already holds a sweep" in python("-m", "trainer", "-m", *again, cwd=tmp_path, succeeds=False)
 
 
 def test_a_search_minimises_an_error_and_survives_a_failed_trial(tmp_path):

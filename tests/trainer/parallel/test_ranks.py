@@ -11,16 +11,21 @@ import psutil
 import pytest
 
 import trainer
-from tests.support import environment, python
+from tests.support import cold_python, environment
+from tests.trainer.outside import model
 
+pytestmark = pytest.mark.slow
 JOBS = {
     "lightgcn": ["model.dim=8", "model.group=50", "eval.batch_size=7"],
     "paper": ["experiment=lightgcn_paper", "model.dim=7"],
+    "own loss": [model("Shifted"), "model.dim=8"],
+    "own weights": [model("WithTable"), "model.dim=8"],
     "herec": ["model=herec"],
     "gcn": ["model=gcn"],
     # With all neighbours, no dropout and one batch an epoch, ranks must add up to one rank's gradient.
     "sampled": ["model=graphsage", "model.fanouts=[-1,-1]", "model.dropout=0"],
 }
+DRIFTING = ["model=graphsage", model("Drifting"), "train.patience=1", "train.lr=0.01"]
 
 
 def torchrun(ranks):
@@ -52,8 +57,9 @@ def runs(tmp_path_factory):
             "run_dir=idle rank",
         ]
     )
+    jobs.append([*DRIFTING, "run_dir=drifting"])
     (folder / "jobs.json").write_text(json.dumps([*jobs, {"run": "from one", "epochs": 3}]))
-    return folder, python(*torchrun(3), Path(__file__).with_name("on_ranks.py"), "jobs.json", cwd=folder)
+    return folder, cold_python(*torchrun(3), Path(__file__).with_name("on_ranks.py"), "jobs.json", cwd=folder)
 
 
 def metrics(folder):
@@ -77,7 +83,16 @@ def test_one_ranks_checkpoint_resumes_on_three(runs, train):
 
 
 def test_a_job_that_cannot_gain_says_so_once(runs):
-    assert runs[1].count("whole graph cannot gain") == 1 and metrics(runs[0] / "idle rank")["epochs"] == 2
+    assert runs[1].count("whole graph cannot gain") == 2  # gcn and DRIFTING, each on three ranks
+    assert metrics(runs[0] / "idle rank")["epochs"] == 2
+
+
+def test_a_subclass_that_cannot_be_shared_out_says_why(runs):
+    assert "it overrides loss()" in runs[1] and "it adds the weights table" in runs[1]
+
+
+def test_the_first_rank_decides_when_to_stop(runs, train):
+    assert metrics(runs[0] / "drifting")["epochs"] == train(*DRIFTING)["epochs"] > 2
 
 
 def test_when_a_rank_dies_the_job_ends_and_can_be_resumed(tmp_path):

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import trainer
 from gnn_ascend.data.generated import Generated
+from gnn_ascend.data.interactions import contains
 from gnn_ascend.errors import InputError
 from tests.support import ROOT, need_data, need_dgl
 from trainer.tasks.nodes import layerwise
@@ -33,6 +34,7 @@ def weights(result):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_every_model_clearly_beats_its_baseline(train, name):
     result = train(*MODELS[name])
     metric, baseline = next(iter(result["baseline"].items()))
@@ -81,9 +83,9 @@ def test_early_stopping_keeps_the_best_epoch(train):
 
 def test_layerwise_inference_is_exact_in_small_chunks(train, monkeypatch):
     monkeypatch.setattr(layerwise, "CHUNK", 5000)
-    task = trainer.load_run(train(*MODELS["sampled"], "train.epochs=1")["run_dir"], "cpu").task
+    task = trainer.load_run(train(*MODELS["sampled"], "train.epochs=1")["run_dir"], "cpu").task.evaluator
     with torch.no_grad():
-        assert_close(task._outputs(task.data.test, 2), task.model([task.graph] * 2, task.features)[task.data.test])
+        assert_close(task.outputs(task.data.test, 2), task.model([task.graph] * 2, task.features)[task.data.test])
 
 
 def altered(monkeypatch, change):
@@ -113,11 +115,10 @@ def test_embeddings_ignore_held_out_ratings_and_are_cached_by_what_shapes_them(t
     ] == [2, 0, 1, 0]
 
     def scramble(data):
-        data.test[:, 1], data.valid[:, 1] = data.test[::-1, 1].copy(), 0
-        data.test, data.values["test"] = (
-            np.unique(data.test, axis=0),
-            data.values["test"][: len(np.unique(data.test, axis=0))] * 0,
-        )
+        unrated = np.argwhere(np.ones((data.num_users, data.num_items)))
+        unrated = unrated[~contains(data.had(), unrated)]
+        data.test, data.valid = unrated[: len(data.test)], unrated[-len(data.valid) :]
+        data.values["test"] *= 0
 
     altered(monkeypatch, scramble)
     assert torch.equal(embed("b")[0], first)
@@ -131,6 +132,7 @@ def test_the_bias_baseline_is_ridge_regression():
     assert bias_baseline.fit_and_predict(pairs, values, 3, pairs) == pytest.approx(wanted)
 
 
+@pytest.mark.slow
 def test_the_restaurants_example(tmp_path, monkeypatch):
     monkeypatch.chdir(need_data("own/restaurants"))
     config = trainer.configure(
@@ -141,6 +143,7 @@ def test_the_restaurants_example(tmp_path, monkeypatch):
     assert trainer.load_run(tmp_path).task.scale == (0, 2)
 
 
+@pytest.mark.slow
 def test_lastfm_with_no_settings_of_its_own(train):
     assert train("dataset=lastfm", f"data_root={need_data('lastfm').parent}")["test"]["recall@20"] > 0.27
 
@@ -159,6 +162,13 @@ def test_profile_writes_a_trace(train):
         ("+nope=1", "unknown key nope"),
         ("eval.monitor=recall@5", "eval.monitor must be one of recall@20"),
         ("model.dim=-1", "model.dim must be above 0"),
+        ("model.dim=true", "model.dim must be a whole number, got True"),
+        ("model.half=maybe", "model.half must be true or false, got 'maybe'"),
+        ("model.temperature=[1]", r"model.temperature must be a number, got \[1\]"),
+        ("eval.ks=[5,x]", "eval.ks must be a whole number, got 'x'"),
+        ("dataset=ratings dataset.relations.a-b={pat:x}", "unknown key dataset.relations.a-b.pat; the keys are path,"),
+        ("dataset=ratings dataset.relations.a-b={columns:[1]}", "dataset.relations.a-b.path must be given"),
+        ("~train.lr", "train.lr must be given"),
         ("model.dim=1.5", "model.dim must be a whole number"),
         ("model.dim=100000000000", "needs about .* GB"),
         ("train.lr=-1", "train.lr must be above 0"),

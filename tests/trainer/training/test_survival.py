@@ -1,12 +1,8 @@
-"""Runs that are interrupted, moved, damaged or stored by an earlier release."""
+"""Runs that are interrupted, moved or damaged."""
 
 import errno
-import json
-import shutil
+import os
 import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -14,29 +10,25 @@ import safetensors.torch
 
 import trainer
 from gnn_ascend.errors import InputError
-from tests.support import environment
+from tests.support import started
 from trainer.storage.run_folder import RunFolder
 
 LONG = "model=gcn", "device=cpu", "train.patience=null", "dataset.valid=0"
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_bits(train, tmp_path, stop):
-    code = "import runpy, trainer.training.loop as l; l.CHECKPOINT_SECONDS = 0; runpy.run_module('trainer', run_name='__main__')"
-    # A suite that was started in the background passes on an ignored SIGINT.
-    code = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler); {code}"
-    command = [sys.executable, "-c", code, *LONG, "train.epochs=1000000", "run_dir=run"]
-    with (tmp_path / "output").open("w") as output:
-        process = subprocess.Popen(command, env=environment(), stdout=output, stderr=output)
-    try:
-        while not (tmp_path / "run/checkpoint.safetensors").exists() and process.poll() is None:
-            time.sleep(0.02)
+    code = "import runpy, trainer.training.loop as loop; loop.CHECKPOINT_SECONDS = 0"
+    code += "; runpy.run_module('trainer', run_name='__main__')"
+    words = "-c", code, *LONG, "train.epochs=1000000", "run_dir=run"
+    with started(*words, cwd=tmp_path, output=tmp_path / "output") as (process, wait):
+        while not (tmp_path / "run/checkpoint.safetensors").exists():
+            assert wait(0.02) is None
         with pytest.raises(InputError, match="in use by another process"):
             trainer.resume("run")
-        process.send_signal(stop)
-        assert process.wait(30) != 0
-    finally:
-        process.kill()
+        os.kill(process, stop)
+        assert wait(30)
     printed = (tmp_path / "output").read_text()
     assert "Traceback" not in printed and ("python -m trainer resume=run" in printed) == (stop != signal.SIGKILL)
     epochs = printed.count("\nepoch ") + 3
@@ -85,12 +77,3 @@ def test_what_cannot_be_resumed_is_named(train, name, damage, message):
     (run / name).write_bytes(damage((run / name).read_bytes()))
     with pytest.raises(InputError, match=message):
         trainer.resume(run, 2)
-
-
-@pytest.mark.parametrize("stored", sorted(Path(__file__).with_name("stored").glob("*/")), ids=lambda path: path.name)
-def test_runs_of_every_released_format_still_open(stored, tmp_path):
-    run = shutil.copytree(stored, tmp_path / "run")
-    assert trainer.load_run(run, "cpu").evaluate()["test"] == pytest.approx(
-        json.loads((run / "metrics.json").read_text())["test"]
-    )
-    assert trainer.resume(run, epochs=3, device="cpu")["epochs"] == 3

@@ -1,0 +1,15 @@
+import pytest
+import torch
+
+from ops_ascend.backends import Backend, choice, reference
+from ops_ascend.verify import parity
+
+
+def test_a_back_end_needs_only_the_abstract_operators(monkeypatch):
+    methods = {name: staticmethod(getattr(reference, name)) for name in Backend.__abstractmethods__}
+    least, cpu = type("Least", (Backend,), methods)(), choice.load("cpu")
+    monkeypatch.setattr(choice, "load", lambda name: least if name == "reference" else cpu)
+    assert not any(parity.mismatch(case, torch.device("cpu")) for case in parity.cases(parity.hub_graph(20, 90), 64))
+    del methods["sddmm"]
+    with pytest.raises(TypeError, match="sddmm"):
+        type("Lacking", (Backend,), methods)()

@@ -1,0 +1,29 @@
+"""Every model, shipped or not, at a size that suits the simulated NPU too. A new model gets a line here."""
+
+import trainer
+from tests.support import ROOT
+from tests.trainer.outside import model
+
+NODES = ["dataset.users=24", "dataset.edges=60", "model.dropout=0", "model.dim=8"]
+PAIRS = ["dataset.users=12", "dataset.items=12", "dataset.edges=70"]
+SAMPLED = [*NODES, "model=graphsage", "model.fanouts=[2,2]"]
+MODELS = {
+    "lightgcn": [*PAIRS, "model.dim=8"],
+    "lightgcn_paper": [*PAIRS, "experiment=lightgcn_paper", "model.layers=1"],
+    "herec": [*PAIRS, "model=herec"],
+    "gcn": [*NODES, "model=gcn", "train.weight_decay=1e-3"],
+    "graphsage": [*NODES, "model=graphsage", "model.aggregator=gcn"],
+    "graphsage pool": [*NODES, "model=graphsage", "model.aggregator=pool"],
+    "graphsage sampled": [*SAMPLED, "train.batch_size=6"],
+    "graphsage on the host": [*SAMPLED, "train.on_device=nothing"],
+    "graphsage on the device": [*SAMPLED, "train.on_device=all"],
+    "outside ranking": [*PAIRS, "model=one_hop", "model._target_=examples.one_hop.OneHop"],
+    "outside subclass": [*PAIRS, model("Shifted"), "+model.shift=1", "model.layers=1"],
+    "outside rating": [*PAIRS, "model=herec", model("Factorised")],
+    "outside nodes": [*NODES, "model=gcn", model("MeanOfNeighbours")],
+}
+
+
+def train_model(name, folder, *overrides):
+    config = trainer.configure(*MODELS[name], f"run_dir={folder}", *overrides, config_dirs=[ROOT / "examples/conf"])
+    return trainer.train(config)

@@ -1,0 +1,115 @@
+"""Models and sources as users write them, in their own package."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import nn
+
+import ops_ascend as ops
+from gnn_ascend.data.generated import Generated
+from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.models.base import NodeModel, RankingModel, RatingModel
+from gnn_ascend.models.graphsage import GraphSAGE
+from gnn_ascend.models.lightgcn import LightGCN
+
+
+def model(name):
+    return f"model._target_={__name__}.{name}"
+
+
+def source(name):
+    return f"dataset._target_={__name__}.{name}"
+
+
+class Shifted(LightGCN):
+    """A loss of its own, and a constructor that passes the rest on."""
+
+    def __init__(self, *args, shift: float = 10.0, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.shift = shift
+
+    def loss(self, users, items, negatives):
+        return super().loss(users, items, negatives) + self.shift
+
+
+class WithTable(LightGCN):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.register_buffer("table", torch.rand(3, 2))
+
+
+class Misspelt(LightGCN):
+    operators = ("propogate",)
+
+
+class NoLoss(RankingModel):
+    def factors(self):
+        raise AssertionError("it must be refused before it runs")
+
+
+class NoFactors(RatingModel):
+    def __init__(self, num_users, num_items, ratings, starts, dim=4, **unused):
+        super().__init__()
+        self.users, self.items = (nn.Parameter(0.5 + 0.1 * torch.randn(n, dim)) for n in (num_users, num_items))
+
+    def forward(self, users, items):
+        return (self.users.index_select(0, users) * self.items.index_select(0, items)).sum(1)
+
+
+class Factorised(NoFactors):
+    def factors(self):
+        return self.users, self.items, self.items.new_zeros(len(self.items))
+
+
+class NoLayers(NodeModel):
+    pass
+
+
+class _MeanLayer(nn.Linear):
+    def forward(self, g, x):
+        return super().forward(ops.gspmm(g, "copy_lhs", "mean", x)).log_softmax(1)
+
+
+class MeanOfNeighbours(NodeModel):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs | {"layers": 1})
+        self.layers.append(_MeanLayer(*self.widths))
+
+
+class Reversed(GraphSAGE):
+    """A forward pass of its own."""
+
+    def forward(self, graphs, x):
+        return super().forward(graphs, x.flip(1))
+
+
+class Drifting(GraphSAGE):
+    """Each rank but the first sees its validation metric stand still."""
+
+    def forward(self, graphs, x):
+        out = super().forward(graphs, x)
+        return (
+            out if self.training or not torch.distributed.is_initialized() else out * (not torch.distributed.get_rank())
+        )
+
+
+class Shuffled(Generated):
+    def load(self, request):
+        data = super().load(request)
+        for split in ("train", "valid", "test"):
+            order = np.random.default_rng(0).permutation(len(getattr(data, split)))
+            setattr(data, split, getattr(data, split)[order].astype(np.int64))
+            if request.task == "rating":
+                data.values[split] = data.values[split][order]
+        return data
+
+
+@dataclass
+class Regional(Interactions):
+    regions: set = field(default_factory=set)
+
+
+class WithRegions(Generated):
+    def load(self, request):
+        return Regional(**vars(super().load(request)), regions={"north"})

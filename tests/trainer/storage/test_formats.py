@@ -1,0 +1,51 @@
+"""What any release stored must open. stored/ has a run of each model for each version."""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import trainer
+from gnn_ascend.data.generated import Generated
+from gnn_ascend.data.source import Request, sha256
+from gnn_ascend.errors import InputError
+from trainer.storage import data as stored_data
+from trainer.storage import position
+from trainer.storage.schema import Schema
+
+
+@pytest.mark.parametrize("stored", sorted(Path(__file__).with_name("stored").glob("*/")), ids=lambda path: path.name)
+def test_runs_of_every_released_format_still_open(stored, tmp_path):
+    run = shutil.copytree(stored, tmp_path / "run")
+    assert trainer.load_run(run, "cpu").evaluate()["test"] == pytest.approx(
+        json.loads((run / "metrics.json").read_text())["test"]
+    )
+    assert trainer.resume(run, epochs=3, device="cpu")["epochs"] == 3
+
+
+def test_every_field_is_in_its_schema():
+    for cls, names in (*stored_data.KINDS.values(), (position.Position, position.FIELDS)):
+        assert sorted(names) == sorted(field.name for field in dataclasses.fields(cls))
+
+
+def test_migrations_run_in_turn_and_a_newer_version_is_refused():
+    schema = Schema("schema", {1: lambda old: {"b": old["a"]}, 2: lambda old: old | {"c": 0}})
+    assert schema.current({"a": 5}, Path()) == schema.current({"schema": 2, "b": 5}, Path()) == {"b": 5, "c": 0}
+    assert schema.current(schema.stamped({"b": 1, "c": 2}), Path()) == {"b": 1, "c": 2}
+    with pytest.raises(InputError, match="newer schema 4; upgrade"):
+        schema.current({"schema": 4}, Path())
+
+
+def test_version_1_with_unsorted_pairs_and_a_subclass_s_field_opens_in_order(tmp_path):
+    data = Generated().load(Request("rating"))
+    backwards = dataclasses.replace(
+        data, test=data.test[::-1], values=data.values | {"test": data.values["test"][::-1]}
+    )
+    digests, index = stored_data.store(backwards, tmp_path), tmp_path / "data.json"
+    fields = json.loads(index.read_text()) | {"region": "north"}
+    index.write_text(json.dumps({name: x for name, x in fields.items() if name != "schema"}))
+    opened = stored_data.restore(tmp_path, digests | {"data.json": sha256(index)})
+    assert np.array_equal(opened.test, data.test) and np.array_equal(opened.values["test"], data.values["test"])

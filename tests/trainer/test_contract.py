@@ -1,0 +1,40 @@
+"""What every model must do. The gate runs the same ones on the simulated NPU."""
+
+import pyarrow.parquet
+import pytest
+import torch
+import yaml
+from safetensors.torch import load_file
+from torch.testing import assert_close
+
+import ops_ascend as ops
+import trainer
+from tests.support import ROOT
+from tests.trainer.contract import MODELS, train_model
+from trainer.tasks.ranking.negatives import TripleSampler
+
+
+def test_every_shipped_model_is_listed():
+    shipped = {path.stem: yaml.safe_load(path.read_text()) for path in (ROOT / "gnn_ascend/conf/model").glob("*.yaml")}
+    assert all(trainer.configure(*MODELS[x]).model["_target_"] == shipped[x]["model"]["_target_"] for x in shipped)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_train_resume_load_and_predict(name, tmp_path, monkeypatch):
+    callers = torch.manual_seed(99).get_state()
+    whole = train_model(name, tmp_path / "whole", "device=cpu", "train.epochs=3")
+    train_model(name, tmp_path / "part", "device=cpu", "train.epochs=2")
+    assert trainer.resume(tmp_path / "part", 3)["loss"] == whole["loss"]
+    assert_close(*(load_file(tmp_path / x / "model.safetensors") for x in ("whole", "part")), rtol=0, atol=0)
+
+    with monkeypatch.context() as patched:
+        for part in (torch.optim.Optimizer, TripleSampler, ops.NeighborLoader):
+            patched.setattr(part, "__init__", lambda *_, **__: pytest.fail("a loaded run built a part of training"))
+        run = trainer.load_run(tmp_path / "whole", "cpu")
+    assert run.evaluate() == {key: whole[key] for key in ("valid", "test", "baseline")}
+    rows = run.predict(tmp_path / "out.parquet", k=2)
+    table = pyarrow.parquet.read_table(tmp_path / "out.parquet")
+    kind, (ids, _) = next(iter(run.embeddings().items()))
+    assert len(table) == rows and set(table[kind].to_pylist()) == set(ids) and not table.columns[-1].null_count
+    assert run.export(tmp_path / "vectors.csv") >= len(ids)
+    assert torch.equal(torch.get_rng_state(), callers)
