@@ -1,12 +1,5 @@
 """Where downloads and reusable results are kept."""
 
-from __future__ import annotations
+from ops_ascend.runtime.cache import cache_folder
 
-import os
-from pathlib import Path
-
-import platformdirs
-
-
-def cache_folder(name: str) -> Path:
-    return Path(os.environ.get("GNN_ASCEND_CACHE") or platformdirs.user_cache_dir("gnn-ascend"), name)
+__all__ = ["cache_folder"]

@@ -22,6 +22,7 @@ class Adjacency:
     indptr: Tensor  # (rows + 1,)
     columns: Tensor  # (edges,) the node at the other end
     edge_ids: Tensor | None  # (edges,), or None where each position is its own edge id
+    longest: int | None = None  # no row has more edges; known off the CPU where that needed no wait
     _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -53,6 +54,10 @@ class Adjacency:
     def degrees(self) -> Tensor:
         return self.derived("degrees", lambda: self.indptr[1:] - self.indptr[:-1])
 
+    def counts(self, dtype: torch.dtype) -> Tensor:
+        """The degrees as floats, with 1 for an empty row."""
+        return self.derived(("counts", dtype), lambda: self.degrees().clamp(min=1).to(dtype))
+
     def rows(self) -> Tensor:
         """The row of each position."""
         return owners(self.indptr, self.num_edges)
@@ -66,7 +71,8 @@ class Adjacency:
 
     def to(self, device: torch.device) -> Adjacency:
         edge_ids = None if self.edge_ids is None else upload(self.edge_ids, device)
-        return Adjacency(upload(self.indptr, device), upload(self.columns, device), edge_ids)
+        longest = int(self.degrees().max()) if self.indptr.device.type == "cpu" and self.num_rows else self.longest
+        return Adjacency(upload(self.indptr, device), upload(self.columns, device), edge_ids, longest)
 
 
 @dataclass(frozen=True)
@@ -79,9 +85,7 @@ class Normalised:
     def scales(self, dtype: torch.dtype) -> tuple[Tensor, ...]:
         """The factors of the rows, and those of the columns."""
         sides = self.adjacency, self.transpose
-        return self.adjacency.derived(
-            ("scales", dtype), lambda: tuple(side.degrees().clamp(min=1).to(dtype).rsqrt() for side in sides)
-        )
+        return self.adjacency.derived(("scales", dtype), lambda: tuple(side.counts(dtype).rsqrt() for side in sides))
 
     def weights(self, dtype: torch.dtype) -> Tensor:
         """The entries, by position."""

@@ -141,7 +141,10 @@ class Graph:
             with torch.inference_mode(False):
                 formats = {side: self._adjacency(side).to(device) for side in self._sizes}
                 ends = {side: upload(self._end(side), device) for side in self._sizes}
-            self._copies.setdefault(device, object.__new__(Graph)._adopt(ends, self._sizes, formats))
+            copy = object.__new__(Graph)._adopt(ends, self._sizes, formats)
+            if self.device.type == "cpu":  # the way back needs no wait. A twin, so that the two form no cycle
+                copy._copies[self.device] = object.__new__(Graph)._adopt(self._ends, self._sizes, self._formats)
+            self._copies.setdefault(device, copy)
         return self._copies[device]
 
     def _end(self, side: str) -> Tensor:

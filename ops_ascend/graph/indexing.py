@@ -17,8 +17,8 @@ def owners(offsets: Tensor, total: int) -> Tensor:
     """For each position below `total`, the range between two `offsets` that holds it."""
     if offsets.device.type == "cpu":
         return torch.repeat_interleave(offsets.diff(), output_size=total)
-    positions = torch.arange(total, dtype=offsets.dtype, device=offsets.device)
-    return (torch.searchsorted(offsets, positions, right=True) - 1).to(offsets.dtype)
+    ends = offsets[1:]  # `searchsorted` would run on an NPU's slow AI CPU
+    return offsets.new_zeros(total + 1).index_add_(0, ends, torch.ones_like(ends))[:total].cumsum(0, dtype=ends.dtype)
 
 
 def stable_order(ids: Tensor, limit: int) -> Tensor:

@@ -48,7 +48,7 @@ class NodeSum(torch.autograd.Function):
         backend, g, side, mean, op = ctx.call
         nodes, edges = _saved(ctx)
         if mean:
-            counts = g._adjacency(side).degrees().clamp(min=1).to(computed_type(grad))
+            counts = g._adjacency(side).counts(computed_type(grad))
             grad = (grad / counts.view(-1, 1, 1)).to(grad.dtype)
         d_nodes = d_edges = None
         if ctx.needs_input_grad[-2]:

@@ -7,14 +7,18 @@ import importlib.util
 import os
 import shutil
 import sysconfig
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import filelock
 import torch
 
 from ops_ascend.install import Unavailable as Unavailable
 from ops_ascend.install import installed, triton_clash
+from ops_ascend.runtime.autoload import import_torch_npu
 
 SIMULATED_CORES = 40
 # CANN's version -> the torch_npu releases that Huawei pairs with it.
@@ -35,19 +39,29 @@ def missing_for_device() -> list[str]:
     if missing:
         return missing
     try:
-        module = importlib.import_module("torch_npu").npu
+        module = import_torch_npu().npu
     except Exception as error:  # its C++ half raises anything
         return [f"torch_npu does not load with torch {torch.__version__} and this CANN: {error}"]
     return [] if module.is_available() else ["no NPU is visible; check the driver with `npu-smi info`"]
 
 
+def _triton_cache() -> Path:
+    return Path(os.environ.get("TRITON_CACHE_DIR") or Path(os.environ.get("TRITON_HOME") or Path.home(), ".triton"))
+
+
+def build_lock() -> filelock.BaseFileLock:
+    """To hold while triton-ascend may build. It stores a header before it precompiles it, and others then go ahead."""
+    return filelock.FileLock(_triton_cache() / "ops_ascend.lock")
+
+
 def missing_for_kernels() -> list[str]:
     """What keeps triton-ascend from building and launching a kernel."""
     folder = Path(os.environ.get("TRITON_NPU_COMPILER_PATH") or os.devnull)
-    cache = Path(os.environ.get("TRITON_CACHE_DIR") or Path(os.environ.get("TRITON_HOME") or Path.home(), ".triton"))
+    cache = _triton_cache()
     needs = {
         "triton-ascend is not installed; install the extra `npu`": installed("triton-ascend"),
         "pybind11, which triton-ascend imports, is not installed": importlib.util.find_spec("pybind11"),
+        "CANN imports attrs and decorator; install both": all(map(importlib.util.find_spec, ("attr", "decorator"))),
         "there is no C++ compiler; install g++ or clang++": any(map(shutil.which, (os.getenv("CC", "g++"), "clang++"))),
         "Python's headers are missing; install python3-dev": Path(sysconfig.get_path("include"), "Python.h").exists(),
         "CANN's bisheng is not on the path; source set_env.sh": shutil.which("bisheng") or (folder / "ccec").exists(),
@@ -85,7 +99,7 @@ def vector_cores(device: torch.device) -> int:
         return SIMULATED_CORES
     from triton.runtime import driver
 
-    with _module().device(device):
+    with build_lock(), _module().device(device):
         return int(driver.active.utils.get_device_properties(device.index)["num_vectorcore"])
 
 
@@ -103,8 +117,20 @@ def pairing_problem(versions: dict[str, str]) -> str | None:
     return None
 
 
-def profiler(folder: Path) -> Any:
-    """A context that traces the host and the NPU, and writes into `folder` when it ends."""
+@contextmanager
+def profiler(folder: Path) -> Iterator[None]:
+    """Traces the host and the NPU, and writes into `folder` when it ends.
+
+    torch_npu refuses a path with characters such as `=` or `(`, so it gets a temporary one. A trace that stops before
+    its schedule has ended may be incomplete, so the whole block is one step.
+    """
     module = importlib.import_module("torch_npu.profiler")
-    activities = [module.ProfilerActivity.CPU, module.ProfilerActivity.NPU]
-    return module.profile(activities=activities, on_trace_ready=module.tensorboard_trace_handler(str(folder)))
+    with tempfile.TemporaryDirectory(dir="/tmp") as staged:
+        with module.profile(
+            activities=[module.ProfilerActivity.CPU, module.ProfilerActivity.NPU],
+            schedule=module.schedule(wait=0, warmup=0, active=1, repeat=1),
+            on_trace_ready=module.tensorboard_trace_handler(staged),
+        ) as trace:
+            yield
+            trace.step()
+        shutil.copytree(staged, folder, dirs_exist_ok=True)

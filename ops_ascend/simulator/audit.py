@@ -21,6 +21,8 @@ _WAITING = {
 }  # fmt: skip
 # torch_npu registers these, but copies to the host inside.
 _ON_THE_HOST = {"scatter_reduce", "scatter_reduce_", "_embedding_bag_per_sample_weights_backward"}
+# Native, but the order of their float additions changes from run to run.
+_UNORDERED = {"index_add", "scatter_add", "embedding_dense_backward"}
 _audits: list[Audit] = []
 
 
@@ -28,6 +30,10 @@ _audits: list[Audit] = []
 class Audit:
     operators: Counter[str] = field(default_factory=Counter)
     waits: Counter[str] = field(default_factory=Counter)
+    enqueued: int = 0  # operators that give the device work: not views or allocations
+    launches: int = 0  # of Triton kernels
+    on_ai_cpu: Counter[str] = field(default_factory=Counter)  # native, but on the NPU's slow general cores
+    unordered: Counter[str] = field(default_factory=Counter)
 
     def fallbacks(self) -> dict[str, list[str]]:
         """Each operator that would run on the CPU, with the versions of torch_npu in which it would."""
@@ -47,10 +53,22 @@ def watch(audit: Audit) -> Iterator[Audit]:
 
 def record(func: Any, args: tuple, kwargs: dict[str, Any]) -> None:
     name = func.name().removeprefix("aten::")
+    base = name.partition(".")[0].rstrip("_")
+    floats = bool(args) and isinstance(args[0], Tensor) and args[0].is_floating_point()
     for audit in _audits:
         audit.operators[name] += 1
+        audit.enqueued += not (func.is_view or "empty" in base or base in ("_unsafe_view", "squeeze", "unsqueeze"))
+        if base == "searchsorted" or (base in ("sort", "argsort") and not floats):
+            audit.on_ai_cpu[base] += 1
+        if floats and (base in _UNORDERED or (base == "index_put" and args[3:4] == (True,))):
+            audit.unordered[base] += 1
         if reason := _wait(name.partition(".")[0], args, kwargs):
             audit.waits[reason] += 1
+
+
+def record_launch() -> None:
+    for audit in _audits:
+        audit.launches += 1
 
 
 def _wait(name: str, args: tuple, kwargs: dict[str, Any]) -> str | None:

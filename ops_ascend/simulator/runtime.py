@@ -15,7 +15,7 @@ import torch
 from torch.utils import backend_registration
 
 from ops_ascend.install import Unavailable, triton_clash
-from ops_ascend.simulator import tensor
+from ops_ascend.simulator import audit, tensor
 
 
 def _language_patched_once() -> AbstractContextManager[Any]:
@@ -44,6 +44,7 @@ class _Module:
         """Run a kernel on the host's copy of its tensors."""
         if programs < 1:
             raise RuntimeError("an empty grid would abort the process on an NPU")
+        audit.record_launch()
         for listener in self.listeners:
             listener(kernel, programs, args, constants)
         with _language_patched_once(), np.errstate(all="ignore"):  # masked lanes hold anything, and hashes wrap

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -96,4 +97,6 @@ def register_factories() -> None:
     for func in (aten.empty.memory_format, aten.empty_strided.default, *ranges):
         library.impl(func, partial(create, func), "PrivateUse1")
     library.impl("_copy_from", copy_from, "PrivateUse1")
+    # torch_npu has an LSTM of its own. torch's formula in plain operators stands in for it.
+    library.impl(aten.lstm.input, decomposition_table[aten.lstm.input], "AutogradPrivateUse1")
     _libraries.append(library)

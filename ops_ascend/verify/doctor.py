@@ -4,43 +4,36 @@ from __future__ import annotations
 
 import argparse
 import platform
-import statistics
-import time
 
 import torch
 
 from ops_ascend.backends.choice import backend_name, use_backend
 from ops_ascend.install import Unavailable, triton_clash
 from ops_ascend.runtime import devices, npu
-from ops_ascend.verify import parity
+from ops_ascend.verify import parity, tune
 
-
-def _milliseconds(case: parity.Case, device: torch.device) -> float:
-    run, times = case.on(device), []
-    for _ in range(4):
-        start = time.perf_counter()
-        run()
-        devices.synchronize(device)
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times[1:])
+UNCHECKED = "UNCHECKED"
 
 
 def _check(case: parity.Case, device: torch.device, timed: bool) -> tuple[bool, str]:
+    """Whether the kernel is free of blame, and the verdict."""
     try:
         if problem := parity.mismatch(case, device):
             return False, f"WRONG  {problem}"
         if not timed:
             return True, "ok"
-        ours = _milliseconds(case, device)
-        with use_backend("reference"):
-            return True, f"ok  {ours:9.2f} ms {_milliseconds(case, device):9.2f} ms"
+        ours = tune.milliseconds(case.on(device), device)
+    except parity.NoReference as error:
+        return True, f"{UNCHECKED}  {error}"
     except Exception as error:  # the report goes on to the other operators
         return False, f"FAILED  {type(error).__name__}: {error}"
+    with use_backend("reference"):
+        return True, f"ok  {ours:9.2f} ms {tune.peer_time(lambda: case.on(device), device)}"
 
 
-def _check_operators(device: torch.device) -> int:
-    """Print a line per case, and return how many are wrong."""
-    simulated, wrong = npu.is_simulated(device), 0
+def _check_operators(device: torch.device) -> list[str]:
+    """Print a line per case, and return what is amiss."""
+    simulated, wrong, unchecked = npu.is_simulated(device), 0, 0
     sizes = (24, 200) if simulated else (4000, 80_000)
     rounds = [(sizes, 64, torch.float32, not simulated)]
     if device.type != "cpu" and not simulated:
@@ -52,15 +45,18 @@ def _check_operators(device: torch.device) -> int:
             print(f"  {'':34}{backend_name(device):>12} {'plain torch':>12}")
         for case in parity.cases(parity.hub_graph(nodes, edges), width, dtype):
             right, verdict = _check(case, device, timed)
-            wrong += not right
-            print(f"  {case.name:30}{verdict}", flush=True)
-    return wrong
+            wrong, unchecked = wrong + (not right), unchecked + verdict.startswith(UNCHECKED)
+            print(f"  {case.name:30} {verdict}", flush=True)
+    problems = [f"{wrong} checks failed. Train with backend=reference, and send us this report."] * bool(wrong)
+    return problems + [f"{unchecked} cases could not be checked, as `reference` itself failed."] * bool(unchecked)
 
 
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m ops_ascend.doctor", description=__doc__)
     parser.add_argument("device", nargs="?", default="auto", help="auto, cpu, npu, npu:N, cuda, cuda:N or npu_sim")
-    name = parser.parse_args(argv).device.removeprefix("device=")
+    parser.add_argument("--tune", action="store_true", help="time each shape of each kernel, and keep the fastest")
+    given = parser.parse_args(argv)
+    name = given.device.removeprefix("device=")
     try:
         device, problems = devices.choose(name), []
     except Unavailable as error:
@@ -79,7 +75,10 @@ def main(argv: list[str] | None = None) -> int:
     if device.type == "cpu":
         needs = npu.missing_for_device() + npu.missing_for_kernels()
         print("\nThis checks the CPU back end." + " For an NPU:" * bool(needs), *needs, sep="\n  - ")
-    if wrong := _check_operators(device):
-        problems.append(f"{wrong} checks failed. Train with backend=reference, and send us this report.")
+    if given.tune and (device.type == "cpu" or npu.is_simulated(device)):
+        problems.append(f"--tune needs an NPU or a GPU: {devices.label(device)} has no kernel shapes to time.")
+    elif given.tune:
+        problems += tune.tune(device)
+    problems += _check_operators(device)
     print("", *problems or ["Every operator agrees with the reference."], sep="\n")
     return 1 if problems else 0

@@ -28,11 +28,16 @@ from ops_ascend.operators.walks import random_walk
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 
 
+class NoReference(RuntimeError):
+    """The oracle itself failed, which says nothing of the kernel."""
+
+
 @dataclass(frozen=True)
 class Case:
     function: Callable[..., Any]
     args: tuple[Any, ...]  # on the CPU
     variant: str = ""
+    precision: torch.dtype | None = None  # where it is lower than that of the results
 
     @property
     def name(self) -> str:
@@ -66,10 +71,15 @@ def _tensors(result: Any) -> list[Tensor]:
 
 def mismatch(case: Case, device: torch.device) -> str | None:
     """How the device's own back end differs from the reference, or None. Ids must be equal."""
-    with use_backend("reference"):
-        expected = case.on(torch.device("cpu"))()
+    try:
+        with use_backend("reference"):
+            expected = case.on(torch.device("cpu"))()
+    except Exception as error:
+        raise NoReference(
+            f"`reference` cannot compute {case.name} on the CPU: {type(error).__name__}: {error}"
+        ) from error
     for number, (got, wanted) in enumerate(zip(case.on(device)(), expected, strict=True)):
-        tolerance = TOLERANCE.get(wanted.dtype, 0)
+        tolerance = TOLERANCE.get(case.precision or wanted.dtype, 0)
         largest = float(wanted.detach().nan_to_num(0, 0, 0).abs().max()) if wanted.numel() else 0
         try:
             torch.testing.assert_close(got.cpu(), wanted, rtol=tolerance, atol=tolerance * largest, equal_nan=True)
@@ -115,12 +125,15 @@ def cases(g: Graph, width: int, dtype: torch.dtype = torch.float32) -> Iterator[
     for op in ("dot", "add"):
         yield Case(gsddmm, (g, op, x, values(nodes, width)), op)
     yield Case(edge_softmax, (g, values(edges, min(width, 8))))
-    yield Case(segment_reduce, (g.in_degrees(), values(edges, width), "min"), "min")
-    yield Case(propagate, (g, x, 2, ids))
+    yield Case(segment_reduce, (g.in_degrees(), values(edges, min(width, 2**24 // max(edges, 1))), "min"), "min")
+    yield Case(propagate, (g, x, 2), "all rows")
+    yield Case(propagate, (g, x, 2, ids), "some rows")
+    yield Case(propagate, (g, x, 2, ids, False), "without the input")
+    yield Case(propagate, (g, x, 2, ids, False, True), "half", torch.bfloat16)
     yield Case(aggregate, (g, x))
     yield Case(aggregate_log_softmax, (g, x, values(width)))
     for p in (0, 1, 2, 3, math.inf):
-        yield Case(pdist, (x[: max(2, nodes // 16 + 4)], p), f"p={p}")
+        yield Case(pdist, (x[: min(nodes // 16 + 4, 1024)], p), f"p={p}")
     yield Case(sample_neighbors, (g, ids.index_fill(0, torch.tensor(0), 1), 5, 1))
     neighbors, counts, _ = sample_neighbors(g, ids, 3)
     yield Case(reindex, (ids, neighbors, counts))

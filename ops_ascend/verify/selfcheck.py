@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
-from collections.abc import Collection
+import warnings
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import torch
 
+from ops_ascend.backends import shapes
+from ops_ascend.backends.choice import backend_name
 from ops_ascend.checks import check_choice
 from ops_ascend.install import Unavailable
 from ops_ascend.runtime import devices
@@ -25,36 +29,79 @@ _CHECKED_BY = {"NeighborLoader": "sample_blocks"}
 
 
 def cases_for(operators: Collection[str] | None, width: int) -> list[parity.Case]:
-    """The parity cases of the named operators, or of all."""
+    """The parity cases of the named operators, or of all: where one program has all rows, and where a hub is cut."""
     for name in operators or ():
         check_choice("an operator", name, OPERATORS)
-    g, wanted = (
-        parity.hub_graph(24, 200),
-        {_CHECKED_BY.get(x, x) for x in (OPERATORS if operators is None else operators)},
-    )
-    return [x for x in (*parity.cases(g, width), *parity.structure_cases(g)) if x.function.__name__ in wanted]
+    wanted = {_CHECKED_BY.get(x, x) for x in (OPERATORS if operators is None else operators)}
+    small, large = parity.hub_graph(24, 200), parity.hub_graph(24, 800)
+    cases = *parity.cases(small, width), *parity.cases(large, width), *parity.structure_cases(small)
+    return [case for case in cases if case.function.__name__ in wanted]
+
+
+def first_problem(cases: Iterable[parity.Case], device: torch.device) -> tuple[parity.Case, str] | None:
+    for case in cases:
+        try:
+            problem = parity.mismatch(case, device)
+        except parity.NoReference as error:
+            raise Unavailable(f"{error}. No kernel can be checked; repair the install of torch") from None
+        except Exception as error:  # a compiler or a launcher raises anything
+            problem = f"{type(error).__name__}: {error}"
+        if problem:
+            return case, problem
+    return None
+
+
+def _without_some_shapes(order: shapes.Order) -> list[shapes.Order]:
+    """Orders that lack some of those shapes, the least changed first. Each keeps one that suits every call."""
+    choices = []
+    for names in order.values():
+        kept = (x for count in range(len(names), 0, -1) for x in itertools.combinations(names, count))
+        by_effect: dict[tuple[str, str], tuple[str, ...]] = {}
+        for subset in kept:
+            if general := [name for name in subset if not shapes.SHAPES[name].tiled]:
+                by_effect.setdefault((subset[0], general[0]), subset)
+        choices.append(list(by_effect.values()))
+    others = [dict(zip(order, names, strict=True)) for names in itertools.product(*choices)][1:]
+    return sorted(others, key=lambda other: -sum(map(len, other.values())))
+
+
+def _give_way(case: parity.Case, problem: str, device: torch.device) -> bool:
+    """Strike out the shapes without which `case` is right, if there are such."""
+    order = shapes.order_on(device)
+    for other in _without_some_shapes(order) if backend_name(device) == "ascend" else ():
+        with shapes.trying(device, other):
+            if first_problem([case], device):
+                continue
+        struck = [f"{name!r} for {family}" for family in order for name in order[family] if name not in other[family]]
+        warnings.warn(
+            f"{case.name} fails its check on {devices.label(device)} ({problem}), so the kernel shape "
+            f"{' and '.join(struck)} gives way to the next. Please report the output of `python -m ops_ascend.doctor`.",
+            stacklevel=3,
+        )
+        shapes.keep(device, other)
+        return True
+    return False
 
 
 def check_once(device: torch.device, operators: Collection[str] | None, width: int, cache: Path) -> bool:
     """Compare the named operators, or all, with the reference. Return whether that had to be done.
 
-    A pass is remembered in the folder `cache` for this chip, these versions and this kernel source.
+    A pass is remembered in the folder `cache` for this chip, these versions, this kernel source and these shapes.
     """
-    source = [path.read_text() for path in sorted(Path(__file__).parents[1].glob("backends/ascend/**/*.py"))]
-    facts = devices.label(device), devices.describe(device), operators and sorted(operators), width, source
-    record = cache / f"passed-{hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]}"
-    if record.exists():
+
+    def record() -> Path:
+        facts = shapes.fingerprint(device), shapes.order_on(device), operators and sorted(operators), width
+        return cache / f"passed-{hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]}"
+
+    if record().exists():
         return False
-    for case in cases_for(operators, width):
-        try:
-            problem = parity.mismatch(case, device)
-        except Exception as error:  # a compiler or a launcher raises anything
-            problem = f"{type(error).__name__}: {error}"
-        if problem:
+    cases = cases_for(operators, width)
+    while found := first_problem(cases, device):
+        if not _give_way(*found, device):
             raise Unavailable(
-                f"{case.name} fails its check on {devices.label(device)} ({problem}). Use backend=reference, "
+                f"{found[0].name} fails its check on {devices.label(device)} ({found[1]}). Use backend=reference, "
                 "and report the output of `python -m ops_ascend.doctor`."
             )
     cache.mkdir(parents=True, exist_ok=True)
-    record.touch()
+    record().touch()
     return True

@@ -1,12 +1,13 @@
 """Triton kernels for Ascend NPUs. The same ones serve CUDA and, in Triton's interpreter, the simulated NPU.
 
-Each module here launches the kernels of the same name in `kernels/`, which import nothing but Triton.
+Each module here launches kernels from `kernels/`, which import nothing but Triton.
 """
 
 from torch import Tensor
 
 from ops_ascend.backends.ascend.launch import lanes_for
 from ops_ascend.backends.ascend.pdist import pdist, pdist_backward
+from ops_ascend.backends.ascend.propagate import propagate
 from ops_ascend.backends.ascend.sampling import reindex, sample, walk_step
 from ops_ascend.backends.ascend.sddmm import sddmm
 from ops_ascend.backends.ascend.spmm import fused_log_softmax, spmm, spmm_extreme
@@ -17,6 +18,7 @@ from ops_ascend.graph.adjacency import Normalised
 class Ascend(Backend):
     pdist = staticmethod(pdist)
     pdist_backward = staticmethod(pdist_backward)
+    propagate = staticmethod(propagate)
     reindex = staticmethod(reindex)
     sample = staticmethod(sample)
     walk_step = staticmethod(walk_step)

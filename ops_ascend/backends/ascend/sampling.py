@@ -7,24 +7,27 @@ from torch import Tensor
 
 from ops_ascend.backends.ascend.kernels.sampling import next_nodes, pick_positions
 from ops_ascend.backends.ascend.launch import launch, programs_for
+from ops_ascend.backends.shapes import shape_of
 from ops_ascend.graph.adjacency import Adjacency
 from ops_ascend.graph.indexing import stable_order
 
 SLOTS = (64, 512, 4096)  # the picks of one node that a kernel is compiled to hold
+WALKERS = 64  # whose steps are stored together
 
 
 def sample(adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
-    out = nodes.new_empty(total)
     if not total:
-        return out
+        return nodes.new_empty(0)
     counts = offsets.diff()
     fanout = int((counts * (counts < adjacency.degrees().index_select(0, nodes))).max())
     if fanout > SLOTS[-1]:
         raise ValueError(f"fanout must be -1 or at most {SLOTS[-1]} on {nodes.device}; sample on the CPU for more")
     slots = next(size for size in SLOTS if size >= fanout)
-    programs = min(len(nodes), programs_for(nodes.device, total))
-    launch(pick_positions, programs, adjacency.indptr, nodes, offsets, out, len(nodes), key, SLOTS=slots)
-    return out
+    shape, out = shape_of(nodes.device, "sampling"), adjacency.indptr.new_empty(total)
+    programs = min(len(nodes), programs_for(nodes.device, shape, total))
+    args = adjacency.indptr, nodes, offsets, out, len(nodes), key
+    launch(pick_positions, shape, programs, *args, SLOTS=slots, TILED=shape.tiled)
+    return out.long()
 
 
 def reindex(nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -39,14 +42,16 @@ def reindex(nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Ten
         labels = table.index_put_((ids,), places.int()).index_select(0, ids).long()  # whichever write lands
         table.index_fill_(0, ids, -1)
     order = stable_order(labels, len(ids))
-    firsts = order.index_select(0, torch.searchsorted(labels.index_select(0, order), labels))
+    grouped = labels.index_select(0, order)
+    leads = grouped != torch.cat([grouped.new_full((1,), -1), grouped[:-1]])
+    firsts = torch.zeros_like(order).index_add_(0, grouped, order * leads).index_select(0, labels)
     numbered = (firsts == places) | (places < len(nodes))
     src = (numbered.long().cumsum(0) - 1).index_select(0, firsts[len(nodes) :])
     return src, ids.masked_select(numbered)
 
 
 def walk_step(adjacency: Adjacency, here: Tensor, step: int, key: int) -> Tensor:
-    there = torch.empty_like(here)
+    shape, there = shape_of(here.device, "sampling"), adjacency.columns.new_empty(len(here))
     args = adjacency.indptr, adjacency.columns, here, there, len(here), step, key
-    launch(next_nodes, programs_for(here.device, len(here)), *args)
-    return there
+    launch(next_nodes, shape, programs_for(here.device, shape, len(here)), *args, TILE=WALKERS if shape.tiled else 1)
+    return there.long()

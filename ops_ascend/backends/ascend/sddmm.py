@@ -4,23 +4,41 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from ops_ascend.backends.ascend.kernels.sddmm import edge_values
-from ops_ascend.backends.ascend.launch import lanes_for, launch, programs_for
+from ops_ascend.backends.ascend.kernels.sddmm import edge_tiles, edge_values
+from ops_ascend.backends.ascend.launch import lanes_for, launch, programs_for, tile_for
+from ops_ascend.backends.ascend.operands import Runs, is_wide
 from ops_ascend.backends.layout import result_layout, strides
+from ops_ascend.backends.shapes import shape_of
 from ops_ascend.graph.graph import Graph
-
-
-def is_wide(x: Tensor | None) -> bool:
-    """Whether an operand has a vector per head, and not a scalar."""
-    return x is not None and x.shape[2] > 1
 
 
 def sddmm(g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
     (heads, width), n = result_layout(lhs, rhs), g.num_edges
+    op = "mul" if op == "dot" and width == 1 else op
     out = lhs.new_empty(n, heads, 1 if op == "dot" else width)
     if not n * heads * width:
         return out.zero_()
-    operands = g._ids_at(lhs_at), lhs, *strides(lhs), g._ids_at(rhs_at), rhs, *strides(rhs)
-    variant = {"OP": op, "A_WIDE": is_wide(lhs), "B_WIDE": is_wide(rhs), "LANES": lanes_for(g.device, width)}
-    launch(edge_values, programs_for(g.device, n), *operands, out, n, heads, width, **variant)
-    return out
+    shape = shape_of(g.device, "edges")
+    programs, a_ids, b_ids = programs_for(g.device, shape, n), g._ids_at(lhs_at), g._ids_at(rhs_at)
+    if not shape.tiled:
+        operands = a_ids, lhs, *strides(lhs), b_ids, rhs, *strides(rhs)
+        variant = {"OP": op, "A_WIDE": is_wide(lhs), "B_WIDE": is_wide(rhs), "LANES": lanes_for(g.device, width)}
+        launch(edge_values, shape, programs, *operands, out, n, heads, width, **variant)
+        return out
+    runs = Runs.of(lhs, rhs, by_head=op == "dot")
+    tile = tile_for(runs.width)
+    operands = *runs.operand(a_ids, lhs, tile["LANES"]), *runs.operand(b_ids, rhs, tile["LANES"])
+    launch(
+        edge_tiles,
+        shape,
+        programs,
+        *operands,
+        out,
+        n,
+        *runs,
+        OP=op,
+        A_KIND=runs.kind(lhs),
+        B_KIND=runs.kind(rhs),
+        **tile,
+    )
+    return out.view(heads, n, 1).transpose(0, 1).contiguous() if op == "dot" and heads > 1 else out

@@ -1,8 +1,10 @@
-"""Run every parity case on the simulated NPU, and record its launches. The device is process-wide, hence a script.
+"""Run every parity case on the simulated NPU. The device is process-wide, hence a script.
 
-python interpret.py REPORT.json
+python -m tests.ops_ascend.gate.interpret REPORT.json             in Triton's interpreter
+python -m tests.ops_ascend.gate.interpret REPORT.json compiled    from the IR that Huawei's compiler makes
 """
 
+import contextlib
 import json
 import sys
 from pathlib import Path
@@ -10,30 +12,34 @@ from pathlib import Path
 import torch
 
 from ops_ascend import simulator
-from ops_ascend.verify import parity
-from tests.ops_ascend.gate.inputs import all_cases
+from ops_ascend.backends import shapes
+from ops_ascend.verify import selfcheck
+from tests.ops_ascend.gate import counts
+from tests.ops_ascend.gate.chip import Chip
+from tests.ops_ascend.gate.inputs import cases_in_every_shape
 
 
-def main(report):
-    device, launches = simulator.enable(), {}
+def problems(device):
+    found = {}
+    for name, order, case in cases_in_every_shape():
+        with shapes.trying(device, order):
+            problem = selfcheck.first_problem([case], device)
+        found[name] = problem and problem[1]
+    return found
 
-    def record(kernel, programs, args, constants):
-        def describe(x):
-            if not isinstance(x, torch.Tensor):
-                return x
-            return {"dtype": str(x.dtype).removeprefix("torch."), "misaligned": x.host.data_ptr() % 16}
 
-        module = "kernels." + kernel.fn.__module__.rpartition(".")[2]
-        launch = {"module": module, "kernel": kernel.fn.__name__, "programs": programs, "constants": constants}
-        launch["args"] = [describe(x) for x in args]
-        launches[json.dumps(launch)] = launch
-
-    torch.npu.listeners.append(record)
-    with simulator.watch(simulator.Audit()) as audit:
-        results = {name: parity.mismatch(case, device) for name, case in all_cases()}
-    found = {"mismatches": results, "launches": list(launches.values()), "fallbacks": audit.fallbacks()}
+def main(report, compiled=False):
+    device = simulator.enable()
+    if compiled:
+        with contextlib.closing(Chip()) as chip:
+            torch.npu.interpret = chip.launch
+            found = {"problems": problems(device), "counts": counts.measure(chip, device)}
+        found["variants"] = [variant | {"ir": None} for variant in chip.variants.values()]
+    else:
+        with simulator.watch(simulator.Audit()) as audit:
+            found = {"problems": problems(device), "fallbacks": audit.fallbacks()}
     Path(report).write_text(json.dumps(found))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -1,17 +1,28 @@
 """Tests that need the simulated NPU in their own process. test_runs.py starts it."""
 
+import contextlib
 import copy
 import pickle
 
+import filelock
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 import ops_ascend as ops
 import trainer
+from gnn_ascend.data.source import Request
+from gnn_ascend.models import losses
 from ops_ascend import dgl_bridge, simulator
+from ops_ascend.backends import shapes
+from ops_ascend.runtime import npu
+from ops_ascend.verify import parity, selfcheck, tune
 from tests.support import need_dgl
 from tests.trainer.contract import MODELS, train_model
+from trainer.parallel.world import World
+from trainer.training.state import State
+from trainer.training.tasks import build_task
 
 simulator.enable()
 
@@ -25,12 +36,152 @@ def test_a_run_follows_the_cpu_and_stays_on_the_device(name, tmp_path):
     assert (simulated["device"], simulated["backend"], simulated["throughput"]) == ("npu_sim", "ascend", None)
     report = simulated["simulation"]
     assert report["step_fallbacks"] == report["other_fallbacks"] == {}
-    assert bool(report["waits_per_step"]) == (name == "graphsage on the device")
+    assert bool(report["waits_per_step"]) == (name == "graphsage on the device") and report["on_ai_cpu"] == []
     assert trainer.load_run(tmp_path / "npu_sim", "cpu").evaluate()["test"] == pytest.approx(
         simulated["test"], abs=0.02
     )
     counts = [trainer.load_run(tmp_path / x, x).predict(tmp_path / f"{x}.csv", k=2) for x in ("cpu", "npu_sim")]
     assert counts[0] == counts[1] > 0
+
+
+# Operators and launches in a step, with the default number of layers. LightGCN's batch has eight groups, as on Gowalla.
+HOST_SHARE = {
+    "lightgcn": (["model.layers=3", "model.group=3", "train.batch_size=23"], 47, 6),
+    "lightgcn_paper": (["model.layers=3", "train.batch_size=12"], 32, 6),
+    "herec": (["train.batch_size=12"], 139, 0),
+    "gcn": (["train.weight_decay=0"], 19, 4),
+    "graphsage": (["model.aggregator=mean"], 28, 3),
+    "graphsage sampled": ([], 48, 3),
+}
+
+
+@pytest.mark.parametrize("name", HOST_SHARE)
+def test_the_host_s_share_of_a_step_does_not_rise(name):
+    overrides, operators, launches = HOST_SHARE[name]
+    config = trainer.configure(*MODELS[name], "model.dim=16", *overrides)
+    task = build_task(config, config.source().load(Request(config.model_class().task)), World(simulator.enable()))
+    state, one = State(task, config.train), torch.ones((), device="npu")
+    for _ in range(2):  # the first step makes what later ones reuse
+        batches = task.batches(np.random.default_rng(0))
+        batches = batches if "sampled" in name else iter([next(batches)])  # others upload once an epoch
+        with simulator.watch(simulator.Audit()) as audit:
+            task.loss(next(batches)).loss.backward(one)
+            state.step()
+    assert audit.enqueued <= operators and audit.launches <= launches, (audit.enqueued, audit.launches)
+
+
+@contextlib.contextmanager
+def listening(listener):
+    torch.npu.listeners.append(listener)
+    try:
+        yield
+    finally:
+        torch.npu.listeners.pop()
+
+
+@pytest.mark.parametrize("name", ["lightgcn", "lightgcn_paper", "gcn", "graphsage pool", "graphsage on the device"])
+def test_the_check_before_a_run_launches_all_that_the_run_does(name, tmp_path, monkeypatch):
+    def kinds(found):
+        def note(kernel, programs, args, constants):
+            given = {name for name, x in zip(kernel.arg_names, args, strict=False) if x is not None}
+            found.add(
+                (
+                    kernel.fn.__name__,
+                    constants.get("OP"),
+                    constants.get("REDUCE"),
+                    *sorted(given & {"addend", "wanted"}),
+                )
+            )
+
+        return note
+
+    used, checked = set(), set()
+    with listening(kinds(used)):
+        train_model(name, tmp_path, "train.epochs=1", "device=npu_sim")
+    monkeypatch.setattr(torch.npu, "interpret", kinds(checked))  # only the launches matter here
+    for case in selfcheck.cases_for(trainer.configure(*MODELS[name]).model_class().operators, 8):
+        with contextlib.suppress(IndexError, RuntimeError):  # what follows a launch may need its results
+            case.on(simulator.enable())()
+    assert used <= checked
+
+
+@pytest.fixture
+def untuned(tmp_path, monkeypatch):
+    """A device with no stored shapes, whose checks are few enough for the interpreter."""
+    monkeypatch.setenv("GNN_ASCEND_CACHE", str(tmp_path))
+    monkeypatch.setattr(shapes, "_orders", {})
+    small = list(parity.cases(parity.hub_graph(6, 9), 4))
+    monkeypatch.setattr(
+        selfcheck, "cases_for", lambda names, _: [next(x for x in small if x.function.__name__ == names[0])]
+    )
+    return simulator.enable()
+
+
+def failing(*kernels):
+    def fail(kernel, programs, args, constants):
+        if kernel.fn.__name__ in kernels:
+            raise RuntimeError("it does not build")
+
+    return listening(fail)
+
+
+def test_a_shape_that_fails_the_first_check_gives_way(untuned, tmp_path):
+    with failing("reduce_tiles"):
+        with pytest.warns(UserWarning, match="does not build.*'tiles' for rows gives way"):
+            assert selfcheck.check_once(untuned, ["gspmm"], 4, tmp_path)
+        shapes._orders.clear()  # as in the next process
+        assert shapes.order_on(untuned) == {**shapes.BY_COUNT, "rows": ("unrolled", "plain")}
+        assert not selfcheck.check_once(untuned, ["gspmm"], 4, tmp_path)
+    with failing("reduce_rows"), pytest.raises(npu.Unavailable, match="backend=reference"):
+        selfcheck.check_once(untuned, ["aggregate"], 4, tmp_path)
+
+
+def test_tuning_keeps_the_fastest_right_shapes_for_this_chip_and_these_versions(untuned, monkeypatch, capsys):
+    def made_up(run, device):
+        """The simulated device has no times, so these are invented."""
+        run()
+        return {"tiles": 3, "unrolled": 1, "plain": 2}[shapes.order_on(device)["rows"][0]]
+
+    for name, value in {"milliseconds": made_up, "NODES": 6, "EDGES": 9, "WIDTHS": (4,)}.items():
+        monkeypatch.setattr(tune, name, value)
+    with failing("distance_tiles"):
+        assert tune.tune(untuned) == []
+    printed = capsys.readouterr().out
+    assert "tiles: WRONG in pdist" in printed and "plain torch" in printed and "DGL               cannot run" in printed
+    shapes._orders.clear()
+    assert (shapes.order_on(untuned)["rows"], shapes.order_on(untuned)["pdist"]) == (
+        ("unrolled", "plain", "tiles"),
+        ("plain",),
+    )
+    shapes._orders.clear()
+    monkeypatch.setattr(torch, "__version__", "9.9")
+    assert shapes.order_on(untuned) == shapes.BY_COUNT
+
+
+def test_only_a_variant_s_first_launch_holds_the_build_lock(monkeypatch):
+    def note(*_):
+        lock = npu.build_lock()
+        with contextlib.suppress(filelock.Timeout), lock.acquire(timeout=0):
+            return held.append(False)
+        held.append(True)
+
+    held, g = [], ops.Graph([0], [0]).to("npu")
+    monkeypatch.setattr("ops_ascend.backends.ascend.launch._built", set())
+    with listening(note):
+        for width in (3, 5, 64):
+            ops.gspmm(g, "copy_lhs", "sum", torch.ones(1, width, device="npu"))
+    assert held == [True, False, True]
+
+
+@pytest.mark.parametrize("logits", [2**26, 16])
+def test_the_batched_loss_equals_the_cpu_s(monkeypatch, logits):
+    monkeypatch.setattr(losses, "BATCHED_LOGITS", logits)
+    inputs, results = [torch.randn(14, 4), torch.randn(14, 4), torch.rand(14) + 0.5], []
+    for device in ("cpu", "npu"):
+        users, items, sharpness = (x.to(device, copy=True) for x in inputs)
+        loss = losses.sampled_softmax(users.requires_grad_(), items.requires_grad_(), 0.2, [4, 4, 3, 3], sharpness)
+        results.append([x.cpu() for x in (loss, *torch.autograd.grad(3 * loss, [users, items]))])
+    assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
 def test_a_simulated_run_resumes(tmp_path):
@@ -60,6 +211,14 @@ def test_the_audit_sees_fallbacks_and_waits():
         total.item(), x.cpu(), torch.ones(2).to("npu")
     assert audit.fallbacks() == {"_pdist_backward": ["2.7.1", "2.13.0"]}
     assert audit.waits == {"item": 1, "copy to the host": 1, "blocking copy to the device": 1}
+    ids = torch.arange(3, device="npu")
+    with simulator.watch(simulator.Audit()) as audit:
+        (
+            torch.searchsorted(ids, ids.sort().values),
+            x.detach().view(2, 3).sort(),
+            x.detach().index_add(0, ids, x.detach()),
+        )
+    assert (audit.on_ai_cpu, audit.unordered, audit.enqueued) == ({"searchsorted": 1, "sort": 1}, {"index_add": 1}, 4)
 
 
 @pytest.mark.parametrize(("name", "extra"), [("GraphConv", ()), ("SAGEConv", ("mean",)), ("GATConv", (2,))])

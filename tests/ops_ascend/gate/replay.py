@@ -1,8 +1,8 @@
-"""Replay recorded launches through triton-ascend's JIT and Huawei's compiler, for a 910B, with no device.
+"""Take launches through triton-ascend's JIT and Huawei's compiler, for a 910B, with no device.
 
-This runs in the compiler's own environment, which has no torch:
+This runs in the compiler's own environment, which has no torch. It answers each line of JSON with one:
 
-    python replay.py LAUNCHES.json REPORT.json COMPILER...
+    python replay.py COMPILER...
 """
 
 import importlib
@@ -75,7 +75,7 @@ def keep_linalg(linalg, metadata, _):
 
 
 def lower(linalg, executable):
-    """Errors and scalar-loop warnings. The last stage, hivmc, ships only with CANN, so the exit code says nothing."""
+    """Errors, scalar-loop warnings and the final IR. hivmc ships only with CANN, so the exit code says nothing."""
     modern = "1.0.0" not in executable
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.mlir").write_bytes(linalg)
@@ -83,11 +83,13 @@ def lower(linalg, executable):
         command = [executable, "kernel.mlir", *flags, "-o", "kernel"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         log = done.stdout + done.stderr
-        finished = Path(folder, "ir/module.hivm.opt.mlir").exists() if modern else log.count("Cannot find hivmc") > 1
+        final = Path(folder, "ir/module.hivm.opt.mlir")
+        text = final.read_text() if final.exists() else ""
+    finished = text if modern else log.count("Cannot find hivmc") > 1
     errors = [line for line in log.splitlines() if "error:" in line and "hivmc" not in line]
     if not finished and not errors:
         errors = [f"no final IR: {log[-2000:]}"]
-    return errors, re.findall(r"warning: (?:Op )?'?([\w.]+)'? will execute by scalar", log)
+    return errors, re.findall(r"warning: (?:Op )?'?([\w.]+)'? will execute by scalar", log), text
 
 
 def hazards(kernel):
@@ -109,35 +111,38 @@ def argument(recorded):
     return recorded
 
 
-def main(launches, report, *executables):
+def answer(launch, executables, known):
+    function = getattr(importlib.import_module(launch["module"]), launch["kernel"])
+    try:
+        kernel = function[(1,)](*map(argument, launch["args"]), **launch["constants"])
+    except Exception as error:
+        return {"hash": repr(launch), "errors": [f"{error}\n{error.__cause__}"], "scalar": [], "hazards": [], "ir": ""}
+    if kernel.hash not in known:
+        with ThreadPoolExecutor() as pool:
+            errors, scalar, texts = zip(
+                *pool.map(lambda path: lower(kernel.asm["npubin"], path), executables), strict=True
+            )
+        errors = [f"{path}: {error}" for path, found in zip(executables, errors, strict=True) for error in found]
+        known[kernel.hash] = {
+            "errors": errors,
+            "scalar": sum(scalar, []),
+            "hazards": hazards(kernel),
+            "ir": "".join(texts),
+        }
+    return {"hash": kernel.hash, **known[kernel.hash]}
+
+
+def main(*executables):
     for name, folder in FOLDERS.items():
         sys.modules[name] = types.ModuleType(name)
         sys.modules[name].__path__ = [str(folder)]
     backends["ascend"].compiler.add_stages.__globals__["linalg_to_bin_enable_npu_compile_A2_A3"] = keep_linalg
     driver.NPUUtils = Driver
     triton.runtime.driver.set_active(Driver())
-
-    variants, jobs = {}, []
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for launch in json.loads(Path(launches).read_text()):
-            function = getattr(importlib.import_module(launch["module"]), launch["kernel"])
-            types_of = [arg["dtype"] if isinstance(arg, dict) else arg and "int" for arg in launch["args"]]
-            entry = {"kernel": launch["kernel"], "constants": launch["constants"], "errors": [], "scalar": []}
-            entry |= {"pointers": [arg for arg in launch["args"] if not isinstance(arg, int)], "hazards": []}
-            try:
-                kernel = function[(launch["programs"],)](*map(argument, launch["args"]), **launch["constants"])
-            except Exception as error:
-                failed = repr((launch["kernel"], launch["constants"], types_of))
-                variants[failed] = entry | {"errors": [f"{error}\n{error.__cause__}"]}
-                continue
-            if kernel.hash not in variants:
-                variants[kernel.hash] = entry = entry | {"hazards": hazards(kernel)}
-                jobs += [(entry, path, pool.submit(lower, kernel.asm["npubin"], path)) for path in executables]
-        for entry, path, job in jobs:
-            errors, scalar = job.result()
-            entry["errors"] += [f"{path}: {error}" for error in errors]
-            entry["scalar"] += scalar
-    Path(report).write_text(json.dumps(list(variants.values())))
+    answers, known = os.fdopen(os.dup(1), "w"), {}
+    os.dup2(2, 1)  # whatever the compilers print
+    for line in sys.stdin:
+        print(json.dumps(answer(json.loads(line), executables, known)), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The Ascend gate for whole runs."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -20,4 +21,5 @@ def test_the_command_ends_with_its_report(tmp_path):
     sizes = "dataset.users=24", "dataset.edges=60", "train.epochs=1"
     output = cold_python("-m", "trainer", "model=gcn", "device=npu_sim", "run_dir=run", *sizes, cwd=tmp_path)
     assert "would fall back to the CPU in training steps: none" in output and "waits for the host per step: 0" in output
+    assert re.search(r"enqueues per step: \d+ torch operators and 4 Triton kernels", output)
     assert json.loads((tmp_path / "run/metrics.json").read_text())["throughput"] is None

@@ -1,3 +1,4 @@
+import re
 import sys
 import types
 from unittest import mock
@@ -35,6 +36,25 @@ def test_a_wrong_result_fails(small, monkeypatch, capsys):
     break_aggregate(monkeypatch)
     assert doctor.main(["cpu"]) == 1
     assert "WRONG" in capsys.readouterr().out
+
+
+def test_a_failure_of_the_reference_is_not_blamed_on_a_kernel(small, monkeypatch, capsys):
+    right, calls = backends.load("reference").pdist_backward, []
+
+    def only_at_first(*args):
+        """As the oracle of the first norm it works. Timed as a peer, and ever after, it does not."""
+        calls.append(args)
+        return right(*args) if len(calls) == 1 else 1 / 0
+
+    monkeypatch.setattr(backends.load("reference"), "pdist_backward", only_at_first)
+    assert doctor.main(["cpu"]) == 1
+    report = capsys.readouterr().out
+    assert re.search("p=1 +ok .* cannot run here", report) and re.search("p=2 +UNCHECKED", report)
+    assert "FAILED" not in report and "Train with backend=reference" not in report
+
+
+def test_a_cpu_has_nothing_to_tune(small, capsys):
+    assert doctor.main(["cpu", "--tune"]) == 1 and "--tune needs an NPU or a GPU" in capsys.readouterr().out
 
 
 def test_two_tritons_are_noticed(small, monkeypatch, capsys):

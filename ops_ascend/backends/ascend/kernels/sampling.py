@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .tiles import at, share_of
+from .tiles import at, lanes_below, share_of
 
 
 @triton.jit
@@ -23,17 +23,25 @@ def _draw(key: tl.tensor, item: tl.tensor, step: tl.tensor, limit: tl.tensor) ->
 @triton.jit(do_not_specialize=["count", "key"])
 def pick_positions(
     indptr: tl.tensor, nodes: tl.tensor, offsets: tl.tensor, out: tl.tensor, count: tl.int64, key: tl.int64,
-    SLOTS: tl.constexpr,
+    SLOTS: tl.constexpr, TILED: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Programs take equal ranges of nodes. Floyd's algorithm keeps a node's picks in the Unified Buffer."""
+    """Programs take equal ranges of nodes. Floyd's algorithm keeps a node's picks in the Unified Buffer.
+
+    TILED stores them with one DMA, not one each.
+    """
     start, stop = share_of(count)
     slot = tl.arange(0, SLOTS)
     for place in range(start, stop):
         begin, first = at(indptr, at(nodes, place)), at(offsets, place)
         degree, wanted = at(indptr, at(nodes, place) + 1) - begin, at(offsets, place + 1) - first
         if wanted == degree:
-            for k in range(wanted):
-                tl.store(out + first + k, begin + k)
+            if TILED:
+                for k in range(0, wanted, SLOTS):
+                    whole = (begin + k).to(out.dtype.element_ty) + slot
+                    tl.store(out + first + k + slot, whole, mask=lanes_below(wanted - k, SLOTS))
+            else:
+                for k in range(wanted):
+                    tl.store(out + first + k, (begin + k).to(out.dtype.element_ty))
         else:
             picks = tl.full((SLOTS,), -1, indptr.dtype.element_ty)
             for k in range(wanted):
@@ -43,22 +51,41 @@ def pick_positions(
                 if taken > 0:
                     pick = top
                 picks = tl.where(slot == tl.cast(k, tl.int32), pick.to(picks.dtype), picks)
-                tl.store(out + first + k, begin + pick)
+                if not TILED:
+                    tl.store(out + first + k, (begin + pick).to(out.dtype.element_ty))
+            if TILED:
+                tl.store(out + first + slot, picks + begin.to(picks.dtype), mask=lanes_below(wanted, SLOTS))
+
+
+@triton.jit
+def _next_node(
+    indptr: tl.tensor, columns: tl.tensor, node: tl.tensor, walker: tl.tensor, step: tl.tensor, key: tl.tensor
+) -> tl.tensor:
+    if node >= 0:
+        begin = at(indptr, node)
+        degree = at(indptr, node + 1) - begin
+        node = degree * 0 - 1
+        if degree > 0:
+            node = at(columns, begin + _draw(key, walker, step, degree))
+    return node
 
 
 @triton.jit(do_not_specialize=["count", "step", "key"])
 def next_nodes(
     indptr: tl.tensor, columns: tl.tensor, here: tl.tensor, there: tl.tensor, count: tl.int64, step: tl.int64,
-    key: tl.int64,
+    key: tl.int64, TILE: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Programs take equal ranges of walkers, and move each one step."""
+    """Programs take equal ranges of walkers, and move each one step. TILE results leave in one DMA."""
     start, stop = share_of(count)
-    for walker in range(start, stop):
-        node = at(here, walker)
-        if node >= 0:
-            begin = at(indptr, node)
-            degree = at(indptr, node + 1) - begin
-            node = degree * 0 - 1
-            if degree > 0:
-                node = at(columns, begin + _draw(key, walker, step, degree))
-        tl.store(there + walker, node)
+    slot = tl.arange(0, TILE)
+    for first in range(start, stop, TILE):
+        if TILE == 1:
+            tl.store(
+                there + first, _next_node(indptr, columns, at(here, first), first, step, key).to(there.dtype.element_ty)
+            )
+        else:
+            nodes = tl.full((TILE,), -1, there.dtype.element_ty)
+            for walker in range(first, tl.minimum(first + TILE, stop)):
+                node = _next_node(indptr, columns, at(here, walker), walker, step, key)
+                nodes = tl.where(slot == tl.cast(walker - first, tl.int32), node.to(nodes.dtype), nodes)
+            tl.store(there + first + slot, nodes, mask=lanes_below(stop - first, TILE))

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .tiles import at, combine, fetch, filled, lanes_below, padded, share_of
+from .tiles import at, between, combine, fetch, filled, gather, lanes_below, padded, rows_of, share_of
 
 
 @triton.jit(do_not_specialize=["a_row", "a_head", "b_row", "b_head", "edges", "heads", "width"])
@@ -32,3 +32,43 @@ def edge_values(
             if OP == "dot":
                 total = tl.sum(products, 0, keep_dims=True)
                 tl.store(out + edge * heads + head + tl.arange(0, 1), total.to(out.dtype.element_ty))
+
+
+@triton.jit(do_not_specialize=["a_row", "a_head", "b_row", "b_head", "edges", "runs", "width", "span"])
+def edge_tiles(
+    a_ids: tl.tensor, a: tl.tensor, a_row: tl.int64, a_head: tl.int64,
+    b_ids: tl.tensor, b: tl.tensor, b_row: tl.int64, b_head: tl.int64,
+    out: tl.tensor, edges: tl.int64, runs: tl.int64, width: tl.int64, span: tl.int64,
+    OP: tl.constexpr, A_KIND: tl.constexpr, B_KIND: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
+) -> None:  # fmt: skip
+    """Programs take equal ranges of edges, TILE at a time: both operands' fetches, then one store.
+
+    A dot writes (runs, edges), so that its results are one DMA too.
+    """
+    start, stop = share_of(edges)
+    slot, lane = tl.arange(0, TILE), tl.arange(0, LANES)
+    for edge in range(start, stop, TILE):
+        base = tl.cast(edge, tl.int64)
+        count, inside = stop - base, lanes_below(stop - base, TILE)
+        a_rows, b_rows = rows_of(a_ids, base, count, TILE), rows_of(b_ids, base, count, TILE)
+        for run in range(runs):
+            sums = filled(out, 0.0, TILE)
+            for first in range(0, width, LANES):
+                values = gather(
+                    a_ids, a_rows, a, a_row, a_head, run, base, count, first, width, span, A_KIND, TILE, LANES
+                )
+                if OP != "copy_lhs":
+                    others = gather(
+                        b_ids, b_rows, b, b_row, b_head, run, base, count, first, width, span, B_KIND, TILE, LANES
+                    )
+                    values = combine(values, others, OP)
+                if OP == "dot":
+                    sums += tl.sum(tl.where(between(width * 0, width - first, LANES)[None, :], values, 0.0), 1)
+                elif LANES == 1:
+                    tl.store(out + base + slot, values.to(out.dtype.element_ty), mask=inside)
+                else:
+                    cells = out + (base * runs + run) * width + first + slot[:, None] * (runs * width) + lane[None, :]
+                    mask = inside[:, None] & lanes_below(width - first, LANES)[None, :]
+                    tl.store(cells, values.to(out.dtype.element_ty), mask=mask)
+            if OP == "dot":
+                tl.store(out + run * edges + base + slot, sums.to(out.dtype.element_ty), mask=inside)

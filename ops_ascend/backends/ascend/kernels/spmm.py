@@ -1,122 +1,149 @@
-"""Reduce messages into rows, in two launches and with no atomics, so the result is the same every time."""
+"""Reduce messages into rows. A program works between two cuts; a winner is the position of its edge."""
 
 import triton
 import triton.language as tl
 
-from .tiles import at, combine, fetch, filled, lanes_below, padded, widened
+from .cuts import span_of
+from .rows import contest, start_row, store_row
+from .tiles import at, between, by_edge, combine, fetch, gather, lanes_below, places, rows_of
 
 
 @triton.jit
-def _start(pieces: tl.tensor, indptr: tl.tensor, REDUCE: tl.constexpr, LANES: tl.constexpr) -> tuple:
-    """The result of no messages, and its winners."""
-    if REDUCE == "max":
-        result = filled(pieces, float("-inf"), LANES)
-    elif REDUCE == "min":
-        result = filled(pieces, float("inf"), LANES)
-    else:
-        result = filled(pieces, 0.0, LANES)
-    return result, tl.full((LANES,), -1, indptr.dtype.element_ty)
+def _message(
+    k: tl.tensor, columns: tl.tensor, x: tl.tensor, x_row: tl.tensor, x_head: tl.tensor,
+    edge_ids: tl.tensor, w: tl.tensor, w_row: tl.tensor, w_head: tl.tensor,
+    head: tl.tensor, first: tl.tensor, inside: tl.tensor, X_SLACK: tl.constexpr,
+    OP: tl.constexpr, X_WIDE: tl.constexpr, W_WIDE: tl.constexpr, LANES: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    if OP != "copy_rhs":
+        if X_SLACK:  # a masked row is zeroed first, which ends the overlap of fetches
+            value = fetch(x + at(columns, k) * x_row + head * x_head, first, None, X_WIDE, LANES)
+        else:
+            value = fetch(x + at(columns, k) * x_row + head * x_head, first, inside, X_WIDE, LANES)
+    if OP != "copy_lhs":
+        edge = fetch(w + at(edge_ids, k) * w_row + head * w_head, first, inside, W_WIDE, LANES)
+        if OP == "copy_rhs":
+            value = edge
+        else:
+            value = combine(value, edge, OP)
+    return value
 
 
-@triton.jit
-def _contest(best: tl.tensor, winner: tl.tensor, value: tl.tensor, name: tl.tensor, REDUCE: tl.constexpr) -> tuple:
-    """The first to reach the extreme keeps it, and NaN never wins."""
-    if REDUCE == "max":  # noqa: SIM108
-        wins = value > best
-    else:
-        wins = value < best
-    return tl.where(wins, value, best), tl.where(wins, name, winner)
-
-
-@triton.jit
-def _finish(
-    result: tl.tensor, degree: tl.tensor, bias: tl.tensor, width: tl.tensor, REDUCE: tl.constexpr, LANES: tl.constexpr
-) -> tl.tensor:
-    if REDUCE == "mean":
-        result = result / tl.maximum(degree, 1).to(tl.int32).to(result.dtype)
-    if REDUCE == "log_softmax":
-        result = result + widened(tl.load(bias + tl.arange(0, LANES), mask=lanes_below(width, LANES)))
-        result = padded(result, width, float("-inf"), LANES)
-        result = result - tl.max(result, 0)
-        result = result - tl.log(tl.broadcast_to(tl.sum(tl.exp(result), 0), (LANES,)))
-    return result
-
-
-@triton.jit(do_not_specialize=["x_row", "x_head", "w_row", "w_head", "heads", "width"])
+@triton.jit(do_not_specialize=["x_row", "x_head", "w_row", "w_head", "rows", "terms", "heads", "width"])
 def reduce_rows(
-    cut_rows: tl.tensor, cut_positions: tl.tensor, indptr: tl.tensor,
     columns: tl.tensor, x: tl.tensor, x_row: tl.int64, x_head: tl.int64,
     edge_ids: tl.tensor, w: tl.tensor, w_row: tl.int64, w_head: tl.int64,
-    bias: tl.tensor, out: tl.tensor, winners: tl.tensor, pieces: tl.tensor, piece_winners: tl.tensor,
-    heads: tl.int64, width: tl.int64,
-    OP: tl.constexpr, X_WIDE: tl.constexpr, W_WIDE: tl.constexpr, REDUCE: tl.constexpr, LANES: tl.constexpr,
+    indptr: tl.tensor, rows: tl.int64, addend: tl.tensor, terms: tl.int64,
+    out: tl.tensor, winners: tl.tensor, pieces: tl.tensor, piece_winners: tl.tensor,
+    heads: tl.int64, width: tl.int64, wanted: tl.tensor,
+    OP: tl.constexpr, X_WIDE: tl.constexpr, W_WIDE: tl.constexpr, REDUCE: tl.constexpr, STEP: tl.constexpr,
+    X_SLACK: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A program works between two cuts of the plan. One tile of a row stays in the Unified Buffer, with a DMA per edge.
+    """Row by row. A row's result stays in the Unified Buffer, and its edges are fetched STEP at a time.
 
-    The rows at its two cuts may be shared with other programs. Those go to `pieces`, for `merge_pieces`.
+    With `wanted`, rows that have a 0 there are skipped, and their results are undefined.
     """
-    program, lane = tl.program_id(0).to(tl.int64), tl.arange(0, LANES)
-    first_row, last_row = at(cut_rows, program), at(cut_rows, program + 1)
-    low, high = at(cut_positions, program), at(cut_positions, program + 1)
+    first_row, last_row, low, high = span_of(indptr, rows, pieces)
     for row in range(first_row, last_row + 1):
         begin, end = tl.maximum(at(indptr, row), low), tl.minimum(at(indptr, row + 1), high)
-        for head in range(heads):
+        whole, heads_wanted = end - (end - begin) % STEP, heads
+        if wanted is not None:
+            heads_wanted = heads * at(wanted, row)
+        for head in range(heads_wanted):
             for first in range(0, width, LANES):
                 inside = lanes_below(width - first, LANES)
-                result, winner = _start(pieces, indptr, REDUCE, LANES)
-                for k in range(begin, end):
-                    if OP == "copy_lhs":
-                        name = at(columns, k)
-                        value = fetch(x + name * x_row + head * x_head, first, inside, X_WIDE, LANES)
-                    else:
-                        name = at(edge_ids, k)
-                        value = fetch(w + name * w_row + head * w_head, first, inside, W_WIDE, LANES)
-                        if OP != "copy_rhs":
-                            node = fetch(x + at(columns, k) * x_row + head * x_head, first, inside, X_WIDE, LANES)
-                            value = combine(node, value, OP)
-                    if winners is None:
-                        result += value
-                    else:
-                        result, winner = _contest(result, winner, value, name.to(winner.dtype), REDUCE)
-                if (row > first_row) & (row < last_row):
-                    cell = (row * heads + head) * width + first
-                    final = _finish(result, end - begin, bias, width, REDUCE, LANES)
-                    tl.store(out + cell + lane, final.to(out.dtype.element_ty), mask=inside)
-                    if winners is not None:
-                        tl.store(winners + cell + lane, winner, mask=inside)
-                else:
-                    cell = ((2 * program + tl.minimum(row - first_row, 1)) * heads + head) * width + first
-                    tl.store(pieces + cell + lane, result, mask=inside)
-                    if winners is not None:
-                        tl.store(piece_winners + cell + lane, winner, mask=inside)
+                result, winner = start_row(out, indptr, REDUCE, LANES)
+                for phase in tl.static_range(1 + (STEP > 1)):  # whole steps, then the rest one by one
+                    for k in range(
+                        begin + phase * (whole - begin), whole + phase * (end - whole), STEP - phase * (STEP - 1)
+                    ):
+                        for j in tl.static_range(STEP - phase * (STEP - 1)):
+                            value = _message(
+                                k + j, columns, x, x_row, x_head, edge_ids, w, w_row, w_head, head, first, inside,
+                                X_SLACK, OP, X_WIDE, W_WIDE, LANES,
+                            )  # fmt: skip
+                            if winners is None:
+                                result += value
+                            else:
+                                result, winner = contest(result, winner, value, tl.cast(k + j, winner.dtype), REDUCE)
+                store_row(
+                    result, winner, row, head * width + first, width - first, heads * width, first_row, last_row,
+                    indptr, addend, terms, out, winners, pieces, piece_winners, REDUCE, LANES,
+                )  # fmt: skip
 
 
-@triton.jit(do_not_specialize=["heads", "width"])
-def merge_pieces(
-    cut_rows: tl.tensor, stops: tl.tensor, indptr: tl.tensor,
-    bias: tl.tensor, out: tl.tensor, winners: tl.tensor, pieces: tl.tensor, piece_winners: tl.tensor,
-    heads: tl.int64, width: tl.int64, REDUCE: tl.constexpr, LANES: tl.constexpr,
+@triton.jit
+def _extreme_of(
+    values: tl.tensor, mine: tl.tensor, REDUCE: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr
+) -> tuple:
+    """The extreme over the edges that are `mine`, and the first place in the tile that has it."""
+    if REDUCE == "max":
+        values = tl.where(mine, values, float("-inf"))
+        best = tl.max(values, 0, keep_dims=LANES == 1)
+    else:
+        values = tl.where(mine, values, float("inf"))
+        best = tl.min(values, 0, keep_dims=LANES == 1)
+    return best, tl.min(tl.where(values == best, by_edge(places(TILE), LANES), 1.0 * TILE), 0, keep_dims=LANES == 1)
+
+
+@triton.jit(do_not_specialize=["x_row", "x_head", "w_row", "w_head", "rows", "terms", "runs", "width", "span"])
+def reduce_tiles(
+    columns: tl.tensor, x: tl.tensor, x_row: tl.int64, x_head: tl.int64,
+    edge_ids: tl.tensor, w: tl.tensor, w_row: tl.int64, w_head: tl.int64,
+    indptr: tl.tensor, rows: tl.int64, addend: tl.tensor, terms: tl.int64,
+    out: tl.tensor, winners: tl.tensor, pieces: tl.tensor, piece_winners: tl.tensor,
+    runs: tl.int64, width: tl.int64, span: tl.int64,
+    OP: tl.constexpr, X_KIND: tl.constexpr, W_KIND: tl.constexpr, REDUCE: tl.constexpr,
+    TILE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A row's first cut merges its pieces in order: the previous program's last row, then the first rows after."""
-    lane, programs = tl.arange(0, LANES), tl.num_programs(0).to(tl.int64)
-    for cut in range(tl.program_id(0).to(tl.int64), programs + 1, programs):
-        row, stop = at(cut_rows, cut), at(stops, cut)
-        if stop >= 0:
-            degree = at(indptr, row + 1) - at(indptr, row)
-            for head in range(heads):
-                for first in range(0, width, LANES):
-                    inside = lanes_below(width - first, LANES)
-                    result, winner = _start(pieces, indptr, REDUCE, LANES)
-                    for owner in range(tl.maximum(cut - 1, 0), stop):
-                        piece = ((2 * owner + tl.maximum(cut - owner, 0)) * heads + head) * width + first
-                        value = tl.load(pieces + piece + lane, mask=inside)
-                        if winners is None:
-                            result += value
-                        else:
-                            names = tl.load(piece_winners + piece + lane, mask=inside)
-                            result, winner = _contest(result, winner, value, names, REDUCE)
-                    cell = (row * heads + head) * width + first
-                    final = _finish(result, degree, bias, width, REDUCE, LANES)
-                    tl.store(out + cell + lane, final.to(out.dtype.element_ty), mask=inside)
-                    if winners is not None:
-                        tl.store(winners + cell + lane, winner, mask=inside)
+    """TILE edges are fetched at once, whichever rows they belong to, so short rows need no padding.
+
+    The tile stays in the Unified Buffer while each of its rows picks and reduces its own edges.
+    The graph has at least one edge.
+    """
+    first_row, last_row, low, high = span_of(indptr, rows, pieces)
+    for run in range(runs):
+        for first in range(0, width, LANES):
+            row = first_row
+            result, winner = start_row(out, indptr, REDUCE, LANES)
+            for start in range(tl.minimum(low, tl.maximum(high - 1, 0)), tl.maximum(high, 1), TILE):
+                base = tl.cast(start, tl.int64)
+                count = tl.maximum(high - base, 1)
+                sources, ids = rows_of(columns, base, count, TILE), rows_of(edge_ids, base, count, TILE)
+                if OP != "copy_rhs":
+                    values = gather(
+                        columns, sources, x, x_row, x_head, run, base, count, first, width, span, X_KIND, TILE, LANES
+                    )
+                if OP != "copy_lhs":
+                    edges = gather(
+                        edge_ids, ids, w, w_row, w_head, run, base, count, first, width, span, W_KIND, TILE, LANES
+                    )
+                    if OP == "copy_rhs":
+                        values = edges
+                    else:
+                        values = combine(values, edges, OP)
+                if REDUCE == "max":  # NaN never wins
+                    values = tl.where(values > float("-inf"), values, float("-inf"))
+                if REDUCE == "min":
+                    values = tl.where(values < float("inf"), values, float("inf"))
+                unfinished = row
+                while (unfinished <= last_row) & (
+                    tl.minimum(at(indptr, tl.minimum(unfinished + 1, rows)), high) <= base + TILE
+                ):
+                    unfinished += 1
+                for r in range(row, tl.minimum(unfinished, last_row) + 1):
+                    begin, end = tl.maximum(at(indptr, r), low), tl.minimum(at(indptr, r + 1), high)
+                    mine = by_edge(between(begin - base, end - base, TILE), LANES)
+                    if winners is None:
+                        result += tl.sum(tl.where(mine, values, 0.0), 0, keep_dims=LANES == 1)
+                    else:
+                        best, place = _extreme_of(values, mine, REDUCE, TILE, LANES)
+                        position = place.to(tl.int32).to(winner.dtype) + base.to(winner.dtype)
+                        result, winner = contest(result, winner, best, position, REDUCE)
+                    if r < unfinished:
+                        store_row(
+                            result, winner, r, run * width + first, width - first, runs * width, first_row, last_row,
+                            indptr, addend, terms, out, winners, pieces, piece_winners, REDUCE, LANES,
+                        )  # fmt: skip
+                        result, winner = start_row(out, indptr, REDUCE, LANES)
+                row = unfinished

@@ -1,0 +1,65 @@
+"""Launches as a 910B would get them: compiled by Huawei's compilers, and run from the final IR."""
+
+import collections
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import torch
+
+from tests.ops_ascend.gate.ir.executor import execute, global_memory
+from tests.ops_ascend.gate.ir.memory import TYPES, Fault
+from tests.support import ROOT
+
+ENVIRONMENT = Path(os.environ.get("GNN_ASCEND_COMPILER", ROOT / ".venv-ascend"))
+KINDS = {
+    torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16", torch.int32: "i32", torch.int64: "i64",
+}  # fmt: skip
+
+
+def compilers():
+    return sorted(ENVIRONMENT.glob("**/ascendnpuir/bin/bishengir-compile"))
+
+
+def _described(x):
+    if not isinstance(x, torch.Tensor):
+        return x
+    return {"dtype": str(x.dtype).removeprefix("torch."), "misaligned": x.data_ptr() % 16}
+
+
+def _memory(x):
+    """From its first element to the end of its allocation."""
+    if not isinstance(x, torch.Tensor):
+        return x
+    raw = torch.empty(0, dtype=torch.uint8).set_(x.untyped_storage()).numpy()
+    return global_memory(raw.view(TYPES[KINDS[x.dtype]])[x.storage_offset() :], KINDS[x.dtype])
+
+
+class Chip:
+    def __init__(self):
+        command = [ENVIRONMENT / "bin/python", Path(__file__).with_name("replay.py"), *compilers()]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.variants, self.counts = {}, collections.Counter()
+
+    def compile(self, module, name, args, constants):
+        launch = {"module": module, "kernel": name, "args": list(map(_described, args)), "constants": constants}
+        print(json.dumps(launch), file=self.process.stdin, flush=True)
+        variant = json.loads(self.process.stdout.readline())
+        pointers = [x for x in launch["args"] if not isinstance(x, int)]
+        self.variants[variant["hash"]] = variant | {"kernel": name, "constants": constants, "pointers": pointers}
+        return variant
+
+    def run(self, module, name, programs, args, constants):
+        variant = self.compile(module, name, args, constants)
+        if not variant["ir"]:
+            raise Fault(f"{name} does not compile with {constants}: {variant['errors'][0][-600:]}")
+        self.counts += execute(variant["ir"], programs, [_memory(x) for x in args if x is not None])
+
+    def launch(self, kernel, programs, args, constants):
+        """In the place of the simulated device's interpreter."""
+        module, hosts = "kernels." + kernel.fn.__module__.rpartition(".")[2], [getattr(x, "host", x) for x in args]
+        self.run(module, kernel.fn.__name__, programs, hosts, constants)
+
+    def close(self):
+        self.process.communicate()

@@ -1,0 +1,90 @@
+"""The buffers that compiled code addresses: strided views, checked against their bounds at each access."""
+
+import math
+
+import numpy as np
+
+UNIFIED_BUFFER = 192 * 1024
+# bfloat16 is held as its bits.
+TYPES = {"f32": "f4", "f16": "f2", "bf16": "u2", "i64": "i8", "i32": "i4", "i16": "i2", "i8": "i1"}
+
+
+class Fault(Exception):
+    """The compiled code does what it must not."""
+
+
+def packed_strides(sizes):
+    return [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+
+
+class View:
+    """`kind` is an element type of the IR. Those of "i1" lie eight to a byte."""
+
+    def __init__(self, memory, kind, offset, sizes, strides=None, in_global=False):
+        self.memory, self.kind, self.offset, self.in_global = memory, kind, offset, in_global
+        self.sizes, self.strides = sizes, strides or packed_strides(sizes)
+
+    def like(self, offset, sizes, strides):
+        return View(self.memory, self.kind, offset, sizes, strides, self.in_global)
+
+    def place(self, index):
+        return self.offset + sum(n * stride for n, stride in zip(index, self.strides, strict=True))
+
+    def part(self, index, sizes, steps, rank):
+        """With a lower `rank`, axes of one element are dropped."""
+        axes = [(n, step * stride) for n, step, stride in zip(sizes, steps, self.strides, strict=True)]
+        while len(axes) > rank:
+            axes.remove(next(axis for axis in axes if axis[0] == 1))
+        return self.like(self.place(index), [n for n, _ in axes], [stride for _, stride in axes])
+
+    def merged(self, groups):
+        inner = [max((axis for axis in group if self.sizes[axis] != 1), default=group[-1]) for group in groups]
+        sizes = [math.prod(self.sizes[axis] for axis in group) for group in groups]
+        return self.like(self.offset, sizes, [self.strides[axis] for axis in inner])
+
+    def split(self, groups, sizes):
+        parts = zip(groups, self.strides, strict=True) if groups else [(range(len(sizes)), 1)]
+        strides = [stride * inner for group, stride in parts for inner in packed_strides([sizes[x] for x in group])]
+        return self.like(self.offset, sizes, strides)
+
+    def _elements(self):
+        return np.unpackbits(self.memory, bitorder="little").view(bool) if self.kind == "i1" else self.memory
+
+    def _window(self, elements):
+        if 0 in self.sizes:
+            return np.empty(self.sizes, elements.dtype)
+        last = self.place([n - 1 for n in self.sizes])
+        if not 0 <= self.offset <= last < len(elements):
+            raise Fault(f"it touches the elements {self.offset} to {last} of a buffer of {len(elements)}")
+        size = elements.itemsize
+        return np.ndarray(self.sizes, elements.dtype, elements, self.offset * size, [x * size for x in self.strides])
+
+    def read(self):
+        values = self._window(self._elements())
+        return (values.astype("u4") << 16).view("f4") if self.kind == "bf16" else values.copy()
+
+    def write(self, values):
+        if self.kind == "bf16":
+            bits = np.asarray(values, "f4").view("u4")
+            values = np.where(np.isnan(values), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+        elements = self._elements()
+        self._window(elements)[...] = values
+        if self.kind == "i1":
+            self.memory[:] = np.packbits(elements, bitorder="little")
+
+    def cell(self, index):
+        return self.like(self.place(index), [1], [1])
+
+
+class UnifiedBuffer:
+    """One core's own memory. It starts as NaN and -1, so a read of what was never written shows."""
+
+    def __init__(self):
+        self.bytes = np.full(UNIFIED_BUFFER, 0xFF, np.uint8)
+
+    def view(self, address, sizes, kind):
+        dtype, count = np.dtype("u1" if kind == "i1" else TYPES[kind]), math.prod(sizes)
+        length = -(-count // 8) if kind == "i1" else count * dtype.itemsize
+        if address % 32 or address + length > UNIFIED_BUFFER:
+            raise Fault(f"{length} bytes at {address} are not aligned, or lie outside the Unified Buffer")
+        return View(self.bytes[address : address + length].view(dtype), kind, 0, sizes)

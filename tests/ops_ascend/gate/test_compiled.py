@@ -1,0 +1,140 @@
+"""The Ascend gate for kernels, second part: what Huawei's compilers make of every launch, and what that code does."""
+
+import ast
+import collections
+import contextlib
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from tests.ops_ascend.gate import counts
+from tests.ops_ascend.gate.chip import Chip, compilers
+from tests.ops_ascend.gate.inputs import cases_in_every_shape
+from tests.ops_ascend.gate.ir.executor import execute, global_memory
+from tests.ops_ascend.gate.ir.memory import Fault
+from tests.support import ROOT, cold_python, need, need_simulator
+
+pytestmark = pytest.mark.ascend
+LIMITS = json.loads(counts.LIMITS.read_text())
+# Scalar loops that stay, by kernel, each with its reason.
+SCALAR_LOOPS = {}
+
+
+@pytest.fixture(scope="module")
+def chip():
+    need(len(compilers()) == 2, "the Ascend compilers are not set up; run `make test-ascend` on Linux")
+    with contextlib.closing(Chip()) as chip:
+        yield chip
+
+
+@pytest.fixture(scope="module")
+def executed(chip, tmp_path_factory):
+    need_simulator()
+    report = tmp_path_factory.mktemp("gate") / "compiled.json"
+    cold_python("-m", "tests.ops_ascend.gate.interpret", report, "compiled")
+    return json.loads(report.read_text())
+
+
+@pytest.fixture(scope="module")
+def compiled(executed):
+    return executed["variants"]
+
+
+@pytest.mark.parametrize("name", [name for name, _, _ in cases_in_every_shape()])
+def test_compiled_code_equals_reference_within_its_buffers(executed, name):
+    assert executed["problems"][name] is None
+
+
+def risen(found, limits):
+    """The widths at which a count is above its limit."""
+    return [width for width in found if (np.array(found[width]) > limits[width]).any()]
+
+
+@pytest.mark.parametrize("work", counts.works(counts.sample_graph()))
+def test_no_count_rises(executed, work):
+    assert risen(executed["counts"][work]["tiles"], LIMITS[work]) == [], executed["counts"][work]
+
+
+def test_every_launch_compiles(compiled):
+    assert [(v["kernel"], v["constants"], v["errors"]) for v in compiled if v["errors"]] == []
+
+
+def test_every_kernel_is_compiled(compiled):
+    """Each function in kernels/ is launched, or is reached from one that is."""
+    sources = [ast.parse(path.read_text()) for path in (ROOT / "ops_ascend/backends/ascend/kernels").glob("*.py")]
+    functions = {node.name: node for source in sources for node in source.body if isinstance(node, ast.FunctionDef)}
+    reached = [name for name in functions if name in {variant["kernel"] for variant in compiled}]
+    for name in reached:
+        called = {node.id for node in ast.walk(functions[name]) if isinstance(node, ast.Name)}
+        reached += sorted(called & set(functions) - set(reached))
+    assert set(reached) == set(functions)
+
+
+def test_sizes_and_seeds_compile_nothing_new(compiled):
+    variants = collections.Counter(repr((v["kernel"], v["constants"], v["pointers"])) for v in compiled)
+    assert [variant for variant, count in variants.items() if count > 1] == []
+
+
+def test_no_kernel_has_a_hazard(compiled):
+    assert [(v["kernel"], v["constants"], v["hazards"]) for v in compiled if v["hazards"]] == []
+
+
+def test_scalar_loops_are_the_listed_ones(compiled):
+    narrow = [
+        v for v in compiled if "int64" not in str(v["pointers"]) or "reduce" not in v["kernel"]
+    ]  # int64 indices need 2^31 edges
+    assert {(v["kernel"], loop) for v in narrow for loop in v["scalar"]} == set(SCALAR_LOOPS)
+
+
+def test_planted_faults_are_caught(chip):
+    expected = {
+        "clean": [],
+        "unsigned_shift": ["unsigned vector"],
+        "vector_division": ["int32 vector division"],
+        "scattered_mask": ["reads what it writes"],
+        "reload": ["reads what it writes"],
+        "atomic": ["reads what it writes", "atomic"],
+        "scalar_loop": [],
+    }
+    ids = [torch.zeros(128, dtype=torch.int32)] * 2
+    variants = [chip.compile("gate.planted", name, ids, {"LANES": 64}) for name in expected]
+    too_large = chip.compile("gate.planted", "clean", ids, {"LANES": 2**17})
+    assert [v["hazards"] for v in variants] == list(expected.values())
+    assert variants[0]["errors"] == variants[0]["scalar"] == [] and variants[-1]["scalar"]
+    for version in (True, False):
+        assert any("overflow" in error and ("1.0.0" in error) == version for error in too_large["errors"])
+
+
+def test_a_mask_that_the_compiler_drops_is_seen(chip):
+    ids, out = torch.tensor([0, 1, 2, 3] * 2, dtype=torch.int32), torch.empty(8, 64)
+    chip.run("gate.planted", "masked_gather", 1, [ids, torch.ones(4 * 50 + 14), out], {"WIDTH": 50, "LANES": 64})
+    with pytest.raises(Fault, match="elements 150 to 213 of a buffer of 200"):
+        chip.run("gate.planted", "masked_gather", 1, [ids, torch.ones(4 * 50), out], {"WIDTH": 50, "LANES": 64})
+
+
+def test_a_wrong_instruction_gives_wrong_values(chip):
+    x, out = torch.full((64,), -8, dtype=torch.int32), torch.zeros(64, dtype=torch.int32)
+    text = chip.compile("gate.planted", "clean", [x, out], {"LANES": 64})["ir"]
+    for code, wanted in ((text, -16), (text.replace("vmul", "vadd"), -6)):
+        execute(code, 1, [global_memory(y.numpy(), "i32") for y in (x, out)])
+        assert out.tolist() == [wanted] * 64
+
+
+@pytest.mark.parametrize(("dropped", "message"), [("set_flag", "never sets"), ("wait_flag", "leaves a flag set")])
+def test_flags_must_balance(chip, dropped, message):
+    x = torch.zeros(64, dtype=torch.int32)
+    lines = chip.compile("gate.planted", "clean", [x, x], {"LANES": 64})["ir"].splitlines()
+    with pytest.raises(Fault, match=message):
+        execute("\n".join(x for x in lines if dropped not in x), 1, [global_memory(x.numpy(), "i32")] * 2)
+
+
+def test_a_wait_for_each_fetch_is_counted_and_fails(chip):
+    found = {}
+    for name in ("together", "in_a_chain"):
+        chip.counts.clear()
+        chip.run("gate.planted", name, 1, [torch.zeros(512, dtype=torch.int32) for _ in range(2)], {"LANES": 64})
+        found[name] = {"64": [chip.counts["round trips"], chip.counts["fetches"]]}
+    assert found == {"together": {"64": [1, 4]}, "in_a_chain": {"64": [4, 4]}}
+    assert risen(found["in_a_chain"], found["together"]) == ["64"]
