@@ -11,9 +11,15 @@ from torch import Tensor, nn
 import ops_ascend as ops
 from gnn_ascend.errors import InputError, require_choice
 from gnn_ascend.models.base import NodeModel
+from ops_ascend.runtime.transfer import upload
 
 AGGREGATORS = ("mean", "gcn", "pool", "lstm")
 GATHER_COST = 8  # multiply-adds of a dense product that take as long as one gathered element
+
+
+def _destinations(g: ops.Graph, x: Tensor) -> Tensor:
+    """The gradient of a slice costs a table of zeros, even where it takes all rows."""
+    return x if g.num_dst == len(x) else x[: g.num_dst]
 
 
 class SAGEConv(nn.Module):
@@ -46,7 +52,7 @@ class SAGEConv(nn.Module):
             neighbours = self._average(g, self.fc_neigh(x))
         else:
             neighbours = self.fc_neigh(self._average(g, x))
-        return neighbours + (self.bias if self.aggregator == "gcn" else self.fc_self(x[: g.num_dst]))
+        return neighbours + (self.bias if self.aggregator == "gcn" else self.fc_self(_destinations(g, x)))
 
     def _project_first(self, g: ops.Graph) -> bool:
         """Both orders give the same result. A block has far more sources than destinations, which favours the other."""
@@ -56,23 +62,25 @@ class SAGEConv(nn.Module):
     def _average(self, g: ops.Graph, x: Tensor) -> Tensor:
         if self.aggregator == "mean":
             return ops.gspmm(g, "copy_lhs", "mean", x)
-        return (ops.gspmm(g, "copy_lhs", "sum", x) + x[: g.num_dst]) / (g.in_degrees() + 1).unsqueeze(1)
+        return (ops.gspmm(g, "copy_lhs", "sum", x) + _destinations(g, x)) / (g.in_degrees() + 1).unsqueeze(1)
 
     def _last_states(self, g: ops.Graph, x: Tensor) -> Tensor:
-        """The LSTM's state after each node's neighbours, in edge order. Nodes of one degree run together."""
-        neighbours, degrees, _ = ops.sample_neighbors(g, torch.arange(g.num_dst, device=x.device), -1)
-        degrees = degrees.cpu()
+        """The LSTM's state after each node's neighbours, in edge order. Nodes of one degree run together.
+
+        The host groups them, on its own copy of the graph.
+        """
+        neighbours, degrees, _ = ops.sample_neighbors(g.to("cpu"), torch.arange(g.num_dst), -1)
         nodes, starts = degrees.argsort(stable=True), degrees.cumsum(0) - degrees
         lengths, counts = (values.tolist() for values in degrees.unique(return_counts=True))
         if not g.num_edges:
             return x.new_zeros(g.num_dst, x.shape[1])
         places = [starts[group, None] + torch.arange(n) for group, n in zip(nodes.split(counts), lengths, strict=True)]
-        inputs = x.index_select(0, neighbours[torch.cat([group.view(-1) for group in places]).to(x.device)])
+        inputs = x.index_select(0, upload(neighbours[torch.cat([group.view(-1) for group in places])], x.device))
         states = [
             self.lstm(rows.view(*group.shape, -1))[1][0][0] if len(rows) else x.new_zeros(len(group), x.shape[1])
             for group, rows in zip(places, inputs.split([group.numel() for group in places]), strict=True)
         ]
-        return torch.cat(states).index_select(0, nodes.argsort().to(x.device))
+        return torch.cat(states).index_select(0, upload(nodes.argsort(), x.device))
 
 
 class GraphSAGE(NodeModel):

@@ -14,6 +14,11 @@ from gnn_ascend.models.metapath import Embedder
 FUSIONS = ("simple", "personal", "nonlinear", "none")
 
 
+def _times(factor: float, x: Tensor) -> Tensor:
+    """A factor of 1, as most are, costs no operator."""
+    return x if factor == 1 else x * factor
+
+
 class Side(nn.Module):
     """The parameters of the users, or of the items, and the fusion of their meta-path embeddings e_p.
 
@@ -52,14 +57,14 @@ class Side(nn.Module):
         if not self.embeddings.shape[1]:
             return self.pairing.new_zeros(len(nodes), self.pairing.shape[1])
         e = self.embeddings.index_select(0, nodes)  # (n, paths, dim)
-        reached = (e.abs().amax(2) > 0).float()
+        reached = e.any(2)
         terms = torch.bmm(e.transpose(0, 1), self.transform).transpose(0, 1) + self.offset
         if self.fusion == "simple":
             return (terms * reached.unsqueeze(2)).sum(1) / reached.sum(1, keepdim=True).clamp(min=1)
         weights = ((self.shared_weights + self.weights.index_select(0, nodes)) * reached).unsqueeze(2)
         if self.fusion == "personal":
             return (weights * terms).sum(1)
-        return self._squash((weights * self._squash(terms)).sum(1)) * reached.amax(1, keepdim=True)
+        return self._squash((weights * self._squash(terms)).sum(1)) * reached.any(1, keepdim=True)
 
     def _squash(self, x: Tensor) -> Tensor:
         """σ; beside biases, moved and scaled to pass through 0 with slope 1, so that it does not act as one more."""
@@ -138,6 +143,7 @@ class HERec(RatingModel):
         self.l2 = {"user.bias": l2_user_bias, "item.bias": l2_item_bias, "scale": l2_scale}
         self.l2 |= {"factors": l2_factors, "pairing": l2_pairing, "weights": l2_pairing}
         self.l2 |= dict.fromkeys(("transform", "offset", "shared_pairing", "shared_weights"), l2_fusion)
+        self._ridges: Tensor | None = None  # of each weight
         self.register_buffer("mean", ratings.mean() * biases)
         # The model works in standard deviations of the ratings, so that its settings suit any scale.
         self.huber, self.unit = huber, float(ratings.double().std(correction=0)) or 1.0
@@ -159,12 +165,12 @@ class HERec(RatingModel):
             1 + self.scale.index_select(0, users).unsqueeze(1),
             self.item.bias.index_select(0, items).unsqueeze(1),
         )
-        user_vectors = torch.cat([x, e_user, gamma_user, scale * self.biases], 1)
-        return user_vectors, torch.cat([y, self.alpha * gamma_item, self.beta * e_item, bias], 1)
+        user_vectors = torch.cat([x, e_user, gamma_user, _times(self.biases, scale)], 1)
+        return user_vectors, torch.cat([y, _times(self.alpha, gamma_item), _times(self.beta, e_item), bias], 1)
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
         user_vectors, item_vectors = self._vectors(users, items)
-        bias = self.user.bias.index_select(0, users) * self.biases
+        bias = _times(self.biases, self.user.bias.index_select(0, users))
         return self.mean + self.unit * ((user_vectors * item_vectors).sum(1) + bias)
 
     def losses(self, errors: Tensor) -> Tensor:
@@ -173,8 +179,13 @@ class HERec(RatingModel):
         return errors.square() if clipped is None else clipped * (2 * errors - clipped)
 
     def penalty(self) -> Tensor | float:
-        named = self.named_parameters()
-        return sum(self.l2[name if name in self.l2 else name.partition(".")[2]] * x.square().sum() for name, x in named)
+        """Over all weights at once, which takes a few operators in place of a few for each table."""
+        named = dict(self.named_parameters())
+        weights = torch.cat([x.view(-1) for x in named.values()])
+        if self._ridges is None or self._ridges.device != weights.device:
+            ridges = [(self.l2[name if name in self.l2 else name.partition(".")[2]], x) for name, x in named.items()]
+            self._ridges = torch.cat([x.new_full((x.numel(),), ridge) for ridge, x in ridges])
+        return (weights.square() * self._ridges).sum()
 
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
         users, items = (torch.arange(len(side.bias), device=self.mean.device) for side in (self.user, self.item))

@@ -14,6 +14,7 @@ MODELS = {
     "gcn": [*NODES, "model=gcn", "train.weight_decay=1e-3"],
     "graphsage": [*NODES, "model=graphsage", "model.aggregator=gcn"],
     "graphsage pool": [*NODES, "model=graphsage", "model.aggregator=pool"],
+    "graphsage lstm": [*SAMPLED, "model.aggregator=lstm"],
     "graphsage sampled": [*SAMPLED, "train.batch_size=6"],
     "graphsage on the host": [*SAMPLED, "train.on_device=nothing"],
     "graphsage on the device": [*SAMPLED, "train.on_device=all"],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import signal
 import sys
@@ -9,6 +10,8 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from gnn_ascend.errors import InputError
+
+AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 
 
 def message_for(error: BaseException) -> str | None:
@@ -22,9 +25,16 @@ def message_for(error: BaseException) -> str | None:
     return None
 
 
+def import_torch() -> None:
+    """Without torch_npu, which loads only for a real NPU: without CANN it breaks torch, and npu_sim needs its name."""
+    if importlib.util.find_spec("torch_npu") and AUTOLOAD not in os.environ:
+        os.environ[AUTOLOAD] = "0"
+        importlib.import_module("torch")
+        del os.environ[AUTOLOAD]  # child processes would inherit it, and find no NPU
+
+
 def prepare_process() -> None:
-    # torch_npu is loaded only for a real NPU. Without CANN it breaks `import torch`, and npu_sim needs its name.
-    os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+    import_torch()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # ids may be in any script
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)

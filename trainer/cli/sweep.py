@@ -130,7 +130,7 @@ class Sweep:
     def _in_a_process(settings: dict[str, Any]) -> dict[str, Any]:
         # Trials start from a server that has imported the libraries and touched no device, which saves seconds each.
         context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-        context.set_forkserver_preload(["trainer.training.run", "sklearn.metrics", "numba"])
+        context.set_forkserver_preload(["trainer.cli.trial_server"])
         receiver, sender = context.Pipe(duplex=False)
         process = context.Process(target=_run_trial, args=(settings, sender))
         process.start()

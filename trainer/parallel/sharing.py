@@ -23,6 +23,6 @@ class Sharing:
     def part(self, tensor: Tensor) -> Tensor:
         return tensor
 
-    def total(self, loss: Tensor) -> float:
+    def total(self, loss: float) -> float:
         """The job's loss, from this rank's."""
-        return float(self.world.sum(loss)) if self.splits_loss else self.world.decide(float(loss))
+        return sum(self.world.gather(loss)) if self.splits_loss else self.world.decide(loss)

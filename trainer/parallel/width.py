@@ -80,9 +80,15 @@ class _Swap(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, sent: list[int], received: list[int]) -> Tensor:
-        ctx.sizes, out = (received, sent), values.new_empty(sum(received))
+        ctx.sizes = received, sent
+        # A rank with no group has no samples. HCCL is not known to take an empty buffer, so it sends itself a zero.
+        if idle := not (sum(sent) and sum(received)):
+            rank, before = dist.get_rank(), sum(sent[: dist.get_rank()])
+            values = torch.cat([values[:before], values.new_zeros(1), values[before:]])
+            sent, received = ([n + (other == rank) for other, n in enumerate(x)] for x in (sent, received))
+        out = values.new_empty(sum(received))
         dist.all_to_all_single(out, values.contiguous(), received, sent)
-        return out
+        return torch.cat([out[: sum(received[:rank])], out[sum(received[:rank]) + 1 :]]) if idle else out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:

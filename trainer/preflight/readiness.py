@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import warnings
 from typing import Any
 
 import torch
@@ -58,7 +59,11 @@ def check_kernels(spec: ModelSpec, world: World, stored: bool) -> None:
     dim = spec.settings.get("dim")
     width = min(max(dim, 1), 2048) if isinstance(dim, int) else 64
     try:
-        if selfcheck.check_once(world.device, operators, width, cache_folder("checks")):
-            log.info("The model's kernels agree with the reference on this device")
+        with warnings.catch_warnings(record=True) as caught:
+            checked = selfcheck.check_once(world.device, operators, width, cache_folder("checks"))
     except npu.Unavailable as error:
         raise InputError(str(error)) from None
+    for warning in caught:  # so that they reach the run's log
+        log.warning(str(warning.message))
+    if checked:
+        log.info("The model's kernels agree with the reference on this device")

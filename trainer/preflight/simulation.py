@@ -9,7 +9,7 @@ from typing import Any
 from ops_ascend import simulator
 from trainer.reporting.progress import log
 
-EDGES_PER_SECOND = 400  # in Triton's interpreter
+EDGES_PER_SECOND = 3000  # in Triton's interpreter
 
 
 class Simulation:
@@ -42,4 +42,17 @@ class Simulation:
             log.info(f"  would fall back to the CPU {place}: {', '.join(names) or 'none'}")
         causes = "".join(f"; {name} {count:g}" for name, count in waits.items())
         log.info(f"  waits for the host per step: {sum(waits.values()):g}{causes}")
-        return {"step_fallbacks": in_steps, "other_fallbacks": elsewhere, "waits_per_step": waits}
+        operators, launches = (x / max(self.count, 1) for x in (self.steps.enqueued, self.steps.launches))
+        log.info(f"  the host enqueues per step: {operators:.4g} torch operators and {launches:.4g} Triton kernels")
+        slow, unordered = sorted(self.steps.on_ai_cpu), sorted(self.steps.unordered)
+        log.info(f"  would run on the slow AI CPU in training steps: {', '.join(slow) or 'none'}")
+        log.info(f"  would add in an order that changes from run to run: {', '.join(unordered) or 'none'}")
+        return {
+            "step_fallbacks": in_steps,
+            "other_fallbacks": elsewhere,
+            "waits_per_step": waits,
+            "operators_per_step": operators,
+            "launches_per_step": launches,
+            "on_ai_cpu": slow,
+            "unordered_sums": unordered,
+        }

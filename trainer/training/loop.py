@@ -77,7 +77,8 @@ class Loop:
         devices.seed(self.world.device, int(random.integers(2**62)) + task.sharing.seed_offset)
         task.model.train()
         task.model.start_epoch(position.epoch)
-        total, samples, timed = torch.zeros((), device=self.world.device), 0, Counter[str]()
+        losses, weights, samples, timed = [], [], 0, Counter[str]()
+        one = torch.ones((), device=self.world.device)  # `backward` would make one for each step
         description = f"epoch {position.epoch + 1}"
         watching = self.simulation.watching(task.steps) if self.simulation else nullcontext()
         with watching, ExitStack() as profiling, tracking(task.batches(random), task.steps, description) as batches:
@@ -87,9 +88,10 @@ class Loop:
                 if self.config.profile and self.world.leads and not self.warm and number == min(1, task.steps - 1):
                     profiling.enter_context(devices.profiler(self.world.device, self.folder.profile))
                 step = task.loss(batch)
-                step.loss.backward()
+                step.loss.backward(one.view(step.loss.shape))
                 self.state.step()
-                total += step.loss.detach() * step.weight
+                losses.append(step.loss.detach().view(()))
+                weights.append(step.weight)
                 samples += step.samples
                 if cold:
                     start += self._clock() - began
@@ -97,7 +99,9 @@ class Loop:
                 timed.update(steps=1, samples=step.samples, edges=step.edges)
                 if number == PROFILED_STEPS:
                     profiling.close()
-        position.loss = task.sharing.total(total) / samples
+        with np.errstate(all="ignore"):  # the next lines report what is not finite
+            total = np.cumsum(torch.stack(losses).float().cpu().numpy() * np.array(weights, np.float32))[-1]
+        position.loss = task.sharing.total(float(total)) / samples
         if not math.isfinite(position.loss):
             raise InputError(f"the loss became {position.loss} in epoch {position.epoch + 1}; lower train.lr")
         timed["seconds"] = self._clock() - start  # type: ignore[assignment]

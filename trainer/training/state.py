@@ -24,9 +24,9 @@ class State:
     def step(self) -> None:
         """Apply the gradients, and clear them."""
         settings = self.settings
-        for parameter in self.parameters.values() if settings.weight_decay else ():
-            if parameter.grad is not None:
-                parameter.grad.add_(parameter.detach(), alpha=settings.weight_decay)
+        if settings.weight_decay:
+            pairs = [(x.grad, x.detach()) for x in self.parameters.values() if x.grad is not None]
+            torch._foreach_add_([grad for grad, _ in pairs], [x for _, x in pairs], alpha=settings.weight_decay)
         self.optimiser.param_groups[0]["lr"] = settings.lr_at(self.position.step)
         self.optimiser.step()
         self.optimiser.zero_grad()

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import ops_ascend as ops
@@ -22,6 +24,7 @@ from trainer.tasks.base import Step, Task
 from trainer.tasks.nodes.evaluator import NodeEvaluator
 
 SAMPLED_BATCH = 512  # for each rank
+IGNORED = -100  # the label that `nll_loss` leaves out
 CONFUSION_CLASSES = 50  # the most frequent ones
 
 
@@ -43,7 +46,9 @@ class Classification(Task[NodeModel, Nodes, tuple[ops.Batch, int]]):
     def __init__(self, model: NodeModel, data: Nodes, settings: Train, world: World) -> None:
         super().__init__(model, data, settings, world)
         self.evaluator = evaluator = NodeEvaluator(model, data, world, settings.on_device)
-        self.graph, self.labels = evaluator.graph, evaluator.on_device(data.labels)
+        targets = np.full(len(data.labels), IGNORED)
+        targets[data.train] = data.labels[data.train]
+        self.graph, self.labels = evaluator.graph, evaluator.on_device(targets)
         if model.inductive:
             hidden = np.zeros(len(data.node_ids), bool)
             hidden[data.valid] = hidden[data.test] = True
@@ -60,15 +65,18 @@ class Classification(Task[NodeModel, Nodes, tuple[ops.Batch, int]]):
                 "training on the whole graph cannot gain from several ranks: each repeats it. See model.fanouts"
             )
 
+    @cached_property
+    def _whole(self) -> ops.Batch:
+        everyone = torch.arange(self.graph.num_src, device=self.world.device)
+        return ops.Batch([self.graph] * len(self.model.layers), everyone, self.evaluator.features, everyone)
+
     def first_epoch_edges(self) -> int:
         return (2 * self.steps + 1) * len(self.model.layers) * (self.graph.num_edges + self.graph.num_dst)
 
     def batches(self, random: np.random.Generator) -> Iterator[tuple[ops.Batch, int]]:
         """This rank's part of each batch, and the batch's whole size."""
         if not self.sampled:
-            graphs, nodes = [self.graph] * len(self.model.layers), self.evaluator.on_device(self.data.train)
-            inputs = torch.arange(self.graph.num_src, device=self.world.device)
-            return iter([(ops.Batch(graphs, inputs, self.evaluator.features, nodes), len(nodes))])
+            return iter([(self._whole, len(self.data.train))])
         wholes = torch.from_numpy(random.permutation(self.data.train)).tensor_split(self.steps)
         parts = (nodes[self.world.share(len(nodes))] for nodes in wholes)
         return zip(
@@ -78,10 +86,10 @@ class Classification(Task[NodeModel, Nodes, tuple[ops.Batch, int]]):
     def loss(self, batch: tuple[ops.Batch, int]) -> Step:
         part, samples = batch
         out = self.forward(part.blocks, part.features, part.inputs)
-        out = out if self.sampled else out.index_select(0, part.nodes)
-        summed = -out.gather(1, self.labels.index_select(0, part.nodes).unsqueeze(1)).sum()
+        labels = self.labels.index_select(0, part.nodes) if self.sampled else self.labels
         ranks = self.world.size if self.sampled else 1  # their gradients are averaged
-        return Step(summed * (ranks / samples), samples / ranks, samples, ranks * sum(g.num_edges for g in part.blocks))
+        loss = F.nll_loss(out, labels) if ranks == 1 else F.nll_loss(out, labels, reduction="sum") * (ranks / samples)
+        return Step(loss, samples / ranks, samples, ranks * sum(g.num_edges for g in part.blocks))
 
     def illustrate(self, board: Board, epoch: int) -> None:
         """It follows the evaluation of the test nodes."""
