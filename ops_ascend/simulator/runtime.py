@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib.util
 import os
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
@@ -18,18 +19,23 @@ from ops_ascend.install import Unavailable, triton_clash
 from ops_ascend.simulator import audit, tensor
 
 
-def _language_patched_once() -> AbstractContextManager[Any]:
-    """The interpreter patches Triton's language anew at every call of a helper, which takes most of a kernel's time."""
+@contextmanager
+def _lean_interpreter() -> Iterator[None]:
+    """Without what takes most of its time: patching the language anew at every call of a helper, and overflow checks
+    whose results only a debug build reads."""
     from triton.runtime import interpreter
 
-    patch, done = interpreter._patch_lang, {}
+    patch, builder, done = interpreter._patch_lang, interpreter.interpreter_builder, {}
 
     def once(function: Any) -> Any:
-        if function.__module__ not in done:
-            done[function.__module__] = patch(function)
-        return done[function.__module__]
+        package = function.__module__.partition(".")[0]
+        if package not in done:
+            done[package] = patch(function)
+        return done[package]
 
-    return mock.patch.object(interpreter, "_patch_lang", once)
+    options = dataclasses.replace(builder.options, sanitize_overflow=False)
+    with mock.patch.object(interpreter, "_patch_lang", once), mock.patch.object(builder, "options", options):
+        yield
 
 
 class _Module:
@@ -47,7 +53,7 @@ class _Module:
         audit.record_launch()
         for listener in self.listeners:
             listener(kernel, programs, args, constants)
-        with _language_patched_once(), np.errstate(all="ignore"):  # masked lanes hold anything, and hashes wrap
+        with _lean_interpreter(), np.errstate(all="ignore"):  # masked lanes hold anything, and hashes wrap
             kernel[(programs,)](*(tensor.host_of(arg) for arg in args), **constants)
 
     def is_available(self) -> bool:

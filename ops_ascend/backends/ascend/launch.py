@@ -36,9 +36,9 @@ def lanes_for(device: torch.device, width: int) -> int:
     return next((lanes for lanes in choices if lanes >= width), choices[-1])
 
 
-def tile_for(width: int, most: int = max(TILES)) -> dict[str, int]:
+def tile_for(width: int) -> dict[str, int]:
     """Likewise for a tile, with its height. With one lane, the edges lie along the vector."""
-    lanes = next((lanes for lanes in TILES if width <= lanes <= most), most)
+    lanes = next((lanes for lanes in TILES if lanes >= width), max(TILES))
     return {"TILE": TILES[lanes], "LANES": lanes}
 
 

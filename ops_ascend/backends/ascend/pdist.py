@@ -11,7 +11,7 @@ from ops_ascend.backends.base import norm_name
 from ops_ascend.backends.shapes import Shape, shape_of
 from ops_ascend.checks import computed_type
 
-TILE_LANES = 64  # at most: a power's intermediate tiles must fit the Unified Buffer
+TILE_SIZE = 4096  # elements at most: a power's intermediate tiles must fit the Unified Buffer
 
 
 def _exponent(x: Tensor, p: float) -> Tensor | None:
@@ -21,8 +21,10 @@ def _exponent(x: Tensor, p: float) -> Tensor | None:
 
 def _variant(x: Tensor, p: float, shape: Shape) -> dict[str, object]:
     width = max(x.shape[1], 2)
-    sizes = tile_for(width, TILE_LANES) if shape.tiled else {"LANES": lanes_for(x.device, width)}
-    return {"NORM": norm_name(p), **sizes}
+    if not shape.tiled:
+        return {"NORM": norm_name(p), "LANES": lanes_for(x.device, width)}
+    tile = tile_for(width)
+    return {"NORM": norm_name(p), "TILE": min(tile["TILE"], TILE_SIZE // tile["LANES"]), "LANES": tile["LANES"]}
 
 
 def pdist(x: Tensor, p: float) -> Tensor:

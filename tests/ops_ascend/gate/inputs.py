@@ -9,6 +9,9 @@ from ops_ascend.backends import shapes
 from ops_ascend.verify import parity
 from ops_ascend.verify.parity import Case
 
+# Each variant of a kernel takes a second to compile, so not every norm and every kind of hop meets every setting.
+LEFT_OUT = {"a hub over three programs": "propagate (some|half)", "width 7": "propagate all"}
+
 
 def wide_ids(g):
     """The same graph with the int64 indices that one of over 2^31 edges would have."""
@@ -27,10 +30,7 @@ def all_cases():
     }
     for setting, arguments in settings.items():
         for case in parity.cases(*arguments):
-            # Each variant of a kernel takes a second to compile, and norms and hops do not meet widths or types.
-            if setting in ("a hub over three programs", "width 7") or not re.search(
-                "p=[^2]|all rows|some rows", case.name
-            ):
+            if not re.search(LEFT_OUT.get(setting, "p=[^2]|propagate (all|some|half)"), case.name):
                 yield f"{case.name} ({setting})", case
     for case in parity.cases(small, 1100):
         if case.name in ("gspmm mul sum", "propagate without the input", "aggregate_log_softmax"):
@@ -60,6 +60,7 @@ def all_cases():
     tied = torch.randint(2, (10, 7), generator=random).float().index_fill(0, torch.tensor(3), torch.nan)
     yield "ties and NaN across programs", Case(ops.gspmm, (hub, "copy_lhs", "max", tied))
     yield "pdist of 40,000 columns", Case(ops.pdist, (torch.rand(2, 40_000, generator=random), 2))
+    yield "pdist with a power, at the widest tile", Case(ops.pdist, (torch.rand(3, 300, generator=random), 3))
     yield "pdist over several programs and tiles", Case(ops.pdist, (torch.rand(70, 3, generator=random), 1))
     star = ops.Graph(torch.arange(600), torch.zeros(600, dtype=torch.int64))
     for fanout, seed in ((-1, 0), (1, 1), (16, 2**40), (100, -5), (513, 16)):
