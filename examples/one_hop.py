@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 import ops_ascend as ops
-from gnn_ascend.models.base import RankingModel
+from gnn_ascend.models.base import Folding, RankingModel
 from gnn_ascend.models.losses import bpr
 
 
@@ -20,6 +20,9 @@ class OneHop(RankingModel):
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
         users = ops.gspmm(self.graph.to(self.items.device), "copy_lhs", "mean", self.items)
         return users, self.items, self.items.new_zeros(len(self.items))
+
+    def folding(self) -> Folding:
+        return Folding(self.items)
 
     def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
         user_vectors, item_vectors, _ = self.factors()

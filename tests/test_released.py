@@ -12,7 +12,7 @@ import trainer
 from tests.support import ROOT, run_examples
 
 RELEASED = {
-    "trainer": "Config configure load_run resume train",
+    "trainer": "Config configure load_run refit resume train",
     "trainer.compose": "configure",
     "trainer.config": "Config Eval Train",
     "trainer.run": "resume train",
@@ -55,7 +55,14 @@ RELEASED = {
     "ops_ascend.simulator": "Audit enable watch",
     "ops_ascend.spmm": "gspmm",
 }
-COMMANDS = "trainer.__main__", "trainer.evaluate", "trainer.export", "trainer.predict", "ops_ascend.doctor"
+COMMANDS = (
+    "trainer.__main__",
+    "trainer.evaluate",
+    "trainer.export",
+    "trainer.predict",
+    "trainer.similar",
+    "ops_ascend.doctor",
+)
 MANUAL = (ROOT / "docs/python.md").read_text()
 
 
@@ -84,3 +91,8 @@ def test_the_manual_s_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     assert run_examples(MANUAL) >= 8
+
+
+def test_the_guide_to_recommending_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_examples((ROOT / "docs/recommending.md").read_text()) >= 6

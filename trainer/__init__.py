@@ -1,19 +1,21 @@
-"""Train, resume and use models: from the command line, or with `configure`, `train`, `resume` and `load_run`."""
+"""Train, resume and use models: from the command line, or with `configure`, `train`, `refit` and `load_run`."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trainer.cli.compose import configure
+    from trainer.cli.refit import refit
     from trainer.config.settings import Config
     from trainer.inference.trained import load_run
     from trainer.training.run import resume, train
 
-__all__ = ["Config", "configure", "load_run", "resume", "train"]
+__all__ = ["Config", "configure", "load_run", "refit", "resume", "train"]
 _HOMES = {
     "Config": "config.settings",
     "configure": "cli.compose",
     "load_run": "inference.trained",
+    "refit": "cli.refit",
     "resume": "training.run",
     "train": "training.run",
 }

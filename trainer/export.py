@@ -1,6 +1,7 @@
-"""python -m trainer.export run=RUN out=FILE [device=auto] [backend=auto]
+"""python -m trainer.export run=RUN out=FILE [what=vectors] [with_bias=true] [device=auto] [backend=auto]
 
-Write a run's embeddings, with the original ids, to a .csv or .parquet file."""
+Write a run's vectors, or with what=splits the split of each row, with the original ids, to a .csv or .parquet file.
+with_bias=true makes the items' bias the last column of the vectors, as an inner-product index needs it."""
 
 from __future__ import annotations
 
@@ -14,6 +15,8 @@ from trainer.cli.overrides import arguments
 class Arguments:
     run: str
     out: str
+    what: str = "vectors"
+    with_bias: bool = False
     device: str = "auto"
     backend: str = "auto"
 
@@ -22,7 +25,7 @@ def main() -> None:
     given = arguments(Arguments, __doc__)
     from trainer.inference.trained import load_run
 
-    load_run(given.run, given.device, given.backend).export(given.out)
+    load_run(given.run, given.device, given.backend).export(given.out, given.what, given.with_bias)
 
 
 if __name__ == "__main__":

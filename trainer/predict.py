@@ -1,37 +1,44 @@
 """python -m trainer.predict run=RUN out=FILE [input=FILE] [k=20] [device=auto] [backend=auto]
+    [history=FILE] [items=FILE] [exclude=FILE] [keep_seen=true] [pairs=FILE]
 
 Write recommendations, ratings or labels, with the original ids, to a .csv or .parquet file.
-For the input, columns.user, columns.item, columns.node and format settings such as dataset.separator may be set."""
+history adds clicks, items limits the candidates, exclude removes pairs, and pairs scores given ones instead.
+For these files, columns.user, columns.item, columns.node and format settings such as dataset.separator may be set."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from trainer.cli.command import run_command
 from trainer.cli.overrides import arguments
-from trainer.config.typed import convert
+from trainer.cli.reading import FileArguments
 
 
 @dataclass
-class Arguments:
-    run: str
-    out: str
-    input: str | None = None
-    k: int = 20
-    device: str = "auto"
-    backend: str = "auto"
-    columns: dict[str, int | str] = field(default_factory=dict)
-    dataset: dict[str, Any] = field(default_factory=dict)
+class Arguments(FileArguments):
+    history: str | None = None
+    items: str | None = None
+    exclude: str | None = None
+    keep_seen: bool = False
+    pairs: str | None = None
 
 
 def main() -> None:
     given = arguments(Arguments, __doc__)
-    from gnn_ascend.data.tables import TextFormat
     from trainer.inference.trained import load_run
 
-    form = convert(given.dataset, TextFormat, "dataset")
-    load_run(given.run, given.device, given.backend).predict(given.out, given.input, given.k, given.columns, form)
+    load_run(given.run, given.device, given.backend).predict(
+        given.out,
+        given.input,
+        given.k,
+        given.columns,
+        given.form(),
+        history=given.history,
+        items=given.items,
+        exclude=given.exclude,
+        keep_seen=given.keep_seen,
+        pairs=given.pairs,
+    )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 
 from gnn_ascend.data import splits
 from gnn_ascend.data.interactions import Interactions, contains, distinct_pairs, latest_of_each
-from gnn_ascend.data.labels import Labels, unite
+from gnn_ascend.data.labels import Labels, shared_types, unite
 from gnn_ascend.data.ratings import Ratings, parse_metapaths, relation_types
 from gnn_ascend.data.source import Request
 from gnn_ascend.errors import InputError, require_at_least, require_choice, require_share
@@ -64,7 +64,7 @@ class Splitting:
             raise InputError(f"{setting} leaves none of the {len(had):,} pairs; lower it")
         if test is not None:
             rows[1] = rows[1][~contains(had, all_pairs[1][rows[1]])]
-            if not len(rows[1]):
+            if not len(rows[1]) and not request.whole:
                 raise InputError("every pair of the test file is filtered out, or is in the training file too")
             log.info(
                 f"test file: {len(all_pairs[1]):,} rows read, "
@@ -90,7 +90,8 @@ class Splitting:
         train, valid, tested = (kept[part][mask] for part, mask in chosen.values())
         data = Interactions(users, items, train, valid, tested, test_given=test is not None)
         data.filtered, data.filtered_user_ids = distinct_pairs(filtered[filtered[:, 1] < len(items)]), other_users
-        for name in ("train", "test"):
+        data.id_types = shared_types(user=[part.users for part in parts], item=[part.items for part in parts])
+        for name in ("train",) if request.whole else ("train", "test"):
             if not len(getattr(data, name)):
                 raise InputError(
                     f"the split leaves no {name} pair; use more data, or change dataset.split or dataset.train"
@@ -123,7 +124,7 @@ class Splitting:
         places, random = np.zeros(len(users), np.int8), request.random()
         for place, share in ((2, 0 if test_given else 1 - self.train), (1, self.valid)):
             free = np.flatnonzero(places == 0)
-            if not share or not len(free):
+            if not share or not len(free) or request.whole:
                 continue
             if times is not None and self.split == "last":
                 held = splits.last_per_group(users[free], times[free])

@@ -31,6 +31,8 @@ class Interactions:
     filtered: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int32))
     filtered_user_ids: list[str] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # file -> SHA-256
+    # "user" or "item" -> Arrow's name for the numbers that its ids were given as
+    id_types: dict[str, str] = field(default_factory=dict, kw_only=True)
 
     @property
     def num_users(self) -> int:
@@ -53,7 +55,7 @@ class Interactions:
             data._take(name, pairs, rows)
             if merged := len(pairs) - len(getattr(data, name)):
                 log.info(f"{name}: {merged:,} pairs merged as repeats")
-        require_rows(train=data.train, test=data.test)
+        require_rows(train=data.train)
         for first, second in itertools.combinations(SPLITS, 2):
             shared = getattr(data, second)[contains(getattr(data, first), getattr(data, second))]
             if len(shared):
@@ -63,6 +65,13 @@ class Interactions:
                 )
         return data
 
+    def whole(self) -> Self:
+        """A copy in which every pair trains."""
+        data = copy.copy(self)
+        data.train = np.concatenate([getattr(self, name) for name in SPLITS])
+        data.valid, data.test, data.test_given = self.valid[:0], self.test[:0], False
+        return data.checked()
+
     def _take(self, split: str, pairs: np.ndarray, rows: np.ndarray | slice) -> None:
         """Make those rows of `pairs` the split, with whatever belongs to each."""
         setattr(self, split, pairs[rows])
@@ -70,6 +79,12 @@ class Interactions:
     def had(self) -> np.ndarray:
         """Every pair in the data that the run was given, sorted. A test file of its own does not count."""
         return distinct_pairs(self.train, self.valid, self.filtered, self.test[: 0 if self.test_given else None])
+
+    def unseen(self) -> dict[str, int]:
+        """The test set's users and items that have no training pair, and its pairs with such a side, counted."""
+        new = [~np.isin(self.test[:, side], self.train[:, side]) for side in (0, 1)]
+        users, items = (len(np.unique(self.test[new[side], side])) for side in (0, 1))
+        return {"users": users, "items": items, "pairs": int((new[0] | new[1]).sum())}
 
     def describe(self) -> str:
         return (

@@ -12,6 +12,7 @@ import numpy as np
 class Labels:
     names: list[str]  # in the order of `in_order`
     codes: np.ndarray
+    type: str | None = None  # Arrow's name for the column's type, where it held numbers and not text
 
     @classmethod
     def from_numbers(cls, numbers: np.ndarray) -> Labels:
@@ -38,3 +39,8 @@ def unite(columns: Sequence[Labels]) -> tuple[list[str], list[np.ndarray]]:
         return columns[0].names, [columns[0].codes]
     names = in_order({name for column in columns for name in column.names})
     return names, [column.codes_among(names) for column in columns]
+
+
+def shared_types(**kinds: Sequence[Labels]) -> dict[str, str]:
+    """The type of each kind of id, as its first column gave it. Text has no entry."""
+    return {kind: first.type for kind, (first, *others) in kinds.items() if first.type and all(x.type for x in others)}

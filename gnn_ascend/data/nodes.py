@@ -29,6 +29,7 @@ class Nodes:
     valid: np.ndarray
     test: np.ndarray
     sources: dict[str, str] = field(default_factory=dict)  # file -> SHA-256
+    id_types: dict[str, str] = field(default_factory=dict)  # "node" -> as in `Interactions`
 
     def checked(self) -> Self:
         """A copy in the types above, with repeated edges merged. Split nodes must be labelled, and listed once."""
@@ -43,7 +44,7 @@ class Nodes:
             raise InputError(f"the dataset has {len(data.labels):,} labels for {count:,} nodes; -1 stands for none")
         for name in SPLITS:
             setattr(data, name, indices_below(name, getattr(self, name), count).astype(np.int64, copy=False))
-        require_rows(train=data.train, test=data.test)
+        require_rows(train=data.train)
         listed = np.bincount(np.concatenate([data.train, data.valid, data.test]), minlength=count)
         for problem, wrong in (("more than once", listed > 1), ("with no label", (listed > 0) & (data.labels < 0))):
             if wrong.any():
@@ -53,6 +54,16 @@ class Nodes:
             if data.features.ndim != 2 or len(data.features) != count:
                 raise InputError(f"the dataset's features must have {count:,} rows; they are {data.features.shape}")
             require_finite_rows("the dataset's features", data.features, data.node_ids)
+        return data
+
+    def whole(self) -> Self:
+        """A copy in which every node of a split trains."""
+        data = copy.copy(self)
+        data.train, data.valid, data.test = (
+            np.concatenate([self.train, self.valid, self.test]),
+            self.valid[:0],
+            self.test[:0],
+        )
         return data
 
     def describe(self) -> str:

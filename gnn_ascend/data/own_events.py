@@ -9,7 +9,7 @@ from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.ratings import parse_metapaths, relation_types
 from gnn_ascend.data.source import Request, hashes
-from gnn_ascend.data.tables import Column, Table, TextFormat, read_table
+from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
 from gnn_ascend.data.tables.columns import USUAL_NAMES
 from gnn_ascend.errors import InputError
 
@@ -32,12 +32,16 @@ class OwnEvents(Splitting, TextFormat):
 
     def load(self, request: Request) -> Interactions:
         request.require("interactions or ratings", "ranking", "rating")
-        if self.path is None:
+        path, test_path = request.table("path", self.path), request.table("test_path", self.test_path)
+        if path is None:
             raise InputError("set dataset.path to your table")
         self.check()
         files = {name: RelationFile(x) if isinstance(x, str) else x for name, x in self.relations.items()}
+        in_memory = [key.removeprefix("relations.") for key in request.tables if key.startswith("relations.")]
+        files |= {name: RelationFile("") for name in in_memory if name not in files}
+        parse_metapaths(self.metapaths, files)
         files = files if request.task == "rating" else {}
-        parse_metapaths(self.metapaths, self.relations)
+        sources = {name: request.table(f"relations.{name}", file.path or None) or "" for name, file in files.items()}
 
         # A column that nothing uses is not read, so what is in it cannot stop a run.
         columns = [Column("user", given=self.user), Column("item", given=self.item)]
@@ -45,15 +49,15 @@ class OwnEvents(Splitting, TextFormat):
         if rated or self.rating is not None:
             columns.append(Column("rating", "number", self.rating, required=rated))
         timed = self.split in ("last", "time") or self.time is not None
-        table = read_table(self.path, columns + [Column("time", "time", self.time)] * timed, self)
-        test = None if self.test_path is None else _events(read_table(self.test_path, columns, self))
-        relations = {name: self._relation(name, file, table) for name, file in files.items()}
+        table = read_table(path, columns + [Column("time", "time", self.time)] * timed, self)
+        test = None if test_path is None else _events(read_table(test_path, columns, self))
+        relations = {name: self._relation(name, sources[name], file, table) for name, file in files.items()}
         settings = self if self.metapaths else replace(self, metapaths=_default_metapaths(list(files)))
         data = settings.build(request, _events(table), test, relations)
-        data.sources = hashes(self.path, self.test_path, *(file.path for file in files.values()))
+        data.sources = hashes(path, test_path, *sources.values())
         return data
 
-    def _relation(self, name: str, file: RelationFile, ratings: Table) -> tuple[Labels, Labels]:
+    def _relation(self, name: str, source: str | InMemory, file: RelationFile, ratings: Table) -> tuple[Labels, Labels]:
         setting = f"dataset.relations.{name}={{path:FILE,columns:[FIRST,SECOND]}}"
         if len(file.columns) not in (0, 2):
             raise InputError(f"{setting} must list two columns, got {file.columns}")
@@ -62,7 +66,7 @@ class OwnEvents(Splitting, TextFormat):
             aliases = kind, *USUAL_NAMES.get(kind, "").split(), ratings.names.get(kind, kind)
             given = file.columns[side] if file.columns else None
             columns.append(Column(f"{('first', 'second')[side]} id ({kind})", "id", given, setting, aliases=aliases))
-        table = read_table(file.path, columns, self, by_order=True)
+        table = read_table(source, columns, self, by_order=True)
         return table.columns[columns[0].role], table.columns[columns[1].role]
 
 

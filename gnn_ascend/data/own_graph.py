@@ -6,16 +6,17 @@ import logging
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
 import scipy.sparse
 
-from gnn_ascend.data.labels import Labels
+from gnn_ascend.data.labels import Labels, shared_types
 from gnn_ascend.data.nodes import Nodes, require_finite_rows, row_normalised, tidy_edges
 from gnn_ascend.data.source import Request, hashes
 from gnn_ascend.data.splits import stratified
-from gnn_ascend.data.tables import Column, Table, TextFormat, read_table
+from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
 from gnn_ascend.errors import InputError, require_file, require_share
 
 log = logging.getLogger(__name__)
@@ -41,14 +42,15 @@ class OwnGraph(TextFormat):
 
     def load(self, request: Request) -> Nodes:
         request.require("graph", "classification")
-        if self.edges is None or self.nodes is None:
+        edges, nodes, given = (request.table(key, getattr(self, key)) for key in ("edges", "nodes", "features"))
+        if edges is None or nodes is None:
             raise InputError("set dataset.edges and dataset.nodes to your tables")
         require_share({"dataset.train": self.train, "dataset.valid": self.valid})
         if self.train + self.valid >= 1:
             raise InputError(f"dataset.train={self.train} and dataset.valid={self.valid} leave no share for testing")
         wanted = [Column("node", given=self.node), Column("label", "text", self.label)]
         wanted.append(Column("split", "text", self.split, required=False))
-        table = read_table(self.nodes, wanted, self, numbers_except=None if self.features else self.ignore)
+        table = read_table(nodes, wanted, self, numbers_except=None if given else self.ignore)
         ids = _node_ids(table)
         classes = [name for name in table.columns["label"].names if name and name not in self.unlabelled]
         labels = table.columns["label"].codes_among(classes).astype(np.int64)
@@ -60,14 +62,14 @@ class OwnGraph(TextFormat):
             if "split" in table.columns
             else stratified(labels, self.train, self.valid, request.random())
         )
-        for name, part in (("training", parts[0]), ("test", parts[2])):
+        for name, part in (("training", parts[0]), ("test", parts[2]))[: 1 if request.whole else 2]:
             if not len(part):
                 raise InputError(f"{table.path}: the split leaves no labelled {name} node")
 
         numeric = [role for role in table.columns if role[0] == "#"]
         features = None
-        if self.features is not None:
-            features = _read_features(require_file(self.features), ids)
+        if given is not None:
+            features = _read_features(given if isinstance(given, InMemory) else require_file(given), ids)
         elif numeric:
             features = np.stack([table.columns[role] for role in numeric], 1)
             # Columns have units of their own, and the largest would drown the rest.
@@ -77,16 +79,16 @@ class OwnGraph(TextFormat):
             log.info(f"{len(numeric):,} features, standardised, from the columns {names}")
         if self.normalise and features is not None:
             features = row_normalised(features)
-        sources = hashes(self.edges, self.nodes, self.features)
-        return Nodes(ids, classes, self._read_edges(self.edges, ids), features, labels, *parts, sources=sources)
+        sources, types = hashes(edges, nodes, given), shared_types(node=[table.columns["node"]])
+        return Nodes(ids, classes, self._read_edges(edges, nodes, ids), features, labels, *parts, sources, types)
 
-    def _read_edges(self, path: str, ids: list[str]) -> np.ndarray:
+    def _read_edges(self, path: str | InMemory, nodes: object, ids: list[str]) -> np.ndarray:
         table = read_table(path, [Column("src", given=self.src), Column("dst", given=self.dst)], self, by_order=True)
         ends = np.stack([table.columns[role].codes_among(ids) for role in ("src", "dst")], 1)
         if ends.min() < 0:
             row, side = np.argwhere(ends < 0)[0]
             name = table.columns[("src", "dst")[side]].name_of(row)
-            raise InputError(f"{table.where(row)}: the node {name!r} is not in {self.nodes}")
+            raise InputError(f"{table.where(row)}: the node {name!r} is not in {nodes}")
         distinct = tidy_edges(ends, False)
         edges = tidy_edges(distinct, True) if self.symmetric else distinct
         log.info(
@@ -130,10 +132,20 @@ def _parts(table: Table, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
     return train, valid, test
 
 
-def _read_features(path: Path, ids: list[str]) -> np.ndarray:
+def _stored_features(path: Path | InMemory) -> Any:
+    if isinstance(path, Path):
+        return scipy.sparse.load_npz(path) if path.suffix.lower() == ".npz" else np.load(path, mmap_mode="c")
+    if scipy.sparse.issparse(path.content):
+        return path.content.tocsr()
+    if hasattr(path.content, "columns"):
+        return np.column_stack([column.to_numpy() for column in path.arrow().columns])
+    return np.asarray(path.content)
+
+
+def _read_features(path: Path | InMemory, ids: list[str]) -> np.ndarray:
     """A float32 .npy file stays memory-mapped."""
     try:
-        stored = scipy.sparse.load_npz(path) if path.suffix.lower() == ".npz" else np.load(path, mmap_mode="c")
+        stored = _stored_features(path)
         if hasattr(stored, "check_format"):  # SciPy trusts the indices of a compressed matrix
             stored.check_format()
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import re
 from collections.abc import Collection, Sequence
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from typing_extensions import Self
 
-from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.interactions import SPLITS, Interactions
 from gnn_ascend.data.promises import pairs_below
 from gnn_ascend.errors import InputError
 
@@ -43,6 +44,12 @@ class Ratings(Interactions):
         for path in data.metapaths:
             _require_closed(path, [name.split("-") for name in ("user-item", *data.relations)])
         return data
+
+    def whole(self) -> Self:
+        values = np.concatenate([self.values[name] for name in SPLITS])
+        data = copy.copy(self)
+        data.values = {"train": values}
+        return super(Ratings, data).whole()
 
     def _take(self, split: str, pairs: np.ndarray, rows: np.ndarray | slice) -> None:
         values = np.asarray(self.values.get(split, ()), np.float32)

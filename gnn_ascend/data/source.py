@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.nodes import Nodes
+from gnn_ascend.data.promises import require_rows
 from gnn_ascend.data.ratings import Ratings
+from gnn_ascend.data.tables import InMemory
 from gnn_ascend.errors import InputError
 
+log = logging.getLogger(__name__)
 Data = Interactions | Ratings | Nodes
 
 
@@ -23,6 +27,18 @@ class Request:
     seed: int = 0
     root: Path = Path()  # catalogue files lie in <root>/<dataset>/
     url: str = "https://raw.githubusercontent.com"
+    tables: dict[str, Any] = field(default_factory=dict)  # by the key under `dataset` that would name their file
+    whole: bool = False  # whether all rows will train, so that a source need not split them
+    taken: set[str] = field(default_factory=set, repr=False)
+
+    def table(self, key: str, path: str | None) -> str | InMemory | None:
+        """What `read_table` must read for `dataset.<key>=path`."""
+        if key not in self.tables:
+            return path
+        self.taken.add(key)
+        if path is not None:
+            log.info(f"tables[{key!r}] takes the place of {path}")
+        return InMemory(f"tables[{key!r}]", self.tables[key])
 
     def random(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, 0])
@@ -43,7 +59,17 @@ def load_checked(source: Source, request: Request) -> Data:
         raise InputError(
             f"{type(source).__name__}.load must return {wanted.__name__} for {request.task}, not {type(data).__name__}"
         )
-    return data.checked()
+    if unused := sorted(set(request.tables) - request.taken):
+        raise InputError(
+            f"this dataset and model read no table {unused[0]!r}. The keys are path and test_path for "
+            "dataset=interactions, also relations.NAME for dataset=ratings with a rating model, "
+            "and edges, nodes and features for dataset=graph"
+        )
+    data = data.checked()
+    if request.whole:
+        return data.whole()
+    require_rows(test=data.test)
+    return data
 
 
 def sha256(path: Path) -> str:
@@ -54,5 +80,6 @@ def sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
-def hashes(*paths: Path | str | None) -> dict[str, str]:
-    return {str(path): sha256(path) for path in (Path(given).expanduser().resolve() for given in paths if given)}
+def hashes(*paths: Path | str | InMemory | None) -> dict[str, str]:
+    files = (Path(given).expanduser().resolve() for given in paths if isinstance(given, Path | str))
+    return {str(path): sha256(path) for path in files}

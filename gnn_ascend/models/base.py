@@ -36,6 +36,15 @@ class NodeArguments(NamedTuple):
 Arguments = RankingArguments | RatingArguments | NodeArguments
 
 
+class Folding(NamedTuple):
+    """How a history gives a user's vector: own + (the sum of its items' rows) / (their number)^power."""
+
+    items: Tensor  # (items, dim)
+    power: float = 1.0
+    normalised: bool = False  # whether the result is then scaled to length 1
+    own: Tensor | None = None  # (users, dim); a new user has none
+
+
 class Model(nn.Module, ABC):
     """The trainer builds a model as `cls(*arguments, **settings)`: its task's arguments, then the `model` keys."""
 
@@ -44,6 +53,17 @@ class Model(nn.Module, ABC):
 
     def initialise(self) -> None:
         """Costly set-up of the weights. It runs once, on the CPU, and not when weights are loaded."""
+
+    def id_axes(self) -> dict[str, tuple[str, ...]]:
+        """For a warm start: a parameter's name -> whose rows it holds in turn, of "user", "item" and "node".
+
+        () means nobody's. For a parameter that is left out, its number of rows must tell.
+        """
+        return {}
+
+    def folding(self) -> Folding | None:
+        """Of a recommender that can answer for a history which it was not trained on."""
+        return None
 
     def start_epoch(self, epoch: int) -> None:
         """Runs before each epoch, counted from 0. For an exact resume it may use only `state_dict()`."""

@@ -153,6 +153,13 @@ class HERec(RatingModel):
             for kind, nodes in (("user", num_users), ("item", num_items))
         )
 
+    def id_axes(self) -> dict[str, tuple[str, ...]]:
+        axes: dict[str, tuple[str, ...]] = {"scale": ("user",)}
+        for side in ("user", "item"):
+            axes |= {f"{side}.{name}": (side,) for name in ("bias", "factors", "pairing", "weights")}
+            axes |= {f"{side}.{name}": () for name in ("shared_pairing", "transform", "offset", "shared_weights")}
+        return axes
+
     def slot(self, path: int) -> tuple[Side, int]:
         """The side that a meta-path describes, and its number there."""
         kind = self.starts[path]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 import ops_ascend as ops
 from gnn_ascend.errors import require_at_least, require_choice, require_positive
-from gnn_ascend.models.base import RankingModel
+from gnn_ascend.models.base import Folding, RankingModel
 from gnn_ascend.models.losses import bpr, group_sizes, sampled_softmax
 
 
@@ -137,6 +137,19 @@ class LightGCN(RankingModel):
             return h[: self.num_users], h[self.num_users :], torch.zeros_like(counts)
         h = F.normalize(h, dim=1)
         return h[: self.num_users], h[self.num_users :], self.popularity * self.temperature * counts.clamp(min=1).log()
+
+    def id_axes(self) -> dict[str, tuple[str, ...]]:
+        return {"embedding": ("user", "item")}
+
+    def folding(self) -> Folding | None:
+        """A user's h is one hop from their items' e + Âe + ... + Â^(layers - 1) e."""
+        if not self.layers:
+            return None
+        e, users, terms = self.embedding, self.num_users, self.layers + self.include_input
+        mean = ops.propagate(self.graph.to(e.device), e, self.layers - 1, half=self.half_rows)[users:]
+        counts = self.counts[users:].unsqueeze(1)
+        items = mean * torch.where(counts > 0, counts.rsqrt() * (self.layers / terms), 0.0)
+        return Folding(items, 0.5, not self.needs_negatives, e[:users] / terms if self.include_input else None)
 
 
 class _WithRows(torch.autograd.Function):

@@ -113,3 +113,16 @@ class Regional(Interactions):
 class WithRegions(Generated):
     def load(self, request):
         return Regional(**vars(super().load(request)), regions={"north"})
+
+
+class Squared(LightGCN):
+    """Its users' vectors are not LightGCN's, so the folding that it inherits is wrong."""
+
+    def factors(self):
+        users, items, bias = super().factors()
+        return users.square(), items, bias
+
+
+class Unstated(LightGCN):
+    def id_axes(self):
+        return {}

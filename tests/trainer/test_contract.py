@@ -37,4 +37,13 @@ def test_train_resume_load_and_predict(name, tmp_path, monkeypatch):
     kind, (ids, _) = next(iter(run.embeddings().items()))
     assert len(table) == rows and set(table[kind].to_pylist()) == set(ids) and not table.columns[-1].null_count
     assert run.export(tmp_path / "vectors.csv") >= len(ids)
+    assert len(run.similar(k=2)) >= len(run.similar(k=1)) > 0
+    if kind == "user":
+        lists = run.recommend(k=2)
+        assert lists["item"].tolist() == table["item"].to_pylist()
+        assert run.score(lists).iloc[:, -1].tolist() == pytest.approx(lists["score"].tolist(), abs=1e-5)
+    again = trainer.refit(tmp_path / "whole", "warm=true", f"run_dir={tmp_path / 'refit'}")
+    assert (
+        again["test"] == {} and trainer.load_run(again["run_dir"], "cpu").predict(tmp_path / "again.csv", k=2) == rows
+    )
     assert torch.equal(torch.get_rng_state(), callers)

@@ -19,7 +19,7 @@ from gnn_ascend.errors import InputError
 from trainer.cli.overrides import in_quotes, quoted
 from trainer.config.settings import Config
 from trainer.config.typed import convert
-from trainer.reporting.progress import log, messages
+from trainer.reporting.progress import warn
 
 PACKAGE = "gnn_ascend.conf"
 
@@ -49,14 +49,9 @@ def to_settings(composed: DictConfig) -> dict[str, Any]:
     return settings
 
 
-def _warn(text: str) -> None:
-    with messages():
-        log.warning(text)
-
-
 def warn_unused(overrides: Sequence[str], keys: Sequence[str], reason: str) -> None:
     for key in {word.partition("=")[0].lstrip("+") for word in overrides} & set(keys):
-        _warn(f"{key} has no effect {reason}")
+        warn(f"{key} has no effect {reason}")
 
 
 def single_run(composed: DictConfig) -> dict[str, Any]:
@@ -70,7 +65,7 @@ def single_run(composed: DictConfig) -> dict[str, Any]:
     if own.job.chdir:
         raise InputError("hydra.job.chdir=true would change what the paths in the settings mean; leave it out")
     if settings["run_dir"] is not None or settings["resume"] is not None:
-        _warn("hydra.run.dir has no effect beside run_dir or resume")
+        warn("hydra.run.dir has no effect beside run_dir or resume")
         return settings
     return settings | {"run_dir": folder}
 

@@ -1,4 +1,4 @@
-"""`python -m trainer`: one run, a resumed run or a sweep."""
+"""`python -m trainer`: one run, a resumed run, a refit or a sweep."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from gnn_ascend.errors import InputError
 from trainer.cli.compose import PACKAGE, plain_errors, single_run, to_config
-from trainer.cli.overrides import quoted
+from trainer.cli.overrides import parsed, quoted
+from trainer.cli.refit import refit
 from trainer.cli.sweep import Sweep, direction_of, require_vacant
 from trainer.config.typed import convert
 
@@ -39,6 +40,9 @@ def _run(settings: dict[str, Any], overrides: list[str]) -> None:
 
 
 def main() -> None:
+    if runs := [word for word in sys.argv[1:] if word.startswith("refit=")]:
+        refit(parsed(runs[0], is_text=True)[1], *(word for word in sys.argv[1:] if word != runs[0]))
+        return
     sweeping = any(word in ("-m", "--multirun") or word.startswith("sweep=") for word in sys.argv)
     sys.argv[1:] = [quoted(word, sweeping) for word in sys.argv[1:]]
     sweep = Sweep(sys.argv[1:])

@@ -16,7 +16,7 @@ from trainer.config.typed import convert, keys_of
 T = TypeVar("T")
 # Their values are names that users did not choose for Hydra's grammar, such as `sales (2).csv` or `用户`.
 _TEXT_KEYS = re.compile(
-    r"\+*(run_dir|resume|data_root|data_url|columns\.\w+|dataset\.(path|test_path|edges|nodes|features|separator|decimal"
+    r"\+*(run_dir|resume|refit|data_root|data_url|columns\.\w+|dataset\.(path|test_path|edges|nodes|features|separator|decimal"
     r"|user|item|rating|time|src|dst|node|label|split|relations\.[\w-]+(?:\.path)?))=(?!['\"]|null$|\d+$|\$?\{)(.+)"
 )
 
@@ -41,18 +41,20 @@ def as_typed(override: str) -> str:
     return plain if quoted(plain) == override else override
 
 
-def _value(word: str, is_text: bool) -> Any:
-    key, _, value = word.partition("=")
+def parsed(word: str, is_text: bool = False) -> tuple[str, Any]:
+    key, equals, value = word.partition("=")
+    if not equals:
+        raise InputError(f"expected key=value, got {word!r}; --help lists the keys")
     if is_text and not re.fullmatch(r"""(['"]).*\1""", value):
-        return value
+        return key, value
     try:
         (override,) = OverridesParser.create().parse_overrides([quoted(word)])
     except HydraException as error:
         raise InputError(f"{word} cannot be read: {str(error).splitlines()[0]}") from None
     if override.is_sweep_override():
         raise InputError(f"{key} takes one value; write a list as {key}=[{value}]")
-    parsed = override.value()
-    return parsed.replace("\\${", "${") if isinstance(parsed, str) else parsed  # nothing interpolates here
+    result = override.value()
+    return key, result.replace("\\${", "${") if isinstance(result, str) else result  # nothing interpolates here
 
 
 def arguments(kind: type[T], usage: str) -> T:
@@ -63,13 +65,11 @@ def arguments(kind: type[T], usage: str) -> T:
     kinds = keys_of(kind).kinds
     settings: dict[str, Any] = {}
     for word in sys.argv[1:]:
-        key, equals, _ = word.partition("=")
-        if not equals:
-            raise InputError(f"expected key=value, got {word!r}\n{usage}")
+        key = word.partition("=")[0]
         group, _, name = key.rpartition(".")
         section = settings.setdefault(group, {}) if group else settings
         if not isinstance(section, dict):
             raise InputError(f"{group} and {key} cannot both be given")
-        section[name] = _value(word, kinds.get(key, str if not group else None) in (str, str | None))
+        section[name] = parsed(word, kinds.get(key, str if not group else None) in (str, str | None))[1]
     result: T = convert(settings, kind, "")
     return result

@@ -21,6 +21,7 @@ from gnn_ascend.errors import InputError
 from trainer.cli.command import message_for, prepare_process
 from trainer.cli.compose import to_config, to_settings, warn_unused
 from trainer.cli.overrides import as_typed
+from trainer.cli.standings import Setting
 from trainer.config.settings import LOWER_IS_BETTER
 from trainer.config.typed import target_of
 from trainer.storage.files import fresh_folder
@@ -70,7 +71,8 @@ class Sweep:
     arguments: list[str]
     folder: Path | None = None
     rows: list[dict[str, Any]] = field(default_factory=list)
-    scores: dict[int, tuple[float, str, list[str]]] = field(default_factory=dict)  # higher is better; metric; overrides
+    settings: dict[tuple[str, ...], Setting] = field(default_factory=dict)
+    folders: list[str] = field(default_factory=list)  # of the trials
 
     def claim(self, run_dir: str | None) -> str:
         """The sweep's folder. Hydra asks for it before the first trial, and again for each."""
@@ -114,6 +116,10 @@ class Sweep:
         row["seconds"] = round(time.perf_counter() - start, 1)
         lower = direction_of(settings["eval"]["monitor"], settings["model"]["_target_"]) == "minimize"
         objective = math.inf if lower else -math.inf
+        unseeded = [word for word in overrides if not word.lstrip("+").startswith("seed=")]
+        setting = self.settings.setdefault(tuple(unseeded), Setting(unseeded))
+        setting.trials += 1
+        self.folders.append(settings["run_dir"])
         if "error" in outcome:
             print(f"Trial {number} failed: {outcome['error']}", file=sys.stderr)
         else:
@@ -121,10 +127,16 @@ class Sweep:
             row |= {"epochs": result["epochs"], "loss": result["loss"]}
             row |= {f"{part}/{name}": value for part in ("valid", "test") for name, value in result[part].items()}
             objective = result["valid"][monitor]
-            self.scores[number] = -objective if lower else objective, monitor, overrides
+            setting.rows.append(row)
+            setting.monitor, setting.sign = monitor, -1 if lower else 1
         self.rows.append(row)
         _write_summary(folder / "summary.csv", self.rows)
+        if self._has_seeds():
+            _write_summary(folder / "settings.csv", [x.summary() for x in self.settings.values()])
         return objective
+
+    def _has_seeds(self) -> bool:
+        return len({row.get("seed") for row in self.rows}) > 1
 
     @staticmethod
     def _in_a_process(settings: dict[str, Any]) -> dict[str, Any]:
@@ -147,19 +159,29 @@ class Sweep:
         finally:
             process.join()
 
-    def best(self) -> int | None:
-        return max(self.scores, key=lambda number: self.scores[number][0], default=None)
+    def best(self) -> Setting | None:
+        return max((x for x in self.settings.values() if x.rows), key=Setting.merit, default=None)
 
     def report(self) -> None:
         if (best := self.best()) is None:
             return
-        _, monitor, overrides = self.scores[best]
         # Flags such as --config-dir, with their values, are needed again.
         flags = [
             word for word in self.arguments if (word[0] == "-" or "=" not in word) and word not in ("-m", "--multirun")
         ]
-        print(f"\n{len(self.scores)} of {len(self.rows)} trials finished; see {self.folder}/summary.csv")
+        finished, trial = [x for x in self.settings.values() if x.rows], best.typical()
         print(
-            f"Best: trial {best}, with validation {monitor} {self.rows[best][f'valid/{monitor}']:.4f}. Repeat it with"
+            f"\n{sum(len(x.rows) for x in finished)} of {len(self.rows)} trials finished; see {self.folder}/summary.csv"
         )
-        print(f"  python -m trainer {shlex.join(flags + overrides)}")
+        if self._has_seeds():
+            print(f"Validation {best.monitor} of each setting, as mean ± standard deviation; see also settings.csv")
+            for setting in sorted(finished, key=Setting.merit, reverse=True):
+                failed = f", {setting.trials - len(setting.rows)} failed" * (setting.trials > len(setting.rows))
+                print(f"  {setting.describe()}{failed}  {shlex.join(setting.overrides)}")
+            print(f"Best: the setting of trial {trial['trial']}, with {best.describe()}. Repeat it with")
+        else:
+            print(f"Best: trial {trial['trial']}, with validation {best.monitor} {best.describe()}. Repeat it with")
+        seed = [f"seed={trial['seed']}"] if "seed" in trial else []
+        print(f"  python -m trainer {shlex.join(flags + best.overrides + seed)}")
+        print("Train it on every row with")
+        print(f"  python -m trainer {shlex.quote('refit=' + self.folders[trial['trial']])}")

@@ -44,11 +44,10 @@ def keys_of(target: type, leading: int = 0) -> Keys:
     for depth, owner in enumerate(x for x in target.__mro__[:-1] if "__init__" in vars(x)):
         constructor = vars(owner)["__init__"]
         parameters = list(inspect.signature(constructor).parameters.values())[1:]
-        hints = typing.get_type_hints(constructor)
+        # A field's annotation belongs to the module of the dataclass that declares it.
+        hints = typing.get_type_hints(owner if dataclasses.is_dataclass(owner) else constructor)
         positional = [x for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD][:leading]
         named = [x for x in parameters if x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY) and x not in positional]
-        if dataclasses.is_dataclass(owner):  # each field's annotation belongs to the module that declares it
-            hints = typing.get_type_hints(owner)
         kinds |= {x.name: hints.get(x.name, Any) for x in named if x.name not in kinds}
         required |= {x.name for x in named if x.default is x.empty and not depth}  # a subclass may supply the others
         if not any(x.kind == x.VAR_KEYWORD for x in parameters):

@@ -10,7 +10,7 @@ from trainer.config.model_spec import ModelSpec
 from trainer.config.settings import Config
 from trainer.inference.nodes import NodePredictor
 from trainer.inference.predictor import Predictor
-from trainer.inference.ranking import RankingPredictor
+from trainer.inference.ranking import Recommender
 from trainer.inference.rating import RatingPredictor
 from trainer.parallel.world import World
 from trainer.preflight.memory import LOADED_COPIES
@@ -28,20 +28,19 @@ def load_predictor(folder: RunFolder, config: Config, world: World) -> Predictor
     announce(config.device, config.backend, world)
     spec, data = ModelSpec.of(config.model), folder.data()
     building = config.seed, world, LOADED_COPIES
+    serving = config.backend, config.eval.batch_size
     predictor: Predictor
     with devices.private_random(world.device):
         check_kernels(spec, world, stored=True)
         if isinstance(data, Nodes):
             model = NodeEvaluator.build_model(spec, data, *building)
-            predictor = NodePredictor(NodeEvaluator(model, data, world, config.train.on_device))
+            predictor = NodePredictor(NodeEvaluator(model, data, world, config.train.on_device), *serving)
         elif isinstance(data, Ratings) and spec.cls.task == "rating":
-            predictor = RatingPredictor(
-                RatingEvaluator(RatingEvaluator.build_model(spec, data, *building), data, world)
-            )
+            rater = RatingEvaluator.build_model(spec, data, *building)
+            predictor = RatingPredictor(RatingEvaluator(rater, data, world), *serving)
         else:
-            predictor = RankingPredictor(
-                RankingEvaluator(RankingEvaluator.build_model(spec, data, *building), data, world)
-            )
+            ranker = RankingEvaluator.build_model(spec, data, *building)
+            predictor = Recommender(RankingEvaluator(ranker, data, world), *serving)
     load_weights(predictor.model, load_tensors(folder.weights)[0], folder.weights)
     predictor.model.eval()
     return predictor

@@ -1,67 +1,185 @@
-"""Lists of items for users."""
+"""Lists of items for users, known or new, and the scores of pairs."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from gnn_ascend.data.interactions import Interactions
-from gnn_ascend.data.tables import Column, Table
-from gnn_ascend.models.base import (
-    RankingModel,
-)
-from trainer.inference.predictor import CHUNK, Predictor
-from trainer.reporting.progress import log
-from trainer.tasks.ranking.lists import best_items
+from gnn_ascend.errors import InputError
+from gnn_ascend.models.base import RankingModel, RatingModel
+from trainer.inference.histories import NO_KEYS, Folder, ItemsByUser, united, within
+from trainer.inference.ids import Ids
+from trainer.inference.predictor import Chunks, Predictor, listed, parts
+from trainer.inference.questions import Asked
+from trainer.inference.search import Search
+from trainer.reporting.progress import warn
+from trainer.tasks.evaluator import require_finite
 from trainer.tasks.ranking.metrics import most_popular
 
+R = TypeVar("R", RankingModel, RatingModel)
+P = TypeVar("P", bound=Interactions)
 
-class RankingPredictor(Predictor[RankingModel, Interactions]):
-    reads = (Column("user", setting="columns.user"),)
-    writes = pa.schema({"user": pa.string(), "rank": pa.int32(), "item": pa.string(), "score": pa.float32()})
 
-    def predict(self, table: Table | None, k: int, batch_size: int | None) -> Iterator[pa.Table]:
-        data = self.data
-        seen = data.had()
-        names, users = data.user_ids, np.arange(data.num_users)
-        if table is not None:
-            asked = table.columns["user"]
-            rows = np.sort(np.unique(asked.codes, return_index=True)[1])
-            names, users = (
-                list(map(asked.name_of, rows)),
-                asked.codes_among(data.user_ids + data.filtered_user_ids)[rows],
+@dataclass(frozen=True)
+class Question:
+    users: list[str] | None
+    k: int
+    history: Asked | None = None
+    items: list[str] | None = None
+    exclude: Asked | None = None
+    keep_seen: bool = False
+
+
+class Shelf(NamedTuple):
+    """All that answers are made from."""
+
+    everyone: Ids  # the users, then those whom a filter dropped
+    users: np.ndarray
+    items: np.ndarray
+    bias: np.ndarray
+    search: Search
+    known: np.ndarray  # whether each of `everyone` has a vector of their own, and False for the index -1
+    had: ItemsByUser
+    trained: ItemsByUser
+    popular: np.ndarray
+
+
+class Recommender(Predictor[R, P]):
+    alike = "item"
+    value: ClassVar[str] = "score"
+
+    def _names(self) -> dict[str, list[str]]:
+        return {"user": self.data.user_ids, "item": self.data.item_ids}
+
+    def _learned(self) -> np.ndarray:
+        return super()._learned() & (np.bincount(self.data.train[:, 1], minlength=self.data.num_items) > 0)
+
+    def _known(self, trained: ItemsByUser) -> np.ndarray:
+        return trained.counts > 0
+
+    def shelf(self) -> Shelf:
+        def stock() -> Shelf:
+            data, factors = self.data, [x.detach().float() for x in self.model.factors()]
+            require_finite(factors[0])
+            everyone = Ids("user", data.user_ids + data.filtered_user_ids, data.id_types.get("user"))
+            had, trained = (ItemsByUser(pairs, len(everyone.names)) for pairs in (data.had(), data.train))
+            users, items, bias = (x.cpu().numpy() for x in factors)
+            search, popular = Search(factors[1], factors[2], self.batch_size), most_popular(data.train, data.num_items)
+            return Shelf(everyone, users, items, bias, search, self._known(trained), had, trained, popular)
+
+        return self.once("shelf", stock)
+
+    def vectors(self) -> dict[str, np.ndarray]:
+        return {"user": self.shelf().users, "item": self.shelf().items}
+
+    def _folder(self) -> Folder:
+        def prepare() -> Folder:
+            name, folding = type(self.model).__name__, self.model.folding()
+            if folding is None:
+                raise InputError(
+                    f"{name} cannot fold in a history: it has no folding(). Hide those items with `exclude`, or refit"
+                )
+            folder = Folder(folding, self.shelf().trained)
+            folder.require_true(self.shelf().users, name)
+            return folder
+
+        return self.once("folder", prepare)
+
+    def _keys(self, pairs: Asked | None, where: str, names: list[str]) -> np.ndarray:
+        """The pairs that are of the asked users, with known items."""
+        if pairs is None or not pairs["user"]:
+            return NO_KEYS
+        items, places = self.ids["item"].find_some(pairs["item"], where), Ids("user", names, None).find(pairs["user"])
+        if names and places.max() < 0 and self.shelf().everyone.find(pairs["user"]).max() < 0:
+            warn(f"{where} names no asked or known user: it has {pairs['user'][0]!r}, not such as {names[0]!r}")
+        return np.unique((places << 32 | items)[(places >= 0) & (items >= 0)])
+
+    def _queries(self, users: np.ndarray, history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each user's vector, and whether they have one."""
+        shelf = self.shelf()
+        served = shelf.known[users]
+        queries = shelf.users[np.where(served, users, 0)]
+        if len(history):
+            places, renumbered = np.unique(history >> 32, return_inverse=True)
+            folded = self._folder().vectors(
+                np.where(served, users, -1)[places], renumbered << 32 | history & 0xFFFFFFFF
             )
-        known = np.isin(users, data.train[:, 0])
-        if not known.all():
-            first = names[int(known.argmin())]
-            log.warning(
-                f"{(~known).sum():,} unknown users, such as {first!r}, get the most popular items, with no score"
+            queries[places], served[places] = folded, folded.any(1)
+        return queries, served
+
+    def _fallback(self, places: np.ndarray, k: int, hidden: np.ndarray, among: np.ndarray | None) -> np.ndarray:
+        """The most popular allowed items for each of those places, padded with -1."""
+        popular, lists = self.shelf().popular, np.full((len(places), k), -1)
+        popular = popular if among is None else popular[np.isin(popular, among)]
+        for row, place in zip(lists, places.tolist(), strict=True):
+            theirs = within(hidden, slice(place, place + 1))
+            first = popular[: k + len(theirs)]
+            first = first[~np.isin(first, theirs)][:k] if len(theirs) else first
+            row[: len(first)] = first
+        return lists
+
+    def _values(self, users: np.ndarray, items: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """What is shown for listed pairs. A score of NaN marks the fallback."""
+        return scores
+
+    def recommend(self, question: Question) -> Chunks:
+        shelf, item_ids, names, among = self.shelf(), self.ids["item"], question.users, None
+        if question.history is not None:
+            self._folder()
+            names = question.history["user"] if names is None else names
+        names = self.data.user_ids if names is None else list(dict.fromkeys(names))
+        users, shown = shelf.everyone.find(names), shelf.everyone.typed(names)
+        if question.items is not None:
+            among = item_ids.find_some(question.items, "items")
+            among = among[among >= 0]
+        history, excluded = (
+            self._keys(question.history, "history", names),
+            self._keys(question.exclude, "exclude", names),
+        )
+        fallen, sated = list[int](), 0
+        for part in parts(len(users), max(min(question.k, self.data.num_items), 16)):
+            chunk, clicked = users[part], within(history, part)
+            seen = () if question.keep_seen else (shelf.had.keys(chunk), clicked)
+            hidden, (queries, served) = united(within(excluded, part), *seen), self._queries(chunk, clicked)
+            scores, items = shelf.search.best(queries, question.k, hidden, among)
+            if not served.all():
+                items[~served] = self._fallback(np.flatnonzero(~served), items.shape[1], hidden, among)
+                scores[~served] = np.where(items[~served] < 0, -np.inf, np.nan)
+                fallen += (part.start + np.flatnonzero(~served)).tolist()
+            sated += int((scores[:, :1] == -np.inf).sum())
+            lists, ranks, items, scores = listed(scores, items)
+            values = self._values(chunk[lists], items, scores)
+            yield {"user": shown[part][lists], "rank": ranks, "item": item_ids.values[items], "score": values}
+        if fallen:
+            warn(
+                f"{len(fallen):,} unknown users, such as {names[fallen[0]]!r}, get the most popular items and no score"
             )
-        if sated := int((np.bincount(seen[:, 0])[users[known]] == data.num_items).sum()):
-            log.warning(f"{sated:,} users already had every item, so they get no rows")
-        lists = best_items(self.model.factors(), users[known], seen, k, batch_size)
-        ranked = (pair for _, scores, items in lists for pair in zip(scores, items, strict=True))
-        popular, item_ids = most_popular(data.train, data.num_items), np.array(data.item_ids, object)
-        starts, stops = (np.searchsorted(seen[:, 0], users, side) for side in ("left", "right"))
-        columns: list[list[Any]] = [[], [], [], []]
-        for name, is_known, start, stop in zip(names, known, starts, stops, strict=True):
-            if is_known:
-                scores, items = next(ranked)
-                items = items[items >= 0]
-            else:
-                items = popular[: k + stop - start]
-                items = items[~np.isin(items, seen[start:stop, 1])][:k]
-            count = len(items)
-            cells = scores[:count].tolist() if is_known else itertools.repeat(None, count)
-            for column, values in zip(
-                columns, ([name] * count, range(1, count + 1), item_ids[items], cells), strict=True
-            ):
-                column.extend(values)
-            if len(columns[0]) >= CHUNK:
-                yield self._table(*columns)
-                columns = [[], [], [], []]
-        yield self._table(*columns)
+        if sated:
+            warn(f"{sated:,} users already had every item that is allowed, so they get no rows")
+
+    def _pair_values(self, pairs: np.ndarray) -> np.ndarray:
+        """The index -1 stands for an unknown id."""
+        shelf, values = self.shelf(), np.full(len(pairs), np.nan, np.float32)
+        users, items = pairs[known := shelf.known[pairs[:, 0]] & (pairs[:, 1] >= 0)].T
+        values[known] = (
+            np.einsum("nd,nd->n", shelf.users[users], shelf.items[items], dtype=np.float64) + shelf.bias[items]
+        )
+        return values
+
+    def score(self, asked: Asked) -> Chunks:
+        pairs = np.stack([ids.find(asked[kind]) for kind, ids in self.ids.items()], 1)
+        shown = {kind: ids.typed(asked[kind]) for kind, ids in self.ids.items()}
+        if (unknown := ~self.shelf().known[pairs[:, 0]] | (pairs[:, 1] < 0)).any():
+            first, got = (
+                int(unknown.argmax()),
+                "no score" if self.value == "score" else "the mean rating plus the bias of the known side",
+            )
+            warn(
+                f"{unknown.sum():,} pairs, such as {asked['user'][first]!r} with {asked['item'][first]!r}, "
+                f"have an unknown user or item; they get {got}"
+            )
+        for part in parts(len(pairs), 4):
+            yield {kind: x[part] for kind, x in shown.items()} | {self.value: self._pair_values(pairs[part])}

@@ -1,71 +1,53 @@
-"""Ratings of pairs, and each user's best-rated items."""
+"""A rating model's lists and pairs. They show predicted ratings."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
-import pyarrow as pa
+import torch
 
+import ops_ascend as ops
 from gnn_ascend.data.ratings import Ratings
-from gnn_ascend.data.tables import Column, Table
-from gnn_ascend.errors import InputError
-from gnn_ascend.models.base import (
-    RatingModel,
-)
-from trainer.inference.predictor import CHUNK, Predictor
-from trainer.reporting.progress import log
-from trainer.tasks.ranking.lists import best_items
+from gnn_ascend.models.base import RatingModel
+from trainer.inference.histories import ItemsByUser
+from trainer.inference.predictor import Predictor
+from trainer.inference.ranking import Recommender
 from trainer.tasks.rating import bias_baseline
 from trainer.tasks.rating.evaluator import RatingEvaluator
 
+RIDGE = 5  # of the biases that answer for an unknown side
 
-class RatingPredictor(Predictor[RatingModel, Ratings]):
-    reads = (Column("user", setting="columns.user"), Column("item", setting="columns.item", required=False))
-    writes = pa.schema({"user": pa.string(), "item": pa.string(), "rating": pa.float32()})
+
+class RatingPredictor(Recommender[RatingModel, Ratings]):
+    value = "rating"
     evaluator: RatingEvaluator
 
     @property
     def scale(self) -> tuple[float, float]:
         return self.evaluator.scale
 
-    def predict(self, table: Table | None, k: int, batch_size: int | None) -> Iterator[pa.Table]:
-        if table is not None and "item" in table.columns:
-            return self._asked(table)
-        users = np.arange(self.data.num_users)
-        if table is not None:
-            users = table.columns["user"].codes_among(self.data.user_ids)
-            if users.min() < 0:
-                row = int(users.argmin())
-                raise InputError(
-                    f"{table.where(row)}: the user {table.columns['user'].name_of(row)!r} is unknown; "
-                    "to rate items for such a user, add an item column"
-                )
-        return self._best_rated(np.unique(users), k, batch_size)
+    def _learned(self) -> np.ndarray:
+        """Relations may describe an item that has no rating."""
+        return Predictor._learned(self)
 
-    def _best_rated(self, users: np.ndarray, k: int, batch_size: int | None) -> Iterator[pa.Table]:
-        data = self.data
-        user_ids, item_ids = np.array(data.user_ids, object), np.array(data.item_ids, object)
-        for chunk, _, items in best_items(self.model.factors(), users, data.had(), k, batch_size):
-            pairs = np.stack([np.broadcast_to(chunk[:, None], items.shape), items], 2)[items >= 0]
-            yield self._table(user_ids[pairs[:, 0]], item_ids[pairs[:, 1]], self.evaluator.ratings(pairs))
+    def _known(self, trained: ItemsByUser) -> np.ndarray:
+        return np.arange(len(trained.counts)) < self.data.num_users
 
-    def _asked(self, table: Table) -> Iterator[pa.Table]:
-        """A pair with an unknown side gets the bias-only model's rating."""
-        data, sides = self.data, (table.columns["user"], table.columns["item"])
-        pairs = np.stack([sides[0].codes_among(data.user_ids), sides[1].codes_among(data.item_ids)], 1)
-        unknown, ratings = (pairs < 0).any(1), np.empty(len(pairs), np.float32)
+    def _rated(self, pairs: np.ndarray) -> np.ndarray:
+        with ops.use_backend(self.backend), torch.no_grad():
+            return self.evaluator.ratings(pairs)
+
+    def _values(self, users: np.ndarray, items: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        served = ~np.isnan(scores)
+        scores[served] = self._rated(np.stack([users[served], items[served]], 1))
+        return scores
+
+    def _pair_values(self, pairs: np.ndarray) -> np.ndarray:
+        data, unknown, ratings = self.data, (pairs < 0).any(1), np.empty(len(pairs), np.float32)
         if unknown.any():
-            log.warning(
-                f"{unknown.sum():,} pairs, first at {table.where(int(unknown.argmax()))}, have "
-                "an unknown user or item; "
-                "they get the mean rating plus the bias of the known side"
+            sizes = np.array([data.num_users, data.num_items]) + 1  # the index -1 gets a bias of 0
+            mean, (users, items) = self.once(
+                "biases", lambda: bias_baseline.fit(data.train, data.values["train"], RIDGE, sizes)
             )
-            wanted = np.where(pairs[unknown] < 0, [data.num_users, data.num_items], pairs[unknown])
-            ratings[unknown] = bias_baseline.fit_and_predict(data.train, data.values["train"], 5, wanted).clip(
-                *self.scale
-            )
-        ratings[~unknown] = self.evaluator.ratings(pairs[~unknown])
-        names = [np.array(side.names, object) for side in sides]
-        for part in (slice(start, start + CHUNK) for start in range(0, len(pairs), CHUNK)):
-            yield self._table(names[0][sides[0].codes[part]], names[1][sides[1].codes[part]], ratings[part])
+            ratings[unknown] = (mean + users[pairs[unknown, 0]] + items[pairs[unknown, 1]]).clip(*self.scale)
+        ratings[~unknown] = self._rated(pairs[~unknown])
+        return ratings

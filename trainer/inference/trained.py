@@ -1,4 +1,4 @@
-"""Use a finished run. It needs only its folder, on any device."""
+"""Use a finished run. It needs only its folder, on any device, and threads may share it."""
 
 from __future__ import annotations
 
@@ -6,44 +6,72 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 import torch
 
 import ops_ascend as ops
-from gnn_ascend.data.tables import TextFormat, read_table
-from gnn_ascend.errors import InputError, require_at_least
+from gnn_ascend.data.tables import TextFormat
+from gnn_ascend.errors import InputError, require_choice
+from trainer.inference.answers import as_frame, write
 from trainer.inference.loading import load_predictor
+from trainer.inference.nodes import NodePredictor
+from trainer.inference.predictor import Chunks, parts
+from trainer.inference.questions import Reader
+from trainer.inference.ranking import Question, Recommender
+from trainer.inference.rating import RatingPredictor
 from trainer.parallel.world import World, choose_device
 from trainer.reporting import report
-from trainer.reporting.progress import log, messages
+from trainer.reporting.progress import messages, warn
 from trainer.storage.run_folder import RunFolder
-from trainer.storage.table_file import write_table
 
-EXPORTED_CELLS = 2**19  # at a time
+if TYPE_CHECKING:
+    import pandas as pd
+
+PAIR = ("user", "item")
+File = str | Path | None
 
 
 def load_run(run: str | Path, device: str = "auto", backend: str = "auto") -> Trained:
     return Trained(RunFolder(run), device, backend)
 
 
+def _count(k: int) -> int:
+    if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
+        raise InputError(f"k must be a whole number of at least 1, got {k!r}")
+    return int(k)
+
+
+def _path(file: File) -> Path | None:
+    return None if file is None else Path(file)
+
+
 class Trained:
+    """A table may be pandas', Polars' or Arrow's, a dict of columns, a list of rows, or the path of a file."""
+
     def __init__(self, folder: RunFolder, device: str, backend: str) -> None:
         self.folder, self.config = folder, replace(folder.config(), device=device, backend=backend)
         world = World(choose_device(device, backend))
         with self._working():
             self.task = load_predictor(folder, self.config, world)
-        self.model = self.task.model
+        self.model, self._reader = self.task.model, Reader(self.config.dataset)
 
     @contextmanager
     def _working(self) -> Iterator[None]:
         with messages(), ops.use_backend(self.config.backend), torch.no_grad():
             yield
 
+    def _recommender(self, wanted: str) -> Recommender:
+        if not isinstance(self.task, Recommender):
+            raise InputError(f"{wanted} needs a run on users and items, but {self.folder.path} classifies nodes")
+        return self.task
+
     def evaluate(self, ks: Sequence[int] | None = None, batch_size: int | None = None) -> dict[str, dict[str, float]]:
         """The "valid", "test" and "baseline" metrics, as the run computed them or at other cut-offs."""
         evaluator, stored = self.task.evaluator, self.config.eval
+        if origin := self.folder.origin():
+            raise InputError(f"{self.folder.path} is a refit, with nothing held out; evaluate {origin.measured_by}")
         settings = replace(stored, ks=stored.ks if ks is None else list(ks), batch_size=batch_size or stored.batch_size)
         with self._working():
             result = {split: evaluator.metrics(split, settings) for split in ("valid", "test")}
@@ -51,66 +79,166 @@ class Trained:
             report.log_metrics(result, evaluator.baseline_name)
         return result
 
+    def recommend(
+        self,
+        users: Any = None,
+        k: int = 20,
+        *,
+        history: Any = None,
+        items: Any = None,
+        exclude: Any = None,
+        keep_seen: bool = False,
+    ) -> pd.DataFrame:
+        """`user,rank,item,score`: each user's best k allowed items. A list of merely popular items has NaN for scores.
+
+        Args:
+            users: ids. By default those in `history`, or else all.
+            history: a table of user and item, for new users or to add to known ones.
+            items: the only items that may be given.
+            exclude: a table of user and item that may not be given.
+            keep_seen: whether a user may get what they have in the data or in `history`.
+        """
+        return as_frame(self._lists(self._reader, users, k, history, items, exclude, keep_seen))
+
+    def _lists(
+        self, reader: Reader, users: Any, k: int, history: Any, items: Any, exclude: Any, keep_seen: bool
+    ) -> Chunks:
+        task = self._recommender("recommend")
+        user_ids, item_ids = task.ids["user"].index, task.ids["item"].index
+        question = Question(
+            None if users is None else reader.sequence(users, "users", "user", user_ids),
+            _count(k),
+            None if history is None else reader.table(history, "history", PAIR, item_ids),
+            None if items is None else reader.sequence(items, "items", "item", item_ids),
+            None if exclude is None else reader.table(exclude, "exclude", PAIR, item_ids),
+            keep_seen,
+        )
+        return task.recommend(question)
+
+    def score(self, pairs: Any) -> pd.DataFrame:
+        """`user,item,score`, or `user,item,rating`, for a table of pairs, in its order."""
+        task = self._recommender("score")
+        return as_frame(task.score(self._reader.table(pairs, "pairs", PAIR, task.ids["item"].index)))
+
+    def similar(self, ids: Any = None, k: int = 20) -> pd.DataFrame:
+        """`id,rank,neighbor,score`: the k items, or nodes, whose vectors have the highest cosine with each one's."""
+        return as_frame(self._similar(self._reader, ids, k))
+
+    def _similar(self, reader: Reader, ids: Any, k: int) -> Chunks:
+        kind = self.task.alike
+        names = None if ids is None else reader.sequence(ids, "ids", kind, self.task.ids[kind].index)
+        return self.task.similar(names, _count(k))
+
+    def _reading(self, columns: Mapping[str, str | int] | None, form: TextFormat | None) -> Reader:
+        if unknown := set(columns or ()) - set(self.task.ids):
+            raise InputError(f"unknown key columns.{min(unknown)}; this run reads {', '.join(self.task.ids)}")
+        return Reader(self.config.dataset, columns or {}, form or TextFormat())
+
     def predict(
         self,
         out: str | Path,
-        input: str | Path | None = None,
+        input: File = None,
+        k: int = 20,
+        columns: Mapping[str, str | int] | None = None,
+        form: TextFormat | None = None,
+        *,
+        history: File = None,
+        items: File = None,
+        exclude: File = None,
+        keep_seen: bool = False,
+        pairs: File = None,
+    ) -> int:
+        """Write predictions for everyone, or for the file `input`, and return the number of rows.
+
+        `columns` names the files' columns by role, and `form` says how to read them, where they cannot be seen.
+        `pairs` is as in `score`, and the others are as in `recommend`.
+        """
+        reader, k = self._reading(columns, form), _count(k)
+        filters = {"history": history, "items": items, "exclude": exclude, "keep_seen": keep_seen or None}
+        given = [name for name, value in filters.items() if value is not None]
+        with self._working():
+            if isinstance(self.task, NodePredictor) and not given and pairs is None:
+                known = self.task.ids["node"].index
+                chunks = self.task.classify(
+                    None if input is None else reader.sequence(Path(input), "input", "node", known)
+                )
+            else:
+                task = self._recommender([*given, "pairs"][0])
+                asked = {} if input is None else self._asked(reader, input)
+                if pairs is not None and input is not None:
+                    raise InputError("give input or pairs, not both")
+                if pairs is not None:
+                    asked = reader.table(pairs, "pairs", PAIR, task.ids["item"].index)
+                if "item" in asked and given:
+                    raise InputError(f"{given[0]} shapes lists, so it has no meaning for given pairs")
+                if "item" in asked:
+                    chunks = task.score(asked)
+                else:
+                    chunks = self._lists(reader, asked.get("user"), k, history, _path(items), exclude, keep_seen)
+                    if isinstance(task, RatingPredictor):
+                        chunks = ({"user": x["user"], "item": x["item"], "rating": x["score"]} for x in chunks)
+            return write(out, chunks, [*self.task.data.sources, input, history, items, exclude, pairs])
+
+    def _asked(self, reader: Reader, input: str | Path) -> dict[str, list[str]]:
+        """The users of `input`, with their items where it holds pairs to rate or score."""
+        if "user" not in reader.given and not reader.heads(input, "user") and reader.heads(input, "item"):
+            raise InputError(
+                f"{input} lists items, but input must list users. "
+                "For items like these, use `python -m trainer.similar`; to choose among them, pass the file as items"
+            )
+        pairs = isinstance(self.task, RatingPredictor) or "item" in reader.given
+        if not pairs and reader.heads(input, "item"):
+            warn(f"{input} has items too, but its users get lists. To score its pairs, pass it as pairs")
+        wanted = [reader.column("user"), *[reader.column("item", required=False)] * pairs]
+        return reader.file(input, wanted, self.task.ids["user"].index)
+
+    def write_similar(
+        self,
+        out: str | Path,
+        input: File = None,
         k: int = 20,
         columns: Mapping[str, str | int] | None = None,
         form: TextFormat | None = None,
     ) -> int:
-        """Write predictions for everyone, or for the table `input`, and return the number of rows.
+        """Write `similar` for all, or for the ids in the file `input`, and return the number of rows."""
+        with self._working():
+            return write(
+                out, self._similar(self._reading(columns, form), _path(input), k), [*self.task.data.sources, input]
+            )
 
-        `columns` names that table's columns by role, and `form` says how to read it, where they cannot be seen.
+    def embeddings(self, with_bias: bool = False) -> dict[str, tuple[list[str], np.ndarray]]:
+        """The ids, as text, and the vectors of "user" and "item", or of "node".
+
+        `with_bias` gives items their bias as one more column, and users a 1. Inner products then rank as the model.
         """
-        require_at_least(1, {"k": k})
-        self._require_not_ours(Path(out), input)
+        vectors = self.task.vectors()
+        if with_bias:
+            bias = self._recommender("with_bias").shelf().bias
+            last = {"user": np.ones(len(vectors["user"]), np.float32), "item": bias}
+            vectors = {kind: np.column_stack([x, last[kind]]) for kind, x in vectors.items()}
+        return {kind: (list(self.task.ids[kind].names), x.copy()) for kind, x in vectors.items()}
+
+    def export(self, out: str | Path, what: str = "vectors", with_bias: bool = False) -> int:
+        """Write "vectors" as `kind,id,bias,0,1,...`, or "splits" as `user,item,split` or `node,split`.
+
+        An item's score for a user is the product of their vectors plus its bias. `with_bias` is as in `embeddings`,
+        and leaves the column `bias` out.
+        """
+        require_choice("what", what, ("vectors", "splits"))
+        if with_bias and what == "splits":
+            raise InputError("with_bias is for what=vectors")
         with self._working():
-            table, given = None, dict(columns or {})
-            wanted = [
-                replace(x, given=given.pop(x.role, None), aliases=(str(self.config.dataset.get(x.role)),))
-                for x in self.task.reads
-            ]
-            if given:
-                raise InputError(
-                    f"unknown key columns.{min(given)}; this run reads {', '.join(x.role for x in wanted)}"
-                )
-            if input is not None:
-                known = {*getattr(self.task.data, "user_ids", ()), *getattr(self.task.data, "node_ids", ())}
-                table = read_table(input, wanted, form or TextFormat(), ids=known)
-            return self._write(Path(out), self.task.writes, self.task.predict(table, k, self.config.eval.batch_size))
+            return write(
+                out, self.task.splits() if what == "splits" else self._vectors(with_bias), self.task.data.sources
+            )
 
-    def embeddings(self) -> dict[str, tuple[list[str], np.ndarray]]:
-        """The ids and vectors of "user" and "item", or of "node"."""
-        with self._working():
-            return {
-                kind: (ids, vectors.cpu().numpy()) for kind, (ids, vectors) in self.task.evaluator.embeddings().items()
-            }
-
-    def export(self, out: str | Path) -> int:
-        """Write `kind,id,bias,0,1,...`. An item's score for a user is the product of their vectors plus its bias."""
-        self._require_not_ours(Path(out), None)
-        tables = self.embeddings()
-        dim = next(iter(tables.values()))[1].shape[1]
-        floats = dict.fromkeys(["bias", *map(str, range(dim))], pa.float32())
-        schema = pa.schema({"kind": pa.string(), "id": pa.string(), **floats})
-
-        def chunks() -> Iterator[pa.Table]:
-            for kind, (ids, vectors) in tables.items():
-                biases = self.model.factors()[2].cpu().numpy() if kind == "item" else np.zeros(len(ids))
-                step = max(1, EXPORTED_CELLS // max(dim, 1))
-                for part in (slice(start, start + step) for start in range(0, len(ids), step)):
-                    yield pa.table([[kind] * len(ids[part]), ids[part], biases[part], *vectors[part].T], schema=schema)
-
-        with self._working():
-            return self._write(Path(out), schema, chunks())
-
-    def _require_not_ours(self, out: Path, input: str | Path | None) -> None:
-        inputs = [*self.task.data.sources, *([input] if input else [])]
-        if out.expanduser().resolve() in [Path(name).expanduser().resolve() for name in inputs]:
-            raise InputError(f"out={out} would overwrite an input; choose another file")
-
-    def _write(self, out: Path, schema: pa.Schema, chunks: Iterator[pa.Table]) -> int:
-        rows = write_table(out.expanduser(), schema, chunks)
-        log.info(f"Wrote {rows:,} rows to {out}")
-        return rows
+    def _vectors(self, with_bias: bool) -> Chunks:
+        tables = {kind: (self.task.ids[kind].values, x) for kind, (_, x) in self.embeddings(with_bias).items()}
+        one_type = len({ids.dtype for ids, _ in tables.values()}) == 1
+        for kind, (typed, vectors) in tables.items():
+            ids = typed if one_type else np.array(self.task.ids[kind].names, object)
+            bias = self._recommender("bias").shelf().bias if kind == "item" else np.zeros(len(ids), np.float32)
+            for part in parts(len(ids), vectors.shape[1] + 1):
+                head = {"kind": np.full(len(ids[part]), kind, object), "id": ids[part]}
+                head |= {} if with_bias else {"bias": bias[part]}
+                yield head | {str(column): x for column, x in enumerate(vectors[part].T)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -36,18 +37,35 @@ class Messages(logging.Handler):
             self.unwritten.clear()
 
 
+_listening = threading.Lock()
+_listeners: list[tuple[int, bool]] = []  # for each open `messages`, the logger's settings before the first
+_handler = Messages()
+
+
 @contextmanager
 def messages(shown: bool = True) -> Iterator[Messages]:
-    handler, before = Messages(), (log.level, log.propagate)
-    log.addHandler(handler)
-    log.setLevel(logging.INFO if shown else logging.ERROR)
-    log.propagate = False
+    """Calls may nest, and overlap in threads. The first sets the logger up, and the last puts it back."""
+    with _listening:
+        _listeners.append(_listeners[0] if _listeners else (log.level, log.propagate))
+        if len(_listeners) == 1:
+            log.addHandler(_handler)
+            log.setLevel(logging.INFO if shown else logging.ERROR)
+            log.propagate = False
     try:
-        yield handler
+        yield _handler
     finally:
-        log.removeHandler(handler)
-        log.setLevel(before[0])
-        log.propagate = before[1]
+        with _listening:
+            level, propagate = _listeners.pop()
+            if not _listeners:
+                log.removeHandler(_handler)
+                log.setLevel(level)
+                log.propagate, _handler.path, _handler.unwritten = propagate, None, []
+
+
+def warn(text: str) -> None:
+    """For a caller that is too short to set the logger up on every call."""
+    with messages():
+        log.warning(text)
 
 
 @contextmanager

@@ -15,17 +15,17 @@ from gnn_ascend.data.source import Data, sha256
 from gnn_ascend.errors import InputError
 from trainer.storage.schema import Fields, Schema
 
-_PAIRS = ("user_ids", "item_ids", *SPLITS, "test_given", "filtered", "filtered_user_ids", "sources")
+_PAIRS = ("user_ids", "item_ids", *SPLITS, "test_given", "filtered", "filtered_user_ids", "sources", "id_types")
 # The stored name of each kind -> its class, and the fields that are stored. A subclass's own fields are not.
 KINDS: dict[str, tuple[type[Data], tuple[str, ...]]] = {
     "ratings": (Ratings, (*_PAIRS, "values", "relations", "sizes", "metapaths")),
     "interactions": (Interactions, _PAIRS),
-    "nodes": (Nodes, ("node_ids", "classes", "edges", "features", "labels", *SPLITS, "sources")),
+    "nodes": (Nodes, ("node_ids", "classes", "edges", "features", "labels", *SPLITS, "sources", "id_types")),
 }
 
 
 def _from_1(fields: Fields) -> Fields:
-    """Version 1 holds pairs in the order that their source gave, and the fields of a subclass too."""
+    """Version 1 holds pairs in their source's order, and the fields of a subclass too. Its ids were text."""
     kept = {name: x for name, x in fields.items() if name == "kind" or name in KINDS[fields["kind"]][1]}
     for split in SPLITS if kept["kind"] != "nodes" else ():
         pairs = np.asarray(kept[split], np.int32).reshape(-1, 2)
@@ -33,7 +33,7 @@ def _from_1(fields: Fields) -> Fields:
         kept[split] = pairs[order]
         if split in kept.get("values", ()):
             kept["values"][split] = np.asarray(kept["values"][split])[order]
-    return kept
+    return kept | {"id_types": {}}
 
 
 SCHEMA = Schema("schema", {1: _from_1})

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import yaml
@@ -22,6 +22,14 @@ from trainer.storage.schema import Schema
 
 SCHEMA = Schema("format", {})  # of run.json, and so of the folder
 FORMAT = SCHEMA.version
+
+
+class Origin(NamedTuple):
+    """Where a refit comes from. run.json has it under "refit"."""
+
+    measured_by: str  # the run that held data out for these settings
+    epochs: int  # that run's best
+    warm_from: str | None
 
 
 class RunFolder:
@@ -96,6 +104,10 @@ class RunFolder:
         except (yaml.YAMLError, InputError) as error:
             raise InputError(f"{self.config_file} is damaged: {error}") from None
         return config
+
+    def origin(self) -> Origin | None:
+        stored = self.record().get("refit")
+        return stored and Origin(stored["measured_by"], stored["epochs"], stored["warm_from"])
 
     def data(self) -> Data:
         return stored_data.restore(self.data_folder, self.record()["stored"])

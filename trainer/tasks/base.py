@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -19,6 +19,8 @@ from trainer.tasks.evaluator import D, Evaluator, M
 STEPS_PER_EPOCH = 100  # at the default batch size, so that an epoch's cost grows with the data and no faster
 SMALLEST_BATCH = 256
 B = TypeVar("B")
+# From the name of a tensor of an earlier run, and whose rows it holds: the rows here that had one, and their values.
+Earlier = Callable[[str, tuple[str, ...]], tuple[Tensor, Tensor]]
 
 
 class Step(NamedTuple):
@@ -52,6 +54,9 @@ class Task(ABC, Generic[M, D, B]):
     def prepare(self, seed: int) -> dict[str, float]:
         """Stages before the first epoch, and their throughput."""
         return {}
+
+    def align(self, earlier: Earlier) -> None:
+        """After `prepare` in a warm start: make what it computed suit the weights that were taken over."""
 
     def frozen(self, name: str) -> bool:
         """Whether no epoch changes this entry of the model's state."""

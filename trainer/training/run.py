@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 import shlex
 import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import ops_ascend as ops
 from gnn_ascend.cache import cache_folder
-from gnn_ascend.data.source import Request, load_checked
+from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.source import Data, Request, load_checked
 from gnn_ascend.errors import InputError
 from ops_ascend import simulator
 from ops_ascend.runtime import devices, npu
@@ -25,16 +27,50 @@ from trainer.reporting import report
 from trainer.reporting.board import Board
 from trainer.reporting.progress import log, messages
 from trainer.storage.files import fresh_folder, write_text
-from trainer.storage.run_folder import FORMAT, RunFolder
+from trainer.storage.run_folder import FORMAT, Origin, RunFolder
 from trainer.storage.tensor_file import save_tensors
 from trainer.training.loop import Loop
 from trainer.training.state import State
 from trainer.training.tasks import build_task, monitor_of
+from trainer.training.warm import WarmStart
 
 
-def train(config: Config, needs_validation: bool = False) -> dict[str, Any]:
-    """Train and evaluate. Return the content of metrics.json, with the folder under "run_dir"."""
-    return _run(config, None, needs_validation)
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    data: Callable[[], Data]
+    resumed: RunFolder | None = None
+    needs_validation: bool = False
+    tables: Sequence[str] = ()  # the dataset's keys that were given in memory
+    origin: Origin | None = None  # of a refit
+
+
+def table_keys(tables: Mapping[str, Any] | None) -> dict[str, Any]:
+    """By their keys under `dataset`. Relations may come as one mapping."""
+    if not isinstance(tables, Mapping | None):
+        raise InputError(
+            f'tables must map dataset keys to tables, as in tables={{"path": frame}}; got {type(tables).__name__}'
+        )
+    flat = {str(key).removeprefix("dataset."): table for key, table in (tables or {}).items()}
+    if isinstance(flat.get("relations"), Mapping):
+        flat |= {f"relations.{name}": table for name, table in flat.pop("relations").items()}
+    return flat
+
+
+def load_data(config: Config, tables: dict[str, Any], whole: bool = False) -> Data:
+    root = Path(config.data_root).expanduser() if config.data_root else cache_folder("datasets")
+    return load_checked(
+        config.source(), Request(config.model_class().task, config.seed, root, config.data_url, tables, whole)
+    )
+
+
+def train(config: Config, needs_validation: bool = False, *, tables: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Train and evaluate. Return the content of metrics.json, with the folder under "run_dir".
+
+    `tables` take the place of files, each under the dataset key that would name its file: `{"path": frame}`.
+    """
+    given = table_keys(tables)
+    return run_job(Job(config, lambda: load_data(config, given), None, needs_validation, list(given)))
 
 
 def resume(
@@ -49,12 +85,12 @@ def resume(
     config = folder.config()
     folder.require_same_sources(None if data_root is None else Path(data_root, str(config.dataset.get("name"))))
     schedule = config.train if epochs is None else replace(config.train, epochs=epochs)
-    return _run(
-        replace(config, train=schedule, device=device or config.device, backend=backend or config.backend), folder
-    )
+    config = replace(config, train=schedule, device=device or config.device, backend=backend or config.backend)
+    return run_job(Job(config, folder.data, folder, origin=folder.origin()))
 
 
-def _run(config: Config, resumed: RunFolder | None, needs_validation: bool = False) -> dict[str, Any]:
+def run_job(job: Job) -> dict[str, Any]:
+    config, resumed, origin = job.config, job.resumed, job.origin
     with ExitStack() as stack:
         world = stack.enter_context(join(config.device, config.backend))
         handler = stack.enter_context(messages(world.leads))
@@ -66,14 +102,12 @@ def _run(config: Config, resumed: RunFolder | None, needs_validation: bool = Fal
             stack.enter_context(resumed.locked())
         elif not resumed and config.run_dir and world.leads:
             RunFolder(config.run_dir).require_vacant()
-        check_kernels(spec, world, stored=resumed is not None)
+        check_kernels(spec, world, stored=bool(resumed or origin))
 
         start = time.perf_counter()
-        root = Path(config.data_root).expanduser() if config.data_root else cache_folder("datasets")
-        request = Request(spec.cls.task, config.seed, root, config.data_url)
-        data = resumed.data() if resumed else load_checked(config.source(), request)
+        data = job.data()
         log.info(f"{config.dataset.get('name')}: {data.describe()}")
-        if not len(data.valid) and (needs_validation or config.eval.monitor):
+        if not len(data.valid) and (job.needs_validation or config.eval.monitor):
             raise InputError(
                 "a sweep or eval.monitor needs validation data, and this split has none; set dataset.valid"
             )
@@ -81,7 +115,8 @@ def _run(config: Config, resumed: RunFolder | None, needs_validation: bool = Fal
         if simulation:
             stack.enter_context(simulator.watch(simulation.run))
         fresh = not (resumed and resumed.checkpoint.exists())
-        state = State(build_task(config, data, world, fresh), config.train)
+        warm = WarmStart(RunFolder(origin.warm_from), data) if fresh and origin and origin.warm_from else None
+        state = State(build_task(config, data, world, fresh, warm), config.train)
 
         # Only now that all input is known to be good is anything written.
         name = f"{config.model.get('name')}-{config.dataset.get('name')}"
@@ -96,7 +131,7 @@ def _run(config: Config, resumed: RunFolder | None, needs_validation: bool = Fal
             folder.write_config(config)
         elif world.leads:
             stack.enter_context(folder.locked())
-            folder.create(config, data, facts)
+            folder.create(config, data, facts | {"tables": list(job.tables), "refit": origin and origin._asdict()})
         handler.path = folder.log if world.leads else None
         log.info(
             f"{'Resuming after epoch ' + str(state.position.epoch) + ' in' if resumed else 'Writing to'} {folder.path}"
@@ -104,24 +139,27 @@ def _run(config: Config, resumed: RunFolder | None, needs_validation: bool = Fal
         state.position.seconds["load"] += time.perf_counter() - start
         board = stack.enter_context(closing(Board(folder.board if world.leads else None, state.position.epoch + 1)))
         try:
-            return _train(Loop(config, state, folder, board, simulation), fresh)
+            return _train(Loop(config, state, folder, board, simulation), fresh, warm, origin)
         except (KeyboardInterrupt, OSError):
             handler.path = None
             log.info(f"Continue with: python -m trainer {shlex.quote(f'resume={folder.path}')}")
             raise
 
 
-def _train(loop: Loop, fresh: bool) -> dict[str, Any]:
+def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | None) -> dict[str, Any]:
     task, config, position, folder = loop.task, loop.config, loop.state.position, loop.folder
     if loop.simulation:
         loop.simulation.forecast(task.first_epoch_edges())
     if fresh:
         start = time.perf_counter()
         position.stages = task.prepare(config.seed)
+        if warm:
+            task.align(warm.matched)
         position.seconds["train"] += time.perf_counter() - start
     loop.fit()
     with loop.phase("eval"):
-        test, baseline = task.evaluator.metrics("test", config.eval), task.evaluator.baseline(config.eval)
+        test = task.evaluator.metrics("test", config.eval)
+        baseline = task.evaluator.baseline(config.eval) if test else {}
     with loop.phase("save"):
         weights = {name: task.sharing.whole(x) for name, x in task.model.state_dict().items()}
         task.illustrate(loop.board, position.epoch)
@@ -139,7 +177,16 @@ def _train(loop: Loop, fresh: bool) -> dict[str, Any]:
         "throughput": throughput and throughput | position.stages,
         "seconds": {phase: round(seconds, 3) for phase, seconds in position.seconds.items()},
     }
-    report.log_metrics(result, task.evaluator.baseline_name)
+    if origin:
+        result["measured_by"] = origin.measured_by
+        log.info(
+            f"Nothing was held out, so this run has no metrics. Its settings were measured by {origin.measured_by}"
+        )
+    else:
+        report.log_metrics(result, task.evaluator.baseline_name)
+    if test and isinstance(task.data, Interactions):
+        result["unseen"] = task.data.unseen()
+        report.log_unseen(result["unseen"], len(task.data.test))
     report.log_speed(result)
     if loop.simulation:
         result["simulation"] = loop.simulation.report()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from gnn_ascend.errors import InputError
 
@@ -64,7 +63,7 @@ def plain(name: str) -> str:
 
 
 def locate(
-    path: Path, columns: Sequence[Column], header: Sequence[str] | None, width: int, by_order: bool
+    path: object, columns: Sequence[Column], header: Sequence[str] | None, width: int, by_order: bool
 ) -> dict[str, int]:
     """Each role's position. Roles left over take the columns left over if they are as many, and `by_order` allows."""
     listed = (

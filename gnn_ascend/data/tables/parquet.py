@@ -9,7 +9,10 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
 
+from gnn_ascend.data.tables.memory import number_type
 from gnn_ascend.data.tables.text import Rows
 from gnn_ascend.errors import InputError
 
@@ -31,7 +34,9 @@ def open_parquet(path: Path) -> Iterator[Rows]:
     try:
         with duckdb.connect(config=_OFFLINE) as database:
             result = database.execute(query, [glob.escape(str(path.resolve()))])
+            with path.open("rb") as file:
+                types = list(map(number_type, pyarrow.parquet.read_schema(file).types))
             header = [str(column[0]) for column in result.description]
-            yield Rows(header, len(header), chunks(), unit="row")
-    except duckdb.Error as error:
+            yield Rows(header, len(header), chunks(), unit="row", types=types)
+    except (duckdb.Error, pa.ArrowInvalid) as error:
         raise InputError(f"{path} is not a readable Parquet file: {str(error).splitlines()[0]}") from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Collection, Container, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
@@ -13,8 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.tables.cells import BadCell, IdCells, NumberCells, number
 from gnn_ascend.data.tables.columns import Column, TextFormat, locate, plain
+from gnn_ascend.data.tables.memory import InMemory, open_memory
 from gnn_ascend.data.tables.parquet import SUFFIXES, open_parquet
 from gnn_ascend.data.tables.text import Rows, open_text
 from gnn_ascend.data.tables.times import TimeCells
@@ -27,7 +29,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Table:
-    path: Path
+    path: Path | InMemory
     columns: dict[str, Any]  # role -> Labels, or an array of floats
     names: dict[str, str]  # role -> the column's name in the header
     lines: np.ndarray
@@ -38,27 +40,23 @@ class Table:
 
 
 def read_table(
-    path: str | Path,
+    path: str | Path | InMemory,
     columns: Sequence[Column],
     form: TextFormat,
     by_order: bool = False,
     numbers_except: Collection[str] | None = None,
     ids: Container[str] = (),
+    may_be_empty: bool = False,
 ) -> Table:
     """
     Args:
         by_order: whether columns with unknown names may be told apart by their order.
         numbers_except: also read each other column of numbers but these, under the role "#<position>".
         ids: values that are known to be data, so a first row with one is no header.
+        may_be_empty: whether a header with no rows is a table.
     """
-    path = require_file(path)
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path} is a spreadsheet; save it as CSV in UTF-8")
-    try:
-        "a".encode(form.encoding)
-    except LookupError:
-        raise InputError(f"dataset.encoding names no known encoding: {form.encoding!r}") from None
-    with open_parquet(path) if path.suffix.lower() in SUFFIXES else open_text(path, columns, form, ids) as source:
+    path = path if isinstance(path, InMemory) else require_file(path)
+    with _open(path, columns, form, ids) as source:
         places = locate(path, columns, source.header, source.width, by_order)
         builders = {column.role: _builder(column.kind, form) for column in columns if column.role in places}
         table, empty = Table(path, {}, {}, np.empty(0), source.unit), 0
@@ -77,7 +75,7 @@ def read_table(
                     raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
                 for role, builder in builders.items():
                     builder.add(list(map(str.strip, map(itemgetter(places[role]), rows))))
-            if not lines:
+            if not lines and not may_be_empty:
                 raise InputError(f"{path} has a header but no rows")
             for role, builder in builders.items():
                 table.columns[role] = builder.finish()
@@ -85,7 +83,10 @@ def read_table(
             table.lines, (row, problem) = np.concatenate(lines), error.args
             what = f"column {source.header[places[role]]!r}" if role[0] == "#" and source.header else f"the {role}"
             raise InputError(f"{table.where(row)}: {what} {problem}") from None
-    table.lines = np.concatenate(lines)
+    table.lines = np.concatenate(lines or [table.lines])
+    for role, column in table.columns.items():
+        if isinstance(column, Labels) and source.types:
+            column.type = source.types[places[role]]
     table.names = {role: source.header[place] if source.header else f"column {place}" for role, place in places.items()}
     roles = ", ".join(f"{role} from {name}" for role, name in table.names.items() if role[0] != "#")
     skipped = f"; skipped {source.skipped} lines above the table and {empty:,} empty or header rows"
@@ -95,6 +96,25 @@ def read_table(
     return table
 
 
+def read_header(path: Path, columns: Sequence[Column], form: TextFormat) -> list[str] | None:
+    with _open(require_file(path), columns, form, ()) as source:
+        return source.header
+
+
+def _open(
+    path: Path | InMemory, columns: Sequence[Column], form: TextFormat, ids: Container[str]
+) -> AbstractContextManager[Rows]:
+    if isinstance(path, InMemory):
+        return open_memory(path)
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{path} is a spreadsheet; save it as CSV in UTF-8")
+    try:
+        "a".encode(form.encoding)
+    except LookupError:
+        raise InputError(f"dataset.encoding names no known encoding: {form.encoding!r}") from None
+    return open_parquet(path) if path.suffix.lower() in SUFFIXES else open_text(path, columns, form, ids)
+
+
 def _builder(kind: str, form: TextFormat) -> IdCells | NumberCells | TimeCells:
     if kind == "number":
         return NumberCells(form.decimal)
@@ -102,9 +122,11 @@ def _builder(kind: str, form: TextFormat) -> IdCells | NumberCells | TimeCells:
 
 
 def _whole_rows(
-    path: Path, source: Rows, rows: Sequence[Sequence[str]], lines: np.ndarray, key: int
+    path: object, source: Rows, rows: Sequence[Sequence[str]], lines: np.ndarray, key: int
 ) -> tuple[Sequence[Sequence[str]], np.ndarray]:
     """Leave out empty rows and repeats of the header, and refuse ragged ones. Empty cells at the end do not count."""
+    if isinstance(path, InMemory):  # a row of nulls was not put there for looks
+        return rows, lines
     header = source.header if source.unit == "line" else None
     if set(map(len, rows)) == {source.width}:
         keys = list(map(str.strip, map(itemgetter(key), rows)))

@@ -36,6 +36,7 @@ class Rows:
     chunks: Iterator[tuple[Sequence[Sequence[str]], np.ndarray]]  # rows, and the line of each
     skipped: int = 0  # lines of text above the table
     unit: str = "line"
+    types: list[str | None] | None = None  # where a file has them: Arrow's name for each column of numbers
 
 
 @contextmanager

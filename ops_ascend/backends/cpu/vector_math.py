@@ -109,3 +109,16 @@ def exp(_: Any, vector: Any) -> Any:
         return builder.select(tiny, number(0), builder.fmul(result, scale))
 
     return vector(vector), emit
+
+
+@word
+def exceeds(_: Any, vector: Any, limit: Any) -> Any:
+    """Whether any lane is above `limit`, a vector of one lane."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        above = builder.fcmp_ordered(">", args[0], widen(context, builder, args[1], limit, vector))
+        return builder.icmp_unsigned(
+            "!=", builder.bitcast(above, ir.IntType(vector.lanes)), ir.IntType(vector.lanes)(0)
+        )
+
+    return types.boolean(vector, limit), emit

@@ -47,7 +47,10 @@ def test_what_can_be_established_is():
 )
 def test_what_cannot_is_refused(kind, change, message):
     with pytest.raises(InputError, match=message):
-        kind(**(RATINGS if kind is Ratings else NODES) | change).checked()
+        data = kind(**(RATINGS if kind is Ratings else NODES) | change)
+        load_checked(
+            SimpleNamespace(load=lambda request: data), Request("rating" if kind is Ratings else "classification")
+        )
 
 
 def test_data_for_another_task_is_refused():

@@ -8,6 +8,7 @@ import filelock
 import numpy as np
 import pytest
 import torch
+from pandas.testing import assert_frame_equal
 from torch.testing import assert_close
 
 import ops_ascend as ops
@@ -182,6 +183,25 @@ def test_the_batched_loss_equals_the_cpu_s(monkeypatch, logits):
         loss = losses.sampled_softmax(users.requires_grad_(), items.requires_grad_(), 0.2, [4, 4, 3, 3], sharpness)
         results.append([x.cpu() for x in (loss, *torch.autograd.grad(3 * loss, [users, items]))])
     assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["lightgcn", "herec", "outside ranking"])
+def test_a_run_answers_as_on_the_cpu(name, tmp_path):
+    train_model(name, tmp_path / "run", "train.epochs=1", "device=cpu")
+    history = None if name == "herec" else {"user": ["new", 1], "item": [3, 4]}
+    with simulator.watch(simulator.Audit()) as audit:
+        runs = [trainer.load_run(tmp_path / "run", device) for device in ("cpu", "npu_sim")]
+        for ask in (
+            lambda run: run.recommend([1, "new", 2], 3, history=history, items=range(9), exclude=[(2, 0)]),
+            lambda run: run.similar(k=2),
+            lambda run: run.score([(1, 2), (3, 4)]),
+        ):
+            assert_frame_equal(*map(ask, runs), atol=1e-4)
+    assert audit.fallbacks() == {}
+    if history:
+        assert (
+            trainer.refit(tmp_path / "run", "warm=true", "device=npu_sim", f"run_dir={tmp_path / 'new'}")["epochs"] == 1
+        )
 
 
 def test_a_simulated_run_resumes(tmp_path):

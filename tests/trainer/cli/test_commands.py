@@ -6,6 +6,8 @@ import shlex
 import shutil
 import zipfile
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from tests.support import ROOT, cold_python, python
@@ -37,6 +39,11 @@ def test_from_a_wheel_in_a_folder_with_the_users_own_names(tmp_path):
     assert "epoch 3/3" in run("trainer", "resume=run", "train.epochs=3")
     assert "Wrote 14 rows" in run("trainer.predict", "run=run", "out=top, 2.csv", "k=2")
     assert "recall@5" in run("trainer.evaluate", "run=run", "eval.ks=[5,10]")
+    assert "Wrote 22 rows" in run("trainer.similar", "run=run", "out=top, 2.csv", "k=2")
+    assert "Wrote 50 rows" in run("trainer.export", "run=run", "out=top, 2.csv", "what=splits")
+    assert "Wrote 77 rows" in run(
+        "trainer.predict", "run=run", "out=top, 2.csv", "history=点击 (1).csv", "keep_seen=true"
+    )
     assert "unknown key kk" in run("trainer.predict", "run=run", "out=top.csv", "kk=2", succeeds=False)
     assert ".json file" in run("trainer.evaluate", "run=run", "out=点击 (1).csv", succeeds=False)
     assert "unknown model nope" in run("trainer", "model=nope", succeeds=False)
@@ -74,6 +81,15 @@ def test_a_search_minimises_an_error_and_survives_a_failed_trial(tmp_path):
     best = min((row for row in rows if row["status"] == "ok"), key=lambda row: float(row["valid/rmse"]))
     assert f"Best: trial {best['trial']}," in output
     assert f"best_value: {best['valid/rmse']}" in (tmp_path / "search/optimization_results.yaml").read_text()
+
+
+def test_a_sweep_over_seeds_picks_the_best_mean_and_its_refit_command_runs(tmp_path):
+    output = python("-m", "trainer", "-m", "seed=0,1", "model.dim=2,8", "train.epochs=1", "run_dir=grid", cwd=tmp_path)
+    by_width = pd.read_csv(tmp_path / "grid/summary.csv").groupby("model.dim")["valid/recall@20"].agg(["mean", "std"])
+    settings = pd.read_csv(tmp_path / "grid/settings.csv")
+    assert np.allclose(settings[["valid/recall@20/mean", "valid/recall@20/std"]], by_width)
+    assert "with {:.4f} ± {:.4f} over 2 seeds".format(*by_width.loc[by_width["mean"].idxmax()]) in output
+    assert "measured by" in python(*shlex.split(output.splitlines()[-1])[1:], cwd=tmp_path)
 
 
 def test_the_readme_example_from_python(tmp_path):

@@ -20,9 +20,13 @@ from trainer.storage.schema import Schema
 @pytest.mark.parametrize("stored", sorted(Path(__file__).with_name("stored").glob("*/")), ids=lambda path: path.name)
 def test_runs_of_every_released_format_still_open(stored, tmp_path):
     run = shutil.copytree(stored, tmp_path / "run")
-    assert trainer.load_run(run, "cpu").evaluate()["test"] == pytest.approx(
-        json.loads((run / "metrics.json").read_text())["test"]
-    )
+    loaded, recorded = trainer.load_run(run, "cpu"), json.loads((run / "metrics.json").read_text())["test"]
+    evaluated = loaded.evaluate()["test"]
+    assert {name: evaluated[name] for name in recorded} == pytest.approx(recorded)
+    assert len(loaded.similar([1], 3)) == 3 and loaded.export(tmp_path / "splits.csv", "splits")
+    if "user" in loaded.embeddings():
+        assert loaded.recommend([1], 2)["user"].tolist() == ["1", "1"]
+    assert trainer.refit(run, "warm=true", f"run_dir={tmp_path / 'refit'}")["measured_by"] == str(run)
     assert trainer.resume(run, epochs=3, device="cpu")["epochs"] == 3
 
 

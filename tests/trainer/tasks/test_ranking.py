@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+import pytrec_eval
 import torch
 from scipy.stats import chisquare
 
@@ -9,26 +10,35 @@ from gnn_ascend.data.interactions import Interactions, contains
 from trainer.config.settings import Eval
 from trainer.parallel.world import World
 from trainer.tasks.ranking.lists import rank_held_out
-from trainer.tasks.ranking.metrics import metrics_from_ranks, most_popular, ranks_in_order
+from trainer.tasks.ranking.metrics import best_ranks_in_order, metrics_from_ranks, most_popular, ranks_in_order
 from trainer.tasks.ranking.negatives import TripleSampler
 
 
 def test_the_worked_example():
-    metrics = metrics_from_ranks(np.zeros(3, int), np.array([1, math.inf, math.inf]), [2])
+    metrics = metrics_from_ranks(np.zeros(3, int), np.array([1, math.inf, math.inf]), np.array([1, 2, 3, 4]), [2])
+    assert [metrics.pop(name) for name in ("mrr@2", "map@2", "coverage@2")] == [1, 1 / 3, 0.5]
     assert metrics == pytest.approx(
         {"recall@2": 0.3333, "ndcg@2": 0.6131, "precision@2": 0.5, "hit_rate@2": 1}, abs=1e-4
     )
 
 
 def plain_metrics(scores, data, k):
-    rows = []
+    rows, lists, truth = [], {}, {}
     for user in np.unique(data.test[:, 0]):
         seen, held = ({i for u, i in part if u == user} for part in (np.vstack([data.train, data.valid]), data.test))
         ranked = sorted(set(range(data.num_items)) - seen, key=lambda item: (-scores[user, item], item))[:k]
+        lists[str(user)] = {str(item): -float(rank) for rank, item in enumerate(ranked)}
+        truth[str(user)] = {str(item): 1 for item in held}
         gains = [1 / math.log2(rank + 2) for rank, item in enumerate(ranked) if item in held]
         ideal = sum(1 / math.log2(rank + 2) for rank in range(min(k, len(held))))
         rows.append([len(gains) / len(held), sum(gains) / ideal, len(gains) / k, bool(gains)])
-    return np.mean(rows, 0).tolist()
+    judged = pytrec_eval.RelevanceEvaluator(
+        truth, {f"recall.{k}", f"ndcg_cut.{k}", f"P.{k}", f"success.{k}", "recip_rank", "map"}
+    )
+    names = f"recall_{k}", f"ndcg_cut_{k}", f"P_{k}", f"success_{k}", "recip_rank", "map"
+    by_trec = np.mean([[user[name] for name in names] for user in judged.evaluate(lists).values()], 0).tolist()
+    assert by_trec[:4] == pytest.approx(np.mean(rows, 0).tolist())
+    return [*by_trec, len(set().union(*lists.values())) / data.num_items]
 
 
 @pytest.mark.parametrize(("items", "k"), [(5, 20), (33, 1), (300, 3), (300, 20)])
@@ -42,8 +52,9 @@ def test_metrics_equal_a_plain_sort_with_ties_at_any_batch_size(items, k):
         got = rank_held_out(factors, data, "test", Eval([k], batch_size=size), World(torch.device("cpu")))
         assert list(got.values()) == pytest.approx(wanted)
     ranks = ranks_in_order(data.test, np.argwhere(places < 2), most_popular(data.train, items))
+    best = best_ranks_in_order(np.unique(data.test[:, 0]), np.argwhere(places < 2), most_popular(data.train, items), k)
     popularity = np.tile((places == 0).sum(0), (13, 1))
-    assert list(metrics_from_ranks(data.test[:, 0], ranks, [k]).values()) == pytest.approx(
+    assert list(metrics_from_ranks(data.test[:, 0], ranks, best, [k]).values()) == pytest.approx(
         plain_metrics(popularity, data, k)
     )
 

@@ -97,6 +97,8 @@ class Classification(Task[NodeModel, Nodes, tuple[ops.Batch, int]]):
 
         super().illustrate(board, epoch)
         truth = self.data.labels[self.data.test]
+        if not len(truth):  # a refit
+            return
         counts = np.bincount(truth, minlength=len(self.data.classes))
         shown = np.sort(np.argsort(-counts, kind="stable")[:CONFUSION_CLASSES])
         names = [self.data.classes[index] for index in shown]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +16,13 @@ from gnn_ascend.models.base import (
 from trainer.config.settings import Eval
 from trainer.tasks.evaluator import Evaluator
 from trainer.tasks.ranking.lists import rank_held_out, seen_before
-from trainer.tasks.ranking.metrics import metric_names, metrics_from_ranks, most_popular, ranks_in_order
+from trainer.tasks.ranking.metrics import (
+    best_ranks_in_order,
+    metric_names,
+    metrics_from_ranks,
+    most_popular,
+    ranks_in_order,
+)
 
 
 class RankingEvaluator(Evaluator[RankingModel, Interactions]):
@@ -34,8 +41,9 @@ class RankingEvaluator(Evaluator[RankingModel, Interactions]):
 
     def baseline(self, settings: Eval) -> dict[str, float]:
         data = self.data
-        ranks = ranks_in_order(data.test, seen_before(data, "test"), most_popular(data.train, data.num_items))
-        return metrics_from_ranks(data.test[:, 0], ranks, settings.ks)
+        seen, order = seen_before(data, "test"), most_popular(data.train, data.num_items)
+        best = best_ranks_in_order(np.unique(data.test[:, 0]), seen, order, max(settings.ks))
+        return metrics_from_ranks(data.test[:, 0], ranks_in_order(data.test, seen, order), best, settings.ks)
 
     def embeddings(self) -> dict[str, tuple[list[str], Tensor]]:
         users, items, _ = self.model.factors()

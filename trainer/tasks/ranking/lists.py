@@ -1,4 +1,4 @@
-"""Each user's best items, for evaluation and for `predict` alike."""
+"""Each user's best items, and how they fare against those held out."""
 
 from __future__ import annotations
 
@@ -46,10 +46,12 @@ def rank_held_out(factors: Factors, data: Interactions, split: str, settings: Ev
     held_out, size = getattr(data, split), settings.batch_size or users_per_batch(data.num_items)
     users = np.unique(held_out[:, 0])
     mine = world.share(math.ceil(len(users) / size))
-    ranks = [np.empty(0)]
+    ranks, best = [np.empty(0)], np.full(data.num_items + 1, np.inf)  # the last entry takes the padding
     for chunk, _, items in best_items(
         factors, users[mine.start * size : mine.stop * size], seen_before(data, split), max(settings.ks), size
     ):
         first, stop = np.searchsorted(held_out[:, 0], [chunk[0], chunk[-1] + 1])
         ranks.append(ranks_in_lists(held_out[first:stop], chunk, items))
-    return metrics_from_ranks(held_out[:, 0], np.concatenate(world.gather(np.concatenate(ranks))), settings.ks)
+        np.minimum.at(best, items.ravel(), np.tile(np.arange(1.0, items.shape[1] + 1), len(items)))
+    all_ranks, bests = zip(*world.gather((np.concatenate(ranks), best[:-1])), strict=True)
+    return metrics_from_ranks(held_out[:, 0], np.concatenate(all_ranks), np.min(bests, 0), settings.ks)

@@ -1,4 +1,4 @@
-"""Recall, NDCG, precision and hit rate, from the rank that each held-out item reached."""
+"""Ranking metrics, from the rank that each held-out item reached and the best rank that each item had for anyone."""
 
 from __future__ import annotations
 
@@ -8,22 +8,36 @@ import numpy as np
 
 from gnn_ascend.data.interactions import contains, pair_keys
 
-NAMES = ("recall", "ndcg", "precision", "hit_rate")
+NAMES = ("recall", "ndcg", "precision", "hit_rate", "mrr", "map", "coverage")
 
 
 def metric_names(ks: Sequence[int]) -> list[str]:
     return [f"{name}@{k}" for k in ks for name in NAMES]
 
 
-def metrics_from_ranks(users: np.ndarray, ranks: np.ndarray, ks: Sequence[int]) -> dict[str, float]:
-    """Means over users. `users` and `ranks` have one entry per held-out pair; ranks start at 1, and inf is a miss."""
+def metrics_from_ranks(users: np.ndarray, ranks: np.ndarray, best: np.ndarray, ks: Sequence[int]) -> dict[str, float]:
+    """Means over users, and the share of all items that is in someone's list. Ranks start at 1, and inf is a miss.
+
+    `users` and `ranks` have an entry for each held-out pair, and `best` has one for each item.
+    """
     _, users, held = np.unique(users, return_inverse=True, return_counts=True)
-    ideal = np.cumsum(1 / np.log2(np.arange(held.max()) + 2))
+    ideal, order, firsts = (
+        np.cumsum(1 / np.log2(np.arange(held.max()) + 2)),
+        np.lexsort((ranks, users)),
+        held.cumsum() - held,
+    )
+    rising, owners = ranks[order], users[order]
+    precisions = (np.arange(len(ranks)) - firsts[owners] + 1) / rising
     values = []
     for k in ks:
         hits = np.bincount(users, ranks <= k)
         gains = np.bincount(users, (ranks <= k) / np.log2(ranks + 1))
         values += [hits / held, gains / ideal[np.minimum(held, min(k, len(ideal))) - 1], hits / k, hits > 0]
+        values += [
+            (rising[firsts] <= k) / rising[firsts],
+            np.bincount(owners, precisions * (rising <= k)) / held,
+            best <= k,
+        ]
     return {name: float(value.mean()) for name, value in zip(metric_names(ks), values, strict=True)}
 
 
@@ -49,3 +63,23 @@ def ranks_in_order(held_out: np.ndarray, seen: np.ndarray, order: np.ndarray) ->
     seen_keys.sort()
     skipped = np.searchsorted(seen_keys, keys) - np.searchsorted(seen_keys, keys >> 32 << 32)
     return place[held_out[:, 1]] - skipped + 1.0
+
+
+def best_ranks_in_order(users: np.ndarray, seen: np.ndarray, order: np.ndarray, k: int) -> np.ndarray:
+    """Each item's best rank in those lists, among the rising `users`; above k where it is in nobody's first k."""
+    best, counts = np.full(len(order), np.inf), np.bincount(seen[:, 0], minlength=users[-1] + 1)
+    place, before = np.argsort(order), np.zeros(len(counts), np.int64)
+    length = min(len(order), k + int(counts[users].max()))
+    seen = seen[place[seen[:, 1]] < length]
+    seen = seen[np.argsort(place[seen[:, 1]], kind="stable")]
+    bounds = np.searchsorted(place[seen[:, 1]], np.arange(length + 1))
+    for position in range(length):
+        has, skipped = seen[bounds[position] : bounds[position + 1], 0], before[users]
+        lacking = ~np.isin(users, has)
+        if lacking.any():
+            best[order[position]] = position + 1 - skipped[lacking].max()
+        before[has] += 1
+        users = users[position + 1 - before[users] < k]  # the others' lists are full
+        if not len(users):
+            break
+    return best

@@ -46,7 +46,12 @@ def users_per_batch(num_items: int) -> int:
 
 
 def rank_items(
-    factors: tuple[Tensor, Tensor, Tensor], users: np.ndarray, seen: np.ndarray, k: int, batch_size: int | None = None
+    factors: tuple[Tensor, Tensor, Tensor],
+    users: np.ndarray,
+    seen: np.ndarray,
+    k: int,
+    batch_size: int | None = None,
+    whole_batches: bool = False,
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield (scores, items), each (batch, min(k, items)), for `users` in turn. Nothing waits for the host.
 
@@ -54,11 +59,13 @@ def rank_items(
         factors: user vectors, item vectors and item biases; a score is user·item + bias.
         users: (n,) indices.
         seen: sorted (user, item) pairs to leave out. Where a user runs out of items, scores are -inf.
+        whole_batches: whether to pad each product to the batch size, so that no score depends on the other users.
     """
     user_vectors, item_vectors, bias = (x.detach().float() for x in factors)
     device, num_items = user_vectors.device, len(item_vectors)
     width = -(-num_items // BLOCK) * BLOCK
-    batch_size = min(batch_size or users_per_batch(num_items), max(1, len(users)))
+    batch_size = batch_size or users_per_batch(num_items)
+    batch_size = batch_size if whole_batches else min(batch_size, max(1, len(users)))
     # The bias is one more column of the product, which saves a pass over the scores.
     items = item_vectors.new_zeros(width, item_vectors.shape[1] + 1)
     items[:num_items, :-1], items[:num_items, -1] = item_vectors, bias
@@ -72,8 +79,12 @@ def rank_items(
     buffer = items.new_empty(batch_size, width)
     for first in range(0, len(users), batch_size):
         last = min(first + batch_size, len(users))
-        batch = torch.nn.functional.pad(user_vectors.index_select(0, user_rows[first:last]), (0, 1), value=1.0)
-        scores = torch.mm(batch, items.T, out=buffer[: last - first])
+        batch = torch.nn.functional.pad(
+            user_vectors.index_select(0, user_rows[first:last]),
+            (0, 1, 0, (batch_size - last + first) * whole_batches),
+            value=1.0,
+        )
+        scores = torch.mm(batch, items.T, out=buffer[: len(batch)])[: last - first]
         scores[:, num_items:].fill_(-math.inf)
         scores.view(-1).index_fill_(0, hidden_cells[offsets[first] : offsets[last]], -math.inf)
         yield top_k(scores, min(k, num_items))

@@ -11,16 +11,20 @@ RIDGES = (0.5, 1, 2, 3, 5, 7, 10, 15, 25, 50)
 SWEEPS = 25
 
 
-def fit_and_predict(pairs: np.ndarray, values: np.ndarray, ridge: float, wanted: np.ndarray) -> np.ndarray:
-    """By alternating least squares."""
+def fit(pairs: np.ndarray, values: np.ndarray, ridge: float, sizes: np.ndarray) -> tuple[float, list[np.ndarray]]:
+    """The mean, and the biases of that many users and items, by alternating least squares."""
     sides, mean = [np.ascontiguousarray(side, np.intp) for side in pairs.T], values.mean(dtype=np.float64)
-    sizes = np.maximum(pairs.max(0), wanted.max(0)) + 1
     counts = [np.bincount(side, minlength=size) + ridge for side, size in zip(sides, sizes, strict=True)]
     biases = [np.zeros(size) for size in sizes]
     for this in (1, 0) * SWEEPS:
         biases[this] = (
             np.bincount(sides[this], values - mean - biases[1 - this][sides[1 - this]], sizes[this]) / counts[this]
         )
+    return float(mean), biases
+
+
+def fit_and_predict(pairs: np.ndarray, values: np.ndarray, ridge: float, wanted: np.ndarray) -> np.ndarray:
+    mean, biases = fit(pairs, values, ridge, np.maximum(pairs.max(0), wanted.max(0)) + 1)
     return mean + biases[0][wanted[:, 0]] + biases[1][wanted[:, 1]]
 
 

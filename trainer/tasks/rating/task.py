@@ -16,7 +16,7 @@ from gnn_ascend.models.herec import HERec
 from trainer.config.settings import Train
 from trainer.parallel.world import World
 from trainer.reporting.progress import log
-from trainer.tasks.base import Step, Task, batch_size
+from trainer.tasks.base import Earlier, Step, Task, batch_size
 from trainer.tasks.rating.embedding_stages import embed_metapaths
 from trainer.tasks.rating.evaluator import RatingEvaluator
 
@@ -36,6 +36,15 @@ class Rating(Task[RatingModel, Ratings, tuple[Tensor, Tensor]]):
 
     def prepare(self, seed: int) -> dict[str, float]:
         return {} if self.herec is None else embed_metapaths(self.herec, self.data, seed, self.world)
+
+    def align(self, earlier: Earlier) -> None:
+        """Skip-gram's axes are arbitrary, so each new embedding is rotated onto the old one (orthogonal Procrustes)."""
+        if self.herec is None:
+            return
+        for kind, side in (("user", self.herec.user), ("item", self.herec.item)):
+            (rows, old), new = earlier(f"{kind}.embeddings", (kind,)), side.embeddings.cpu()
+            left, _, right = torch.linalg.svd(torch.einsum("npa,npb->pab", new[rows], old))
+            side.embeddings.copy_(torch.einsum("npa,pab->npb", new, left @ right))
 
     def frozen(self, name: str) -> bool:
         return self.herec is not None and name in ("user.embeddings", "item.embeddings")

@@ -1,0 +1,137 @@
+"""The highest inner products of each query with a table's rows, exactly, with no matrix of scores.
+
+A score is its bias plus its products, added in the order of the columns. So it has the same bits whichever other
+queries are asked with it. A score and its row are one int64 key, which sorts by score and then by the lower row.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba.extending import register_jitable
+
+from ops_ascend.backends.cpu.launch import Body, launch
+from ops_ascend.backends.cpu.plan import even_ranges
+from ops_ascend.backends.cpu.vector import at, load, put, store, unpack
+from ops_ascend.backends.cpu.vector_math import exceeds
+
+LANES = 32 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16  # rows in a panel: two x86 registers
+BLOCK = 6  # queries whose sums are in registers together
+CACHED = 2**16  # floats of panels that stay in L2 while a thread's queries pass
+LAST_ROW = 2**32 - 1
+
+
+@register_jitable
+def _sortable(bits: Any) -> Any:
+    """A float32's bits as an integer that sorts as the float does, and back."""
+    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
+
+@register_jitable
+def _replace_least(heaps: Any, first: int, k: int, key: int) -> None:
+    place = 0
+    while 2 * place + 1 < k:
+        child = 2 * place + 1
+        if child + 1 < k and at(heaps, first + child + 1) < at(heaps, first + child):
+            child += 1
+        if at(heaps, first + child) >= key:
+            break
+        put(heaps, first + place, at(heaps, first + child))
+        place = child
+    put(heaps, first + place, key)
+
+
+@register_jitable
+def _offer(
+    bits: Any, at_bits: int, row: int, lanes: int, query: int, starts: Any, hidden: Any, heaps: Any, k: int
+) -> None:
+    """Those of a panel's scores that beat the query's k-th best, and are not hidden from it, enter its heap."""
+    for lane in range(lanes):
+        key = _sortable(at(bits, at_bits + lane)) << 32 | LAST_ROW - row - lane
+        if key >> 32 > at(heaps, query * k) >> 32:
+            low, high = at(starts, query), at(starts, query + 1)
+            while low < high:
+                middle = (low + high) // 2
+                low, high = (middle + 1, high) if at(hidden, middle) < row + lane else (low, middle)
+            if low == at(starts, query + 1) or at(hidden, low) != row + lane:
+                _replace_least(heaps, query * k, k, key)
+
+
+def _search(signature: str, lanes: int) -> Body:
+    """Threads take ranges of blocks of six queries. Their sums for one panel stay in registers.
+
+    Each query has a row of `floats`, which `bits` also shows: room for a panel's scores, then its k-th best.
+    """
+
+    def body(packed: int, start: int, stop: int) -> None:
+        queries, count, panels, bias, chosen, total, width, starts, hidden, floats, bits, heaps, k = unpack(
+            packed, signature
+        )
+
+        def consider(scores: Any, query: int, panel: int) -> None:
+            if query < count and exceeds(scores, load(floats, query * 2 * lanes + lanes, 1)):
+                store(floats, query * 2 * lanes, scores)
+                _offer(bits, query * 2 * lanes, panel * lanes, lanes, query, starts, hidden, heaps, k)
+                put(bits, query * 2 * lanes + lanes, _sortable(at(heaps, query * k) >> 32))
+
+        group = max(1, CACHED // (lanes * max(width, 1)))
+        for first in range(0, total, group):
+            for query in range(start * BLOCK, stop * BLOCK, BLOCK):
+                for place in range(first, min(first + group, total)):
+                    panel = at(chosen, place)
+                    a = b = c = d = e = f = load(bias, panel * lanes, lanes)
+                    for column in range(width):
+                        rows, cell = load(panels, (panel * width + column) * lanes, lanes), query * width + column
+                        a = a + rows * load(queries, cell, 1)
+                        b = b + rows * load(queries, cell + width, 1)
+                        c = c + rows * load(queries, cell + 2 * width, 1)
+                        d = d + rows * load(queries, cell + 3 * width, 1)
+                        e = e + rows * load(queries, cell + 4 * width, 1)
+                        f = f + rows * load(queries, cell + 5 * width, 1)
+                    consider(a, query, panel)
+                    consider(b, query + 1, panel)
+                    consider(c, query + 2, panel)
+                    consider(d, query + 3, panel)
+                    consider(e, query + 4, panel)
+                    consider(f, query + 5, panel)
+
+    return body
+
+
+class Panels:
+    """Finite float32 rows with a bias each, laid out for `best`. Threads may share it."""
+
+    def __init__(self, rows: np.ndarray, bias: np.ndarray) -> None:
+        padding, self.width = -len(rows) % LANES, rows.shape[1]
+        panels = np.pad(rows, ((0, padding), (0, 0))).reshape((len(rows) + padding) // LANES, LANES, self.width)
+        self.panels = torch.from_numpy(panels.transpose(0, 2, 1)).clone(memory_format=torch.contiguous_format)
+        self.bias = np.pad(bias + np.float32(0), (0, padding), constant_values=-np.inf)  # adding 0 turns -0 into 0
+
+    def best(
+        self, queries: np.ndarray, k: int, starts: np.ndarray, hidden: np.ndarray, among: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(queries, k) scores and rows, best first; -inf where a query runs out of rows.
+
+        Query q may not have the rising rows `hidden[starts[q]:starts[q + 1]]`. With `among`, it may have only those.
+        """
+        count, blocks, bias, chosen = len(queries), -(-len(queries) // BLOCK), self.bias, None
+        if among is not None:
+            bias, used = np.full_like(bias, -np.inf), np.zeros(len(self.panels), bool)
+            bias[among], used[among // LANES] = self.bias[among], True
+            chosen = torch.from_numpy(np.flatnonzero(used))
+        total = len(self.panels if chosen is None else chosen)
+        padded, floats = (
+            np.zeros((blocks * BLOCK, self.width), np.float32),
+            np.full((count, 2 * LANES), -np.inf, np.float32),
+        )
+        padded[:count] = queries
+        heaps = np.full((count, k), _sortable(int(np.float32(-np.inf).view(np.int32))) << 32 | LAST_ROW)
+        ranges = even_ranges(blocks, blocks * total * LANES * self.width, most=max(1, blocks // 16))
+        table = self.panels, torch.from_numpy(bias), chosen, total, self.width
+        state = map(torch.from_numpy, (starts, hidden, floats, floats.view(np.int32), heaps))
+        launch(_search, (LANES,), ranges, torch.from_numpy(padded), count, *table, *state, k)
+        heaps.sort(1)
+        keys = heaps[:, ::-1]
+        return _sortable(keys >> 32).astype(np.int32).view(np.float32), LAST_ROW - (keys & LAST_ROW)

@@ -1,0 +1,114 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from safetensors.numpy import load_file
+
+import trainer
+from gnn_ascend.data.source import sha256
+from gnn_ascend.errors import InputError
+from tests.trainer.outside import model
+from tests.trainer.shop import ratings, train_on
+
+NEWER = ratings()
+OLDER = NEWER[(NEWER["user"] > 102) & (NEWER["item"] > 1001)]
+
+
+def pairs_trained(result):
+    return len(trainer.load_run(result["run_dir"]).task.data.train)
+
+
+def test_it_trains_the_best_epoch_count_on_every_row_and_claims_no_metrics(train, tmp_path):
+    first = train_on(
+        OLDER, "first", "dataset.split=time", "train.epochs=30", "train.patience=2", "eval.monitor=ndcg@20"
+    )
+    same, newer = trainer.refit("first"), trainer.refit("first", "run_dir=newer", tables={"path": NEWER})
+    assert first["best_epoch"] == same["epochs"] == newer["epochs"] < first["epochs"]
+    assert (pairs_trained(same), pairs_trained(newer)) == (len(OLDER), len(NEWER))
+    assert newer["test"] == newer["valid"] == newer["baseline"] == {}
+    assert json.loads(Path("newer/metrics.json").read_text())["measured_by"] == str(tmp_path / "first")
+    assert (
+        trainer.refit("newer", "warm=true")["measured_by"]
+        == trainer.resume("newer", 40)["measured_by"]
+        == str(tmp_path / "first")
+    )
+    run = trainer.load_run("newer")
+    assert run.recommend([100], 1, items=[1001], keep_seen=True).notna().all(axis=None)
+    with pytest.raises(InputError, match="nothing held out; evaluate .*first"):
+        run.evaluate()
+
+
+def test_a_file_is_found_from_another_folder_and_read_again_when_it_has_changed(train, tmp_path, monkeypatch):
+    OLDER[:-9].to_csv("log.csv"), OLDER[-9:].to_csv("test.csv")
+    run = train("dataset=interactions", "dataset.path=log.csv", "dataset.test_path=test.csv", "train.epochs=1")[
+        "run_dir"
+    ]
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    assert pairs_trained(trainer.refit(run)) == len(OLDER)
+    NEWER.to_csv("../log.csv"), NEWER[:300].to_csv("新 (2).csv")
+    assert pairs_trained(trainer.refit(run)) == len(NEWER)
+    assert pairs_trained(trainer.refit(run, "dataset.path=新 (2).csv")) == 300 + 9
+
+
+@pytest.mark.parametrize(
+    ("settings", "table", "kinds"),
+    [
+        ([], "embedding", "user item"),
+        ([model("Unstated")], "embedding", "user item"),
+        (["model=herec"], "item.factors", "item"),
+    ],
+)
+def test_a_warm_start_matches_weights_by_id(train, settings, table, kinds):
+    def rows(folder):
+        ids = [name for kind in kinds.split() for name in trainer.load_run(folder).embeddings()[kind][0]]
+        return pd.DataFrame(load_file(f"{folder}/model.safetensors")[table], ids)
+
+    train_on(OLDER, "old", *settings, "train.lr=1e-12")
+    trainer.refit("old", "warm=true", "seed=1", "run_dir=new", tables={"path": NEWER})
+    before, after = rows("old"), rows("new")
+    assert len(after) > len(before) and np.allclose(after.loc[before.index], before, atol=1e-7)
+
+
+def test_a_warm_herec_turns_its_new_embeddings_onto_the_old(train):
+    train_on(NEWER, "old", "model=herec")
+    old, likeness = load_file("old/model.safetensors")["item.embeddings"], []
+    for warm in ("true", "false"):
+        folder = trainer.refit("old", f"warm={warm}", "seed=1")["run_dir"]
+        likeness.append(
+            (load_file(f"{folder}/model.safetensors")["item.embeddings"] * old).sum() / np.square(old).sum()
+        )
+    assert likeness[0] > 0.8 > likeness[1]
+
+
+def test_a_warm_refit_that_stopped_before_its_first_checkpoint_starts_warm_again(train):
+    train_on(OLDER, "old")
+    whole = trainer.refit("old", "warm=true", "run_dir=new", tables={"path": NEWER})
+    Path("new/checkpoint.safetensors").unlink()
+    assert trainer.resume("new")["loss"] == whole["loss"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "tables", "message"),
+    [
+        (["run_dir=old"], None, "already holds a run"),
+        (["dataset.path=gone.csv"], None, "gone.csv does not exist"),
+        (["dataset.pth=x"], {"path": NEWER}, "unknown key dataset.pth"),
+        (["dataset.core=2"], None, "was given a table for dataset.path"),
+        (["model.dim=4"], None, "model.dim cannot be given"),
+        (["dataset.valid=0.1"], None, "holds nothing out"),
+        (["warm=perhaps"], None, "warm must be true or false"),
+        (["warm=true"], {"path": NEWER.assign(user=-NEWER["user"])}, "no user in common"),
+    ],
+)
+def test_a_failed_refit_leaves_the_old_run_untouched(train, tmp_path, overrides, tables, message):
+    def files():
+        return {path: sha256(path) for path in tmp_path.glob("**/*") if path.is_file()}
+
+    train_on(OLDER, "old", "train.epochs=1")
+    before = files()
+    with pytest.raises(InputError, match=message):
+        trainer.refit("old", *overrides, tables=tables)
+    assert files() == before

@@ -1,0 +1,70 @@
+"""Which items go with each asked user, as rising `pair_keys` of (the user's place in the question, item)."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gnn_ascend.errors import InputError
+from gnn_ascend.models.base import Folding
+
+NO_KEYS = np.empty(0, np.int64)
+CHECKED_USERS = 64
+
+
+def united(*parts: np.ndarray) -> np.ndarray:
+    """Of keys that each are rising and distinct."""
+    filled = [part for part in parts if len(part)]
+    if len(filled) < 2:
+        return filled[0] if filled else NO_KEYS
+    keys = np.sort(np.concatenate(filled))
+    return keys[np.append(True, keys[1:] != keys[:-1])]
+
+
+def within(keys: np.ndarray, part: slice) -> np.ndarray:
+    """Those of a part of the question, numbered from its start."""
+    first, stop = keys.searchsorted([part.start << 32, part.stop << 32])
+    return keys[first:stop] - (part.start << 32)
+
+
+class ItemsByUser:
+    def __init__(self, pairs: np.ndarray, users: int) -> None:
+        """`pairs` are sorted. The user -1 has no items."""
+        self.items, counts = pairs[:, 1].astype(np.int64), np.bincount(pairs[:, 0], minlength=users + 1)
+        self.counts, self.starts = counts, counts.cumsum() - counts
+
+    def keys(self, users: np.ndarray) -> np.ndarray:
+        counts = self.counts[users]
+        places = np.repeat(np.arange(len(users)), counts)
+        return (
+            places << 32 | self.items[np.arange(len(places)) + (self.starts[users] - counts.cumsum() + counts)[places]]
+        )
+
+
+class Folder:
+    """Gives users their vectors from their histories, as a model's `Folding` says."""
+
+    def __init__(self, folding: Folding, trained: ItemsByUser) -> None:
+        self.items, self.trained = folding.items.detach().float().cpu().numpy(), trained
+        self.own = None if folding.own is None else folding.own.detach().float().cpu().numpy()
+        self.power, self.normalised = folding.power, folding.normalised
+
+    def vectors(self, users: np.ndarray, added: np.ndarray) -> np.ndarray:
+        """For users that each have an item, in training or among the keys `added`. The user -1 is a new one."""
+        keys = united(self.trained.keys(users), added)
+        bounds = keys.searchsorted(np.arange(len(users) + 1) << 32)
+        sums = np.add.reduceat(self.items[keys & 0xFFFFFFFF], bounds[:-1], dtype=np.float64)
+        sums /= (bounds[1:] - bounds[:-1])[:, None] ** self.power
+        if self.own is not None:
+            sums[users >= 0] += self.own[users[users >= 0]]
+        if self.normalised:
+            sums /= np.maximum(np.sqrt(np.square(sums).sum(1, keepdims=True)), 1e-12)
+        return sums.astype(np.float32)
+
+    def require_true(self, vectors: np.ndarray, model: str) -> None:
+        """A subclass may change how its users' vectors are made, and inherit a folding that no longer holds."""
+        users = np.flatnonzero(self.trained.counts)[:CHECKED_USERS]
+        folded, wanted = self.vectors(users, NO_KEYS), vectors[users]
+        if folded.shape != wanted.shape or np.linalg.norm(folded - wanted) > 0.02 * np.linalg.norm(wanted):
+            raise InputError(
+                f"{model} cannot fold in a history: its folding() does not give its own users' vectors. Override it"
+            )

@@ -1,0 +1,102 @@
+"""What a caller asks about, as columns of ids in text: from a sequence, a table or a file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gnn_ascend.data.tables import Column, InMemory, TextFormat, read_table
+from gnn_ascend.data.tables.columns import locate
+from gnn_ascend.data.tables.memory import id_text
+from gnn_ascend.data.tables.reader import read_header
+from gnn_ascend.errors import InputError
+from trainer.reporting.progress import messages
+
+Asked = dict[str, list[str]]  # role -> an id for each row
+
+
+def _texts(values: Any, where: str, role: str) -> list[str]:
+    for method in ("to_pylist", "tolist", "to_list"):
+        if hasattr(values, method):
+            values = getattr(values, method)()
+            break
+    values = list(values)
+    kinds = set(map(type, values))
+    if any(issubclass(kind, list | tuple | dict | set | np.ndarray) for kind in kinds):
+        raise InputError(f"{where} must hold one {role} id in each place, got {values[0]!r}")
+    texts = list(map(str if kinds == {int} else str.strip if kinds == {str} else id_text, values))
+    if "" in texts:
+        raise InputError(f"{where}, row at position {texts.index('')}: the {role} is empty")
+    return texts
+
+
+def _is_table(x: object) -> bool:
+    return isinstance(x, Mapping) or hasattr(x, "columns")
+
+
+@dataclass(frozen=True)
+class Reader:
+    """`trained` are the run's dataset settings, whose names of columns hold here too, unless others are `given`."""
+
+    trained: Mapping[str, Any]
+    given: Mapping[str, str | int] = field(default_factory=dict)
+    form: TextFormat = field(default_factory=TextFormat)
+
+    def column(self, role: str, required: bool = True) -> Column:
+        aliases = str(self.trained.get(role)), "id"
+        return Column(role, "id", self.given.get(role), f"columns.{role}", required, aliases[: 1 + (role == "node")])
+
+    def sequence(self, source: Any, where: str, role: str, known: Container[str] = ()) -> list[str]:
+        """A lone id counts as a list of one. A `Path` or a table gives its column for that role."""
+        if isinstance(source, os.PathLike):
+            return self.file(source, [self.column(role)], known)[role]
+        if _is_table(source):
+            return self.table(source, where, [role])[role]
+        return _texts(source if isinstance(source, Iterable) and not isinstance(source, str) else [source], where, role)
+
+    def table(self, source: Any, where: str, roles: Sequence[str], known: Container[str] = ()) -> Asked:
+        """Also from the path of a file, or from a sequence of rows."""
+        columns = [self.column(role) for role in roles]
+        if isinstance(source, str | os.PathLike):
+            return self.file(source, columns, known)
+        if isinstance(source, list | tuple | np.ndarray):
+            if not all(isinstance(row, list | tuple | np.ndarray) and len(row) == len(roles) for row in source):
+                raise InputError(f"{where} must be a table of {' and '.join(roles)}, or a list of such rows")
+            return {role: _texts([row[k] for row in source], where, role) for k, role in enumerate(roles)}
+        if not (
+            isinstance(source, Mapping)
+            or (hasattr(source, "iloc") and source.ndim == 2 and source.index.names == [None])
+        ):
+            table = InMemory(where, source).arrow()
+            source = dict(zip(table.column_names, table.columns, strict=True))
+        keys = list(source)
+        if not keys:
+            return {role: [] for role in roles}
+        header = None if list(map(str, keys)) == list(map(str, range(len(keys)))) else list(map(str, keys))
+        places = (
+            dict(zip(roles, range(len(keys)), strict=False))
+            if header == list(roles) and not self.given
+            else locate(where, columns, header, len(keys), by_order=False)
+        )
+        asked = {role: _texts(source[keys[places[role]]], where, role) for role in roles}
+        if len(set(map(len, asked.values()))) > 1:
+            raise InputError(f"{where}: the columns differ in length")
+        return asked
+
+    def file(self, path: str | os.PathLike[str], columns: Sequence[Column], known: Container[str]) -> Asked:
+        with messages():
+            table = read_table(Path(path), columns, self.form, ids=known, may_be_empty=True)
+        return {role: np.array(x.names, object)[x.codes].tolist() for role, x in table.columns.items()}
+
+    def heads(self, path: str | os.PathLike[str], role: str) -> bool:
+        """Whether the file's header has a column for that role, by name."""
+        column = replace(self.column(role), given=None)
+        with suppress(InputError):  # reading it will say what is wrong
+            return bool(column.matches(read_header(Path(path), [column], self.form) or ()))
+        return False

@@ -1,0 +1,21 @@
+"""python -m trainer.similar run=RUN out=FILE [input=FILE] [k=20] [device=auto] [backend=auto]
+
+Write the items, or nodes, that are most like each one, or like each one in the input, to a .csv or .parquet file.
+For the input, columns.item, columns.node and format settings such as dataset.separator may be set."""
+
+from trainer.cli.command import run_command
+from trainer.cli.overrides import arguments
+from trainer.cli.reading import FileArguments
+
+
+def main() -> None:
+    given = arguments(FileArguments, __doc__)
+    from trainer.inference.trained import load_run
+
+    load_run(given.run, given.device, given.backend).write_similar(
+        given.out, given.input, given.k, given.columns, given.form()
+    )
+
+
+if __name__ == "__main__":
+    run_command(main)

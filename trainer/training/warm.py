@@ -1,0 +1,85 @@
+"""Start a model from an earlier run's weights, matched by id."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnn_ascend.data.nodes import Nodes
+from gnn_ascend.data.source import Data
+from gnn_ascend.errors import InputError
+from gnn_ascend.models.base import Model
+from trainer.reporting.progress import log
+from trainer.storage.run_folder import RunFolder
+from trainer.storage.tensor_file import load_tensors
+
+
+def _ids(data: Data) -> dict[str, list[str]]:
+    return {"node": data.node_ids} if isinstance(data, Nodes) else {"user": data.user_ids, "item": data.item_ids}
+
+
+class WarmStart:
+    def __init__(self, folder: RunFolder, data: Data) -> None:
+        before = folder.data()
+        if isinstance(before, Nodes) and isinstance(data, Nodes) and before.classes != data.classes:
+            raise InputError(f"warm=true needs the classes that {folder.path} has; refit without it")
+        self.weights, self.old_ids, self.sources = load_tensors(folder.weights)[0], _ids(before), {}
+        for kind, names in _ids(data).items():
+            index = {name: number for number, name in enumerate(self.old_ids[kind])}
+            self.sources[kind] = found = np.array([index.get(name, -1) for name in names])
+            if found.max() < 0:
+                raise InputError(
+                    f"warm=true finds no {kind} in common: the data has {names[0]!r}, "
+                    f"and {folder.path} has {self.old_ids[kind][0]!r}"
+                )
+            log.info(
+                f"Warm start: {(found >= 0).sum():,} {kind}s keep their weights, and {(found < 0).sum():,} are new"
+            )
+
+    def _old_rows(self, kinds: tuple[str, ...]) -> Tensor:
+        """For each row of a table of those kinds, its row in the old one, or -1."""
+        starts = np.cumsum([0, *(len(self.old_ids[kind]) for kind in kinds)])
+        rows = [
+            np.where(self.sources[kind] < 0, -1, self.sources[kind] + start)
+            for kind, start in zip(kinds, starts, strict=False)
+        ]
+        return torch.from_numpy(np.concatenate(rows))
+
+    def _axis_of(self, name: str, new: Tensor, model: Model) -> tuple[str, ...]:
+        """Whose rows a parameter holds, by how many it had and has."""
+        old = self.weights[name]
+        layouts = [(kind,) for kind in self.sources] + [("user", "item")] * ("user" in self.sources)
+        fitting = [
+            kinds
+            for kinds in layouts
+            if (old.shape[:1], new.shape[:1])
+            == tuple((sum(len(x[kind]) for kind in kinds),) for x in (self.old_ids, self.sources))
+        ]
+        if any(not torch.equal(self._old_rows(kinds), self._old_rows(fitting[0])) for kinds in fitting[1:]):
+            raise InputError(
+                f"warm=true cannot tell whose rows {name} holds; say it in {type(model).__name__}.id_axes()"
+            )
+        return fitting[0] if fitting else ()
+
+    def matched(self, name: str, kinds: tuple[str, ...]) -> tuple[Tensor, Tensor]:
+        """The new rows that have an old one, and what the old tensor `name` held for them."""
+        rows = self._old_rows(kinds)
+        return (rows >= 0).nonzero().squeeze(1), self.weights[name][rows[rows >= 0]]
+
+    @torch.no_grad()
+    def apply(self, model: Model) -> None:
+        """Only parameters are taken over. Buffers follow from the new data."""
+        stated = model.id_axes()
+        for name, new in model.named_parameters():
+            kinds = (
+                () if name not in self.weights else stated[name] if name in stated else self._axis_of(name, new, model)
+            )
+            if name not in self.weights or self.weights[name].shape[bool(kinds) :] != new.shape[bool(kinds) :]:
+                raise InputError(
+                    f"warm=true cannot match {name} to the old weights: its shape has changed; refit without it"
+                )
+            if kinds:
+                new.index_copy_(0, *self.matched(name, kinds))
+            else:
+                new.copy_(self.weights[name])
