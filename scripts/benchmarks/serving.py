@@ -61,10 +61,10 @@ def _everyone(device: torch.device, run: Any, users: np.ndarray, items: np.ndarr
     model = type("Given", (MatrixFactorizationBase,), {"fit": None, "save": None})()
     model.user_factors, model.item_factors = users, items
 
-    def peer(blas_threads: int) -> np.ndarray:
-        with threadpool_limits(blas_threads, "blas"):
+    def peer() -> np.ndarray:
+        with threadpool_limits(1, "blas"):  # as it asks: it has threads of its own, and is slower with both
             return model.recommend(np.arange(len(users)), seen, N=20)[1]
 
-    agree(torch.tensor(run.recommend()["score"].to_numpy()), torch.tensor(peer(1).ravel()))
-    ours, *peers = race(device, run.recommend, *(partial(peer, n) for n in (1, torch.get_num_threads())))
-    return faster("All users' top 20", ours, "`implicit`, at its best number of BLAS threads", min(peers), 1)
+    agree(torch.tensor(run.recommend()["score"].to_numpy()), torch.tensor(peer().ravel()))
+    ours, theirs = race(device, run.recommend, peer)
+    return faster("All users' top 20", ours, "`implicit`", theirs, 1)
