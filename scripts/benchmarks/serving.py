@@ -6,7 +6,6 @@ import contextlib
 import io
 import tempfile
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from threadpoolctl import threadpool_limits
 import trainer
 from benchmarks.measure import Row, agree, at_most, command, faster, race
 
-ASKED = range(0, 20_000, 100)  # users, one at a time
+ASKED = range(0, 20_000, 10)  # users, one at a time; so many that the threads of the turn before have gone to sleep
 
 
 def rows(device: torch.device) -> Iterator[Row]:
@@ -38,16 +37,16 @@ def rows(device: torch.device) -> Iterator[Row]:
         return lambda: [ask(user) for user in ASKED]
 
     history = pd.DataFrame({"user": "new", "item": item_ids[::2000]})
-    stock, half = item_ids[::41], item_ids[::2]
+    stock, some = item_ids[::2], {user: item_ids[user % 41 :: 41] for user in ASKED}.get
     calls = {
         "One known user's top 20": (lambda user: run.recommend([user_ids[user]]), 2),
         "A new user's, from a DataFrame of 21 clicks": (lambda user: run.recommend(history=history), 3),
-        "A known user's, among 1,000 items": (lambda user: run.recommend([user_ids[user]], items=stock), 3),
-        "A known user's, among 20,000 items": (lambda user: run.recommend([user_ids[user]], items=half), 3),
+        "Among 1,000 items, others in each call": (lambda user: run.recommend([user_ids[user]], items=some(user)), 3),
+        "Among 20,000 items, the same in each call": (lambda user: run.recommend([user_ids[user]], items=stock), 3),
     }
     agree(torch.tensor(np.sort(run.recommend([user_ids[5]])["score"])), torch.tensor(np.sort(bare(5))))
     peer, *times = (
-        t / len(ASKED) for t in race(device, each(bare), *(each(call) for call, _ in calls.values()), seconds=6)
+        t / len(ASKED) for t in race(device, each(bare), *(each(call) for call, _ in calls.values()), seconds=30)
     )
     for (name, (_, limit)), seconds in zip(calls.items(), times, strict=True):
         yield faster(name, seconds, "NumPy's product, mask and `argpartition`", peer, round(1 / limit, 2))

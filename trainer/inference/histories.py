@@ -11,17 +11,31 @@ NO_KEYS = np.empty(0, np.int64)
 CHECKED_USERS = 64
 
 
+def firsts(rising: np.ndarray) -> np.ndarray:
+    """Whether each differs from the one before."""
+    first = np.ones(len(rising), bool)
+    np.not_equal(rising[1:], rising[:-1], out=first[1:])
+    return first
+
+
+def distinct(keys: np.ndarray) -> np.ndarray:
+    """As `np.unique`, at a fraction of its cost for a few. It sorts `keys`."""
+    keys.sort()
+    return keys[firsts(keys)]
+
+
 def united(*parts: np.ndarray) -> np.ndarray:
     """Of keys that each are rising and distinct."""
     filled = [part for part in parts if len(part)]
     if len(filled) < 2:
         return filled[0] if filled else NO_KEYS
-    keys = np.sort(np.concatenate(filled))
-    return keys[np.append(True, keys[1:] != keys[:-1])]
+    return distinct(np.concatenate(filled))
 
 
 def within(keys: np.ndarray, part: slice) -> np.ndarray:
     """Those of a part of the question, numbered from its start."""
+    if not len(keys):
+        return keys
     first, stop = keys.searchsorted([part.start << 32, part.stop << 32])
     return keys[first:stop] - (part.start << 32)
 
@@ -33,6 +47,8 @@ class ItemsByUser:
         self.counts, self.starts = counts, counts.cumsum() - counts
 
     def keys(self, users: np.ndarray) -> np.ndarray:
+        if len(users) == 1:
+            return self.items[self.starts[users[0]] :][: self.counts[users[0]]]
         counts = self.counts[users]
         places = np.repeat(np.arange(len(users)), counts)
         return (

@@ -43,7 +43,9 @@ class Ids:
 
     def find_some(self, names: Sequence[str], where: str) -> np.ndarray:
         """The same, for a caller that skips the unknown ones. With nothing but those, the ids are of something else."""
-        found = self.find(names)
+        return self.checked(names, self.find(names), where)
+
+    def checked(self, names: Sequence[str], found: np.ndarray, where: str) -> np.ndarray:
         if len(found) and found.max() < 0:
             raise InputError(
                 f"{where} names no {self.kind} that the run knows: it has {names[0]!r}, "

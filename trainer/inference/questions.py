@@ -16,17 +16,22 @@ from gnn_ascend.data.tables.columns import locate
 from gnn_ascend.data.tables.memory import id_text
 from gnn_ascend.data.tables.reader import read_header
 from gnn_ascend.errors import InputError
+from trainer.inference.ids import Ids
 from trainer.reporting.progress import messages
 
 Asked = dict[str, list[str]]  # role -> an id for each row
 
 
-def _texts(values: Any, where: str, role: str) -> list[str]:
+def _plain(values: Any) -> list[Any]:
+    """A new list."""
     for method in ("to_pylist", "tolist", "to_list"):
         if hasattr(values, method):
-            values = getattr(values, method)()
-            break
-    values = list(values)
+            return getattr(values, method)()
+    return list(values)
+
+
+def _texts(values: Any, where: str, role: str) -> list[str]:
+    values = _plain(values)
     kinds = set(map(type, values))
     if any(issubclass(kind, list | tuple | dict | set | np.ndarray) for kind in kinds):
         raise InputError(f"{where} must hold one {role} id in each place, got {values[0]!r}")
@@ -38,6 +43,10 @@ def _texts(values: Any, where: str, role: str) -> list[str]:
 
 def _is_table(x: object) -> bool:
     return isinstance(x, Mapping) or hasattr(x, "columns")
+
+
+def _is_sequence(x: Any) -> bool:
+    return isinstance(x, Iterable) and not isinstance(x, str) and not _is_table(x) and getattr(x, "ndim", 1) > 0
 
 
 @dataclass(frozen=True)
@@ -58,7 +67,7 @@ class Reader:
             return self.file(source, [self.column(role)], known)[role]
         if _is_table(source):
             return self.table(source, where, [role])[role]
-        return _texts(source if isinstance(source, Iterable) and not isinstance(source, str) else [source], where, role)
+        return _texts(source if _is_sequence(source) else [source], where, role)
 
     def table(self, source: Any, where: str, roles: Sequence[str], known: Container[str] = ()) -> Asked:
         """Also from the path of a file, or from a sequence of rows."""
@@ -100,3 +109,25 @@ class Reader:
         with suppress(InputError):  # reading it will say what is wrong
             return bool(column.matches(read_header(Path(path), [column], self.form) or ()))
         return False
+
+
+class Stock:
+    """Finds the ids given as `items`. It keeps the last sequence, since a shop gives the same one call after call."""
+
+    def __init__(self, ids: Ids) -> None:
+        self._ids = ids
+        self._last: tuple[list[Any], list[str], np.ndarray] = [], [], ids.find([])
+
+    def indices(self, reader: Reader, source: Any) -> np.ndarray:
+        given, names, found = self._last
+        same, kept = False, _is_sequence(source)
+        if kept:
+            source = source if isinstance(source, list) else _plain(source)
+            with suppress(TypeError, ValueError):  # not ids, as reading them will say
+                same = source == given
+        if not same:
+            names = reader.sequence(source, "items", "item", self._ids.index)
+            found = self._ids.find(names)
+            if kept:
+                self._last = source.copy(), names, found
+        return found[self._ids.checked(names, found, "items") >= 0]

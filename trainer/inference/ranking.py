@@ -10,7 +10,7 @@ import numpy as np
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import RankingModel, RatingModel
-from trainer.inference.histories import NO_KEYS, Folder, ItemsByUser, united, within
+from trainer.inference.histories import NO_KEYS, Folder, ItemsByUser, distinct, firsts, united, within
 from trainer.inference.ids import Ids
 from trainer.inference.predictor import Chunks, Predictor, listed, parts
 from trainer.inference.questions import Asked
@@ -28,7 +28,7 @@ class Question:
     users: list[str] | None
     k: int
     history: Asked | None = None
-    items: list[str] | None = None
+    among: np.ndarray | None = None  # the only items that may be given
     exclude: Asked | None = None
     keep_seen: bool = False
 
@@ -95,7 +95,7 @@ class Recommender(Predictor[R, P]):
         items, places = self.ids["item"].find_some(pairs["item"], where), Ids("user", names, None).find(pairs["user"])
         if names and places.max() < 0 and self.shelf().everyone.find(pairs["user"]).max() < 0:
             warn(f"{where} names no asked or known user: it has {pairs['user'][0]!r}, not such as {names[0]!r}")
-        return np.unique((places << 32 | items)[(places >= 0) & (items >= 0)])
+        return distinct((places << 32 | items)[(places >= 0) & (items >= 0)])
 
     def _queries(self, users: np.ndarray, history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each user's vector, and whether they have one."""
@@ -103,7 +103,8 @@ class Recommender(Predictor[R, P]):
         served = shelf.known[users]
         queries = shelf.users[np.where(served, users, 0)]
         if len(history):
-            places, renumbered = np.unique(history >> 32, return_inverse=True)
+            first = firsts(history >> 32)
+            places, renumbered = history[first] >> 32, first.cumsum() - 1
             folded = self._folder().vectors(
                 np.where(served, users, -1)[places], renumbered << 32 | history & 0xFFFFFFFF
             )
@@ -126,15 +127,12 @@ class Recommender(Predictor[R, P]):
         return scores
 
     def recommend(self, question: Question) -> Chunks:
-        shelf, item_ids, names, among = self.shelf(), self.ids["item"], question.users, None
+        shelf, item_ids, names, among = self.shelf(), self.ids["item"], question.users, question.among
         if question.history is not None:
             self._folder()
             names = question.history["user"] if names is None else names
         names = self.data.user_ids if names is None else list(dict.fromkeys(names))
         users, shown = shelf.everyone.find(names), shelf.everyone.typed(names)
-        if question.items is not None:
-            among = item_ids.find_some(question.items, "items")
-            among = among[among >= 0]
         history, excluded = (
             self._keys(question.history, "history", names),
             self._keys(question.exclude, "exclude", names),

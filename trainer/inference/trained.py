@@ -18,7 +18,7 @@ from trainer.inference.answers import as_frame, write
 from trainer.inference.loading import load_predictor
 from trainer.inference.nodes import NodePredictor
 from trainer.inference.predictor import Chunks, parts
-from trainer.inference.questions import Reader
+from trainer.inference.questions import Reader, Stock
 from trainer.inference.ranking import Question, Recommender
 from trainer.inference.rating import RatingPredictor
 from trainer.parallel.world import World, choose_device
@@ -56,6 +56,7 @@ class Trained:
         with self._working():
             self.task = load_predictor(folder, self.config, world)
         self.model, self._reader = self.task.model, Reader(self.config.dataset)
+        self._stock = Stock(self.task.ids[self.task.alike])
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -109,7 +110,7 @@ class Trained:
             None if users is None else reader.sequence(users, "users", "user", user_ids),
             _count(k),
             None if history is None else reader.table(history, "history", PAIR, item_ids),
-            None if items is None else reader.sequence(items, "items", "item", item_ids),
+            None if items is None else self._stock.indices(reader, items),
             None if exclude is None else reader.table(exclude, "exclude", PAIR, item_ids),
             keep_seen,
         )

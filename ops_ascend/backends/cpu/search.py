@@ -20,6 +20,7 @@ from ops_ascend.backends.cpu.vector_math import exceeds
 LANES = 32 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16  # rows in a panel: two x86 registers
 BLOCK = 6  # queries whose sums are in registers together
 CACHED = 2**16  # floats of panels that stay in L2 while a thread's queries pass
+SHARE = 2**19  # floats of panels that are worth a thread to a lone query
 LAST_ROW = 2**32 - 1
 
 
@@ -27,6 +28,9 @@ LAST_ROW = 2**32 - 1
 def _sortable(bits: Any) -> Any:
     """A float32's bits as an integer that sorts as the float does, and back."""
     return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
+
+NOTHING = _sortable(int(np.float32(-np.inf).view(np.int32))) << 32 | LAST_ROW
 
 
 @register_jitable
@@ -59,8 +63,10 @@ def _offer(
                 _replace_least(heaps, query * k, k, key)
 
 
-def _search(signature: str, lanes: int) -> Body:
+def _search(signature: str, lanes: int, lone: bool) -> Body:
     """Threads take ranges of blocks of six queries. Their sums for one panel stay in registers.
+
+    A `lone` query comes as `count` copies instead, each of which takes a share of the panels.
 
     Each query has a row of `floats`, which `bits` also shows: room for a panel's scores, then its k-th best.
     """
@@ -76,6 +82,15 @@ def _search(signature: str, lanes: int) -> Body:
                 _offer(bits, query * 2 * lanes, panel * lanes, lanes, query, starts, hidden, heaps, k)
                 put(bits, query * 2 * lanes + lanes, _sortable(at(heaps, query * k) >> 32))
 
+        if lone:
+            for query in range(start, stop):
+                for place in range(total * query // count, total * (query + 1) // count):
+                    panel = at(chosen, place)
+                    a = load(bias, panel * lanes, lanes)
+                    for column in range(width):
+                        a = a + load(panels, (panel * width + column) * lanes, lanes) * load(queries, column, 1)
+                    consider(a, query, panel)
+            return
         group = max(1, CACHED // (lanes * max(width, 1)))
         for first in range(0, total, group):
             for query in range(start * BLOCK, stop * BLOCK, BLOCK):
@@ -116,22 +131,26 @@ class Panels:
 
         Query q may not have the rising rows `hidden[starts[q]:starts[q + 1]]`. With `among`, it may have only those.
         """
-        count, blocks, bias, chosen = len(queries), -(-len(queries) // BLOCK), self.bias, None
+        bias, chosen, lone = self.bias, None, len(queries) == 1
         if among is not None:
             bias, used = np.full_like(bias, -np.inf), np.zeros(len(self.panels), bool)
             bias[among], used[among // LANES] = self.bias[among], True
             chosen = torch.from_numpy(np.flatnonzero(used))
         total = len(self.panels if chosen is None else chosen)
-        padded, floats = (
-            np.zeros((blocks * BLOCK, self.width), np.float32),
-            np.full((count, 2 * LANES), -np.inf, np.float32),
-        )
-        padded[:count] = queries
-        heaps = np.full((count, k), _sortable(int(np.float32(-np.inf).view(np.int32))) << 32 | LAST_ROW)
-        ranges = even_ranges(blocks, blocks * total * LANES * self.width, most=max(1, blocks // 16))
+        work, blocks = total * LANES * self.width, -(-len(queries) // BLOCK)
+        if lone:
+            count = max(1, min(torch.get_num_threads(), work // SHARE))
+            ranges = np.arange(count + 1)
+            starts, hidden = ranges * len(hidden), np.concatenate([hidden] * count)
+        else:
+            count, ranges = len(queries), even_ranges(blocks, blocks * work, most=max(1, blocks // 16))
+        padded = np.zeros((blocks * BLOCK, self.width), np.float32)
+        padded[: len(queries)] = queries
+        floats, heaps = np.full((count, 2 * LANES), -np.inf, np.float32), np.full((count, k), NOTHING)
         table = self.panels, torch.from_numpy(bias), chosen, total, self.width
         state = map(torch.from_numpy, (starts, hidden, floats, floats.view(np.int32), heaps))
-        launch(_search, (LANES,), ranges, torch.from_numpy(padded), count, *table, *state, k)
+        launch(_search, (LANES, lone), ranges, torch.from_numpy(padded), count, *table, *state, k)
+        heaps = heaps.reshape(len(queries), -1)
         heaps.sort(1)
-        keys = heaps[:, ::-1]
+        keys = heaps[:, : -k - 1 : -1]
         return _sortable(keys >> 32).astype(np.int32).view(np.float32), LAST_ROW - (keys & LAST_ROW)

@@ -5,7 +5,8 @@ from ops_ascend.backends.cpu.search import Panels
 
 
 @pytest.mark.parametrize(
-    ("queries", "rows", "width", "k"), [(1, 1, 1, 1), (7, 50, 3, 50), (250, 3000, 40, 9), (5, 40, 0, 3)]
+    ("queries", "rows", "width", "k"),
+    [(1, 1, 1, 1), (7, 50, 3, 50), (250, 3000, 40, 9), (5, 40, 0, 3), (1, 30_000, 40, 9)],
 )
 @pytest.mark.parametrize("some", [False, True])
 def test_equals_a_stable_sort_with_ties_and_hidden_rows(queries, rows, width, k, some):

@@ -201,3 +201,21 @@ def test_exported_splits_let_others_compute_the_run_s_metric(runs, tmp_path):
     recall = test.merge(lists, how="left")["rank"].notna().groupby(test["user"].to_numpy()).mean().mean()
     assert recall == pytest.approx(run.evaluate()["test"]["recall@20"])
     assert np.array_equal(vectors.iloc[45:, 2:], run.embeddings(with_bias=True)["item"][1])
+
+
+def test_a_stock_list_that_changes_between_calls_is_read_again(runs):
+    run, stock = runs["lightgcn"], [1003, 1009]
+    for change in (list, lambda: stock.append(1012), lambda: stock.__setitem__(0, 1020)):
+        change()
+        for given in (stock, stock, np.array(stock), pd.Series(stock)):
+            assert sorted(run.recommend([100], items=given, keep_seen=True)["item"]) == sorted(stock)
+    with pytest.raises(InputError, match="position 1"):
+        run.recommend([100], items=[1020, pd.NA, 1012])
+
+
+def test_an_answer_is_an_ordinary_frame_of_the_callers_own(runs):
+    first, second = (runs["lightgcn"].recommend([100, "new"], 3) for _ in range(2))
+    assert_frame_equal(first, pd.DataFrame({name: first[name].to_numpy() for name in first}))
+    first.columns.name, first.loc[0, "score"], first.loc[1, "user"] = "mine", 9, "other"
+    assert_frame_equal(second, runs["lightgcn"].recommend([100, "new"], 3))
+    assert second.columns.name is None
