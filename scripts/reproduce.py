@@ -1,7 +1,7 @@
 """python scripts/reproduce.py [only=GROUP,GROUP]
 
 Train the shipped recipes and print their test metrics, as the mean over seeds from 0.
-Real data comes from GNN_ASCEND_DATA. Groups: gowalla, best, lastfm, nodes, herec."""
+Real data comes from GNN_ASCEND_DATA. Groups: gowalla, best, filters, lastfm, nodes, herec."""
 
 from __future__ import annotations
 
@@ -23,6 +23,12 @@ YELP = "model=herec dataset=yelp_hin"
 RUNS = {
     "gowalla": [(3, "dataset=gowalla"), (3, "dataset=gowalla model.half=true")],
     "best": [(1, "dataset=gowalla experiment=lightgcn_best")],
+    "filters": [
+        (1, "dataset=gowalla model=chebycf"),
+        (3, "dataset=gowalla experiment=lightgcn_filtered"),
+        (1, "dataset=lastfm model=chebycf"),
+        (3, "dataset=lastfm experiment=lightgcn_filtered"),
+    ],
     # On validation, the paper's recipe is best after 360 epochs.
     "lastfm": [(3, "dataset=lastfm"), (1, "dataset=lastfm experiment=lightgcn_paper train.epochs=360")],
     "nodes": [
@@ -30,8 +36,8 @@ RUNS = {
         (3, "model=graphsage model.fanouts=[25,10] train.batch_size=512 train.epochs=15 COMPUTERS"),
     ],
     "herec": [
-        (3, f"{YELP} model.fusion=none model.factors=0"),
-        *((3, f"{YELP} model.fusion={fusion}") for fusion in ("none", "simple", "personal", "nonlinear")),
+        (5, YELP),
+        (5, f"{YELP} model.fusion=none model.l2_neighbours=null"),
         (3, f"{YELP} experiment=herec_paper"),
         (3, "model=herec dataset=amazon_hin"),
     ],

@@ -10,10 +10,13 @@ import numpy as np
 
 from gnn_ascend.data import splits
 from gnn_ascend.data.interactions import Interactions, contains, distinct_pairs, latest_of_each
-from gnn_ascend.data.labels import Labels, shared_types, unite
-from gnn_ascend.data.ratings import Ratings, parse_metapaths, relation_types
+from gnn_ascend.data.labels import Labels, in_order, shared_types, unite
+from gnn_ascend.data.metapaths import default_metapaths, parse_metapaths, relation_types
+from gnn_ascend.data.network import Network
+from gnn_ascend.data.ratings import Ratings
+from gnn_ascend.data.relations import Relations, described, link, one_to_a_cell, reachable, require_matching
 from gnn_ascend.data.source import Request
-from gnn_ascend.errors import InputError, require_at_least, require_choice, require_share
+from gnn_ascend.errors import InputError, no_effect, require_at_least, require_choice, require_share
 
 log = logging.getLogger(__name__)
 
@@ -42,18 +45,21 @@ class Splitting:
         require_share({"dataset.train": self.train, "dataset.valid": self.valid})
         require_at_least(1, {"dataset.core": self.core})
 
-    def build(
-        self, request: Request, events: Events, test: Events | None, relations: dict[str, tuple[Labels, Labels]]
-    ) -> Interactions:
+    def build(self, request: Request, events: Events, test: Events | None, relations: Relations) -> Interactions:
         """Merge repeated pairs, filter, number what is left, and split it."""
         parts = [events] if test is None else [events, test]
         user_ids, user_codes = unite([part.users for part in parts])
         item_ids, item_codes = unite([part.items for part in parts])
+        self._note_idle(request, events, test is not None)
+        rated = {"user": user_ids, "item": item_ids}
+        relations = {name: one_to_a_cell(name, sides, rated) for name, sides in relations.items()}
+        require_matching(relations, rated)
+        relations, paths = self._used(request, relations)
         all_pairs = [np.stack(codes, 1) for codes in zip(user_codes, item_codes, strict=True)]
         merged = [latest_of_each(pairs, part.times) for pairs, part in zip(all_pairs, parts, strict=True)]
         had = all_pairs[0][merged[0]]
         rows = [self._liked(part, kept) for part, kept in zip(parts, merged, strict=True)]
-        liked = len(rows[0])
+        liked, before_core = len(rows[0]), rows[0]
         rows[0] = rows[0][_core(all_pairs[0][rows[0]], self.core)]
         log.info(
             f"{len(all_pairs[0]):,} rows read, {len(all_pairs[0]) - len(had):,} merged as repeats, "
@@ -73,8 +79,13 @@ class Splitting:
             )
 
         kept = [pairs[chosen] for pairs, chosen in zip(all_pairs, rows, strict=True)]
-        users, other_users, user_number = _used_first(user_ids, np.concatenate([pairs[:, 0] for pairs in kept]))
-        items, _, item_number = _used_first(item_ids, np.concatenate([pairs[:, 1] for pairs in kept]))
+        numbered = []
+        for side, (kind, names) in enumerate(rated.items()):
+            # An id that only relations name joins the others. One that `core` dropped stays out.
+            if joining := set() if request.uses == () else described(relations, kind):
+                joining -= {names[index] for index in np.unique(all_pairs[0][before_core, side]).tolist()}
+            numbered.append(_used_first(names, np.concatenate([pairs[:, side] for pairs in kept]), joining))
+        (users, other_users, user_number), (items, _, item_number) = numbered
         filtered = had[~contains(kept[0], had)] if len(had) > len(kept[0]) else had[:0]
         filtered, *kept = (np.stack([user_number[x[:, 0]], item_number[x[:, 1]]], 1) for x in (filtered, *kept))
 
@@ -96,23 +107,44 @@ class Splitting:
                 raise InputError(
                     f"the split leaves no {name} pair; use more data, or change dataset.split or dataset.train"
                 )
-        if request.task == "ranking":
+        if request.task == "ranking" and not (relations or request.walks):
             return data
+        linked, ids = link(relations, {"user": users, "item": items}, distinct_pairs(valid, tested))
+        network = Network(**vars(data), relations=linked, sizes={kind: len(x) for kind, x in ids.items()})
+        network.other_ids = ids | {"user": ids["user"][len(users) :], "item": ids["item"][len(items) :]}
+        network.metapaths = paths
+        if request.task == "ranking":
+            return network
         ratings = [np.asarray(part.ratings, np.float32)[taken] for part, taken in zip(parts, rows, strict=True)]
-        values = {name: ratings[part][mask] for name, (part, mask) in chosen.items()}
-        linked, sizes = _link(relations, {"user": users, "item": items})
-        paths = parse_metapaths(self.metapaths, linked)
-        steps = {"-".join(ends) for path in paths for step in itertools.pairwise(path) for ends in (step, step[::-1])}
-        for name, pairs in linked.items():
-            if name not in steps:
-                log.warning(
-                    f"no meta-path uses the relation {name}; note that the rated types are called user and item"
-                )
-            if name in ("user-item", "item-user"):
-                held = contains(distinct_pairs(valid, tested), pairs if name == "user-item" else pairs[:, ::-1])
-                linked[name] = pairs[~held]
-                log.info(f"relation {name}: {held.sum():,} rows filtered as held-out pairs")
-        return Ratings(**vars(data), values=values, relations=linked, sizes=sizes, metapaths=paths)
+        return Ratings(**vars(network), values={name: ratings[part][mask] for name, (part, mask) in chosen.items()})
+
+    def _used(self, request: Request, relations: Relations) -> tuple[Relations, list[list[str]]]:
+        """The relations that the model will use, and its meta-paths."""
+        if not request.takes_relations:
+            request.leave_out(relations)
+            return {}, []
+        paths, used, reason = [], reachable(relations), "nothing joins the relation {} to users or items"
+        if request.task == "rating" or request.walks:
+            paths = parse_metapaths(self.metapaths, relations) or self._default_metapaths(relations)
+            steps = {frozenset(step) for path in paths for step in itertools.pairwise(path)}
+            used = [name for name in relations if frozenset(relation_types(name)) in steps]
+            reason = "no meta-path uses the relation {}"
+        for name in (name for name in relations if name not in used):
+            log.warning(f"{reason.format(name)}; note that the rated types are called user and item")
+        return {name: relations[name] for name in used}, paths
+
+    def _default_metapaths(self, relations: Relations) -> list[list[str]]:
+        return default_metapaths(relations)
+
+    def _note_idle(self, request: Request, events: Events, test_given: bool) -> None:
+        if self.min_rating is not None and events.ratings is None:
+            no_effect(["dataset.min_rating"], "on data without ratings")
+        if self.split in ("last", "time") and events.times is None:
+            no_effect([f"dataset.split={self.split}"], "on data without times; the split is random")
+        if self.train != Splitting.train and (test_given or (self.split == "last" and events.times is not None)):
+            no_effect(["dataset.train"], "beside a test file" if test_given else "with dataset.split=last")
+        if test_given and not self.valid and self.split not in ("random", "tail"):
+            no_effect(["dataset.split"], "beside a test file, with dataset.valid=0")
 
     def _liked(self, events: Events, rows: np.ndarray) -> np.ndarray:
         if self.min_rating is None or events.ratings is None:
@@ -152,30 +184,11 @@ def _core(pairs: np.ndarray, k: int) -> np.ndarray:
     return rows
 
 
-def _used_first(ids: list[str], used: np.ndarray) -> tuple[list[str], list[str], np.ndarray]:
-    """The ids in use, the others, and each old index's place in the two lists joined."""
-    unused = np.bincount(used, minlength=len(ids)) == 0
-    order, count = np.argsort(unused, kind="stable"), len(ids) - int(unused.sum())
-    names = [ids[index] for index in order.tolist()]
+def _used_first(ids: list[str], used: np.ndarray, joining: set[str]) -> tuple[list[str], list[str], np.ndarray]:
+    """The ids in use, then those `joining`; the others; and each old index's place in the two lists together."""
+    everyone = ids + in_order(joining.difference(ids))
+    tiers = np.where([name in joining for name in everyone] if joining else np.zeros(len(ids), bool), 1, 2)
+    tiers[used] = 0
+    order, count = np.argsort(tiers, kind="stable"), int((tiers < 2).sum())
+    names = [everyone[index] for index in order.tolist()]
     return names[:count], names[count:], np.argsort(order).astype(np.int32)
-
-
-def _link(
-    relations: dict[str, tuple[Labels, Labels]], rated: dict[str, list[str]]
-) -> tuple[dict[str, np.ndarray], dict[str, int]]:
-    """Number the nodes of each type, rated ones first."""
-    numbers = {kind: {name: index for index, name in enumerate(ids)} for kind, ids in rated.items()}
-    linked = {}
-    for name, sides in relations.items():
-        types, columns = relation_types(name), []
-        for kind, side in zip(types, sides, strict=True):
-            known = numbers.setdefault(kind, {})
-            indices = np.array([known.setdefault(node, len(known)) for node in side.names], np.int32)
-            if kind in rated and indices.min() >= len(rated[kind]):
-                raise InputError(
-                    f"the relation {name} names no rated {kind} (it has {side.names[0]!r}); check its columns"
-                )
-            columns.append(indices[side.codes])
-        pairs = linked["-".join(types)] = distinct_pairs(np.stack(columns, 1))
-        log.info(f"relation {name}: {len(columns[0]):,} rows read, {len(columns[0]) - len(pairs):,} merged as repeats")
-    return linked, {kind: len(known) for kind, known in numbers.items()}

@@ -11,9 +11,10 @@ from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.nodes import Nodes, tidy_edges
 from gnn_ascend.data.source import Data, Request
 from gnn_ascend.data.splits import stratified
-from gnn_ascend.errors import InputError, require_at_least, require_share
+from gnn_ascend.errors import InputError, no_effect, require_at_least, require_share
 
 MAX_SIZE = 10**9
+USUAL = {"items": (80, 41000), "features": (16, 100)}  # of `toy` and `power_law`
 
 
 @dataclass
@@ -38,6 +39,8 @@ class Generated:
         if max(self.users * self.features, self.items, self.edges) > MAX_SIZE:
             raise InputError(f"a generated set may have at most {MAX_SIZE:,} edges, items or feature values")
         random = np.random.default_rng(0)
+        idle = "items" if request.task == "classification" else "features"
+        no_effect([f"dataset.{idle}"] * (getattr(self, idle) not in USUAL[idle]), f"on {request.task}")
         if request.task == "classification":
             return self._nodes(request, random)
         rating = request.task == "rating"
@@ -47,7 +50,8 @@ class Generated:
         genres = Labels.from_numbers(np.arange(self.items)), Labels.from_numbers(item_groups)
         events = Events(Labels.from_numbers(users), Labels.from_numbers(items), ratings)
         splitting = Splitting(valid=self.valid, metapaths=["user-item-user", "item-genre-item"])
-        return splitting.build(request, events, None, {"item-genre": genres})
+        # A genre gives an item's group away, so only a model that needs meta-paths gets them.
+        return splitting.build(request, events, None, {"item-genre": genres} if rating or request.walks else {})
 
     def _pairs(self, random: np.random.Generator, targets: int, within: float) -> tuple[np.ndarray, np.ndarray, list]:
         """Edges from users to targets, and each side's groups. Ids are shuffled, so they say nothing of degree."""

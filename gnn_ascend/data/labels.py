@@ -27,6 +27,23 @@ class Labels:
     def name_of(self, row: int) -> str:
         return self.names[self.codes[row]]
 
+    def taken(self, rows: np.ndarray) -> Labels:
+        """Those rows, with only the names that they use."""
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Labels([self.names[code] for code in used.tolist()], codes.astype(np.int32), self.type)
+
+    def split(self, separator: str | None) -> tuple[Labels, np.ndarray]:
+        """A row for each part of each cell that is not empty, and how many each cell has."""
+        cells = [name.split(separator) if separator else [name] for name in self.names]
+        cells = [[part for part in map(str.strip, parts) if part] for parts in cells]
+        flat = [part for parts in cells for part in parts]
+        names, sizes = in_order(set(flat)), np.array(list(map(len, cells)), np.int64)
+        counts = sizes[self.codes]
+        places = np.arange(counts.sum()) + np.repeat(
+            (sizes.cumsum() - sizes)[self.codes] - counts.cumsum() + counts, counts
+        )
+        return Labels(names, Labels(flat, places).codes_among(names), self.type), counts
+
 
 def in_order(names: Iterable[str]) -> list[str]:
     """Shorter names first, so that whole numbers are in order too. The order of a file's rows plays no part."""

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from gnn_ascend.data.events import Events, Splitting
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.labels import Labels
-from gnn_ascend.data.ratings import parse_metapaths, relation_types
+from gnn_ascend.data.metapaths import parse_metapaths, relation_types
 from gnn_ascend.data.source import Request, hashes
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
 from gnn_ascend.data.tables.columns import USUAL_NAMES
-from gnn_ascend.errors import InputError
+from gnn_ascend.data.tables.reader import has_column
+from gnn_ascend.errors import InputError, no_effect
 
 
 @dataclass
@@ -40,8 +41,11 @@ class OwnEvents(Splitting, TextFormat):
         in_memory = [key.removeprefix("relations.") for key in request.tables if key.startswith("relations.")]
         files |= {name: RelationFile("") for name in in_memory if name not in files}
         parse_metapaths(self.metapaths, files)
-        files = files if request.task == "rating" else {}
         sources = {name: request.table(f"relations.{name}", file.path or None) or "" for name, file in files.items()}
+        if not request.takes_relations:
+            request.leave_out(files)
+            files, sources = {}, {}
+        self._note_unread(request)
 
         # A column that nothing uses is not read, so what is in it cannot stop a run.
         columns = [Column("user", given=self.user), Column("item", given=self.item)]
@@ -52,10 +56,24 @@ class OwnEvents(Splitting, TextFormat):
         table = read_table(path, columns + [Column("time", "time", self.time)] * timed, self)
         test = None if test_path is None else _events(read_table(test_path, columns, self))
         relations = {name: self._relation(name, sources[name], file, table) for name, file in files.items()}
-        settings = self if self.metapaths else replace(self, metapaths=_default_metapaths(list(files)))
-        data = settings.build(request, _events(table), test, relations)
+        data = self.build(request, _events(table), test, relations)
         data.sources = hashes(path, test_path, *sources.values())
         return data
+
+    def rated(self, request: Request) -> bool:
+        """Whether the table has a column of ratings."""
+        path = request.table("path", self.path)
+        columns = [Column("user", given=self.user), Column("item", given=self.item), Column("rating", "number")]
+        columns += [Column("time", "time", self.time)] * (self.split in ("last", "time") or self.time is not None)
+        return path is None or self.rating is not None or has_column(path, columns, self, "rating")
+
+    def _note_unread(self, request: Request) -> None:
+        if self.metapaths and not request.walks:
+            no_effect(["dataset.metapaths"], "on this model; herec follows them")
+        if request.task == "ranking" and self.min_rating is None:
+            no_effect(["dataset.rating"] * (self.rating is not None), "on ranking, without dataset.min_rating")
+            if self.time is not None and self.split == "random":
+                no_effect(["dataset.time"], "on ranking, with dataset.split=random")
 
     def _relation(self, name: str, source: str | InMemory, file: RelationFile, ratings: Table) -> tuple[Labels, Labels]:
         setting = f"dataset.relations.{name}={{path:FILE,columns:[FIRST,SECOND]}}"
@@ -63,19 +81,25 @@ class OwnEvents(Splitting, TextFormat):
             raise InputError(f"{setting} must list two columns, got {file.columns}")
         columns = []
         for side, kind in enumerate(relation_types(name)):
-            aliases = kind, *USUAL_NAMES.get(kind, "").split(), ratings.names.get(kind, kind)
+            aliases = (
+                kind,
+                f"{kind}s",
+                f"{kind[:-1]}ies",
+                *USUAL_NAMES.get(kind, "").split(),
+                ratings.names.get(kind, kind),
+            )
             given = file.columns[side] if file.columns else None
-            columns.append(Column(f"{('first', 'second')[side]} id ({kind})", "id", given, setting, aliases=aliases))
+            columns.append(Column(f"{('first', 'second')[side]} id ({kind})", "text", given, setting, aliases=aliases))
         table = read_table(source, columns, self, by_order=True)
         return table.columns[columns[0].role], table.columns[columns[1].role]
 
 
+class OwnRatings(OwnEvents):
+    """A table that must have ratings, if the model can predict them."""
+
+    def rated(self, request: Request) -> bool:
+        return True
+
+
 def _events(table: Table) -> Events:
     return Events(table.columns["user"], table.columns["item"], table.columns.get("rating"), table.columns.get("time"))
-
-
-def _default_metapaths(relations: list[str]) -> list[str | list[str]]:
-    """There and back along the ratings, and along each relation that touches users or items."""
-    pairs = [["user", "item"], *map(relation_types, relations)]
-    steps = [(a, b) for pair in pairs for a, b in (pair, pair[::-1]) if a in ("user", "item")]
-    return list(dict.fromkeys(f"{a}-{a}" if a == b else f"{a}-{b}-{a}" for a, b in steps))

@@ -13,10 +13,11 @@ from gnn_ascend.data.download import fetch
 from gnn_ascend.data.events import Events, Splitting
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.labels import Labels
+from gnn_ascend.data.metapaths import parse_metapaths
 from gnn_ascend.data.nodes import Nodes, row_normalised
 from gnn_ascend.data.numbers import Numbers, read_numbers
 from gnn_ascend.data.planetoid import read_planetoid
-from gnn_ascend.data.ratings import parse_metapaths
+from gnn_ascend.data.relations import Relations
 from gnn_ascend.data.source import Request, hashes
 from gnn_ascend.errors import InputError, require_choice
 
@@ -29,17 +30,24 @@ class PublicInteractions(Splitting):
 
     name: str = "gowalla"
     verify: bool = True
+    relations: list[str] | None = None  # which of the set's own to use; None is all
 
     def load(self, request: Request) -> Interactions:
         require_choice("dataset.name", self.name, [name for name, x in CATALOGUE.items() if x.layout != "planetoid"])
         entry = CATALOGUE[self.name]
         request.require(self.name, "ranking", *["rating"] * (entry.layout == "ratings"))
         self.check()
-        parse_metapaths(self.metapaths, entry.relations)
+        chosen = entry.relations if self.relations is None else self.relations
+        for name in chosen:
+            require_choice("dataset.relations", name, entry.relations)
+        parse_metapaths(self.metapaths, chosen if request.walks else entry.relations)
+        if self.metapaths and not request.walks:
+            log.info("dataset.metapaths has no effect on this model; herec follows them")
         paths = fetch(self.name, request)
         first, *others = (self._read(path) for path in paths)
         if entry.layout == "ratings":
-            relations = {name: _labels(file.pairs()) for name, file in zip(entry.relations, others, strict=True)}
+            files = zip(entry.relations, others, strict=True)
+            relations = {name: _labels(file.pairs()) for name, file in files if name in chosen}
             data = self.build(request, Events(*_labels(first.pairs()), first.column(2)), None, relations)
         else:
             train, test = (file.lists() if entry.layout == "lists" else file.pairs() for file in (first, *others))
@@ -48,6 +56,13 @@ class PublicInteractions(Splitting):
             data = self.build(request, Events(*_labels(train)), Events(*_labels(test)), {})
         data.sources = hashes(*paths)
         return data
+
+    def rated(self, request: Request) -> bool:
+        return self.name not in CATALOGUE or CATALOGUE[self.name].layout == "ratings"
+
+    def _default_metapaths(self, relations: Relations) -> list[list[str]]:
+        """A set with relations lists its own."""
+        return [] if relations else super()._default_metapaths(relations)
 
     def _read(self, path: Path) -> Numbers:
         numbers, known = read_numbers(path), FINGERPRINTS.get(f"{self.name}/{path.name}")

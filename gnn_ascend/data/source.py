@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.network import Network
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.promises import require_rows
 from gnn_ascend.data.ratings import Ratings
@@ -30,6 +32,23 @@ class Request:
     tables: dict[str, Any] = field(default_factory=dict)  # by the key under `dataset` that would name their file
     whole: bool = False  # whether all rows will train, so that a source need not split them
     taken: set[str] = field(default_factory=set, repr=False)
+    uses: tuple[str, ...] | None = None  # the model's: "relations" or "metapaths". None leaves that to the task
+
+    @property
+    def walks(self) -> bool:
+        """Whether the model follows meta-paths."""
+        return self.task == "rating" if self.uses is None else "metapaths" in self.uses
+
+    @property
+    def takes_relations(self) -> bool:
+        return self.task == "rating" or bool(self.uses)
+
+    @staticmethod
+    def leave_out(relations: Collection[str]) -> None:
+        if relations:
+            log.warning(
+                f"this model cannot use relations, so {', '.join(relations)} play no part; lightgcn and herec can"
+            )
 
     def table(self, key: str, path: str | None) -> str | InMemory | None:
         """What `read_table` must read for `dataset.<key>=path`."""
@@ -50,6 +69,8 @@ class Request:
 
 
 class Source(Protocol):
+    """One whose data may lack ratings also has `rated(request) -> bool`, for a model that can do with or without."""
+
     def load(self, request: Request) -> Data: ...
 
 
@@ -61,11 +82,12 @@ def load_checked(source: Source, request: Request) -> Data:
         )
     if unused := sorted(set(request.tables) - request.taken):
         raise InputError(
-            f"this dataset and model read no table {unused[0]!r}. The keys are path and test_path for "
-            "dataset=interactions, also relations.NAME for dataset=ratings with a rating model, "
-            "and edges, nodes and features for dataset=graph"
+            f"this dataset and model read no table {unused[0]!r}. The keys are path, test_path and relations.NAME for "
+            "dataset=interactions and dataset=ratings, and edges, nodes and features for dataset=graph"
         )
     data = data.checked()
+    if isinstance(data, Network) and data.relations and request.uses == ():
+        request.leave_out(data.relations)
     if request.whole:
         return data.whole()
     require_rows(test=data.test)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -36,6 +38,15 @@ class NodeArguments(NamedTuple):
 Arguments = RankingArguments | RatingArguments | NodeArguments
 
 
+class Joined(NamedTuple):
+    """A network whose nodes are numbered in one run: the users, the items, then the others."""
+
+    others: int
+    interactions: Tensor  # (n, 2): the training pairs
+    relations: Tensor  # (n, 2): each pair of related nodes once
+    starts: list[str]  # for each meta-path, "user" or "item"
+
+
 class Folding(NamedTuple):
     """How a history gives a user's vector: own + (the sum of its items' rows) / (their number)^power."""
 
@@ -43,6 +54,7 @@ class Folding(NamedTuple):
     power: float = 1.0
     normalised: bool = False  # whether the result is then scaled to length 1
     own: Tensor | None = None  # (users, dim); a new user has none
+    others: tuple[Tensor, Tensor] | None = None  # each user's sum and number of rows that are not from a history
 
 
 class Model(nn.Module, ABC):
@@ -50,12 +62,25 @@ class Model(nn.Module, ABC):
 
     task: ClassVar[str]
     operators: ClassVar[tuple[str, ...] | None] = None  # of ops_ascend, to check on an accelerator; None is all
+    uses: ClassVar[tuple[str, ...]] = ()  # of the data's "relations" and "metapaths"
+
+    @classmethod
+    def variant(cls, settings: Mapping[str, Any]) -> type[Model]:
+        """The class to build, where a setting decides the task."""
+        return cls
+
+    def join(self, network: Joined) -> None:
+        """Called after the constructor, if the model `uses` something and the data is a network."""
+
+    def idle(self) -> dict[str, str]:
+        """Its settings that have no effect as it was built, with the reasons. A run warns of any that is changed."""
+        return {}
 
     def initialise(self) -> None:
         """Costly set-up of the weights. It runs once, on the CPU, and not when weights are loaded."""
 
     def id_axes(self) -> dict[str, tuple[str, ...]]:
-        """For a warm start: a parameter's name -> whose rows it holds in turn, of "user", "item" and "node".
+        """For a warm start: a parameter's name -> whose rows it holds in turn, of "user", "item", "other" and "node".
 
         () means nobody's. For a parameter that is left out, its number of rows must tell.
         """
@@ -69,20 +94,77 @@ class Model(nn.Module, ABC):
         """Runs before each epoch, counted from 0. For an exact resume it may use only `state_dict()`."""
 
 
-class RankingModel(Model):
-    """Built from `RankingArguments`."""
+class Ranker(Model):
+    """Built from `RankingArguments`. A score is user·item + bias, plus `history_scores` if it `reads_histories`."""
 
     task = "ranking"
-    needs_negatives = True
+    reads_histories: ClassVar[bool] = False
     edges_per_step = 0  # messages of one forward pass, for the throughput
+
+    @abstractmethod
+    def factors(self) -> tuple[Tensor, Tensor, Tensor]:
+        """User vectors, item vectors and item biases."""
+
+    def history_scores(self, histories: Graph) -> Tensor:
+        """(n, items) scores for n users. `histories` has an edge from each item to each of them who has it.
+
+        No user's row may depend on the others.
+        """
+        raise NotImplementedError(f"{type(self).__name__} sets reads_histories, so it must define history_scores()")
+
+
+class RankingModel(Ranker):
+    """Learns its vectors from a loss."""
+
+    needs_negatives = True
 
     @abstractmethod
     def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
         """The mean over a batch of pairs. With `needs_negatives`, each has an item that its user lacks."""
 
+
+class BlendedModel(RankingModel):
+    """Adds `blend` times its `filter_scores` to its vectors' scores.
+
+    With `model.blend=null` it trains and validates at 0, and then takes the best of `blends` on validation.
+    """
+
+    reads_histories = True
+    blends: ClassVar[tuple[float, ...]]
+    blend: Tensor  # a buffer
+    open: bool  # whether it is left to validation
+
+    def fit(self) -> None:
+        """As `HistoryModel.fit`, before the first epoch."""
+
     @abstractmethod
+    def filter_scores(self, histories: Graph) -> Tensor:
+        """As `history_scores`."""
+
+    def history_scores(self, histories: Graph) -> Tensor:
+        return self.filter_scores(histories).mul_(self.blend)
+
+
+class HistoryModel(Ranker):
+    """Scores items from what a user has. It has no epochs and no vectors, so a new user is like any other."""
+
+    reads_histories = True
+    nothing: Tensor
+
+    def __init__(self, num_users: int, num_items: int) -> None:
+        super().__init__()
+        self.num_users, self.num_items = num_users, num_items
+        self.register_buffer("nothing", torch.zeros(0), persistent=False)
+
+    def fit(self) -> None:
+        """Fill its buffers. It runs once, on the device, and not when they are loaded."""
+
+    @abstractmethod
+    def history_scores(self, histories: Graph) -> Tensor: ...
+
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
-        """User vectors, item vectors and item biases. A score is user·item + bias."""
+        zeros = self.nothing.new_zeros
+        return zeros(self.num_users, 0), zeros(self.num_items, 0), zeros(self.num_items)
 
 
 class RatingModel(Model):
@@ -103,7 +185,7 @@ class RatingModel(Model):
 
     @abstractmethod
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
-        """As `RankingModel.factors`, up to a constant for each user."""
+        """As `Ranker.factors`, up to a constant for each user and a positive scale."""
 
 
 class NodeModel(Model):

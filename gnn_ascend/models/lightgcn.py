@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -11,12 +11,16 @@ from torch import Tensor, nn
 
 import ops_ascend as ops
 from gnn_ascend.errors import require_at_least, require_choice, require_positive
-from gnn_ascend.models.base import Folding, RankingModel
-from gnn_ascend.models.losses import bpr, group_sizes, sampled_softmax
+from gnn_ascend.models.base import Folding, Joined, RankingModel
+from gnn_ascend.models.losses import bpr, group_sizes, sampled_softmax, suited_temperature
+
+_KNOW_THE_NODES = ("initialise", "forward", "lookup", "rows", "loss", "start_epoch", "factors", "folding", "id_axes")
 
 
 class LightGCN(RankingModel):
-    """h = mean of Âe, ..., Â^layers e, and of e itself with `include_input`. Nodes are the users, then the items.
+    """h = mean of Âe, ..., Â^layers e, and of e itself with `include_input`.
+
+    Nodes are the users, the items, then any others that relations name. Relations are edges like the interactions.
 
     Args:
         loss: "bpr" ranks by the dot product. "softmax" takes the other items in a group of `group` pairs as
@@ -30,9 +34,16 @@ class LightGCN(RankingModel):
         half: whether propagation gathers rows in bfloat16. Weights and sums stay in float32.
     """
 
-    operators = ("propagate", "gspmm", "pdist")
+    operators: ClassVar[tuple[str, ...]] = ("propagate", "gspmm", "pdist")
+    uses: ClassVar[tuple[str, ...]] = ("relations",)
     counts: Tensor
     sharpness: Tensor
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Code that was written for users and items alone gets no other nodes, unless its class sets `uses`."""
+        super().__init_subclass__(**kwargs)
+        if cls.uses is LightGCN.uses and any(getattr(cls, x) is not getattr(LightGCN, x) for x in _KNOW_THE_NODES):
+            cls.uses = ()
 
     def __init__(
         self,
@@ -60,8 +71,7 @@ class LightGCN(RankingModel):
         require_at_least(0, {"model.l2": l2, "model.smoothing": smoothing})
         require_at_least(2, {"model.group": group})
         require_at_least(0.04, {"model.temperature": temperature})  # below that, e^(logit) leaves float32
-        if temperature is None:  # Adap-τ's estimate, with a fixed gap of 0.9 between positive and mean cosines
-            temperature = 0.9 / math.log(max(num_users * num_items / (2 * len(users)), 10))
+        temperature = temperature or suited_temperature(num_users, num_items, len(users))
         self.num_users, self.layers, self.include_input = num_users, layers, include_input
         self.needs_negatives, self.temperature, self.adaptive, self.group = loss == "bpr", temperature, adaptive, group
         self.popularity, self.l2, self.init_std, self.smoothing = popularity, l2, init_std, smoothing
@@ -71,9 +81,26 @@ class LightGCN(RankingModel):
         self.graph = ops.Graph.from_edges(
             torch.cat([items + num_users, users]), torch.cat([users, items + num_users]), nodes, nodes
         )
-        self.edges_per_step = layers * self.graph.num_edges
+        self.interactions, self.edges_per_step = self.graph, layers * self.graph.num_edges
         self.register_buffer("counts", self.graph.in_degrees().float(), persistent=False)
         self.register_buffer("sharpness", torch.ones(num_users), persistent=False)
+
+    def join(self, network: Joined) -> None:
+        others, edges = network.others, network.relations
+        if not len(edges):
+            return
+        (src, dst), (nodes, dim) = self.graph.edges(), self.embedding.shape
+        pairs = torch.cat([torch.stack([src, dst], 1), edges, edges.flip(1)])
+        keys = (pairs[:, 1] * (nodes + others) + pairs[:, 0]).unique()
+        self.graph = ops.Graph(keys % (nodes + others), keys // (nodes + others), nodes + others, nodes + others)
+        self.embedding = nn.Parameter(torch.cat([self.embedding.data, torch.randn(others, dim) * self.init_std]))
+        self.edges_per_step = self.layers * self.graph.num_edges
+
+    def idle(self) -> dict[str, str]:
+        keys = ("temperature", "adaptive", "group", "popularity") if self.needs_negatives else ()
+        return dict.fromkeys(keys, "with model.loss=bpr") | dict.fromkeys(
+            () if self.layers else ("include_input", "half"), "with model.layers=0"
+        )
 
     @torch.no_grad()
     def initialise(self) -> None:
@@ -125,31 +152,36 @@ class LightGCN(RankingModel):
         """Scale a user's negative logits by exp(-W(x)): x is their mean negative less positive cosine, centred."""
         if self.needs_negatives or not self.adaptive or not epoch:
             return
-        h, users = F.normalize(self(), dim=1), self.num_users
-        positive = ops.gspmm(self.graph.to(h.device), "copy_lhs", "mean", h)[:users]
+        h, users = F.normalize(self()[: len(self.counts)], dim=1), self.num_users
+        positive = ops.gspmm(self.interactions.to(h.device), "copy_lhs", "mean", h)[:users]
         negative = self.counts[users:] @ h[users:] / self.counts[users:].sum()
         gaps = (h[:users] * (negative - positive)).sum(1)
         self.sharpness = torch.exp(-_lambert_w(self.adaptive * (gaps - gaps.mean())))
 
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
-        h, counts = self(), self.counts[self.num_users :]
+        h, counts = self()[: len(self.counts)], self.counts[self.num_users :]
         if self.needs_negatives:
             return h[: self.num_users], h[self.num_users :], torch.zeros_like(counts)
         h = F.normalize(h, dim=1)
         return h[: self.num_users], h[self.num_users :], self.popularity * self.temperature * counts.clamp(min=1).log()
 
     def id_axes(self) -> dict[str, tuple[str, ...]]:
-        return {"embedding": ("user", "item")}
+        return {"embedding": ("user", "item", "other")[: 2 if self.graph is self.interactions else 3]}
 
     def folding(self) -> Folding | None:
         """A user's h is one hop from their items' e + Âe + ... + Â^(layers - 1) e."""
         if not self.layers:
             return None
         e, users, terms = self.embedding, self.num_users, self.layers + self.include_input
-        mean = ops.propagate(self.graph.to(e.device), e, self.layers - 1, half=self.half_rows)[users:]
-        counts = self.counts[users:].unsqueeze(1)
-        items = mean * torch.where(counts > 0, counts.rsqrt() * (self.layers / terms), 0.0)
-        return Folding(items, 0.5, not self.needs_negatives, e[:users] / terms if self.include_input else None)
+        g, nodes = self.graph.to(e.device), len(self.counts)
+        degrees = g.in_degrees().float().unsqueeze(1)
+        rows = ops.propagate(g, e, self.layers - 1, half=self.half_rows)
+        rows = rows * torch.where(degrees > 0, degrees.rsqrt() * (self.layers / terms), 0.0)
+        own, others = e[:users] / terms if self.include_input else None, None
+        if self.graph is not self.interactions:
+            clicked = ops.gspmm(self.interactions.to(e.device), "copy_lhs", "sum", rows[:nodes])[:users]
+            others = ops.gspmm(g, "copy_lhs", "sum", rows)[:users] - clicked, degrees[:users, 0] - self.counts[:users]
+        return Folding(rows[users:nodes], 0.5, not self.needs_negatives, own, others)
 
 
 class _WithRows(torch.autograd.Function):

@@ -25,6 +25,11 @@ def group_sizes(samples: int, group: int) -> list[int]:
     return [samples // count + (k < samples % count) for k in range(count)]
 
 
+def suited_temperature(num_users: int, num_items: int, pairs: int) -> float:
+    """Adap-τ's estimate, with a fixed gap of 0.9 between positive and mean cosines. Sparser data gets a lower one."""
+    return 0.9 / math.log(max(num_users * num_items / (2 * pairs), 10))
+
+
 def sampled_softmax(users: Tensor, items: Tensor, temperature: float, sizes: list[int], sharpness: Tensor) -> Tensor:
     """Sum over k of log Σ_{j≠k} exp(sharpness_k cos(u_k, i_j) / τ) - cos(u_k, i_k) / τ.
 

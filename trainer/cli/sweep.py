@@ -15,23 +15,33 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from gnn_ascend.errors import InputError
 from trainer.cli.command import message_for, prepare_process
 from trainer.cli.compose import to_config, to_settings, warn_unused
 from trainer.cli.overrides import as_typed
 from trainer.cli.standings import Setting
-from trainer.config.settings import LOWER_IS_BETTER
+from trainer.config.settings import LOWER_IS_BETTER, Config, Train
 from trainer.config.typed import target_of
 from trainer.storage.files import fresh_folder
 
 VALIDATION_SHARE = 0.1  # carved where a dataset has none
 
 
-def direction_of(monitor: str | None, target: str) -> str:
-    lower = monitor in LOWER_IS_BETTER if monitor else target_of({"_target_": target}, "model").task == "rating"
-    return "minimize" if lower else "maximize"
+def direction_of(monitor: str | None, target: str, *, _root_: DictConfig | None = None) -> str:
+    """Hydra passes the config, whose data may decide the task."""
+    if monitor:
+        return "minimize" if monitor in LOWER_IS_BETTER else "maximize"
+    task = target_of({"_target_": target}, "model").task
+    if _root_ is not None and task != "ranking":
+        from trainer.training.settle import with_objective
+
+        # The sections' names are not resolved until a trial runs.
+        model, dataset = ({key: x[key] for key in x if key != "name"} for x in (_root_.model, _root_.dataset))
+        plain = to_settings(OmegaConf.create({"model": model, "dataset": dataset}))
+        task = with_objective(Config(**plain, train=Train()), {}).model_class().task
+    return "minimize" if task == "rating" else "maximize"
 
 
 def _run_trial(settings: dict[str, Any], outcome: Any) -> None:
@@ -39,10 +49,9 @@ def _run_trial(settings: dict[str, Any], outcome: Any) -> None:
     prepare_process()
     try:
         from trainer.training.run import train
-        from trainer.training.tasks import monitor_of
 
-        config = to_config(settings)
-        outcome.send({"monitor": monitor_of(config), "result": train(config, needs_validation=True)})
+        result = train(to_config(settings), needs_validation=True)
+        outcome.send({"monitor": settings["eval"]["monitor"] or next(iter(result["valid"])), "result": result})
     except KeyboardInterrupt:
         pass
     except Exception as error:
@@ -114,8 +123,7 @@ class Sweep:
         row = {"trial": number, **dict(word.partition("=")[::2] for word in overrides)}
         row |= {"status": "failed" if "error" in outcome else "ok", "error": outcome.get("error", "")}
         row["seconds"] = round(time.perf_counter() - start, 1)
-        lower = direction_of(settings["eval"]["monitor"], settings["model"]["_target_"]) == "minimize"
-        objective = math.inf if lower else -math.inf
+        objective = math.inf if str(own.sweeper.get("direction")).endswith("minimize") else -math.inf
         unseeded = [word for word in overrides if not word.lstrip("+").startswith("seed=")]
         setting = self.settings.setdefault(tuple(unseeded), Setting(unseeded))
         setting.trials += 1
@@ -128,7 +136,7 @@ class Sweep:
             row |= {f"{part}/{name}": value for part in ("valid", "test") for name, value in result[part].items()}
             objective = result["valid"][monitor]
             setting.rows.append(row)
-            setting.monitor, setting.sign = monitor, -1 if lower else 1
+            setting.monitor, setting.sign = monitor, -1 if monitor in LOWER_IS_BETTER else 1
         self.rows.append(row)
         _write_summary(folder / "summary.csv", self.rows)
         if self._has_seeds():

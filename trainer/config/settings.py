@@ -18,8 +18,8 @@ LOWER_IS_BETTER = ("rmse", "mae")
 
 @dataclass
 class Train:
-    epochs: int
-    lr: float
+    epochs: int = 20
+    lr: float = 0.01
     lr_half_life: float | None = None  # in steps
     batch_size: int | None = None
     weight_decay: float = 0.0

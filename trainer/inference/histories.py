@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from torch import Tensor
 
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import Folding
@@ -56,22 +57,35 @@ class ItemsByUser:
         )
 
 
+def _on_host(x: Tensor) -> np.ndarray:
+    return x.detach().float().cpu().numpy()
+
+
 class Folder:
     """Gives users their vectors from their histories, as a model's `Folding` says."""
 
     def __init__(self, folding: Folding, trained: ItemsByUser) -> None:
-        self.items, self.trained = folding.items.detach().float().cpu().numpy(), trained
-        self.own = None if folding.own is None else folding.own.detach().float().cpu().numpy()
-        self.power, self.normalised = folding.power, folding.normalised
+        self.power, self.normalised, self.trained = folding.power, folding.normalised, trained
+        self.items = _on_host(folding.items)
+        # Each table gets a last row, for the user -1.
+        nothing = self.items[:1] * 0
+        self.own = None if folding.own is None else np.concatenate([_on_host(folding.own), nothing])
+        self.others = folding.others and (
+            np.concatenate([_on_host(folding.others[0]), nothing]),
+            np.append(_on_host(folding.others[1]), 0),
+        )
 
     def vectors(self, users: np.ndarray, added: np.ndarray) -> np.ndarray:
         """For users that each have an item, in training or among the keys `added`. The user -1 is a new one."""
         keys = united(self.trained.keys(users), added)
         bounds = keys.searchsorted(np.arange(len(users) + 1) << 32)
         sums = np.add.reduceat(self.items[keys & 0xFFFFFFFF], bounds[:-1], dtype=np.float64)
-        sums /= (bounds[1:] - bounds[:-1])[:, None] ** self.power
+        counts = bounds[1:] - bounds[:-1]
+        if self.others:
+            sums, counts = sums + self.others[0][users], counts + self.others[1][users]
+        sums /= counts[:, None] ** self.power
         if self.own is not None:
-            sums[users >= 0] += self.own[users[users >= 0]]
+            sums += self.own[users]
         if self.normalised:
             sums /= np.maximum(np.sqrt(np.square(sums).sum(1, keepdims=True)), 1e-12)
         return sums.astype(np.float32)

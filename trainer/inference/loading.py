@@ -5,9 +5,11 @@ from __future__ import annotations
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.errors import InputError
+from gnn_ascend.models.base import HistoryModel
 from ops_ascend.runtime import devices
 from trainer.config.model_spec import ModelSpec
 from trainer.config.settings import Config
+from trainer.inference.filters import BlendRecommender, HistoryRecommender
 from trainer.inference.nodes import NodePredictor
 from trainer.inference.predictor import Predictor
 from trainer.inference.ranking import Recommender
@@ -40,7 +42,9 @@ def load_predictor(folder: RunFolder, config: Config, world: World) -> Predictor
             predictor = RatingPredictor(RatingEvaluator(rater, data, world), *serving)
         else:
             ranker = RankingEvaluator.build_model(spec, data, *building)
-            predictor = Recommender(RankingEvaluator(ranker, data, world), *serving)
+            kind = BlendRecommender if getattr(ranker, "reads_histories", False) else Recommender
+            kind = HistoryRecommender if isinstance(ranker, HistoryModel) else kind
+            predictor = kind(RankingEvaluator(ranker, data, world), *serving)
     load_weights(predictor.model, load_tensors(folder.weights)[0], folder.weights)
     predictor.model.eval()
     return predictor

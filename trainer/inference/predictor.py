@@ -63,29 +63,35 @@ class Predictor(ABC, Generic[M, D]):
 
         return self.once("vectors", compute)
 
+    def left_out(self) -> str | None:
+        """What of a score is not in the vectors and biases."""
+        return None
+
     def _learned(self) -> np.ndarray:
         """Which of the `alike` have a vector that means something."""
         return np.count_nonzero(self.vectors()[self.alike], 1) > 0
 
-    def similar(self, names: list[str] | None, k: int) -> Chunks:
-        """By the cosine of their vectors."""
+    def _nearest(self, asked: np.ndarray, k: int, among: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """As `Search.best`, by the cosine of their vectors."""
 
-        def prepare() -> tuple[np.ndarray, np.ndarray, Search]:
+        def prepare() -> tuple[np.ndarray, Search]:
             unit = torch.nn.functional.normalize(torch.from_numpy(self.vectors()[self.alike]), dim=1)
             rows = unit.to(self.evaluator.world.device)
-            return unit.numpy(), self._learned(), Search(rows, rows.new_zeros(len(rows)), self.batch_size)
+            return unit.numpy(), Search(rows, rows.new_zeros(len(rows)), self.batch_size, self.backend)
 
-        ids, (unit, learned, search) = self.ids[self.alike], self.once("similar", prepare)
-        asked = np.arange(len(unit)) if names is None else ids.find_some(list(dict.fromkeys(names)), "ids")
+        unit, search = self.once("similar", prepare)
+        return search.best(unit[asked], k, np.arange(len(asked)) << 32 | asked, among)
+
+    def similar(self, names: list[str] | None, k: int) -> Chunks:
+        ids, learned = self.ids[self.alike], self.once("learned", self._learned)
+        asked = np.arange(len(learned)) if names is None else ids.find_some(list(dict.fromkeys(names)), "ids")
         asked, among = asked[asked >= 0], None if learned.all() else np.flatnonzero(learned)
         if len(blank := asked[~learned[asked]]):
             warn(f"{len(blank):,} {ids.kind}s, such as {ids.names[blank[0]]!r}, were not trained, so they get no rows")
         asked = asked[learned[asked]]
-        for part in parts(len(asked), min(k, len(unit))):
+        for part in parts(len(asked), min(k, len(learned))):
             chunk = asked[part]
-            lists, ranks, rows, scores = listed(
-                *search.best(unit[chunk], k, np.arange(len(chunk)) << 32 | chunk, among)
-            )
+            lists, ranks, rows, scores = listed(*self._nearest(chunk, k, among))
             yield {"id": ids.values[chunk[lists]], "rank": ranks, "neighbor": ids.values[rows], "score": scores}
 
     def splits(self) -> Chunks:

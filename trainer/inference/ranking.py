@@ -8,8 +8,9 @@ from typing import ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.network import Network
 from gnn_ascend.errors import InputError
-from gnn_ascend.models.base import RankingModel, RatingModel
+from gnn_ascend.models.base import Ranker, RatingModel
 from trainer.inference.histories import NO_KEYS, Folder, ItemsByUser, distinct, firsts, united, within
 from trainer.inference.ids import Ids
 from trainer.inference.predictor import Chunks, Predictor, listed, parts
@@ -18,8 +19,9 @@ from trainer.inference.search import Search
 from trainer.reporting.progress import warn
 from trainer.tasks.evaluator import require_finite
 from trainer.tasks.ranking.metrics import most_popular
+from trainer.tasks.ranking.top_k import Added
 
-R = TypeVar("R", RankingModel, RatingModel)
+R = TypeVar("R", Ranker, RatingModel)
 P = TypeVar("P", bound=Interactions)
 
 
@@ -55,10 +57,19 @@ class Recommender(Predictor[R, P]):
         return {"user": self.data.user_ids, "item": self.data.item_ids}
 
     def _learned(self) -> np.ndarray:
-        return super()._learned() & (np.bincount(self.data.train[:, 1], minlength=self.data.num_items) > 0)
+        return super()._learned() & self._informed("item", self.data.num_items)
+
+    def _informed(self, kind: str, size: int) -> np.ndarray:
+        """Which users or items have a training pair, or a relation that the model uses."""
+        data, informed = self.data, np.zeros(size, bool)
+        informed[data.train[:, int(kind == "item")]] = True
+        for name, pairs in data.relations.items() if self.model.uses and isinstance(data, Network) else ():
+            named = pairs[:, [side == kind for side in name.split("-")]]
+            informed[named[named < len(self.ids[kind].names)]] = True
+        return informed
 
     def _known(self, trained: ItemsByUser) -> np.ndarray:
-        return trained.counts > 0
+        return self._informed("user", len(trained.counts))
 
     def shelf(self) -> Shelf:
         def stock() -> Shelf:
@@ -67,7 +78,10 @@ class Recommender(Predictor[R, P]):
             everyone = Ids("user", data.user_ids + data.filtered_user_ids, data.id_types.get("user"))
             had, trained = (ItemsByUser(pairs, len(everyone.names)) for pairs in (data.had(), data.train))
             users, items, bias = (x.cpu().numpy() for x in factors)
-            search, popular = Search(factors[1], factors[2], self.batch_size), most_popular(data.train, data.num_items)
+            search, popular = (
+                Search(factors[1], factors[2], self.batch_size, self.backend),
+                most_popular(data.train, data.num_items),
+            )
             return Shelf(everyone, users, items, bias, search, self._known(trained), had, trained, popular)
 
         return self.once("shelf", stock)
@@ -122,6 +136,13 @@ class Recommender(Predictor[R, P]):
             row[: len(first)] = first
         return lists
 
+    def _added(self, users: np.ndarray, history: np.ndarray) -> Added | None:
+        """What the model adds to its vectors' scores, for those users by their places."""
+        return None
+
+    def _prepare_histories(self) -> None:
+        self._folder()
+
     def _values(self, users: np.ndarray, items: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """What is shown for listed pairs. A score of NaN marks the fallback."""
         return scores
@@ -129,7 +150,7 @@ class Recommender(Predictor[R, P]):
     def recommend(self, question: Question) -> Chunks:
         shelf, item_ids, names, among = self.shelf(), self.ids["item"], question.users, question.among
         if question.history is not None:
-            self._folder()
+            self._prepare_histories()
             names = question.history["user"] if names is None else names
         names = self.data.user_ids if names is None else list(dict.fromkeys(names))
         users, shown = shelf.everyone.find(names), shelf.everyone.typed(names)
@@ -142,7 +163,7 @@ class Recommender(Predictor[R, P]):
             chunk, clicked = users[part], within(history, part)
             seen = () if question.keep_seen else (shelf.had.keys(chunk), clicked)
             hidden, (queries, served) = united(within(excluded, part), *seen), self._queries(chunk, clicked)
-            scores, items = shelf.search.best(queries, question.k, hidden, among)
+            scores, items = shelf.search.best(queries, question.k, hidden, among, self._added(chunk, clicked))
             if not served.all():
                 items[~served] = self._fallback(np.flatnonzero(~served), items.shape[1], hidden, among)
                 scores[~served] = np.where(items[~served] < 0, -np.inf, np.nan)

@@ -122,7 +122,7 @@ class Trained:
         return as_frame(task.score(self._reader.table(pairs, "pairs", PAIR, task.ids["item"].index)))
 
     def similar(self, ids: Any = None, k: int = 20) -> pd.DataFrame:
-        """`id,rank,neighbor,score`: the k items, or nodes, whose vectors have the highest cosine with each one's."""
+        """`id,rank,neighbor,score`: the k items, or nodes, that are most like each one."""
         return as_frame(self._similar(self._reader, ids, k))
 
     def _similar(self, reader: Reader, ids: Any, k: int) -> Chunks:
@@ -213,6 +213,8 @@ class Trained:
         `with_bias` gives items their bias as one more column, and users a 1. Inner products then rank as the model.
         """
         vectors = self.task.vectors()
+        if left_out := self.task.left_out():
+            warn(f"{left_out}, so they do not rank as it does")
         if with_bias:
             bias = self._recommender("with_bias").shelf().bias
             last = {"user": np.ones(len(vectors["user"]), np.float32), "item": bias}

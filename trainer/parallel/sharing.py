@@ -16,11 +16,11 @@ class Sharing:
     def __init__(self, world: World) -> None:
         self.world = world
 
-    def whole(self, tensor: Tensor) -> Tensor:
-        """A tensor of the model or the optimiser, with the other ranks' parts."""
+    def whole(self, tensor: Tensor, name: str) -> Tensor:
+        """A tensor that the model or the optimiser has under that name, with the other ranks' parts."""
         return tensor
 
-    def part(self, tensor: Tensor) -> Tensor:
+    def part(self, tensor: Tensor, name: str) -> Tensor:
         return tensor
 
     def total(self, loss: float) -> float:

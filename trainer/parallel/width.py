@@ -22,11 +22,11 @@ from trainer.parallel.world import World
 
 def obstacle(model: LightGCN) -> str | None:
     """Why its columns cannot be shared out: `WidthShards` stands in for LightGCN's own methods, on its one table."""
-    methods = {name for name, x in vars(LightGCN).items() if inspect.isfunction(x)} - {"__init__", "initialise"}
+    methods = {name for name, x in vars(LightGCN).items() if inspect.isfunction(x)} - {"__init__", "initialise", "idle"}
     for name in sorted(methods):
         if inspect.getattr_static(model, name) is not vars(LightGCN)[name]:
             return f"it overrides {name}()"
-    added = [name for name in model.state_dict() if name != "embedding"]
+    added = [name for name, _ in model.named_parameters() if name != "embedding"]
     return f"it adds the weights {added[0]}" if added else None
 
 
@@ -43,13 +43,13 @@ class WidthShards(Sharing):
         # Outside the loss the model asks for all rows, and then it gets all columns too.
         model.register_forward_hook(lambda _, __, columns: self.whole(columns))
 
-    def part(self, tensor: Tensor) -> Tensor:
-        if tensor.dim() != 2:  # the optimiser's count of steps
+    def part(self, tensor: Tensor, name: str = "embedding") -> Tensor:
+        if name != "embedding" or tensor.dim() != 2:  # the optimiser keeps its count of steps under that name too
             return tensor
         return tensor[:, self.world.share(self.dim)].clone(memory_format=torch.contiguous_format)
 
-    def whole(self, tensor: Tensor) -> Tensor:
-        if tensor.dim() != 2:
+    def whole(self, tensor: Tensor, name: str = "embedding") -> Tensor:
+        if name != "embedding" or tensor.dim() != 2:
             return tensor
         parts = [tensor.new_empty(len(tensor), width) for width in self.widths]
         parts[self.world.rank] = tensor.detach().contiguous()

@@ -46,6 +46,10 @@ class World:
         """The first rank's value, on every rank. Ranks that each acted on their own could part ways, and hang."""
         return self.gather(value)[0]
 
+    def copy_from_first(self, tensor: Tensor) -> None:
+        if self.size > 1 and tensor.numel():
+            dist.broadcast(tensor, 0)
+
     def sum(self, tensor: Tensor) -> Tensor:
         """In place."""
         if self.size > 1:

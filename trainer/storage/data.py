@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gnn_ascend.data.interactions import SPLITS, Interactions, pair_keys
+from gnn_ascend.data.network import Network
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.data.source import Data, sha256
@@ -16,9 +17,11 @@ from gnn_ascend.errors import InputError
 from trainer.storage.schema import Fields, Schema
 
 _PAIRS = ("user_ids", "item_ids", *SPLITS, "test_given", "filtered", "filtered_user_ids", "sources", "id_types")
+_NETWORK = (*_PAIRS, "relations", "sizes", "metapaths", "other_ids")
 # The stored name of each kind -> its class, and the fields that are stored. A subclass's own fields are not.
 KINDS: dict[str, tuple[type[Data], tuple[str, ...]]] = {
-    "ratings": (Ratings, (*_PAIRS, "values", "relations", "sizes", "metapaths")),
+    "ratings": (Ratings, (*_NETWORK, "values")),
+    "network": (Network, _NETWORK),
     "interactions": (Interactions, _PAIRS),
     "nodes": (Nodes, ("node_ids", "classes", "edges", "features", "labels", *SPLITS, "sources", "id_types")),
 }
@@ -33,7 +36,7 @@ def _from_1(fields: Fields) -> Fields:
         kept[split] = pairs[order]
         if split in kept.get("values", ()):
             kept["values"][split] = np.asarray(kept["values"][split])[order]
-    return kept | {"id_types": {}}
+    return kept | {"id_types": {}} | ({"other_ids": {}} if kept["kind"] == "ratings" else {})
 
 
 SCHEMA = Schema("schema", {1: _from_1})

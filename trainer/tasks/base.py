@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainer.config.settings import Train
+from trainer.config.settings import Eval, Train
 from trainer.parallel.sharing import Sharing
 from trainer.parallel.world import World
 from trainer.reporting.board import Board
@@ -35,7 +35,7 @@ class Task(ABC, Generic[M, D, B]):
 
     evaluated_by: ClassVar[type[Evaluator]]
     evaluator: Evaluator[M, D]
-    steps: int  # in an epoch
+    steps: int  # in an epoch; 0 for a model that has none
 
     def __init__(self, model: M, data: D, settings: Train, world: World) -> None:
         self.model, self.data, self.world, self.sharing = model, data, world, Sharing(world)
@@ -57,6 +57,14 @@ class Task(ABC, Generic[M, D, B]):
 
     def align(self, earlier: Earlier) -> None:
         """After `prepare` in a warm start: make what it computed suit the weights that were taken over."""
+
+    def choose(self, settings: Eval) -> tuple[dict[str, float], dict[str, float]] | None:
+        """After the last epoch: model settings that were left to validation, and the metrics that they reach there."""
+        return None
+
+    def idle(self) -> dict[str, str]:
+        """The keys under `train` and `eval` that have no effect here, with the reasons."""
+        return {"train.on_device": "on a model that samples no neighbours"}
 
     def frozen(self, name: str) -> bool:
         """Whether no epoch changes this entry of the model's state."""

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnn_ascend.data.network import Network
 from gnn_ascend.data.source import Data
 from gnn_ascend.errors import InputError, require_choice
-from gnn_ascend.models.base import Arguments, Model
+from gnn_ascend.models.base import Arguments, Joined, Model
 from ops_ascend.runtime import devices
 from ops_ascend.runtime.transfer import upload
 from trainer.config.model_spec import ModelSpec
@@ -36,7 +37,11 @@ class Evaluator(ABC, Generic[M, D]):
         arguments = cls.arguments(data)
         devices.seed(world.device, seed)
         with Budget(world, copies):
-            return cast(M, spec.build(arguments))
+            model = spec.build(arguments)
+            if model.uses and isinstance(data, Network):
+                pairs = (torch.from_numpy(x).long() for x in (data.train + [0, data.num_users], data.joined()))
+                model.join(Joined(len(data.others()), next(pairs), next(pairs), [path[0] for path in data.metapaths]))
+        return cast(M, model)
 
     @classmethod
     def monitor(cls, settings: Eval) -> str:
@@ -82,3 +87,9 @@ def require_finite(*tensors: Tensor) -> None:
     """NaN would otherwise rank, or be classified, as something."""
     if not all(bool(x.sum().isfinite()) for x in tensors):
         raise InputError("the model's outputs have become NaN or infinite; lower train.lr")
+
+
+def require_no_nan(scores: np.ndarray) -> None:
+    """Of lists, in which -inf is padding."""
+    if not (scores < np.inf).all():
+        raise InputError("the model's scores have become NaN or infinite")

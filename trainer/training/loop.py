@@ -33,10 +33,14 @@ class Loop:
         self.task, self.config, self.world = state.task, config, state.task.world
         self.monitor, self.warm = self.task.evaluator.monitor(config.eval), False
         self.phases: dict[str, float] = {}  # seconds in this epoch
+        self.profiles_fitting = config.profile and self.world.leads and not self.task.steps
 
     def fit(self) -> None:
         """Train until the last epoch or an early stop, and leave the model with its best weights."""
         position, saved_at = self.state.position, time.monotonic()
+        if not self.task.steps:
+            self.board.scalars("valid", self._validate(), 0)
+            return
         while not self._finished():
             with self.phase("train"):
                 timed = self._train_epoch()

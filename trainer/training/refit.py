@@ -12,7 +12,7 @@ from gnn_ascend.data.source import Data, sha256
 from gnn_ascend.errors import InputError
 from trainer.config.settings import Config
 from trainer.config.typed import convert
-from trainer.reporting.progress import log
+from trainer.reporting.progress import log, warn
 from trainer.storage.run_folder import Origin, RunFolder
 from trainer.training.run import Job, load_data, run_job, table_keys
 
@@ -25,12 +25,13 @@ _FILES = ("path", "test_path", "relations", "edges", "nodes", "features")
 _SPLITTING = ("dataset.train", "dataset.valid", "dataset.split")
 
 
-def _best_epoch(old: RunFolder) -> int:
+def _found(old: RunFolder) -> tuple[int, dict[str, Any]]:
+    """What its validation chose: the epoch, and model settings."""
     if not (old.metrics.exists() and old.weights.exists()):
         raise InputError(f"{old.path} has not finished; finish it with resume={old.path}")
     try:
         metrics = json.loads(old.metrics.read_bytes())
-        return int(metrics["best_epoch"] or metrics["epochs"])
+        return int(metrics["best_epoch"] or metrics["epochs"]), dict(metrics.get("chosen", {}))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{old.metrics} is damaged: {error!r}") from None
 
@@ -89,11 +90,15 @@ def refit(run: str | Path, changes: Mapping[str, Any], tables: Mapping[str, Any]
                 f"a refit keeps the settings that were measured, so {key} cannot be given; "
                 f"only {', '.join(_KEYS)} and the dataset's keys can"
             )
-    warm, here, best = settings.pop("warm", False), str(old.path.resolve()), _best_epoch(old)
+    warm, here, (best, chosen) = settings.pop("warm", False), str(old.path.resolve()), _found(old)
+    if not best and (idle := ["warm"] * warm + ["train.epochs"] * ("train.epochs" in settings)):
+        warn(f"{' and '.join(idle)} can have no effect on a model that has no epochs")
+        warm = False
     origin = Origin(*(before[:2] if before else (here, best)), here if warm else None)
-    epochs = settings.pop("train.epochs", max(1, origin.epochs // WARM_SHARE) if warm else origin.epochs)
+    epochs = settings.pop("train.epochs", max(1, origin.epochs // WARM_SHARE) if warm else origin.epochs or 1)
     config = replace(
         config,
+        model=config.model | chosen,
         dataset=dataset,
         train=replace(config.train, epochs=epochs, patience=None),
         eval=replace(config.eval, monitor=None),

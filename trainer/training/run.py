@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,9 @@ from trainer.reporting.progress import log, messages
 from trainer.storage.files import fresh_folder, write_text
 from trainer.storage.run_folder import FORMAT, Origin, RunFolder
 from trainer.storage.tensor_file import save_tensors
+from trainer.tasks.ranking.filtering import Filtering
 from trainer.training.loop import Loop
+from trainer.training.settle import require_validation, settled, warn_idle
 from trainer.training.state import State
 from trainer.training.tasks import build_task, monitor_of
 from trainer.training.warm import WarmStart
@@ -59,8 +62,9 @@ def table_keys(tables: Mapping[str, Any] | None) -> dict[str, Any]:
 
 def load_data(config: Config, tables: dict[str, Any], whole: bool = False) -> Data:
     root = Path(config.data_root).expanduser() if config.data_root else cache_folder("datasets")
+    model = config.model_class()
     return load_checked(
-        config.source(), Request(config.model_class().task, config.seed, root, config.data_url, tables, whole)
+        config.source(), Request(model.task, config.seed, root, config.data_url, tables, whole, uses=model.uses)
     )
 
 
@@ -70,7 +74,9 @@ def train(config: Config, needs_validation: bool = False, *, tables: Mapping[str
     `tables` take the place of files, each under the dataset key that would name its file: `{"path": frame}`.
     """
     given = table_keys(tables)
-    return run_job(Job(config, lambda: load_data(config, given), None, needs_validation, list(given)))
+    with messages(int(os.environ.get("RANK", 0)) == 0):
+        config = settled(config, given)
+        return run_job(Job(config, lambda: load_data(config, given), None, needs_validation, list(given)))
 
 
 def resume(
@@ -107,16 +113,16 @@ def run_job(job: Job) -> dict[str, Any]:
         start = time.perf_counter()
         data = job.data()
         log.info(f"{config.dataset.get('name')}: {data.describe()}")
-        if not len(data.valid) and (job.needs_validation or config.eval.monitor):
-            raise InputError(
-                "a sweep or eval.monitor needs validation data, and this split has none; set dataset.valid"
-            )
+        if not len(data.valid):
+            require_validation(config, job.needs_validation)
         simulation = Simulation() if npu.is_simulated(world.device) else None
         if simulation:
             stack.enter_context(simulator.watch(simulation.run))
         fresh = not (resumed and resumed.checkpoint.exists())
         warm = WarmStart(RunFolder(origin.warm_from), data) if fresh and origin and origin.warm_from else None
         state = State(build_task(config, data, world, fresh, warm), config.train)
+        if not origin:
+            warn_idle(config, state.task)
 
         # Only now that all input is known to be good is anything written.
         name = f"{config.model.get('name')}-{config.dataset.get('name')}"
@@ -152,31 +158,37 @@ def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | Non
         loop.simulation.forecast(task.first_epoch_edges())
     if fresh:
         start = time.perf_counter()
-        position.stages = task.prepare(config.seed)
+        with devices.profiler(task.world.device, folder.profile) if loop.profiles_fitting else nullcontext():
+            position.stages = task.prepare(config.seed)
         if warm:
             task.align(warm.matched)
         position.seconds["train"] += time.perf_counter() - start
     loop.fit()
     with loop.phase("eval"):
+        chosen, valid = task.choose(config.eval) or ({}, position.best_valid)
         test = task.evaluator.metrics("test", config.eval)
         baseline = task.evaluator.baseline(config.eval) if test else {}
     with loop.phase("save"):
-        weights = {name: task.sharing.whole(x) for name, x in task.model.state_dict().items()}
+        weights = {name: task.sharing.whole(x, name) for name, x in task.model.state_dict().items()}
         task.illustrate(loop.board, position.epoch)
         if task.world.leads:
             save_tensors(folder.weights, weights)
+    if isinstance(task, Filtering):
+        position.timed = task.evaluated(config.eval) | {"seconds": position.seconds["eval"]}
     throughput = loop.throughput(position.timed)
     result = {
         **_identity(config, task.world),
         "epochs": position.epoch,
         "best_epoch": position.best_epoch,
         "loss": position.loss,
-        "valid": position.best_valid,
+        "valid": valid,
         "test": test,
         "baseline": baseline,
         "throughput": throughput and throughput | position.stages,
         "seconds": {phase: round(seconds, 3) for phase, seconds in position.seconds.items()},
     }
+    if chosen:
+        result["chosen"] = chosen
     if origin:
         result["measured_by"] = origin.measured_by
         log.info(

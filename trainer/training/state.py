@@ -18,7 +18,9 @@ class State:
         self.task, self.settings, self.position = task, settings, Position()
         self.parameters = {name: x for name, x in task.model.named_parameters() if x.requires_grad and x.numel()}
         # With no decay this is Adam. torch_npu 2.7.1 has a fused kernel only under this name.
-        self.optimiser = torch.optim.AdamW(self.parameters.values(), settings.lr, weight_decay=0, fused=True)
+        self.optimiser = torch.optim.AdamW(
+            [{"params": list(self.parameters.values())}], settings.lr, weight_decay=0, fused=True
+        )
         self.best: dict[str, Tensor] = {}
 
     def step(self) -> None:
@@ -53,7 +55,7 @@ class State:
             tensors |= {f"{kind}/{name}": x for kind, x in self.optimiser.state.get(parameter, {}).items()}
         leads = self.task.world.leads
         wholes = (
-            (key, self.task.sharing.whole(x)) for key, x in sorted(tensors.items())
+            (key, self.task.sharing.whole(x, key.partition("/")[2])) for key, x in sorted(tensors.items())
         )  # one at a time on the device
         kept = {key: x.cpu() for key, x in wholes if leads}
         if leads:
@@ -64,7 +66,9 @@ class State:
         groups: dict[str, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():
             kind, _, name = key.partition("/")
-            groups.setdefault(kind, {})[name] = self.task.sharing.part(tensor).to(self.task.world.device, copy=True)
+            groups.setdefault(kind, {})[name] = self.task.sharing.part(tensor, name).to(
+                self.task.world.device, copy=True
+            )
         load_weights(self.task.model, groups.pop("model"), path)
         self.position, self.best = Position.from_note(note, path), groups.pop("best", {})
         for kind, moments in groups.items():

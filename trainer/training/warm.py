@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnn_ascend.data.network import Network
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Data
 from gnn_ascend.errors import InputError
@@ -25,6 +26,8 @@ class WarmStart:
         if isinstance(before, Nodes) and isinstance(data, Nodes) and before.classes != data.classes:
             raise InputError(f"warm=true needs the classes that {folder.path} has; refit without it")
         self.weights, self.old_ids, self.sources = load_tensors(folder.weights)[0], _ids(before), {}
+        others = {name: number for number, name in enumerate(before.others() if isinstance(before, Network) else ())}
+        self.others = np.array([others.get(x, -1) for x in (data.others() if isinstance(data, Network) else ())], int)
         for kind, names in _ids(data).items():
             index = {name: number for number, name in enumerate(self.old_ids[kind])}
             self.sources[kind] = found = np.array([index.get(name, -1) for name in names])
@@ -39,10 +42,10 @@ class WarmStart:
 
     def _old_rows(self, kinds: tuple[str, ...]) -> Tensor:
         """For each row of a table of those kinds, its row in the old one, or -1."""
-        starts = np.cumsum([0, *(len(self.old_ids[kind]) for kind in kinds)])
+        starts = np.cumsum([0, *(len(self.old_ids[kind]) for kind in kinds[:-1])])
+        sources = self.sources | {"other": self.others}
         rows = [
-            np.where(self.sources[kind] < 0, -1, self.sources[kind] + start)
-            for kind, start in zip(kinds, starts, strict=False)
+            np.where(sources[kind] < 0, -1, sources[kind] + start) for kind, start in zip(kinds, starts, strict=False)
         ]
         return torch.from_numpy(np.concatenate(rows))
 

@@ -3,6 +3,7 @@ name: douban_movie
 train: 0.8
 valid: 0.02
 verify: true
+relations: null
 metapaths:
   - user-item-user
   - user-item-director-item-user

@@ -13,3 +13,5 @@ train: 0.8
 valid: 0.1
 min_rating: null
 core: 1
+relations: {}
+metapaths: []

@@ -1,5 +1,4 @@
 defaults:
   - interactions
   - _self_
-relations: {}
-metapaths: []
+_target_: gnn_ascend.data.own_events.OwnRatings

@@ -3,6 +3,7 @@ name: yelp_hin
 train: 0.8
 valid: 0.02
 verify: true
+relations: null
 metapaths:
   - user-item-user
   - user-item-city-item-user

@@ -11,6 +11,7 @@ model:
   beta: 1.0
   biases: false
   huber: null
+  l2_neighbours: null
   window: 5
   walks: 10
   l2_factors: 20.0

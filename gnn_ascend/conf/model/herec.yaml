@@ -21,6 +21,11 @@ model:
   l2_factors: 20.0
   l2_pairing: 300.0
   l2_fusion: 5.0
+  l2_neighbours: 30.0
+  objective: auto
+  click_width: 64
+  click_temperature: null
+  click_popularity: 0.8
 train:
   epochs: 30
   lr: 0.01

@@ -67,6 +67,8 @@ def id_text(value: Any) -> str:
 def _cells(column: pa.Array) -> list[str]:
     if pa.types.is_integer(column.type) or pa.types.is_temporal(column.type) or pa.types.is_boolean(column.type):
         column = pc.cast(column, pa.string())
+    if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+        return ["|".join(map(id_text, parts or ())) for parts in column.to_pylist()]
     return list(
         map(id_text, column.to_numpy(zero_copy_only=False) if pa.types.is_floating(column.type) else column.to_pylist())
     )

@@ -101,6 +101,14 @@ def read_header(path: Path, columns: Sequence[Column], form: TextFormat) -> list
         return source.header
 
 
+def has_column(path: str | Path | InMemory, columns: Sequence[Column], form: TextFormat, role: str) -> bool:
+    """Whether one is named for that role, or is found by its place among the others."""
+    with _open(path if isinstance(path, InMemory) else require_file(path), columns, form, ()) as source:
+        if source.header:
+            return any(column.matches(source.header) for column in columns if column.role == role)
+        return source.width >= len(columns)
+
+
 def _open(
     path: Path | InMemory, columns: Sequence[Column], form: TextFormat, ids: Container[str]
 ) -> AbstractContextManager[Rows]:

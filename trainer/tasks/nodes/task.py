@@ -70,6 +70,10 @@ class Classification(Task[NodeModel, Nodes, tuple[ops.Batch, int]]):
         everyone = torch.arange(self.graph.num_src, device=self.world.device)
         return ops.Batch([self.graph] * len(self.model.layers), everyone, self.evaluator.features, everyone)
 
+    def idle(self) -> dict[str, str]:
+        whole = dict.fromkeys(() if self.sampled else ("train.batch_size", "train.on_device"), "without model.fanouts")
+        return whole | dict.fromkeys(("eval.ks", "eval.batch_size"), "on a model that ranks nothing")
+
     def first_epoch_edges(self) -> int:
         return (2 * self.steps + 1) * len(self.model.layers) * (self.graph.num_edges + self.graph.num_dst)
 

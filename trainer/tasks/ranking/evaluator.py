@@ -9,12 +9,10 @@ import torch
 from torch import Tensor
 
 from gnn_ascend.data.interactions import Interactions
-from gnn_ascend.models.base import (
-    RankingArguments,
-    RankingModel,
-)
+from gnn_ascend.models.base import BlendedModel, HistoryModel, Ranker, RankingArguments
 from trainer.config.settings import Eval
 from trainer.tasks.evaluator import Evaluator
+from trainer.tasks.ranking.from_histories import FromHistories
 from trainer.tasks.ranking.lists import rank_held_out, seen_before
 from trainer.tasks.ranking.metrics import (
     best_ranks_in_order,
@@ -25,7 +23,7 @@ from trainer.tasks.ranking.metrics import (
 )
 
 
-class RankingEvaluator(Evaluator[RankingModel, Interactions]):
+class RankingEvaluator(Evaluator[Ranker, Interactions]):
     baseline_name = "most popular"
 
     @staticmethod
@@ -37,7 +35,15 @@ class RankingEvaluator(Evaluator[RankingModel, Interactions]):
         return metric_names(ks)
 
     def measure(self, split: str, settings: Eval) -> dict[str, float]:
-        return rank_held_out(self.model.factors(), self.data, split, settings, self.world)
+        return rank_held_out(self.model.factors(), self.data, split, settings, self.world, self.added(self.data.train))
+
+    def added(self, histories: np.ndarray) -> FromHistories | None:
+        """What the model adds to its vectors' scores, for users with those sorted pairs."""
+        if not getattr(self.model, "reads_histories", False):
+            return None
+        if isinstance(self.model, BlendedModel) and not float(self.model.blend):
+            return None
+        return FromHistories(self.model.history_scores, histories, self.data.num_items, self.world.device)
 
     def baseline(self, settings: Eval) -> dict[str, float]:
         data = self.data
@@ -46,5 +52,7 @@ class RankingEvaluator(Evaluator[RankingModel, Interactions]):
         return metrics_from_ranks(data.test[:, 0], ranks_in_order(data.test, seen, order), best, settings.ks)
 
     def embeddings(self) -> dict[str, tuple[list[str], Tensor]]:
+        if isinstance(self.model, HistoryModel):
+            return {}
         users, items, _ = self.model.factors()
         return {"user": (self.data.user_ids, users), "item": (self.data.item_ids, items)}

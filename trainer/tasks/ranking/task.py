@@ -12,17 +12,17 @@ from torch import Tensor
 import ops_ascend as ops
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.errors import InputError
-from gnn_ascend.models.base import (
-    RankingModel,
-)
+from gnn_ascend.models.base import BlendedModel, RankingModel
 from gnn_ascend.models.lightgcn import LightGCN
 from ops_ascend.runtime import npu
-from trainer.config.settings import Train
+from trainer.config.settings import Eval, Train
 from trainer.parallel.width import WidthShards, obstacle
 from trainer.parallel.world import World
 from trainer.reporting.progress import log
 from trainer.tasks.base import Step, Task, batch_size
+from trainer.tasks.ranking.blend import metrics_by_blend
 from trainer.tasks.ranking.evaluator import RankingEvaluator
+from trainer.tasks.ranking.filtering import fit_alike
 from trainer.tasks.ranking.negatives import TripleSampler
 
 UNIFORMITY_SAMPLE = 512
@@ -37,8 +37,8 @@ class Ranking(Task[RankingModel, Interactions, Batch]):
         self._loss = model.loss
         if world.size > 1:
             self._share()
-        self.evaluator, count = RankingEvaluator(model, data, world), len(data.train)
-        size = batch_size(settings, count)
+        self.evaluator = RankingEvaluator(model, data, world)  # type: ignore[assignment]
+        size = batch_size(settings, count := len(data.train))
         self.sizes = [size] * (count // size) + [count % size] * bool(count % size)
         self.sampler = None
         if model.needs_negatives:
@@ -72,6 +72,25 @@ class Ranking(Task[RankingModel, Interactions, Batch]):
 
     def first_epoch_edges(self) -> int:
         return (2 * self.steps + 3) * self.model.edges_per_step
+
+    def prepare(self, seed: int) -> dict[str, float]:
+        if isinstance(self.model, BlendedModel):
+            fit_alike(self.model, self.world)
+        return {}
+
+    def frozen(self, name: str) -> bool:
+        return isinstance(self.model, BlendedModel) and name.startswith("filter.")
+
+    def choose(self, settings: Eval) -> tuple[dict[str, float], dict[str, float]] | None:
+        model, monitor = self.model, self.evaluator.monitor(settings)
+        if not (isinstance(model, BlendedModel) and model.open):
+            return None
+        metrics = metrics_by_blend(model.eval(), self.data, settings, self.world)
+        best = max(metrics, key=lambda blend: metrics[blend][monitor])
+        tried = ", ".join(f"{blend:g}: {values[monitor]:.4f}" for blend, values in metrics.items())
+        log.info(f"Chose model.blend={best:g}, by validation {monitor} ({tried})")
+        model.blend.fill_(best)
+        return {"blend": best}, metrics[best]
 
     @torch.no_grad()
     def curves(self) -> dict[str, dict[str, float]]:

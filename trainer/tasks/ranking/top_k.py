@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -12,6 +12,9 @@ from torch import Tensor
 BLOCK = 32  # items that one maximum stands for
 SCORES = 2**26  # held at a time, unless the batch size is given
 MAX_BATCH = 256
+HISTORY_BATCH = 64  # a filter passes over its columns many times, so they should stay in the cache
+Factors = tuple[Tensor, Tensor, Tensor]
+Added = Callable[[np.ndarray, int], Iterator[Tensor]]  # from users and a batch size, each batch's (users, items) scores
 
 
 def _best_columns(scores: Tensor, k: int) -> Tensor:
@@ -41,17 +44,49 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, columns.gather(1, best.gather(1, order))
 
 
-def users_per_batch(num_items: int) -> int:
-    return max(1, min(MAX_BATCH, SCORES // num_items))
+def users_per_batch(num_items: int, histories: bool = False) -> int:
+    return max(1, min(HISTORY_BATCH if histories else MAX_BATCH, SCORES // num_items))
+
+
+def items_of(pairs: np.ndarray, users: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The sorted `pairs` of `users`, as places in their batches and items, and the bounds of each batch's."""
+    starts, stops = (np.searchsorted(pairs[:, 0], users, side) for side in ("left", "right"))
+    offsets = np.concatenate([[0], np.cumsum(stops - starts)])
+    rows = np.repeat(np.arange(len(users)), stops - starts)
+    items = pairs[starts[rows] + np.arange(len(rows)) - offsets[rows], 1]
+    return rows % size, items, np.append(offsets[:-1:size], offsets[-1])
+
+
+def score_batches(
+    factors: Factors, users: np.ndarray, seen: np.ndarray, size: int, whole_batches: bool = False
+) -> Iterator[Tensor]:
+    """The scores of each batch of `users`, in whole blocks, with -inf for what is seen. They share one buffer."""
+    user_vectors, item_vectors, bias = (x.detach().float() for x in factors)
+    device, num_items = user_vectors.device, len(item_vectors)
+    width = -(-num_items // BLOCK) * BLOCK
+    # The bias is one more column of the product, which saves a pass over the scores.
+    items = item_vectors.new_zeros(width, item_vectors.shape[1] + 1)
+    items[:num_items, :-1], items[:num_items, -1] = item_vectors, bias
+    buffer = items.new_empty(size if whole_batches else min(size, len(users)), width)
+    places, seen_items, bounds = items_of(seen, users, size)
+    cells = torch.tensor(places * width + seen_items, device=device).split(np.diff(bounds).tolist())
+    for rows, hidden in zip(torch.tensor(users, device=device).long().split(size), cells, strict=False):
+        padding = 0, 1, 0, (size - len(rows)) * whole_batches
+        batch = torch.nn.functional.pad(user_vectors.index_select(0, rows), padding, value=1.0)
+        scores = torch.mm(batch, items.T, out=buffer[: len(batch)])[: len(rows)]
+        scores[:, num_items:].fill_(-math.inf)
+        scores.view(-1).index_fill_(0, hidden, -math.inf)
+        yield scores
 
 
 def rank_items(
-    factors: tuple[Tensor, Tensor, Tensor],
+    factors: Factors,
     users: np.ndarray,
     seen: np.ndarray,
     k: int,
     batch_size: int | None = None,
     whole_batches: bool = False,
+    added: Added | None = None,
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield (scores, items), each (batch, min(k, items)), for `users` in turn. Nothing waits for the host.
 
@@ -60,31 +95,12 @@ def rank_items(
         users: (n,) indices.
         seen: sorted (user, item) pairs to leave out. Where a user runs out of items, scores are -inf.
         whole_batches: whether to pad each product to the batch size, so that no score depends on the other users.
+        added: more scores.
     """
-    user_vectors, item_vectors, bias = (x.detach().float() for x in factors)
-    device, num_items = user_vectors.device, len(item_vectors)
-    width = -(-num_items // BLOCK) * BLOCK
-    batch_size = batch_size or users_per_batch(num_items)
-    batch_size = batch_size if whole_batches else min(batch_size, max(1, len(users)))
-    # The bias is one more column of the product, which saves a pass over the scores.
-    items = item_vectors.new_zeros(width, item_vectors.shape[1] + 1)
-    items[:num_items, :-1], items[:num_items, -1] = item_vectors, bias
-
-    starts, stops = (np.searchsorted(seen[:, 0], users, side) for side in ("left", "right"))
-    offsets = np.concatenate([[0], np.cumsum(stops - starts)])
-    rows = np.repeat(np.arange(len(users)), stops - starts)
-    hidden = rows % batch_size * width + seen[starts[rows] + np.arange(len(rows)) - offsets[rows], 1]
-    hidden_cells, user_rows = torch.tensor(hidden, device=device), torch.tensor(users, device=device).long()
-
-    buffer = items.new_empty(batch_size, width)
-    for first in range(0, len(users), batch_size):
-        last = min(first + batch_size, len(users))
-        batch = torch.nn.functional.pad(
-            user_vectors.index_select(0, user_rows[first:last]),
-            (0, 1, 0, (batch_size - last + first) * whole_batches),
-            value=1.0,
-        )
-        scores = torch.mm(batch, items.T, out=buffer[: len(batch)])[: last - first]
-        scores[:, num_items:].fill_(-math.inf)
-        scores.view(-1).index_fill_(0, hidden_cells[offsets[first] : offsets[last]], -math.inf)
+    num_items = len(factors[1])
+    size = batch_size or users_per_batch(num_items, added is not None)
+    more = added(users, size) if added else None
+    for scores in score_batches(factors, users, seen, size, whole_batches):
+        if more:
+            scores[:, :num_items].add_(next(more))
         yield top_k(scores, min(k, num_items))

@@ -14,9 +14,9 @@ from torch import Tensor
 
 import ops_ascend as ops
 from gnn_ascend.cache import cache_folder
-from gnn_ascend.data.ratings import Ratings
+from gnn_ascend.data.network import Network
 from gnn_ascend.errors import InputError
-from gnn_ascend.models.herec import HERec
+from gnn_ascend.models.fusion import Walked
 from gnn_ascend.models.metapath import Embedder
 from ops_ascend.runtime import devices, npu
 from trainer.parallel.world import World
@@ -26,7 +26,7 @@ from trainer.storage.tensor_file import load_tensors, save_tensors
 METHOD = 1  # part of the cache key; raise it when the same settings would give another embedding
 
 
-def embed_metapaths(model: HERec, data: Ratings, seed: int, world: World) -> dict[str, float]:
+def embed_metapaths(model: Walked, data: Network, seed: int, world: World) -> dict[str, float]:
     """Ranks take the meta-paths in turn. Return the throughput of each stage that ran."""
     work, found = Counter[str](), {}
     for path in range(world.rank, len(model.starts), world.size):
@@ -34,13 +34,13 @@ def embed_metapaths(model: HERec, data: Ratings, seed: int, world: World) -> dic
     for share in world.gather(found):
         for path, embedding in share.items():
             side, slot = model.slot(path)
-            side.set_embedding(slot, embedding[: len(side.bias)].to(world.device))
+            side.set_embedding(slot, embedding[: len(side.embeddings)].to(world.device))
     rates = {"walk_steps_per_s": ("steps", "walking"), "skip_gram_tokens_per_s": ("tokens", "learning")}
     return {name: round(work[amount] / work[seconds]) for name, (amount, seconds) in rates.items() if work[seconds]}
 
 
 def _embedding(
-    embedder: Embedder, data: Ratings, types: list[str], seed: int, device: torch.device, work: Counter
+    embedder: Embedder, data: Network, types: list[str], seed: int, device: torch.device, work: Counter
 ) -> Tensor:
     name, steps = "-".join(types), list(itertools.pairwise(types))
     edges, sizes = [data.edges(*step) for step in steps], [data.sizes[kind] for kind in types]

@@ -1,0 +1,8 @@
+# @package _global_
+model:
+  _target_: gnn_ascend.models.chebycf.ChebyCF
+  order: 8
+  flatness: 1.5
+  rank: null
+  alpha: 0.2
+  beta: 0.4
