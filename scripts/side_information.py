@@ -47,7 +47,8 @@ class Trial:
     """One split of the set, given to the trainer as tables, with the set's own defaults."""
 
     def __init__(self, given: Arguments, seed: int) -> None:
-        self.words, self.seed = [f"dataset={given.dataset}", f"seed={seed}"], seed
+        self.words = [f"dataset={given.dataset}", f"seed={seed}"]
+        self.random = np.random.default_rng([seed, given.on == "valid"])
         source = trainer.configure(*self.words, f"dataset.valid={0.2 if given.on == 'valid' else 0}").source()
         data = source.load(Request("ranking", seed, data_root(), uses=("relations",)))
         assert isinstance(data, Network)
@@ -73,7 +74,7 @@ class Trial:
         return found
 
     def cold(self) -> dict[str, float]:
-        items = np.sort(np.random.default_rng(self.seed).permutation(self.data.num_items)[: self.data.num_items // 10])
+        items = np.sort(self.random.permutation(self.data.num_items)[: self.data.num_items // 10])
         clicks = pd.concat([self.train, self.held])
         kept, held = clicks[~clicks["item"].isin(items)], clicks[clicks["item"].isin(items)]
         held = held[held["user"].isin(kept["user"])]

@@ -22,6 +22,7 @@ RATING_KEYS = {
     "l2_scale": 25.0, "l2_factors": 20.0, "l2_pairing": 300.0, "l2_fusion": 5.0, "l2_neighbours": 30.0,
 }  # fmt: skip
 GROUP = 1024
+WARMER = 2.25  # than LightGCN's temperature, since no propagation keeps these tables from overfitting
 SCALE = 0.1  # of the tables against the fused embeddings, which so learn faster
 
 
@@ -71,7 +72,7 @@ class HERecRanker(Walked, RankingModel):
         self.unused = [key for key, value in for_ratings.items() if value != RATING_KEYS[key]]
         self.embedder = Embedder(dim, walks, walk_length, window, negatives, walk_epochs, walk_lr)
         self.fusion, self.alpha, self.beta, self.popularity = fusion, alpha, beta, click_popularity
-        self.temperature = click_temperature or suited_temperature(num_users, num_items, len(users))
+        self.temperature = click_temperature or WARMER * suited_temperature(num_users, num_items, len(users))
         self.graph, self.edges_per_step = ops.Graph(items, users, num_items, num_users), len(users)
         self.implicit = nn.Parameter(0.1 * torch.randn(num_items, click_width))
         self.items = nn.Parameter(0.1 * torch.randn(num_items, click_width))

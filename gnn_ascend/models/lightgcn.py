@@ -13,6 +13,7 @@ import ops_ascend as ops
 from gnn_ascend.errors import require_at_least, require_choice, require_positive
 from gnn_ascend.models.base import Folding, Joined, RankingModel
 from gnn_ascend.models.losses import bpr, group_sizes, sampled_softmax, suited_temperature
+from gnn_ascend.models.relatives import mean_of_relatives
 
 _KNOW_THE_NODES = ("initialise", "forward", "lookup", "rows", "loss", "start_epoch", "factors", "folding", "id_axes")
 
@@ -32,6 +33,8 @@ class LightGCN(RankingModel):
         init_std: the spread of the first embeddings.
         smoothing: rounds of subspace iteration that turn them toward the graph's leading eigenvectors.
         half: whether propagation gathers rows in bfloat16. Weights and sums stay in float32.
+        relatives: how far an item's vector is drawn toward the mean of the items that share its relations.
+            An item with no training pair has only that mean, and their popularity.
     """
 
     operators: ClassVar[tuple[str, ...]] = ("propagate", "gspmm", "pdist")
@@ -63,19 +66,21 @@ class LightGCN(RankingModel):
         init_std: float = 0.008,
         smoothing: int = 6,
         half: bool = False,
+        relatives: float = 2.0,
     ) -> None:
         super().__init__()
         require_choice("model.loss", loss, ("softmax", "bpr"))
         require_positive({"model.dim": dim, "model.init_std": init_std})
         require_at_least(0, {"model.layers": layers, "model.adaptive": adaptive, "model.popularity": popularity})
-        require_at_least(0, {"model.l2": l2, "model.smoothing": smoothing})
+        require_at_least(0, {"model.l2": l2, "model.smoothing": smoothing, "model.relatives": relatives})
         require_at_least(2, {"model.group": group})
         require_at_least(0.04, {"model.temperature": temperature})  # below that, e^(logit) leaves float32
         temperature = temperature or suited_temperature(num_users, num_items, len(users))
         self.num_users, self.layers, self.include_input = num_users, layers, include_input
         self.needs_negatives, self.temperature, self.adaptive, self.group = loss == "bpr", temperature, adaptive, group
         self.popularity, self.l2, self.init_std, self.smoothing = popularity, l2, init_std, smoothing
-        self.half_rows = half
+        self.half_rows, self.relatives = half, relatives
+        self.relations: ops.Graph | None = None
         nodes = num_users + num_items
         self.embedding = nn.Parameter(torch.empty(nodes, dim).normal_(std=init_std))
         self.graph = ops.Graph.from_edges(
@@ -90,17 +95,20 @@ class LightGCN(RankingModel):
         if not len(edges):
             return
         (src, dst), (nodes, dim) = self.graph.edges(), self.embedding.shape
-        pairs = torch.cat([torch.stack([src, dst], 1), edges, edges.flip(1)])
+        edges = torch.cat([edges, edges.flip(1)])
+        self.relations = ops.Graph(edges[:, 0], edges[:, 1], nodes + others, nodes + others)
+        pairs = torch.cat([torch.stack([src, dst], 1), edges])
         keys = (pairs[:, 1] * (nodes + others) + pairs[:, 0]).unique()
         self.graph = ops.Graph(keys % (nodes + others), keys // (nodes + others), nodes + others, nodes + others)
         self.embedding = nn.Parameter(torch.cat([self.embedding.data, torch.randn(others, dim) * self.init_std]))
         self.edges_per_step = self.layers * self.graph.num_edges
 
     def idle(self) -> dict[str, str]:
-        keys = ("temperature", "adaptive", "group", "popularity") if self.needs_negatives else ()
-        return dict.fromkeys(keys, "with model.loss=bpr") | dict.fromkeys(
-            () if self.layers else ("include_input", "half"), "with model.layers=0"
+        keys = ("temperature", "adaptive", "group", "popularity", "relatives") if self.needs_negatives else ()
+        idle = dict.fromkeys(keys, "with model.loss=bpr") | (
+            {} if self.relations else {"relatives": "without relations"}
         )
+        return idle | dict.fromkeys(() if self.layers else ("include_input", "half"), "with model.layers=0")
 
     @torch.no_grad()
     def initialise(self) -> None:
@@ -162,8 +170,19 @@ class LightGCN(RankingModel):
         h, counts = self()[: len(self.counts)], self.counts[self.num_users :]
         if self.needs_negatives:
             return h[: self.num_users], h[self.num_users :], torch.zeros_like(counts)
-        h = F.normalize(h, dim=1)
-        return h[: self.num_users], h[self.num_users :], self.popularity * self.temperature * counts.clamp(min=1).log()
+        h, logs = F.normalize(h, dim=1), counts.clamp(min=1).log()
+        items = h[self.num_users :]
+        if self.relations is not None and self.relatives:
+            items, logs = self._with_relatives(self.relations.to(h.device), items, logs, counts.clamp(max=1))
+        return h[: self.num_users], items, self.popularity * self.temperature * logs
+
+    def _with_relatives(self, g: ops.Graph, items: Tensor, logs: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        rows, known = slice(self.num_users, len(self.counts)), known.unsqueeze(1)
+        table = F.pad(torch.cat([items, logs.unsqueeze(1), known], 1), (0, 0, rows.start, g.num_dst - rows.stop))
+        means = mean_of_relatives(g, table[:, :-1], table[:, -1:])[rows]
+        own = torch.where(means.any(1, keepdim=True), known, 1.0)
+        items = F.normalize(items * own + self.relatives * means[:, :-1], dim=1)
+        return items, torch.where(known[:, 0] > 0, logs, means[:, -1])
 
     def id_axes(self) -> dict[str, tuple[str, ...]]:
         return {"embedding": ("user", "item", "other")[: 2 if self.graph is self.interactions else 3]}

@@ -52,6 +52,17 @@ def gowalla(device: torch.device) -> Iterator[Row]:
     yield at_most("`predict` for every user, against its evaluation", prediction / evaluation, "x", 2)
 
 
+def filters(device: torch.device) -> Iterator[Row]:
+    task = paper_task(device)
+    names, times = step_times(task, fastest_only=True)
+    for choice, epochs, memory in (("model=chebycf", 3, 2), ("experiment=lightgcn_filtered", 12, None)):
+        result = command("dataset=gowalla", choice, f"device={device}")
+        peer = f"{epochs} BPR epochs of {names[1]}", epochs * task.steps * times[1]
+        yield faster(f"The whole command of {choice} on Gowalla", result["wall"], *peer, 1)
+        yield at_most("Its peak memory", result["throughput"]["peak_memory_mb"] / 1000, " GB", memory)
+        yield "Its Recall@20 and NDCG@20", "{recall@20:.4f}, {ndcg@20:.4f}".format_map(result["test"]), "", "", ""
+
+
 def files(device: torch.device) -> Iterator[Row]:
     measured = []
     with tempfile.TemporaryDirectory() as folder:

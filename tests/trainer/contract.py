@@ -2,7 +2,7 @@
 
 import trainer
 from tests.support import ROOT
-from tests.trainer.outside import model
+from tests.trainer.outside import model, source
 
 NODES = ["dataset.users=24", "dataset.edges=60", "model.dropout=0", "model.dim=8"]
 PAIRS = ["dataset.users=12", "dataset.items=12", "dataset.edges=70"]
@@ -11,6 +11,10 @@ MODELS = {
     "lightgcn": [*PAIRS, "model.dim=8"],
     "lightgcn_paper": [*PAIRS, "experiment=lightgcn_paper", "model.layers=1"],
     "herec": [*PAIRS, "model=herec"],
+    "herec clicks": [*PAIRS, "model=herec", "model.objective=clicks", "model.click_width=8"],
+    "chebycf": [*PAIRS, "model=chebycf", "model.order=2", "model.rank=2"],
+    "lightgcn_filtered": [*PAIRS, "experiment=lightgcn_filtered", "model.order=2", "model.layers=1"],
+    "lightgcn relations": [*PAIRS, source("WithGenres"), "model.layers=1"],
     "gcn": [*NODES, "model=gcn", "train.weight_decay=1e-3"],
     "graphsage": [*NODES, "model=graphsage", "model.aggregator=gcn"],
     "graphsage pool": [*NODES, "model=graphsage", "model.aggregator=pool"],

@@ -1,6 +1,6 @@
 """Models and sources as users write them, in their own package."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -113,6 +113,11 @@ class Regional(Interactions):
 class WithRegions(Generated):
     def load(self, request):
         return Regional(**vars(super().load(request)), regions={"north"})
+
+
+class WithGenres(Generated):
+    def load(self, request):
+        return super().load(replace(request, uses=("relations", "metapaths")))
 
 
 class Squared(LightGCN):

@@ -34,9 +34,9 @@ def test_train_resume_load_and_predict(name, tmp_path, monkeypatch):
     assert run.evaluate() == {key: whole[key] for key in ("valid", "test", "baseline")}
     rows = run.predict(tmp_path / "out.parquet", k=2)
     table = pyarrow.parquet.read_table(tmp_path / "out.parquet")
-    kind, (ids, _) = next(iter(run.embeddings().items()))
+    kind, ids = next((kind, x.names) for kind, x in run.task.ids.items())
     assert len(table) == rows and set(table[kind].to_pylist()) == set(ids) and not table.columns[-1].null_count
-    assert run.export(tmp_path / "vectors.csv") >= len(ids)
+    assert name == "chebycf" or run.export(tmp_path / "vectors.csv") >= len(ids)
     assert len(run.similar(k=2)) >= len(run.similar(k=1)) > 0
     if kind == "user":
         lists = run.recommend(k=2)

@@ -15,7 +15,7 @@ from trainer.config.typed import keys_of, settings_for, target_of
 # files before, and so does not know the key, is built without it.
 LATER_KEYS = {
     "objective": ("auto", "ratings"), "l2_neighbours": (30.0,), "click_width": (64,),
-    "click_temperature": (None,), "click_popularity": (0.8,),
+    "click_temperature": (None,), "click_popularity": (0.8,), "relatives": (2.0,),
 }  # fmt: skip
 
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import inspect
 from collections import defaultdict
 from dataclasses import asdict, replace
+from importlib import resources
 from typing import Any
+
+import yaml
 
 from gnn_ascend.data.source import Request
 from gnn_ascend.errors import InputError, no_effect
@@ -53,6 +56,14 @@ def _model_defaults(model: type) -> dict[str, Any]:
     return {name: x.default for made in constructors for name, x in inspect.signature(made).parameters.items()}
 
 
+def _shipped(config: Config) -> dict[str, Any]:
+    """The defaults that this pair of model and dataset has of its own."""
+    file = (
+        resources.files("gnn_ascend.conf") / "tuned" / f"{config.model.get('name')}_{config.dataset.get('name')}.yaml"
+    )
+    return yaml.safe_load(file.read_bytes()) if file.is_file() else {}
+
+
 def warn_idle(config: Config, task: Task) -> None:
     """Of each setting that was changed from its default and has no effect."""
     idle = task.idle() | {f"model.{key}": reason for key, reason in task.model.idle().items()}
@@ -61,10 +72,10 @@ def warn_idle(config: Config, task: Task) -> None:
         if config.train.patience and task.steps:
             log.info("Nothing validates, so train.patience stops nothing")
     defaults = {"train": asdict(Train()), "eval": asdict(Eval()), "model": _model_defaults(type(task.model))}
-    given, changed = asdict(config), defaultdict(list)
+    given, shipped, changed = asdict(config), _shipped(config), defaultdict(list)
     for key, reason in idle.items():
         group, name = key.split(".")
-        if given[group].get(name, default := defaults[group].get(name)) not in (default, None):
+        if given[group].get(name) not in (defaults[group].get(name), shipped.get(group, {}).get(name), None):
             changed[reason].append(key)
     for reason, keys in changed.items():
         no_effect(keys, reason)

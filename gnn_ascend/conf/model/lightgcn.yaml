@@ -13,6 +13,7 @@ model:
   init_std: 0.008
   smoothing: 6
   half: false
+  relatives: 2.0
 train:
   epochs: 5
   lr: 0.004

@@ -185,7 +185,7 @@ def test_the_batched_loss_equals_the_cpu_s(monkeypatch, logits):
     assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["lightgcn", "herec", "outside ranking"])
+@pytest.mark.parametrize("name", ["lightgcn", "herec", "chebycf", "lightgcn_filtered", "outside ranking"])
 def test_a_run_answers_as_on_the_cpu(name, tmp_path):
     train_model(name, tmp_path / "run", "train.epochs=1", "device=cpu")
     history = None if name == "herec" else {"user": ["new", 1], "item": [3, 4]}
@@ -198,7 +198,7 @@ def test_a_run_answers_as_on_the_cpu(name, tmp_path):
         ):
             assert_frame_equal(*map(ask, runs), atol=1e-4)
     assert audit.fallbacks() == {}
-    if history:
+    if history and name != "chebycf":
         assert (
             trainer.refit(tmp_path / "run", "warm=true", "device=npu_sim", f"run_dir={tmp_path / 'new'}")["epochs"] == 1
         )

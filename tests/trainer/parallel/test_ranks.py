@@ -12,7 +12,7 @@ import pytest
 
 import trainer
 from tests.support import cold_python, environment
-from tests.trainer.outside import model
+from tests.trainer.outside import model, source
 
 pytestmark = pytest.mark.slow
 JOBS = {
@@ -21,6 +21,9 @@ JOBS = {
     "own loss": [model("Shifted"), "model.dim=8"],
     "own weights": [model("WithTable"), "model.dim=8"],
     "herec": ["model=herec"],
+    "clicks": ["model=herec", "model.objective=clicks"],
+    "filtered": ["experiment=lightgcn_filtered", source("WithGenres"), "model.group=50"],
+    "chebycf": ["model=chebycf"],
     "gcn": ["model=gcn"],
     # With all neighbours, no dropout and one batch an epoch, ranks must add up to one rank's gradient.
     "sampled": ["model=graphsage", "model.fanouts=[-1,-1]", "model.dropout=0"],

@@ -1,0 +1,17 @@
+# @package _global_
+defaults:
+  - override /model: lightgcn_filtered
+  - override /hydra/sweeper: optuna
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    direction: ${direction:${eval.monitor},${model._target_}}
+    n_trials: 20
+    n_jobs: 1
+    sampler:
+      seed: 0
+    params:
+      train.lr: tag(log, interval(0.001, 0.02))
+      model.layers: range(1, 4)
+      model.temperature: interval(0.08, 0.3)
+      model.popularity: interval(0.4, 1.0)

@@ -1,0 +1,19 @@
+"""What a node's relatives say about it: the items of its genre, its city or its series."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+import ops_ascend as ops
+
+
+def mean_of_relatives(relations: ops.Graph, values: Tensor, known: Tensor) -> Tensor:
+    """For each node, the mean over its relations of their `known` members' values; 0 where there is none.
+
+    A relation to a known node, such as a sequel, has that node as a member too. `known` is (nodes, 1), of 0 and 1.
+    """
+    members = torch.cat([values * known, known], 1)
+    sums = members + ops.gspmm(relations, "copy_lhs", "sum", members)
+    sums = ops.gspmm(relations, "copy_lhs", "sum", sums / sums[:, -1:].clamp(min=1))
+    return sums[:, :-1] / sums[:, -1:].clamp(min=1)
