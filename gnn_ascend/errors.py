@@ -25,6 +25,12 @@ def require_at_least(lowest: float, settings: dict[str, float | None]) -> None:
             raise InputError(f"{name} must be at least {lowest} and finite, got {value}")
 
 
+def require_at_most(highest: int, settings: dict[str, int]) -> None:
+    for name, value in settings.items():
+        if value > highest:
+            raise InputError(f"{name} must be at most {highest}, got {value}")
+
+
 def require_positive(settings: dict[str, float | None]) -> None:
     for name, value in settings.items():
         if value is not None and not 0 < value < math.inf:

@@ -13,6 +13,7 @@ from ops_ascend.operators.sddmm import gsddmm
 from ops_ascend.operators.segment import segment_reduce
 from ops_ascend.operators.skipgram import skip_gram
 from ops_ascend.operators.softmax import edge_softmax
+from ops_ascend.operators.sparse_rows import SparseRows
 from ops_ascend.operators.spmm import gspmm
 from ops_ascend.operators.structure import edge_ids, from_csr, row_neighbors, row_nnz, slice_matrix, slice_rows, to_csr
 from ops_ascend.operators.walks import random_walk
@@ -22,6 +23,7 @@ __all__ = [
     "Batch",
     "Graph",
     "NeighborLoader",
+    "SparseRows",
     "aggregate",
     "aggregate_log_softmax",
     "backend_name",

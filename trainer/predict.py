@@ -3,6 +3,7 @@
 
 Write recommendations, ratings or labels, with the original ids, to a .csv or .parquet file.
 history adds clicks, items limits the candidates, exclude removes pairs, and pairs scores given ones instead.
+nodes=FILE edges=FILE [features=FILE] apply a run on a graph to another one.
 For these files, columns.user, columns.item, columns.node and format settings such as dataset.separator may be set."""
 
 from __future__ import annotations
@@ -38,6 +39,7 @@ def main() -> None:
         exclude=given.exclude,
         keep_seen=given.keep_seen,
         pairs=given.pairs,
+        **given.graph(),
     )
 
 

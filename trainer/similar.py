@@ -1,6 +1,7 @@
 """python -m trainer.similar run=RUN out=FILE [input=FILE] [k=20] [device=auto] [backend=auto]
 
 Write the items, or nodes, that are most like each one, or like each one in the input, to a .csv or .parquet file.
+nodes=FILE edges=FILE [features=FILE] apply a run on a graph to another one.
 For the input, columns.item, columns.node and format settings such as dataset.separator may be set."""
 
 from trainer.cli.command import run_command
@@ -13,7 +14,7 @@ def main() -> None:
     from trainer.inference.trained import load_run
 
     load_run(given.run, given.device, given.backend).write_similar(
-        given.out, given.input, given.k, given.columns, given.form()
+        given.out, given.input, given.k, given.columns, given.form(), **given.graph()
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from gnn_ascend.data.events import Events, Splitting
 from gnn_ascend.data.labels import Labels
+from gnn_ascend.data.links import LinkShares
 from gnn_ascend.data.nodes import Nodes, tidy_edges
 from gnn_ascend.data.source import Data, Request
 from gnn_ascend.data.splits import stratified
@@ -18,7 +19,7 @@ USUAL = {"items": (80, 41000), "features": (16, 100)}  # of `toy` and `power_law
 
 
 @dataclass
-class Generated:
+class Generated(LinkShares):
     """Every node belongs to a group, and most edges stay within one. The split follows the seed; the data does not.
 
     For classification, `users` is the number of nodes and the groups are the classes.

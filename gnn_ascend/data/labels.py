@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -23,6 +24,15 @@ class Labels:
         """Each row's index in `names`, or -1."""
         index = {name: number for number, name in enumerate(names)}
         return np.array([index.get(name, -1) for name in self.names], np.int32)[self.codes]
+
+    def find(self, name: str) -> int | None:
+        code = bisect.bisect_left(self.names, (len(name), name), key=lambda x: (len(x), x))
+        return code if self.names[code : code + 1] == [name] else None
+
+    def blanked(self, name: str) -> Labels:
+        """With empty cells in the place of that name."""
+        kept = Labels(["" if x == name else x for x in self.names], self.codes)
+        return Labels(names := in_order(set(kept.names)), kept.codes_among(names), self.type)
 
     def name_of(self, row: int) -> str:
         return self.names[self.codes[row]]
@@ -61,3 +71,10 @@ def unite(columns: Sequence[Labels]) -> tuple[list[str], list[np.ndarray]]:
 def shared_types(**kinds: Sequence[Labels]) -> dict[str, str]:
     """The type of each kind of id, as its first column gave it. Text has no entry."""
     return {kind: first.type for kind, (first, *others) in kinds.items() if first.type and all(x.type for x in others)}
+
+
+def index_of(names: Sequence[str]) -> dict[str, int]:
+    """A stored run may hold `1001.0` for the id that is read as `1001`; it answers to both."""
+    index = {name: number for number, name in enumerate(names)}
+    retyped = bool(names) and names[-1].endswith(".0")
+    return {name.removesuffix(".0"): number for name, number in index.items()} | index if retyped else index

@@ -1,18 +1,22 @@
-"""A graph with some labelled nodes: the data of a classification task."""
+"""A graph with some labelled nodes: the data of a task on nodes."""
 
 from __future__ import annotations
 
 import copy
 import logging
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 from typing_extensions import Self
 
 from gnn_ascend.data.interactions import SPLITS, distinct_pairs, latest_of_each, pair_keys
 from gnn_ascend.data.promises import distinct_names, indices_below, pairs_below, require_rows
-from gnn_ascend.errors import InputError
+from gnn_ascend.errors import InputError, require_choice
 
+TARGETS = ("class", "labels", "number")
+SPARSE_WIDTH, SPARSE_SHARE = 256, 0.1  # features that are wider, and emptier, are held sparse
 log = logging.getLogger(__name__)
 
 
@@ -23,35 +27,56 @@ class Nodes:
     node_ids: list[str]
     classes: list[str]
     edges: np.ndarray  # (edges, 2) (source, destination) indices
-    features: np.ndarray | None  # (nodes, width) float32, perhaps memory-mapped
-    labels: np.ndarray  # (nodes,) class indices, or -1
+    features: Any  # (nodes, width) float32: an array, perhaps memory-mapped; SciPy's CSR array; or None
+    labels: np.ndarray  # (nodes,) class indices, or -1. With `values`, 0 for a node that has them
     train: np.ndarray  # node indices
     valid: np.ndarray
     test: np.ndarray
     sources: dict[str, str] = field(default_factory=dict)  # file -> SHA-256
     id_types: dict[str, str] = field(default_factory=dict)  # "node" -> as in `Interactions`
+    _: KW_ONLY
+    target: str = "class"  # or "labels", several to a node, or "number"
+    values: np.ndarray | None = None  # for those two: (nodes, classes) of 0 and 1, or (nodes, 1)
+    weights: np.ndarray | None = None  # (edges,), above 0
+    recipe: dict[str, Any] = field(default_factory=dict)  # how the tables became these, to repeat on others
+
+    @property
+    def outputs(self) -> int:
+        """What a model must give for each node."""
+        return 1 if self.target == "number" else len(self.classes)
 
     def checked(self) -> Self:
         """A copy in the types above, with repeated edges merged. Split nodes must be labelled, and listed once."""
         data, count = copy.copy(self), len(self.node_ids)
         data.node_ids, data.classes = distinct_names("node_ids", self.node_ids), distinct_names("classes", self.classes)
         data.edges = edges = pairs_below("edges", self.edges, (count, count))
+        if self.weights is not None:
+            data.weights = np.asarray(self.weights, np.float32)
+            if data.weights.shape != (len(edges),) or not (np.isfinite(data.weights) & (data.weights > 0)).all():
+                raise InputError("the dataset's weights must have a finite number above 0 for each edge")
         if (np.diff(pair_keys(edges[:, ::-1])) <= 0).any() and len(rows := latest_of_each(edges, None)) < len(edges):
-            data.edges = edges[np.sort(rows)]
+            data.edges, data.weights = (
+                edges[np.sort(rows)],
+                None if data.weights is None else data.weights[np.sort(rows)],
+            )
             log.info(f"{len(edges) - len(rows):,} edges merged as repeats")
-        data.labels = indices_below("labels", self.labels, len(data.classes), -1).astype(np.int64, copy=False)
+        require_choice("the dataset's target", self.target, TARGETS)
+        if self.target != "class" and getattr(self.values, "shape", None) != (count, self.outputs):
+            raise InputError(f"the dataset's values must have the shape {count, self.outputs} for {self.target}")
+        data.labels = indices_below("labels", self.labels, self.outputs, -1).astype(np.int64, copy=False)
         if len(data.labels) != count:
             raise InputError(f"the dataset has {len(data.labels):,} labels for {count:,} nodes; -1 stands for none")
         for name in SPLITS:
             setattr(data, name, indices_below(name, getattr(self, name), count).astype(np.int64, copy=False))
-        require_rows(train=data.train)
+        require_rows(**{"train": data.train} if self.outputs else {})
         listed = np.bincount(np.concatenate([data.train, data.valid, data.test]), minlength=count)
         for problem, wrong in (("more than once", listed > 1), ("with no label", (listed > 0) & (data.labels < 0))):
             if wrong.any():
                 raise InputError(f"the dataset's splits list the node {data.node_ids[wrong.argmax()]!r} {problem}")
         if self.features is not None:
-            data.features = np.asanyarray(self.features, np.float32)
-            if data.features.ndim != 2 or len(data.features) != count:
+            convert = scipy.sparse.csr_array if scipy.sparse.issparse(self.features) else np.asanyarray
+            data.features = convert(self.features, dtype=np.float32)
+            if data.features.ndim != 2 or data.features.shape[0] != count:
                 raise InputError(f"the dataset's features must have {count:,} rows; they are {data.features.shape}")
             require_finite_rows("the dataset's features", data.features, data.node_ids)
         return data
@@ -68,14 +93,23 @@ class Nodes:
 
     def describe(self) -> str:
         width = "no" if self.features is None else f"{self.features.shape[1]:,}"
+        target = {"class": f"{self.outputs:,} classes", "labels": f"{self.outputs:,} labels"}.get(
+            self.target, "a number"
+        )
         return (
             f"{len(self.node_ids):,} nodes, {len(self.edges):,} edges, {width} features, "
-            f"{len(self.classes):,} classes; "
+            f"{target}; "
             f"{len(self.train):,} training, {len(self.valid):,} validation and {len(self.test):,} test nodes"
         )
 
 
-def require_finite_rows(where: str, features: np.ndarray, ids: list[str]) -> None:
+def is_wide_and_sparse(shape: tuple[int, ...], filled: int) -> bool:
+    return shape[1] > SPARSE_WIDTH and filled < SPARSE_SHARE * shape[0] * shape[1]
+
+
+def require_finite_rows(where: str, features: Any, ids: list[str]) -> None:
+    if scipy.sparse.issparse(features):
+        features = (features * 0).sum(1).reshape(-1, 1)
     for start in range(0, len(ids), 2**14):
         finite = np.isfinite(features[start : start + 2**14]).all(1)
         if not finite.all():
@@ -89,5 +123,7 @@ def tidy_edges(edges: np.ndarray, symmetric: bool) -> np.ndarray:
     return np.ascontiguousarray((distinct_pairs(flipped, edges) if symmetric else distinct_pairs(flipped))[:, ::-1])
 
 
-def row_normalised(features: np.ndarray) -> np.ndarray:
+def row_normalised(features: Any) -> Any:
+    if scipy.sparse.issparse(features):
+        return (features * (1 / np.maximum(abs(features).sum(1), np.float32(1e-12))).reshape(-1, 1)).tocsr()
     return features / np.maximum(np.abs(features).sum(1, keepdims=True), np.float32(1e-12))

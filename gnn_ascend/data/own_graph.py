@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import logging
-import zipfile
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
-import psutil
-import scipy.sparse
 
-from gnn_ascend.data.labels import Labels, shared_types
-from gnn_ascend.data.nodes import Nodes, require_finite_rows, row_normalised, tidy_edges
+from gnn_ascend.data.graphs.choice import fit_columns
+from gnn_ascend.data.graphs.edges import ENDS, read_edges
+from gnn_ascend.data.graphs.feature_file import read_features
+from gnn_ascend.data.graphs.node_table import given_places, node_ids
+from gnn_ascend.data.graphs.targets import Target, read_target
+from gnn_ascend.data.graphs.transform import features_of
+from gnn_ascend.data.labels import shared_types
+from gnn_ascend.data.links import LinkShares
+from gnn_ascend.data.nodes import TARGETS, Nodes, row_normalised
 from gnn_ascend.data.source import Request, hashes
 from gnn_ascend.data.splits import stratified
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
-from gnn_ascend.errors import InputError, require_file, require_share
+from gnn_ascend.errors import InputError, no_effect, require_choice, require_share
 
 log = logging.getLogger(__name__)
-PARTS = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2, "": -1}
 
 
 @dataclass
-class OwnGraph(TextFormat):
+class OwnGraph(LinkShares, TextFormat):
     edges: str | None = None
     nodes: str | None = None
     features: str | None = None
@@ -39,129 +41,78 @@ class OwnGraph(TextFormat):
     normalise: bool = False
     ignore: list[str] = field(default_factory=list)
     unlabelled: list[str] = field(default_factory=list)
+    _: KW_ONLY
+    target: str = "auto"
+    weight: int | str | None = None
+    columns: dict[str, str] = field(default_factory=dict)
 
     def load(self, request: Request) -> Nodes:
         request.require("graph", "classification")
         edges, nodes, given = (request.table(key, getattr(self, key)) for key in ("edges", "nodes", "features"))
-        if edges is None or nodes is None:
-            raise InputError("set dataset.edges and dataset.nodes to your tables")
+        if edges is None or (nodes is None and (given is not None or not request.links)):
+            raise InputError(
+                "set dataset.edges and dataset.nodes to your tables; model.objective=links needs only edges"
+            )
         require_share({"dataset.train": self.train, "dataset.valid": self.valid})
+        require_choice("dataset.target", self.target, ("auto", *TARGETS))
         if self.train + self.valid >= 1:
             raise InputError(f"dataset.train={self.train} and dataset.valid={self.valid} leave no share for testing")
-        wanted = [Column("node", given=self.node), Column("label", "text", self.label)]
-        wanted.append(Column("split", "text", self.split, required=False))
-        table = read_table(nodes, wanted, self, numbers_except=None if given else self.ignore)
-        ids = _node_ids(table)
-        classes = [name for name in table.columns["label"].names if name and name not in self.unlabelled]
-        labels = table.columns["label"].codes_among(classes).astype(np.int64)
-        if not classes:
-            raise InputError(f"{table.path} has no labelled node: its column {table.names['label']!r} is empty")
-        _describe_classes(classes, labels)
-        parts = (
-            _parts(table, labels)
-            if "split" in table.columns
-            else stratified(labels, self.train, self.valid, request.random())
-        )
+        table = None if nodes is None else self._node_table(nodes, request.links)
+        columns = [Column(role, given=getattr(self, role)) for role in ENDS]
+        columns += [Column("weight", "number", self.weight)] * (self.weight is not None)
+        known = None if table is None else node_ids(table)
+        ids, pairs, weights, listed = read_edges(edges, columns, self, known, nodes, self.symmetric)
+        recipe: dict[str, Any] = {"names": listed.names | (table.names if table else {}), "columns": None}
+        typed = [table.columns["node"]] if table else [listed.columns[role] for role in ENDS]
+        if weights is not None:
+            recipe["weight"] = request.recipe.get("weight") or float(weights.mean())
+            weights = (weights / recipe["weight"]).clip(min=1e-30)
+
+        parts: tuple[np.ndarray, ...]
+        target, parts, features = Target("class", [], np.full(len(ids), -1)), (np.empty(0, np.int64),) * 3, None
+        if table:
+            kind = request.recipe.get("target", "auto") if self.target == "auto" else self.target
+            target = read_target(table, kind, self.unlabelled, self.decimal)
+            parts = self._parts(table, target, request) if "label" in table.columns else parts
+        if given is not None:
+            features = read_features(given, ids)
+            if table and table.others:
+                log.info(f"dataset.features takes the place of the columns {', '.join(list(table.others)[:10])}")
+        elif table:
+            kinds = dict.fromkeys(self.ignore, "ignore") | self.columns
+            train = np.arange(len(ids)) if request.links else np.concatenate(parts[: 3 if request.whole else 1])
+            recipe["columns"] = request.recipe.get("columns") or fit_columns(table, kinds, target, train, self)
+            features = features_of(table, recipe["columns"], self)
+        self._note_idle(table, given is not None, features is not None)
+        features = row_normalised(features) if self.normalise and features is not None else features
+        sources, types = hashes(edges, nodes, given), shared_types(node=typed)
+        return Nodes(
+            ids, target.classes, pairs, features, target.labels, parts[0], parts[1], parts[2], sources, types,
+            target=target.kind, values=target.values, weights=weights, recipe=recipe,
+        )  # fmt: skip
+
+    def _node_table(self, nodes: str | InMemory, links: bool) -> Table:
+        wanted = [Column("node", given=self.node), Column("label", "text", self.label, required=not links)]
+        return read_table(nodes, [*wanted, Column("split", "text", self.split, required=False)], self, others=True)
+
+    def _parts(self, table: Table, target: Target, request: Request) -> tuple[np.ndarray, ...]:
+        if (places := given_places(table)) is None:
+            parts: tuple[np.ndarray, ...] = stratified(target.labels, self.train, self.valid, request.random())
+        else:
+            no_effect(self._changed("train", "valid"), "beside the split that the node table gives")
+            parts = tuple(np.flatnonzero((places == place) & (target.labels >= 0)) for place in range(3))
         for name, part in (("training", parts[0]), ("test", parts[2]))[: 1 if request.whole else 2]:
             if not len(part):
                 raise InputError(f"{table.path}: the split leaves no labelled {name} node")
+        return parts
 
-        numeric = [role for role in table.columns if role[0] == "#"]
-        features = None
-        if given is not None:
-            features = _read_features(given if isinstance(given, InMemory) else require_file(given), ids)
-        elif numeric:
-            features = np.stack([table.columns[role] for role in numeric], 1)
-            # Columns have units of their own, and the largest would drown the rest.
-            mean, spread = features[parts[0]].mean(0), features[parts[0]].std(0)
-            features = ((features - mean) / np.where(spread > 0, spread, 1)).astype(np.float32)
-            names = ", ".join(table.names[role] for role in numeric[:20])
-            log.info(f"{len(numeric):,} features, standardised, from the columns {names}")
-        if self.normalise and features is not None:
-            features = row_normalised(features)
-        sources, types = hashes(edges, nodes, given), shared_types(node=[table.columns["node"]])
-        return Nodes(ids, classes, self._read_edges(edges, nodes, ids), features, labels, *parts, sources, types)
+    def _changed(self, *names: str) -> list[str]:
+        return [f"dataset.{name}" for name in names if getattr(self, name) != getattr(OwnGraph(), name)]
 
-    def _read_edges(self, path: str | InMemory, nodes: object, ids: list[str]) -> np.ndarray:
-        table = read_table(path, [Column("src", given=self.src), Column("dst", given=self.dst)], self, by_order=True)
-        ends = np.stack([table.columns[role].codes_among(ids) for role in ("src", "dst")], 1)
-        if ends.min() < 0:
-            row, side = np.argwhere(ends < 0)[0]
-            name = table.columns[("src", "dst")[side]].name_of(row)
-            raise InputError(f"{table.where(row)}: the node {name!r} is not in {nodes}")
-        distinct = tidy_edges(ends, False)
-        edges = tidy_edges(distinct, True) if self.symmetric else distinct
-        log.info(
-            f"{len(ends):,} edges read, {len(ends) - len(distinct):,} merged as repeats, "
-            f"{len(edges) - len(distinct):,} reverse edges added"
-        )
-        return edges
-
-
-def _node_ids(table: Table) -> list[str]:
-    """In the table's order, which is that of the features."""
-    nodes: Labels = table.columns["node"]
-    if len(nodes.names) < len(nodes.codes):
-        first, again = np.flatnonzero(nodes.codes == np.bincount(nodes.codes).argmax())[:2]
-        raise InputError(
-            f"{table.where(again)}: the node {nodes.name_of(again)!r} is listed twice, "
-            f"first on {table.unit} {table.lines[first]}"
-        )
-    return [nodes.names[code] for code in nodes.codes.tolist()]
-
-
-def _describe_classes(classes: list[str], labels: np.ndarray) -> None:
-    counts = np.bincount(labels + 1)
-    listed = ", ".join(f"{name!r} {count:,}" for name, count in zip(classes[:20], counts[1:], strict=False))
-    log.info(f"Nodes by class: {listed}{', ...' * (len(classes) > 20)}; unlabelled {counts[0]:,}")
-    if marks := [name for name in classes if name.lower() in ("na", "n/a", "nan", "null", "none", "-1", "?")]:
-        log.warning(f'{marks[0]!r} is taken as a class; if it means no label, set dataset.unlabelled="[{marks[0]!r}]"')
-    if len(classes) == 1:
-        log.warning("there is only one class, so every prediction is right")
-
-
-def _parts(table: Table, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    column: Labels = table.columns["split"]
-    places = np.array([PARTS.get(name.lower(), -2) for name in column.names])[column.codes]
-    if places.min() == -2:
-        row = int(places.argmin())
-        raise InputError(
-            f"{table.where(row)}: the split must be train, valid, test or empty, found {column.name_of(row)!r}"
-        )
-    train, valid, test = (np.flatnonzero((places == place) & (labels >= 0)) for place in range(3))
-    return train, valid, test
-
-
-def _stored_features(path: Path | InMemory) -> Any:
-    if isinstance(path, Path):
-        return scipy.sparse.load_npz(path) if path.suffix.lower() == ".npz" else np.load(path, mmap_mode="c")
-    if scipy.sparse.issparse(path.content):
-        return path.content.tocsr()
-    if hasattr(path.content, "columns"):
-        return np.column_stack([column.to_numpy() for column in path.arrow().columns])
-    return np.asarray(path.content)
-
-
-def _read_features(path: Path | InMemory, ids: list[str]) -> np.ndarray:
-    """A float32 .npy file stays memory-mapped."""
-    try:
-        stored = _stored_features(path)
-        if hasattr(stored, "check_format"):  # SciPy trusts the indices of a compressed matrix
-            stored.check_format()
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        raise InputError(f"{path} must be an array from numpy.save (.npy) or scipy.sparse.save_npz (.npz)") from None
-    if len(stored.shape) != 2 or stored.shape[0] != len(ids) or not stored.shape[1] or stored.dtype.kind not in "biuf":
-        raise InputError(
-            f"{path} must hold numbers in {len(ids):,} rows, one per row of the node table; "
-            f"it has the shape {stored.shape} and the type {stored.dtype}"
-        )
-    size = 4 * stored.shape[0] * stored.shape[1]
-    if (scipy.sparse.issparse(stored) or stored.dtype != np.float32) and size > psutil.virtual_memory().available:
-        raise InputError(
-            f"{path} needs {size / 1e9:.1f} GB as dense float32; save it as such a .npy file, which is mapped"
-        )
-    with np.errstate(over="ignore"):
-        features = stored.astype(np.float32, copy=False)
-    features = features.toarray() if scipy.sparse.issparse(features) else features
-    require_finite_rows(str(path), features, ids)
-    return features
+    def _note_idle(self, table: Table | None, file: bool, features: bool) -> None:
+        if table is None or "label" not in table.columns:
+            no_effect(self._changed("label", "split", "train", "valid", "unlabelled", "target"), "without labels")
+        if table is None or file:
+            reason = "beside dataset.features" if file else "without dataset.nodes"
+            no_effect(self._changed("ignore", "columns", *["node"] * (not file)), reason)
+        no_effect([] if features else self._changed("normalise"), "without features")

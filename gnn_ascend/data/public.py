@@ -13,6 +13,7 @@ from gnn_ascend.data.download import fetch
 from gnn_ascend.data.events import Events, Splitting
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.labels import Labels
+from gnn_ascend.data.links import LinkShares
 from gnn_ascend.data.metapaths import parse_metapaths
 from gnn_ascend.data.nodes import Nodes, row_normalised
 from gnn_ascend.data.numbers import Numbers, read_numbers
@@ -83,7 +84,7 @@ def _labels(pairs: np.ndarray) -> tuple[Labels, Labels]:
 
 
 @dataclass
-class PublicNodes:
+class PublicNodes(LinkShares):
     """A citation graph with the standard split of Yang, Cohen and Salakhutdinov (ICML 2016)."""
 
     name: str = "cora"

@@ -12,11 +12,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.links import LinkShares
 from gnn_ascend.data.network import Network
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.promises import require_rows
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.data.tables import InMemory
+from gnn_ascend.data.tables.typed_files import parquet_parts
 from gnn_ascend.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,8 @@ class Request:
     whole: bool = False  # whether all rows will train, so that a source need not split them
     taken: set[str] = field(default_factory=set, repr=False)
     uses: tuple[str, ...] | None = None  # the model's: "relations" or "metapaths". None leaves that to the task
+    links: bool = False  # whether a model on nodes learns from edges, and so needs no labels
+    recipe: dict[str, Any] = field(default_factory=dict)  # what a refit keeps of `Nodes.recipe`
 
     @property
     def walks(self) -> bool:
@@ -88,6 +92,12 @@ def load_checked(source: Source, request: Request) -> Data:
     data = data.checked()
     if isinstance(data, Network) and data.relations and request.uses == ():
         request.leave_out(data.relations)
+    shares = source if isinstance(source, LinkShares) else LinkShares()
+    if request.links and isinstance(data, Nodes):
+        data = shares.hold_out(data, request.random(), request.whole)
+    else:
+        shares.note_unused()
+    require_rows(train=data.train)
     if request.whole:
         return data.whole()
     require_rows(test=data.test)
@@ -95,10 +105,13 @@ def load_checked(source: Source, request: Request) -> Data:
 
 
 def sha256(path: Path) -> str:
+    """Of a file, or of a folder's Parquet parts with their names."""
     digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
+    for part in parquet_parts(path) if path.is_dir() else [path]:
+        digest.update(b"" if part == path else bytes(part.relative_to(path)))
+        with part.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
     return digest.hexdigest()
 
 

@@ -10,7 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gnn_ascend.errors import InputError, require_at_least, require_share
+from gnn_ascend.errors import (
+    InputError,
+    require_at_least,
+    require_at_most,
+    require_choice,
+    require_positive,
+    require_share,
+)
 from gnn_ascend.models.dropout import dropout
 from ops_ascend import Graph
 
@@ -32,7 +39,7 @@ class RatingArguments(NamedTuple):
 class NodeArguments(NamedTuple):
     num_nodes: int
     num_features: int  # 0 where the data has none
-    num_classes: int
+    num_classes: int  # or labels; 1 for a number, and 0 for links
 
 
 Arguments = RankingArguments | RatingArguments | NodeArguments
@@ -62,7 +69,7 @@ class Model(nn.Module, ABC):
 
     task: ClassVar[str]
     operators: ClassVar[tuple[str, ...] | None] = None  # of ops_ascend, to check on an accelerator; None is all
-    uses: ClassVar[tuple[str, ...]] = ()  # of the data's "relations" and "metapaths"
+    uses: ClassVar[tuple[str, ...]] = ()  # "relations", "metapaths"; of a node model, "any target"
 
     @classmethod
     def variant(cls, settings: Mapping[str, Any]) -> type[Model]:
@@ -192,12 +199,23 @@ class NodeModel(Model):
     """Built from `NodeArguments`. A subclass fills `layers`.
 
     A layer maps (graph, source features) to destination features; the last gives log-probabilities.
+    A model that `uses` "any target" must give plain outputs instead after `give_raw()`.
+    A layer that sets `weighs` gets a `Weighted` graph, if edges have weights. One that sets `takes_sparse` may get
+    `SparseRows` as the first.
+
+    Args:
+        objective: "labels", or "links": the outputs are then vectors, and an edge's two ends get a high cosine.
+        link_negatives: the random nodes that each edge is set against.
+        link_temperature: what cosines are divided by in that loss.
     """
 
     task = "classification"
     self_loops = False  # whether the graph that it gets has one on every node
     fanouts: list[int] | None = None  # input layer first; None trains on the whole graph
     inductive = False
+    raw = False
+    prefers_sparse = False  # even where mostly empty features come dense
+    on_blocks = False  # whether blocks with all neighbours give what the whole graph does
 
     def __init__(
         self,
@@ -208,16 +226,44 @@ class NodeModel(Model):
         layers: int,
         dropout: float,
         input_dropout: float,
+        objective: str = "labels",
+        link_negatives: int = 5,
+        link_temperature: float = 0.2,
     ) -> None:
         super().__init__()
+        require_choice("model.objective", objective, ("labels", "links"))
+        require_positive({"model.link_negatives": link_negatives, "model.link_temperature": link_temperature})
+        require_at_most(1000, {"model.layers": layers, "model.link_negatives": link_negatives})
+        self.objective, self.link_negatives, self.link_temperature = objective, link_negatives, link_temperature
         require_at_least(1, {"model.dim": dim, "model.layers": layers})
         require_share({"model.dropout": dropout, "model.input_dropout": input_dropout})
-        if layers > 1000:
-            raise InputError(f"model.layers must be at most 1000, got {layers}")
         self.embedding = None if num_features else nn.Embedding(num_nodes, dim)
-        self.widths = [num_features or dim, *[dim] * (layers - 1), num_classes]
+        self.widths = [num_features or dim, *[dim] * (layers - 1), num_classes or dim]
         self.dropouts = [input_dropout, *[dropout] * (layers - 1)]
         self.layers = nn.ModuleList()
+
+    def idle(self) -> dict[str, str]:
+        keys = ("inductive",) if self.objective == "links" else ("link_negatives", "link_temperature")
+        return dict.fromkeys(keys, f"with model.objective={self.objective}")
+
+    def give_raw(self) -> None:
+        self.raw = True
+
+    def set_fanouts(self, fanouts: list[int] | None) -> None:
+        layers = len(self.dropouts)
+        if fanouts is not None and (len(fanouts) != layers or min(fanouts) < -1):
+            raise InputError(
+                f"model.fanouts must have one count, or -1, for each of the {layers} layers; got {fanouts}"
+            )
+        self.fanouts = fanouts
+
+    def takes_sparse(self) -> bool:
+        """Not if code from outside this package would meet the features before the first layer does."""
+        ours = all(
+            getattr(type(self), x).__module__.startswith(f"{__package__}.")
+            for x in ("inputs", "apply_layer", "forward")
+        )
+        return ours and bool(len(self.layers)) and getattr(self.layers[0], "takes_sparse", False)
 
     def inputs(self, features: Tensor | None, nodes: Tensor) -> Tensor:
         """The given features of `nodes`, or their learned embeddings where the data has none."""

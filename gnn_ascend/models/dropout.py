@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+
+from ops_ascend import SparseRows
 
 LEVELS = 2**16
 
 
-def dropout(x: Tensor, share: float) -> Tensor:
+def dropout(x: Any, share: float) -> Any:
     """As `F.dropout`. A CPU cuts each random number into four, so there `share` is rounded down to a 65,536th."""
+    if isinstance(x, SparseRows):
+        return SparseRows(x.g, dropout(x.values, share))
     if x.device.type != "cpu" or not share:
         return F.dropout(x, share)
     dropped = int(share * LEVELS)

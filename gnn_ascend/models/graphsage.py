@@ -11,21 +11,18 @@ from torch import Tensor, nn
 import ops_ascend as ops
 from gnn_ascend.errors import InputError, require_choice
 from gnn_ascend.models.base import NodeModel
+from gnn_ascend.models.layer_inputs import Features, Weighted, destinations, projected
 from ops_ascend.runtime.transfer import upload
 
 AGGREGATORS = ("mean", "gcn", "pool", "lstm")
 GATHER_COST = 8  # multiply-adds of a dense product that take as long as one gathered element
 
 
-def _destinations(g: ops.Graph, x: Tensor) -> Tensor:
-    """The gradient of a slice costs a table of zeros, even where it takes all rows."""
-    return x if g.num_dst == len(x) else x[: g.num_dst]
-
-
 class SAGEConv(nn.Module):
     """out[v] = W_self x[v] + W_neigh aggregate(x[u] for u -> v) + b; "gcn" averages v in and has no W_self.
 
     The destinations are the first sources. Parameters are named as in DGL's `SAGEConv`, so weights carry over.
+    On a `Weighted` graph, the means are weighted.
     """
 
     def __init__(self, inputs: int, outputs: int, aggregator: str) -> None:
@@ -43,7 +40,18 @@ class SAGEConv(nn.Module):
         if aggregator == "lstm":
             self.lstm = nn.LSTM(inputs, inputs, batch_first=True)
 
-    def forward(self, g: ops.Graph, x: Tensor) -> Tensor:
+    @property
+    def weighs(self) -> bool:
+        return self.aggregator in ("mean", "gcn")
+
+    @property
+    def takes_sparse(self) -> bool:
+        return self.weighs and type(self).forward is SAGEConv.forward
+
+    def forward(self, g: ops.Graph, x: Features) -> Tensor:
+        if isinstance(x, ops.SparseRows):
+            own = self.bias if self.aggregator == "gcn" else destinations(g, projected(self.fc_self, x))
+            return self._average(g, projected(self.fc_neigh, x)) + own
         if self.aggregator == "pool":  # after the ReLU, 0 is the right maximum of no neighbours
             neighbours = self.fc_neigh(ops.gspmm(g, "copy_lhs", "max", F.relu(self.fc_pool(x))).clamp(min=0))
         elif self.aggregator == "lstm":
@@ -52,7 +60,7 @@ class SAGEConv(nn.Module):
             neighbours = self._average(g, self.fc_neigh(x))
         else:
             neighbours = self.fc_neigh(self._average(g, x))
-        return neighbours + (self.bias if self.aggregator == "gcn" else self.fc_self(_destinations(g, x)))
+        return neighbours + (self.bias if self.aggregator == "gcn" else self.fc_self(destinations(g, x)))
 
     def _project_first(self, g: ops.Graph) -> bool:
         """Both orders give the same result. A block has far more sources than destinations, which favours the other."""
@@ -60,9 +68,16 @@ class SAGEConv(nn.Module):
         return (g.num_src - g.num_dst) * inputs * outputs < GATHER_COST * g.num_edges * (inputs - outputs)
 
     def _average(self, g: ops.Graph, x: Tensor) -> Tensor:
+        if isinstance(g, Weighted):
+            sums, total = ops.gspmm(g, "mul", "sum", x, g.weights), ops.gspmm(g, "copy_rhs", "sum", None, g.weights)
+            return (
+                sums / total.clamp(min=1e-30)
+                if self.aggregator == "mean"
+                else (sums + destinations(g, x)) / (total + 1)
+            )
         if self.aggregator == "mean":
             return ops.gspmm(g, "copy_lhs", "mean", x)
-        return (ops.gspmm(g, "copy_lhs", "sum", x) + _destinations(g, x)) / (g.in_degrees() + 1).unsqueeze(1)
+        return (ops.gspmm(g, "copy_lhs", "sum", x) + destinations(g, x)) / (g.in_degrees() + 1).unsqueeze(1)
 
     def _last_states(self, g: ops.Graph, x: Tensor) -> Tensor:
         """The LSTM's state after each node's neighbours, in edge order. Nodes of one degree run together.
@@ -91,6 +106,8 @@ class GraphSAGE(NodeModel):
     """
 
     operators = ("gspmm", "sample_neighbors", "reindex")
+    uses = ("any target",)
+    on_blocks = True
 
     def __init__(
         self,
@@ -104,18 +121,29 @@ class GraphSAGE(NodeModel):
         inductive: bool = False,
         dropout: float = 0.5,
         input_dropout: float = 0.0,
+        objective: str = "labels",
+        link_negatives: int = 5,
+        link_temperature: float = 0.2,
     ) -> None:
-        super().__init__(num_nodes, num_features, num_classes, dim, layers, dropout, input_dropout)
+        super().__init__(
+            num_nodes,
+            num_features,
+            num_classes,
+            dim,
+            layers,
+            dropout,
+            input_dropout,
+            objective,
+            link_negatives,
+            link_temperature,
+        )
         require_choice("model.aggregator", aggregator, AGGREGATORS)
-        if fanouts is not None and (len(fanouts) != layers or min(fanouts) < -1):
-            raise InputError(
-                f"model.fanouts must have one count, or -1, for each of the {layers} layers; got {fanouts}"
-            )
+        self.set_fanouts(fanouts)
         if inductive and not num_features:
             raise InputError("model.inductive needs features: a node that training never sees has no learned embedding")
-        self.fanouts, self.inductive = fanouts, inductive
+        self.inductive = inductive
         self.layers.extend(SAGEConv(inputs, outputs, aggregator) for inputs, outputs in itertools.pairwise(self.widths))
 
     def apply_layer(self, index: int, g: ops.Graph, x: Tensor) -> Tensor:
         x = super().apply_layer(index, g, x)
-        return x.log_softmax(1) if index == len(self.layers) - 1 else x
+        return x.log_softmax(1) if index == len(self.layers) - 1 and not self.raw else x

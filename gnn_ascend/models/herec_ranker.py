@@ -22,6 +22,7 @@ RATING_KEYS = {
     "l2_scale": 25.0, "l2_factors": 20.0, "l2_pairing": 300.0, "l2_fusion": 5.0, "l2_neighbours": 30.0,
 }  # fmt: skip
 GROUP = 1024
+STRANGERS = 0.25  # of a batch
 WARMER = 2.25  # than LightGCN's temperature, since no propagation keeps these tables from overfitting
 SCALE = 0.1  # of the tables against the fused embeddings, which so learn faster
 
@@ -97,16 +98,17 @@ class HERecRanker(Walked, RankingModel):
     def id_axes(self) -> dict[str, tuple[str, ...]]:
         return super().id_axes() | {"implicit": ("item",), "items": ("item",)}
 
-    def _vectors(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+    def _vectors(self, users: Tensor, items: Tensor, strangers: int = 0) -> tuple[Tensor, Tensor]:
+        """The first `strangers` of the users have only their history, as one that is folded in has."""
         histories = ops.aggregate(self.graph.to(users.device), self.implicit).index_select(0, users)
         own = self.items.index_select(0, items) * self.counts.index_select(0, items).clamp(max=1).unsqueeze(1)
-        return torch.add(histories * SCALE, self.user.fused(users), alpha=self.alpha), torch.add(
-            own * SCALE, self.item.fused(items), alpha=self.beta
-        )
+        fused = F.pad(self.user.fused(users[strangers:]), (0, 0, strangers, 0))
+        return histories * SCALE + self.alpha * fused, own * SCALE + self.beta * self.item.fused(items)
 
     def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
         sizes, plain = group_sizes(len(users), GROUP), self.counts.new_ones(len(users))
-        return sampled_softmax(*self._vectors(users, items), self.temperature, sizes, plain) / len(users)
+        vectors = self._vectors(users, items, int(STRANGERS * len(users)))
+        return sampled_softmax(*vectors, self.temperature, sizes, plain) / len(users)
 
     def _everyone(self) -> tuple[Tensor, Tensor]:
         users, items = (torch.arange(n, device=self.counts.device) for n in (self.graph.num_dst, self.graph.num_src))

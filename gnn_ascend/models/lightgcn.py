@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import ops_ascend as ops
-from gnn_ascend.errors import require_at_least, require_choice, require_positive
+from gnn_ascend.errors import require_at_least, require_at_most, require_choice, require_positive
 from gnn_ascend.models.base import Folding, Joined, RankingModel
 from gnn_ascend.models.losses import bpr, group_sizes, sampled_softmax, suited_temperature
 from gnn_ascend.models.relatives import mean_of_relatives
@@ -73,6 +73,7 @@ class LightGCN(RankingModel):
         require_positive({"model.dim": dim, "model.init_std": init_std})
         require_at_least(0, {"model.layers": layers, "model.adaptive": adaptive, "model.popularity": popularity})
         require_at_least(0, {"model.l2": l2, "model.smoothing": smoothing, "model.relatives": relatives})
+        require_at_most(1000, {"model.layers": layers, "model.smoothing": smoothing})
         require_at_least(2, {"model.group": group})
         require_at_least(0.04, {"model.temperature": temperature})  # below that, e^(logit) leaves float32
         temperature = temperature or suited_temperature(num_users, num_items, len(users))

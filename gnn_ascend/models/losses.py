@@ -19,6 +19,16 @@ def bpr(users: Tensor, items: Tensor, negatives: Tensor) -> Tensor:
     return F.softplus((users * (negatives - items)).sum(1)).sum()
 
 
+def link_loss(vectors: Tensor, pairs: Tensor, temperature: float) -> Tensor:
+    """Sum of -log σ(cos(u, v) / τ) - Σ_n log σ(-cos(u, n) / τ) (Hamilton et al., 2017).
+
+    `pairs` is (2 + negatives, edges): the rows of u, of v, and of each n.
+    """
+    picked = F.normalize(vectors, dim=1).index_select(0, pairs.view(-1)).view(*pairs.shape, vectors.shape[1])
+    logits = (picked[1:] * picked[0]).sum(2) / temperature
+    return F.softplus(-logits[0]).sum() + F.softplus(logits[1:]).sum()
+
+
 def group_sizes(samples: int, group: int) -> list[int]:
     """The fewest near-equal groups of at most `group` samples, except that none has only one."""
     count = max(1, min(-(-samples // group), samples // 2))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import ops_ascend as ops
-from gnn_ascend.errors import require_at_least, require_positive
+from gnn_ascend.errors import require_at_least, require_at_most, require_positive
 
 STEPS = 2**23  # held at a time, before the other types are dropped
 
@@ -27,6 +27,9 @@ class Embedder:
     lr: float
 
     def __post_init__(self) -> None:
+        require_at_most(
+            1000, {"model.window": self.window, "model.negatives": self.negatives, "model.walk_epochs": self.epochs}
+        )
         require_positive({"model.dim": self.dim, "model.walks": self.walks, "model.window": self.window})
         require_positive(
             {"model.negatives": self.negatives, "model.walk_epochs": self.epochs, "model.walk_lr": self.lr}

@@ -14,6 +14,7 @@ from ops_ascend.backends.counter import draw
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency, Normalised
 from ops_ascend.graph.graph import Graph
+from ops_ascend.graph.indexing import owners
 
 
 class Hops(NamedTuple):
@@ -63,6 +64,33 @@ class Backend(ABC):
     @abstractmethod
     def reindex(self, nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
         """The number of each neighbour, and the int64 id of each number."""
+
+    def sample_weighted(
+        self, adjacency: Adjacency, ends: Tensor, nodes: Tensor, offsets: Tensor, total: int, key: int
+    ) -> Tensor:
+        """As `sample`. Each pick is in proportion to its weight, among the positions that are not yet taken.
+
+        `ends` are the int32 running sums of whole weights within each row, below 2^24. A draw falls in what is left
+        of a row's sum, and is moved past each taken stretch that starts at or before it.
+        """
+        places, counts = owners(offsets, total), offsets.diff()
+        picks = adjacency.indptr[nodes[places]] + torch.arange(total, device=nodes.device) - offsets[places]
+        crowded = (adjacency.degrees()[nodes] > counts).nonzero().squeeze(1)
+        first, last = (adjacency.indptr[nodes[crowded] + side].long() - side for side in (0, 1))
+        marks = sizes = nodes.new_zeros(len(crowded), 0)
+        for k in range(int(counts[crowded].max()) if len(crowded) else 0):
+            drawn = draw(key, crowded, torch.full_like(crowded, k), ends[last] - sizes.sum(1))
+            before = marks <= drawn.unsqueeze(1)
+            shift, low, high = (sizes * before).sum(1), first, last
+            for _ in range(int((last - first).max()).bit_length()):
+                middle = (low + high) // 2
+                past = ends[middle] > drawn + shift
+                low, high = torch.where(past, low, middle + 1), torch.where(past, middle, high)
+            start = ends[low - 1] * (low > first)
+            size, picks[offsets[crowded] + k] = (ends[low] - start).long().unsqueeze(1), low
+            marks = torch.cat([marks - size * ~before, (start - shift).unsqueeze(1)], 1)
+            sizes = torch.cat([sizes, size], 1)
+        return picks
 
     def scatter(self, values: Tensor, rows: Tensor, num_rows: int) -> Tensor:
         """Zeros, with each values[n, c] added at [rows[n, c], c]. A row of -1 is skipped."""

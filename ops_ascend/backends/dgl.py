@@ -82,6 +82,11 @@ class Dgl(Backend):
     def sample(self, adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
         return _own(nodes).sample(adjacency, nodes, offsets, total, key)
 
+    def sample_weighted(
+        self, adjacency: Adjacency, ends: Tensor, nodes: Tensor, offsets: Tensor, total: int, key: int
+    ) -> Tensor:
+        return _own(nodes).sample_weighted(adjacency, ends, nodes, offsets, total, key)
+
     def reindex(self, nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
         return _own(nodes).reindex(nodes, neighbors, table)
 

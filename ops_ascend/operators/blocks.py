@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -16,7 +17,10 @@ from ops_ascend.backends.choice import backend_for
 from ops_ascend.backends.counter import key_of
 from ops_ascend.checks import ids_below
 from ops_ascend.graph.graph import Graph, check_graph, index_type
+from ops_ascend.graph.indexing import offsets_of, owners
+from ops_ascend.operators.chances import Chances
 from ops_ascend.operators.sampling import sample_positions
+from ops_ascend.operators.sparse_rows import SparseRows
 from ops_ascend.runtime.host_memory import gather_rows
 from ops_ascend.runtime.transfer import upload
 
@@ -33,18 +37,27 @@ def sample_blocks(g: Graph, nodes: Any, fanouts: Sequence[int], seed: int = 0) -
 class Batch:
     blocks: list[Graph]  # input layer first
     inputs: Tensor  # the ids of the first block's sources
-    features: Tensor | None  # their rows
+    features: Any  # their rows, as a tensor or `SparseRows`; None where the loader has none
     nodes: Tensor  # the ids of the last block's destinations
+    weights: list[Tensor] | None = None  # of each block's edges, where the loader has weights
 
 
 class NeighborLoader:
     """Samples blocks where the graph lies, gathers features where they lie, and delivers both to `device`.
 
     Features on the host may be memory-mapped. One thread at a time may use a loader.
+
+    `weights` are as in `sample_neighbors`. A batch has each picked edge's weight over its rough chance of being picked,
+    so that a weighted mean of a sample estimates that of all neighbours.
     """
 
     def __init__(
-        self, g: Graph, features: Tensor | None, fanouts: Sequence[int], device: torch.device | str | None = None
+        self,
+        g: Graph,
+        features: Tensor | SparseRows | None,
+        fanouts: Sequence[int],
+        device: torch.device | str | None = None,
+        weights: Any = None,
     ) -> None:
         check_graph(g)
         if g.num_src != g.num_dst:
@@ -54,24 +67,43 @@ class NeighborLoader:
         self.g, self.features, self.fanouts = g, features, list(fanouts)
         self.device = g.device if device is None else torch.empty(0, device=device).device
         self._table = torch.full((g.num_src,), -1, dtype=torch.int32, device=g.device)
+        self._chances = None if weights is None else Chances.of(g, weights)
+
+    @cached_property
+    def _shown(self) -> Tensor:
+        return torch.ones(self.g.num_edges, dtype=torch.bool, device=self.g.device)
 
     def blocks(self, nodes: Any, seed: int) -> tuple[list[Graph], Tensor]:
-        g, blocks = self.g, []
+        return self._sampled(nodes, seed, None)[:2]
+
+    def _sampled(self, nodes: Any, seed: int, shown: Tensor | None) -> tuple[list[Graph], Tensor, list[Tensor]]:
+        g, adjacency, blocks, weights = self.g, self.g._adjacency("dst"), [], []
         nodes = ids_below("nodes", nodes, g.num_dst, g.device)
-        for layer in reversed(range(len(self.fanouts))):
-            positions, offsets, _ = sample_positions(g, nodes, self.fanouts[layer], key_of(seed, layer))
-            neighbors = g._adjacency("dst").columns.index_select(0, positions)
-            src, nodes = backend_for(g.device).reindex(nodes, neighbors, self._table)
+        for layer, fanout in reversed(list(enumerate(self.fanouts))):
+            positions, offsets, counts = sample_positions(g, nodes, fanout, key_of(seed, layer), self._chances)
+            if shown is not None:
+                kept = shown.index_select(0, adjacency.edge_ids_at(positions))
+                positions, offsets = positions.masked_select(kept), offsets_of(kept.long()).index_select(0, offsets)
+            if self._chances is not None:
+                cut = counts < adjacency.degrees().index_select(0, nodes)
+                least = self._chances.sums.index_select(0, nodes) * cut / max(fanout, 1)
+                least = least.index_select(0, owners(offsets, len(positions)))
+                weights.append(torch.maximum(self._chances.weights.index_select(0, positions), least))
+            src, nodes = backend_for(g.device).reindex(nodes, adjacency.columns.index_select(0, positions), self._table)
             index = index_type(len(src), len(nodes))
             blocks.append(Graph._from_offsets(offsets.to(index), src.to(index), len(nodes)))
-        return blocks[::-1], nodes
+        return blocks[::-1], nodes, weights[::-1]
 
-    def batches(self, seeds: Iterable[Tensor], seed: int = 0) -> Iterator[Batch]:
+    def batches(
+        self, seeds: Iterable[Tensor], seed: int = 0, without: Iterable[Tensor] | None = None
+    ) -> Iterator[Batch]:
         """A batch for each tensor of node ids. While an accelerator works on one, the host prepares the next.
 
         A CPU prepares each in turn: there a second thread would only take cores from the step.
+        `without` has, for each batch, the ids of edges that are dropped from its blocks.
         """
-        jobs = ((nodes, key_of(seed, "batch", number)) for number, nodes in enumerate(seeds))
+        parts = zip(seeds, repeat(None) if without is None else without, strict=without is not None)
+        jobs = ((nodes, key_of(seed, "batch", number), hidden) for number, (nodes, hidden) in enumerate(parts))
         if self.g.device == self.device or self.g.device.type != "cpu":
             yield from (self._deliver(self._prepare(*job)) for job in jobs)
             return
@@ -85,18 +117,34 @@ class NeighborLoader:
             if ready is not None:
                 yield self._deliver(ready.result())
 
-    def _prepare(self, nodes: Tensor, seed: int) -> Batch:
-        blocks, inputs = self.blocks(upload(nodes, self.g.device), seed)
-        if self.g.device != self.device:
+    def _prepare(self, nodes: Tensor, seed: int, hidden: Tensor | None) -> Batch:
+        g, shown = self.g, None
+        if hidden is not None:
+            hidden = ids_below("without", upload(hidden, g.device), g.num_edges, g.device)
+            shown = self._shown.index_fill_(0, hidden, False)
+        try:
+            blocks, inputs, weights = self._sampled(upload(nodes, g.device), seed, shown)
+        finally:
+            if hidden is not None:
+                self._shown.index_fill_(0, hidden, True)
+        if g.device != self.device:
             for block in blocks:
                 block._adjacency("src")  # sorted here, off the main thread
-        rows = None
-        if self.features is not None and self.features.device.type == "cpu":
+        rows: Tensor | SparseRows | None = None
+        if isinstance(self.features, SparseRows):
+            rows = self.features.take(inputs.to(self.features.device))
+        elif self.features is not None and self.features.device.type == "cpu":
             rows = gather_rows(self.features, inputs.cpu())
-        return Batch(blocks, inputs, rows, nodes)
+        return Batch(blocks, inputs, rows, nodes, weights)
 
     def _deliver(self, batch: Batch) -> Batch:
         inputs, rows = upload(batch.inputs, self.device), batch.features
-        if self.features is not None:
+        if isinstance(self.features, Tensor):
             rows = self.features.index_select(0, inputs) if rows is None else upload(rows, self.device)
-        return Batch([block.to(self.device) for block in batch.blocks], inputs, rows, inputs[: len(batch.nodes)])
+        elif rows is not None:
+            rows = rows.to(self.device)
+        blocks, weights = (
+            [block.to(self.device) for block in batch.blocks],
+            [upload(x, self.device) for x in batch.weights or ()],
+        )
+        return Batch(blocks, inputs, rows, inputs[: len(batch.nodes)], weights or None)

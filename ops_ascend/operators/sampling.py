@@ -12,31 +12,39 @@ from ops_ascend.backends.counter import key_of
 from ops_ascend.checks import as_count, as_counts, as_ids, check_device, id_limit, ids_below
 from ops_ascend.graph.graph import INT32_ROOM, Graph, check_graph
 from ops_ascend.graph.indexing import offsets_of, owners
+from ops_ascend.operators.chances import Chances
 
 
-def sample_neighbors(g: Graph, nodes: Any, fanout: int, seed: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+def sample_neighbors(
+    g: Graph, nodes: Any, fanout: int, seed: int = 0, weights: Any = None
+) -> tuple[Tensor, Tensor, Tensor]:
     """Choose `fanout` in-edges of each node, uniformly and without replacement (Floyd's algorithm).
 
+    With (num_edges,) positive `weights`, each pick is in proportion to its weight among the edges that are left.
     A fan-out of -1, or one above the degree, gives all of them. The result depends only on the arguments.
 
     Returns:
         The neighbours, node after node; how many each node got; and the edge ids. All are int64.
     """
     check_graph(g)
-    adjacency = g._adjacency("dst")
-    positions, _, counts = sample_positions(g, ids_below("nodes", nodes, g.num_dst, g.device), fanout, seed)
+    adjacency, chances = g._adjacency("dst"), None if weights is None else Chances.of(g, weights)
+    positions, _, counts = sample_positions(g, ids_below("nodes", nodes, g.num_dst, g.device), fanout, seed, chances)
     return adjacency.columns.index_select(0, positions).long(), counts, adjacency.edge_ids_at(positions)
 
 
-def sample_positions(g: Graph, nodes: Tensor, fanout: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
+def sample_positions(
+    g: Graph, nodes: Tensor, fanout: int, seed: int, chances: Chances | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
     """For checked int64 nodes: the chosen positions in the graph's adjacency, each node's offset, and its count."""
     adjacency = g._adjacency("dst")
     counts = adjacency.degrees().index_select(0, nodes).long()
     if fanout != -1:
         counts = counts.clamp(max=min(as_count("fanout", fanout), g.num_edges))
     offsets = offsets_of(counts)
-    key = key_of(seed, "neighbours")
-    return backend_for(g.device).sample(adjacency, nodes, offsets, int(offsets[-1]), key), offsets, counts
+    backend, asked = backend_for(g.device), (nodes, offsets, int(offsets[-1]), key_of(seed, "neighbours"))
+    if chances is None or fanout == -1:
+        return backend.sample(adjacency, *asked), offsets, counts
+    return backend.sample_weighted(adjacency, chances.ends, *asked), offsets, counts
 
 
 def reindex(nodes: Any, neighbors: Any, counts: Any, table: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:

@@ -135,6 +135,8 @@ def cases(g: Graph, width: int, dtype: torch.dtype = torch.float32) -> Iterator[
     for p in (0, 1, 2, 3, math.inf):
         yield Case(pdist, (x[: min(nodes // 16 + 4, 1024)], p), f"p={p}")
     yield Case(sample_neighbors, (g, ids.index_fill(0, torch.tensor(0), 1), 5, 1))
+    weights = torch.randint(1, 50, (edges,), generator=random)
+    yield Case(sample_neighbors, (g, ids.index_fill(0, torch.tensor(0), 1), 3, 1, weights), "weighted")
     neighbors, counts, _ = sample_neighbors(g, ids, 3)
     yield Case(reindex, (ids, neighbors, counts))
     yield Case(reindex, (ids, neighbors, counts, torch.full((nodes,), -1, dtype=torch.int32)), "with a table")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import scipy.sparse
 import torch
 from torch import nn
 
@@ -118,6 +119,26 @@ class WithRegions(Generated):
 class WithGenres(Generated):
     def load(self, request):
         return super().load(replace(request, uses=("relations", "metapaths")))
+
+
+@dataclass
+class Rich(Generated):
+    """Weighted edges, sparse features and any target."""
+
+    target: str = "class"
+
+    def load(self, request):
+        data = super().load(request)
+        marks = np.eye(self.groups, dtype=np.uint8)[data.labels]
+        values = {"class": None, "labels": marks | np.roll(marks, 1, 1), "number": 10.0 * data.labels[:, None]}
+        return replace(
+            data,
+            features=scipy.sparse.csr_array(data.features * (data.features > 1)),
+            labels=data.labels * (self.target == "class"),
+            weights=1.0 + data.edges.sum(1) % 3,
+            target=self.target,
+            values=values[self.target],
+        )
 
 
 class Squared(LightGCN):

@@ -10,7 +10,9 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from gnn_ascend.errors import InputError
+from trainer.reporting.text import printable
 
+STOP_SECONDS = 15
 AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 
 
@@ -33,11 +35,18 @@ def import_torch() -> None:
         del os.environ[AUTOLOAD]  # child processes would inherit it, and find no NPU
 
 
+def _stop(*_: object) -> None:
+    """A library may swallow the exception, or be left with a lock held. Then the alarm ends the process."""
+    if sys.platform != "win32":
+        signal.alarm(STOP_SECONDS)
+    raise KeyboardInterrupt
+
+
 def prepare_process() -> None:
     import_torch()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # ids may be in any script
     for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
+        signal.signal(stop, _stop)
 
 
 def run_command(main: Callable[[], None]) -> NoReturn:
@@ -50,5 +59,5 @@ def run_command(main: Callable[[], None]) -> NoReturn:
     except Exception as error:
         if (message := message_for(error)) is None:
             raise
-        sys.exit(f"Error: {message}")
+        sys.exit(f"Error: {printable(message)}")
     sys.exit(0)

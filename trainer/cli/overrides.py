@@ -17,7 +17,7 @@ T = TypeVar("T")
 # Their values are names that users did not choose for Hydra's grammar, such as `sales (2).csv` or `用户`.
 _TEXT_KEYS = re.compile(
     r"\+*(run_dir|resume|refit|data_root|data_url|columns\.\w+|dataset\.(path|test_path|edges|nodes|features|separator|decimal"
-    r"|user|item|rating|time|src|dst|node|label|split|relations\.[\w-]+(?:\.path)?))=(?!['\"]|null$|\d+$|\$?\{)(.+)"
+    r"|user|item|rating|time|src|dst|node|label|split|weight|relations\.[\w-]+(?:\.path)?))=(?!['\"]|null$|\d+$|\$?\{)(.+)"
 )
 
 
@@ -27,7 +27,7 @@ def in_quotes(text: str) -> str:
 
 def quoted(override: str, sweep: bool = False) -> str:
     """The override with a path or a column's name in quotes. In a sweep, commas still separate values."""
-    if override.startswith("dataset.relations"):  # users name its keys, so none can be unknown
+    if override.startswith(("dataset.relations", "dataset.columns")):  # users name its keys, so none can be unknown
         override = f"++{override}"
     match = _TEXT_KEYS.fullmatch(override)
     if not match or (sweep and "," in match[3].strip(",")):

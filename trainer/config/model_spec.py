@@ -14,8 +14,9 @@ from trainer.config.typed import keys_of, settings_for, target_of
 # Keys that the shipped YAML files have gained, with their values there. A class that was written for one of those
 # files before, and so does not know the key, is built without it.
 LATER_KEYS = {
-    "objective": ("auto", "ratings"), "l2_neighbours": (30.0,), "click_width": (64,),
+    "objective": ("auto", "ratings", "labels"), "l2_neighbours": (30.0,), "click_width": (64,),
     "click_temperature": (None,), "click_popularity": (0.8,), "relatives": (2.0,),
+    "link_negatives": (5,), "link_temperature": (0.2,),
 }  # fmt: skip
 
 

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from gnn_ascend.data.labels import index_of
 from gnn_ascend.errors import InputError
 from trainer.reporting.progress import warn
 
@@ -20,7 +21,7 @@ class Ids:
 
     @cached_property
     def index(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.names)}
+        return index_of(self.names)
 
     @cached_property
     def values(self) -> np.ndarray:

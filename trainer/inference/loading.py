@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gnn_ascend.data.links import Links
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.errors import InputError
@@ -10,7 +11,7 @@ from ops_ascend.runtime import devices
 from trainer.config.model_spec import ModelSpec
 from trainer.config.settings import Config
 from trainer.inference.filters import BlendRecommender, HistoryRecommender
-from trainer.inference.nodes import NodePredictor
+from trainer.inference.nodes import LinkPredictor, NodePredictor
 from trainer.inference.predictor import Predictor
 from trainer.inference.ranking import Recommender
 from trainer.inference.rating import RatingPredictor
@@ -20,6 +21,7 @@ from trainer.preflight.readiness import announce, check_kernels
 from trainer.storage.run_folder import RunFolder
 from trainer.storage.tensor_file import load_tensors, load_weights
 from trainer.tasks.nodes.evaluator import NodeEvaluator
+from trainer.tasks.nodes.link_evaluator import LinkEvaluator
 from trainer.tasks.ranking.evaluator import RankingEvaluator
 from trainer.tasks.rating.evaluator import RatingEvaluator
 
@@ -34,7 +36,10 @@ def load_predictor(folder: RunFolder, config: Config, world: World) -> Predictor
     predictor: Predictor
     with devices.private_random(world.device):
         check_kernels(spec, world, stored=True)
-        if isinstance(data, Nodes):
+        if isinstance(data, Links):
+            model = LinkEvaluator.build_model(spec, data, *building)
+            predictor = LinkPredictor(LinkEvaluator(model, data, world, config.train.on_device), *serving)
+        elif isinstance(data, Nodes):
             model = NodeEvaluator.build_model(spec, data, *building)
             predictor = NodePredictor(NodeEvaluator(model, data, world, config.train.on_device), *serving)
         elif isinstance(data, Ratings) and spec.cls.task == "rating":

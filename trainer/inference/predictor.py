@@ -80,7 +80,11 @@ class Predictor(ABC, Generic[M, D]):
             return unit.numpy(), Search(rows, rows.new_zeros(len(rows)), self.batch_size, self.backend)
 
         unit, search = self.once("similar", prepare)
-        return search.best(unit[asked], k, np.arange(len(asked)) << 32 | asked, among)
+        return search.best(unit[asked], k, self._not_suggested(asked), among)
+
+    def _not_suggested(self, asked: np.ndarray) -> np.ndarray:
+        """As `Search.best` takes them: none is like itself."""
+        return np.arange(len(asked)) << 32 | asked
 
     def similar(self, names: list[str] | None, k: int) -> Chunks:
         ids, learned = self.ids[self.alike], self.once("learned", self._learned)

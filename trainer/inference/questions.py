@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gnn_ascend.data.tables import Column, InMemory, TextFormat, read_table
-from gnn_ascend.data.tables.columns import locate
+from gnn_ascend.data.tables.cells import labels
+from gnn_ascend.data.tables.columns import locate, plain
 from gnn_ascend.data.tables.memory import id_text
-from gnn_ascend.data.tables.reader import read_header
+from gnn_ascend.data.tables.reader import BOOKKEEPING, read_header
+from gnn_ascend.data.tables.text import NotText
 from gnn_ascend.errors import InputError
 from trainer.inference.ids import Ids
 from trainer.reporting.progress import messages
 
+T = TypeVar("T")
 Asked = dict[str, list[str]]  # role -> an id for each row
 
 
@@ -45,7 +48,7 @@ def _is_table(x: object) -> bool:
     return isinstance(x, Mapping) or hasattr(x, "columns")
 
 
-def _is_sequence(x: Any) -> bool:
+def is_sequence(x: Any) -> bool:
     return isinstance(x, Iterable) and not isinstance(x, str) and not _is_table(x) and getattr(x, "ndim", 1) > 0
 
 
@@ -67,7 +70,7 @@ class Reader:
             return self.file(source, [self.column(role)], known)[role]
         if _is_table(source):
             return self.table(source, where, [role])[role]
-        return _texts(source if _is_sequence(source) else [source], where, role)
+        return _texts(source if is_sequence(source) else [source], where, role)
 
     def table(self, source: Any, where: str, roles: Sequence[str], known: Container[str] = ()) -> Asked:
         """Also from the path of a file, or from a sequence of rows."""
@@ -91,7 +94,7 @@ class Reader:
         places = (
             dict(zip(roles, range(len(keys)), strict=False))
             if header == list(roles) and not self.given
-            else locate(where, columns, header, len(keys), by_order=False)
+            else locate(where, columns, header, len(keys), by_order="src" in roles)
         )
         asked = {role: _texts(source[keys[places[role]]], where, role) for role in roles}
         if len(set(map(len, asked.values()))) > 1:
@@ -100,15 +103,41 @@ class Reader:
 
     def file(self, path: str | os.PathLike[str], columns: Sequence[Column], known: Container[str]) -> Asked:
         with messages():
-            table = read_table(Path(path), columns, self.form, ids=known, may_be_empty=True)
+            ends = columns[0].role == "src"
+            table = self.in_its_format(
+                lambda form: read_table(Path(path), columns, form, ends, ids=known, may_be_empty=True)
+            )
         return {role: np.array(x.names, object)[x.codes].tolist() for role, x in table.columns.items()}
 
     def heads(self, path: str | os.PathLike[str], role: str) -> bool:
         """Whether the file's header has a column for that role, by name."""
         column = replace(self.column(role), given=None)
         with suppress(InputError):  # reading it will say what is wrong
-            return bool(column.matches(read_header(Path(path), [column], self.form) or ()))
+            header = self.in_its_format(lambda form: read_header(Path(path), [column], form))
+            return bool(column.matches(header or ()))
         return False
+
+    def holding(self, path: str | os.PathLike[str], beside: str, known: Container[str]) -> str | None:
+        """The name of a column, beside that role's, whose cells are mostly `known` ids."""
+        with suppress(InputError):
+            table = self.in_its_format(lambda form: read_table(Path(path), [self.column(beside)], form, others=True))
+            for name, column in table.others.items():
+                cells = labels(column, exact=False).names
+                if not BOOKKEEPING.fullmatch(plain(name)) and 2 * sum(cell in known for cell in cells) > len(cells):
+                    return name
+        return None
+
+    def in_its_format(self, read: Callable[[TextFormat], T]) -> T:
+        """A file is written as the run's own were, unless `form` says otherwise or it is valid UTF-8."""
+        shared = ("decimal", "day_first", "year_first", "missing")
+        unset = [key for key in shared if key in self.trained and getattr(self.form, key) is None]
+        form = replace(self.form, **{key: self.trained[key] for key in unset})
+        try:
+            return read(form)
+        except NotText:
+            if form.encoding != TextFormat.encoding:
+                raise
+            return read(replace(form, encoding=self.trained.get("encoding", form.encoding)))
 
 
 class Stock:
@@ -120,7 +149,7 @@ class Stock:
 
     def indices(self, reader: Reader, source: Any) -> np.ndarray:
         given, names, found = self._last
-        same, kept = False, _is_sequence(source)
+        same, kept = False, is_sequence(source)
         if kept:
             source = source if isinstance(source, list) else _plain(source)
             with suppress(TypeError, ValueError):  # not ids, as reading them will say

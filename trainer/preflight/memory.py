@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -14,14 +16,16 @@ from trainer.parallel.world import World
 # Of each weight while training: itself, its gradient, Adam's two moments, the best epoch's, and three in flight.
 TRAINING_COPIES = 8
 LOADED_COPIES = 3  # itself, the file's, and its outputs
+LARGE_SETTING = 4096  # a model with a larger one is rehearsed
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
 
 
 class Budget(TorchFunctionMode):
     """While a model is built, sizes up each float tensor that it asks for."""
 
-    def __init__(self, world: World, copies: int) -> None:
+    def __init__(self, world: World, copies: int, allocates: bool = True) -> None:
         super().__init__()
+        self.allocates = allocates
         self.copies, self.total, self.device = copies, 0, world.device
         self.free = devices.free_memory(world.device)
         if world.device.type != "cpu":  # its weights may be shared out among the ranks
@@ -40,4 +44,12 @@ class Budget(TorchFunctionMode):
                     f"({self.total / 1e9:,.1f} GB of weights), "
                     f"but {self.device} has {self.free / 1e9:,.1f} GB free; lower model.dim"
                 )
+            if planned.is_floating_point() and not self.allocates:
+                return planned
         return func(*args, **(kwargs or {}))
+
+
+def rehearse(build: Callable[[], object], world: World, copies: int) -> None:
+    """Size all weights up before any is allocated. A constructor that needs their values ends the rehearsal early."""
+    with suppress(RuntimeError, TypeError), Budget(world, copies, allocates=False):
+        build()

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Mapping, Sequence
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +16,26 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
+from trainer.reporting.text import printable
+
 PROJECTED = 3000  # rows at most; the browser holds them all
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Signals wait for the end of the block. One that lands inside the writer's queue makes it hang when it closes."""
+    caught: list[int] = []
+    stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {
+        stop: signal.signal(stop, lambda number, _: caught.append(number)) for stop in stops if signal.getsignal(stop)
+    }
+    try:
+        yield
+    finally:
+        for stop, handler in before.items():
+            signal.signal(stop, handler)
+        for number in caught[:1]:
+            signal.raise_signal(number)
 
 
 class Board:
@@ -25,28 +47,32 @@ class Board:
             str(folder), purge_step=first_epoch if first_epoch > 1 or folder.exists() else None
         )
 
+    @_uninterrupted()
     def scalars(self, group: str, values: Mapping[str, float | None], epoch: int) -> None:
         for name, value in values.items():
             if self.writer and value is not None:
                 self.writer.add_scalar(f"{group}/{name}", value, epoch)
 
+    @_uninterrupted()
     def table(self, tag: str, rows: Sequence[Sequence[object]], epoch: int) -> None:
         """The first row is the header. Cells are escaped, so a label is never taken for Markdown or HTML."""
         if self.writer:
             cells = [
-                [re.sub(r"[|*_`\[\]\\\n]", lambda m: f"&#{ord(m[0])};", html.escape(str(x))) for x in row]
+                [re.sub(r"[|*_`\[\]\\\n]", lambda m: f"&#{ord(m[0])};", html.escape(printable(str(x)))) for x in row]
                 for row in rows
             ]
             lines = [f"| {' | '.join(row)} |" for row in (cells[0], ["---"] * len(cells[0]), *cells[1:])]
             self.writer.add_text(tag, "\n".join(lines), epoch)
 
+    @_uninterrupted()
     def embeddings(self, tag: str, ids: Sequence[str], vectors: Tensor) -> None:
         """An even sample of the rows, labelled with their ids."""
         if self.writer and vectors.shape[1]:
             rows = np.linspace(0, len(ids) - 1, min(len(ids), PROJECTED)).astype(np.int64)
-            labels = [re.sub(r"[\t\r\n]", " ", ids[row]) for row in rows]
+            labels = [re.sub(r"[\t\n]", " ", printable(ids[row])) for row in rows]
             self.writer.add_embedding(vectors.detach().cpu()[rows].numpy(), labels, tag=tag)
 
+    @_uninterrupted()
     def settings(self, groups: Mapping[str, Mapping[str, Any]], result: dict[str, Any]) -> None:
         """The HParams tab: the run's settings, by group, beside its final metrics."""
         if not self.writer:
@@ -62,10 +88,12 @@ class Board:
             self.writer._get_file_writer().add_summary(summary)
         self.scalars("_final", final, result["epochs"])  # sorted first, so the tab opens on these
 
+    @_uninterrupted()
     def flush(self) -> None:
         if self.writer:
             self.writer.flush()
 
+    @_uninterrupted()
     def close(self) -> None:
         if self.writer:
             self.writer.close()

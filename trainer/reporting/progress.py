@@ -13,6 +13,8 @@ from typing import TypeVar
 
 from rich.progress import Progress
 
+from trainer.reporting.text import printable
+
 T = TypeVar("T")
 QUIET_SECONDS = 15
 log = logging.getLogger("gnn_ascend")
@@ -28,7 +30,7 @@ class Messages(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
-        text = "Warning: " * warning + record.getMessage()
+        text = "Warning: " * warning + printable(record.getMessage())
         print(text, file=sys.stderr if warning else sys.stdout, flush=True)
         self.unwritten.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
         if self.path is not None:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from trainer.reporting.progress import log
+
+DIVERGED = 1e5  # no shipped loss starts within a hundredth of this
 
 
 def log_metrics(result: dict[str, Any], baseline_name: str) -> None:
@@ -14,6 +17,18 @@ def log_metrics(result: dict[str, Any], baseline_name: str) -> None:
     for name in result["test"]:
         lines.append(f"{name:16}" + "".join(f"{x[name]:16.4f}" if name in x else " " * 16 for x in columns.values()))
     log.info("\n" + "\n".join(line.rstrip() for line in lines))
+
+
+def warn_if_poor(result: dict[str, Any], baseline_name: str, lower_is_better: Collection[str]) -> None:
+    if (result["loss"] or 0) > DIVERGED:
+        log.warning(f"training diverged: the loss ended at {result['loss']:.3g}; lower train.lr")
+    for name, ours in list(result["test"].items())[:1]:
+        theirs = result["baseline"][name]
+        if ours >= theirs if name in lower_is_better else ours <= theirs:
+            log.warning(
+                f"the model is no better than its baseline ({baseline_name}): test {name} {ours:.4g} against "
+                f"{theirs:.4g}. Check the data's columns, train.lr and train.epochs"
+            )
 
 
 def log_speed(result: dict[str, Any]) -> None:

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from gnn_ascend.data.interactions import SPLITS, Interactions, pair_keys
+from gnn_ascend.data.links import Links
 from gnn_ascend.data.network import Network
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.ratings import Ratings
@@ -18,12 +20,15 @@ from trainer.storage.schema import Fields, Schema
 
 _PAIRS = ("user_ids", "item_ids", *SPLITS, "test_given", "filtered", "filtered_user_ids", "sources", "id_types")
 _NETWORK = (*_PAIRS, "relations", "sizes", "metapaths", "other_ids")
+_NODES: tuple[str, ...] = ("node_ids", "classes", "edges", "features", "labels", *SPLITS, "sources", "id_types")
+_NODES += ("target", "values", "weights", "recipe")
 # The stored name of each kind -> its class, and the fields that are stored. A subclass's own fields are not.
 KINDS: dict[str, tuple[type[Data], tuple[str, ...]]] = {
     "ratings": (Ratings, (*_NETWORK, "values")),
     "network": (Network, _NETWORK),
     "interactions": (Interactions, _PAIRS),
-    "nodes": (Nodes, ("node_ids", "classes", "edges", "features", "labels", *SPLITS, "sources", "id_types")),
+    "links": (Links, (*_NODES, "probe")),
+    "nodes": (Nodes, _NODES),
 }
 
 
@@ -36,7 +41,8 @@ def _from_1(fields: Fields) -> Fields:
         kept[split] = pairs[order]
         if split in kept.get("values", ()):
             kept["values"][split] = np.asarray(kept["values"][split])[order]
-    return kept | {"id_types": {}} | ({"other_ids": {}} if kept["kind"] == "ratings" else {})
+    added = {"ratings": {"other_ids": {}}, "nodes": {"target": "class", "values": None, "weights": None, "recipe": {}}}
+    return kept | {"id_types": {}} | added.get(kept["kind"], {})  # type: ignore[operator]
 
 
 SCHEMA = Schema("schema", {1: _from_1})
@@ -47,8 +53,11 @@ def store(data: Data, folder: Path) -> dict[str, str]:
     folder.mkdir(exist_ok=True)
     names: list[str] = []
 
-    def save(array: np.ndarray) -> dict[str, str]:
-        if np.count_nonzero(array[:1000]) < array[:1000].size / 4 and array.nbytes < 2**28:
+    def save(array: Any) -> dict[str, str]:
+        if scipy.sparse.issparse(array):
+            names.append(f"{len(names)}.sparse.npz")
+            scipy.sparse.save_npz(folder / names[-1], array, compressed=False)
+        elif np.count_nonzero(array[:1000]) < array[:1000].size / 4 and array.nbytes < 2**28:
             names.append(f"{len(names)}.npz")
             np.savez_compressed(folder / names[-1], array)
         else:
@@ -72,6 +81,8 @@ def restore(folder: Path, digests: dict[str, str]) -> Data:
             return entry
         if entry["array"].endswith(".npy"):
             return np.load(folder / entry["array"], mmap_mode="c")
+        if entry["array"].endswith(".sparse.npz"):
+            return scipy.sparse.csr_array(scipy.sparse.load_npz(folder / entry["array"]))
         with np.load(folder / entry["array"]) as archive:
             return archive["arr_0"]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,14 +16,21 @@ from gnn_ascend.errors import InputError
 
 @contextmanager
 def replacing(path: Path, suffix: str = ".partial") -> Iterator[Path]:
-    """A path to write to. It takes the place of `path` only if the block ends well."""
-    partial = path.with_name(f".{path.name}{suffix}")
+    """A path to write to. It takes the place of `path` only if the block ends well. A link and a mode are kept."""
+    target = path.resolve()
+    partial = target.with_name(f".{target.name}{suffix}")
     try:
+        if target.exists() and not target.is_file():
+            raise OSError("it is no plain file")
         partial.touch()
+        if target.exists():
+            partial.chmod(target.stat().st_mode | stat.S_IWUSR)
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        if target.exists():
+            partial.chmod(target.stat().st_mode)
+        partial.replace(target)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror or error}") from None
     finally:

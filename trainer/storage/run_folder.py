@@ -116,7 +116,7 @@ class RunFolder:
         """Files that are gone are no obstacle, as the run has its own copy. Files that differ would mislead."""
         for name, digest in self.record()["sources"].items():
             path = Path(name) if moved_to is None else moved_to / Path(name).name
-            if path.is_file() and sha256(path) != digest:
+            if path.exists() and sha256(path) != digest:
                 raise InputError(
                     f"the data has changed since the run began: {path} differs. Restore it, or start a new run"
                 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, Generic, TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 import numpy as np
 import torch
@@ -19,14 +19,14 @@ from ops_ascend.runtime.transfer import upload
 from trainer.config.model_spec import ModelSpec
 from trainer.config.settings import Eval
 from trainer.parallel.world import World
-from trainer.preflight.memory import Budget
+from trainer.preflight.memory import LARGE_SETTING, Budget, rehearse
 
 M = TypeVar("M", bound=Model)
 D = TypeVar("D", bound=Data)
 
 
 class Evaluator(ABC, Generic[M, D]):
-    baseline_name: ClassVar[str]
+    baseline_name: str
 
     def __init__(self, model: M, data: D, world: World) -> None:
         self.model, self.data, self.world = model.to(world.device), data, world
@@ -35,13 +35,19 @@ class Evaluator(ABC, Generic[M, D]):
     def build_model(cls, spec: ModelSpec, data: D, seed: int, world: World, copies: int) -> M:
         """On the CPU, after seeding torch. It is refused if the device cannot hold that many copies of its weights."""
         arguments = cls.arguments(data)
+        if any(isinstance(x, int) and x > LARGE_SETTING for x in spec.settings.values()):
+            rehearse(lambda: cls._built(spec, arguments, data), world, copies)
         devices.seed(world.device, seed)
         with Budget(world, copies):
-            model = spec.build(arguments)
-            if model.uses and isinstance(data, Network):
-                pairs = (torch.from_numpy(x).long() for x in (data.train + [0, data.num_users], data.joined()))
-                model.join(Joined(len(data.others()), next(pairs), next(pairs), [path[0] for path in data.metapaths]))
-        return cast(M, model)
+            return cast(M, cls._built(spec, arguments, data))
+
+    @staticmethod
+    def _built(spec: ModelSpec, arguments: Arguments, data: Data) -> Model:
+        model = spec.build(arguments)
+        if model.uses and isinstance(data, Network):
+            pairs = (torch.from_numpy(x).long() for x in (data.train + [0, data.num_users], data.joined()))
+            model.join(Joined(len(data.others()), next(pairs), next(pairs), [path[0] for path in data.metapaths]))
+        return model
 
     @classmethod
     def monitor(cls, settings: Eval) -> str:
@@ -50,6 +56,10 @@ class Evaluator(ABC, Generic[M, D]):
         monitor = names[0] if settings.monitor is None else settings.monitor
         require_choice("eval.monitor", monitor, names)
         return monitor
+
+    def monitored(self, settings: Eval) -> str:
+        """The same, where it depends on the data."""
+        return self.monitor(settings)
 
     @staticmethod
     @abstractmethod
@@ -92,4 +102,4 @@ def require_finite(*tensors: Tensor) -> None:
 def require_no_nan(scores: np.ndarray) -> None:
     """Of lists, in which -inf is padding."""
     if not (scores < np.inf).all():
-        raise InputError("the model's scores have become NaN or infinite")
+        raise InputError("the model's scores have become NaN or infinite; lower train.lr")

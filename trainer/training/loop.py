@@ -31,7 +31,7 @@ class Loop:
     ) -> None:
         self.state, self.folder, self.board, self.simulation = state, folder, board, simulation
         self.task, self.config, self.world = state.task, config, state.task.world
-        self.monitor, self.warm = self.task.evaluator.monitor(config.eval), False
+        self.monitor, self.warm = self.task.evaluator.monitored(config.eval), False
         self.phases: dict[str, float] = {}  # seconds in this epoch
         self.profiles_fitting = config.profile and self.world.leads and not self.task.steps
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Data, sha256
 from gnn_ascend.errors import InputError
 from trainer.config.settings import Config
@@ -52,12 +53,10 @@ def _changed(section: dict[str, Any], path: list[str], value: Any) -> dict[str, 
     return {**section, path[0]: value}
 
 
-def _data(old: RunFolder, config: Config, tables: dict[str, Any], new_source: bool) -> Data:
+def _data(old: RunFolder, config: Config, tables: dict[str, Any], new_source: bool, warm: bool) -> Data:
     """The run's own copy, unless other data is named or one of its files has changed."""
     record = old.record()
-    newer = [
-        name for name, digest in record["sources"].items() if Path(name).is_file() and sha256(Path(name)) != digest
-    ]
+    newer = [name for name, digest in record["sources"].items() if Path(name).exists() and sha256(Path(name)) != digest]
     if not (new_source or tables or newer):
         log.info(f"Refitting on the data that {old.path} holds")
         return old.data().whole()
@@ -69,7 +68,10 @@ def _data(old: RunFolder, config: Config, tables: dict[str, Any], new_source: bo
             )
     if newer and not new_source:
         log.info(f"{newer[0]} has changed since that run, so it is read again")
-    return load_data(config, tables, whole=True)
+    recipe = {}
+    if config.model_class().task == "classification" and isinstance(before := old.data(), Nodes):
+        recipe = {"target": before.target} | (before.recipe if warm else {})  # old weights need the old features
+    return load_data(config, tables, True, recipe)
 
 
 def refit(run: str | Path, changes: Mapping[str, Any], tables: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -106,4 +108,4 @@ def refit(run: str | Path, changes: Mapping[str, Any], tables: Mapping[str, Any]
     )
     new_source = any(key.startswith("dataset.") or key == "data_root" for key in changes)
     in_memory = list(given) if new_source or given else old.record().get("tables", [])
-    return run_job(Job(config, lambda: _data(old, config, given, new_source), tables=in_memory, origin=origin))
+    return run_job(Job(config, lambda: _data(old, config, given, new_source, warm), tables=in_memory, origin=origin))

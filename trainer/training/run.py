@@ -20,7 +20,7 @@ from gnn_ascend.errors import InputError
 from ops_ascend import simulator
 from ops_ascend.runtime import devices, npu
 from trainer.config.model_spec import ModelSpec
-from trainer.config.settings import Config
+from trainer.config.settings import LOWER_IS_BETTER, Config
 from trainer.parallel.world import World, join
 from trainer.preflight.readiness import announce, check_kernels
 from trainer.preflight.simulation import Simulation
@@ -60,12 +60,13 @@ def table_keys(tables: Mapping[str, Any] | None) -> dict[str, Any]:
     return flat
 
 
-def load_data(config: Config, tables: dict[str, Any], whole: bool = False) -> Data:
+def load_data(
+    config: Config, tables: dict[str, Any], whole: bool = False, recipe: dict[str, Any] | None = None
+) -> Data:
     root = Path(config.data_root).expanduser() if config.data_root else cache_folder("datasets")
     model = config.model_class()
-    return load_checked(
-        config.source(), Request(model.task, config.seed, root, config.data_url, tables, whole, uses=model.uses)
-    )
+    request = Request(model.task, config.seed, root, config.data_url, tables, whole, uses=model.uses)
+    return load_checked(config.source(), replace(request, links=config.learns_links(), recipe=recipe or {}))
 
 
 def train(config: Config, needs_validation: bool = False, *, tables: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -199,6 +200,7 @@ def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | Non
     if test and isinstance(task.data, Interactions):
         result["unseen"] = task.data.unseen()
         report.log_unseen(result["unseen"], len(task.data.test))
+    report.warn_if_poor(result, task.evaluator.baseline_name, LOWER_IS_BETTER)
     report.log_speed(result)
     if loop.simulation:
         result["simulation"] = loop.simulation.report()

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnn_ascend.data.labels import index_of
 from gnn_ascend.data.network import Network
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Data
@@ -23,15 +24,15 @@ def _ids(data: Data) -> dict[str, list[str]]:
 class WarmStart:
     def __init__(self, folder: RunFolder, data: Data) -> None:
         before = folder.data()
-        if isinstance(before, Nodes) and isinstance(data, Nodes) and before.classes != data.classes:
+        if isinstance(before, Nodes) and isinstance(data, Nodes) and data.outputs and before.classes != data.classes:
             raise InputError(f"warm=true needs the classes that {folder.path} has; refit without it")
         self.weights, self.old_ids, self.sources = load_tensors(folder.weights)[0], _ids(before), {}
         others = {name: number for number, name in enumerate(before.others() if isinstance(before, Network) else ())}
         self.others = np.array([others.get(x, -1) for x in (data.others() if isinstance(data, Network) else ())], int)
         for kind, names in _ids(data).items():
-            index = {name: number for number, name in enumerate(self.old_ids[kind])}
+            index = index_of(self.old_ids[kind])
             self.sources[kind] = found = np.array([index.get(name, -1) for name in names])
-            if found.max() < 0:
+            if found.max() < 0 and not (isinstance(data, Nodes) and data.features is not None):
                 raise InputError(
                     f"warm=true finds no {kind} in common: the data has {names[0]!r}, "
                     f"and {folder.path} has {self.old_ids[kind][0]!r}"

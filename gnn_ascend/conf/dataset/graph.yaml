@@ -9,6 +9,9 @@ src: null
 dst: null
 node: null
 label: null
+target: auto
+weight: null
+columns: {}
 split: null
 train: 0.6
 valid: 0.2
@@ -16,3 +19,5 @@ symmetric: true
 normalise: false
 ignore: []
 unlabelled: []
+valid_links: 0.05
+test_links: 0.1

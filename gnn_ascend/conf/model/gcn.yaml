@@ -5,6 +5,9 @@ model:
   layers: 2
   dropout: 0.5
   input_dropout: 0.0
+  objective: labels
+  link_negatives: 5
+  link_temperature: 0.2
 train:
   epochs: 200
   lr: 0.01

@@ -8,6 +8,9 @@ model:
   inductive: false
   dropout: 0.5
   input_dropout: 0.0
+  objective: labels
+  link_negatives: 5
+  link_temperature: 0.2
 train:
   epochs: 200
   lr: 0.001

@@ -4,3 +4,5 @@ encoding: utf-8-sig
 quoted: true
 decimal: null
 day_first: null
+year_first: null
+missing: null

@@ -6,7 +6,7 @@ model:
   init_std: 0.004
   rank: 512
 dataset:
-  valid: 0.02
+  valid: 0.005  # enough to choose one weight
 train:
   lr: 0.002
   lr_half_life: 200

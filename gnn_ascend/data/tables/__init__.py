@@ -1,4 +1,4 @@
-"""The one reader of users' tables: CSV, TSV, gzip, Parquet, and tables in memory."""
+"""The one reader of users' tables: Arrow parses and encodes them; the code here decides what they mean."""
 
 from gnn_ascend.data.tables.columns import Column, TextFormat
 from gnn_ascend.data.tables.memory import InMemory

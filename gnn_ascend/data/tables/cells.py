@@ -1,45 +1,110 @@
-"""Columns of ids and of numbers, built from chunks of cells."""
+"""Columns of ids and of numbers. Arrow finds a column's distinct cells, and the rules look only at those."""
 
 from __future__ import annotations
 
-import itertools
 import math
 import re
-from array import array
-from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from gnn_ascend.data.labels import Labels, in_order
+from gnn_ascend.data.labels import Labels
+from gnn_ascend.data.tables.memory import id_text, number_type
+from gnn_ascend.data.tables.rows import BadCell
 from gnn_ascend.errors import InputError
 
 MAX_IDS = 2**28  # distinct, in one column
 MAX_ID_LENGTH = 4096
+MISSING = ("NULL", "null", "\\N", "nan", "NaN", "<NA>", "NaT", "#N/A")  # what tools write for no value
+PERHAPS_MISSING = ("NA", "N/A", "n/a", "None", "Null")
+_WHOLE = r"^-?\d+(\.0+)?$"
+_SCIENTIFIC = r"^-?\d([.,]\d+)?[eE]\+\d\d$"
+SPREADSHEET_DIGITS = 12  # from which a spreadsheet shows, and saves, a number rounded
 
 
-class BadCell(Exception):
-    """The row's index in its column, and what is wrong there."""
+def _is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
-class IdCells:
-    def __init__(self, may_be_empty: bool) -> None:
-        self.may_be_empty, self.codes = may_be_empty, array("i")
-        self.numbers: dict[str, int] = defaultdict(itertools.count().__next__)
+def _texts(values: pa.Array) -> pa.Array:
+    """As a file would hold them, with no space around."""
+    kind = values.type
+    if not (_is_text(kind) or pa.types.is_integer(kind) or pa.types.is_temporal(kind) or pa.types.is_boolean(kind)):
+        cells = values.to_numpy(zero_copy_only=False) if pa.types.is_floating(kind) else values.to_pylist()
+        values = pa.array(
+            ["|".join(map(id_text, x)) if isinstance(x, list) else id_text(x) for x in cells], pa.string()
+        )
+    return pc.utf8_trim_whitespace(pc.cast(values, pa.string()).fill_null(""))
 
-    def add(self, cells: list[str]) -> None:
-        if not self.may_be_empty and "" in cells:
-            raise BadCell(len(self.codes) + cells.index(""), "is empty")
-        if max(map(len, cells)) > MAX_ID_LENGTH:
-            row = len(self.codes) + cells.index(max(cells, key=len))
-            raise BadCell(row, f"is longer than the limit of {MAX_ID_LENGTH:,} characters")
-        self.codes.extend(map(self.numbers.__getitem__, cells))
-        if len(self.numbers) > MAX_IDS:
-            raise BadCell(len(self.codes) - 1, f"passes the limit of {MAX_IDS:,} distinct ids")
 
-    def finish(self) -> Labels:
-        names = in_order(self.numbers)
-        renumbered = np.argsort([self.numbers[name] for name in names]).astype(np.int32)
-        return Labels(names, renumbered[np.frombuffer(self.codes, np.int32)])
+def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """The column's cells as text, perhaps some twice, and each row's index among them."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if not len(column):
+        return pa.array([], pa.string()), np.empty(0, np.int32)
+    if not (_is_text(column.type) or pa.types.is_primitive(column.type)) or pa.types.is_null(column.type):
+        column = pa.chunked_array(map(_texts, column.chunks), pa.string())
+    chunks = pc.dictionary_encode(column, null_encoding="encode").chunks
+    return _texts(chunks[-1].dictionary), np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+
+
+def refuse_any(wrong: Any, cells: pa.Array, codes: np.ndarray, problem: str) -> None:
+    """`wrong` marks distinct cells. The first row with one is named, with the cell in the place of {}."""
+    if (wrong := np.asarray(wrong)).any():
+        row = int(wrong[codes].argmax())
+        raise BadCell(row, problem.replace("{}", repr(cells[codes[row]].as_py()[:40])))
+
+
+def is_rounded(cell: str) -> bool:
+    """Whether a number in scientific notation has lost digits."""
+    value = Decimal(cell.replace(",", "."))
+    return value.adjusted() + 1 >= SPREADSHEET_DIGITS and (
+        len(value.as_tuple().digits) <= value.adjusted() or value > 2**53
+    )
+
+
+def _as_typed(names: pa.Array, codes: np.ndarray, others: Collection[str]) -> pa.Array:
+    """Whole numbers that a tool wrote as 1001.0 or 1e+05 get their digits back, in a column of nothing else."""
+    if not pc.any(pc.or_(pc.match_substring(names, "."), pc.match_substring(names, "+"))).as_py():
+        return names
+    scientific = pc.match_substring_regex(names, _SCIENTIFIC)
+    cells = names.filter(scientific).to_pylist()
+    advice = "{} was rounded by a spreadsheet or a float, which merges ids; export that column as text"
+    refuse_any(pc.is_in(names, pa.array(list(filter(is_rounded, cells)), pa.string())), names, codes, advice)
+    exact = pa.array([f"{Decimal(cell.replace(',', '.')):f}" for cell in cells], pa.string())
+    plain = pc.replace_with_mask(names, scientific, exact)
+    if pc.all(pc.or_(pc.match_substring_regex(plain, _WHOLE), pc.is_in(plain, pa.array(["", *others])))).as_py():
+        return pc.replace_substring_regex(plain, r"\.0+$", "")
+    return names
+
+
+def labels(column: pa.ChunkedArray, exact: bool) -> Labels:
+    """`exact` is for ids, which must be neither empty nor rounded."""
+    (names, codes), kind = distinct(column), number_type(column.type)
+    if len(names) > MAX_IDS:
+        raise BadCell(len(codes) - 1, f"passes the limit of {MAX_IDS:,} distinct ids")
+    if exact:
+        refuse_any(pc.equal(names, ""), names, codes, "is empty")
+        too_long = pc.greater(pc.utf8_length(names), MAX_ID_LENGTH)
+        refuse_any(too_long, names, codes, f"is longer than the limit of {MAX_ID_LENGTH:,} characters")
+    if exact and kind in ("float", "double"):
+        large = np.abs(pc.cast(names, pa.float64()).to_numpy()) > (2**24 if kind == "float" else 2**53)
+        refuse_any(large, names, codes, "{} is too large for a float, which merges ids; give integers or text")
+    if kind is None:
+        with suppress(*() if exact else [BadCell]):
+            names = _as_typed(names, codes, (*MISSING, *PERHAPS_MISSING))
+    merged = pc.dictionary_encode(names)
+    keys = pa.table({"length": pc.utf8_length(merged.dictionary), "name": merged.dictionary})
+    order = pc.sort_indices(keys, [("length", "ascending"), ("name", "ascending")]).to_numpy()
+    places = np.empty(len(order), np.int32)
+    places[order] = np.arange(len(order))
+    return Labels(merged.dictionary.take(order).to_pylist(), places[merged.indices.to_numpy()][codes], kind)
 
 
 _GROUPS = str.maketrans("−", "-", " '\u00a0\u202f\u2019")
@@ -57,41 +122,37 @@ def number(cell: str, decimal: str) -> float:
     return float(text.replace("," if decimal == "." else ".", "").replace(",", "."))
 
 
-class NumberCells:
-    """Cells are read with a decimal point and with a decimal comma, and the whole column decides."""
+def is_number(cell: str) -> bool:
+    return any(abs(number(cell, mark)) < 1e38 for mark in ".,")
 
-    def __init__(self, decimal: str | None) -> None:
-        if decimal not in (None, ".", ",", "point", "comma"):
-            raise InputError(f"dataset.decimal must be point or comma, got {decimal!r}")
-        marks = {None: ".,", "point": ".", "comma": ","}.get(decimal, decimal or "")
-        self.readings = {mark: array("d") for mark in marks}
-        self.count = 0
-        self.failures: list[tuple[int, str]] = []
-        self.first_comma: tuple[int, str] | None = None
 
-    def add(self, cells: list[str]) -> None:
-        distinct = dict.fromkeys(cells)
-        if self.first_comma is None and (cell := next((cell for cell in distinct if "," in cell), None)):
-            self.first_comma = self.count + cells.index(cell), cell
-        for mark in list(self.readings):
-            values = {cell: float(cell) if cell.isdecimal() else number(cell, mark) for cell in distinct}
-            if (wrong := next((cell for cell, x in values.items() if not abs(x) < 1e38), None)) is not None:
-                self.failures.append((self.count + cells.index(wrong), wrong))
-                del self.readings[mark]
-            else:
-                self.readings[mark].extend(map(values.__getitem__, cells))
-        if not self.readings:
-            row, cell = max(self.failures)
-            mixed = any(abs(number(cell, mark)) < 1e38 for mark in ".,")
-            raise BadCell(
-                row, f"{cell[:40]!r} {'has another decimal mark than the rest' if mixed else 'is not a number'}"
-            )
-        self.count += len(cells)
-
-    def finish(self) -> np.ndarray:
-        if len(self.readings) == 2 and self.first_comma:
-            row, cell = self.first_comma
-            raise BadCell(
-                row, f"{cell!r} could have a decimal comma or group thousands; set dataset.decimal=comma or point"
-            )
-        return np.frombuffer(next(iter(self.readings.values())))
+def numbers(column: pa.ChunkedArray, decimal: str | None, missing: Collection[str] = ()) -> np.ndarray:
+    """float64, with NaN for the cells in `missing`. The whole column decides between decimal point and comma."""
+    if decimal not in (None, ".", ",", "point", "comma"):
+        raise InputError(f"dataset.decimal must be point or comma, got {decimal!r}")
+    marks = {None: ".,", "point": ".", "comma": ","}.get(decimal, decimal or "")
+    if number_type(column.type) or ("." in marks and _is_text(column.type)):
+        with suppress(pa.ArrowInvalid):  # then the cells are not all plain
+            plain = column.cast(pa.string()) if column.type == pa.float32() else column  # 4.1 stays 4.1
+            if missing and _is_text(plain.type):
+                plain = pc.if_else(pc.is_in(plain, pa.array(missing, plain.type)), None, plain)
+            values = plain.cast(pa.float64(), safe=False).to_numpy()
+            if ((np.abs(values) < 1e38) | (np.isnan(values) & bool(missing))).all():
+                return values
+    cells, codes = distinct(column)
+    texts = cells.to_pylist()
+    given = np.array([cell not in missing for cell in texts], bool)
+    readings = [np.where(given, [number(cell, mark) for cell in texts], np.nan) for mark in marks]
+    wrong = [given & ~(np.abs(values) < 1e38) for values in readings]
+    refuse_any(
+        [x and not is_number(cell) for x, cell in zip(wrong[0], texts, strict=True)], cells, codes, "{} is not a number"
+    )
+    right = [values for values, bad in zip(readings, wrong, strict=True) if not bad.any()]
+    if not right:
+        refuse_any(
+            max(wrong, key=lambda x: x[codes].argmax()), cells, codes, "{} has another decimal mark than the rest"
+        )
+    if len(right) == 2:
+        problem = "{} could have a decimal comma or group thousands; set dataset.decimal=comma or point"
+        refuse_any(pc.match_substring(cells, ","), cells, codes, problem)
+    return right[0][codes]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gnn_ascend.errors import InputError
 
 # In the form of `plain`.
 USUAL_NAMES = {
-    "user": "user uid customer client member visitor reviewer account session 用户",
+    "user": "user uid customer client member visitor reviewer account 用户",
     "item": "item iid product movie book song track artist article business place restaurant "
     "venue sku asin video 商品 物品",
     "rating": "rating ratings score stars star overall rate 评分",
@@ -21,6 +21,9 @@ USUAL_NAMES = {
     "label": "label labels class category target y",
     "split": "split set fold partition",
 }
+# These count only where no column has a usual name, as does a usual name with one of the endings.
+LESSER_NAMES = {"user": "session", "item": "isbn", "src": "fromnode", "dst": "tonode"}
+LESSER_ENDINGS = ("name", "no", "number", "key", "code")
 
 
 @dataclass
@@ -33,6 +36,8 @@ class TextFormat:
     quoted: bool = True
     decimal: str | None = None
     day_first: bool | None = None
+    year_first: bool | None = field(default=None, kw_only=True)
+    missing: list[str] | None = field(default=None, kw_only=True)  # what stands for no id; None is the usual marks
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Column:
     setting: str = ""  # where the user gives it, if not dataset.<role>
     required: bool = True
     aliases: tuple[str, ...] = ()
+    preferred: str | None = None  # a name that wins where the header has it, and nothing is given
 
     @property
     def key(self) -> str:
@@ -53,8 +59,13 @@ class Column:
         if isinstance(self.given, str):
             exact = [k for k, name in enumerate(header) if name == self.given]
             return exact or [k for k, name in enumerate(header) if plain(name) == plain(self.given)]
-        stems = [*USUAL_NAMES.get(self.role, plain(self.role)).split(), *map(plain, self.aliases)]
-        return [k for k, name in enumerate(header) if plain(name) in stems or plain(name).removesuffix("id") in stems]
+        usual = [*USUAL_NAMES.get(self.role, plain(self.role)).split(), *map(plain, self.aliases)]
+        lesser = LESSER_NAMES.get(self.role, "").split()
+        lesser += [stem + end for stem in usual if len(stem) > 3 and self.kind == "id" for end in LESSER_ENDINGS]
+        for stems in ([plain(self.preferred)] if self.preferred else [], usual, lesser):
+            if found := [k for k, x in enumerate(map(plain, header)) if x in stems or x.removesuffix("id") in stems]:
+                return found
+        return []
 
 
 def plain(name: str) -> str:
@@ -63,7 +74,12 @@ def plain(name: str) -> str:
 
 
 def locate(
-    path: object, columns: Sequence[Column], header: Sequence[str] | None, width: int, by_order: bool
+    path: object,
+    columns: Sequence[Column],
+    header: Sequence[str] | None,
+    width: int,
+    by_order: bool,
+    usual: Sequence[str] = (),
 ) -> dict[str, int]:
     """Each role's position. Roles left over take the columns left over if they are as many, and `by_order` allows."""
     listed = (
@@ -83,6 +99,8 @@ def locate(
             raise InputError(f"{path}: {column.key} names a column that already has another role; {listed}")
         if places:
             found[column.role] = places[0]
+    if all(role in usual and usual.index(role) == place for role, place in found.items()):
+        found |= {column.role: usual.index(column.role) for column in columns if column.role in usual}
     lacking = [column for column in columns if column.required and column.role not in found]
     free = [k for k in range(width) if k not in found.values()]
     if not header and len(free) == len(columns) - len(found):

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from gnn_ascend.data.tables.text import Rows
+from gnn_ascend.data.tables.rows import Rows
 from gnn_ascend.errors import InputError
-
-CHUNK = 2048
 
 
 @dataclass(frozen=True)
@@ -64,29 +61,17 @@ def id_text(value: Any) -> str:
     return "" if value is None or type(value).__name__ in ("NAType", "NaTType") else str(value).strip()
 
 
-def _cells(column: pa.Array) -> list[str]:
-    if pa.types.is_integer(column.type) or pa.types.is_temporal(column.type) or pa.types.is_boolean(column.type):
-        column = pc.cast(column, pa.string())
-    if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
-        return ["|".join(map(id_text, parts or ())) for parts in column.to_pylist()]
-    return list(
-        map(id_text, column.to_numpy(zero_copy_only=False) if pa.types.is_floating(column.type) else column.to_pylist())
-    )
-
-
 @contextmanager
 def open_memory(source: InMemory) -> Iterator[Rows]:
-    """Every cell as text, so that the rules for text files apply."""
     table = source.arrow()
-
-    def chunks() -> Iterator[tuple[Sequence[Sequence[str]], np.ndarray]]:
-        count = 0
-        for batch in table.to_batches(CHUNK):
-            yield list(zip(*map(_cells, batch.columns), strict=True)), count + np.arange(len(batch))
-            count += len(batch)
-
-    numbered = table.column_names == list(map(str, range(table.num_columns)))  # as pandas does where there is no header
-    types = list(map(number_type, table.schema.types))
     yield Rows(
-        None if numbered else table.column_names, table.num_columns, chunks(), unit="row at position", types=types
+        header_of(table.column_names),
+        table.num_columns,
+        lambda places: ([table.column(place) for place in places], np.arange(len(table), dtype=np.int32)),
+        "row at position",
     )
+
+
+def header_of(names: list[str]) -> list[str] | None:
+    """pandas numbers the columns where there is no header."""
+    return None if names == list(map(str, range(len(names)))) else names

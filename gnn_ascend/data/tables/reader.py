@@ -1,29 +1,35 @@
-"""Read the wanted columns of a table. Every row is kept, counted as empty, or refused with its line."""
+"""Read the wanted columns of a table. Every row is kept, counted as skipped, or refused with its line."""
 
 from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Collection, Container, Sequence
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
-from operator import itemgetter
+from collections import Counter
+from collections.abc import Collection, Container, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gnn_ascend.data.labels import Labels
-from gnn_ascend.data.tables.cells import BadCell, IdCells, NumberCells, number
+from gnn_ascend.data.tables.cells import MISSING, PERHAPS_MISSING, distinct, is_number, labels, numbers
 from gnn_ascend.data.tables.columns import Column, TextFormat, locate, plain
 from gnn_ascend.data.tables.memory import InMemory, open_memory
-from gnn_ascend.data.tables.parquet import SUFFIXES, open_parquet
-from gnn_ascend.data.tables.text import Rows, open_text
-from gnn_ascend.data.tables.times import TimeCells
+from gnn_ascend.data.tables.rows import BadCell, Rows
+from gnn_ascend.data.tables.text import OPENERS, open_text
+from gnn_ascend.data.tables.times import times
+from gnn_ascend.data.tables.typed_files import JSON_LINES, PARQUET, open_json_lines, open_parquet
 from gnn_ascend.errors import InputError, require_file
 
-MAX_ROWS = 2**31 - 2**16
-_BOOKKEEPING = re.compile(r"|unnamed0|index|(train|val|valid|test)mask|(label|class)(id|idx|index|code)?")
+# In the form of `plain`: row counters, masks and copies of the label.
+BOOKKEEPING = re.compile(
+    r"|unnamed\d+|index|(index)?level\d+|row(id|no|num|number)|(train|val|valid|test)mask"
+    r"|(label|class)(id|idx|index|code|enc|encoded)?"
+)
 log = logging.getLogger(__name__)
 
 
@@ -34,9 +40,18 @@ class Table:
     names: dict[str, str]  # role -> the column's name in the header
     lines: np.ndarray
     unit: str
+    others: dict[str, pa.ChunkedArray] = field(default_factory=dict)  # name -> the cells of a column with no role
 
     def where(self, row: int) -> str:
         return f"{self.path}, {self.unit} {self.lines[row]}"
+
+    @contextmanager
+    def naming(self, what: str, advice: str = "") -> Iterator[None]:
+        """A bad cell inside the block is reported with its place."""
+        try:
+            yield
+        except BadCell as error:
+            raise InputError(f"{self.where(error.args[0])}: {what} {error.args[1]}{advice}") from None
 
 
 def read_table(
@@ -47,6 +62,7 @@ def read_table(
     numbers_except: Collection[str] | None = None,
     ids: Container[str] = (),
     may_be_empty: bool = False,
+    others: bool = False,
 ) -> Table:
     """
     Args:
@@ -54,59 +70,61 @@ def read_table(
         numbers_except: also read each other column of numbers but these, under the role "#<position>".
         ids: values that are known to be data, so a first row with one is no header.
         may_be_empty: whether a header with no rows is a table.
+        others: whether to keep the other columns' cells. Every row must then have its ids.
     """
-    path = path if isinstance(path, InMemory) else require_file(path)
+    path = _existing(path)
     with _open(path, columns, form, ids) as source:
-        places = locate(path, columns, source.header, source.width, by_order)
-        builders = {column.role: _builder(column.kind, form) for column in columns if column.role in places}
-        table, empty = Table(path, {}, {}, np.empty(0), source.unit), 0
-        lines: list[np.ndarray] = []
-        try:
-            for chunk, chunk_lines in source.chunks:
-                rows, kept_lines = _whole_rows(path, source, chunk, chunk_lines, min(places.values()))
-                empty += len(chunk) - len(rows)
-                if not rows:
-                    continue
-                if numbers_except is not None and not lines:
-                    others = _numeric_columns(source, rows, places, numbers_except)
-                    places, builders = places | others, builders | {role: NumberCells(form.decimal) for role in others}
-                lines.append(kept_lines)
-                if kept_lines[-1] > MAX_ROWS:
-                    raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
-                for role, builder in builders.items():
-                    builder.add(list(map(str.strip, map(itemgetter(places[role]), rows))))
-            if not lines and not may_be_empty:
-                raise InputError(f"{path} has a header but no rows")
-            for role, builder in builders.items():
-                table.columns[role] = builder.finish()
-        except BadCell as error:
-            table.lines, (row, problem) = np.concatenate(lines), error.args
-            what = f"column {source.header[places[role]]!r}" if role[0] == "#" and source.header else f"the {role}"
-            raise InputError(f"{table.where(row)}: {what} {problem}") from None
-    table.lines = np.concatenate(lines or [table.lines])
-    for role, column in table.columns.items():
-        if isinstance(column, Labels) and source.types:
-            column.type = source.types[places[role]]
-    table.names = {role: source.header[place] if source.header else f"column {place}" for role, place in places.items()}
-    roles = ", ".join(f"{role} from {name}" for role, name in table.names.items() if role[0] != "#")
-    skipped = f"; skipped {source.skipped} lines above the table and {empty:,} empty or header rows"
-    if unused := [name for place, name in enumerate(source.header or ()) if name and place not in places.values()]:
-        roles += f" (not used: {', '.join(unused[:10])}{', ...' * (len(unused) > 10)})"
-    log.info(f"{path}: {len(table.lines):,} rows, {roles}{skipped if source.skipped or empty else ''}")
+        places = locate(path, columns, source.header, source.width, by_order, source.usual)
+        header, kept = _distinct_names(source), others or numbers_except is not None
+        rest = [place for place, name in enumerate(header) if name and place not in places.values()]
+        read = [*places.values(), *(rest if kept else ())]
+        cells, lines = source.read(read)
+    table = Table(path, {}, {role: header[place] for role, place in places.items()}, lines, source.unit)
+    if not len(lines) and not may_be_empty:
+        raise InputError(f"{path} has a header but no rows")
+    table.others = {header[place]: x for place, x in zip(read[len(places) :], cells[len(places) :], strict=True)}
+    kinds, own = {column.role: column.kind for column in columns}, dict(zip(places, cells, strict=False))
+    del cells
+
+    def convert(role: str) -> Any:
+        with table.naming(f"the {role}"):
+            if kinds[role] in ("id", "text"):
+                return labels(own.pop(role), exact=kinds[role] == "id")
+            return numbers(own.pop(role), form.decimal) if kinds[role] == "number" else times(own.pop(role), form)
+
+    with ThreadPoolExecutor(len(places)) as pool:
+        roles = [role for role in kinds if role in places]
+        table.columns = dict(zip(roles, pool.map(convert, roles), strict=True))
+    pa.default_memory_pool().release_unused()
+    _leave_out_missing(table, kinds, form, ids, may_skip=not kept)
+    if numbers_except is not None:
+        _add_numbers(table, header, numbers_except, form)
+
+    said = ", ".join(f"{role} from {name}" for role, name in table.names.items() if role[0] != "#")
+    if unused := [header[place] for place in rest if not others and header[place] not in table.names.values()]:
+        said += f" (not used: {', '.join(unused[:10])}{', ...' * (len(unused) > 10)})"
+    skipped = f"; skipped {source.skipped:,} titles, comments, rules, and empty or header rows" * bool(source.skipped)
+    log.info(f"{path}: {len(table.lines):,} rows, {said}{skipped}".replace("\n", " "))
     return table
 
 
 def read_header(path: Path, columns: Sequence[Column], form: TextFormat) -> list[str] | None:
-    with _open(require_file(path), columns, form, ()) as source:
+    with _open(_existing(path), columns, form, ()) as source:
         return source.header
 
 
 def has_column(path: str | Path | InMemory, columns: Sequence[Column], form: TextFormat, role: str) -> bool:
     """Whether one is named for that role, or is found by its place among the others."""
-    with _open(path if isinstance(path, InMemory) else require_file(path), columns, form, ()) as source:
+    with _open(_existing(path), columns, form, ()) as source:
         if source.header:
             return any(column.matches(source.header) for column in columns if column.role == role)
         return source.width >= len(columns)
+
+
+def _existing(path: str | Path | InMemory) -> Path | InMemory:
+    if isinstance(path, InMemory):
+        return path
+    return Path(path).expanduser() if Path(path).expanduser().is_dir() else require_file(path)
 
 
 def _open(
@@ -114,54 +132,61 @@ def _open(
 ) -> AbstractContextManager[Rows]:
     if isinstance(path, InMemory):
         return open_memory(path)
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+    suffix = (path.with_suffix("") if path.suffix.lower() in OPENERS else path).suffix.lower()
+    if path.is_dir() or path.suffix.lower() in PARQUET:
+        return open_parquet(path)
+    if suffix in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a spreadsheet; save it as CSV in UTF-8")
     try:
         "a".encode(form.encoding)
     except LookupError:
         raise InputError(f"dataset.encoding names no known encoding: {form.encoding!r}") from None
-    return open_parquet(path) if path.suffix.lower() in SUFFIXES else open_text(path, columns, form, ids)
+    return open_json_lines(path) if suffix in JSON_LINES else open_text(path, columns, form, ids)
 
 
-def _builder(kind: str, form: TextFormat) -> IdCells | NumberCells | TimeCells:
-    if kind == "number":
-        return NumberCells(form.decimal)
-    return TimeCells(form.day_first) if kind == "time" else IdCells(may_be_empty=kind == "text")
+def _distinct_names(source: Rows) -> list[str]:
+    names, seen = [], Counter[str]()
+    for name in source.header or (f"column {place}" for place in range(source.width)):
+        seen[name] += bool(name)
+        names.append(f"{name} ({seen[name]})" if seen[name] > 1 else name)
+    return names
 
 
-def _whole_rows(
-    path: object, source: Rows, rows: Sequence[Sequence[str]], lines: np.ndarray, key: int
-) -> tuple[Sequence[Sequence[str]], np.ndarray]:
-    """Leave out empty rows and repeats of the header, and refuse ragged ones. Empty cells at the end do not count."""
-    if isinstance(path, InMemory):  # a row of nulls was not put there for looks
-        return rows, lines
-    header = source.header if source.unit == "line" else None
-    if set(map(len, rows)) == {source.width}:
-        keys = list(map(str.strip, map(itemgetter(key), rows)))
-        if "" not in keys and not (header and (header[key] in keys or f"\ufeff{header[key]}" in keys)):
-            return rows, lines
-    needed, kept = source.width, []
-    with suppress(ValueError):
-        needed = max(k for k, name in enumerate(header or ()) if name) + 1
-    for index, row in enumerate(rows):
-        cells = [cell.strip() for cell in row]
-        if not any(cells) or [cells[0].strip('\ufeff"'), *cells[1:]] == header:
-            continue
-        if len(cells) < needed or any(cells[source.width :]):
-            raise InputError(f"{path}, line {lines[index]}: expected {source.width} cells, found {len(cells)}")
-        kept.append(index)
-    return [[*rows[index], *[""] * (source.width - len(rows[index]))] for index in kept], lines[kept]
+def _leave_out_missing(
+    table: Table, kinds: dict[str, str], form: TextFormat, ids: Container[str], may_skip: bool
+) -> None:
+    """A mark such as NULL is no id, so its row goes. In a column that may be empty, it is an empty cell."""
+    marks, lost = MISSING if form.missing is None else form.missing, np.zeros(len(table.lines), bool)
+    for role, column in ((role, x) for role, x in table.columns.items() if isinstance(x, Labels)):
+        doubtful = PERHAPS_MISSING if form.missing is None and kinds[role] == "id" else ()
+        for mark, code in ((x, column.find(x)) for x in (*marks, *doubtful) if x and x not in ids):
+            if code is None:
+                continue
+            rows = column.codes == code
+            found = f"{table.where(int(rows.argmax()))}: the {role} is {mark!r} in {rows.sum():,} rows"
+            if mark not in marks:
+                log.warning(f'{found}, and is taken as an id. If it means none, set dataset.missing="[{mark!r}]"')
+            elif kinds[role] == "id" and not may_skip:
+                raise InputError(f'{found}. If that is an id, set dataset.missing="[]"')
+            else:
+                what = "which are skipped" if kinds[role] == "id" else "which counts as empty"
+                log.warning(f'{found}, {what}. If it is a value, set dataset.missing="[]"')
+                lost |= rows & (kinds[role] == "id")
+                table.columns[role] = column = column.blanked(mark) if kinds[role] == "text" else column
+    if lost.all() and len(lost):
+        raise InputError(f"{table.path} has no row with all of its ids")
+    if lost.any():
+        table.lines = table.lines[~lost]
+        table.columns = {
+            role: x.taken(~lost) if isinstance(x, Labels) else x[~lost] for role, x in table.columns.items()
+        }
 
 
-def _numeric_columns(
-    source: Rows, rows: Sequence[Sequence[str]], taken: dict[str, int], ignored: Collection[str]
-) -> dict[str, int]:
-    """Columns that are mostly numbers at the top. Row counters, masks and copies of the label are no features."""
-    found = {}
-    for place, name in enumerate(source.header or ["unnamed"] * source.width):
-        cells = [row[place].strip() for row in rows if row[place].strip().lower() not in ("", "nan", "na")]
-        numeric = sum(any(np.isfinite(number(cell, mark)) for mark in ".,") for cell in cells[:50])
-        wanted = plain(name) not in map(plain, ignored) and not _BOOKKEEPING.fullmatch(plain(name))
-        if wanted and place not in taken.values() and 2 * numeric > len(cells[:50]):
-            found[f"#{place}"] = place
-    return found
+def _add_numbers(table: Table, header: list[str], ignored: Collection[str], form: TextFormat) -> None:
+    for name, column in table.others.items():
+        cells = [x for x in distinct(column[:50])[0].to_pylist() if x.lower() not in ("", "nan", "na")]
+        wanted = plain(name) not in map(plain, ignored) and not BOOKKEEPING.fullmatch(plain(name))
+        if wanted and 2 * sum(map(is_number, cells)) > len(cells):
+            with table.naming(f"column {name!r}"):
+                table.columns[f"#{header.index(name)}"] = numbers(column, form.decimal)
+            table.names[f"#{header.index(name)}"] = name

@@ -1,128 +1,172 @@
-"""Rows from a text file, whose separator and header are found from its first lines.
-
-Python's `csv` does the parsing, as it can tell the line of every row and never skips one.
-"""
+"""Rows from a text file. Arrow parses it a block at a time, so that every row keeps its line and none is lost."""
 
 from __future__ import annotations
 
-import csv
+import bz2
 import gzip
+import io
+import logging
+import lzma
 import re
+import zipfile
 import zlib
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from gnn_ascend.data.tables.blocks import Dialect
 from gnn_ascend.data.tables.columns import Column, TextFormat
-from gnn_ascend.data.tables.layout import Layout
+from gnn_ascend.data.tables.layout import find_layout
+from gnn_ascend.data.tables.rows import MAX_ROWS, Rows
 from gnn_ascend.errors import InputError
 
-MAX_LINE = 2**20  # characters
+MAX_LINE = 2**20  # characters; also the size of a block
 SAMPLE = 200  # lines that the layout is found from
-CHUNK = 512  # rows; few enough to be freed before the garbage collector looks at them
-SEPARATORS = ("\t", ";", "|", ",", "::", " ")
+# A row's cells, joined by tabs: nothing, a rule, a comment, or a database's count of the rows.
+_NO_DATA = r"^\s*$|^[-+:|\s]*(--|==)[-=+:|\s]*$|^\s*[#%](\s|$)|^\s*\(\d+ rows?( affected)?\)\s*$"
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum|合计|总计):?\s*", re.IGNORECASE)
+log = logging.getLogger(__name__)
 
 
-@dataclass
-class Rows:
-    header: list[str] | None
-    width: int
-    chunks: Iterator[tuple[Sequence[Sequence[str]], np.ndarray]]  # rows, and the line of each
-    skipped: int = 0  # lines of text above the table
-    unit: str = "line"
-    types: list[str | None] | None = None  # where a file has them: Arrow's name for each column of numbers
+class NotText(InputError):
+    """The file is not in the encoding that it was read with."""
+
+
+def _only_member(path: Path) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        names = [x for x in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", x)]
+        if len(names) != 1:
+            raise InputError(f"{path} must hold one file, but has {len(names)}: {names[:5]}. Unpack the table")
+        return archive.open(names[0])
+
+
+OPENERS: dict[str, Any] = {
+    ".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _only_member,
+    ".zst": partial(pa.input_stream, compression="zstd"),
+}  # fmt: skip
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[Any]:
+    """The file's bytes. Its suffix says how they are compressed."""
+    try:
+        with OPENERS.get(path.suffix.lower(), partial(open, mode="rb"))(path) as file:
+            yield file
+    except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError) as error:
+        if path.suffix.lower() not in OPENERS or getattr(error, "errno", None):
+            raise
+        kind = path.suffix.lower()[1:].replace("gz", "gzip")
+        raise InputError(f"{path} is truncated or is not a {kind} file: {error}") from None
 
 
 @contextmanager
 def open_text(path: Path, columns: Sequence[Column], form: TextFormat, ids: Container[str]) -> Iterator[Rows]:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding=form.encoding, newline="") as file:
-            yield _rows(path, chain.from_iterable(_blocks(path, file)), columns, form, ids)
+        with unpacked(path) as raw:
+            yield _Text(path, io.TextIOWrapper(raw, form.encoding, newline=""), columns, form, ids).rows
     except UnicodeError:
-        raise InputError(
+        raise NotText(
             f"{path} is not text in {form.encoding.removesuffix('-sig').upper()}. Save it as CSV in UTF-8, or name its "
-            "encoding, such as dataset.encoding=gb18030, cp1252 or utf-16"
+            "encoding, such as dataset.encoding=gb18030, cp1252 or utf-16. "
+            f"A compressed file must end in {', '.join(OPENERS)}"
         ) from None
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"{path} is truncated or is not a gzip file: {error}") from None
 
 
-def _blocks(path: Path, file: TextIO) -> Iterator[list[str]]:
-    lines, count = iter(partial(file.readline, MAX_LINE + 1), ""), 0
-    while block := list(islice(lines, 64)):
-        if max(map(len, block)) > MAX_LINE:
-            line = count + [len(text) > MAX_LINE for text in block].index(True) + 1
-            raise InputError(f"{path}, line {line}: longer than the limit of {MAX_LINE:,} characters")
-        count += len(block)
-        yield block
+class _Text:
+    def __init__(
+        self, path: Path, file: TextIO, columns: Sequence[Column], form: TextFormat, ids: Container[str]
+    ) -> None:
+        self.path, self.file, self.line = path, file, 0
+        sample = list(islice(iter(partial(file.readline, MAX_LINE + 1), ""), SAMPLE))
+        for above, text in enumerate(sample):
+            self._require_short(len(text), above)
+        layout = find_layout(path, sample, columns, form)
+        has_header = form.header if form.header is not None else layout.has_header(path, ids)
+        first = layout.rows[layout.start]
+        self.line = first.end if has_header else first.line  # those above the next block
+        self.head, self.dialect = "".join(sample[self.line :]), Dialect(path, layout.separator, form.quoted)
+        header, width = (first.cells, len(first.cells)) if has_header else (None, layout.width or len(first.cells))
+        self.rows = Rows(header, width, self._read, usual=() if header else layout.usual_roles(), skipped=layout.start)
 
+    def _require_short(self, length: int, above: int) -> None:
+        if length > MAX_LINE:
+            line = self.line + above + 1
+            raise InputError(f"{self.path}, line {line}: longer than the limit of {MAX_LINE:,} characters")
 
-def _parser(lines: Iterable[str], separator: str, quoted: bool, strict: bool) -> Any:
-    if separator == "::":  # MovieLens
-        lines, separator = (line.replace("::", "\x1f") for line in lines), "\x1f"
-    elif separator == " ":
-        lines = (line.strip() for line in lines)
-    if quoted:  # `csv` allows spaces before an opening quote, but not after a closing one
-        padding = re.compile(rf'(?<!")((?:"")*") +(?={re.escape(separator)}|\r?$)')
-        lines = (padding.sub(r"\1", line) if '" ' in line else line for line in lines)
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting, strict=strict)
+    def _extended(self, text: str) -> str:
+        """With about a block more, up to the end of a line."""
+        text += self.file.read(MAX_LINE)
+        start, text = max(text.rfind("\n"), text.rfind("\r")) + 1, text + self.file.readline(MAX_LINE + 1)
+        if len(text) - start > MAX_LINE:
+            self._require_short(len(text) - start, text.count("\n", 0, start))
+        return text
 
+    def _to_a_quote(self) -> str:
+        """The lines up to one with a quote; nothing if a cell would pass the limit."""
+        text = ""
+        while len(text) <= MAX_LINE and (line := self.file.readline(MAX_LINE)):
+            text += line
+            if '"' in line:
+                return text
+        return ""
 
-def _rows(path: Path, lines: Iterator[str], columns: Sequence[Column], form: TextFormat, ids: Container[str]) -> Rows:
-    sample = list(islice(lines, SAMPLE))
-    separators = (
-        SEPARATORS if form.separator is None else [{"tab": "\t", "\\t": "\t"}.get(form.separator, form.separator)]
-    )
-    if separators[0] != "::" and (len(separators[0]) != 1 or separators[0] in '"\r\n'):
-        raise InputError(f"dataset.separator must be one character, or tab; got {form.separator!r}")
-    layouts = [Layout(separator, _split(sample, separator, form.quoted), columns) for separator in separators]
-    layout = max(layouts, key=Layout.fit)
-    if not layout.rows:
-        raise InputError(f"{path} is empty")
-    layout.require_only_titles_above(path)
-    has_header = form.header if form.header is not None else layout.has_header(path, ids)
-    line, first = layout.rows[layout.start]
-    skip = line + has_header
-    parser = _parser(chain(sample[skip:], lines), layout.separator, form.quoted, strict=True)
-    width = len(first) if has_header else layout.width or len(first)
-    return Rows(first if has_header else None, width, _chunks(path, parser, skip), layout.start)
+    def _read(self, places: Sequence[int]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+        chunks: list[list[pa.Array]] = [[] for _ in places]
+        all_lines = [np.empty(0, np.int32)]
+        while text := self._extended(self.head):
+            while self.dialect.ends_in_quotes(text) and (more := self._to_a_quote()):
+                text += more
+            self.head = self.file.read(1)  # empty after the last block
+            block, widths, lines, self.line = self.dialect.parse(text, self.rows.width, self.line)
+            if self.line > MAX_ROWS:
+                raise InputError(f"{self.path} has more than the limit of {MAX_ROWS:,} rows")
+            if len(dropped := self._no_data(block, widths, lines)):
+                kept = np.delete(np.arange(len(block)), dropped)
+                block, lines, self.rows.skipped = block.take(kept), lines[kept], self.rows.skipped + len(dropped)
+            for column, place in zip(chunks, places, strict=True):
+                column += block.column(place).chunks
+            all_lines.append(lines.astype(np.int32))
+        return [pa.chunked_array(column, pa.string()) for column in chunks], np.concatenate(all_lines)
 
+    def _no_data(self, block: pa.Table, widths: np.ndarray, lines: np.ndarray) -> np.ndarray:
+        """The rows to leave out. Any other that is ragged is refused; empty cells at the end do not count."""
+        header, width, first = self.rows.header, self.rows.width, block.column(0)
+        odd = pc.or_(pc.less(first, "0"), pc.starts_with(first, "=="))
+        if header and header[0]:
+            odd = pc.or_(odd, pc.ends_with(pc.utf8_rtrim(first, ' "'), header[0]))
+        rows = np.flatnonzero(odd.to_numpy() | (widths != width))
+        cells = [pc.utf8_trim_whitespace(column) for column in block.take(rows).columns]
+        joined = pc.utf8_trim(pc.binary_join_element_wise(*cells, "\t"), '\ufeff"\t')
+        dropped = pc.match_substring_regex(joined, _NO_DATA).to_numpy()
+        dropped |= pc.starts_with(joined, "#").to_numpy() & (widths[rows] != width)
+        if header:
+            dropped |= pc.equal(
+                pc.replace_substring(joined, '"', ""), "\t".join(header).strip("\t").replace('"', "")
+            ).to_numpy()
+        rows = np.concatenate([rows[dropped], self._total(block, rows[dropped], lines)])
+        needed = max((k + 1 for k, name in enumerate(header or ()) if name), default=width)
+        ragged = widths < needed
+        for column in block.columns[width:]:
+            ragged |= pc.not_equal(pc.utf8_trim_whitespace(column), "").to_numpy()
+        ragged[rows] = False
+        if ragged.any():
+            row = ragged.argmax()
+            raise InputError(f"{self.path}, line {lines[row]}: expected {width} cells, found {widths[row]}")
+        return rows
 
-def _split(sample: list[str], separator: str, quoted: bool) -> list[tuple[int, list[str]]]:
-    rows = (
-        [cell.strip() for row in _parser([line], separator, quoted, strict=False) for cell in row] for line in sample
-    )
-    return [(line, row) for line, row in enumerate(rows) if any(row)]
-
-
-def _chunks(path: Path, parser: Any, skipped: int) -> Iterator[tuple[Sequence[Sequence[str]], np.ndarray]]:
-    while True:
-        before = parser.line_num
-        rows: list[list[str]] = []
-        try:
-            rows.extend(islice(parser, CHUNK))
-        except csv.Error as error:
-            line = skipped + before + sum(map(_height, rows)) + 1
-            raise InputError(
-                f"{path}, line {line}: a quote is out of place or never closes ({error}). "
-                "If quotes are plain text in this file, set dataset.quoted=false"
-            ) from None
-        if not rows:
-            return
-        steps = (
-            np.arange(len(rows)) if parser.line_num - before == len(rows) else np.cumsum([0, *map(_height, rows[:-1])])
-        )
-        yield rows, skipped + before + 1 + steps
-
-
-def _height(row: list[str]) -> int:
-    return 1 + sum(cell.count("\n") for cell in row)
+    def _total(self, block: pa.Table, dropped: np.ndarray, lines: np.ndarray) -> np.ndarray:
+        """The file's last row, if it sums the others up."""
+        last = np.delete(np.arange(0 if self.head else len(block)), dropped[: 0 if self.head else None])[-1:]
+        cells = [(column, column[last[0]].as_py()) for column in block.columns[: None if len(last) else 0]]
+        column, cell = next(((column, cell) for column, cell in cells if cell.strip()), (None, ""))
+        if not _TOTAL.fullmatch(cell) or pc.sum(pc.equal(column, cell)).as_py() > 1:
+            return last[:0]
+        log.warning(f"{self.path}, line {lines[last[0]]}: the last row, {cell!r}, is taken for a total and skipped")
+        return last

@@ -8,7 +8,7 @@ from torch import Tensor
 from ops_ascend.backends.ascend.launch import lanes_for
 from ops_ascend.backends.ascend.pdist import pdist, pdist_backward
 from ops_ascend.backends.ascend.propagate import propagate
-from ops_ascend.backends.ascend.sampling import reindex, sample, walk_step
+from ops_ascend.backends.ascend.sampling import reindex, sample, sample_weighted, walk_step
 from ops_ascend.backends.ascend.sddmm import sddmm
 from ops_ascend.backends.ascend.spmm import fused_log_softmax, spmm, spmm_extreme
 from ops_ascend.backends.base import Backend
@@ -21,6 +21,7 @@ class Ascend(Backend):
     propagate = staticmethod(propagate)
     reindex = staticmethod(reindex)
     sample = staticmethod(sample)
+    sample_weighted = staticmethod(sample_weighted)
     walk_step = staticmethod(walk_step)
     sddmm = staticmethod(sddmm)
     spmm = staticmethod(spmm)

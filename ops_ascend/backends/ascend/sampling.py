@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from ops_ascend.backends.ascend.kernels.sampling import next_nodes, pick_positions
+from ops_ascend.backends.ascend.kernels.sampling import next_nodes, pick_positions, pick_weighted
 from ops_ascend.backends.ascend.launch import launch, programs_for
 from ops_ascend.backends.shapes import shape_of
 from ops_ascend.graph.adjacency import Adjacency
@@ -16,6 +18,15 @@ WALKERS = 64  # whose steps are stored together
 
 
 def sample(adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
+    return _picks(pick_positions, adjacency, nodes, offsets, total, key)
+
+
+def sample_weighted(adjacency: Adjacency, ends: Tensor, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
+    halvings = (adjacency.longest or adjacency.num_edges).bit_length()
+    return _picks(pick_weighted, adjacency, nodes, offsets, total, key, ends, halvings)
+
+
+def _picks(kernel: Any, adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, *rest: Any) -> Tensor:
     if not total:
         return nodes.new_empty(0)
     counts = offsets.diff()
@@ -25,8 +36,8 @@ def sample(adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key
     slots = next(size for size in SLOTS if size >= fanout)
     shape, out = shape_of(nodes.device, "sampling"), adjacency.indptr.new_empty(total)
     programs = min(len(nodes), programs_for(nodes.device, shape, total))
-    args = adjacency.indptr, nodes, offsets, out, len(nodes), key
-    launch(pick_positions, shape, programs, *args, SLOTS=slots, TILED=shape.tiled)
+    args = adjacency.indptr, nodes, offsets, out, len(nodes), *rest
+    launch(kernel, shape, programs, *args, SLOTS=slots, TILED=shape.tiled)
     return out.long()
 
 

@@ -3,7 +3,7 @@
 from ops_ascend.backends.base import Backend
 from ops_ascend.backends.cpu.pdist import pdist, pdist_backward
 from ops_ascend.backends.cpu.propagate import propagate
-from ops_ascend.backends.cpu.sampling import reindex, sample, walk
+from ops_ascend.backends.cpu.sampling import reindex, sample, sample_weighted, walk
 from ops_ascend.backends.cpu.sddmm import sddmm
 from ops_ascend.backends.cpu.softmax import aggregate_log_softmax, edge_softmax
 from ops_ascend.backends.cpu.spmm import scatter, spmm, spmm_extreme
@@ -15,6 +15,7 @@ class Cpu(Backend):
     propagate = staticmethod(propagate)
     reindex = staticmethod(reindex)
     sample = staticmethod(sample)
+    sample_weighted = staticmethod(sample_weighted)
     walk = staticmethod(walk)
     sddmm = staticmethod(sddmm)
     aggregate_log_softmax = staticmethod(aggregate_log_softmax)

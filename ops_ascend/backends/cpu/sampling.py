@@ -49,6 +49,46 @@ def sample(adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key
     return out
 
 
+def _sample_weighted(signature: str) -> Body:
+    """Threads take ranges of nodes. `taken` keeps a node's picks in order, so that a draw can step past each."""
+
+    def body(packed: int, start: int, stop: int) -> None:
+        indptr, ends, nodes, offsets, out, taken, key = unpack(packed, signature)
+        for place in range(start, stop):
+            begin, first = at(indptr, at(nodes, place)), at(offsets, place)
+            end, count = at(indptr, at(nodes, place) + 1), at(offsets, place + 1) - first
+            left = at(ends, end - 1) if count < end - begin else 0
+            for k in range(count):
+                if count == end - begin:
+                    put(out, first + k, begin + k)
+                    continue
+                drawn, rank = draw(key, place, k, left), 0
+                while rank < k:
+                    other = at(taken, first + rank)
+                    below = at(ends, other - 1) if other > begin else 0
+                    if below > drawn:
+                        break
+                    drawn, rank = drawn + at(ends, other) - below, rank + 1
+                low, high = begin, end - 1
+                while low < high:
+                    middle = (low + high) >> 1
+                    low, high = (low, middle) if at(ends, middle) > drawn else (middle + 1, high)
+                for later in range(k, rank, -1):
+                    put(taken, first + later, at(taken, first + later - 1))
+                put(taken, first + rank, low)
+                put(out, first + k, low)
+                left -= at(ends, low) - (at(ends, low - 1) if low > begin else 0)
+
+    return body
+
+
+def sample_weighted(adjacency: Adjacency, ends: Tensor, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
+    out, taken = empty((total,), torch.int64), empty((total,), torch.int64)
+    ranges = even_ranges(len(nodes), 4 * total * DRAW_COST)
+    launch(_sample_weighted, (), ranges, adjacency.indptr, ends, nodes, offsets, out, taken, key)
+    return out
+
+
 def _reindex(signature: str, hashed: bool) -> Body:
     """One thread, since order matters. The table maps an id, or its hash with linear probing, to its number.
 

@@ -133,7 +133,7 @@ def test_feature_files(write, tmp_path):
         ({"edges": EDGES + "a,e\n"}, "line 5: the node 'e' is not in"),
         ({"nodes": NODES + "a,cat,,1,x\n"}, "line 6: the node 'a' is listed twice, first on line 3"),
         ({"nodes": "node,label\na,\nb,\nc,\n"}, "no labelled node"),
-        ({"nodes": NODES + "e,cat,,NaN,x\n"}, "line 6: column 'size' 'NaN' is not a number"),
+        ({"nodes": NODES + "e,cat,,big,x\n"}, "line 6: column 'size' 'big' is not a number"),
         ({"nodes": NODES + "e,cat,later,1,x\n"}, "line 6: the split must be"),
     ],
 )

@@ -126,6 +126,7 @@ def test_bad_files(tmp_path, content, message):
 def test_not_what_the_name_says(tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path / name, CLEAN)
+    (tmp_path / name).unlink()
     with pytest.raises(InputError, match="is a folder"):
         read(tmp_path)
 

@@ -65,6 +65,8 @@ def all_cases():
     star = ops.Graph(torch.arange(600), torch.zeros(600, dtype=torch.int64))
     for fanout, seed in ((-1, 0), (1, 1), (16, 2**40), (100, -5), (513, 16)):
         yield f"fan-out {fanout}", Case(ops.sample_neighbors, (star, torch.tensor([0]), fanout, seed))
+    uneven = torch.arange(600) ** 3 + 1
+    yield "weighted fan-out 70", Case(ops.sample_neighbors, (star, torch.tensor([0]), 70, -3, uneven))
     for case in parity.structure_cases(small):
         yield case.name, case
 

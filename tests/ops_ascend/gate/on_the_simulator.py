@@ -21,6 +21,7 @@ from ops_ascend.runtime import npu
 from ops_ascend.verify import parity, selfcheck, tune
 from tests.support import need_dgl
 from tests.trainer.contract import MODELS, train_model
+from trainer.inference.trained import Trained
 from trainer.parallel.world import World
 from trainer.training.state import State
 from trainer.training.tasks import build_task
@@ -41,7 +42,8 @@ def test_a_run_follows_the_cpu_and_stays_on_the_device(name, tmp_path):
     assert trainer.load_run(tmp_path / "npu_sim", "cpu").evaluate()["test"] == pytest.approx(
         simulated["test"], abs=0.02
     )
-    counts = [trainer.load_run(tmp_path / x, x).predict(tmp_path / f"{x}.csv", k=2) for x in ("cpu", "npu_sim")]
+    write = Trained.write_similar if "links" in name else Trained.predict
+    counts = [write(trainer.load_run(tmp_path / x, x), tmp_path / f"{x}.csv", k=2) for x in ("cpu", "npu_sim")]
     assert counts[0] == counts[1] > 0
 
 

@@ -38,7 +38,7 @@ def own(train):
 
 
 def test_nothing_that_a_user_had_is_recommended_and_ids_stay_text(own, capsys):
-    run, _ = own("dataset.min_rating=2")
+    run, _ = own("dataset.min_rating=2", "dataset.missing=[]")
     run.predict("top.parquet", k=99)
     assert "Warning" not in capsys.readouterr().err
     exact = duckdb.sql("FROM 'top.parquet'").fetchall()

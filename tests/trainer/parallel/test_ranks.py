@@ -27,6 +27,14 @@ JOBS = {
     "gcn": ["model=gcn"],
     # With all neighbours, no dropout and one batch an epoch, ranks must add up to one rank's gradient.
     "sampled": ["model=graphsage", "model.fanouts=[-1,-1]", "model.dropout=0"],
+    "links": [
+        "model=graphsage",
+        "model.fanouts=[-1,-1]",
+        "model.dropout=0",
+        "model.objective=links",
+        "dataset.edges=900",
+    ],
+    "number": ["model=graphsage", "model.fanouts=[-1,-1]", "model.dropout=0", source("Rich"), "+dataset.target=number"],
 }
 DRIFTING = ["model=graphsage", model("Drifting"), "train.patience=1", "train.lr=0.01"]
 

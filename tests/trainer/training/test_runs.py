@@ -155,7 +155,7 @@ def test_profile_writes_a_trace(train):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("model=nope", "unknown model nope; choose from gcn graphsage"),
+        ("model=nope", "unknown model nope; choose from chebycf gat gcn"),
         ("dataset=nope", "unknown dataset nope"),
         ("model.nope=1", "unknown key model.nope"),
         ("+model.nope=1", "unknown key model.nope"),
@@ -168,7 +168,10 @@ def test_profile_writes_a_trace(train):
         ("eval.ks=[5,x]", "eval.ks must be a whole number, got 'x'"),
         ("dataset=ratings dataset.relations.a-b={pat:x}", "unknown key dataset.relations.a-b.pat; the keys are path,"),
         ("dataset=ratings dataset.relations.a-b={columns:[1]}", "dataset.relations.a-b.path must be given"),
-        ("~train.lr", "train.lr must be given"),
+        ("model.layers=1000000000", "model.layers must be at most 1000"),
+        ("model.smoothing=1000000000", "model.smoothing must be at most 1000"),
+        ("model=herec model.window=1000000000", "model.window must be at most"),
+        ("model=herec model.dim=100000000", "needs about .* GB"),
         ("model.dim=1.5", "model.dim must be a whole number"),
         ("model.dim=100000000000", "needs about .* GB"),
         ("train.lr=-1", "train.lr must be above 0"),
@@ -192,6 +195,14 @@ def test_bad_settings_are_refused_before_anything_is_written(train, tmp_path, ov
 def test_a_loss_that_turns_nan(train, name):
     with pytest.raises(InputError, match="(?i)(nan|inf).*lower train.lr"):
         train(*MODELS[name], "train.lr=1e30")
+
+
+def test_a_run_says_when_it_diverged_or_learned_nothing(train, capsys):
+    train("model=gcn")
+    assert capsys.readouterr().err == ""
+    train("experiment=lightgcn_paper", "train.epochs=3", "train.lr=1e12")
+    warnings = capsys.readouterr().err
+    assert "diverged" in warnings and "no better than its baseline" in warnings
 
 
 def test_a_folder_with_a_run_or_with_the_users_files_is_refused(train, tmp_path):

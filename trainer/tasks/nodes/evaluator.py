@@ -1,90 +1,53 @@
-"""Classes of nodes, from all of their neighbours, beside the majority class."""
+"""Predictions for nodes, from all of their neighbours, beside the trivial one."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
-import ops_ascend as ops
 from gnn_ascend.data.nodes import Nodes
-from gnn_ascend.errors import InputError
-from gnn_ascend.models.base import (
-    NodeArguments,
-    NodeModel,
-)
+from gnn_ascend.errors import require_choice
+from gnn_ascend.models.base import NodeModel
 from trainer.config.settings import Eval
 from trainer.parallel.world import World
-from trainer.tasks.evaluator import Evaluator, require_finite
-from trainer.tasks.nodes import layerwise
+from trainer.tasks.evaluator import require_finite
+from trainer.tasks.nodes.on_graph import GraphEvaluator
+from trainer.tasks.nodes.targets import TARGETS, Target
 
 
-class NodeEvaluator(Evaluator[NodeModel, Nodes]):
-    baseline_name = "majority class"
-
-    def __init__(self, model: NodeModel, data: Nodes, world: World, on_device: str) -> None:
-        """`on_device` is the setting of that name. A model that does not sample needs all there."""
-        super().__init__(model, data, world)
-        if not model.layers and type(model).forward is NodeModel.forward:
-            raise InputError(f"{type(model).__name__} must fill self.layers in its constructor")
-        on_device, host = "all" if model.fanouts is None else on_device, torch.device("cpu")
-        self.feature_home = host if on_device == "nothing" else world.device
-        self.features = None if data.features is None else torch.from_numpy(data.features).to(self.feature_home)
-        self._graph_home = world.device if on_device == "all" else host
-        self.graph = self.graph_of(data.edges)
-
-    @staticmethod
-    def arguments(data: Nodes) -> NodeArguments:
-        return NodeArguments(
-            len(data.node_ids), 0 if data.features is None else data.features.shape[1], len(data.classes)
-        )
+class NodeEvaluator(GraphEvaluator[Nodes]):
+    def __init__(
+        self, model: NodeModel, data: Nodes, world: World, on_device: str, target: Target | None = None
+    ) -> None:
+        """On a graph that the model was not trained on, `target` is that of its own."""
+        super().__init__(model, data, world, on_device)
+        self.target = target or TARGETS[data.target](data)
+        self.baseline_name = self.target.baseline_name
 
     @staticmethod
     def monitorable(ks: Sequence[int]) -> list[str]:
-        return ["accuracy", "macro_f1"]
+        return list(dict.fromkeys(name for target in TARGETS.values() for name in target.metrics))
 
-    def graph_of(self, edges: np.ndarray) -> ops.Graph:
-        count = len(self.data.node_ids)
-        if self.model.self_loops:
-            edges = np.concatenate([edges[edges[:, 0] != edges[:, 1]], np.arange(count).repeat(2).reshape(-1, 2)])
-        return ops.Graph(torch.from_numpy(edges[:, 0]), torch.from_numpy(edges[:, 1]), count, count).to(
-            self._graph_home
-        )
+    def monitored(self, settings: Eval) -> str:
+        require_choice("eval.monitor", monitor := settings.monitor or self.target.metrics[0], self.target.metrics)
+        return monitor
 
-    def outputs(self, nodes: np.ndarray, layers: int) -> Tensor:
-        """After that many layers, with all neighbours."""
-        if self.model.fanouts is not None:
-            wanted = torch.tensor(nodes)
-            return layerwise.infer(self.model, self.graph, self.features, wanted, layers, self.feature_home, self.world)
-        everyone = torch.arange(self.graph.num_src, device=self.world.device)
-        x = self.model([self.graph] * layers, self.model.inputs(self.features, everyone))
-        return x.index_select(0, self.on_device(nodes))
-
-    def classify(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each node's class, and its probability."""
-        best = self.outputs(nodes, len(self.model.layers)).max(1)
-        require_finite(best.values)
-        return best.indices.cpu().numpy(), best.values.exp().cpu().numpy()
-
-    def _scores(self, nodes: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-        from sklearn.metrics import accuracy_score, f1_score
-
-        truth = self.data.labels[nodes]
-        macro_f1 = f1_score(truth, predicted, average="macro", zero_division=0)
-        return {"accuracy": float(accuracy_score(truth, predicted)), "macro_f1": float(macro_f1)}
+    def predictions(self, nodes: np.ndarray) -> np.ndarray:
+        """As `Target.decoded`."""
+        out = self.outputs(nodes, len(self.model.layers))
+        require_finite(out.amax(1))
+        return self.target.decoded(out.detach().float().cpu().numpy())
 
     def measure(self, split: str, settings: Eval) -> dict[str, float]:
         nodes = getattr(self.data, split)
-        self.predicted = self.classify(nodes)[0]  # kept for the confusion matrix
-        return self._scores(nodes, self.predicted)
+        self.predicted = self.predictions(nodes)  # kept for the confusion matrix
+        return self.target.scores(self.target.truth(self.data)[nodes], self.predicted)
 
     def baseline(self, settings: Eval) -> dict[str, float]:
-        return self._scores(self.data.test, np.full(len(self.data.test), self.majority()))
-
-    def majority(self) -> int:
-        return int(np.bincount(self.data.labels[self.data.train]).argmax())
+        test = self.data.test
+        return self.target.scores(self.target.truth(self.data)[test], np.tile(self.target.trivial(), (len(test), 1)))
 
     def embeddings(self) -> dict[str, tuple[list[str], Tensor]]:
         """The last hidden layer, or the output where there is none."""

@@ -3,84 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
 import ops_ascend as ops
 from gnn_ascend.data.nodes import Nodes
-from gnn_ascend.models.base import (
-    NodeModel,
-)
+from gnn_ascend.models.base import NodeModel
 from trainer.config.settings import Train
-from trainer.parallel.batches import BatchShares
 from trainer.parallel.world import World
 from trainer.reporting.board import Board
-from trainer.reporting.progress import log
-from trainer.tasks.base import Step, Task
+from trainer.tasks.base import Step
 from trainer.tasks.nodes.evaluator import NodeEvaluator
+from trainer.tasks.nodes.graph_task import GraphTask
 
-SAMPLED_BATCH = 512  # for each rank
 IGNORED = -100  # the label that `nll_loss` leaves out
 CONFUSION_CLASSES = 50  # the most frequent ones
 
 
-class _WithInputs(torch.nn.Module):
-    """The model with its embedding lookup inside `forward`, where DistributedDataParallel needs it."""
+class Classification(GraphTask[Nodes, tuple[ops.Batch, int]]):
+    """Of any target."""
 
-    def __init__(self, model: NodeModel) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, graphs: list[ops.Graph], features: Tensor | None, nodes: Tensor) -> Tensor:
-        return self.model(graphs, self.model.inputs(features, nodes))
-
-
-class Classification(Task[NodeModel, Nodes, tuple[ops.Batch, int]]):
     evaluated_by = NodeEvaluator
     evaluator: NodeEvaluator
 
     def __init__(self, model: NodeModel, data: Nodes, settings: Train, world: World) -> None:
         super().__init__(model, data, settings, world)
         self.evaluator = evaluator = NodeEvaluator(model, data, world, settings.on_device)
-        targets = np.full(len(data.labels), IGNORED)
-        targets[data.train] = data.labels[data.train]
-        self.graph, self.labels = evaluator.graph, evaluator.on_device(targets)
+        graph = evaluator.graph
         if model.inductive:
             hidden = np.zeros(len(data.node_ids), bool)
             hidden[data.valid] = hidden[data.test] = True
-            self.graph = evaluator.graph_of(data.edges[~hidden[data.edges].any(1)])
-        self.forward: torch.nn.Module = _WithInputs(model)
-        self.sampled, self.steps = model.fanouts is not None, 1
-        if model.fanouts is not None:
-            self.steps = -(-len(data.train) // ((settings.batch_size or SAMPLED_BATCH) * world.size))
-            self.loader = ops.NeighborLoader(self.graph, evaluator.features, model.fanouts, world.device)
-            self.sharing = shares = BatchShares(world)
-            self.forward = shares.synchronised(self.forward)
-        elif world.size > 1:
-            log.warning(
-                "training on the whole graph cannot gain from several ranks: each repeats it. See model.fanouts"
-            )
-
-    @cached_property
-    def _whole(self) -> ops.Batch:
-        everyone = torch.arange(self.graph.num_src, device=self.world.device)
-        return ops.Batch([self.graph] * len(self.model.layers), everyone, self.evaluator.features, everyone)
+            graph = evaluator.graph_of(~hidden[data.edges].any(1))
+        self._set_up(graph, settings)
+        goals, self.trained = evaluator.target.goals(data), evaluator.on_device(data.train)
+        if data.target == "class":
+            goals = np.where(np.isin(np.arange(len(goals)), data.train), goals, IGNORED)
+        self.labels = evaluator.on_device(goals if self.sampled or data.target == "class" else goals[data.train])
 
     def idle(self) -> dict[str, str]:
-        whole = dict.fromkeys(() if self.sampled else ("train.batch_size", "train.on_device"), "without model.fanouts")
-        return whole | dict.fromkeys(("eval.ks", "eval.batch_size"), "on a model that ranks nothing")
-
-    def first_epoch_edges(self) -> int:
-        return (2 * self.steps + 1) * len(self.model.layers) * (self.graph.num_edges + self.graph.num_dst)
+        return super().idle() | ({} if self.sampled else {"train.batch_size": "without model.fanouts"})
 
     def batches(self, random: np.random.Generator) -> Iterator[tuple[ops.Batch, int]]:
         """This rank's part of each batch, and the batch's whole size."""
         if not self.sampled:
-            return iter([(self._whole, len(self.data.train))])
+            return iter([(self._whole(self.graph), len(self.data.train))])
         wholes = torch.from_numpy(random.permutation(self.data.train)).tensor_split(self.steps)
         parts = (nodes[self.world.share(len(nodes))] for nodes in wholes)
         return zip(
@@ -89,11 +57,11 @@ class Classification(Task[NodeModel, Nodes, tuple[ops.Batch, int]]):
 
     def loss(self, batch: tuple[ops.Batch, int]) -> Step:
         part, samples = batch
-        out = self.forward(part.blocks, part.features, part.inputs)
-        labels = self.labels.index_select(0, part.nodes) if self.sampled else self.labels
-        ranks = self.world.size if self.sampled else 1  # their gradients are averaged
-        loss = F.nll_loss(out, labels) if ranks == 1 else F.nll_loss(out, labels, reduction="sum") * (ranks / samples)
-        return Step(loss, samples / ranks, samples, ranks * sum(g.num_edges for g in part.blocks))
+        out, labels = self._outputs(part), self.labels.index_select(0, part.nodes) if self.sampled else self.labels
+        if self.data.target == "class" and self.ranks == 1:  # one operator, where the general way takes three
+            return self._step(F.nll_loss(out, labels), part, samples)
+        out = out if self.sampled else out.index_select(0, self.trained)
+        return self._step(self.evaluator.target.loss(out, labels) * (self.ranks / samples), part, samples)
 
     def illustrate(self, board: Board, epoch: int) -> None:
         """It follows the evaluation of the test nodes."""
@@ -101,11 +69,12 @@ class Classification(Task[NodeModel, Nodes, tuple[ops.Batch, int]]):
 
         super().illustrate(board, epoch)
         truth = self.data.labels[self.data.test]
-        if not len(truth):  # a refit
+        if not len(truth) or self.data.target != "class":  # a refit has no test nodes
             return
         counts = np.bincount(truth, minlength=len(self.data.classes))
         shown = np.sort(np.argsort(-counts, kind="stable")[:CONFUSION_CLASSES])
         names = [self.data.classes[index] for index in shown]
-        matrix = confusion_matrix(truth, self.evaluator.predicted, labels=shown) if len(shown) > 1 else [[len(truth)]]
+        predicted = self.evaluator.predicted[:, 0].astype(np.int64)
+        matrix = confusion_matrix(truth, predicted, labels=shown) if len(shown) > 1 else [[len(truth)]]
         rows = [[name, *row] for name, row in zip(names, matrix, strict=True)]
         board.table("test/confusion_matrix", [["true / predicted", *names], *rows], epoch)

@@ -20,6 +20,20 @@ def _draw(key: tl.tensor, item: tl.tensor, step: tl.tensor, limit: tl.tensor) ->
     return (_mix(_mix(key, item), step) & 0x7FFFFFFFFFFFFFFF) % limit
 
 
+@triton.jit
+def _pick_all(
+    out: tl.tensor, first: tl.tensor, begin: tl.tensor, wanted: tl.tensor, SLOTS: tl.constexpr, TILED: tl.constexpr
+) -> None:
+    slot = tl.arange(0, SLOTS)
+    if TILED:
+        for k in range(0, wanted, SLOTS):
+            whole = (begin + k).to(out.dtype.element_ty) + slot
+            tl.store(out + first + k + slot, whole, mask=lanes_below(wanted - k, SLOTS))
+    else:
+        for k in range(wanted):
+            tl.store(out + first + k, (begin + k).to(out.dtype.element_ty))
+
+
 @triton.jit(do_not_specialize=["count", "key"])
 def pick_positions(
     indptr: tl.tensor, nodes: tl.tensor, offsets: tl.tensor, out: tl.tensor, count: tl.int64, key: tl.int64,
@@ -35,13 +49,7 @@ def pick_positions(
         begin, first = at(indptr, at(nodes, place)), at(offsets, place)
         degree, wanted = at(indptr, at(nodes, place) + 1) - begin, at(offsets, place + 1) - first
         if wanted == degree:
-            if TILED:
-                for k in range(0, wanted, SLOTS):
-                    whole = (begin + k).to(out.dtype.element_ty) + slot
-                    tl.store(out + first + k + slot, whole, mask=lanes_below(wanted - k, SLOTS))
-            else:
-                for k in range(wanted):
-                    tl.store(out + first + k, (begin + k).to(out.dtype.element_ty))
+            _pick_all(out, first, begin, wanted, SLOTS, TILED)
         else:
             picks = tl.full((SLOTS,), -1, indptr.dtype.element_ty)
             for k in range(wanted):
@@ -55,6 +63,50 @@ def pick_positions(
                     tl.store(out + first + k, (begin + pick).to(out.dtype.element_ty))
             if TILED:
                 tl.store(out + first + slot, picks + begin.to(picks.dtype), mask=lanes_below(wanted, SLOTS))
+
+
+@triton.jit(do_not_specialize=["count", "halvings", "key"])
+def pick_weighted(
+    indptr: tl.tensor, nodes: tl.tensor, offsets: tl.tensor, out: tl.tensor, count: tl.int64, key: tl.int64,
+    ends: tl.tensor, halvings: tl.int64, SLOTS: tl.constexpr, TILED: tl.constexpr,
+) -> None:  # fmt: skip
+    """As `pick_positions`, by the method of `Backend.sample_weighted`.
+
+    The taken stretches stay in the Unified Buffer as floats, which hold whole numbers below 2^24 exactly.
+    """
+    start, stop = share_of(count)
+    slot = tl.arange(0, SLOTS)
+    for place in range(start, stop):
+        begin, first = at(indptr, at(nodes, place)), at(offsets, place)
+        degree, wanted = at(indptr, at(nodes, place) + 1) - begin, at(offsets, place + 1) - first
+        if wanted == degree:
+            _pick_all(out, first, begin, wanted, SLOTS, TILED)
+        else:
+            picks = tl.full((SLOTS,), -1, indptr.dtype.element_ty)
+            marks, sizes = tl.full((SLOTS,), 0, tl.float32), tl.full((SLOTS,), 0, tl.float32)
+            left = at(ends, begin + degree - 1)
+            for k in range(wanted):
+                drawn = _draw(key, place, k, left)
+                before = marks <= drawn.to(tl.float32)
+                shift = tl.sum(tl.where(before, sizes, 0.0), 0).to(tl.int64)
+                low, high, below = begin, begin + degree - 1, degree * 0
+                for _ in range(halvings):
+                    middle = (low + high) >> 1
+                    reached = at(ends, middle)
+                    if reached > drawn + shift:
+                        high = middle
+                    else:
+                        low, below = middle + 1, reached
+                size, here = at(ends, low) - below, slot == tl.cast(k, tl.int32)
+                marks = tl.where(before, marks, marks - size.to(tl.float32))
+                marks = tl.where(here, (below - shift).to(tl.float32), marks)
+                sizes = tl.where(here, size.to(tl.float32), sizes)
+                picks = tl.where(here, low.to(picks.dtype), picks)
+                left -= size
+                if not TILED:
+                    tl.store(out + first + k, low.to(out.dtype.element_ty))
+            if TILED:
+                tl.store(out + first + slot, picks, mask=lanes_below(wanted, SLOTS))
 
 
 @triton.jit

@@ -1,0 +1,1 @@
+"""From a user's tables of nodes and edges to `Nodes`."""

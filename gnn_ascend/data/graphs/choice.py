@@ -1,0 +1,68 @@
+"""Which columns of a node table become features, and as what."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from gnn_ascend.data.graphs.kinds import KINDS, NO_NUMBER, kind_of
+from gnn_ascend.data.graphs.targets import Target
+from gnn_ascend.data.graphs.transform import Fitted, fit_column, named, width_of
+from gnn_ascend.data.tables import Table, TextFormat
+from gnn_ascend.data.tables.cells import distinct, numbers
+from gnn_ascend.data.tables.columns import plain
+from gnn_ascend.data.tables.reader import BOOKKEEPING
+from gnn_ascend.errors import InputError, require_choice
+
+SHOWN = 40  # columns
+log = logging.getLogger(__name__)
+
+
+def _gives_away(kind: str, column: pa.ChunkedArray, target: Target, form: TextFormat) -> bool:
+    """Whether it is the label in another spelling: a code for each class, or a number in the same order."""
+    rows = np.flatnonzero(target.labels >= 0)
+    if target.kind == "number" and target.values is not None and kind in ("number", "count"):
+        ours, theirs = numbers(column, form.decimal, NO_NUMBER)[rows], target.values[rows, 0]
+        orders = (sign * ours[np.lexsort((sign * ours, theirs))] for sign in (1, -1))
+        return len(np.unique(ours)) > 10 and any((np.diff(x) >= 0).all() for x in orders)
+    if target.kind != "class" or len(rows) < 5 * max(2, len(target.classes)) or len(target.classes) < 2:
+        return False
+    codes = distinct(column)[1][rows].astype(np.int64)
+    return len(np.unique(codes)) == len(np.unique(codes << 32 | target.labels[rows])) == len(target.classes)
+
+
+def fit_columns(
+    table: Table, kinds: Mapping[str, str], target: Target, train: np.ndarray, form: TextFormat
+) -> list[Fitted]:
+    """`kinds` overrides what columns, by name, would be taken for. Each column's fate is logged."""
+    given = {}
+    for name, chosen in kinds.items():
+        require_choice(f"dataset.columns.{name}", chosen, KINDS)
+        if named(table, name) is None and chosen != "ignore":
+            raise InputError(
+                f"dataset.columns names {name!r}, but the other columns of {table.path} are {list(table.others)}"
+            )
+        if named(table, name) is None:
+            log.warning(f"{table.path} has no column {name!r} to ignore")
+        given[named(table, name)] = chosen
+    columns, lines, label = [], [], plain(table.names.get("label", "label"))
+    copies = [label + end for end in ("id", "idx", "index", "code", "enc", "encoded")]
+    for name, column in table.others.items():
+        setting = f"dataset.columns.{plain(name) or name}"
+        with table.naming(f"column {name!r}", f". To say what it holds, set {setting} to one of {', '.join(KINDS)}"):
+            counter = BOOKKEEPING.fullmatch(plain(name)) or plain(name) in copies
+            kind = given.get(name) or ("ignore" if counter else kind_of(name, column, form))
+            if kind == "id" or (name not in given and kind != "ignore" and _gives_away(kind, column, target, form)):
+                problem, kind = "looks like an id" if kind == "id" else "gives the label away", "ignore"
+                log.warning(f"column {name!r} {problem}, so it is left out; {setting}=number or category keeps it")
+            fitted = None if kind in ("ignore", "empty") else fit_column(name, kind, column, train, form)
+        columns += [fitted] if fitted else []
+        fate = "left out" if kind == "ignore" else "left out: it has too few values that recur among the training nodes"
+        lines.append(f"  {name}: ".replace("\n", " ") + (f"{kind}, {width_of(fitted):,} features" if fitted else fate))
+    if lines:
+        more = [f"  and {len(lines) - SHOWN:,} more"] * (len(lines) > SHOWN)
+        log.info("\n".join(["Columns (dataset.columns.NAME=KIND changes one):", *lines[:SHOWN], *more]))
+    return columns

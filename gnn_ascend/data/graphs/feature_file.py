@@ -1,0 +1,63 @@
+"""Features that come as one array, in the order of the node table."""
+
+from __future__ import annotations
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import scipy.sparse
+
+from gnn_ascend.data.nodes import is_wide_and_sparse, require_finite_rows
+from gnn_ascend.data.tables import InMemory
+from gnn_ascend.errors import InputError, require_file
+
+SMALL = 2**26  # values; a sparse file with fewer is made dense
+
+
+def _stored(source: Path | InMemory) -> Any:
+    if isinstance(source, Path):
+        stored = np.load(source, mmap_mode="c")
+        if isinstance(stored, np.ndarray):
+            return stored
+        with stored:
+            return stored[stored.files[0]] if len(stored.files) == 1 else scipy.sparse.load_npz(source)
+    if scipy.sparse.issparse(source.content):
+        return source.content.tocsr()
+    if hasattr(source.content, "columns"):
+        return np.column_stack([column.to_numpy() for column in source.arrow().columns])
+    return np.asarray(source.content)
+
+
+def read_features(given: str | Path | InMemory, ids: list[str]) -> Any:
+    """A float32 .npy file stays memory-mapped, and a large sparse one stays sparse."""
+    source = given if isinstance(given, InMemory) else require_file(given)
+    try:
+        stored = _stored(source)
+        if hasattr(stored, "check_format"):  # SciPy trusts the indices of a compressed matrix
+            stored.check_format()
+    except (ValueError, KeyError, EOFError, AttributeError, zipfile.BadZipFile):
+        stored = None
+    if not hasattr(stored, "shape"):
+        raise InputError(
+            f"{source} must be an array from numpy.save (.npy) or scipy.sparse.save_npz (.npz). "
+            "Save a torch tensor with numpy.save(path, x.numpy())"
+        )
+    if len(stored.shape) != 2 or stored.shape[0] != len(ids) or not stored.shape[1] or stored.dtype.kind not in "biuf":
+        raise InputError(
+            f"{source} must hold numbers in {len(ids):,} rows, one per row of the node table; "
+            f"it has the shape {stored.shape} and the type {stored.dtype}"
+        )
+    values, sparse = stored.shape[0] * stored.shape[1], scipy.sparse.issparse(stored)
+    stays = sparse and values > SMALL and is_wide_and_sparse(stored.shape, stored.nnz)
+    if not stays and (sparse or stored.dtype != np.float32) and 4 * values > psutil.virtual_memory().available:
+        raise InputError(
+            f"{source} needs {4 * values / 1e9:.1f} GB as dense float32; save it as such a .npy file, which is mapped"
+        )
+    with np.errstate(over="ignore"):
+        features = stored.astype(np.float32, copy=False)
+    features = scipy.sparse.csr_array(features) if stays else features.toarray() if sparse else features
+    require_finite_rows(str(source), features, ids)
+    return features

@@ -1,0 +1,52 @@
+"""A node table's ids, and the split that it gives."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gnn_ascend.data.graphs.kinds import TRUTH
+from gnn_ascend.data.labels import Labels
+from gnn_ascend.data.tables import Table
+from gnn_ascend.data.tables.cells import distinct, refuse_any
+from gnn_ascend.data.tables.columns import plain
+from gnn_ascend.errors import InputError
+
+PARTS = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2, "": -1}
+
+
+def node_ids(table: Table) -> list[str]:
+    """In the table's order, which is that of the features."""
+    nodes: Labels = table.columns["node"]
+    if len(nodes.names) < len(nodes.codes):
+        first, again = np.flatnonzero(nodes.codes == np.bincount(nodes.codes).argmax())[:2]
+        raise InputError(
+            f"{table.where(again)}: the node {nodes.name_of(again)!r} is listed twice, "
+            f"first on {table.unit} {table.lines[first]}"
+        )
+    return [nodes.names[code] for code in nodes.codes.tolist()]
+
+
+def given_places(table: Table) -> np.ndarray | None:
+    """0, 1 or 2 for training, validation and test, or -1: from a split column, or from masks such as `train_mask`."""
+    if "split" in table.columns:
+        column: Labels = table.columns["split"]
+        places = np.array([PARTS.get(name.lower(), -2) for name in column.names])[column.codes]
+        if places.min() == -2:
+            row = int(places.argmin())
+            raise InputError(
+                f"{table.where(row)}: the split must be train, valid, test or empty, found {column.name_of(row)!r}"
+            )
+        return places
+    masks = {name: PARTS[plain(name)[:-4]] for name in table.others if plain(name) in (f"{x}mask" for x in PARTS if x)}
+    places = np.full(len(table.lines), -1)
+    for name, place in masks.items():
+        cells, codes = distinct(table.others[name])
+        values = np.array([TRUTH.get(cell.lower(), np.nan) if cell else 0 for cell in cells.to_pylist()])
+        with table.naming(f"column {name!r}"):
+            refuse_any(np.isnan(values), cells, codes, "{} is neither true nor false")
+        if (twice := (values[codes] > 0) & (places >= 0)).any():
+            raise InputError(f"{table.where(int(twice.argmax()))}: {name!r} and another mask both mark this node")
+        places[values[codes] > 0] = place
+    if len(absent := {0, 2} - set(masks.values())) == 1:  # the nodes that no mask marks
+        places[places < 0] = absent.pop()
+    return places if {0, 2} <= set(places.tolist()) or len(masks) > 1 else None

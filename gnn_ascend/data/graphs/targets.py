@@ -1,0 +1,105 @@
+"""The column to predict: a class, several labels, or a number."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gnn_ascend.data.graphs.kinds import FEW, NO_NUMBER, are_lists, parts_of
+from gnn_ascend.data.labels import Labels, in_order
+from gnn_ascend.data.tables import Table
+from gnn_ascend.data.tables.cells import is_number, numbers
+from gnn_ascend.errors import InputError
+
+MAX_CELLS = 2**31  # nodes times labels
+log = logging.getLogger(__name__)
+
+
+class Target(NamedTuple):
+    """As the fields of `Nodes`."""
+
+    kind: str
+    classes: list[str]
+    labels: np.ndarray
+    values: np.ndarray | None = None
+
+
+def _whole(name: str) -> str:
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", name)
+
+
+def _kind_of(table: Table, names: list[str], counts: np.ndarray) -> str:
+    if are_lists(names):
+        return "labels"
+    known = [name for name in names if name not in NO_NUMBER]
+    if 2 * sum(map(is_number, known)) <= len(known):
+        return "class"
+    whole = [int(name) for name in known if re.fullmatch(r"-?\d{1,18}", name)]
+    if len(whole) == len(known):
+        coded = min(whole) in (-1, 0, 1) and max(whole) - min(whole) < 1.05 * len(whole) and np.median(counts) >= 3
+        if len(whole) <= FEW or coded:
+            return "class"
+    elif not all(map(is_number, known)) and len(known) <= FEW:
+        return "class"
+    if len(known) > FEW and (len(whole) < len(known) or np.median(counts) < 3):
+        return "number"
+    raise InputError(
+        f"{table.path}: the {len(names):,} values of {table.names['label']!r}, such as {names[-1]!r}, could be classes "
+        "or quantities; set dataset.target=class or number"
+    )
+
+
+def read_target(
+    table: Table, kind: str, unlabelled: Collection[str], decimal: str | None, trained: list[str] | None = None
+) -> Target:
+    """`kind` may be "auto". The classes start with those that a run was `trained` on."""
+    if "label" not in table.columns:
+        return Target("class", [], np.full(len(table.lines), -1))
+    column: Labels = table.columns["label"]
+    names = [name for name in column.names if name and _whole(name) not in map(_whole, unlabelled)]
+    if not names:
+        raise InputError(f"{table.path} has no labelled node: its column {table.names['label']!r} is empty")
+    codes = column.codes_among(names).astype(np.int64)
+    counts = np.bincount(codes + 1, minlength=len(names) + 1)
+    kind = _kind_of(table, names, counts[1:]) if kind == "auto" else kind
+    if kind == "number":
+        with table.naming(f"column {table.names['label']!r}"):
+            cells = pa.chunked_array([pa.array([*names, ""]).take(codes % (len(names) + 1))])
+            values = numbers(cells, decimal, NO_NUMBER)
+        if np.isnan(values).all():
+            raise InputError(f"{table.path} has no labelled node: its column {table.names['label']!r} has no number")
+        log.info(f"The target is a number, from {np.nanmin(values):g} to {np.nanmax(values):g}")
+        return Target(kind, [], np.where(np.isnan(values), -1, 0), np.nan_to_num(values)[:, None])
+    cells = [parts_of(name) if kind == "labels" else [name] for name in names]
+    # A run may know `True` as `true`, or `1` as `1.0`, from another kind of file.
+    spelled = {_whole(name).casefold(): name for name in trained or ()}
+    cells = [[x if x in (trained or ()) else spelled.get(_whole(x).casefold(), x) for x in parts] for parts in cells]
+    classes = [*(trained or ()), *in_order({x for parts in cells for x in parts}.difference(trained or ()))]
+    index = {name: number for number, name in enumerate(classes)}
+    if kind == "class":
+        if trained is None:
+            _describe_classes(classes, counts)
+        return Target(kind, classes, np.array([*(index[parts[0]] for parts in cells), -1])[codes])
+    if not 0 < len(codes) * len(classes) <= MAX_CELLS:
+        raise InputError(
+            f"{table.path}: {len(classes):,} labels times {len(codes):,} nodes must be from 1 to {MAX_CELLS:,}"
+        )
+    marks = np.zeros((len(names) + 1, len(classes)), np.uint8)
+    for row, parts in zip(marks, cells, strict=False):
+        row[[index[x] for x in parts]] = 1
+    log.info(f"The target is {len(classes):,} labels, several to a node; unlabelled {counts[0]:,}")
+    return Target(kind, classes, codes.clip(max=0), marks[codes])
+
+
+def _describe_classes(classes: list[str], counts: np.ndarray) -> None:
+    listed = ", ".join(f"{name!r} {count:,}" for name, count in zip(classes[:20], counts[1:], strict=False))
+    log.info(f"Nodes by class: {listed}{', ...' * (len(classes) > 20)}; unlabelled {counts[0]:,}")
+    if marks := [name for name in classes if name.lower() in ("na", "n/a", "nan", "null", "none", "-1", "?")]:
+        log.warning(f'{marks[0]!r} is taken as a class; if it means no label, set dataset.unlabelled="[{marks[0]!r}]"')
+    if len(classes) == 1:
+        log.warning("there is only one class, so every prediction is right")

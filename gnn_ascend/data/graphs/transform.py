@@ -1,0 +1,152 @@
+"""Turn a node table's columns into features. scikit-learn fits each on the training nodes.
+
+What it learns is kept as a plain `Fitted` dict, which a run stores as JSON and applies to other tables by name.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse
+
+from gnn_ascend.data.graphs.kinds import NO_NUMBER, NO_VALUE, TRUTH, parts_of
+from gnn_ascend.data.nodes import is_wide_and_sparse
+from gnn_ascend.data.tables import Table, TextFormat
+from gnn_ascend.data.tables.cells import distinct, numbers, refuse_any
+from gnn_ascend.data.tables.columns import plain
+from gnn_ascend.data.tables.rows import BadCell
+from gnn_ascend.data.tables.times import times
+from gnn_ascend.errors import InputError
+
+Fitted = dict[str, Any]
+MAX_TERMS = 2**16  # of a column; the most frequent are kept
+RARE_FROM = 200  # training nodes, from which a term that only one has is dropped
+CYCLES = (7 * 86400, 365.2425 * 86400)
+TERMS: dict[str, Callable[[str], list[str]]] = {
+    "category": lambda cell: [cell] if cell else [],
+    "list": parts_of,
+    "text": lambda cell: re.findall(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]{2,}", cell.casefold()),
+}
+log = logging.getLogger(__name__)
+
+
+def _values(kind: str, column: pa.ChunkedArray, form: TextFormat) -> np.ndarray:
+    """(rows, a few) float64, with NaN for what is missing."""
+    if kind in ("number", "count"):
+        values = numbers(column, form.decimal, NO_NUMBER)[:, None]
+        return np.sign(values) * np.log1p(np.abs(values)) if kind == "count" else values
+    cells, codes = distinct(column)
+    given = ~np.asarray(pc.is_in(cells, pa.array(NO_NUMBER)))
+    if kind == "boolean":
+        values = np.array([TRUTH.get(cell.lower(), np.nan) for cell in cells.to_pylist()])
+        refuse_any(np.isnan(values) & given, cells, codes, "{} is neither true nor false")
+        return values[codes, None]
+    seconds, rows = np.full(len(codes), np.nan), np.flatnonzero(given[codes])
+    try:
+        seconds[rows] = times(column.take(rows), form)
+    except BadCell as error:
+        raise BadCell(rows[error.args[0]], error.args[1]) from None
+    return np.stack([seconds, *(f(2 * np.pi * seconds / period) for period in CYCLES for f in (np.sin, np.cos))], 1)
+
+
+def _cells(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
+    """Whole numbers lose the `.0` that pandas gives them in a column with gaps."""
+    cells, codes = distinct(column)
+    cells = pc.replace_substring_regex(cells, r"^(-?\d+)\.0$", r"\1")
+    return ["" if cell in NO_VALUE else cell for cell in cells.to_pylist()], codes
+
+
+def fit_column(name: str, kind: str, column: pa.ChunkedArray, train: np.ndarray, form: TextFormat) -> Fitted | None:
+    """None if it tells no training nodes apart."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.preprocessing import StandardScaler
+
+    if kind not in TERMS:
+        values = _values(kind, column, form)[train]
+        if (gaps := np.isnan(values[:, 0])).all():
+            return None
+        scaler = StandardScaler().fit(values)
+        return {
+            "name": name,
+            "kind": kind,
+            "mean": scaler.mean_.tolist(),
+            "scale": scaler.scale_.tolist(),
+            "gaps": bool(gaps.any()),
+        }
+    cells, codes = _cells(column)
+    rare = 1 + (len(train) >= RARE_FROM)
+    vectorizer = TfidfVectorizer(analyzer=TERMS[kind], min_df=rare, max_features=MAX_TERMS, binary=True)
+    try:
+        vectorizer.fit(cells[code] for code in codes[train].tolist())
+    except ValueError:  # no term is left
+        return None
+    if len(set(codes[train].tolist())) == 1:
+        return None
+    terms, idf = vectorizer.get_feature_names_out().tolist(), vectorizer.idf_.tolist()
+    return {
+        "name": name,
+        "kind": kind,
+        "terms": terms,
+        "idf": idf,
+        "gaps": any(not cells[x] for x in set(codes[train].tolist())),
+    }
+
+
+def _applied(fitted: Fitted, column: pa.ChunkedArray, form: TextFormat) -> Any:
+    """A missing number is the mean. A column in which training had gaps gets one more feature, which marks them."""
+    from sklearn.feature_extraction.text import CountVectorizer
+    from sklearn.preprocessing import normalize
+
+    if fitted["kind"] not in TERMS:
+        values = (_values(fitted["kind"], column, form) - fitted["mean"]) / fitted["scale"]
+        gaps = np.isnan(values[:, :1])
+        if gaps.any() and not fitted["gaps"]:
+            log.info(f"column {fitted['name']!r}: {gaps.sum():,} empty cells get the mean")
+        return np.hstack([np.nan_to_num(values), *[gaps] * fitted["gaps"]]).astype(np.float32)
+    cells, codes = _cells(column)
+    vectorizer = CountVectorizer(
+        analyzer=TERMS[fitted["kind"]], vocabulary=fitted["terms"], binary=True, dtype=np.float32
+    )
+    found = scipy.sparse.csr_array(vectorizer.transform(cells))
+    gaps = np.diff(found.indptr) == 0
+    if (unseen := (gaps & np.array(list(map(bool, cells))))[codes]).any():
+        log.info(
+            f"column {fitted['name']!r}: {unseen.sum():,} cells, such as {cells[codes[unseen.argmax()]][:40]!r}, "
+            "hold nothing that training saw often enough, and count as missing"
+        )
+    found.data *= np.array(fitted["idf"], np.float32)[found.indices]
+    marks = [scipy.sparse.csr_array(gaps[:, None], dtype=np.float32)] * fitted["gaps"]
+    return scipy.sparse.csr_array(scipy.sparse.hstack([normalize(found), *marks]))[codes]
+
+
+def width_of(fitted: Fitted) -> int:
+    return len(fitted.get("terms") or fitted["mean"]) + fitted["gaps"]
+
+
+def named(table: Table, name: str) -> str | None:
+    """The table's own spelling of that column."""
+    return name if name in table.others else next((x for x in table.others if plain(x) == plain(name) != ""), None)
+
+
+def features_of(table: Table, columns: list[Fitted], form: TextFormat) -> Any:
+    """Dense, unless they are wide and sparse. None if there are no columns."""
+    if lacking := [x["name"] for x in columns if named(table, x["name"]) is None]:
+        raise InputError(
+            f"{table.path} lacks the column {', '.join(map(repr, lacking))}, which the run takes features from; "
+            f"it has {', '.join(map(repr, [*table.names.values(), *table.others][:40]))}"
+        )
+    parts = []
+    for fitted in columns:
+        with table.naming(f"column {fitted['name']!r}"):
+            parts.append(_applied(fitted, table.others[named(table, fitted["name"]) or ""], form))
+    if not parts:
+        return None
+    if is_wide_and_sparse((len(table.lines), sum(map(width_of, columns))), sum(x.size for x in parts)):
+        return scipy.sparse.hstack(list(map(scipy.sparse.csr_array, parts)), format="csr")
+    return np.hstack([x.toarray() if scipy.sparse.issparse(x) else x for x in parts])
