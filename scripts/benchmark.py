@@ -3,7 +3,8 @@
 Measure each speed target beside its peer, in one run, after checking that their results agree.
 Real data comes from GNN_ASCEND_DATA. Run it on an idle machine.
 
-Groups: lightgcn, gowalla, filters, operators, layers, sage, million, herec, files, ranks, scale, serving.
+Groups: lightgcn, gowalla, filters, operators, layers, sage, links, gat, apply, million,
+herec, files, ranks, scale, serving.
 On device=npu and device=cuda the groups are lightgcn, gowalla and operators, and plain torch is the peer."""
 
 from __future__ import annotations
@@ -40,7 +41,7 @@ def main() -> None:
     if device.type == "cpu":
         groups |= {"layers": operators.layers, "sage": sage.computers, "million": sage.million, "herec": herec.rows}
         groups |= {"files": commands.files, "ranks": commands.ranks, "scale": commands.scale, "serving": serving.rows}
-        groups["filters"] = commands.filters
+        groups |= {"filters": commands.filters, "links": sage.links, "gat": sage.gat, "apply": sage.apply}
     chosen = given.only.split(",") if given.only else list(groups)
     for name in chosen:
         require_choice("only", name, groups)

@@ -96,3 +96,8 @@ def test_the_manual_s_examples_run(tmp_path, monkeypatch):
 def test_the_guide_to_recommending_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_examples((ROOT / "docs/recommending.md").read_text()) >= 6
+
+
+def test_the_guide_to_graphs_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_examples((ROOT / "docs/graphs.md").read_text()) >= 4

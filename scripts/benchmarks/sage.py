@@ -1,26 +1,37 @@
-"""Sampled GraphSAGE, beside DGL's sampler and `SAGEConv`."""
+"""Node models, beside DGL's samplers and layers."""
 
 from __future__ import annotations
 
+import contextlib
+import io
 import itertools
+import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.nn.functional as F
 
 import ops_ascend as ops
 import trainer
-from benchmarks.measure import Row, agree, at_most, command, faster, load, race
+from benchmarks.measure import Row, agree, at_most, command, faster, in_a_process, load, race
 from benchmarks.operators import computers_settings
+from gnn_ascend.models.losses import link_loss
 from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.parallel.world import World
 from trainer.tasks.nodes.task import Classification
+from trainer.training.run import load_data
 from trainer.training.state import State
 from trainer.training.tasks import build_task
 
 COMPUTERS = "model=graphsage", "model.fanouts=[25,10]", "train.batch_size=512"
+APPLY = """
+import os, sys, trainer
+os.chdir(sys.argv[1])
+def work(): trainer.load_run("run").predict("out.parquet", nodes="nodes.parquet", edges="edges.parquet")
+"""
 MILLION = (
     "model=graphsage", "model.layers=3", "model.fanouts=[15,10,5]", "train.batch_size=1024",
     "dataset=power_law", "dataset.users=1000000", "dataset.edges=20200000",
@@ -75,6 +86,101 @@ def _contenders(settings: list[str], steps: int | None) -> list[Callable[[], Any
 def computers(device: torch.device) -> Iterator[Row]:
     ours, peer = race(device, *_contenders([*COMPUTERS, *computers_settings()], None)[:2], rounds=5)
     yield faster("An epoch of sampled GraphSAGE on Amazon Computers", ours, "DGL", peer, 1.3)
+
+
+def _task(*settings: str) -> tuple[Any, State]:
+    config = trainer.configure(*settings)
+    task = build_task(config, load_data(config, {}), World(torch.device("cpu")))
+    return task, State(task, config.train)
+
+
+def links(device: torch.device) -> Iterator[Row]:
+    """The peer draws one random node for each link and hides the batch's links too, and has the same loss."""
+    dgl, random, steps = import_dgl(), np.random.default_rng(0), 10
+    task, state = _task(*COMPUTERS, *computers_settings(), "model.objective=links")
+    model, pairs, features = task.model, torch.from_numpy(task.data.train).long(), task.evaluator.features
+    theirs = dgl.graph(tuple(torch.cat([pairs, pairs.flip(1)]).T), num_nodes=task.graph.num_src)
+    sampler = dgl.dataloading.as_edge_prediction_sampler(
+        dgl.dataloading.NeighborSampler(model.fanouts),
+        exclude="reverse_id",
+        reverse_eids=torch.arange(2 * len(pairs)).roll(len(pairs)),
+        negative_sampler=dgl.dataloading.negative_sampler.Uniform(1),
+    )
+    first, second = layers = torch.nn.ModuleList(dgl.nn.SAGEConv(*x, "mean") for x in itertools.pairwise(model.widths))
+    optimiser = torch.optim.Adam(layers.parameters(), state.settings.lr, fused=True)
+
+    def ours() -> None:
+        for batch in itertools.islice(task.batches(random), steps):
+            task.loss(batch).loss.backward()
+            state.step()
+
+    def peer() -> None:
+        for edges in torch.randint(2 * len(pairs), (steps, 512)):
+            inputs, true, false, blocks = sampler.sample(theirs, edges)
+            h = second(blocks[1], F.dropout(first(blocks[0], features.index_select(0, inputs)).relu(), 0.5))
+            rows = torch.stack([*true.edges(), *(false.edges()[1].roll(k) for k in range(model.link_negatives))])
+            optimiser.zero_grad()
+            (link_loss(h, rows, model.link_temperature) / len(edges)).backward()
+            optimiser.step()
+
+    step, peer_step = (t / steps for t in race(device, ours, peer))
+    yield faster("A sampled link step on Amazon Computers, batch 512", step, "DGL", peer_step, 1.5)
+
+
+def _gat_epochs(*data: str) -> list[Callable[[], Any]]:
+    dgl, (task, state) = import_dgl(), _task("model=gat", *data)
+    model, theirs, features = task.model, task.graph.to_dgl(), torch.from_numpy(task.data.features)
+    first, second = layers = torch.nn.ModuleList(
+        dgl.nn.GATConv(ours.fc.in_features, *ours.attn_l.shape[:0:-1], share, ours.attention_dropout)
+        for ours, share in zip(model.layers, model.dropouts, strict=True)
+    )
+    layers.load_state_dict(model.layers.state_dict())
+    optimiser = torch.optim.Adam(layers.parameters(), state.settings.lr, weight_decay=5e-4, fused=True)
+
+    def forward() -> torch.Tensor:
+        return second(theirs, F.elu(first(theirs, features).flatten(1))).flatten(1).log_softmax(1)
+
+    layers.eval()
+    agree(model.eval()([task.graph] * 2, task.evaluator.features), forward())
+    layers.train(), model.train()
+
+    def ours() -> None:
+        task.loss(next(task.batches(None))).loss.backward()
+        state.step()
+
+    def peer() -> None:
+        optimiser.zero_grad()
+        F.nll_loss(forward(), task.labels).backward()
+        optimiser.step()
+
+    return [ours, peer]
+
+
+def gat(device: torch.device) -> Iterator[Row]:
+    for name, data in (("Cora", ["dataset=cora"]), ("Amazon Computers", computers_settings())):
+        ours, peer = race(device, *_gat_epochs(*data))
+        yield faster(f"An epoch of GAT on {name}", ours, "DGL", peer, 3)
+
+
+def apply(device: torch.device) -> Iterator[Row]:
+    def tables(count: int) -> dict[str, pd.DataFrame]:
+        random = np.random.default_rng(0)
+        nodes = pd.DataFrame({"node": range(count), "label": random.integers(9, size=count)})
+        nodes = nodes.assign(size=random.normal(size=count), city=[f"c{x}" for x in random.integers(50, size=count)])
+        nodes["tags"] = [f"t{x}|t{y}|t{z}" for x, y, z in random.integers(3000, size=(count, 3)).tolist()]
+        return {
+            "nodes": nodes,
+            "edges": pd.DataFrame(random.integers(count, size=(10 * count, 2)), columns=["src", "dst"]),
+        }
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        config = trainer.configure("model=graphsage", "dataset=graph", "train.epochs=1", f"run_dir={folder}/run")
+        trainer.train(config, tables=tables(10**4))
+        for name, table in tables(10**6).items():
+            table.to_parquet(f"{folder}/{name}.parquet")
+        seconds, gigabytes = in_a_process(APPLY, folder)
+    yield at_most("Applying a run to 1M nodes and 20M edges", seconds, " s", None)
+    yield at_most("Its peak memory", gigabytes, " GB", 3)
 
 
 def million(device: torch.device) -> Iterator[Row]:

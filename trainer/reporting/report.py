@@ -24,7 +24,7 @@ def warn_if_poor(result: dict[str, Any], baseline_name: str, lower_is_better: Co
         log.warning(f"training diverged: the loss ended at {result['loss']:.3g}; lower train.lr")
     for name, ours in list(result["test"].items())[:1]:
         theirs = result["baseline"][name]
-        if ours >= theirs if name in lower_is_better else ours <= theirs:
+        if (ours >= theirs > 0) if name in lower_is_better else (ours <= theirs < 1):
             log.warning(
                 f"the model is no better than its baseline ({baseline_name}): test {name} {ours:.4g} against "
                 f"{theirs:.4g}. Check the data's columns, train.lr and train.epochs"

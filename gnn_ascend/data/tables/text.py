@@ -24,6 +24,7 @@ import pyarrow.compute as pc
 from gnn_ascend.data.tables.blocks import Dialect
 from gnn_ascend.data.tables.columns import Column, TextFormat
 from gnn_ascend.data.tables.layout import find_layout
+from gnn_ascend.data.tables.memory import header_of
 from gnn_ascend.data.tables.rows import MAX_ROWS, Rows
 from gnn_ascend.errors import InputError
 
@@ -92,7 +93,9 @@ class _Text:
         first = layout.rows[layout.start]
         self.line = first.end if has_header else first.line  # those above the next block
         self.head, self.dialect = "".join(sample[self.line :]), Dialect(path, layout.separator, form.quoted)
-        header, width = (first.cells, len(first.cells)) if has_header else (None, layout.width or len(first.cells))
+        header, width = (
+            (header_of(first.cells), len(first.cells)) if has_header else (None, layout.width or len(first.cells))
+        )
         self.rows = Rows(header, width, self._read, usual=() if header else layout.usual_roles(), skipped=layout.start)
 
     def _require_short(self, length: int, above: int) -> None:

@@ -1,6 +1,7 @@
 import math
 
 import pytest
+import scipy.sparse
 import scipy.special
 import torch
 import torch.nn.functional as F
@@ -8,9 +9,11 @@ from torch.testing import assert_close
 
 import ops_ascend as ops
 from gnn_ascend.models.dropout import dropout
-from gnn_ascend.models.gcn import GCN
+from gnn_ascend.models.gat import GATConv
+from gnn_ascend.models.gcn import GCN, GCNLayer
 from gnn_ascend.models.graphsage import AGGREGATORS, SAGEConv
 from gnn_ascend.models.herec import HERec
+from gnn_ascend.models.layer_inputs import Weighted
 from gnn_ascend.models.lightgcn import LightGCN, _lambert_w
 from gnn_ascend.models.losses import bpr, group_sizes, sampled_softmax
 from gnn_ascend.models.metapath import Embedder
@@ -107,3 +110,30 @@ def test_dropout_drops_its_share_of_each_column_and_keeps_the_mean(share):
     assert (out == 0).float().mean(0).tolist() == pytest.approx([share] * 7, abs=0.01)
     assert out.unique().tolist() == pytest.approx([0, 1 / (1 - share)], rel=1e-3)
     assert torch.equal(torch.autograd.grad(out.sum(), x)[0], out)
+
+
+@pytest.mark.parametrize("kind", ["graph", "block"])
+def test_gat_layer_equals_dgl(kind):
+    dgl, g = need_dgl(), parity.hub_graph(12, 40)
+    g = g if kind == "graph" else ops.sample_blocks(g, [1, 0, 4], [3])[0][0]
+    theirs, ours = dgl.nn.GATConv(5, 3, 4, allow_zero_in_degree=True), GATConv(5, 3, 4)
+    torch.nn.init.normal_(theirs.bias)
+    ours.load_state_dict(theirs.state_dict())
+    x = torch.randn(g.num_src, 5, requires_grad=True)
+    outs = ours(g, x), theirs(dgl.create_block(g.edges(), g.num_src, g.num_dst), x)
+    assert_close(*((out, torch.autograd.grad(out.square().sum(), x)) for out in outs), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "layer", [SAGEConv(5, 3, "mean"), SAGEConv(5, 3, "gcn"), GCNLayer(5, 3, True), GATConv(5, 3, 2)], ids=str
+)
+def test_a_weight_counts_as_that_many_edges_and_sparse_rows_as_dense_ones(layer):
+    src, dst = parity.hub_graph(12, 40).edges()
+    src, dst = (torch.cat([*ends, torch.arange(12)]) for ends in ((src, dst), (dst, src)))
+    weights, x = 1 + (src + dst) % 3, torch.randn(12, 5).relu()
+    repeated = ops.Graph(src.repeat_interleave(weights), dst.repeat_interleave(weights))
+    sparse = ops.SparseRows.from_scipy(scipy.sparse.coo_array(x.numpy()))
+    assert_close(
+        layer(Weighted(ops.Graph(src, dst), weights.float()), sparse), layer(repeated, x), rtol=1e-4, atol=1e-4
+    )
+    assert_close(sparse.take([3, 0, 3]).to_dense(), x[[3, 0, 3]])

@@ -84,3 +84,24 @@ def test_skip_gram_finds_communities_and_repeats_itself():
     nearest = torch.cdist(vectors[:60], vectors[:60]).topk(6, largest=False).indices
     assert (nearest % 3 == torch.arange(60).unsqueeze(1) % 3).all() and not vectors[60].any()
     assert torch.equal(vectors, ops.skip_gram(walks, 61, dim=16, epochs=5, seed=2))
+
+
+def test_weighted_picks_follow_successive_sampling():
+    star, weights = ops.Graph.from_edges(range(4), [0] * 4), [1.0, 2, 0.5, 6.5]
+    picks = ops.sample_neighbors(star, [0] * 30_000, 2, 1, weights)[0].view(-1, 2)
+    counts = collections.Counter(map(tuple, picks.tolist()))
+    expected = [30_000 * weights[a] / 10 * weights[b] / (10 - weights[a]) for a, b in counts]
+    assert len(counts) == 12 and chisquare(list(counts.values()), expected).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_weighted_samples_are_distinct_and_equal_the_reference_s(seed):
+    weights, nodes = torch.rand(600, generator=torch.Generator().manual_seed(seed)) ** 20 + 1e-30, torch.arange(50)
+    found = ops.sample_neighbors(G, nodes, 2 + 3 * seed, seed, weights)
+    assert len(found[2].unique()) == len(found[2]) and torch.equal(
+        G.edges()[1][found[2]], nodes.repeat_interleave(found[1])
+    )
+    with ops.use_backend("reference"):
+        assert_close(found, ops.sample_neighbors(G, nodes, 2 + 3 * seed, seed, weights))
+    with pytest.raises(ValueError, match="above 0"):
+        ops.sample_neighbors(G, nodes, 2, seed, -weights)

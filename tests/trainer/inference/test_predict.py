@@ -124,3 +124,16 @@ def test_ratings_on_any_scale_and_relations_on_the_command_line(train):
         errors.append(result["test"]["rmse"] / factor)
     assert errors[0] == pytest.approx(errors[1], rel=1e-3)
     assert trainer.load_run(result["run_dir"]).predict("best.csv", write("who.csv", [["NA"]]), k=2) == 2
+
+
+def test_input_is_read_as_the_run_s_own_file_was(train):
+    text = "user,item,rating\n" + "".join(f"名{n % 5},b{n % 7},{n % 3}\n" for n in range(35))
+    Path("log.csv").write_text(text, "gb18030")
+    settings = "model=herec", "dataset=ratings", "dataset.path=log.csv", "dataset.encoding=gb18030", "train.epochs=1"
+    run = trainer.load_run(train(*settings)["run_dir"])
+    for header, encoding in (("user,ISBN", "gb18030"), ("user,thing", "utf-8")):
+        Path("pairs.csv").write_text(f"{header}\n名1,b2\n", encoding)
+        assert run.predict("out.csv", "pairs.csv") == 1 and "名1,b2" in Path("out.csv").read_text()
+    for header in ("0", "Customer Name"):
+        Path("who.csv").write_text(f"{header}\n名1\n名2\n")
+        assert run.predict("out.csv", "who.csv", k=1, keep_seen=True) == 2

@@ -19,3 +19,10 @@ def test_only_text_is_escaped_and_floats_come_back_exactly(tmp_path, name):
     assert [row[0] for row in rows] == ["'=1+1", "-5", "'-a", *ids[3:]] and '"a;=1+1"' in text
     assert pa.array([float(row[1]) if row[1] else None for row in rows], pa.float32()) == table["score"].chunk(0)
     assert {row[2] for row in rows} == {"-1"}
+
+
+def test_a_file_keeps_its_mode_and_a_link_stays_one(tmp_path):
+    real, link, table = tmp_path / "real.csv", tmp_path / "link.csv", pa.table({"id": ["a;=1+1"]})
+    real.touch(0o600), link.symlink_to(real)
+    write_table(link, table.schema, [table])
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o600 and real.read_text() == 'id\n"a;=1+1"\n'

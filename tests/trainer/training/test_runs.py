@@ -201,8 +201,9 @@ def test_a_run_says_when_it_diverged_or_learned_nothing(train, capsys):
     train("model=gcn")
     assert capsys.readouterr().err == ""
     train("experiment=lightgcn_paper", "train.epochs=3", "train.lr=1e12")
-    warnings = capsys.readouterr().err
-    assert "diverged" in warnings and "no better than its baseline" in warnings
+    assert "diverged" in capsys.readouterr().err
+    train("model=gcn", "train.lr=0.1", "train.weight_decay=1e6", "dataset.valid=0", "train.epochs=1", "model.layers=30")
+    assert "no better than its baseline (majority class)" in capsys.readouterr().err
 
 
 def test_a_folder_with_a_run_or_with_the_users_files_is_refused(train, tmp_path):

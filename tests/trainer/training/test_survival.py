@@ -1,16 +1,22 @@
 """Runs that are interrupted, moved or damaged."""
 
 import errno
+import itertools
 import os
 import signal
+import sys
+import threading
+import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 
 import trainer
 from gnn_ascend.errors import InputError
 from tests.support import started
+from trainer.reporting.board import Board
 from trainer.storage.run_folder import RunFolder
 
 LONG = "model=gcn", "device=cpu", "train.patience=null", "dataset.valid=0"
@@ -33,6 +39,38 @@ def test_a_stopped_run_resumes_to_the_same_bits(train, tmp_path, stop):
     assert "Traceback" not in printed and ("python -m trainer resume=run" in printed) == (stop != signal.SIGKILL)
     epochs = printed.count("\nepoch ") + 3
     assert trainer.resume("run", epochs)["loss"] == train(*LONG, f"train.epochs={epochs}")["loss"]
+
+
+@pytest.mark.slow
+def test_a_signal_at_any_moment_ends_the_run_at_once(tmp_path):
+    for number, delay in enumerate(np.random.default_rng(0).uniform(0, 0.05, 6)):
+        output = tmp_path / f"output {number}"
+        with started("-m", "trainer", *LONG, "train.epochs=1000000", cwd=tmp_path, output=output) as (process, wait):
+            while not (output.exists() and "epoch 2/" in output.read_text()):
+                assert wait(0.005) is None
+            time.sleep(delay)
+            os.kill(process, signal.SIGTERM)
+            assert wait(10) == 130 and "Continue with" in output.read_text()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_signal_inside_the_board_s_writer_waits_for_it(tmp_path, seed):
+    board, lines = Board(tmp_path, 1), itertools.count(-int(np.random.default_rng(seed).integers(100, 400)))
+
+    def trace(frame, event, _):
+        if event == "line" and not next(lines):
+            signal.raise_signal(signal.SIGINT)
+        return trace
+
+    with pytest.raises(KeyboardInterrupt):
+        sys.settrace(trace)
+        try:
+            board.scalars("train", dict.fromkeys("abcdefgh", 1.0), 1)
+        finally:
+            sys.settrace(None)
+    closing = threading.Thread(target=board.close, daemon=True)
+    closing.start(), closing.join(5)
+    assert not closing.is_alive()
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(train, monkeypatch):

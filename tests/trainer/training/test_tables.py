@@ -81,3 +81,12 @@ def test_bad_tables(train, tmp_path, overrides, tables, message):
     with pytest.raises(InputError, match=message):
         trainer.train(trainer.configure(*overrides), tables=tables)
     assert not list(tmp_path.iterdir())
+
+
+def test_control_characters_reach_no_terminal_log_or_board(tmp_path, capsys):
+    nodes = {"node": list(range(20)), "label": ["a\r# b", "c"] * 10, "x\x1b[2J": [k % 7 for k in range(20)]}
+    config = trainer.configure("model=gcn", "dataset=graph", "train.epochs=1", f"run_dir={tmp_path}")
+    trainer.train(config, tables={"nodes": nodes, "edges": {"src": [1], "dst": [2]}})
+    written = capsys.readouterr().out + (tmp_path / "train.log").read_text()
+    assert "\x1b" not in written and written.count("x\\x1b[2J") == 2
+    assert not any(b"\r# b" in file.read_bytes() for file in (tmp_path / "tensorboard").glob("events*"))
