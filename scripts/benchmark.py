@@ -3,9 +3,9 @@
 Measure each speed target beside its peer, in one run, after checking that their results agree.
 Real data comes from GNN_ASCEND_DATA. Run it on an idle machine.
 
-Groups: lightgcn, gowalla, filters, operators, layers, sage, links, gat, apply, million,
+Groups: lightgcn, gowalla, ranking, filters, widths, operators, layers, sage, links, gat, apply, million,
 herec, files, ranks, scale, serving.
-On device=npu and device=cuda the groups are lightgcn, gowalla and operators, and plain torch is the peer."""
+On device=npu and device=cuda the groups are lightgcn, gowalla, ranking and operators, and plain torch is the peer."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def main() -> None:
     import torch
 
     warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-    from benchmarks import commands, herec, lightgcn, operators, sage, serving
+    from benchmarks import commands, herec, lightgcn, operators, ranking, sage, serving, widths
 
     from gnn_ascend.errors import InputError, require_choice
     from ops_ascend.runtime import devices
@@ -38,10 +38,17 @@ def main() -> None:
         raise InputError("a simulated device has no speed to measure")
     device = choose_device(given.device, "auto")
     groups = {"lightgcn": lightgcn.rows, "gowalla": commands.gowalla, "operators": operators.rows}
+    groups["ranking"] = ranking.rows
     if device.type == "cpu":
         groups |= {"layers": operators.layers, "sage": sage.computers, "million": sage.million, "herec": herec.rows}
         groups |= {"files": commands.files, "ranks": commands.ranks, "scale": commands.scale, "serving": serving.rows}
-        groups |= {"filters": commands.filters, "links": sage.links, "gat": sage.gat, "apply": sage.apply}
+        groups |= {
+            "filters": commands.filters,
+            "links": sage.links,
+            "gat": sage.gat,
+            "apply": sage.apply,
+            "widths": widths.rows,
+        }
     chosen = given.only.split(",") if given.only else list(groups)
     for name in chosen:
         require_choice("only", name, groups)

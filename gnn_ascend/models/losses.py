@@ -11,6 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+import ops_ascend as ops
+
+FUSED_WORK = 2**25  # multiply-adds, from which a CPU kernel is worth compiling
 BATCHED_LOGITS = 2**26  # held at a time on an accelerator
 
 
@@ -67,6 +70,16 @@ class _OthersLogSumExp(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, sizes: list[int]) -> Tensor:
+        if (
+            ops.backend_name(a.device) == "cpu"
+            and a.dtype == torch.float32
+            and a.numel() * max(sizes, default=0) >= FUSED_WORK
+        ):
+            from ops_ascend.backends.cpu.in_batch import others_softmax
+
+            sums, *gradients = others_softmax(a, b, sizes)
+            ctx.save_for_backward(*gradients)
+            return sums.log().sum()
         d_a, d_b, sums = torch.empty_like(a), torch.empty_like(b), a.new_empty(len(a), 1)
         scratch = a.new_empty(max(sizes, default=0) ** 2)
         for a_k, b_k, d_a_k, d_b_k, sums_k in zip(*(x.split(sizes) for x in (a, b, d_a, d_b, sums)), strict=True):

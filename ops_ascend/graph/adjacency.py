@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ops_ascend.graph.indexing import offsets_of, owners, stable_order
+from ops_ascend.graph.indexing import lasting, offsets_of, owners, stable_order
 from ops_ascend.runtime.transfer import upload
 
 T = TypeVar("T")
@@ -45,8 +45,7 @@ class Adjacency:
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         """Build once, and keep, something that depends on the structure alone, such as a work plan."""
         if key not in self._derived:
-            # What is first built under inference mode must still serve a later backward pass.
-            with torch.inference_mode(False):
+            with lasting():
                 self._derived.setdefault(key, build())
         value: T = self._derived[key]
         return value

@@ -12,6 +12,7 @@ from torch import Tensor
 from ops_ascend.checks import as_count, as_ids, check_device, id_limit
 from ops_ascend.graph import file as graph_file
 from ops_ascend.graph.adjacency import Adjacency
+from ops_ascend.graph.indexing import bare, lasting
 from ops_ascend.runtime.dgl_import import import_dgl
 from ops_ascend.runtime.transfer import upload
 
@@ -35,8 +36,8 @@ class Graph:
         num_dst = id_limit("dst", dst, None if num_dst is None else as_count("num_dst", num_dst))
         index = index_type(num_src, num_dst, len(src))
         # Copies, so that the caller cannot change ids after they are checked.
-        with torch.inference_mode(False):
-            src, dst = (ids.to(index, copy=True, memory_format=torch.contiguous_format) for ids in (src, dst))
+        with lasting():
+            src, dst = (bare(ids).to(index, copy=True, memory_format=torch.contiguous_format) for ids in (src, dst))
         self._adopt({"src": src, "dst": dst}, {"src": num_src, "dst": num_dst}, {})
 
     def _adopt(self, ends: dict[str, Tensor], sizes: dict[str, int], formats: dict[str, Adjacency]) -> Graph:
@@ -76,7 +77,7 @@ class Graph:
     @classmethod
     def _from_offsets(cls, offsets: Tensor, src: Tensor, num_src: int) -> Graph:
         """Trusted edges, already grouped by destination. Nothing is checked, copied or waited for."""
-        sizes = {"src": num_src, "dst": len(offsets) - 1}
+        sizes, offsets, src = {"src": num_src, "dst": len(offsets) - 1}, bare(offsets), bare(src)
         return object.__new__(cls)._adopt({"src": src}, sizes, {"dst": Adjacency(offsets, src, None)})
 
     @classmethod
@@ -138,7 +139,7 @@ class Graph:
             return self
         if device not in self._copies:
             # Sorting integers is slow on an NPU, so both directions are built before the move.
-            with torch.inference_mode(False):
+            with lasting():
                 formats = {side: self._adjacency(side).to(device) for side in self._sizes}
                 ends = {side: upload(self._end(side), device) for side in self._sizes}
             copy = object.__new__(Graph)._adopt(ends, self._sizes, formats)
@@ -150,7 +151,7 @@ class Graph:
     def _end(self, side: str) -> Tensor:
         """Each edge's "src" or "dst" node. For the operators only: it shares checked ids."""
         if side not in self._ends:
-            with torch.inference_mode(False):
+            with lasting():
                 self._ends.setdefault(side, self._formats[side].rows())
         return self._ends[side]
 
@@ -161,7 +162,7 @@ class Graph:
     def _adjacency(self, side: str) -> Adjacency:
         """The edges grouped by their "src" or "dst" end. For the operators only: it shares checked ids."""
         if side not in self._formats:
-            with torch.inference_mode(False):
+            with lasting():
                 built = Adjacency.from_pairs(self._end(side), self._end(opposite(side)), self._sizes[side])
             self._formats.setdefault(side, built)
         return self._formats[side]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 
@@ -25,3 +28,17 @@ def stable_order(ids: Tensor, limit: int) -> Tensor:
     """A stable argsort of ids below `limit`. An NPU sorts integers slowly, so it gets floats where they are exact."""
     keys = ids.float() if ids.device.type == "npu" and limit <= EXACT_FLOATS else ids
     return torch.sort(keys, stable=True).indices
+
+
+@contextmanager
+def lasting() -> Iterator[None]:
+    """For tensors that a graph keeps. They must outlive an inference mode or a transform of `torch.func`."""
+    with torch._C._DisableFuncTorch(), torch.inference_mode(False):
+        yield
+
+
+def bare(ids: Tensor) -> Tensor:
+    """Without the wrappers that `torch.func` puts on a tensor, which hide its memory."""
+    while torch._C._functorch.is_gradtrackingtensor(ids):
+        ids = torch._C._functorch.get_unwrapped(ids)
+    return ids

@@ -16,6 +16,7 @@ from ops_ascend.backends.base import Backend
 from ops_ascend.backends.layout import result_layout
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.graph import Graph, opposite
+from ops_ascend.operators.habits import Operator
 
 PRODUCTS = ("mul", "div", "dot")  # the operators whose gradients need their operands
 
@@ -29,7 +30,7 @@ def _saved(ctx: Any) -> Any:
     return ctx.saved_tensors or (None, None)
 
 
-class NodeSum(torch.autograd.Function):
+class NodeSum(Operator):
     """out[n] = sum, or mean, of op(nodes[other end], edges[e]) over the edges e whose `side` end is n."""
 
     @staticmethod
@@ -89,7 +90,7 @@ def _same_width(op: str, lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor]:
     return lhs.sum(2, keepdim=True), rhs.sum(2, keepdim=True)
 
 
-class EdgeOp(torch.autograd.Function):
+class EdgeOp(Operator):
     """out[e] = op(lhs at e, rhs at e); "dot" sums the product over the width."""
 
     @staticmethod
@@ -130,7 +131,7 @@ def _collect(
     return out.sum_to_size(shape)
 
 
-class NodeExtreme(torch.autograd.Function):
+class NodeExtreme(Operator):
     """out[v] = max or min of op(nodes[u], edges[e]) over e: u -> v. The first winner gets the whole gradient."""
 
     @staticmethod
@@ -179,7 +180,7 @@ def _scatter_to(backend: Backend, values: Any, rows: Tensor, shape: torch.Size) 
     return _Scatter.apply(backend, values, rows, shape[0])
 
 
-class _Scatter(torch.autograd.Function):
+class _Scatter(Operator):
     @staticmethod
     def forward(ctx: Any, backend: Backend, values: Tensor, rows: Tensor, num_rows: int) -> Tensor:
         ctx.save_for_backward(rows)

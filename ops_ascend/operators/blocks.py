@@ -19,12 +19,14 @@ from ops_ascend.checks import ids_below
 from ops_ascend.graph.graph import Graph, check_graph, index_type
 from ops_ascend.graph.indexing import offsets_of, owners
 from ops_ascend.operators.chances import Chances
+from ops_ascend.operators.habits import uncompiled
 from ops_ascend.operators.sampling import sample_positions
 from ops_ascend.operators.sparse_rows import SparseRows
 from ops_ascend.runtime.host_memory import gather_rows
 from ops_ascend.runtime.transfer import upload
 
 
+@uncompiled
 def sample_blocks(g: Graph, nodes: Any, fanouts: Sequence[int], seed: int = 0) -> tuple[list[Graph], Tensor]:
     """One block per fan-out, input layer first, and the ids of the first block's sources.
 

@@ -14,8 +14,10 @@ from ops_ascend.graph.adjacency import Normalised
 from ops_ascend.graph.graph import Graph, check_graph
 from ops_ascend.operators.autograd import dense
 from ops_ascend.operators.broadcast import flat
+from ops_ascend.operators.habits import Operator, uncompiled
 
 
+@uncompiled
 def aggregate(g: Graph, x: Tensor) -> Tensor:
     """Âx for (num_src, ...) features (Kipf and Welling, GCN, ICLR 2017). No self-loops are added."""
     check_graph(g)
@@ -23,6 +25,7 @@ def aggregate(g: Graph, x: Tensor) -> Tensor:
     return _Aggregate.apply(backend_for(g.device), _matrix(g), flat(x).squeeze(1)).reshape(g.num_dst, *x.shape[1:])
 
 
+@uncompiled
 def aggregate_log_softmax(g: Graph, x: Tensor, bias: Tensor | None = None) -> Tensor:
     """log_softmax(Âx + bias) along each row, in one pass: a GCN's last layer after its dense product.
 
@@ -36,11 +39,14 @@ def aggregate_log_softmax(g: Graph, x: Tensor, bias: Tensor | None = None) -> Te
     if x.dim() != 2 or not x.shape[1]:
         raise ValueError(f"x must have the shape (nodes, classes), got {tuple(x.shape)}")
     bias = x.new_zeros(x.shape[1]) if bias is None else as_features("bias", bias, x.shape[1], "class", g.device)
+    if bias.dtype != x.dtype and torch.is_autocast_enabled(x.device.type):  # it takes a log-softmax in float32
+        x, bias = (y.to(torch.promote_types(x.dtype, bias.dtype)) for y in (x, bias))
     if bias.dim() != 1 or bias.dtype != x.dtype:
         raise ValueError(f"bias must be one-dimensional and {x.dtype}, got {tuple(bias.shape)} and {bias.dtype}")
     return _AggregateLogSoftmax.apply(backend_for(g.device), _matrix(g), x, bias)
 
 
+@uncompiled
 def propagate(
     g: Graph, x: Tensor, layers: int, rows: Tensor | None = None, include_input: bool = True, half: bool = False
 ) -> Tensor:
@@ -76,7 +82,7 @@ def _matrix(g: Graph) -> Normalised:
     return Normalised(g._adjacency("dst"), g._adjacency("src"))
 
 
-class _Aggregate(torch.autograd.Function):
+class _Aggregate(Operator):
     @staticmethod
     def forward(ctx: Any, backend: Backend, matrix: Normalised, x: Tensor) -> Tensor:
         ctx.call = backend, matrix.transposed()
@@ -87,7 +93,7 @@ class _Aggregate(torch.autograd.Function):
         return None, None, _Aggregate.apply(*ctx.call, grad)
 
 
-class _AggregateLogSoftmax(torch.autograd.Function):
+class _AggregateLogSoftmax(Operator):
     @staticmethod
     def forward(ctx: Any, backend: Backend, matrix: Normalised, x: Tensor, bias: Tensor) -> Tensor:
         out = backend.aggregate_log_softmax(matrix, dense(x), dense(bias))
@@ -99,11 +105,11 @@ class _AggregateLogSoftmax(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (out,) = ctx.saved_tensors
         d_logits = torch._log_softmax_backward_data(grad, out, 1, out.dtype)
-        d_bias = d_logits.sum(0, dtype=computed_type(out)).to(out.dtype) if ctx.needs_input_grad[3] else None
+        d_bias = d_logits.sum(0, dtype=computed_type(out)).to(out.dtype) if ctx.needs_input_grad[-1] else None
         return None, None, _Aggregate.apply(*ctx.call, d_logits), d_bias
 
 
-class _Propagate(torch.autograd.Function):
+class _Propagate(Operator):
     """Add x into `in_rows`, propagate, and read `out_rows`. Its gradient is itself, run the other way."""
 
     @staticmethod

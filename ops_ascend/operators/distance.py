@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from ops_ascend.backends.base import Backend
 from ops_ascend.backends.choice import backend_for
 from ops_ascend.checks import as_features
 from ops_ascend.operators.autograd import dense
+from ops_ascend.operators.habits import Operator, uncompiled
 
 
+@uncompiled
 def pdist(x: Tensor, p: float = 2.0) -> Tensor:
     """The p-norm of x[i] - x[j] for each i < j, in row order, as `torch.pdist`.
 
@@ -31,7 +32,7 @@ def pdist(x: Tensor, p: float = 2.0) -> Tensor:
     return _Pdist.apply(backend_for(x.device), x, float(p))
 
 
-class _Pdist(torch.autograd.Function):
+class _Pdist(Operator):
     @staticmethod
     def forward(ctx: Any, backend: Backend, x: Tensor, p: float) -> Tensor:
         pairs = len(x) * (len(x) - 1) // 2
@@ -41,10 +42,19 @@ class _Pdist(torch.autograd.Function):
         return distances.to(x.dtype)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         backend, p = ctx.call
         x, distances = ctx.saved_tensors
         if p == 0 or not len(distances) * x.shape[1]:
             return None, torch.zeros_like(x), None
-        return None, backend.pdist_backward(dense(x), p, distances, dense(grad.to(distances.dtype))), None
+        return None, _PdistGradient.apply(backend, x, p, distances, grad), None
+
+
+class _PdistGradient(Operator):
+    @staticmethod
+    def forward(ctx: Any, backend: Backend, x: Tensor, p: float, distances: Tensor, grad: Tensor) -> Tensor:
+        return backend.pdist_backward(dense(x), p, distances, dense(grad.to(distances.dtype)))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> NoReturn:
+        raise RuntimeError("pdist has no second derivative")

@@ -13,8 +13,10 @@ from ops_ascend.checks import as_count, as_counts, as_ids, check_device, id_limi
 from ops_ascend.graph.graph import INT32_ROOM, Graph, check_graph
 from ops_ascend.graph.indexing import offsets_of, owners
 from ops_ascend.operators.chances import Chances
+from ops_ascend.operators.habits import uncompiled
 
 
+@uncompiled
 def sample_neighbors(
     g: Graph, nodes: Any, fanout: int, seed: int = 0, weights: Any = None
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -47,6 +49,7 @@ def sample_positions(
     return backend.sample_weighted(adjacency, chances.ends, *asked), offsets, counts
 
 
+@uncompiled
 def reindex(nodes: Any, neighbors: Any, counts: Any, table: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """Number `nodes` first, then new neighbours in order of first appearance.
 

@@ -11,11 +11,13 @@ from ops_ascend.checks import as_features, check_choice
 from ops_ascend.graph.graph import Graph, check_graph
 from ops_ascend.operators.autograd import EdgeOp
 from ops_ascend.operators.broadcast import broadcast, flat
+from ops_ascend.operators.habits import uncompiled
 
 OPS = ("copy_lhs", "copy_rhs", "add", "sub", "mul", "div", "dot")
 PLACES = {"u": "src", "e": "edge", "v": "dst"}
 
 
+@uncompiled
 def gsddmm(
     g: Graph, op: str, lhs: Tensor | None, rhs: Tensor | None = None, lhs_target: str = "u", rhs_target: str = "v"
 ) -> Tensor:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ops_ascend.backends.base import Backend
@@ -13,8 +12,10 @@ from ops_ascend.checks import as_features, check_choice
 from ops_ascend.graph.graph import Graph, check_graph
 from ops_ascend.operators.autograd import EdgeOp, NodeSum, dense
 from ops_ascend.operators.broadcast import flat
+from ops_ascend.operators.habits import Operator, uncompiled
 
 
+@uncompiled
 def edge_softmax(g: Graph, logits: Tensor, norm_by: str = "dst") -> Tensor:
     """out[e] = exp(logits[e]) / Σ exp(logits[f]) over the edges f that share e's "dst" or "src" node.
 
@@ -26,7 +27,7 @@ def edge_softmax(g: Graph, logits: Tensor, norm_by: str = "dst") -> Tensor:
     return _EdgeSoftmax.apply(backend_for(g.device), g, norm_by, flat(logits)).reshape(logits.shape)
 
 
-class _EdgeSoftmax(torch.autograd.Function):
+class _EdgeSoftmax(Operator):
     @staticmethod
     def forward(ctx: Any, backend: Backend, g: Graph, side: str, logits: Tensor) -> Tensor:
         out = backend.edge_softmax(g, side, dense(logits))

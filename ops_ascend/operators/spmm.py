@@ -12,11 +12,13 @@ from ops_ascend.checks import as_features, check_choice
 from ops_ascend.graph.graph import Graph, check_graph
 from ops_ascend.operators.autograd import NodeExtreme, NodeSum
 from ops_ascend.operators.broadcast import broadcast, flat
+from ops_ascend.operators.habits import uncompiled
 
 OPS = ("copy_lhs", "copy_rhs", "add", "sub", "mul", "div")
 REDUCERS = ("sum", "mean", "max", "min")
 
 
+@uncompiled
 def gspmm(g: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None = None) -> Tensor:
     """out[v] = reduce of op(lhs[u], rhs[e]) over the edges e: u -> v, as `dgl.ops.gspmm`.
 

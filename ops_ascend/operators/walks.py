@@ -12,8 +12,10 @@ from ops_ascend.backends.choice import backend_for
 from ops_ascend.backends.counter import key_of
 from ops_ascend.checks import as_count, ids_below
 from ops_ascend.graph.graph import Graph
+from ops_ascend.operators.habits import uncompiled
 
 
+@uncompiled
 def random_walk(graphs: Graph | Sequence[Graph], starts: Any, length: int, seed: int = 0) -> Tensor:
     """From each start, `length` uniform steps along out-edges, as (n, length + 1) int64. A dead end is padded with -1.
 

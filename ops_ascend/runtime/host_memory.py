@@ -10,7 +10,6 @@ from torch import Tensor
 
 CACHE_LINE = 64
 HUGE_PAGE = 2**21
-STREAM_BYTES = 2**23
 _ADVICE = getattr(mmap, "MADV_HUGEPAGE", None)  # Linux only
 _libc = None if _ADVICE is None else ctypes.CDLL(None)
 
@@ -31,9 +30,3 @@ def gather_rows(table: Tensor, rows: Tensor) -> Tensor:
     """table[rows], into such a buffer unless it needs a gradient."""
     out = None if table.requires_grad else empty((len(rows), *table.shape[1:]), table.dtype)
     return torch.index_select(table, 0, rows, out=out)
-
-
-def streams(out: Tensor) -> bool:
-    """Whether to write `out` past the caches, where it would only evict the rows being gathered."""
-    whole_lines = out.data_ptr() % CACHE_LINE == 0 and out.shape[-1] * out.itemsize % CACHE_LINE == 0
-    return whole_lines and out.itemsize >= 4 and out.nbytes >= STREAM_BYTES

@@ -44,9 +44,15 @@ def gowalla(device: torch.device) -> Iterator[Row]:
             run = trainer.load_run(folder, str(device))
             evaluation, prediction = race(device, run.evaluate, lambda: run.predict(Path(folder, "top.csv")), rounds=1)
     yield faster(
-        "The default Gowalla command", result["wall"], f"4 BPR epochs of {names[1]}", 4 * task.steps * times[1], 1
+        "The default Gowalla command", result["wall"], f"a BPR epoch of {names[1]}", task.steps * times[1], 1 / 0.8
     )
-    yield at_most("The same, against the aim", result["wall"], " s", 60)
+    yield (
+        "Its Recall@20 and NDCG@20",
+        "{recall@20:.4f}, {ndcg@20:.4f}".format_map(result["test"]),
+        "",
+        "",
+        ".1850, .1570",
+    )
     yield at_most("Its peak memory", result["throughput"]["peak_memory_mb"] / 1000, " GB", 1.2)
     yield at_most("Its checkpoints and logging", 100 * result["seconds"]["save"] / result["wall"], "%", 3)
     yield at_most("`predict` for every user, against its evaluation", prediction / evaluation, "x", 2)

@@ -19,7 +19,6 @@ from gnn_ascend.models.lightgcn import LightGCN
 from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.parallel.world import World
 from trainer.tasks.base import Task
-from trainer.tasks.ranking.top_k import rank_items
 from trainer.training.state import State
 from trainer.training.tasks import build_task
 
@@ -40,9 +39,8 @@ def rows(device: torch.device) -> Iterator[Row]:
     yield from _spmm(task.model.graph.to(device))
     names, times = step_times(task)
     for name, seconds in zip(names[1:], times[1:], strict=True):
-        yield faster("A step of the paper's recipe", times[0], name, seconds, {"DGL": 3, "torch COO": 15}.get(name))
+        yield faster("A step of the paper's recipe", times[0], name, seconds, {"DGL": 3.2, "torch COO": 15}.get(name))
     yield _half(task.model.graph.to(device))
-    yield _ranking(task)
 
 
 def _spmm(g: ops.Graph) -> Iterator[Row]:
@@ -142,29 +140,3 @@ def step_times(task: Task[LightGCN, Interactions, Any], fastest_only: bool = Fal
 
     (sampling,) = race(g.device, lambda: list(task.batches(np.random.default_rng(0))), seconds=0)
     return ["ours", *hops], [t / 8 + sampling / len(batches) for t in race(g.device, *map(eight, steps))]
-
-
-@torch.no_grad()
-def _ranking(task: Task[LightGCN, Interactions, Any]) -> Row:
-    factors, train, users = task.model.factors(), task.data.train, np.arange(task.data.num_users)
-    seen, size = task.evaluator.on_device(train), 256
-    bounds = np.searchsorted(train[:, 0], np.arange(0, len(users) + size, size))
-
-    def ours() -> Tensor:
-        return torch.cat([scores for scores, _ in rank_items(factors, users, train, 20)])
-
-    def peer() -> Tensor:
-        """At the batch size where it is fastest, and into one buffer."""
-        best, buffer = [], factors[0].new_empty(size, len(factors[1]))
-        for number, batch in enumerate(factors[0].split(size)):
-            scores, pairs = (
-                torch.mm(batch, factors[1].T, out=buffer[: len(batch)]),
-                seen[bounds[number] : bounds[number + 1]],
-            )
-            scores[pairs[:, 0] - number * size, pairs[:, 1]] = -torch.inf
-            best.append(scores.topk(20).values)
-        return torch.cat(best)
-
-    agree(ours(), peer())
-    fast, plain = race(task.world.device, ours, peer)
-    return faster("Full ranking", fast, "matmul, mask, `topk`", plain, 2)

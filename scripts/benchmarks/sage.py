@@ -185,7 +185,7 @@ def apply(device: torch.device) -> Iterator[Row]:
 
 def million(device: torch.device) -> Iterator[Row]:
     step, peer_step, sampling, peer_sampling = (t / 10 for t in race(device, *_contenders(list(MILLION), 10)))
-    yield faster("1M nodes, 20M edges: sampling and blocks, batch 1,024", sampling, "DGL", peer_sampling, 2)
-    yield faster("1M nodes: a whole step", step, "DGL", peer_step, 1.5)
+    yield faster("1M nodes, 20M edges: sampling and blocks, batch 1,024", sampling, "DGL", peer_sampling, 2.5)
+    yield faster("1M nodes: a whole step", step, "DGL", peer_step, 2)
     peak = command(*MILLION, "train.epochs=1", "device=cpu")["throughput"]["peak_memory_mb"]
     yield at_most("1M nodes: peak memory of an epoch and exact inference", peak / 1000, " GB", 3)

@@ -12,6 +12,7 @@ import trainer
 from tests.support import ROOT
 from tests.trainer.contract import MODELS, train_model
 from trainer.tasks.ranking.negatives import TripleSampler
+from trainer.training.adam import Adam
 
 
 def test_every_shipped_model_is_listed():
@@ -28,7 +29,7 @@ def test_train_resume_load_and_predict(name, tmp_path, monkeypatch):
     assert_close(*(load_file(tmp_path / x / "model.safetensors") for x in ("whole", "part")), rtol=0, atol=0)
 
     with monkeypatch.context() as patched:
-        for part in (torch.optim.Optimizer, TripleSampler, ops.NeighborLoader):
+        for part in (Adam, TripleSampler, ops.NeighborLoader):
             patched.setattr(part, "__init__", lambda *_, **__: pytest.fail("a loaded run built a part of training"))
         run = trainer.load_run(tmp_path / "whole", "cpu")
     assert run.evaluate() == {key: whole[key] for key in ("valid", "test", "baseline")}

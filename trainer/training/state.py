@@ -11,16 +11,14 @@ from trainer.config.settings import LOWER_IS_BETTER, Train
 from trainer.storage.position import Position
 from trainer.storage.tensor_file import load_tensors, load_weights, save_tensors
 from trainer.tasks.base import Task
+from trainer.training.adam import Adam
 
 
 class State:
     def __init__(self, task: Task, settings: Train) -> None:
         self.task, self.settings, self.position = task, settings, Position()
         self.parameters = {name: x for name, x in task.model.named_parameters() if x.requires_grad and x.numel()}
-        # With no decay this is Adam. torch_npu 2.7.1 has a fused kernel only under this name.
-        self.optimiser = torch.optim.AdamW(
-            [{"params": list(self.parameters.values())}], settings.lr, weight_decay=0, fused=True
-        )
+        self.optimiser = Adam(self.parameters.values())
         self.best: dict[str, Tensor] = {}
 
     def step(self) -> None:
@@ -29,9 +27,7 @@ class State:
         if settings.weight_decay:
             pairs = [(x.grad, x.detach()) for x in self.parameters.values() if x.grad is not None]
             torch._foreach_add_([grad for grad, _ in pairs], [x for _, x in pairs], alpha=settings.weight_decay)
-        self.optimiser.param_groups[0]["lr"] = settings.lr_at(self.position.step)
-        self.optimiser.step()
-        self.optimiser.zero_grad()
+        self.optimiser.step(settings.lr_at(self.position.step))
         self.position.step += 1
 
     def consider(self, valid: dict[str, float], monitor: str) -> None:

@@ -18,13 +18,13 @@ import numpy as np
 from torch import Tensor
 
 from ops_ascend.backends import counter
-from ops_ascend.backends.cpu import plan, threads, vector, vector_math
+from ops_ascend.backends.cpu import plan, row, threads, vector, vector_math
 
 Body = Callable[[int, int, int], None]
 Argument = Tensor | int | float | None
 
 # Numba notices changes to a kernel's own file only, but these are compiled in too.
-_WORDS = "".join(map(inspect.getsource, (counter, plan, vector, vector_math))).encode()
+_WORDS = "".join(map(inspect.getsource, (counter, plan, row, vector, vector_math))).encode()
 
 
 @cache

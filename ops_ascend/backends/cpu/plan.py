@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
+from ops_ascend.backends.cpu.processor import cache_bytes, registers
 from ops_ascend.graph.adjacency import Adjacency
+from ops_ascend.runtime.host_memory import CACHE_LINE
 
 PREFETCH = 16  # edges ahead
 ROW_COST = 4  # writing a row costs about as much as gathering this many
@@ -48,3 +52,35 @@ def tile(width: int, dtype: torch.dtype) -> int:
 def operand_lanes(lanes: int, *operands: torch.Tensor | None) -> tuple[int, ...]:
     """`lanes`, then what each operand loads of a tile: one lane where it is a scalar per head."""
     return lanes, *(1 if x is None or x.shape[2] == 1 else lanes for x in operands)
+
+
+class Tile(NamedTuple):
+    """What a sum holds of a row at a time. The last tile of an axis ends at its end."""
+
+    heads: int
+    width: int
+    lanes: int  # of a register
+
+
+def row_tile(heads: int, width: int, dtype: torch.dtype) -> Tile:
+    """The whole row, if it leaves two registers free; otherwise the fewest equal parts that do."""
+    size, count = registers()
+    lanes = size // (8 if dtype == torch.float64 else 4)
+    step = min(lanes, 1 << width.bit_length() - 1)
+    needed, room = -(-width // step), count - 2
+    if needed > room:
+        return Tile(1, -(-needed // -(-needed // room)) * step, lanes)
+    return Tile(-(-heads // -(-heads // (room // needed))), width, lanes)
+
+
+def prefetch_distance(table: torch.Tensor | None, gathered: int) -> int:
+    """Edges ahead, for `gathered` elements an edge: enough lines in flight to cover a miss. 0 for a table in L2."""
+    if table is None or table.nbytes <= cache_bytes(2):
+        return 0
+    return max(8, min(32, 80 * CACHE_LINE // (gathered * table.itemsize)))
+
+
+def streams(out: torch.Tensor) -> bool:
+    """Whether to write `out` past the caches, where it would only evict the rows being gathered."""
+    whole_lines = out.data_ptr() % CACHE_LINE == 0 and out.shape[-1] * out.itemsize % CACHE_LINE == 0
+    return whole_lines and out.itemsize >= 4 and out.nbytes >= cache_bytes(3) // 4

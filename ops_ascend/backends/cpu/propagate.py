@@ -6,29 +6,31 @@ gradient is, stays compact: a table of slots sends every other node to one row o
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ops_ascend.backends.base import Hops
 from ops_ascend.backends.cpu.launch import Body, launch
-from ops_ascend.backends.cpu.plan import PREFETCH, even_ranges, row_ranges, tile
+from ops_ascend.backends.cpu.plan import GRAIN, Tile, even_ranges, prefetch_distance, row_ranges, row_tile
+from ops_ascend.backends.cpu.row import add_message, store_row, zeros
 from ops_ascend.backends.cpu.tour import Tour, tour
-from ops_ascend.backends.cpu.vector import at, full, given, load, prefetch, store, unpack
+from ops_ascend.backends.cpu.vector import at, given, prefetch, unpack
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Normalised
 from ops_ascend.runtime.host_memory import empty
 
 
-def _hop(signature: str, lanes: int, adds_x: bool) -> Body:
-    """out = scale * (x + Ah). Threads take ranges of rows; one tile of a row stays in registers.
+def _hop(signature: str, width: int, tile: Tile, ahead: int) -> Body:
+    """out = scale * (x + Ah). Threads take ranges of rows; a row, or a tile of a very wide one, stays in registers.
 
     `rows` picks some rows, for a compact result; `nodes` names all rows where they are in the order of a tour.
     """
+    _, lanes, register = tile
 
     def body(packed: int, start: int, stop: int) -> None:
-        indptr, columns, weights, rows, nodes, x, x_slots, h, h_slots, out, scale, width, last = unpack(
-            packed, signature
-        )
+        indptr, columns, weights, rows, nodes, x, x_slots, h, h_slots, out, scale, last = unpack(packed, signature)
         for position in range(start, stop):
             row, soon = at(rows, position), at(nodes, at(rows, min(position + 2, stop - 1)))
             node = at(nodes, row)
@@ -37,17 +39,20 @@ def _hop(signature: str, lanes: int, adds_x: bool) -> Body:
             gap = at(indptr, at(rows, min(position + 1, stop - 1))) - end if given(rows) else 0
             for first in range(0, width, lanes):
                 lane = min(first, width - lanes)
-                if adds_x and not given(x_slots):
+                if not given(x_slots):
                     prefetch(x, soon * width + lane, lanes)
                 if given(nodes):
                     prefetch(out, soon * width + lane, lanes)
-                result = load(x, at(x_slots, node) * width + lane, lanes) if adds_x else full(out, 0, lanes)
+                result = zeros(out, 1, lanes, register)
+                result = add_message(result, "copy_lhs", x, at(x_slots, node) * width + lane, 0, 1, x, 0, 0, 0)
                 for k in range(begin, end):
-                    if not given(h_slots):
-                        ahead = k + PREFETCH + (gap if k + PREFETCH >= end else 0)
-                        prefetch(h, at(columns, min(ahead, last)) * width + lane, lanes)
-                    result = result + load(h, at(h_slots, at(columns, k)) * width + lane, lanes) * load(weights, k, 1)
-                store(out, at(nodes, position) * width + lane, result * scale)
+                    if ahead and not given(h_slots):
+                        later = k + ahead + (gap if k + ahead >= end else 0)
+                        prefetch(h, at(columns, min(later, last)) * width + lane, lanes)
+                    result = add_message(
+                        result, "mul", h, at(h_slots, at(columns, k)) * width + lane, 0, 1, weights, k, 0, 0
+                    )
+                store_row(out, at(nodes, position) * width + lane, 0, result, scale, False)
 
     return body
 
@@ -56,6 +61,16 @@ def _slots(rows: Tensor, num_rows: int) -> tuple[Tensor, Tensor]:
     """The distinct rows in order, and for each node 1 + its place among them, or 0."""
     used = torch.zeros(num_rows, dtype=torch.bool, device="cpu").index_fill_(0, rows, True)
     return used.nonzero().squeeze(1), used.cumsum(0, dtype=torch.int32).mul_(used)
+
+
+def _general(structure: tuple[Any, ...], operands: tuple[Any, ...], nodes: int) -> tuple[Any, Any]:
+    """The same arguments, with each one that may be absent spelled out."""
+    (*lists, rows, visits), (x, x_slots, h, h_slots) = structure, operands
+    everyone = torch.arange(nodes, dtype=torch.int32, device="cpu")
+    if x is None:
+        x, x_slots = h.new_zeros(1, h.shape[1]), torch.zeros_like(everyone)
+    x_slots, h_slots = (everyone if slots is None else slots for slots in (x_slots, h_slots))
+    return (*lists, everyone.long() if rows is None else rows, visits), (x, x_slots, h, h_slots)
 
 
 def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None, out_rows: Tensor | None) -> Tensor:
@@ -81,18 +96,14 @@ def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None,
         else:
             ranges = even_ranges(len(rows), len(rows) * width * (1 + adjacency.num_edges // nodes))
         structure = route.indptr, route.columns, entries, rows, visits.rows
-        operands = x, x_slots, h, x_slots if h is first else None
-        launch(
-            _hop,
-            (tile(width, weights.dtype), include_input or not last),
-            ranges,
-            *structure,
-            *operands,
-            out,
-            scale,
-            width,
-            adjacency.num_edges - 1,
-        )
+        added = (x, x_slots) if include_input or not last else (None, None)
+        held, operands = row_tile(1, width, weights.dtype), (*added, h, x_slots if h is first else None)
+        if (
+            adjacency.num_edges * width < GRAIN and visits.rows is None
+        ):  # every kind of hop is then one variant, as compiling takes longest
+            structure, operands = _general(structure, operands, nodes)
+        constants = width, held, prefetch_distance(h, held.width)
+        launch(_hop, constants, ranges, *structure, *operands, out, scale, adjacency.num_edges - 1)
         return out
 
     h = first

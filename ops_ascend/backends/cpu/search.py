@@ -14,12 +14,13 @@ from numba.extending import register_jitable
 
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.plan import even_ranges
+from ops_ascend.backends.cpu.processor import cache_bytes, registers
 from ops_ascend.backends.cpu.vector import at, load, put, store, unpack
 from ops_ascend.backends.cpu.vector_math import exceeds
 
-LANES = 32 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16  # rows in a panel: two x86 registers
+LANES = 64 if registers()[0] == 64 else 16  # rows in a panel: with a block's sums, it fills the registers
 BLOCK = 6  # queries whose sums are in registers together
-CACHED = 2**16  # floats of panels that stay in L2 while a thread's queries pass
+CACHED = cache_bytes(2) // 16  # floats of panels that stay in L2 while a thread's queries pass
 SHARE = 2**19  # floats of panels that are worth a thread to a lone query
 LAST_ROW = 2**32 - 1
 
@@ -63,7 +64,7 @@ def _offer(
                 _replace_least(heaps, query * k, k, key)
 
 
-def _search(signature: str, lanes: int, lone: bool) -> Body:
+def _search(signature: str, lanes: int, lone: bool, cached: int) -> Body:
     """Threads take ranges of blocks of six queries. Their sums for one panel stay in registers.
 
     A `lone` query comes as `count` copies instead, each of which takes a share of the panels.
@@ -91,7 +92,7 @@ def _search(signature: str, lanes: int, lone: bool) -> Body:
                         a = a + load(panels, (panel * width + column) * lanes, lanes) * load(queries, column, 1)
                     consider(a, query, panel)
             return
-        group = max(1, CACHED // (lanes * max(width, 1)))
+        group = max(1, cached // (lanes * max(width, 1)))
         for first in range(0, total, group):
             for query in range(start * BLOCK, stop * BLOCK, BLOCK):
                 for place in range(first, min(first + group, total)):
@@ -149,7 +150,7 @@ class Panels:
         floats, heaps = np.full((count, 2 * LANES), -np.inf, np.float32), np.full((count, k), NOTHING)
         table = self.panels, torch.from_numpy(bias), chosen, total, self.width
         state = map(torch.from_numpy, (starts, hidden, floats, floats.view(np.int32), heaps))
-        launch(_search, (LANES, lone), ranges, torch.from_numpy(padded), count, *table, *state, k)
+        launch(_search, (LANES, lone, CACHED), ranges, torch.from_numpy(padded), count, *table, *state, k)
         heaps = heaps.reshape(len(queries), -1)
         heaps.sort(1)
         keys = heaps[:, : -k - 1 : -1]

@@ -9,49 +9,63 @@ import torch
 from torch import Tensor
 
 from ops_ascend.backends.cpu.launch import Argument, Body, launch
-from ops_ascend.backends.cpu.plan import PREFETCH, operand_lanes, row_ranges, tile
+from ops_ascend.backends.cpu.plan import (
+    PREFETCH,
+    Tile,
+    operand_lanes,
+    prefetch_distance,
+    row_ranges,
+    row_tile,
+    streams,
+    tile,
+)
+from ops_ascend.backends.cpu.row import add_message, store_row, zeros
 from ops_ascend.backends.cpu.tour import tour
-from ops_ascend.backends.cpu.vector import at, combine, full, load, prefetch, store, stream, unpack
+from ops_ascend.backends.cpu.vector import at, combine, full, given, load, prefetch, store, unpack
 from ops_ascend.backends.cpu.vector_math import choose
 from ops_ascend.backends.layout import present, result_layout, strides
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency
-from ops_ascend.runtime.host_memory import empty, streams
+from ops_ascend.runtime.host_memory import empty
+
+Shape = tuple[int, int]  # an operand's heads and width
 
 
-def _spmm(signature: str, op: str, lanes: int, node_lanes: int, edge_lanes: int, mean: bool, streamed: bool) -> Body:
-    """Threads take ranges of rows. One tile of a row stays in registers while its edges stream past.
-
-    An operand with one lane is a scalar per head.
-    """
+def _spmm(
+    signature: str, op: str, tile: Tile, x_shape: Shape, w_shape: Shape, mean: bool, streamed: bool, ahead: int
+) -> Body:
+    """Threads take ranges of rows. A row, or a tile of a very wide one, stays in registers over its edges."""
+    (group, lanes, register), (heads, width) = tile, map(max, x_shape, w_shape)
+    (x_row, x_head, x_wide, x_tile), (w_row, w_head, w_wide, w_tile) = (_steps(x, tile) for x in (x_shape, w_shape))
 
     def body(packed: int, start: int, stop: int) -> None:
-        indptr, columns, edge_ids, x, x_row, x_head, w, w_row, w_head, rows, out, heads, width = unpack(
-            packed, signature
-        )
+        indptr, columns, edge_ids, x, w, rows, out = unpack(packed, signature)
         last = at(indptr, stop) - 1
         for row in range(start, stop):
-            for head in range(heads):
+            begin, end = at(indptr, row), at(indptr, row + 1)
+            for first_head in range(0, heads, group):
                 for first in range(0, width, lanes):
-                    lane = min(first, width - lanes)
-                    x_at = head * x_head + (lane if node_lanes > 1 else 0)
-                    w_at = head * w_head + (lane if edge_lanes > 1 else 0)
-                    result = full(out, 0, lanes)
-                    for k in range(at(indptr, row), at(indptr, row + 1)):
-                        ahead = min(k + PREFETCH, last)
-                        prefetch(x, at(columns, ahead) * x_row + x_at, node_lanes)
-                        prefetch(w, at(edge_ids, ahead) * w_row + w_at, edge_lanes)
-                        node = load(x, at(columns, k) * x_row + x_at, node_lanes)
-                        edge = load(w, at(edge_ids, k) * w_row + w_at, edge_lanes)
-                        result = result + combine(op, node, edge)
-                    if mean:
-                        result = result * (1 / max(1, at(indptr, row + 1) - at(indptr, row)))
-                    if streamed:
-                        stream(out, (at(rows, row) * heads + head) * width + lane, result)
-                    else:
-                        store(out, (at(rows, row) * heads + head) * width + lane, result)
+                    head, lane = min(first_head, heads - group), min(first, width - lanes)
+                    x_at, w_at = head * x_head + lane * x_wide, head * w_head + lane * w_wide
+                    result = zeros(out, group, lanes, register)
+                    for k in range(begin, end):
+                        if ahead:
+                            soon = min(k + ahead, last)
+                            prefetch(x, at(columns, soon) * x_row + x_at, x_tile)
+                            if given(edge_ids):
+                                prefetch(w, at(edge_ids, soon) * w_row + w_at, w_tile)
+                        node, edge = at(columns, k) * x_row + x_at, at(edge_ids, k) * w_row + w_at
+                        result = add_message(result, op, x, node, x_head, x_wide, w, edge, w_head, w_wide)
+                    factor = 1 / max(1, end - begin) if mean else 1.0
+                    store_row(out, (at(rows, row) * heads + head) * width + lane, width, result, factor, streamed)
 
     return body
+
+
+def _steps(shape: Shape, tile: Tile) -> tuple[int, int, int, int]:
+    """An operand's elements from row to row, from head to head and from lane to lane, and in a tile."""
+    heads, width = shape
+    return heads * width, width * (heads > 1), int(width > 1), min(heads, tile.heads) * min(width, tile.width)
 
 
 def _operands(adjacency: Adjacency, nodes: Tensor | None, edges: Tensor | None) -> tuple[Argument, ...]:
@@ -63,15 +77,19 @@ def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | No
     heads, width = result_layout(nodes, edges)
     out = empty((adjacency.num_rows, heads, width), present(nodes, edges).dtype)
     if out.numel():
-        constants = op, *operand_lanes(tile(width, out.dtype), nodes, edges), mean, streams(out)
-        visits = tour(adjacency, nodes)
-        ranges = row_ranges(visits.adjacency, heads * width)
-        launch(_spmm, constants, ranges, *_operands(visits.adjacency, nodes, edges), visits.rows, out, heads, width)
+        shapes = [(1, 1) if x is None else tuple(x.shape[1:]) for x in (nodes, edges)]
+        held, (route, rows) = row_tile(heads, width, out.dtype), tour(adjacency, nodes)
+        columns, edge_ids = None if nodes is None else route.columns, None if edges is None else route.edge_ids
+        gathered = edges if edge_ids is not None and (nodes is None or nodes.nbytes < present(edges).nbytes) else nodes
+        constants = op, held, *shapes, mean, streams(out), prefetch_distance(gathered, held.heads * held.width)
+        launch(
+            _spmm, constants, row_ranges(route, heads * width), route.indptr, columns, edge_ids, nodes, edges, rows, out
+        )
     return out
 
 
 def _extreme(signature: str, op: str, lanes: int, node_lanes: int, edge_lanes: int, reduce: str) -> Body:
-    """As `_spmm`, with a tile of winners in registers beside the tile of values."""
+    """Threads take ranges of rows. A tile of values stays in registers, beside one of winners."""
     beats, worst = (">", -math.inf) if reduce == "max" else ("<", math.inf)
     by_column = op == "copy_lhs"
 

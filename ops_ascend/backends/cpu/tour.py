@@ -5,25 +5,26 @@ Each row is summed as before and stored in its own place, so the order changes n
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ops_ascend.backends.cpu.launch import Body, launch
+from ops_ascend.backends.cpu.processor import cache_bytes
 from ops_ascend.backends.cpu.vector import at, put, unpack
 from ops_ascend.graph.adjacency import Adjacency
 from ops_ascend.graph.indexing import offsets_of, owners, stable_order
 
 ROUNDS = 3  # more found no better order
-CACHED_BYTES = 2**23  # a smaller table stays in the cache in any order
-RECENT = 2**13  # gathers, for which a row is taken to stay in the cache
+CACHED_BYTES = 4 * cache_bytes(2)  # a smaller table gains too little
+RECENT = cache_bytes(2) // 256  # gathers, for which a row of 64 floats stays in L2
 PAYS_AFTER = 8  # passes over the graph, which is about what an order costs to find
 
 
-@dataclass(frozen=True)
-class Tour:
+class Tour(NamedTuple):
     adjacency: Adjacency  # with its rows in the order of the visits
     rows: Tensor | None = None  # the row of each visit; None is the plain order
 
@@ -49,17 +50,17 @@ def _vote(signature: str) -> Body:
 
 def _count_misses(signature: str) -> Body:
     def body(packed: int, start: int, stop: int) -> None:
-        columns, cached_until, misses = unpack(packed, signature)
+        columns, cached_until, misses, recent = unpack(packed, signature)
         for k in range(start, stop):
             put(misses, 0, at(misses, 0) + (k >= at(cached_until, at(columns, k))))
-            put(cached_until, at(columns, k), k + RECENT)
+            put(cached_until, at(columns, k), k + recent)
 
     return body
 
 
 def _misses(adjacency: Adjacency) -> int:
     cached_until, misses = (torch.zeros(n, dtype=torch.int64, device="cpu") for n in (adjacency.num_rows, 1))
-    launch(_count_misses, (), np.array([0, adjacency.num_edges]), adjacency.columns, cached_until, misses)
+    launch(_count_misses, (), np.array([0, adjacency.num_edges]), adjacency.columns, cached_until, misses, RECENT)
     return int(misses)
 
 

@@ -7,6 +7,7 @@ load and rounded on store. A vector of one lane broadcasts. Lane counts and oper
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -137,21 +138,24 @@ def full(_: Any, like: Any, value: Any, lanes: Any) -> Any:
     return vector(like, value, lanes), lambda context, builder, _, args: widen(context, builder, args[1], value, vector)
 
 
+def emit_load(builder: Any, kind: Memory, memory: Any, offset: Any, lanes: int) -> Any:
+    vector = ir.VectorType(kind.computed, lanes)
+    if kind.stored == "none":
+        return repeat(kind.computed, 0, lanes)
+    value = builder.load(_address(builder, memory, offset, kind, lanes), align=STORED[kind.stored][1])
+    if kind.stored == "bfloat16":
+        bits = builder.zext(value, ir.VectorType(I32, lanes))
+        return builder.bitcast(builder.shl(bits, repeat(I32, 16, lanes)), vector)
+    return builder.fpext(value, vector) if kind.stored == "float16" else value
+
+
 @word
 def load(_: Any, memory: Any, offset: Any, lanes: Any) -> Any:
     """memory[offset:offset + lanes]; zeros where memory is None."""
     vector = Vector(memory.computed, lanes.literal_value)
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        if memory.stored == "none":
-            return repeat(vector.element, 0, vector.lanes)
-        value = builder.load(_address(builder, args[0], args[1], memory, vector.lanes), align=STORED[memory.stored][1])
-        if memory.stored == "bfloat16":
-            bits = builder.zext(value, ir.VectorType(I32, vector.lanes))
-            return builder.bitcast(builder.shl(bits, repeat(I32, 16, vector.lanes)), vector.llvm())
-        return builder.fpext(value, vector.llvm()) if memory.stored == "float16" else value
-
-    return vector(memory, types.int64, lanes), emit
+    return vector(memory, types.int64, lanes), lambda _, builder, __, args: emit_load(
+        builder, memory, args[0], args[1], vector.lanes
+    )
 
 
 def _round_to_bfloat16(builder: Any, value: Any, lanes: int) -> Any:
@@ -163,30 +167,23 @@ def _round_to_bfloat16(builder: Any, value: Any, lanes: int) -> Any:
     return builder.trunc(rounded, ir.VectorType(I16, lanes))
 
 
+def emit_store(builder: Any, kind: Memory, memory: Any, offset: Any, value: Any, streamed: bool = False) -> None:
+    lanes, size = value.type.count, STORED[kind.stored][1]
+    if kind.stored == "bfloat16":
+        value = _round_to_bfloat16(builder, value, lanes)
+    elif kind.stored == "float16":
+        value = builder.fptrunc(value, ir.VectorType(ir.HalfType(), lanes))
+    write = builder.store(
+        value, _address(builder, memory, offset, kind, lanes), align=size * (lanes if streamed else 1)
+    )
+    if streamed:
+        write.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+
+
 @word
 def store(_: Any, memory: Any, offset: Any, vector: Any) -> Any:
     """memory[offset:offset + lanes] = vector."""
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        value = args[2]
-        if memory.stored == "bfloat16":
-            value = _round_to_bfloat16(builder, value, vector.lanes)
-        elif memory.stored == "float16":
-            value = builder.fptrunc(value, ir.VectorType(ir.HalfType(), vector.lanes))
-        builder.store(value, _address(builder, args[0], args[1], memory, vector.lanes), align=STORED[memory.stored][1])
-
-    return types.none(memory, types.int64, vector), emit
-
-
-@word
-def stream(_: Any, memory: Any, offset: Any, vector: Any) -> Any:
-    """`store` past the caches, to whole cache lines of float32 or float64. See `host_memory.streams`."""
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        write = builder.store(args[2], _address(builder, args[0], args[1], memory, vector.lanes), align=CACHE_LINE)
-        write.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
-
-    return types.none(memory, types.int64, vector), emit
+    return types.none(memory, types.int64, vector), lambda _, builder, __, args: emit_store(builder, memory, *args)
 
 
 @word
@@ -199,7 +196,10 @@ def prefetch(_: Any, memory: Any, offset: Any, lanes: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
         fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         first = builder.bitcast(builder.gep(args[0], [args[1]]), I8.as_pointer())
-        for byte in range(0, lanes.literal_value * STORED[memory.stored][1], CACHE_LINE):
+        size = lanes.literal_value * STORED[memory.stored][1]
+        # Rows of this size start at multiples of a common divisor, so one may end in one more line.
+        straddles = -size % CACHE_LINE < CACHE_LINE - math.gcd(size, CACHE_LINE)
+        for byte in [*range(0, size, CACHE_LINE), *[size - 1] * straddles]:
             builder.call(fetch, [builder.gep(first, [I64(byte)]), I32(0), I32(3), I32(1)])
 
     return types.none(memory, types.int64, lanes), emit

@@ -1,16 +1,23 @@
+import importlib
 import os
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import pytest
 import torch
+from llvmlite import binding
 
 import ops_ascend as ops
+from ops_ascend.backends.cpu import plan
+from ops_ascend.backends.cpu.in_batch import others_softmax
 from ops_ascend.backends.cpu.tour import tour
 from ops_ascend.verify import parity
 from tests.support import ROOT, cold_python
 
 pytestmark = pytest.mark.slow
+spmm_module = importlib.import_module("ops_ascend.backends.cpu.spmm")  # the package has a function of that name
 CPU = torch.device("cpu")
 
 
@@ -88,3 +95,43 @@ def test_kernels_are_cached_where_the_install_cannot_be_written(tmp_path):
     settings = {"cwd": tmp_path, "XDG_CACHE_HOME": os.fspath(tmp_path / "cache"), "NUMBA_DEBUG_CACHE": "1"}
     assert "data saved" in cold_python("-c", code, **settings)
     assert "data loaded" in cold_python("-c", code, **settings)
+
+
+@pytest.mark.parametrize(("heads", "width"), [(1, 21), (3, 20), (9, 100), (1, 1001)])
+def test_no_bit_depends_on_the_registers_or_the_caches(monkeypatch, heads, width):
+    g, x, w, results = parity.hub_graph(30, 400), torch.randn(30, heads, width), torch.randn(400, heads, 1), []
+    for registers, cache in (((64, 32), 2**30), ((32, 16), 64), ((16, 32), 2**12)):
+        monkeypatch.setattr(plan, "registers", lambda registers=registers: registers)
+        monkeypatch.setattr(plan, "cache_bytes", lambda _, cache=cache: cache)
+        results.append(ops.gspmm(g, "mul", "sum", x, w))
+    assert parity.mismatch(parity.Case(ops.gspmm, (g, "mul", "sum", x, w)), CPU) is None
+    assert all(torch.equal(result, results[0]) for result in results)
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "registers", "instruction"),
+    [
+        ("aarch64-linux-gnu", "tsv110", (16, 32), r"fmla\s+v\d+\.4s"),
+        ("x86_64-linux-gnu", "haswell", (32, 16), r"vfmadd\w+ps.*[xy]mm"),
+    ],
+)
+def test_other_processors_get_a_row_in_vector_registers(monkeypatch, triple, cpu, registers, instruction):
+    monkeypatch.setattr(plan, "registers", lambda: registers)
+    held = plan.row_tile(1, 100, torch.float32)
+    body = spmm_module._spmm(
+        "int32 int32 none float32 float32 none float32", "mul", held, (1, 100), (1, 1), False, False, 8
+    )
+    code = numba.cfunc("void(int64, int64, int64)", error_model="numpy")(body).inspect_llvm()
+    binding.initialize_all_targets(), binding.initialize_all_asmprinters()
+    machine = binding.Target.from_triple(triple).create_target_machine(cpu=cpu)
+    assembly = machine.emit_assembly(binding.parse_assembly(re.sub(r'(?m)^target .*|"target-\w+"="[^"]*"', "", code)))
+    assert held.width == 100 and len(re.findall(instruction, assembly)) >= -(-400 // registers[0])
+    assert not re.search(r"fmadd\s+s\d|vfmadd\w+ss", assembly)
+
+
+@pytest.mark.parametrize(("sizes", "dim"), [([700, 699, 2], 64), ([289, 288], 20)])
+def test_the_fused_in_batch_softmax_equals_its_plain_form(sizes, dim):
+    a, b = leaves = [(0.3 * torch.randn(sum(sizes), dim)).requires_grad_() for _ in range(2)]
+    wanted = ((a @ b.T).exp() * torch.block_diag(*(1 - torch.eye(n) for n in sizes))).sum(1, keepdim=True)
+    found = others_softmax(a.detach(), b.detach(), sizes)
+    torch.testing.assert_close(found, (wanted, *torch.autograd.grad(wanted.log().sum(), leaves)), rtol=1e-4, atol=1e-5)

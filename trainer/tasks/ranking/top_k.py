@@ -9,9 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+import ops_ascend as ops
+
 BLOCK = 32  # items that one maximum stands for
 SCORES = 2**26  # held at a time, unless the batch size is given
 MAX_BATCH = 256
+KERNEL_WORK = 2**28  # multiply-adds, from which a CPU kernel is worth compiling
+KERNEL_USERS = 2**13
 HISTORY_BATCH = 64  # a filter passes over its columns many times, so they should stay in the cache
 Factors = tuple[Tensor, Tensor, Tensor]
 Added = Callable[[np.ndarray, int], Iterator[Tensor]]  # from users and a batch size, each batch's (users, items) scores
@@ -79,6 +83,20 @@ def score_batches(
         yield scores
 
 
+def _by_kernel(
+    factors: Factors, users: np.ndarray, seen: np.ndarray, k: int, size: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """The CPU's own, which writes no scores. It takes many batches at a time, since it holds only their lists."""
+    from ops_ascend.backends.cpu.search import Panels
+
+    queries, rows, bias = (x.detach().float().numpy() for x in factors)
+    panels, step = Panels(rows, bias), size * max(1, min(KERNEL_USERS, KERNEL_USERS * 64 // k) // size)
+    _, hidden, starts = items_of(seen, users, 1)
+    for first in range(0, len(users), step):
+        found = panels.best(queries[users[first : first + step]], k, starts[first : first + step + 1], hidden, None)
+        yield from zip(*(torch.from_numpy(x).split(size) for x in found), strict=True)
+
+
 def rank_items(
     factors: Factors,
     users: np.ndarray,
@@ -99,6 +117,13 @@ def rank_items(
     """
     num_items = len(factors[1])
     size = batch_size or users_per_batch(num_items, added is not None)
+    if (
+        added is None
+        and ops.backend_name(factors[0].device) == "cpu"
+        and len(users) * factors[1].numel() >= KERNEL_WORK
+    ):
+        yield from _by_kernel(factors, users, seen, min(k, num_items), size)
+        return
     more = added(users, size) if added else None
     for scores in score_batches(factors, users, seen, size, whole_batches):
         if more:

@@ -1,0 +1,85 @@
+"""Words for a running sum of any width, which stays in registers while a row's edges stream past.
+
+LLVM carries a vector through a loop in registers only if its length is a power of two. So a `Row` is several vectors
+for each head, the last of which ends at the head's end. A tile is the constant (heads, width, lanes of a register).
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import models, register_model
+
+from ops_ascend.backends.cpu.vector import ARITHMETIC, I64, Vector, emit_load, emit_store, repeat, widen, word
+
+
+class Row(types.Type):
+    def __init__(self, element: ir.Type, heads: int, width: int, lanes: int) -> None:
+        step = min(lanes, 1 << width.bit_length() - 1)
+        pieces = [(first, step) for first in range(0, width - step + 1, step)]
+        if rest := width % step:
+            pieces.append((width - (1 << (rest - 1).bit_length()), 1 << (rest - 1).bit_length()))
+        self.places = [(head, first, Vector(element, n)) for head in range(heads) for first, n in pieces]
+        super().__init__(f"Row({element}, {heads}, {width}, {lanes})")
+
+    def llvm(self) -> ir.Type:
+        return ir.LiteralStructType([vector.llvm() for _, _, vector in self.places])
+
+
+@register_model(Row)
+class _RowModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, row: Row) -> None:
+        super().__init__(manager, row, row.llvm())
+
+
+@word
+def zeros(_: Any, like: Any, heads: Any, width: Any, lanes: Any) -> Any:
+    """In the type that `like` is computed in."""
+    row = Row(like.computed, heads.literal_value, width.literal_value, lanes.literal_value)
+    parts = [repeat(vector.element, 0, vector.lanes) for _, _, vector in row.places]
+    return row(like, heads, width, lanes), lambda *_: ir.Constant(row.llvm(), parts)
+
+
+def _operand(context: Any, builder: Any, kinds: Any, values: Any, head: int, first: int, vector: Vector) -> Any:
+    """Of (memory, offset, elements from head to head, whether a head has more than one)."""
+    wide, offset = kinds[3].literal_value, builder.add(values[1], I64(head * kinds[2].literal_value))
+    lanes = vector.lanes if wide else 1
+    value = emit_load(builder, kinds[0], values[0], builder.add(offset, I64(first if wide else 0)), lanes)
+    return widen(context, builder, value, Vector(vector.element, lanes), vector)
+
+
+@word
+def add_message(
+    _: Any, row: Any, op: Any, x: Any, x_at: Any, x_head: Any, x_wide: Any, w: Any, w_at: Any, w_head: Any, w_wide: Any
+) -> Any:
+    """row + op(x, w), for one of DGL's binary operators. An absent operand adds nothing."""
+    name, kinds = op.literal_value, (row, op, x, types.int64, x_head, x_wide, w, types.int64, w_head, w_wide)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        result, sides = args[0], {"copy_lhs": [2], "copy_rhs": [6]}.get(name, [2, 6])
+        if kinds[sides[0]].stored == "none":
+            return result
+        for number, place in enumerate(row.places):
+            values = [_operand(context, builder, kinds[k:], args[k:], *place) for k in sides]
+            message = getattr(builder, ARITHMETIC[name])(*values, flags=["contract"]) if values[1:] else values[0]
+            total = builder.fadd(builder.extract_value(result, number), message, flags=["contract"])
+            result = builder.insert_value(result, total, number)
+        return result
+
+    return row(*kinds), emit
+
+
+@word
+def store_row(_: Any, out: Any, offset: Any, out_head: Any, row: Any, factor: Any, streamed: Any) -> Any:
+    """Times a number. `streamed` writes whole cache lines past the caches; see `plan.streams`."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        for number, (head, first, vector) in enumerate(row.places):
+            scale = widen(context, builder, args[4], factor, vector)
+            cell = builder.add(args[1], I64(head * out_head.literal_value + first))
+            value = builder.fmul(builder.extract_value(args[3], number), scale)
+            emit_store(builder, out, args[0], cell, value, streamed.literal_value)
+
+    return types.none(out, types.int64, out_head, row, factor, streamed), emit
