@@ -26,21 +26,25 @@ class Arguments(FileArguments):
 
 def main() -> None:
     given = arguments(Arguments, __doc__)
-    from trainer.inference.trained import load_run
+    from trainer.inference.trained import Trained
+    from trainer.parallel.world import join
+    from trainer.reporting.progress import messages
+    from trainer.storage.run_folder import RunFolder
 
-    load_run(given.run, given.device, given.backend).predict(
-        given.out,
-        given.input,
-        given.k,
-        given.columns,
-        given.form(),
-        history=given.history,
-        items=given.items,
-        exclude=given.exclude,
-        keep_seen=given.keep_seen,
-        pairs=given.pairs,
-        **given.graph(),
-    )
+    with join(given.device, given.backend) as world, messages(world.leads):
+        Trained(RunFolder(given.run), given.device, given.backend, world).predict(
+            given.out,
+            given.input,
+            given.k,
+            given.columns,
+            given.form(),
+            history=given.history,
+            items=given.items,
+            exclude=given.exclude,
+            keep_seen=given.keep_seen,
+            pairs=given.pairs,
+            **given.graph(),
+        )
 
 
 if __name__ == "__main__":

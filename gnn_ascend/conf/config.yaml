@@ -31,6 +31,7 @@ train:
   weight_decay: 0.0
   patience: null
   on_device: features
+  shard: auto
 
 eval:
   ks: [20]

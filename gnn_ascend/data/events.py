@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from gnn_ascend.data import splits
-from gnn_ascend.data.interactions import Interactions, contains, distinct_pairs, latest_of_each
-from gnn_ascend.data.labels import Labels, in_order, shared_types, unite
+from gnn_ascend.data import disk, holding_out
+from gnn_ascend.data.event_piles import EventPiles, Stream, renumbered
+from gnn_ascend.data.interactions import SPLITS, Interactions, distinct_pairs
+from gnn_ascend.data.labels import Labels, in_order, shared_types
 from gnn_ascend.data.metapaths import default_metapaths, parse_metapaths, relation_types
 from gnn_ascend.data.network import Network
 from gnn_ascend.data.ratings import Ratings
@@ -27,6 +29,16 @@ class Events:
     items: Labels
     ratings: np.ndarray | None = None
     times: np.ndarray | None = None
+
+    def stream(self) -> Stream:
+        given = {"user": self.users.codes, "item": self.items.codes, "rating": self.ratings, "time": self.times}
+        columns = {name: x for name, x in given.items() if x is not None}
+
+        def batches() -> Iterator[disk.Columns]:
+            for start in range(0, max(len(columns["user"]), 1), disk.BLOCK):
+                yield {name: x[start : start + disk.BLOCK] for name, x in columns.items()}
+
+        return Stream(self.users, self.items, batches, "rating" in columns, "time" in columns)
 
 
 @dataclass
@@ -45,62 +57,32 @@ class Splitting:
         require_share({"dataset.train": self.train, "dataset.valid": self.valid})
         require_at_least(1, {"dataset.core": self.core})
 
-    def build(self, request: Request, events: Events, test: Events | None, relations: Relations) -> Interactions:
-        """Merge repeated pairs, filter, number what is left, and split it."""
-        parts = [events] if test is None else [events, test]
-        user_ids, user_codes = unite([part.users for part in parts])
-        item_ids, item_codes = unite([part.items for part in parts])
-        self._note_idle(request, events, test is not None)
-        rated = {"user": user_ids, "item": item_ids}
-        relations = {name: one_to_a_cell(name, sides, rated) for name, sides in relations.items()}
-        require_matching(relations, rated)
+    def build(
+        self, request: Request, events: Events | Stream, test: Events | Stream | None, relations: Relations
+    ) -> Interactions:
+        """Merge repeated pairs, filter, number what is left, and split it. The rows stay under `request.scratch`."""
+        parts = [x.stream() if isinstance(x, Events) else x for x in (events, test) if x is not None]
+        self._note_idle(request, parts[0], test is not None)
+        way = self.split if parts[0].timed or self.split == "tail" else "random"
+        columns = {"random": [], "tail": ["row"], "last": ["time", "row"], "time": ["time"]}[way]
+        piles = EventPiles(parts, request.scratch, columns + ["rating"] * (request.task == "rating"))
+        relations = {name: one_to_a_cell(name, sides, piles.ids) for name, sides in relations.items()}
+        require_matching(relations, piles.ids)
         relations, paths = self._used(request, relations)
-        all_pairs = [np.stack(codes, 1) for codes in zip(user_codes, item_codes, strict=True)]
-        merged = [latest_of_each(pairs, part.times) for pairs, part in zip(all_pairs, parts, strict=True)]
-        had = all_pairs[0][merged[0]]
-        rows = [self._liked(part, kept) for part, kept in zip(parts, merged, strict=True)]
-        liked, before_core = len(rows[0]), rows[0]
-        rows[0] = rows[0][_core(all_pairs[0][rows[0]], self.core)]
-        log.info(
-            f"{len(all_pairs[0]):,} rows read, {len(all_pairs[0]) - len(had):,} merged as repeats, "
-            f"{len(had) - liked:,} filtered by rating, {liked - len(rows[0]):,} filtered by core, {len(rows[0]):,} kept"
-        )
-        if not len(rows[0]):
-            setting = f"dataset.core={self.core}" if liked else f"dataset.min_rating={self.min_rating}"
-            raise InputError(f"{setting} leaves none of the {len(had):,} pairs; lower it")
-        if test is not None:
-            rows[1] = rows[1][~contains(had, all_pairs[1][rows[1]])]
-            if not len(rows[1]) and not request.whole:
-                raise InputError("every pair of the test file is filtered out, or is in the training file too")
-            log.info(
-                f"test file: {len(all_pairs[1]):,} rows read, "
-                f"{len(all_pairs[1]) - len(merged[1]):,} merged as repeats, "
-                f"{len(merged[1]) - len(rows[1]):,} filtered by rating or as training pairs, {len(rows[1]):,} kept"
-            )
+        piles.merge(self.min_rating)
+        joining = [set() if request.uses == () else described(relations, kind) for kind in piles.ids]
+        # An id that only relations name joins the others. One that `core` drops stays out.
+        for ids, names, counts in zip(joining, piles.ids.values(), piles.degrees("main") if any(joining) else ()):  # noqa: B905
+            ids -= {names[index] for index in np.flatnonzero(counts).tolist()}
+        piles.keep_core(self.core)
+        self._report(piles, request)
 
-        kept = [pairs[chosen] for pairs, chosen in zip(all_pairs, rows, strict=True)]
-        numbered = []
-        for side, (kind, names) in enumerate(rated.items()):
-            # An id that only relations name joins the others. One that `core` dropped stays out.
-            if joining := set() if request.uses == () else described(relations, kind):
-                joining -= {names[index] for index in np.unique(all_pairs[0][before_core, side]).tolist()}
-            numbered.append(_used_first(names, np.concatenate([pairs[:, side] for pairs in kept]), joining))
-        (users, other_users, user_number), (items, _, item_number) = numbered
-        filtered = had[~contains(kept[0], had)] if len(had) > len(kept[0]) else had[:0]
-        filtered, *kept = (np.stack([user_number[x[:, 0]], item_number[x[:, 1]]], 1) for x in (filtered, *kept))
-
-        times = None if events.times is None else events.times[rows[0]]
-        if times is not None and self.split == "last":  # among equal times, the file's order decides
-            times = np.argsort(np.lexsort((rows[0], times)))
-        elif self.split == "tail":
-            times = rows[0]
-        places = self._places(request, kept[0][:, 0], times, test is not None)
-        chosen = {name: (0, places == place) for place, name in enumerate(("train", "valid", "test"))}
-        if test is not None:
-            chosen["test"] = 1, np.ones(len(kept[1]), bool)
-        train, valid, tested = (kept[part][mask] for part, mask in chosen.values())
-        data = Interactions(users, items, train, valid, tested, test_given=test is not None)
-        data.filtered, data.filtered_user_ids = distinct_pairs(filtered[filtered[:, 1] < len(items)]), other_users
+        used = [np.flatnonzero(counts) for counts in piles.degrees(*piles.parts)]
+        (users, other_users, user_number), (items, _, item_number) = map(_used_first, piles.ids.values(), used, joining)
+        pairs, values = self._split(request, piles, [user_number, item_number], way)
+        data = Interactions(users, items, pairs["train"], pairs["valid"], pairs["test"], test_given=test is not None)
+        data.filtered = piles.filtered([user_number, item_number], [len(used[0]), len(users)], len(items))
+        data.filtered_user_ids = other_users
         data.id_types = shared_types(user=[part.users for part in parts], item=[part.items for part in parts])
         for name in ("train",) if request.whole else ("train", "test"):
             if not len(getattr(data, name)):
@@ -109,14 +91,73 @@ class Splitting:
                 )
         if request.task == "ranking" and not (relations or request.walks):
             return data
-        linked, ids = link(relations, {"user": users, "item": items}, distinct_pairs(valid, tested))
-        network = Network(**vars(data), relations=linked, sizes={kind: len(x) for kind, x in ids.items()})
-        network.other_ids = ids | {"user": ids["user"][len(users) :], "item": ids["item"][len(items) :]}
-        network.metapaths = paths
-        if request.task == "ranking":
-            return network
-        ratings = [np.asarray(part.ratings, np.float32)[taken] for part, taken in zip(parts, rows, strict=True)]
-        return Ratings(**vars(network), values={name: ratings[part][mask] for name, (part, mask) in chosen.items()})
+        linked, linked_ids = link(relations, {"user": users, "item": items}, distinct_pairs(data.valid, data.test))
+        network = Network(**vars(data), relations=linked, sizes={kind: len(x) for kind, x in linked_ids.items()})
+        others = {"user": linked_ids["user"][len(users) :], "item": linked_ids["item"][len(items) :]}
+        network.other_ids, network.metapaths = linked_ids | others, paths
+        return network if request.task == "ranking" else Ratings(**vars(network), values=values)
+
+    def _report(self, piles: EventPiles, request: Request) -> None:
+        read, had, liked = (piles.rows["main"][name] for name in ("read", "distinct", "liked"))
+        log.info(
+            f"{read:,} rows read, {read - had:,} merged as repeats, {had - liked:,} filtered by rating, "
+            f"{liked - piles.size('main'):,} filtered by core, {piles.size('main'):,} kept"
+        )
+        if not piles.size("main"):
+            setting = f"dataset.core={self.core}" if liked else f"dataset.min_rating={self.min_rating}"
+            raise InputError(f"{setting} leaves none of the {had:,} pairs; lower it")
+        if "test" in piles.parts:
+            read, had, kept = (piles.rows["test"][name] for name in ("read", "distinct", "liked"))
+            if not kept and not request.whole:
+                raise InputError("every pair of the test file is filtered out, or is in the training file too")
+            log.info(
+                f"test file: {read:,} rows read, {read - had:,} merged as repeats, "
+                f"{had - kept:,} filtered by rating or as training pairs, {kept:,} kept"
+            )
+
+    def _split(
+        self, request: Request, events: EventPiles, numbers: list[np.ndarray], way: str
+    ) -> tuple[disk.Columns, disk.Columns]:
+        """Each split's pairs, and its ratings. Validation is carved from what test leaves."""
+        piles, everyone, random = events.piles, range(events.count), request.random()
+
+        def free(column: str) -> Iterator[np.ndarray]:
+            rows = (piles.column(("main", pile), "key" if column == "user" else column) for pile in everyone)
+            return (numbers[0].take(keys >> 32) for keys in rows) if column == "user" else rows
+
+        def put(split: str, pile: int, rows: disk.Columns) -> None:
+            piles.add((split, "pairs", pile), pairs=renumbered(rows["key"], numbers))
+            piles.add((split, "values", pile), values=rows.get("rating", rows["key"][:0]).astype(np.float32))
+
+        for split, share in (("test", 1 - self.train), ("valid", self.valid)):
+            if split in events.parts:
+                for pile in everyone:
+                    put(split, pile, piles.take((split, pile)))
+                continue
+            sizes = [piles.sizes["main", pile] for pile in everyone]
+            if not share or not sum(sizes) or request.whole:
+                masks: Iterator[np.ndarray] = (np.zeros(size, bool) for size in sizes)
+            elif way == "last":
+                masks = holding_out.last_of_each(free)
+            elif way == "time":
+                masks = holding_out.latest_of_all(free, sizes, share)
+            elif way == "tail":
+                masks = holding_out.tail_of_each(free, share, random)
+            elif request.task == "rating":  # over all ratings, as the literature on them does
+                masks = holding_out.share_of_all(sizes, share, random)
+            else:
+                masks = holding_out.share_of_each(free, sizes, share, random)
+            for pile, held in enumerate(masks):
+                rows = piles.take(("main", pile))
+                put(split, pile, {name: x.compress(held) for name, x in rows.items()})
+                piles.add(("main", pile), **{name: x.compress(~held) for name, x in rows.items()})
+        for pile in everyone:
+            put("train", pile, piles.take(("main", pile)))
+        pairs, values = (
+            {split: piles.joined([(split, kind, pile) for pile in everyone], kind) for split in SPLITS}
+            for kind in ("pairs", "values")
+        )
+        return pairs, values
 
     def _used(self, request: Request, relations: Relations) -> tuple[Relations, list[list[str]]]:
         """The relations that the model will use, and its meta-paths."""
@@ -136,52 +177,15 @@ class Splitting:
     def _default_metapaths(self, relations: Relations) -> list[list[str]]:
         return default_metapaths(relations)
 
-    def _note_idle(self, request: Request, events: Events, test_given: bool) -> None:
-        if self.min_rating is not None and events.ratings is None:
+    def _note_idle(self, request: Request, events: Stream, test_given: bool) -> None:
+        if self.min_rating is not None and not events.rated:
             no_effect(["dataset.min_rating"], "on data without ratings")
-        if self.split in ("last", "time") and events.times is None:
+        if self.split in ("last", "time") and not events.timed:
             no_effect([f"dataset.split={self.split}"], "on data without times; the split is random")
-        if self.train != Splitting.train and (test_given or (self.split == "last" and events.times is not None)):
+        if self.train != Splitting.train and (test_given or (self.split == "last" and events.timed)):
             no_effect(["dataset.train"], "beside a test file" if test_given else "with dataset.split=last")
         if test_given and not self.valid and self.split not in ("random", "tail"):
             no_effect(["dataset.split"], "beside a test file, with dataset.valid=0")
-
-    def _liked(self, events: Events, rows: np.ndarray) -> np.ndarray:
-        if self.min_rating is None or events.ratings is None:
-            return rows
-        return rows[events.ratings[rows] >= self.min_rating]
-
-    def _places(self, request: Request, users: np.ndarray, times: np.ndarray | None, test_given: bool) -> np.ndarray:
-        """0, 1 or 2 for each pair: training, validation or test. Validation is carved from what test leaves."""
-        places, random = np.zeros(len(users), np.int8), request.random()
-        for place, share in ((2, 0 if test_given else 1 - self.train), (1, self.valid)):
-            free = np.flatnonzero(places == 0)
-            if not share or not len(free) or request.whole:
-                continue
-            if times is not None and self.split == "last":
-                held = splits.last_per_group(users[free], times[free])
-            elif times is not None and self.split == "time":
-                held = splits.latest_share(times[free], share)
-            elif times is not None and self.split == "tail":
-                held = splits.share_per_group(users[free], share, random, np.argsort(-times[free]))
-            elif request.task == "rating":  # over all ratings, as the literature on them does
-                held = splits.random_share(len(free), share, random)
-            else:
-                held = splits.share_per_group(users[free], share, random)
-            places[free[held]] = place
-        return places
-
-
-def _core(pairs: np.ndarray, k: int) -> np.ndarray:
-    """The rows of the k-core: the most pairs in which every user and item has at least k."""
-    rows = np.arange(len(pairs))
-    while k > 1 and len(rows):
-        users, items = pairs[rows].T
-        enough = (np.bincount(users)[users] >= k) & (np.bincount(items)[items] >= k)
-        if enough.all():
-            break
-        rows = rows[enough]
-    return rows
 
 
 def _used_first(ids: list[str], used: np.ndarray, joining: set[str]) -> tuple[list[str], list[str], np.ndarray]:

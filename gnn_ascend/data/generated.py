@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from gnn_ascend.data.events import Events, Splitting
+from gnn_ascend.data import disk
+from gnn_ascend.data.event_piles import Stream
+from gnn_ascend.data.events import Splitting
 from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.links import LinkShares
 from gnn_ascend.data.nodes import Nodes, tidy_edges
@@ -45,31 +49,65 @@ class Generated(LinkShares):
         if request.task == "classification":
             return self._nodes(request, random)
         rating = request.task == "rating"
-        users, items, (user_groups, item_groups) = self._pairs(random, self.items, 0.5 if rating else 0.9)
-        liking = 2.0 * (user_groups[users] == item_groups[items]) + random.normal(0, 0.3, self.items)[items]
-        ratings = np.clip(np.round(2 + liking + random.normal(0, 0.3, self.edges)), 1, 5)
-        genres = Labels.from_numbers(np.arange(self.items)), Labels.from_numbers(item_groups)
-        events = Events(Labels.from_numbers(users), Labels.from_numbers(items), ratings)
         splitting = Splitting(valid=self.valid, metapaths=["user-item-user", "item-genre-item"])
+        genres = Labels.from_numbers(np.arange(self.items)), Labels.from_numbers(_groups(self.items, self.groups))
         # A genre gives an item's group away, so only a model that needs meta-paths gets them.
-        return splitting.build(request, events, None, {"item-genre": genres} if rating or request.walks else {})
+        relations = {"item-genre": genres} if rating or request.walks else {}
+        return splitting.build(request, self._events(request, random), None, relations)
 
-    def _pairs(self, random: np.random.Generator, targets: int, within: float) -> tuple[np.ndarray, np.ndarray, list]:
-        """Edges from users to targets, and each side's groups. Ids are shuffled, so they say nothing of degree."""
-        start, end = (
-            (n * random.random(self.edges) ** (1 / (1 - self.skew))).astype(np.int32) for n in (self.users, targets)
-        )
-        same = np.minimum(end - end % self.groups + start % self.groups, targets - 1)
-        end = np.where(random.random(self.edges) < within, same, end)
-        names = [np.random.default_rng(n).permutation(n).astype(np.int32) for n in (self.users, targets)]
-        return names[0][start], names[1][end], [np.argsort(order) % self.groups for order in names]
+    def files(self, request: Request) -> list[str] | None:
+        """It reads none. A small set is not worth keeping."""
+        return [] if self.edges > 2**18 else None
+
+    def _events(self, request: Request, random: np.random.Generator) -> Stream:
+        rating, piles, count = request.task == "rating", disk.Piles(request.scratch), 0
+        sizes = self.users, self.items
+        used, groups = [np.zeros(n, bool) for n in sizes], [_groups(n, self.groups) for n in sizes]
+        pairs, appeal = self._pairs(random, self.items, 0.5 if rating else 0.9), random.normal(0, 0.3, self.items)
+        for users, items in pairs:
+            used[0][users], used[1][items], more = True, True, {}
+            if rating:
+                liking = 2.0 * (groups[0][users] == groups[1][items]) + appeal[items]
+                more["rating"] = np.clip(np.round(2 + liking + random.normal(0, 0.3, len(users))), 1, 5)
+            piles.add(count, user=users, item=items, **more)
+            count += 1
+        names, codes = [Labels.from_numbers(np.flatnonzero(x)) for x in used], [x.cumsum() - 1 for x in used]
+
+        def batches() -> Iterator[disk.Columns]:
+            for rows in map(piles.read, range(count)):
+                yield rows | {"user": codes[0][rows["user"]], "item": codes[1][rows["item"]]}
+
+        return Stream(names[0], names[1], batches, rating, False)
+
+    def _pairs(self, random: np.random.Generator, targets: int, within: float) -> Iterator[tuple[np.ndarray, ...]]:
+        """Blocks of edges from users to targets. Ids are shuffled, so they say nothing of degree."""
+        streams, names = [], [_names(n) for n in (self.users, targets)]
+        for _ in range(3):  # each is one stretch of the generator's numbers, whatever the size of a block
+            streams.append(copy.deepcopy(random))
+            random.bit_generator.advance(self.edges)  # type: ignore[attr-defined]
+
+        def block(size: int) -> tuple[np.ndarray, ...]:
+            draws = [stream.random(size) for stream in streams]
+            start, end = ((len(x) * u ** (1 / (1 - self.skew))).astype(np.int32) for x, u in zip(names, draws))  # noqa: B905
+            same = np.minimum(end - end % self.groups + start % self.groups, targets - 1)
+            return names[0][start], names[1][np.where(draws[2] < within, same, end)]
+
+        return (block(min(disk.BLOCK, self.edges - done)) for done in range(0, self.edges, disk.BLOCK))
 
     def _nodes(self, request: Request, random: np.random.Generator) -> Nodes:
-        src, dst, (labels, _) = self._pairs(random, self.users, 0.85)
-        edges = tidy_edges(np.stack([src, dst], 1)[: self.edges // 2], True)
+        pairs, labels = self._pairs(random, self.users, 0.85), _groups(self.users, self.groups)
+        edges = tidy_edges(np.concatenate([np.stack(ends, 1) for ends in pairs])[: self.edges // 2], True)
         features = random.standard_normal((self.users, self.features), np.float32)
         features[np.arange(self.users), labels % self.features] += 1.5
         names = [list(map(str, range(size))) for size in (self.users, self.groups)]
         return Nodes(
             names[0], names[1], edges, features, labels, *stratified(labels, 0.5, self.valid, request.random())
         )
+
+
+def _names(count: int) -> np.ndarray:
+    return np.random.default_rng(count).permutation(count).astype(np.int32)
+
+
+def _groups(count: int, groups: int) -> np.ndarray:
+    return np.argsort(_names(count)) % groups

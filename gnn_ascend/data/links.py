@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 
 import numpy as np
 from typing_extensions import Self
@@ -31,7 +32,7 @@ class Links(Nodes):
         """Which edges may pass messages: a held-out pair does in neither direction."""
         return ~contains(distinct_pairs(self.valid, self.test), np.sort(self.edges))
 
-    def whole(self) -> Self:
+    def whole(self, scratch: Path | None = None) -> Self:
         data = copy.copy(self)
         data.train, data.valid, data.test = (
             distinct_pairs(self.train, self.valid, self.test),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ class Nodes:
             require_finite_rows("the dataset's features", data.features, data.node_ids)
         return data
 
-    def whole(self) -> Self:
+    def whole(self, scratch: Path | None = None) -> Self:
         """A copy in which every node of a split trains."""
         data = copy.copy(self)
         data.train, data.valid, data.test = (

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from gnn_ascend.data.events import Events, Splitting
+from gnn_ascend.data.event_piles import Stream
+from gnn_ascend.data.events import Splitting
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.metapaths import parse_metapaths, relation_types
@@ -12,6 +13,7 @@ from gnn_ascend.data.source import Request, hashes
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
 from gnn_ascend.data.tables.columns import USUAL_NAMES
 from gnn_ascend.data.tables.reader import has_column
+from gnn_ascend.data.tables.scan import Scan, scan_table
 from gnn_ascend.errors import InputError, no_effect
 
 
@@ -53,12 +55,16 @@ class OwnEvents(Splitting, TextFormat):
         if rated or self.rating is not None:
             columns.append(Column("rating", "number", self.rating, required=rated))
         timed = self.split in ("last", "time") or self.time is not None
-        table = read_table(path, columns + [Column("time", "time", self.time)] * timed, self)
-        test = None if test_path is None else _events(read_table(test_path, columns, self))
-        relations = {name: self._relation(name, sources[name], file, table) for name, file in files.items()}
-        data = self.build(request, _events(table), test, relations)
+        scan = scan_table(path, columns + [Column("time", "time", self.time)] * timed, self, request.scratch)
+        test = None if test_path is None else _events(scan_table(test_path, columns, self, request.scratch))
+        relations = {name: self._relation(name, sources[name], file, scan.table) for name, file in files.items()}
+        data = self.build(request, _events(scan), test, relations)
         data.sources = hashes(path, test_path, *sources.values())
         return data
+
+    def files(self, request: Request) -> list[str | None]:
+        related = [x if isinstance(x, str) else x.path for x in self.relations.values() if request.takes_relations]
+        return [self.path, self.test_path, *related]
 
     def rated(self, request: Request) -> bool:
         """Whether the table has a column of ratings."""
@@ -101,5 +107,6 @@ class OwnRatings(OwnEvents):
         return True
 
 
-def _events(table: Table) -> Events:
-    return Events(table.columns["user"], table.columns["item"], table.columns.get("rating"), table.columns.get("time"))
+def _events(scan: Scan) -> Stream:
+    columns = scan.table.columns
+    return Stream(columns["user"], columns["item"], scan.batches, "rating" in columns, "time" in columns)

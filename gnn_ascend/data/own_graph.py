@@ -91,6 +91,9 @@ class OwnGraph(LinkShares, TextFormat):
             target=target.kind, values=target.values, weights=weights, recipe=recipe,
         )  # fmt: skip
 
+    def files(self, request: Request) -> list[str | None]:
+        return [self.edges, self.nodes, self.features]
+
     def _node_table(self, nodes: str | InMemory, links: bool) -> Table:
         wanted = [Column("node", given=self.node), Column("label", "text", self.label, required=not links)]
         return read_table(nodes, [*wanted, Column("split", "text", self.split, required=False)], self, others=True)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gnn_ascend.data import disk
 from gnn_ascend.errors import InputError
 
 
@@ -37,8 +38,9 @@ def pairs_below(field: str, values: ArrayLike, limits: Sequence[int]) -> np.ndar
         return np.empty((0, 2), np.int32)
     if array.shape[1:] != (2,):
         raise InputError(f"the dataset's {field} must have a row for each pair and two columns; it is {array.shape}")
-    for column, limit in zip(array.T, limits, strict=True):
-        indices_below(field, column, limit)
+    for block in disk.blocks(array):
+        for column, limit in zip(block.T, limits, strict=True):
+            indices_below(field, column, limit)
     return array.astype(np.int32, copy=False)
 
 

@@ -58,6 +58,9 @@ class PublicInteractions(Splitting):
         data.sources = hashes(*paths)
         return data
 
+    def files(self, request: Request) -> list[Path] | None:
+        return _files(self.name, request)
+
     def rated(self, request: Request) -> bool:
         return self.name not in CATALOGUE or CATALOGUE[self.name].layout == "ratings"
 
@@ -77,6 +80,10 @@ class PublicInteractions(Splitting):
             )
         log.warning(f"{path} is not the published file, so results cannot be compared with published ones")
         return numbers
+
+
+def _files(name: str, request: Request) -> list[Path] | None:
+    return [request.root / name / file for file in CATALOGUE[name].files] if name in CATALOGUE else None
 
 
 def _labels(pairs: np.ndarray) -> tuple[Labels, Labels]:
@@ -99,3 +106,6 @@ class PublicNodes(LinkShares):
             data.features = row_normalised(data.features)
         data.sources = hashes(*paths)
         return data
+
+    def files(self, request: Request) -> list[Path] | None:
+        return _files(self.name, request)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from typing_extensions import Self
@@ -27,11 +28,12 @@ class _Values(Interactions):
 class Ratings(Network, _Values):
     """A network with a value for each pair. In `checked`, values follow their pairs, and of repeats the last counts."""
 
-    def whole(self) -> Self:
-        values = np.concatenate([self.values[name] for name in SPLITS])
+    def whole(self, scratch: Path | None = None) -> Self:
         data = copy.copy(self)
-        data.values = {"train": values}
-        return super(Ratings, data).whole()
+        data.values = {"train": np.concatenate([self.values[name] for name in SPLITS])}
+        data.train = np.concatenate([getattr(self, name) for name in SPLITS])
+        data.valid, data.test, data.test_given = self.valid[:0], self.test[:0], False
+        return data.checked()
 
     def _take(self, split: str, pairs: np.ndarray, rows: np.ndarray | slice) -> None:
         values = np.asarray(self.values.get(split, ()), np.float32)

@@ -37,6 +37,7 @@ class Request:
     uses: tuple[str, ...] | None = None  # the model's: "relations" or "metapaths". None leaves that to the task
     links: bool = False  # whether a model on nodes learns from edges, and so needs no labels
     recipe: dict[str, Any] = field(default_factory=dict)  # what a refit keeps of `Nodes.recipe`
+    scratch: Path | None = None  # a folder for rows that need not be in memory. It lasts until the data is stored
 
     @property
     def walks(self) -> bool:
@@ -99,7 +100,7 @@ def load_checked(source: Source, request: Request) -> Data:
         shares.note_unused()
     require_rows(train=data.train)
     if request.whole:
-        return data.whole()
+        return data.whole(request.scratch)
     require_rows(test=data.test)
     return data
 

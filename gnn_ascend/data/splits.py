@@ -1,4 +1,4 @@
-"""Ways to hold data out. Unless it says otherwise, each returns a mask of the rows that are held out."""
+"""Ways to hold rows in memory out. Unless it says otherwise, each returns a mask of the rows that are held out."""
 
 from __future__ import annotations
 
@@ -14,21 +14,25 @@ def _place_in_group(groups: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, 
     return places, sizes
 
 
-def share_per_group(
-    groups: np.ndarray, share: float, rng: np.random.Generator, first: np.ndarray | None = None
-) -> np.ndarray:
-    """A `share` of each group, such as a user or a class: random rows, or those that the order `first` starts with.
+def quotas(sizes: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """How many rows each group gives up.
 
     Every group keeps at least one row. Fractions of a row are carried from group to group, so small groups are held
     out at the same rate as large ones.
     """
+    order, counts = rng.permutation(len(sizes)), np.empty_like(sizes)
+    counts[order] = np.diff(np.round(np.cumsum(sizes[order]) * share), prepend=0)
+    return np.minimum(counts, sizes - 1)
+
+
+def share_per_group(
+    groups: np.ndarray, share: float, rng: np.random.Generator, first: np.ndarray | None = None
+) -> np.ndarray:
+    """A `share` of each group, such as a class: random rows, or those that the order `first` starts with."""
     if not share:
         return np.zeros(len(groups), bool)
     places, sizes = _place_in_group(groups, rng.permutation(len(groups)) if first is None else first)
-    order = rng.permutation(len(sizes))
-    counts = np.empty_like(sizes)
-    counts[order] = np.diff(np.round(np.cumsum(sizes[order]) * share), prepend=0)
-    return places < np.minimum(counts, sizes - 1)[groups]
+    return places < quotas(sizes, share, rng)[groups]
 
 
 def last_per_group(groups: np.ndarray, times: np.ndarray) -> np.ndarray:

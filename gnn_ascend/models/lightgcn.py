@@ -165,7 +165,7 @@ class LightGCN(RankingModel):
         positive = ops.gspmm(self.interactions.to(h.device), "copy_lhs", "mean", h)[:users]
         negative = self.counts[users:] @ h[users:] / self.counts[users:].sum()
         gaps = (h[:users] * (negative - positive)).sum(1)
-        self.sharpness = torch.exp(-_lambert_w(self.adaptive * (gaps - gaps.mean())))
+        self.sharpness = sharpness_of(self.adaptive * (gaps - gaps.mean()))
 
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
         h, counts = self()[: len(self.counts)], self.counts[self.num_users :]
@@ -216,6 +216,10 @@ class _WithRows(torch.autograd.Function):
     def backward(ctx: Any, d_table: Tensor, d_rows: Tensor) -> tuple[Tensor, None]:
         (rows,) = ctx.saved_tensors
         return d_table.index_add_(0, rows, d_rows), None
+
+
+def sharpness_of(gaps: Tensor) -> Tensor:
+    return torch.exp(-_lambert_w(gaps))
 
 
 def _lambert_w(x: Tensor) -> Tensor:

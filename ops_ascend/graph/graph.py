@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,6 +50,30 @@ class Graph:
     def from_edges(cls, src: Any, dst: Any, num_src: int | None = None, num_dst: int | None = None) -> Graph:
         """The graph with edges `src[k] -> dst[k]`. A count left out is the largest id on its side, plus one."""
         return cls(src, dst, num_src, num_dst)
+
+    @classmethod
+    def from_offsets(cls, offsets: Any, src: Any, num_src: int, device: Any = "cpu", copy: bool = True) -> Graph:
+        """Node v has an edge from each of `src[offsets[v]:offsets[v + 1]]`. Both are on the host.
+
+        It takes 4 bytes an edge on `device`, until a gradient or `edges` needs the other direction.
+        With `copy=False` the graph may use the arrays' own memory, which must then never change.
+        """
+        if not copy:
+            offsets, src = (
+                torch.from_numpy(x) if isinstance(x, np.ndarray) and x.flags.writeable else x for x in (offsets, src)
+            )
+        offsets, src, device = as_ids("offsets", offsets), as_ids("src", src), torch.device(device)
+        for name, ids in (("offsets", offsets), ("src", src)):
+            check_device(name, ids, torch.device("cpu"))
+        if not len(offsets) or offsets[0] != 0 or offsets[-1] != len(src) or bool((offsets[1:] < offsets[:-1]).any()):
+            raise ValueError(f"offsets must rise from 0 to the length of src, {len(src)}")
+        num_src = id_limit("src", src, as_count("num_src", num_src))
+        index = index_type(num_src, len(offsets), len(src))
+        with lasting():
+            kept = (bare(ids).to(index, copy=copy and device.type == "cpu").contiguous() for ids in (offsets, src))
+            rows = Adjacency(next(kept), next(kept), None).to(device)
+        sizes = {"src": num_src, "dst": rows.num_rows}
+        return object.__new__(cls)._adopt({"src": rows.columns}, sizes, {"dst": rows})
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> Graph:

@@ -22,10 +22,11 @@ class SparseRows:
     values: Tensor  # (entries,)
 
     @classmethod
-    def from_scipy(cls, matrix: Any) -> SparseRows:
-        rows = matrix.tocsr().tocoo()
-        g = Graph(rows.col, rows.row, *rows.shape[::-1])
-        return cls(g, torch.from_numpy(rows.data.astype(np.float32)))
+    def from_scipy(cls, matrix: Any, copy: bool = True) -> SparseRows:
+        """`copy` is as in `Graph.from_offsets`."""
+        rows = matrix.tocsr()
+        g = Graph.from_offsets(rows.indptr, rows.indices, rows.shape[1], copy=copy)
+        return cls(g, torch.from_numpy(rows.data.astype(np.float32, copy=copy)))
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -41,6 +41,8 @@ class SimulatedTensor(Tensor):
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs, packet = kwargs or {}, func.overloadpacket
+        if func.namespace == "c10d":  # gloo stands in for HCCL. An exchange works in place
+            return func(*tree_map(host_of, args), **kwargs)
         operands = () if packet in _COPIES else (args[0], args[2:]) if packet in _INDEXING else (args, kwargs)
         if any(isinstance(x, Tensor) and _plain(x) and x.dim() for x in tree_leaves(operands)):
             raise RuntimeError(f"{func} expected all tensors to be on npu:0, but found one on the cpu")

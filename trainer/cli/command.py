@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -24,6 +25,10 @@ def message_for(error: BaseException) -> str | None:
         return f"{error.filename}: {error.strerror}" if error.filename else str(error)
     if isinstance(error, MemoryError) or "can't allocate memory" in str(error) or "out of memory" in str(error):
         return f"out of memory; lower model.dim, train.batch_size or eval.batch_size ({str(error)[:200]})"
+    if isinstance(error, RuntimeError) and re.search(
+        r"gloo.*(closed|reset) by (remote )?peer|gloo.*Broken pipe", str(error)
+    ):
+        return "another rank has ended, so this one cannot go on"
     return None
 
 

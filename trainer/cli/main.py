@@ -19,7 +19,11 @@ from trainer.cli.refit import refit
 from trainer.cli.sweep import Sweep, direction_of, require_vacant
 from trainer.config.typed import convert
 
-_RESUME_KEYS = {"train.epochs": ("epochs", int), **{key: (key, str) for key in ("device", "backend", "data_root")}}
+_RESUME_KEYS = {
+    "train.epochs": ("epochs", int),
+    "train.shard": ("shard", str),
+    **{key: (key, str) for key in ("device", "backend", "data_root")},
+}
 
 
 def _run(settings: dict[str, Any], overrides: list[str]) -> None:
@@ -35,7 +39,7 @@ def _run(settings: dict[str, Any], overrides: list[str]) -> None:
                 f"a resumed run keeps its settings, so {key} cannot be given; only {', '.join(_RESUME_KEYS)} can"
             )
         name, kind = _RESUME_KEYS[key]
-        changes[name] = convert(settings["train"]["epochs"] if name == "epochs" else settings[key], kind, key)
+        changes[name] = convert(settings[key] if name == key else settings["train"][name], kind, key)
     resume(str(settings["resume"]), **changes)
 
 

@@ -25,12 +25,14 @@ class Train:
     weight_decay: float = 0.0
     patience: int | None = None  # in validations
     on_device: str = "features"
+    shard: str = "auto"
 
     def __post_init__(self) -> None:
         require_at_least(1, {f"train.{name}": getattr(self, name) for name in ("epochs", "batch_size", "patience")})
         require_positive({"train.lr": self.lr, "train.lr_half_life": self.lr_half_life})
         require_at_least(0, {"train.weight_decay": self.weight_decay})
         require_choice("train.on_device", self.on_device, ("all", "features", "nothing"))
+        require_choice("train.shard", self.shard, ("auto", "width", "rows"))
 
     def lr_at(self, step: int) -> float:
         """It does not depend on `epochs`, so an extended run equals one that was long from the start."""

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from torch import Tensor
 
+from gnn_ascend.data.interactions import degrees, distinct_pairs
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import Folding
 
 NO_KEYS = np.empty(0, np.int64)
 CHECKED_USERS = 64
+MERGED_PAIRS = 2**22
 
 
 def firsts(rising: np.ndarray) -> np.ndarray:
@@ -41,20 +45,32 @@ def within(keys: np.ndarray, part: slice) -> np.ndarray:
     return keys[first:stop] - (part.start << 32)
 
 
-class ItemsByUser:
+class _Split:
     def __init__(self, pairs: np.ndarray, users: int) -> None:
-        """`pairs` are sorted. The user -1 has no items."""
-        self.items, counts = pairs[:, 1].astype(np.int64), np.bincount(pairs[:, 0], minlength=users + 1)
+        self.items, counts = pairs[:, 1], degrees(pairs, 0, users + 1)
         self.counts, self.starts = counts, counts.cumsum() - counts
 
     def keys(self, users: np.ndarray) -> np.ndarray:
         if len(users) == 1:
-            return self.items[self.starts[users[0]] :][: self.counts[users[0]]]
+            start = self.starts[users[0]]
+            return self.items[start : start + self.counts[users[0]]].astype(np.int64)
         counts = self.counts[users]
         places = np.repeat(np.arange(len(users)), counts)
         return (
             places << 32 | self.items[np.arange(len(places)) + (self.starts[users] - counts.cumsum() + counts)[places]]
         )
+
+
+class ItemsByUser:
+    def __init__(self, splits: Sequence[np.ndarray], users: int) -> None:
+        """Each split has sorted pairs. Large ones are left where they are. The user -1 has no items."""
+        if len(splits) > 1 and sum(map(len, splits)) <= MERGED_PAIRS:
+            splits = [distinct_pairs(*splits)]
+        self.splits = [_Split(pairs, users) for pairs in splits]
+        self.counts = np.sum([split.counts for split in self.splits], 0)
+
+    def keys(self, users: np.ndarray) -> np.ndarray:
+        return united(*[split.keys(users) for split in self.splits])
 
 
 def _on_host(x: Tensor) -> np.ndarray:
@@ -67,9 +83,8 @@ class Folder:
     def __init__(self, folding: Folding, trained: ItemsByUser) -> None:
         self.power, self.normalised, self.trained = folding.power, folding.normalised, trained
         self.items = _on_host(folding.items)
-        # Each table gets a last row, for the user -1.
-        nothing = self.items[:1] * 0
-        self.own = None if folding.own is None else np.concatenate([_on_host(folding.own), nothing])
+        self.own = None if folding.own is None else _on_host(folding.own)
+        nothing = self.items[:1] * 0  # a last row, for the user -1
         self.others = folding.others and (
             np.concatenate([_on_host(folding.others[0]), nothing]),
             np.append(_on_host(folding.others[1]), 0),
@@ -85,7 +100,7 @@ class Folder:
             sums, counts = sums + self.others[0][users], counts + self.others[1][users]
         sums /= counts[:, None] ** self.power
         if self.own is not None:
-            sums += self.own[users]
+            sums += self.own[users] * (users >= 0)[:, None]
         if self.normalised:
             sums /= np.maximum(np.sqrt(np.square(sums).sum(1, keepdims=True)), 1e-12)
         return sums.astype(np.float32)

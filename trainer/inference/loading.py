@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.links import Links
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.ratings import Ratings
@@ -15,6 +16,7 @@ from trainer.inference.nodes import LinkPredictor, NodePredictor
 from trainer.inference.predictor import Predictor
 from trainer.inference.ranking import Recommender
 from trainer.inference.rating import RatingPredictor
+from trainer.inference.stored_vectors import StoredVectors
 from trainer.parallel.world import World
 from trainer.preflight.memory import LOADED_COPIES
 from trainer.preflight.readiness import announce, check_kernels
@@ -24,9 +26,11 @@ from trainer.tasks.nodes.evaluator import NodeEvaluator
 from trainer.tasks.nodes.link_evaluator import LinkEvaluator
 from trainer.tasks.ranking.evaluator import RankingEvaluator
 from trainer.tasks.rating.evaluator import RatingEvaluator
+from trainer.tasks.rows.evaluator import BlockEvaluator
 
 
-def load_predictor(folder: RunFolder, config: Config, world: World) -> Predictor:
+def load_predictor(folder: RunFolder, config: Config, world: World, built: bool = False) -> Predictor:
+    """`built` asks for the model itself, where stored vectors would do."""
     if not folder.weights.exists():
         raise InputError(f"{folder.path} has no {folder.weights.name} yet; finish it with resume={folder.path}")
     announce(config.device, config.backend, world)
@@ -36,6 +40,8 @@ def load_predictor(folder: RunFolder, config: Config, world: World) -> Predictor
     predictor: Predictor
     with devices.private_random(world.device):
         check_kernels(spec, world, stored=True)
+        if folder.vectors.exists() and isinstance(data, Interactions) and not built:
+            return Recommender(BlockEvaluator(StoredVectors(folder.vectors, world.device), data, world), *serving)
         if isinstance(data, Links):
             model = LinkEvaluator.build_model(spec, data, *building)
             predictor = LinkPredictor(LinkEvaluator(model, data, world, config.train.on_device), *serving)

@@ -67,7 +67,7 @@ class LinkPredictor(GraphPredictor[Links]):
         """Nor those that a node is linked to in training."""
 
         def neighbours() -> ItemsByUser:
-            return ItemsByUser(distinct_pairs(self.data.train, self.data.train[:, ::-1]), len(self.data.node_ids))
+            return ItemsByUser([distinct_pairs(self.data.train, self.data.train[:, ::-1])], len(self.data.node_ids))
 
         return united(super()._not_suggested(asked), self.once("neighbours", neighbours).keys(asked))
 

@@ -7,7 +7,8 @@ from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data import disk
+from gnn_ascend.data.interactions import Interactions, degrees
 from gnn_ascend.data.network import Network
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import Ranker, RatingModel
@@ -16,6 +17,7 @@ from trainer.inference.ids import Ids
 from trainer.inference.predictor import Chunks, Predictor, listed, parts
 from trainer.inference.questions import Asked
 from trainer.inference.search import Search
+from trainer.parallel.world import World
 from trainer.reporting.progress import warn
 from trainer.tasks.evaluator import require_finite
 from trainer.tasks.ranking.metrics import most_popular
@@ -33,6 +35,7 @@ class Question:
     among: np.ndarray | None = None  # the only items that may be given
     exclude: Asked | None = None
     keep_seen: bool = False
+    ranks: World | None = None  # that share the work. Only the first gets the answer
 
 
 class Shelf(NamedTuple):
@@ -62,7 +65,7 @@ class Recommender(Predictor[R, P]):
     def _informed(self, kind: str, size: int) -> np.ndarray:
         """Which users or items have a training pair, or a relation that the model uses."""
         data, informed = self.data, np.zeros(size, bool)
-        informed[data.train[:, int(kind == "item")]] = True
+        informed[degrees(data.train, int(kind == "item"), size) > 0] = True
         for name, pairs in data.relations.items() if self.model.uses and isinstance(data, Network) else ():
             named = pairs[:, [side == kind for side in name.split("-")]]
             informed[named[named < len(self.ids[kind].names)]] = True
@@ -74,9 +77,11 @@ class Recommender(Predictor[R, P]):
     def shelf(self) -> Shelf:
         def stock() -> Shelf:
             data, factors = self.data, [x.detach().float() for x in self.model.factors()]
-            require_finite(factors[0])
+            for rows in factors[0].split(2**16):  # they may be mapped from a file
+                require_finite(rows)
+                disk.release()
             everyone = Ids("user", data.user_ids + data.filtered_user_ids, data.id_types.get("user"))
-            had, trained = (ItemsByUser(pairs, len(everyone.names)) for pairs in (data.had(), data.train))
+            had, trained = (ItemsByUser(pairs, len(everyone.names)) for pairs in (data.given(), [data.train]))
             users, items, bias = (x.cpu().numpy() for x in factors)
             search, popular = (
                 Search(factors[1], factors[2], self.batch_size, self.backend),
@@ -158,8 +163,8 @@ class Recommender(Predictor[R, P]):
             self._keys(question.history, "history", names),
             self._keys(question.exclude, "exclude", names),
         )
-        fallen, sated = list[int](), 0
-        for part in parts(len(users), max(min(question.k, self.data.num_items), 16)):
+
+        def answer(part: slice) -> tuple[slice, np.ndarray, np.ndarray, np.ndarray]:
             chunk, clicked = users[part], within(history, part)
             seen = () if question.keep_seen else (shelf.had.keys(chunk), clicked)
             hidden, (queries, served) = united(within(excluded, part), *seen), self._queries(chunk, clicked)
@@ -167,10 +172,19 @@ class Recommender(Predictor[R, P]):
             if not served.all():
                 items[~served] = self._fallback(np.flatnonzero(~served), items.shape[1], hidden, among)
                 scores[~served] = np.where(items[~served] < 0, -np.inf, np.nan)
+            if part.start:  # a long answer would otherwise bring every pair and vector into memory
+                disk.release()
+            return part, served, scores, items
+
+        fallen, sated, turns = list[int](), 0, parts(len(users), max(min(question.k, self.data.num_items), 16))
+        for part, served, scores, items in (
+            question.ranks.in_turns(turns, answer) if question.ranks else map(answer, turns)
+        ):
+            if not served.all():
                 fallen += (part.start + np.flatnonzero(~served)).tolist()
             sated += int((scores[:, :1] == -np.inf).sum())
             lists, ranks, items, scores = listed(scores, items)
-            values = self._values(chunk[lists], items, scores)
+            values = self._values(users[part][lists], items, scores)
             yield {"user": shown[part][lists], "rank": ranks, "item": item_ids.values[items], "score": values}
         if fallen:
             warn(

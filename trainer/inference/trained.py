@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -25,6 +27,7 @@ from trainer.inference.predictor import Chunks, parts
 from trainer.inference.questions import Reader, Stock, is_sequence
 from trainer.inference.ranking import Question, Recommender
 from trainer.inference.rating import RatingPredictor
+from trainer.inference.stored_vectors import StoredVectors
 from trainer.parallel.world import World, choose_device
 from trainer.reporting import report
 from trainer.reporting.progress import messages, warn
@@ -55,14 +58,22 @@ def _path(file: File) -> Path | None:
 class Trained:
     """A table may be pandas', Polars' or Arrow's, a dict of columns, a list of rows, or the path of a file."""
 
-    def __init__(self, folder: RunFolder, device: str, backend: str) -> None:
+    def __init__(self, folder: RunFolder, device: str, backend: str, ranks: World | None = None) -> None:
+        """`ranks` share the lists that `predict` writes."""
         self.folder, self.config = folder, replace(folder.config(), device=device, backend=backend)
         world = World(choose_device(device, backend))
         with self._working():
             self.task = load_predictor(folder, self.config, world)
-        self.model, self._reader = self.task.model, Reader(self.config.dataset)
+        self._reader, self._ranks = Reader(self.config.dataset), ranks
         self._stock = Stock(self.task.ids[self.task.alike])
         self._own = self.task  # on the graph that it was trained on
+
+    @cached_property
+    def model(self) -> Any:
+        if not isinstance(self._own.model, StoredVectors):
+            return self._own.model
+        with self._working():
+            return load_predictor(self.folder, self.config, self._own.evaluator.world, built=True).model
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -90,7 +101,7 @@ class Trained:
         if not isinstance(own := self._own, GraphPredictor):
             raise InputError(f"nodes, edges and features need a run on a graph, but {self.folder.path} recommends")
         settings, reader = self.config.dataset, self._reading(columns, form)
-        ordered = any(isinstance(part, torch.nn.RNNBase) for part in self.model.modules())
+        ordered = any(isinstance(part, torch.nn.RNNBase) for part in own.model.modules())
         shares = LinkShares(valid_links=0, test_links=settings.get("test_links", LinkShares.test_links))
         with self._working():
             data = reader.in_its_format(
@@ -166,6 +177,7 @@ class Trained:
             None if items is None else self._stock.indices(reader, items),
             None if exclude is None else reader.table(exclude, "exclude", PAIR, item_ids),
             keep_seen,
+            self._ranks,
         )
         return task.recommend(question)
 
@@ -244,6 +256,9 @@ class Trained:
                     chunks = self._lists(reader, asked.get("user"), k, history, _path(items), exclude, keep_seen)
                     if isinstance(task, RatingPredictor):
                         chunks = ({"user": x["user"], "item": x["item"], "rating": x["score"]} for x in chunks)
+            if self._ranks and not self._ranks.leads:
+                deque(chunks, 0)  # it works out its share of the lists, and the first rank writes
+                return 0
             return write(out, chunks, [*self._sources(), input, history, items, exclude, pairs])
 
     def _asked(self, reader: Reader, input: str | Path) -> dict[str, list[str]]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from gnn_ascend.errors import InputError
+from ops_ascend.runtime import npu
 from trainer.parallel.sharing import Sharing
 from trainer.parallel.world import World
 
@@ -19,5 +21,7 @@ class BatchShares(Sharing):
     def synchronised(self, module: nn.Module) -> nn.Module:
         if self.world.size == 1:
             return module
+        if npu.is_simulated(self.world.device):
+            raise InputError("simulated ranks cannot average gradients; check this model on npu_sim without torchrun")
         idle = any(isinstance(part, nn.LSTM) for part in module.modules())  # in a block with no edges
         return DistributedDataParallel(module, find_unused_parameters=idle)

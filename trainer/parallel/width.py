@@ -67,7 +67,7 @@ class WidthShards(Sharing):
         shapes = [(count, roles, width) for width in self.widths]
         sent, received = [n * roles * self.widths[world.rank] for n in counts], list(map(math.prod, shapes))
         columns, penalty = model.lookup(rows)
-        pieces = _Swap.apply(columns.reshape(-1), sent, received).split(received)
+        pieces = _Swap.apply(world, columns.reshape(-1), sent, received).split(received)
         vectors = torch.cat([piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)], 2)
         objective = (
             model.objective(vectors, users[start : start + count], shares[world.rank]) if count else vectors.sum()
@@ -79,17 +79,10 @@ class _Swap(torch.autograd.Function):
     """An all-to-all exchange. Its gradient is the exchange back."""
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor, sent: list[int], received: list[int]) -> Tensor:
-        ctx.sizes = received, sent
-        # A rank with no group has no samples. HCCL is not known to take an empty buffer, so it sends itself a zero.
-        if idle := not (sum(sent) and sum(received)):
-            rank, before = dist.get_rank(), sum(sent[: dist.get_rank()])
-            values = torch.cat([values[:before], values.new_zeros(1), values[before:]])
-            sent, received = ([n + (other == rank) for other, n in enumerate(x)] for x in (sent, received))
-        out = values.new_empty(sum(received))
-        dist.all_to_all_single(out, values.contiguous(), received, sent)
-        return torch.cat([out[: sum(received[:rank])], out[sum(received[:rank]) + 1 :]]) if idle else out
+    def forward(ctx: Any, world: World, values: Tensor, sent: list[int], received: list[int]) -> Tensor:
+        ctx.world, ctx.sizes = world, (received, sent)
+        return world.swap(values, sent, received)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return _Swap.apply(grad, *ctx.sizes), None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None, None]:
+        return None, _Swap.apply(ctx.world, grad, *ctx.sizes), None, None

@@ -64,6 +64,24 @@ def messages(shown: bool = True) -> Iterator[Messages]:
                 log.propagate, _handler.path, _handler.unwritten = propagate, None, []
 
 
+@contextmanager
+def recorded() -> Iterator[list[tuple[int, str]]]:
+    """The level and text of this thread's messages, also of those that are not shown."""
+    said, thread, level = list[tuple[int, str]](), threading.get_ident(), log.level
+
+    def note(record: logging.LogRecord) -> bool:
+        said.extend([(record.levelno, record.getMessage())] * (record.thread == thread))
+        return record.levelno >= level
+
+    _handler.addFilter(note)
+    log.setLevel(logging.INFO)
+    try:
+        yield said
+    finally:
+        log.setLevel(level)
+        _handler.removeFilter(note)
+
+
 def warn(text: str) -> None:
     """For a caller that is too short to set the logger up on every call."""
     with messages():

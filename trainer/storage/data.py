@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import json
+import re
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from gnn_ascend.data import disk
 from gnn_ascend.data.interactions import SPLITS, Interactions, pair_keys
 from gnn_ascend.data.links import Links
 from gnn_ascend.data.network import Network
@@ -48,39 +52,64 @@ def _from_1(fields: Fields) -> Fields:
 SCHEMA = Schema("schema", {1: _from_1})
 
 
-def store(data: Data, folder: Path) -> dict[str, str]:
-    """Return each file's SHA-256. In data.json, {"array": file} stands for an array."""
+def save_array(path: Path, array: np.ndarray) -> None:
+    disk.save_blocks(path, disk.blocks(array), array.shape, array.dtype)
+
+
+def digests_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    with ThreadPoolExecutor(4) as pool:
+        return dict(pool.map(lambda name: (name, sha256(folder / name) if (folder / name).is_file() else ""), names))
+
+
+def require_intact(folder: Path, digests: dict[str, str]) -> None:
+    for name, digest in digests_of(folder, digests).items():
+        if digest != digests[name]:
+            raise InputError(f"{folder / name} is missing or damaged")
+
+
+def store(data: Data, folder: Path, compact: bool = True) -> dict[str, str]:
+    """Return each file's SHA-256. In data.json, {"array": file} stands for an array.
+
+    Unless it is `compact`, every array can be mapped, those of a sparse matrix too.
+    """
     folder.mkdir(exist_ok=True)
     names: list[str] = []
 
-    def save(array: Any) -> dict[str, str]:
+    def save(array: Any) -> dict[str, Any]:
+        if scipy.sparse.issparse(array) and not compact:
+            return {"csr": [array.data, array.indices, array.indptr], "shape": array.shape}
         if scipy.sparse.issparse(array):
             names.append(f"{len(names)}.sparse.npz")
             scipy.sparse.save_npz(folder / names[-1], array, compressed=False)
-        elif np.count_nonzero(array[:1000]) < array[:1000].size / 4 and array.nbytes < 2**28:
+        elif compact and np.count_nonzero(array[:1000]) < array[:1000].size / 4 and array.nbytes < 2**28:
             names.append(f"{len(names)}.npz")
             np.savez_compressed(folder / names[-1], array)
         else:
             names.append(f"{len(names)}.npy")
-            np.save(folder / names[-1], array, allow_pickle=False)
+            save_array(folder / names[-1], array)
         return {"array": names[-1]}
 
     kind = next(name for name, (cls, _) in KINDS.items() if isinstance(data, cls))
     fields = SCHEMA.stamped({"kind": kind, **{name: getattr(data, name) for name in KINDS[kind][1]}})
     (folder / "data.json").write_text(json.dumps(fields, default=save), encoding="utf-8")
-    return {name: sha256(folder / name) for name in [*names, "data.json"]}
+    return digests_of(folder, [*names, "data.json"])
 
 
 def restore(folder: Path, digests: dict[str, str]) -> Data:
-    for name, digest in digests.items():
-        if not (folder / name).is_file() or sha256(folder / name) != digest:
-            raise InputError(f"{folder / name} is missing or damaged")
+    require_intact(folder, digests)
+    return opened(folder)
+
+
+def opened(folder: Path) -> Data:
+    """Of files that are known to be intact."""
 
     def load(entry: dict[str, Any]) -> Any:
-        if list(entry) != ["array"] or entry["array"] not in digests:
+        if list(entry) == ["csr", "shape"] and isinstance(entry["csr"], list):
+            return scipy.sparse.csr_array(tuple(entry["csr"]), tuple(entry["shape"]))
+        if list(entry) != ["array"] or not re.fullmatch(r"\d+\.(npy|npz|sparse\.npz)", str(entry["array"])):
             return entry
         if entry["array"].endswith(".npy"):
-            return np.load(folder / entry["array"], mmap_mode="c")
+            return disk.mapped(folder / entry["array"])
         if entry["array"].endswith(".sparse.npz"):
             return scipy.sparse.csr_array(scipy.sparse.load_npz(folder / entry["array"]))
         with np.load(folder / entry["array"]) as archive:

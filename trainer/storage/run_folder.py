@@ -43,6 +43,7 @@ class RunFolder:
             self.path / "data",
             self.path / "profile",
         )
+        self.vectors = self.path / "vectors.safetensors"  # only with train.shard=rows
         self._starting = self.path / ".starting"  # what lies beside it is ours, from a start that was cut short
 
     def require_vacant(self) -> None:
@@ -52,7 +53,8 @@ class RunFolder:
             )
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"run_dir {self.path} is a file, not a folder")
-        ours = self.config_file, self.log, self.metrics, self.checkpoint, self.weights, self.board, self.data_folder
+        ours = [self.config_file, self.log, self.metrics, self.checkpoint, self.weights, self.vectors]
+        ours += [self.board, self.data_folder]
         if not self._starting.exists() and (taken := [path.name for path in ours if path.exists()]):
             raise InputError(
                 f"run_dir {self.path} already holds {taken[0]}, which a run would overwrite; choose another"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,14 @@ from gnn_ascend.errors import InputError
 from trainer.storage.files import replacing
 
 
+def summed_heading(name: str, dtype: torch.dtype, shape: Sequence[int], total: int) -> int:
+    return zlib.crc32(f"{name} {str(dtype)} {list(shape)}".encode(), total)
+
+
 def _checksum(tensors: dict[str, Tensor], note: str) -> str:
     total = zlib.crc32(note.encode())
     for name, tensor in sorted(tensors.items()):
-        total = zlib.crc32(f"{name} {str(tensor.dtype)} {list(tensor.shape)}".encode(), total)
+        total = summed_heading(name, tensor.dtype, tensor.shape, total)
         total = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, total) if tensor.numel() else total
     return str(total)
 

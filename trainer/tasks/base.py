@@ -18,6 +18,7 @@ from trainer.tasks.evaluator import D, Evaluator, M
 
 STEPS_PER_EPOCH = 100  # at the default batch size, so that an epoch's cost grows with the data and no faster
 SMALLEST_BATCH = 256
+IDLE_SHARD = {"train.shard": "unless several ranks share a LightGCN"}
 B = TypeVar("B")
 # From the name of a tensor of an earlier run, and whose rows it holds: the rows here that had one, and their values.
 Earlier = Callable[[str, tuple[str, ...]], tuple[Tensor, Tensor]]
@@ -64,7 +65,7 @@ class Task(ABC, Generic[M, D, B]):
 
     def idle(self) -> dict[str, str]:
         """The keys under `train` and `eval` that have no effect here, with the reasons."""
-        return {"train.on_device": "on a model that samples no neighbours"}
+        return {"train.on_device": "on a model that samples no neighbours", **IDLE_SHARD}
 
     def frozen(self, name: str) -> bool:
         """Whether no epoch changes this entry of the model's state."""

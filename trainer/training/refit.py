@@ -15,12 +15,13 @@ from trainer.config.settings import Config
 from trainer.config.typed import convert
 from trainer.reporting.progress import log, warn
 from trainer.storage.run_folder import Origin, RunFolder
-from trainer.training.run import Job, load_data, run_job, table_keys
+from trainer.training.prepared import load_data, whole_of
+from trainer.training.run import Job, run_job, table_keys
 
 WARM_SHARE = 3  # a warm start takes one epoch for this many
 _KEYS = {
     "warm": bool, "run_dir": str, "device": str, "backend": str, "data_root": str, "seed": int, "profile": bool,
-    "train.epochs": int,
+    "train.epochs": int, "train.shard": str,
 }  # fmt: skip
 _FILES = ("path", "test_path", "relations", "edges", "nodes", "features")
 _SPLITTING = ("dataset.train", "dataset.valid", "dataset.split")
@@ -59,7 +60,7 @@ def _data(old: RunFolder, config: Config, tables: dict[str, Any], new_source: bo
     newer = [name for name, digest in record["sources"].items() if Path(name).exists() and sha256(Path(name)) != digest]
     if not (new_source or tables or newer):
         log.info(f"Refitting on the data that {old.path} holds")
-        return old.data().whole()
+        return whole_of(old)
     for key in record.get("tables", ()):
         group, _, name = key.partition(".")
         if key not in tables and not (config.dataset.get(group) and (not name or name in config.dataset[group])):
@@ -102,7 +103,9 @@ def refit(run: str | Path, changes: Mapping[str, Any], tables: Mapping[str, Any]
         config,
         model=config.model | chosen,
         dataset=dataset,
-        train=replace(config.train, epochs=epochs, patience=None),
+        train=replace(
+            config.train, epochs=epochs, patience=None, shard=settings.pop("train.shard", config.train.shard)
+        ),
         eval=replace(config.eval, monitor=None),
         **{"run_dir": None, "profile": False, **settings},
     )

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import ops_ascend as ops
-from gnn_ascend.cache import cache_folder
 from gnn_ascend.data.interactions import Interactions
-from gnn_ascend.data.source import Data, Request, load_checked
+from gnn_ascend.data.source import Data
 from gnn_ascend.errors import InputError
 from ops_ascend import simulator
 from ops_ascend.runtime import devices, npu
@@ -29,9 +28,11 @@ from trainer.reporting.board import Board
 from trainer.reporting.progress import log, messages
 from trainer.storage.files import fresh_folder, write_text
 from trainer.storage.run_folder import FORMAT, Origin, RunFolder
-from trainer.storage.tensor_file import save_tensors
 from trainer.tasks.ranking.filtering import Filtering
+from trainer.training import hosts
 from trainer.training.loop import Loop
+from trainer.training.prepared import load_data
+from trainer.training.saving import save_model
 from trainer.training.settle import require_validation, settled, warn_idle
 from trainer.training.state import State
 from trainer.training.tasks import build_task, monitor_of
@@ -60,15 +61,6 @@ def table_keys(tables: Mapping[str, Any] | None) -> dict[str, Any]:
     return flat
 
 
-def load_data(
-    config: Config, tables: dict[str, Any], whole: bool = False, recipe: dict[str, Any] | None = None
-) -> Data:
-    root = Path(config.data_root).expanduser() if config.data_root else cache_folder("datasets")
-    model = config.model_class()
-    request = Request(model.task, config.seed, root, config.data_url, tables, whole, uses=model.uses)
-    return load_checked(config.source(), replace(request, links=config.learns_links(), recipe=recipe or {}))
-
-
 def train(config: Config, needs_validation: bool = False, *, tables: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Train and evaluate. Return the content of metrics.json, with the folder under "run_dir".
 
@@ -86,14 +78,26 @@ def resume(
     device: str | None = None,
     backend: str | None = None,
     data_root: str | None = None,
+    shard: str | None = None,
 ) -> dict[str, Any]:
     """Continue from the last checkpoint, to the same bits as an unbroken run. A larger `epochs` extends it."""
     folder = RunFolder(run)
+    if os.environ.get("GROUP_RANK", "0") != "0" and not folder.record_file.exists():
+        raise InputError(f"this host sees no run in {folder.path}. {hosts.SHARED}")
     config = folder.config()
     folder.require_same_sources(None if data_root is None else Path(data_root, str(config.dataset.get("name"))))
-    schedule = config.train if epochs is None else replace(config.train, epochs=epochs)
+    schedule = replace(
+        config.train, epochs=config.train.epochs if epochs is None else epochs, shard=shard or config.train.shard
+    )
     config = replace(config, train=schedule, device=device or config.device, backend=backend or config.backend)
     return run_job(Job(config, folder.data, folder, origin=folder.origin()))
+
+
+def _claim(resumed: RunFolder | None, run_dir: str | None, stack: ExitStack) -> None:
+    if resumed:
+        stack.enter_context(resumed.locked())
+    elif run_dir:
+        RunFolder(run_dir).require_vacant()
 
 
 def run_job(job: Job) -> dict[str, Any]:
@@ -105,14 +109,16 @@ def run_job(job: Job) -> dict[str, Any]:
         stack.enter_context(devices.private_random(world.device))
         facts, spec = announce(config.device, config.backend, world), ModelSpec.of(config.model)
         monitor_of(config)
-        if resumed and world.leads:
-            stack.enter_context(resumed.locked())
-        elif not resumed and config.run_dir and world.leads:
-            RunFolder(config.run_dir).require_vacant()
+        hosts.require_shared((resumed or RunFolder(config.run_dir or "outputs")).path, world)
+        marks, load = hosts.launch_marks(world), job.data
+        if not resumed and (begun := world.decide(world.leads and hosts.interrupted(config, marks))):
+            resumed = RunFolder(begun)
+            load = resumed.data
+        world.together(lambda: _claim(resumed, config.run_dir, stack) if world.leads else None)
         check_kernels(spec, world, stored=bool(resumed or origin))
 
         start = time.perf_counter()
-        data = job.data()
+        data = hosts.same_on_all(load, world)
         log.info(f"{config.dataset.get('name')}: {data.describe()}")
         if not len(data.valid):
             require_validation(config, job.needs_validation)
@@ -138,7 +144,11 @@ def run_job(job: Job) -> dict[str, Any]:
             folder.write_config(config)
         elif world.leads:
             stack.enter_context(folder.locked())
-            folder.create(config, data, facts | {"tables": list(job.tables), "refit": origin and origin._asdict()})
+            folder.create(
+                config,
+                data,
+                facts | {"tables": list(job.tables), "refit": origin and origin._asdict(), "launch": marks},
+            )
         handler.path = folder.log if world.leads else None
         log.info(
             f"{'Resuming after epoch ' + str(state.position.epoch) + ' in' if resumed else 'Writing to'} {folder.path}"
@@ -170,10 +180,8 @@ def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | Non
         test = task.evaluator.metrics("test", config.eval)
         baseline = task.evaluator.baseline(config.eval) if test else {}
     with loop.phase("save"):
-        weights = {name: task.sharing.whole(x, name) for name, x in task.model.state_dict().items()}
         task.illustrate(loop.board, position.epoch)
-        if task.world.leads:
-            save_tensors(folder.weights, weights)
+        save_model(task, folder)
     if isinstance(task, Filtering):
         position.timed = task.evaluated(config.eval) | {"seconds": position.seconds["eval"]}
     throughput = loop.throughput(position.timed)

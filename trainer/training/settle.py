@@ -71,7 +71,7 @@ def warn_idle(config: Config, task: Task) -> None:
         idle.setdefault("eval.every", "without validation data")
         if config.train.patience and task.steps:
             log.info("Nothing validates, so train.patience stops nothing")
-    defaults = {"train": asdict(Train()), "eval": asdict(Eval()), "model": _model_defaults(type(task.model))}
+    defaults = {"train": asdict(Train()), "eval": asdict(Eval()), "model": _model_defaults(config.model_class())}
     given, shipped, changed = asdict(config), _shipped(config), defaultdict(list)
     for key, reason in idle.items():
         group, name = key.split(".")

@@ -1,4 +1,4 @@
-"""All that a run needs to go on, and its checkpoint. Tensors are stored whole, so any number of ranks can load them."""
+"""All that a run needs to go on, and its checkpoint."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from torch import Tensor
 
 from trainer.config.settings import LOWER_IS_BETTER, Train
 from trainer.storage.position import Position
-from trainer.storage.tensor_file import load_tensors, load_weights, save_tensors
+from trainer.storage.tensor_file import load_weights
 from trainer.tasks.base import Task
+from trainer.training import saving
 from trainer.training.adam import Adam
 
 
@@ -36,6 +37,7 @@ class State:
         position.stale += 1
         if not position.best_valid or sign * valid[monitor] > sign * position.best_valid[monitor]:
             position.best_epoch, position.best_valid, position.stale = position.epoch, valid, 0
+            self.best.clear()  # before its successor takes memory
             self.best = {name: x.detach().clone() for name, x in self.parameters.items()}
             # Frozen tables, such as HERec's embeddings, are the same in every epoch.
             others = self.task.model.state_dict().items()
@@ -49,22 +51,14 @@ class State:
         tensors |= {f"best/{name}": x for name, x in self.best.items()}
         for name, parameter in self.parameters.items():
             tensors |= {f"{kind}/{name}": x for kind, x in self.optimiser.state.get(parameter, {}).items()}
-        leads = self.task.world.leads
-        wholes = (
-            (key, self.task.sharing.whole(x, key.partition("/")[2])) for key, x in sorted(tensors.items())
-        )  # one at a time on the device
-        kept = {key: x.cpu() for key, x in wholes if leads}
-        if leads:
-            save_tensors(path, kept, self.position.note())
+        saving.save(self.task.sharing, path, tensors, self.position.note())
 
     def load(self, path: Path) -> None:
-        tensors, note = load_tensors(path)
+        tensors, note = saving.load(self.task.sharing, path)
         groups: dict[str, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():
             kind, _, name = key.partition("/")
-            groups.setdefault(kind, {})[name] = self.task.sharing.part(tensor, name).to(
-                self.task.world.device, copy=True
-            )
+            groups.setdefault(kind, {})[name] = tensor
         load_weights(self.task.model, groups.pop("model"), path)
         self.position, self.best = Position.from_note(note, path), groups.pop("best", {})
         for kind, moments in groups.items():

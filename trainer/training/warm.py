@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from gnn_ascend.data import disk
 from gnn_ascend.data.labels import index_of
 from gnn_ascend.data.network import Network
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Data
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import Model
+from trainer.parallel.rows import RowShards
 from trainer.reporting.progress import log
 from trainer.storage.run_folder import RunFolder
 from trainer.storage.tensor_file import load_tensors
+from trainer.storage.tensor_stream import map_tensors
 
 
 def _ids(data: Data) -> dict[str, list[str]]:
@@ -26,7 +31,7 @@ class WarmStart:
         before = folder.data()
         if isinstance(before, Nodes) and isinstance(data, Nodes) and data.outputs and before.classes != data.classes:
             raise InputError(f"warm=true needs the classes that {folder.path} has; refit without it")
-        self.weights, self.old_ids, self.sources = load_tensors(folder.weights)[0], _ids(before), {}
+        self.file, self.old_ids, self.sources = folder.weights, _ids(before), {}
         others = {name: number for number, name in enumerate(before.others() if isinstance(before, Network) else ())}
         self.others = np.array([others.get(x, -1) for x in (data.others() if isinstance(data, Network) else ())], int)
         for kind, names in _ids(data).items():
@@ -40,6 +45,10 @@ class WarmStart:
             log.info(
                 f"Warm start: {(found >= 0).sum():,} {kind}s keep their weights, and {(found < 0).sum():,} are new"
             )
+
+    @cached_property
+    def weights(self) -> dict[str, Tensor]:
+        return load_tensors(self.file)[0]
 
     def _old_rows(self, kinds: tuple[str, ...]) -> Tensor:
         """For each row of a table of those kinds, its row in the old one, or -1."""
@@ -87,3 +96,13 @@ class WarmStart:
                 new.index_copy_(0, *self.matched(name, kinds))
             else:
                 new.copy_(self.weights[name])
+
+    @torch.no_grad()
+    def apply_rows(self, table: Tensor, shards: RowShards) -> None:
+        """To a rank's rows of a LightGCN."""
+        old, rows = map_tensors(self.file)[0]["embedding"], self._old_rows(("user", "item"))
+        for here, there in shards.places():
+            for new, sources in zip(table[here].split(2**14), rows[there].split(2**14), strict=True):
+                places = (sources >= 0).nonzero().squeeze(1)
+                new.index_copy_(0, places.to(table.device), old[sources[places]].to(table.device))
+                disk.release()

@@ -42,16 +42,27 @@ def _texts(values: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(pc.cast(values, pa.string()).fill_null(""))
 
 
-def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
-    """The column's cells as text, perhaps some twice, and each row's index among them."""
+def encodable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """In a type whose distinct cells Arrow can find."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
+    if not (_is_text(column.type) or pa.types.is_primitive(column.type)) or pa.types.is_null(column.type):
+        return pa.chunked_array(map(_texts, column.chunks), pa.string())
+    return column
+
+
+def encoded(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """The distinct cells in the order of their first rows, and each row's index among them."""
+    chunks = pc.dictionary_encode(encodable(column), null_encoding="encode").chunks
+    return chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+
+
+def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """The column's cells as text, perhaps some twice, and each row's index among them."""
     if not len(column):
         return pa.array([], pa.string()), np.empty(0, np.int32)
-    if not (_is_text(column.type) or pa.types.is_primitive(column.type)) or pa.types.is_null(column.type):
-        column = pa.chunked_array(map(_texts, column.chunks), pa.string())
-    chunks = pc.dictionary_encode(column, null_encoding="encode").chunks
-    return _texts(chunks[-1].dictionary), np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+    cells, codes = encoded(column)
+    return _texts(cells), codes
 
 
 def refuse_any(wrong: Any, cells: pa.Array, codes: np.ndarray, problem: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gnn_ascend.data.tables.rows import Rows
+from gnn_ascend.data.tables.rows import Rows, sliced
 from gnn_ascend.errors import InputError
 
 
@@ -64,12 +64,7 @@ def id_text(value: Any) -> str:
 @contextmanager
 def open_memory(source: InMemory) -> Iterator[Rows]:
     table = source.arrow()
-    yield Rows(
-        header_of(table.column_names),
-        table.num_columns,
-        lambda places: ([table.column(place) for place in places], np.arange(len(table), dtype=np.int32)),
-        "row at position",
-    )
+    yield Rows(header_of(table.column_names), table.num_columns, lambda x: sliced(table, x, 0), "row at position")
 
 
 def header_of(names: list[str]) -> list[str] | None:

@@ -19,7 +19,7 @@ from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.tables.cells import MISSING, PERHAPS_MISSING, distinct, is_number, labels, numbers
 from gnn_ascend.data.tables.columns import Column, TextFormat, locate, plain
 from gnn_ascend.data.tables.memory import InMemory, open_memory
-from gnn_ascend.data.tables.rows import BadCell, Rows
+from gnn_ascend.data.tables.rows import BadCell, Rows, united
 from gnn_ascend.data.tables.text import OPENERS, open_text
 from gnn_ascend.data.tables.times import times
 from gnn_ascend.data.tables.typed_files import JSON_LINES, PARQUET, open_json_lines, open_parquet
@@ -53,6 +53,12 @@ class Table:
         except BadCell as error:
             raise InputError(f"{self.where(error.args[0])}: {what} {error.args[1]}{advice}") from None
 
+    def converted(self, role: str, kind: str, cells: pa.ChunkedArray, form: TextFormat) -> Any:
+        with self.naming(f"the {role}"):
+            if kind in ("id", "text"):
+                return labels(cells, exact=kind == "id")
+            return numbers(cells, form.decimal) if kind == "number" else times(cells, form)
+
 
 def read_table(
     path: str | Path | InMemory,
@@ -72,13 +78,13 @@ def read_table(
         may_be_empty: whether a header with no rows is a table.
         others: whether to keep the other columns' cells. Every row must then have its ids.
     """
-    path = _existing(path)
-    with _open(path, columns, form, ids) as source:
+    path = existing(path)
+    with open_rows(path, columns, form, ids) as source:
         places = locate(path, columns, source.header, source.width, by_order, source.usual)
-        header, kept = _distinct_names(source), others or numbers_except is not None
+        header, kept = distinct_names(source), others or numbers_except is not None
         rest = [place for place, name in enumerate(header) if name and place not in places.values()]
         read = [*places.values(), *(rest if kept else ())]
-        cells, lines = source.read(read)
+        cells, lines = united(list(source.batches(read)))
     table = Table(path, {}, {role: header[place] for role, place in places.items()}, lines, source.unit)
     if not len(lines) and not may_be_empty:
         raise InputError(f"{path} has a header but no rows")
@@ -87,10 +93,7 @@ def read_table(
     del cells
 
     def convert(role: str) -> Any:
-        with table.naming(f"the {role}"):
-            if kinds[role] in ("id", "text"):
-                return labels(own.pop(role), exact=kinds[role] == "id")
-            return numbers(own.pop(role), form.decimal) if kinds[role] == "number" else times(own.pop(role), form)
+        return table.converted(role, kinds[role], own.pop(role), form)
 
     with ThreadPoolExecutor(len(places)) as pool:
         roles = [role for role in kinds if role in places]
@@ -99,35 +102,38 @@ def read_table(
     _leave_out_missing(table, kinds, form, ids, may_skip=not kept)
     if numbers_except is not None:
         _add_numbers(table, header, numbers_except, form)
-
-    said = ", ".join(f"{role} from {name}" for role, name in table.names.items() if role[0] != "#")
-    if unused := [header[place] for place in rest if not others and header[place] not in table.names.values()]:
-        said += f" (not used: {', '.join(unused[:10])}{', ...' * (len(unused) > 10)})"
-    skipped = f"; skipped {source.skipped:,} titles, comments, rules, and empty or header rows" * bool(source.skipped)
-    log.info(f"{path}: {len(table.lines):,} rows, {said}{skipped}".replace("\n", " "))
+    unused = [header[place] for place in rest if not others and header[place] not in table.names.values()]
+    log_reading(table, len(table.lines), unused, source.skipped)
     return table
 
 
+def log_reading(table: Table, rows: int, unused: list[str], skipped: int) -> None:
+    said = ", ".join(f"{role} from {name}" for role, name in table.names.items() if role[0] != "#")
+    said += f" (not used: {', '.join(unused[:10])}{', ...' * (len(unused) > 10)})" * bool(unused)
+    said += f"; skipped {skipped:,} titles, comments, rules, and empty or header rows" * bool(skipped)
+    log.info(f"{table.path}: {rows:,} rows, {said}".replace("\n", " "))
+
+
 def read_header(path: Path, columns: Sequence[Column], form: TextFormat) -> list[str] | None:
-    with _open(_existing(path), columns, form, ()) as source:
+    with open_rows(existing(path), columns, form, ()) as source:
         return source.header
 
 
 def has_column(path: str | Path | InMemory, columns: Sequence[Column], form: TextFormat, role: str) -> bool:
     """Whether one is named for that role, or is found by its place among the others."""
-    with _open(_existing(path), columns, form, ()) as source:
+    with open_rows(existing(path), columns, form, ()) as source:
         if source.header:
             return any(column.matches(source.header) for column in columns if column.role == role)
         return source.width >= len(columns)
 
 
-def _existing(path: str | Path | InMemory) -> Path | InMemory:
+def existing(path: str | Path | InMemory) -> Path | InMemory:
     if isinstance(path, InMemory):
         return path
     return Path(path).expanduser() if Path(path).expanduser().is_dir() else require_file(path)
 
 
-def _open(
+def open_rows(
     path: Path | InMemory, columns: Sequence[Column], form: TextFormat, ids: Container[str]
 ) -> AbstractContextManager[Rows]:
     if isinstance(path, InMemory):
@@ -144,7 +150,7 @@ def _open(
     return open_json_lines(path) if suffix in JSON_LINES else open_text(path, columns, form, ids)
 
 
-def _distinct_names(source: Rows) -> list[str]:
+def distinct_names(source: Rows) -> list[str]:
     names, seen = [], Counter[str]()
     for name in source.header or (f"column {place}" for place in range(source.width)):
         seen[name] += bool(name)
@@ -152,27 +158,38 @@ def _distinct_names(source: Rows) -> list[str]:
     return names
 
 
+def missing_marks(
+    table: Table, role: str, kind: str, form: TextFormat, ids: Container[str], may_skip: bool, counts: Any = 1
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Each mark such as NULL in a column of `Labels`, with a mask of its rows. A row stands for `counts` of them."""
+    marks, column = MISSING if form.missing is None else form.missing, table.columns[role]
+    doubtful = PERHAPS_MISSING if form.missing is None and kind == "id" else ()
+    for mark, code in ((x, column.find(x)) for x in (*marks, *doubtful) if x and x not in ids):
+        if code is None:
+            continue
+        rows = column.codes == code
+        found = f"{table.where(int(rows.argmax()))}: the {role} is {mark!r} in {(rows * counts).sum():,} rows"
+        if mark not in marks:
+            log.warning(f'{found}, and is taken as an id. If it means none, set dataset.missing="[{mark!r}]"')
+        elif kind == "id" and not may_skip:
+            raise InputError(f'{found}. If that is an id, set dataset.missing="[]"')
+        else:
+            what = "which are skipped" if kind == "id" else "which counts as empty"
+            log.warning(f'{found}, {what}. If it is a value, set dataset.missing="[]"')
+            yield mark, rows
+
+
 def _leave_out_missing(
     table: Table, kinds: dict[str, str], form: TextFormat, ids: Container[str], may_skip: bool
 ) -> None:
     """A mark such as NULL is no id, so its row goes. In a column that may be empty, it is an empty cell."""
-    marks, lost = MISSING if form.missing is None else form.missing, np.zeros(len(table.lines), bool)
-    for role, column in ((role, x) for role, x in table.columns.items() if isinstance(x, Labels)):
-        doubtful = PERHAPS_MISSING if form.missing is None and kinds[role] == "id" else ()
-        for mark, code in ((x, column.find(x)) for x in (*marks, *doubtful) if x and x not in ids):
-            if code is None:
-                continue
-            rows = column.codes == code
-            found = f"{table.where(int(rows.argmax()))}: the {role} is {mark!r} in {rows.sum():,} rows"
-            if mark not in marks:
-                log.warning(f'{found}, and is taken as an id. If it means none, set dataset.missing="[{mark!r}]"')
-            elif kinds[role] == "id" and not may_skip:
-                raise InputError(f'{found}. If that is an id, set dataset.missing="[]"')
+    lost = np.zeros(len(table.lines), bool)
+    for role in (role for role, x in table.columns.items() if isinstance(x, Labels)):
+        for mark, rows in missing_marks(table, role, kinds[role], form, ids, may_skip):
+            if kinds[role] == "id":
+                lost |= rows
             else:
-                what = "which are skipped" if kinds[role] == "id" else "which counts as empty"
-                log.warning(f'{found}, {what}. If it is a value, set dataset.missing="[]"')
-                lost |= rows & (kinds[role] == "id")
-                table.columns[role] = column = column.blanked(mark) if kinds[role] == "text" else column
+                table.columns[role] = table.columns[role].blanked(mark)
     if lost.all() and len(lost):
         raise InputError(f"{table.path} has no row with all of its ids")
     if lost.any():

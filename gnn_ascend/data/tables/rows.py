@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-MAX_ROWS = 2**31 - 2**16
+from gnn_ascend.data import disk
+
+Batch = tuple[list[pa.ChunkedArray], np.ndarray]  # some columns' cells, and each row's line
 
 
 @dataclass
 class Rows:
     header: list[str] | None
     width: int
-    read: Callable[[Sequence[int]], tuple[list[pa.ChunkedArray], np.ndarray]]  # those columns, and each row's line
+    batches: Callable[[Sequence[int]], Iterator[Batch]]  # of those columns; there is at least one
     unit: str = "line"
     usual: Sequence[str] = ()  # with no header: the roles of the first columns, where their values tell
     skipped: int = 0  # rows that are no data; whole once it is read
+
+
+def united(batches: Sequence[Batch]) -> Batch:
+    columns = zip(*(cells for cells, _ in batches), strict=True)
+    cells = [pa.chunked_array([chunk for x in parts for chunk in x.chunks], parts[0].type) for parts in columns]
+    return cells, np.concatenate([lines for _, lines in batches])
+
+
+def sliced(table: pa.Table, places: Sequence[int], first_line: int) -> Iterator[Batch]:
+    for start in range(0, max(len(table), 1), disk.BLOCK):
+        part = table.slice(start, disk.BLOCK)
+        yield [part.column(place) for place in places], first_line + start + np.arange(len(part))
 
 
 class BadCell(Exception):

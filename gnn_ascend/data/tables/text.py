@@ -25,7 +25,7 @@ from gnn_ascend.data.tables.blocks import Dialect
 from gnn_ascend.data.tables.columns import Column, TextFormat
 from gnn_ascend.data.tables.layout import find_layout
 from gnn_ascend.data.tables.memory import header_of
-from gnn_ascend.data.tables.rows import MAX_ROWS, Rows
+from gnn_ascend.data.tables.rows import Batch, Rows
 from gnn_ascend.errors import InputError
 
 MAX_LINE = 2**20  # characters; also the size of a block
@@ -120,23 +120,17 @@ class _Text:
                 return text
         return ""
 
-    def _read(self, places: Sequence[int]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
-        chunks: list[list[pa.Array]] = [[] for _ in places]
-        all_lines = [np.empty(0, np.int32)]
+    def _read(self, places: Sequence[int]) -> Iterator[Batch]:
+        yield [pa.chunked_array([], pa.string()) for _ in places], np.empty(0, np.int64)
         while text := self._extended(self.head):
             while self.dialect.ends_in_quotes(text) and (more := self._to_a_quote()):
                 text += more
             self.head = self.file.read(1)  # empty after the last block
             block, widths, lines, self.line = self.dialect.parse(text, self.rows.width, self.line)
-            if self.line > MAX_ROWS:
-                raise InputError(f"{self.path} has more than the limit of {MAX_ROWS:,} rows")
             if len(dropped := self._no_data(block, widths, lines)):
                 kept = np.delete(np.arange(len(block)), dropped)
                 block, lines, self.rows.skipped = block.take(kept), lines[kept], self.rows.skipped + len(dropped)
-            for column, place in zip(chunks, places, strict=True):
-                column += block.column(place).chunks
-            all_lines.append(lines.astype(np.int32))
-        return [pa.chunked_array(column, pa.string()) for column in chunks], np.concatenate(all_lines)
+            yield [block.column(place) for place in places], lines
 
     def _no_data(self, block: pa.Table, widths: np.ndarray, lines: np.ndarray) -> np.ndarray:
         """The rows to leave out. Any other that is ragged is refused; empty cells at the end do not count."""

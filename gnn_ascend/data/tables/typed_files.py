@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from gnn_ascend.data.tables.memory import header_of
-from gnn_ascend.data.tables.rows import MAX_ROWS, Rows
+from gnn_ascend.data.tables.rows import Batch, Rows, sliced
 from gnn_ascend.data.tables.text import unpacked
 from gnn_ascend.errors import InputError
 
@@ -29,11 +28,14 @@ def open_parquet(path: Path) -> Iterator[Rows]:
     """A folder such as `city=007` gives its parts a column of text."""
     import pyarrow.dataset as ds
 
-    def read(places: Sequence[int]) -> tuple[list[pa.ChunkedArray], np.ndarray]:
-        if (count := dataset.count_rows()) > MAX_ROWS:
-            raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
-        table = dataset.to_table({str(place): ds.field(place) for place in places})
-        return table.columns, np.arange(1, count + 1, dtype=np.int32)
+    def batches(places: Sequence[int]) -> Iterator[Batch]:
+        """A row group at a time. Arrow's own scan would read ahead without bound."""
+        columns, line = {str(place): ds.field(place) for place in places}, 1
+        yield from sliced(dataset.schema.empty_table(), places, line)
+        for group in (group for part in dataset.get_fragments() for group in part.split_by_row_group()):
+            table = group.to_table(schema=dataset.schema, columns=columns)
+            yield from sliced(table, range(len(places)), line)
+            line += len(table)
 
     files = parquet_parts(path) if path.is_dir() else [path]
     if not files:
@@ -43,7 +45,7 @@ def open_parquet(path: Path) -> Iterator[Rows]:
     try:
         names = [str(file.resolve() if file == path else path.resolve() / file.relative_to(path)) for file in files]
         dataset = ds.dataset(names, format="parquet", partitioning=keys, partition_base_dir=str(path.resolve()))
-        yield Rows(header_of(dataset.schema.names), len(dataset.schema), read, "row")
+        yield Rows(header_of(dataset.schema.names), len(dataset.schema), batches, "row")
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} is not a readable Parquet file: {str(error).splitlines()[0]}") from None
 
@@ -63,5 +65,4 @@ def open_json_lines(path: Path) -> Iterator[Rows]:
             table = parsed(dated).select(table.column_names)  # an id that looks like a date stays as it is
     except pa.ArrowException as error:
         raise InputError(f"{path} must be JSON Lines, with an object on each line: {error}") from None
-    lines = np.arange(1, len(table) + 1, dtype=np.int32)
-    yield Rows(table.column_names, table.num_columns, lambda places: ([table.column(k) for k in places], lines), "row")
+    yield Rows(table.column_names, table.num_columns, lambda places: sliced(table, places, 1), "row")

@@ -15,7 +15,7 @@ from gnn_ascend.models.layer_inputs import weights_of
 from trainer.config.settings import Train
 from trainer.parallel.batches import BatchShares
 from trainer.reporting.progress import log
-from trainer.tasks.base import Step, Task
+from trainer.tasks.base import IDLE_SHARD, Step, Task
 from trainer.tasks.nodes.layerwise import blocks_of, first_inputs
 from trainer.tasks.nodes.on_graph import GraphEvaluator, N
 
@@ -72,7 +72,7 @@ class GraphTask(Task[NodeModel, N, B]):
 
     def idle(self) -> dict[str, str]:
         whole = {} if self.sampled else {"train.on_device": "without model.fanouts"}
-        return whole | dict.fromkeys(("eval.ks", "eval.batch_size"), "on a model that ranks nothing")
+        return whole | IDLE_SHARD | dict.fromkeys(("eval.ks", "eval.batch_size"), "on a model that ranks nothing")
 
     def first_epoch_edges(self) -> int:
         return (2 * self.steps + 1) * len(self.model.layers) * (self.graph.num_edges + self.graph.num_dst)

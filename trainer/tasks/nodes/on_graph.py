@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 import ops_ascend as ops
+from gnn_ascend.data import disk
 from gnn_ascend.data.nodes import Nodes, is_wide_and_sparse
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import NodeArguments, NodeModel
@@ -17,6 +18,7 @@ from gnn_ascend.models.layer_inputs import Features, weighted
 from ops_ascend.runtime import devices
 from ops_ascend.runtime.transfer import upload
 from trainer.parallel.world import World
+from trainer.storage.cache import WORTH_KEEPING, cached_arrays, content_key
 from trainer.tasks.evaluator import Evaluator
 from trainer.tasks.nodes import layerwise
 
@@ -56,7 +58,7 @@ class GraphEvaluator(Evaluator[NodeModel, N]):
             if not (wanted and is_wide_and_sparse(features.shape, int(np.count_nonzero(features)))):
                 return torch.from_numpy(features).to(self.feature_home)
             features = scipy.sparse.csr_array(features)
-        rows = ops.SparseRows.from_scipy(features).to(self._graph_home)
+        rows = ops.SparseRows.from_scipy(features, copy=False).to(self._graph_home)
         if model.takes_sparse() or model.fanouts is not None:
             return rows
         if (size := 4 * rows.shape[0] * rows.shape[1]) > devices.free_memory(self.world.device) / 4:
@@ -66,15 +68,42 @@ class GraphEvaluator(Evaluator[NodeModel, N]):
             )
         return rows.to_dense()
 
-    def graph_of(self, kept: np.ndarray | slice) -> ops.Graph:
-        """With those of the data's edges. It is `Weighted` where they have weights."""
+    def _edges(self, kept: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray | None]:
         count, edges = len(self.data.node_ids), self.data.edges[kept]
         weights = None if self.data.weights is None else self.data.weights[kept]
         if self.model.self_loops:
             others = edges[:, 0] != edges[:, 1]
             edges = np.concatenate([edges[others], np.arange(count, dtype=edges.dtype).repeat(2).reshape(-1, 2)])
             weights = None if weights is None else np.append(weights[others], np.ones(count, np.float32))
-        g = ops.Graph(torch.from_numpy(edges[:, 0]), torch.from_numpy(edges[:, 1]), count, count).to(self._graph_home)
+        return edges, weights
+
+    def _by_destination(self, kept: np.ndarray | slice) -> disk.Columns:
+        edges, weights = self._edges(kept)
+        order, counts = edges[:, 1].argsort(kind="stable"), np.bincount(edges[:, 1], minlength=len(self.data.node_ids))
+        arrays = {"offsets": np.append(0, counts.cumsum()), "src": edges[order, 0]}
+        return arrays if weights is None else arrays | {"weights": weights[order]}
+
+    def graph_of(self, kept: np.ndarray | slice) -> ops.Graph:
+        """With those of the data's edges. It is `Weighted` where they have weights.
+
+        A large graph that is only sampled on the host is mapped from the cache, so a host's ranks share one copy.
+        """
+        data, count = self.data, len(self.data.node_ids)
+        sampled = self.model.fanouts is not None and self._graph_home.type == "cpu"
+        if sampled and len(data.edges) >= WORTH_KEEPING and disk.is_mapped(data.edges):
+            content = content_key(data.edges, data.weights, kept if isinstance(kept, np.ndarray) else None)
+            arrays = cached_arrays(
+                ["sampled", content, count, self.model.self_loops], lambda: self._by_destination(kept)
+            )
+            g, weights = (
+                ops.Graph.from_offsets(arrays["offsets"], arrays["src"], count, copy=False),
+                arrays.get("weights"),
+            )
+        else:
+            edges, weights = self._edges(kept)
+            g = ops.Graph(torch.from_numpy(edges[:, 0]), torch.from_numpy(edges[:, 1]), count, count).to(
+                self._graph_home
+            )
         return weighted(g, None if weights is None else upload(torch.from_numpy(weights), g.device))
 
     def outputs(self, nodes: np.ndarray, layers: int) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gnn_ascend.data.interactions import contains, pair_keys
+from gnn_ascend.data.interactions import contains, degrees, pair_keys
 
 NAMES = ("recall", "ndcg", "precision", "hit_rate", "mrr", "map", "coverage")
 
@@ -53,7 +53,7 @@ def ranks_in_lists(held_out: np.ndarray, users: np.ndarray, lists: np.ndarray) -
 
 def most_popular(train: np.ndarray, num_items: int) -> np.ndarray:
     """All items, by falling training count and then by index."""
-    return np.argsort(-np.bincount(train[:, 1], minlength=num_items), kind="stable")
+    return np.argsort(-degrees(train, 1, num_items), kind="stable")
 
 
 def ranks_in_order(held_out: np.ndarray, seen: np.ndarray, order: np.ndarray) -> np.ndarray:

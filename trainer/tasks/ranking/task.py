@@ -20,13 +20,36 @@ from trainer.parallel.width import WidthShards, obstacle
 from trainer.parallel.world import World
 from trainer.reporting.progress import log
 from trainer.tasks.base import Step, Task, batch_size
+from trainer.tasks.evaluator import Evaluator
 from trainer.tasks.ranking.blend import metrics_by_blend
 from trainer.tasks.ranking.evaluator import RankingEvaluator
 from trainer.tasks.ranking.filtering import fit_alike
-from trainer.tasks.ranking.negatives import TripleSampler
+from trainer.tasks.ranking.negatives import TripleSampler, every_pair_once
 
 UNIFORMITY_SAMPLE = 512
 Batch = tuple[Tensor, Tensor, Tensor | None]  # users, their items, and negatives
+
+
+def step_sizes(settings: Train, count: int, needs_negatives: bool) -> list[int]:
+    size = batch_size(settings, count)
+    sizes = [size] * (count // size) + [count % size] * bool(count % size)
+    if not needs_negatives and min(size, count) < 2:
+        raise InputError("in-batch negatives need at least 2 training pairs, and train.batch_size of at least 2")
+    if not needs_negatives and sizes[-1] == 1:
+        sizes[-2:] = [size + 1]
+    return sizes
+
+
+@torch.no_grad()
+def uniformity(evaluator: Evaluator) -> dict[str, float]:
+    """log mean exp(-2 |a - b|²) on the sphere (Wang and Isola, 2020). A collapse takes it to 0."""
+    size, values = 16 if npu.is_simulated(evaluator.world.device) else UNIFORMITY_SAMPLE, {}
+    evaluator.model.eval()
+    for kind, (ids, vectors) in evaluator.embeddings().items():
+        if len(ids) > 1:
+            sample = F.normalize(vectors[:: -(-len(ids) // size)].float(), dim=1)
+            values[kind] = float(ops.pdist(sample).square().mul(-2).exp().mean().log())
+    return values
 
 
 class Ranking(Task[RankingModel, Interactions, Batch]):
@@ -34,19 +57,11 @@ class Ranking(Task[RankingModel, Interactions, Batch]):
 
     def __init__(self, model: RankingModel, data: Interactions, settings: Train, world: World) -> None:
         super().__init__(model, data, settings, world)
-        self._loss = model.loss
+        self._loss, self.sizes = model.loss, step_sizes(settings, len(data.train), model.needs_negatives)
         if world.size > 1:
             self._share()
         self.evaluator = RankingEvaluator(model, data, world)  # type: ignore[assignment]
-        size = batch_size(settings, count := len(data.train))
-        self.sizes = [size] * (count // size) + [count % size] * bool(count % size)
-        self.sampler = None
-        if model.needs_negatives:
-            self.sampler = TripleSampler(data.train, data.num_users, data.num_items)
-        elif min(size, count) < 2:
-            raise InputError("in-batch negatives need at least 2 training pairs, and train.batch_size of at least 2")
-        elif self.sizes[-1] == 1:
-            self.sizes[-2:] = [size + 1]
+        self.sampler = TripleSampler(data.train, data.num_users, data.num_items) if model.needs_negatives else None
         self.steps = len(self.sizes)
 
     def _share(self) -> None:
@@ -60,10 +75,17 @@ class Ranking(Task[RankingModel, Interactions, Batch]):
                 "and they share the evaluation"
             )
 
+    def idle(self) -> dict[str, str]:
+        idle = super().idle()
+        return {key: x for key, x in idle.items() if key != "train.shard" or not isinstance(self.sharing, WidthShards)}
+
     def batches(self, random: np.random.Generator) -> Iterator[Batch]:
         """The host samples a whole epoch, and one copy takes it to the device."""
-        train = self.data.train
-        samples = self.sampler.draw(len(train), random) if self.sampler else train[random.permutation(len(train))].T
+        train, count = self.data.train, len(self.data.train)
+        if self.sampler:
+            samples = self.sampler.draw(count, random)
+        else:
+            samples = train.take(every_pair_once(count, random)(0, count)[0], 0).T
         for users, items, *negatives in self.evaluator.on_device(samples).split(self.sizes, 1):
             yield users, items, negatives[0] if negatives else None
 
@@ -92,13 +114,5 @@ class Ranking(Task[RankingModel, Interactions, Batch]):
         model.blend.fill_(best)
         return {"blend": best}, metrics[best]
 
-    @torch.no_grad()
     def curves(self) -> dict[str, dict[str, float]]:
-        """Uniformity (Wang and Isola, 2020): log mean exp(-2 |a - b|²) on the sphere. A collapse takes it to 0."""
-        size, values = 16 if npu.is_simulated(self.world.device) else UNIFORMITY_SAMPLE, {}
-        self.model.eval()
-        for kind, (ids, vectors) in self.evaluator.embeddings().items():
-            if len(ids) > 1:
-                sample = F.normalize(vectors[:: -(-len(ids) // size)].float(), dim=1)
-                values[kind] = float(ops.pdist(sample).square().mul(-2).exp().mean().log())
-        return {"uniformity": values}
+        return {"uniformity": uniformity(self.evaluator)}

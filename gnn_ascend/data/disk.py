@@ -1,0 +1,112 @@
+"""Arrays that stay on disk: mapped into memory, passed over in blocks, or piled up between passes."""
+
+from __future__ import annotations
+
+import mmap
+import sys
+import tempfile
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+BLOCK = 2**21  # rows held at a time
+Columns = dict[str, np.ndarray]
+_ours: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()  # nothing writes to these
+
+
+def mapped(path: Path, **layout: Any) -> np.ndarray:
+    """A .npy file, or with `np.memmap`'s `layout` any other. Processes on one host share its pages."""
+    array = np.memmap(path, mode="c", **layout) if layout else np.load(path, mmap_mode="c")
+    if isinstance(array.base, mmap.mmap):
+        _ours.add(array.base)
+    return np.asarray(array)
+
+
+def _mapping(array: Any) -> mmap.mmap | None:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return array if isinstance(array, mmap.mmap) and array in _ours else None
+
+
+def is_mapped(array: np.ndarray) -> bool:
+    return _mapping(array) is not None
+
+
+def release(*arrays: np.ndarray) -> None:
+    """Let go of the pages of `mapped` arrays that were read, or of them all. They come back on their next use."""
+    for mapping in map(_mapping, arrays) if arrays else list(_ours):
+        if mapping is not None and sys.platform != "win32":
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def blocks(array: np.ndarray, overlap: int = 0) -> Iterator[np.ndarray]:
+    """Its rows, some at a time."""
+    step = max(1, 2 * BLOCK // max(2, array[:1].size))
+    for start in range(0, len(array), step):
+        yield array[start : start + step + overlap]
+        release(array)
+
+
+def save_blocks(path: Path, parts: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> None:
+    """One .npy file of that shape."""
+    with path.open("wb") as file:
+        header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        for part in parts:
+            file.write(np.ascontiguousarray(part, dtype).reshape(-1).view(np.uint8).data)
+
+
+class Piles:
+    """Named piles of rows. They lie in files under `folder`, or in memory without one."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder and Path(tempfile.mkdtemp(dir=folder))
+        self.sizes: dict[object, int] = defaultdict(int)
+        self._parts: dict[object, dict[str, list[np.ndarray]]] = defaultdict(dict)  # on disk, only an empty one
+
+    def _file(self, pile: object, column: str) -> Path:
+        assert self.folder is not None
+        return self.folder / f"{pile} {column}"
+
+    def add(self, pile: object, **columns: np.ndarray) -> None:
+        self.sizes[pile] += len(next(iter(columns.values())))
+        for name, values in columns.items():
+            if self.folder is None:
+                self._parts[pile].setdefault(name, []).append(values)
+                continue
+            self._parts[pile][name] = [values[:0].copy()]
+            with self._file(pile, name).open("ab") as file:
+                file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+
+    def column(self, pile: object, name: str) -> np.ndarray:
+        first, *others = parts = self._parts[pile][name]
+        if self.folder is not None:
+            return np.fromfile(self._file(pile, name), first.dtype).reshape(-1, *first.shape[1:])
+        parts[:] = [np.concatenate(parts) if others else first]
+        return parts[0]
+
+    def read(self, pile: object) -> Columns:
+        return {name: self.column(pile, name) for name in self._parts[pile]}
+
+    def take(self, pile: object) -> Columns:
+        """Read it, and remove it."""
+        columns = self.read(pile)
+        for name in self._parts.pop(pile):
+            if self.folder is not None:
+                self._file(pile, name).unlink()
+        self.sizes[pile] = 0
+        return columns
+
+    def joined(self, piles: Iterable[object], name: str) -> np.ndarray:
+        """One column of those piles, end to end. It takes them."""
+        piles = list(piles)
+        first, parts = self._parts[piles[0]][name][0][:0], (self.take(pile)[name] for pile in piles)
+        if self.folder is None:
+            return np.concatenate(list(parts))
+        path = self._file(piles[0], f"{name}.npy")
+        save_blocks(path, parts, (sum(self.sizes[pile] for pile in piles), *first.shape[1:]), first.dtype)
+        return mapped(path)

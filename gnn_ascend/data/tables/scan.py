@@ -1,0 +1,120 @@
+"""Read a table of any length by `read_table`'s rules. Only each column's distinct cells stay in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from gnn_ascend.data import disk
+from gnn_ascend.data.labels import Labels
+from gnn_ascend.data.tables.cells import encodable, encoded
+from gnn_ascend.data.tables.columns import Column, TextFormat, locate
+from gnn_ascend.data.tables.memory import InMemory
+from gnn_ascend.data.tables.reader import Table, distinct_names, existing, log_reading, missing_marks, open_rows
+from gnn_ascend.data.tables.rows import Batch, united
+from gnn_ascend.errors import InputError
+
+
+class _Cells:
+    """A column's distinct cells so far, with the first line and the number of rows of each."""
+
+    def __init__(self) -> None:
+        self.known: list[pa.Array] = []
+        self.lines, self.counts = np.empty(0, np.int64), np.empty(0, np.int64)
+
+    def encode(self, cells: pa.ChunkedArray, lines: np.ndarray) -> np.ndarray:
+        before = len(self.lines)
+        known, codes = encoded(pa.chunked_array([*self.known, *encodable(cells).chunks]))
+        self.known, codes = [known], codes[before:]
+        firsts = np.maximum.accumulate(codes).searchsorted(np.arange(before, len(known), dtype=codes.dtype))
+        self.lines = np.concatenate([self.lines, lines[firsts]])
+        self.counts = np.bincount(codes, minlength=len(known)) + np.pad(self.counts, (0, len(firsts)))
+        return codes
+
+
+@dataclass
+class Scan:
+    table: Table  # its columns have a value for each distinct cell. A row is dropped where an id's is -1
+    piles: disk.Piles
+    count: int  # of the piles
+
+    def batches(self) -> Iterator[disk.Columns]:
+        """The rows in the file's order, by role: codes among the ids' names, numbers and times."""
+        columns = self.table.columns
+        for pile in range(self.count):
+            cells = self.piles.read(pile).items()
+            rows = {role: getattr(columns[role], "codes", columns[role]).take(codes) for role, codes in cells}
+            kept = np.logical_and.reduce([x >= 0 for role, x in rows.items() if isinstance(columns[role], Labels)])
+            yield rows if kept.all() else {role: x[kept] for role, x in rows.items()}
+
+
+def _gathered(batches: Iterator[Batch], columns: Sequence[_Cells]) -> Iterator[Batch]:
+    """Each batch looks all known cells up again, so it must be several times as long as they are many."""
+    held, rows = [], 0
+    for batch in batches:
+        held.append(batch)
+        if (rows := rows + len(batch[1])) >= max(disk.BLOCK, *(2 * len(x.lines) for x in columns)):
+            yield united(held)
+            held, rows = [], 0
+    if rows:
+        yield united(held)
+
+
+def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat, folder: Path | None) -> Scan:
+    """Of ids, numbers and times. The rows' codes go into files under `folder`."""
+    kinds, piles, count, place = {x.role: x.kind for x in columns}, disk.Piles(folder), 0, existing(path)
+    with open_rows(place, columns, form, ()) as source, ThreadPoolExecutor(len(columns)) as pool:
+        places, header = (
+            locate(place, columns, source.header, source.width, False, source.usual),
+            distinct_names(source),
+        )
+        found, pending = {role: _Cells() for role in kinds if role in places}, dict[str, Future]()
+
+        def pile_up() -> None:
+            if pending:
+                piles.add(count - 1, **{role: codes.result() for role, codes in pending.items()})
+
+        for cells, lines in _gathered(source.batches([places[role] for role in found]), list(found.values())):
+            pile_up()  # the last batch was encoded while this one was parsed
+            pending = {role: pool.submit(found[role].encode, x, lines) for role, x in zip(found, cells, strict=True)}
+            count += 1
+            del cells, lines
+        pile_up()
+        if not count:
+            raise InputError(f"{place} has a header but no rows")
+        table = Table(place, {}, {role: header[x] for role, x in places.items()}, np.empty(0), source.unit)
+        views = {role: replace(table, lines=x.lines) for role, x in found.items()}
+        values = pool.map(lambda x: views[x].converted(x, kinds[x], pa.chunked_array(found[x].known), form), found)
+        table.columns.update(zip(found, values, strict=True))
+    pa.default_memory_pool().release_unused()
+    scan, rows = Scan(table, piles, count), sum(piles.sizes.values())
+    lost = [
+        (role, cells)
+        for role in (role for role in found if kinds[role] == "id")
+        for _, cells in missing_marks(views[role], role, "id", form, (), True, found[role].counts)
+    ]
+    for role, cells in lost:
+        table.columns[role].codes[cells] = -1
+    if lost and not (rows := _drop_unused(scan)):
+        raise InputError(f"{place} has no row with all of its ids")
+    log_reading(table, rows, [x for k, x in enumerate(header) if x and k not in places.values()], source.skipped)
+    return scan
+
+
+def _drop_unused(scan: Scan) -> int:
+    """The ids that only dropped rows had. Return the number of the other rows."""
+    ids = {role: x for role, x in scan.table.columns.items() if isinstance(x, Labels)}
+    used, rows = {role: np.zeros(len(x.names) + 1, bool) for role, x in ids.items()}, 0
+    for batch in scan.batches():
+        rows += len(next(iter(batch.values())))
+        for role in ids:
+            used[role][batch[role]] = True
+    for role, x in ids.items():
+        x.names = [x.names[code] for code in np.flatnonzero(used[role]).tolist()]
+        x.codes = np.where(used[role], used[role].cumsum() - 1, -1).astype(np.int32)[x.codes]
+    return rows

@@ -1,0 +1,95 @@
+"""A run's data: read, mapped and split once for each content and settings, and then mapped from the cache."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gnn_ascend.data
+from gnn_ascend.cache import cache_folder
+from gnn_ascend.data.source import Data, Request, hashes, load_checked
+from gnn_ascend.errors import InputError
+from trainer.config.settings import Config
+from trainer.reporting.progress import log, recorded
+from trainer.storage.cache import cached
+from trainer.storage.data import opened, store
+from trainer.storage.run_folder import RunFolder
+
+
+def _code() -> str:
+    """Another release may read a file in another way."""
+    files = sorted(Path(gnn_ascend.data.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join([*(x.read_bytes() for x in files), np.__version__.encode()])).hexdigest()
+
+
+def _prepared(key: Any, load: Callable[[Path | None], Data], names: list[str]) -> Data:
+    """What was said while it loaded is said again on each use, with today's `names` of its files."""
+    made = []
+
+    def fill(folder: Path) -> None:
+        (folder / "scratch").mkdir()
+        with recorded() as said:
+            store(load(folder / "scratch"), folder, compact=False)
+        shutil.rmtree(folder / "scratch", ignore_errors=True)
+        (folder / "said.json").write_text(json.dumps({"names": names, "messages": said}))
+        made.append(folder)
+
+    def read(folder: Path) -> Data:
+        if not made:
+            log.info(f"Taking the prepared data from {folder}")
+            said = json.loads((folder / "said.json").read_bytes())
+            for level, text in said["messages"]:
+                then, now = next((x for x in zip(said["names"], names, strict=True) if text.startswith(x[0])), ("", ""))
+                log.log(level, now + text.removeprefix(then))
+        return opened(folder)
+
+    return cached([_code(), key], fill, read, lambda: load(None))
+
+
+def _by_content(setting: Any, digests: dict[str, str]) -> Any:
+    """Settings, with each file's content and kind in the place of its name."""
+    if isinstance(setting, dict):
+        return {key: _by_content(value, digests) for key, value in setting.items()}
+    return [digests[setting], Path(setting).suffixes] if isinstance(setting, str) and setting in digests else setting
+
+
+def load_data(
+    config: Config, tables: dict[str, Any], whole: bool = False, recipe: dict[str, Any] | None = None
+) -> Data:
+    root = Path(config.data_root).expanduser() if config.data_root else cache_folder("datasets")
+    model, source = config.model_class(), config.source()
+    request = Request(model.task, config.seed, root, config.data_url, tables, whole, uses=model.uses)
+    request = replace(request, links=config.learns_links(), recipe=recipe or {})
+    # Nothing tells what a source of someone else's depends on.
+    ours = type(source).__module__.startswith("gnn_ascend.data.") and not tables
+    files = source.files(request) if ours else None  # type: ignore[attr-defined]
+    paths = {str(name): Path(name).expanduser() for name in files or () if name}
+    if files is None or not all(path.is_file() or path.is_dir() for path in paths.values()):
+        return load_checked(source, request)
+    sources = hashes(*paths.values())
+    digests = {name: sources[str(path.resolve())] for name, path in paths.items()}
+
+    def load(scratch: Path | None) -> Data:
+        data = load_checked(source, replace(request, scratch=scratch))
+        if changed := [name for name, digest in data.sources.items() if digest != sources[name]]:
+            raise InputError(f"{changed[0]} changed while it was read; start again when it is whole")
+        return data
+
+    asked = model.task, config.seed, whole, model.uses, request.links, recipe
+    data = _prepared(
+        [_by_content(config.dataset, digests), [*digests.values()], asked], load, [*map(str, paths.values())]
+    )
+    data.sources = sources
+    return data
+
+
+def whole_of(run: RunFolder) -> Data:
+    """A run's own data, with every row in training."""
+    return _prepared(["whole", run.record()["stored"]], lambda scratch: run.data().whole(scratch), [])
