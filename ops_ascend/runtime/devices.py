@@ -29,8 +29,7 @@ def choose(name: str, kernels: bool = True, index: int = 0) -> torch.device:
     """
     if not re.fullmatch(r"auto|cpu|npu_sim|(npu|cuda)(:\d{1,3})?", name):
         raise Unavailable(f"device must be one of auto, cpu, npu, npu:N, cuda, cuda:N, npu_sim; got {name!r}")
-    if name == "auto":
-        name = "npu" if not npu.missing_for_device() else "cuda" if torch.cuda.is_available() else "cpu"
+    name = preferred(name)
     if name == "cpu":
         return torch.device("cpu")
     if name == "npu_sim":
@@ -52,6 +51,18 @@ def choose(name: str, kernels: bool = True, index: int = 0) -> torch.device:
     if kind == "npu":
         npu.prepare()
     return device
+
+
+def preferred(name: str) -> str:
+    """What "auto" stands for on this machine. Any other name stands for itself."""
+    if name != "auto":
+        return name
+    return "npu" if not npu.missing_for_device() else "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def count(kind: str) -> int:
+    """The accelerators of that kind that can be used; 0 for any other name."""
+    return int(torch.get_device_module(kind).device_count()) if kind in ("npu", "cuda") and not _missing(kind)[0] else 0
 
 
 def _missing(kind: str) -> tuple[list[str], list[str]]:

@@ -30,3 +30,15 @@ def gather_rows(table: Tensor, rows: Tensor) -> Tensor:
     """table[rows], into such a buffer unless it needs a gradient."""
     out = None if table.requires_grad else empty((len(rows), *table.shape[1:]), table.dtype)
     return torch.index_select(table, 0, rows, out=out)
+
+
+def empty_like(tensor: Tensor, rows: int | None = None) -> Tensor:
+    """On its device, perhaps with another number of rows. On the host it is such a buffer."""
+    shape = (len(tensor) if rows is None else rows, *tensor.shape[1:])
+    return empty(shape, tensor.dtype) if tensor.device.type == "cpu" else tensor.new_empty(shape)
+
+
+def trim() -> None:
+    """Give freed memory back to the system. glibc keeps what lies between blocks that are still in use."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)  # type: ignore[union-attr]

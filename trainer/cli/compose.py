@@ -35,6 +35,8 @@ def plain_errors() -> Iterator[None]:
             text += ". Your own files need dataset=interactions, ratings or graph" * unknown[1].startswith("dataset.")
         if "hydra/sweeper/optuna" in text:
             text = "a search needs Optuna; install the extra `sweep`"
+        if re.search("hydra/launcher/(joblib|submitit)", text):
+            text = "this launcher needs the extra `sweep`"
         text = re.sub(
             r"^In '\w+': Could not find '(\w+)/(.*?)'\s+Available options in '\w+':",
             r"unknown \1 \2; choose from",

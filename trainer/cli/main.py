@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,8 @@ from gnn_ascend.errors import InputError
 from trainer.cli.compose import PACKAGE, plain_errors, single_run, to_config
 from trainer.cli.overrides import parsed, quoted
 from trainer.cli.refit import refit
-from trainer.cli.sweep import Sweep, direction_of, require_vacant
+from trainer.cli.sweep import Sweep, direction_of, trials_at_once
+from trainer.cli.sweep_folder import SweepFolder
 from trainer.config.typed import convert
 
 _RESUME_KEYS = {
@@ -43,18 +46,32 @@ def _run(settings: dict[str, Any], overrides: list[str]) -> None:
     resume(str(settings["resume"]), **changes)
 
 
+def _continued(words: list[str]) -> list[str]:
+    """With `resume=SWEEP`, the command that began it. Other words take the place of those with their keys."""
+    named = [word for word in words if word.startswith("resume=")]
+    folder = SweepFolder(Path(parsed(named[0], is_text=True)[1]).expanduser()) if named else None
+    if folder is None or (before := folder.arguments()) is None:
+        return words
+    added = [word for word in words if word not in (*named, "-m", "--multirun")]
+    keys = {word.partition("=")[0] for word in added}
+    kept = [x for x in before if x.partition("=")[0] not in keys and not re.match(r"run_dir=|hydra\.sweep\.dir=", x)]
+    return [f"run_dir={folder.path}", *added, *kept] if kept[0][0] != "-" else [*kept, *added, f"run_dir={folder.path}"]
+
+
 def main() -> None:
     if runs := [word for word in sys.argv[1:] if word.startswith("refit=")]:
         refit(parsed(runs[0], is_text=True)[1], *(word for word in sys.argv[1:] if word != runs[0]))
         return
+    sys.argv[1:] = _continued(sys.argv[1:])
     sweeping = any(word in ("-m", "--multirun") or word.startswith("sweep=") for word in sys.argv)
     sys.argv[1:] = [quoted(word, sweeping) for word in sys.argv[1:]]
     sweep = Sweep(sys.argv[1:])
     for word in sys.argv[1:] if sweeping else ():  # Hydra writes there before the first trial could object
         if word.startswith("hydra.sweep.dir="):
-            require_vacant(Path(word.partition("=")[2].strip("'\"")))
+            sweep.require_free(SweepFolder(Path(word.partition("=")[2].strip("'\""))))
     OmegaConf.register_new_resolver("sweep_folder", sweep.claim, replace=True)
     OmegaConf.register_new_resolver("direction", direction_of, replace=True)
+    OmegaConf.register_new_resolver("trials_at_once", trials_at_once, replace=True)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, unprinted
 
     single: list[tuple[dict[str, Any], list[str]]] = []  # runs after Hydra returns, which would add to its errors
@@ -71,9 +88,13 @@ def main() -> None:
     with plain_errors():
         try:
             job()
+        except KeyboardInterrupt:
+            if sweep.folder and sweep.folder.arguments():
+                print(f"Continue with: python -m trainer {shlex.quote(f'resume={sweep.folder.path}')}")
+            raise
         finally:
-            sweep.report()
+            all_failed = sweep.report()
     for settings, overrides in single:
         _run(settings, overrides)
-    if sweep.rows and sweep.best() is None:
-        raise InputError(f"every trial failed; see {sweep.folder}/summary.csv")
+    if all_failed and sweep.folder:
+        raise InputError(f"every trial failed; see {sweep.folder.path}/summary.csv")

@@ -13,6 +13,7 @@ from torch import Tensor
 
 import ops_ascend as ops
 from gnn_ascend.data import disk
+from ops_ascend.runtime.host_memory import empty_like
 from ops_ascend.runtime.transfer import upload
 from trainer.parallel.rows import RowShards
 
@@ -60,7 +61,7 @@ class RowGraph:
 
     def propagate(self, x: Sides, layers: int, include_input: bool, half: bool, out: Sides | None = None) -> Sides:
         """As `ops.propagate`, with no gradient: the map is symmetric, so it is its own. `out` may be x."""
-        g = [side * scale for side, scale in zip(x, self.scales, strict=True)]
+        g = [torch.mul(side, scale, out=empty_like(side)) for side, scale in zip(x, self.scales, strict=True)]
         for layer in range(layers):
             g = self._hop(g, half)
             if include_input or layer < layers - 1:

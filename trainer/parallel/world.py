@@ -21,6 +21,7 @@ from torch import Tensor
 
 from gnn_ascend.errors import InputError
 from ops_ascend.runtime import devices, npu
+from ops_ascend.runtime.host_memory import empty_like
 from trainer.parallel.pulse import watched
 
 S = TypeVar("S")
@@ -117,7 +118,7 @@ class World:
             before = sum(sent[: self.rank])
             rows = torch.cat([rows[:before], rows.new_zeros(1, *rows.shape[1:]), rows[before:]])
             sent, received = ([n + (other == self.rank) for other, n in enumerate(x)] for x in (sent, received))
-        out, own = rows.new_empty(sum(received), *rows.shape[1:]), sum(received[: self.rank])
+        out, own = empty_like(rows, sum(received)), sum(received[: self.rank])
         dist.all_to_all_single(out, rows.contiguous(), received, sent, self._group(rows))
         return torch.cat([out[:own], out[own + 1 :]]) if idle else out
 
@@ -125,7 +126,7 @@ class World:
         """All ranks' equal parts, end to end. Work may go on until the result is called for."""
         if self.size == 1:
             return lambda: part
-        whole = part.new_empty(self.size * len(part), *part.shape[1:])
+        whole = empty_like(part, self.size * len(part))
         if part.device.type == "cpu":  # gloo's own would go through a second copy of the whole
             whole.chunk(self.size)[self.rank].copy_(part)
             pending = self._post([part.contiguous()] * self.size, whole.chunk(self.size))
@@ -142,7 +143,7 @@ class World:
             pending = [dist.reduce_scatter_tensor(part, whole, dist.ReduceOp.SUM, None, True)]
             return lambda: _after(pending, part)
         parts = whole.chunk(self.size)  # gloo's own would send twice as much
-        terms = [x if rank == self.rank else torch.empty_like(x) for rank, x in enumerate(parts)]
+        terms = [x if rank == self.rank else empty_like(x) for rank, x in enumerate(parts)]
         pending, others = self._post(parts, terms), terms[: self.rank] + terms[self.rank + 1 :]
         return lambda: functools.reduce(Tensor.add_, _after(pending, others)).add_(parts[self.rank])
 

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 import gnn_ascend.data
 from gnn_ascend.cache import cache_folder
 from gnn_ascend.data.source import Data, Request, hashes, load_checked
 from gnn_ascend.errors import InputError
+from ops_ascend.runtime.host_memory import trim
 from trainer.config.settings import Config
 from trainer.reporting.progress import log, recorded
 from trainer.storage.cache import cached
@@ -40,6 +42,8 @@ def _prepared(key: Any, load: Callable[[Path | None], Data], names: list[str]) -
         shutil.rmtree(folder / "scratch", ignore_errors=True)
         (folder / "said.json").write_text(json.dumps({"names": names, "messages": said}))
         made.append(folder)
+        pa.default_memory_pool().release_unused()
+        trim()
 
     def read(folder: Path) -> Data:
         if not made:

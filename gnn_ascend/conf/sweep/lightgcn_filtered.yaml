@@ -7,7 +7,7 @@ hydra:
   sweeper:
     direction: ${direction:${eval.monitor},${model._target_}}
     n_trials: 20
-    n_jobs: 1
+    n_jobs: ${trials_at_once:}
     sampler:
       seed: 0
     params:

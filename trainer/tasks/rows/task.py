@@ -17,6 +17,7 @@ from gnn_ascend.models.lightgcn import LightGCN
 from gnn_ascend.models.losses import bpr, sampled_softmax, suited_temperature
 from ops_ascend import backend_name
 from ops_ascend.runtime import devices
+from ops_ascend.runtime.host_memory import empty_like, trim
 from trainer.config.model_spec import ModelSpec
 from trainer.config.settings import Train
 from trainer.parallel.row_graph import RowGraph, both_directions
@@ -88,6 +89,8 @@ class Rows(Task[LightGCNRows, Interactions, Batch]):
         else:
             model.embedding.copy_(weights := first_weights(model, seed))
             cached_arrays(key, lambda: {"weights": weights.numpy()})
+        disk.release()
+        trim()
 
     def batches(self, random: np.random.Generator) -> Iterator[Batch]:
         """Ids go between the hosts, so no device is waited for."""
@@ -109,10 +112,11 @@ class Rows(Task[LightGCNRows, Interactions, Batch]):
             local = users - self.sharing.users.start
             yield Batch(size, groups, on_device(items), on_device(places), received, on_device(local), sent)
         disk.release(self.data.train)
+        trim()
 
     def _score(self, batch: Batch, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
         """The summed loss of this rank's groups, and its gradient for all items. That for `users` takes their place."""
-        recipe, total, d_items, start = self.recipe, items.new_zeros(()), torch.zeros_like(items), 0
+        recipe, total, d_items, start = self.recipe, items.new_zeros(()), empty_like(items).zero_(), 0
         if not recipe.needs_negatives:
             sharpness = self.world.swap(self.model.sharpness.index_select(0, batch.users), batch.sent, batch.received)
         step = max(1, SCORED_VALUES // (recipe.group * items.shape[1])) * (1 if items.device.type == "cpu" else 16)
@@ -150,7 +154,7 @@ class Rows(Task[LightGCNRows, Interactions, Batch]):
         users, items = model.vectors()
         users = world.swap(users.index_select(0, batch.users), batch.sent, batch.received)
         total, items = self._score(batch, users, items)
-        summed, grad = world.start_summing(items), torch.zeros_like(model.embedding)
+        summed, grad = world.start_summing(items), empty_like(model.embedding).zero_()
         sides = self.sharing.sides(grad)
         sides[0].index_add_(0, batch.users, world.swap(users, batch.received, batch.sent))
         sides[1].copy_(summed())

@@ -1,0 +1,93 @@
+"""The folder of a sweep. Trials may run in any process, so all that is known of them is in its files."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from gnn_ascend.errors import InputError
+from trainer.cli.standings import Setting
+from trainer.config.settings import LOWER_IS_BETTER
+from trainer.storage.files import write_text
+
+Record = dict[str, Any]  # of a trial that has ended: its "row" of the summary, "overrides", "run_dir" and "monitor"
+
+
+def _write_summary(path: Path, rows: list[dict[str, Any]]) -> None:
+    import pyarrow as pa
+
+    from trainer.storage.table_file import write_table
+
+    names = dict.fromkeys(name for row in rows for name in row)
+    table = pa.table({name: [row.get(name) for row in rows] for name in names})
+    write_table(path, table.schema, [table])
+
+
+def _read(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def settings_of(records: list[Record]) -> list[Setting]:
+    settings: dict[tuple[str, ...], Setting] = {}
+    for record in records:
+        unseeded = [word for word in record["overrides"] if not word.lstrip("+").startswith("seed=")]
+        setting = settings.setdefault(tuple(unseeded), Setting(unseeded))
+        setting.trials += 1
+        if monitor := record["monitor"]:
+            setting.rows.append(record["row"])
+            setting.monitor, setting.sign = monitor, -1 if monitor in LOWER_IS_BETTER else 1
+    return list(settings.values())
+
+
+def has_seeds(records: list[Record]) -> bool:
+    return len({record["row"].get("seed") for record in records}) > 1
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    path: Path
+
+    @property
+    def _books(self) -> Path:
+        return self.path / ".sweep"
+
+    def arguments(self) -> list[str] | None:
+        """Of the command that began it, or None if it holds no sweep that can go on."""
+        return list(_read(file)) if (file := self._books / "arguments.json").exists() else None
+
+    def require_vacant(self) -> None:
+        if any((self.path / name).exists() for name in ("summary.csv", "run.json", "0")):
+            more = f", or continue it with resume={self.path}" * (self.arguments() is not None)
+            raise InputError(f"{self.path} already holds a sweep or a run; choose another folder{more}")
+
+    def begin(self, arguments: list[str]) -> None:
+        self._books.mkdir(parents=True, exist_ok=True)
+        with self.lock("summary"):
+            write_text(self._books / "arguments.json", json.dumps(arguments))
+
+    def lock(self, name: object) -> filelock.BaseFileLock:
+        return filelock.FileLock(self._books / f"{name}.lock")
+
+    def record(self, number: int) -> Record | None:
+        return dict(_read(file)) if (file := self._books / f"{number}.json").exists() else None
+
+    def records(self) -> list[Record]:
+        return sorted(map(_read, self._books.glob("[0-9]*.json")), key=lambda record: record["row"]["trial"])
+
+    def add(self, record: Record) -> None:
+        with self.lock("summary"):
+            write_text(self._books / f"{record['row']['trial']}.json", json.dumps(record))
+            self.summarise()
+
+    def summarise(self) -> None:
+        records = self.records()
+        _write_summary(self.path / "summary.csv", [record["row"] for record in records])
+        if has_seeds(records):
+            _write_summary(self.path / "settings.csv", [x.summary() for x in settings_of(records)])
