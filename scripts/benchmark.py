@@ -4,7 +4,7 @@ Measure each speed target beside its peer, in one run, after checking that their
 Real data comes from GNN_ASCEND_DATA. Run it on an idle machine.
 
 Groups: lightgcn, gowalla, ranking, filters, widths, operators, layers, sage, links, gat, apply, million,
-herec, files, ranks, scale, serving.
+herec, files, scale, memory, hundred_million, ranks, sweeps, serving.
 On device=npu and device=cuda the groups are lightgcn, gowalla, ranking and operators, and plain torch is the peer."""
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def main() -> None:
     import torch
 
     warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-    from benchmarks import commands, herec, lightgcn, operators, ranking, sage, serving, widths
+    from benchmarks import commands, herec, lightgcn, operators, ranking, sage, scaling, serving, widths
 
     from gnn_ascend.errors import InputError, require_choice
     from ops_ascend.runtime import devices
@@ -41,7 +41,8 @@ def main() -> None:
     groups["ranking"] = ranking.rows
     if device.type == "cpu":
         groups |= {"layers": operators.layers, "sage": sage.computers, "million": sage.million, "herec": herec.rows}
-        groups |= {"files": commands.files, "ranks": commands.ranks, "scale": commands.scale, "serving": serving.rows}
+        groups |= {"files": commands.files, "scale": commands.scale, "serving": serving.rows}
+        groups |= {x.__name__: x for x in (scaling.memory, scaling.hundred_million, scaling.ranks, scaling.sweeps)}
         groups |= {
             "filters": commands.filters,
             "links": sage.links,

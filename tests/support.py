@@ -9,9 +9,11 @@ import os
 import re
 import select
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -106,6 +108,28 @@ def cold_python(*args, cwd=ROOT, succeeds=True, **extra):
         timeout=500,
     )
     return _checked(done.returncode, done.stdout + done.stderr, succeeds)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
+def torchrun(ranks):
+    return (
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={ranks}",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    )
+
+
+def until(condition, seconds=120):
+    due = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < due, "it did not happen in time"
+        time.sleep(0.05)
 
 
 def same_edges(a, b):

@@ -23,9 +23,9 @@ OPERATORS = (
     "aggregate", "aggregate_log_softmax", "cast_ids", "edge_ids", "edge_softmax", "from_csr", "gsddmm", "gspmm",
     "id_arithmetic", "NeighborLoader", "pdist", "propagate", "random_walk", "reindex", "row_neighbors", "row_nnz",
     "sample_blocks", "sample_neighbors", "segment_reduce", "select_ids", "skip_gram", "slice_matrix", "slice_rows",
-    "to_csr",
+    "SparseRows", "to_csr",
 )  # fmt: skip
-_CHECKED_BY = {"NeighborLoader": "sample_blocks"}
+_CHECKED_BY = {"NeighborLoader": "sample_blocks", "SparseRows": "gspmm"}
 
 
 def cases_for(operators: Collection[str] | None, width: int) -> list[parity.Case]:

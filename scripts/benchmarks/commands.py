@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import io
-import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import torch
 
 import trainer
 from benchmarks.lightgcn import paper_task, step_times
 from benchmarks.measure import Row, at_most, command, faster, in_a_process, race
-from benchmarks.operators import computers_settings
-from benchmarks.sage import COMPUTERS
 
 READ = """
 import sys
 from gnn_ascend.data.own_events import OwnEvents
 from gnn_ascend.data.source import Request
 def work(): OwnEvents(path=sys.argv[1], valid=0.1).load(Request("ranking"))
+"""
+ARROW = """
+import sys, pyarrow.compute, pyarrow.csv
+def work(): [x.dictionary_encode() for x in pyarrow.csv.read_csv(sys.argv[1]).columns[:2]]
 """
 RANK = """
 import numpy as np, torch
@@ -76,29 +78,13 @@ def files(device: torch.device) -> Iterator[Row]:
             user, item = f"'user-' || hash(i) % {rows // 20}", f"'sku-' || floor({rows // 50} * random() ^ 2)::INT"
             table = duckdb.table_function("range", [rows]).project("range AS i")
             table.project(f"{user} AS user_id, {item} AS item_id, i AS time").write_csv(f"{folder}/log.csv")
-            measured.append(in_a_process(READ, f"{folder}/log.csv"))
-    yield at_most("A CSV of 10M rows with text ids: read, mapped and split", measured[1][0], " s", 30)
-    yield at_most("Its peak memory", measured[1][1], " GB", 3)
-    yield "Its time, against 1M rows", f"{measured[1][0] / measured[0][0]:.1f}x", "", "", "about 10x"
-
-
-def ranks(device: torch.device) -> Iterator[Row]:
-    jobs = {
-        "default LightGCN on Gowalla": ("dataset=gowalla", "train.epochs=2"),
-        "sampled GraphSAGE on Amazon Computers": (*COMPUTERS, *computers_settings(), "train.epochs=10"),
-    }
-    options: dict = {"env": {**os.environ, "OMP_NUM_THREADS": "1"}}
-    for name, settings in jobs.items():
-        one = command(*settings, "device=cpu", **options)
-        two = command(
-            *settings, "device=cpu", launcher=("-m", "torch.distributed.run", "--nproc-per-node=2"), **options
-        )
-        times = [1e5 / result["throughput"]["samples_per_s"] for result in (two, one)]
-        yield faster(f"100k samples on 2 ranks of one thread: {name}", times[0], "1 rank", times[1], 1.5)
-        if "LightGCN" in name:
-            yield at_most("The difference of their losses", abs(one["loss"] - two["loss"]), "", 1e-3)
-            peaks = [f"{result['throughput']['peak_memory_mb'] / 1000:.2f} GB" for result in (two, one)]
-            yield "Peak memory of the first rank", peaks[0], f"1 rank: {peaks[1]}", "", ""
+            turns = [[in_a_process(code, f"{folder}/log.csv") for code in (READ, ARROW)] for _ in range(3)]
+            measured.append(np.median(turns, 0))
+    (ours, gigabytes), (arrow, _) = measured[1]
+    peer = "Arrow's `read_csv` and `dictionary_encode`"
+    yield faster("A CSV of 10M rows with text ids: read, mapped and split", ours, peer, arrow, 1 / 3)
+    yield at_most("Its peak memory", gigabytes, " GB", 1.5)
+    yield at_most("Its time, against 1M rows", ours / measured[0][0, 0], "x", 11)
 
 
 def scale(device: torch.device) -> Iterator[Row]:

@@ -9,6 +9,7 @@ PAIRS = ["dataset.users=12", "dataset.items=12", "dataset.edges=70"]
 SAMPLED = [*NODES, "model=graphsage", "model.fanouts=[2,2]"]
 MODELS = {
     "lightgcn": [*PAIRS, "model.dim=8"],
+    "lightgcn rows": [*PAIRS, "model.dim=8", "model.layers=1", "model.smoothing=1", "train.shard=rows"],
     "lightgcn_paper": [*PAIRS, "experiment=lightgcn_paper", "model.layers=1"],
     "herec": [*PAIRS, "model=herec"],
     "herec clicks": [*PAIRS, "model=herec", "model.objective=clicks", "model.click_width=8"],

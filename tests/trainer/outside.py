@@ -40,6 +40,12 @@ class WithTable(LightGCN):
         self.register_buffer("table", torch.rand(3, 2))
 
 
+class WithWeights(LightGCN):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.table = nn.Parameter(torch.rand(3, 2))
+
+
 class Misspelt(LightGCN):
     operators = ("propogate",)
 

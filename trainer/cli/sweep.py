@@ -99,7 +99,7 @@ class Sweep:
     def trial(self, composed: DictConfig, overrides: list[str]) -> float:
         """Run and record one trial, unless it has ended before. Return its validation metric, or the worst value."""
         own = HydraConfig.get()
-        number, seats, searching = int(own.job.num), Seats.of(own.launcher), "direction" in own.sweeper  # type: ignore[arg-type, operator]
+        number, seats, searching = int(own.job.num), Seats.of(own.launcher), "direction" in own.sweeper
         if own.job.chdir:
             raise InputError("hydra.job.chdir=true would change what the paths in the settings mean; leave it out")
         if composed.resume is not None:

@@ -25,8 +25,8 @@ from trainer.storage.tensor_file import load_tensors, load_weights
 from trainer.tasks.nodes.evaluator import NodeEvaluator
 from trainer.tasks.nodes.link_evaluator import LinkEvaluator
 from trainer.tasks.ranking.evaluator import RankingEvaluator
+from trainer.tasks.ranking.in_blocks import BlockEvaluator
 from trainer.tasks.rating.evaluator import RatingEvaluator
-from trainer.tasks.rows.evaluator import BlockEvaluator
 
 
 def load_predictor(folder: RunFolder, config: Config, world: World, built: bool = False) -> Predictor:

@@ -6,6 +6,8 @@ in each direction. Users' vectors never leave their rank in a hop.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse
 import torch
@@ -22,7 +24,7 @@ Sides = tuple[Tensor, Tensor]  # this rank's users, and its items
 
 def both_directions(pairs: np.ndarray, users: range, num_items: int) -> disk.Columns:
     """Of those users' sorted pairs: each one's items, and each item's users, as offsets and ids."""
-    index = np.int32 if len(pairs) < 2**31 - 2**16 else np.int64
+    index: Any = np.int32 if len(pairs) < 2**31 - 2**16 else np.int64
     items, counts, done = np.empty(len(pairs), index), np.zeros(len(users) + 1, index), 0
     for block in disk.blocks(pairs):
         items[done : done + len(block)], done = block[:, 1], done + len(block)

@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 import socket
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -166,6 +167,24 @@ def choose_device(name: str, backend: str) -> torch.device:
         raise InputError(str(error)) from None
 
 
+def _attempt(store: dist.Store, rank: int, size: int) -> str:
+    """A new name that all ranks share. After a restart, torchrun's store still has the dead ranks' addresses.
+
+    Hosts count their restarts apart, so each rank asks the first one, under a key that nobody has used.
+    """
+    own = uuid.uuid4().hex
+    if rank:
+        store.set(f"asks/{rank}", own)
+        name = store.get(own).decode()
+        store.add(f"{name}/told", 1)
+        return name
+    while store.add(f"{own}/told", 0) < size - 1:
+        for other in range(1, size):
+            store.set(store.get(f"asks/{other}").decode(), own)
+        time.sleep(0.01)
+    return own
+
+
 @contextmanager
 def join(device_name: str, backend: str) -> Iterator[World]:
     size = int(os.environ.get("WORLD_SIZE", 1))
@@ -178,7 +197,9 @@ def join(device_name: str, backend: str) -> Iterator[World]:
     if not dist.is_initialized():  # one group serves every run of the process
         kind = "cpu" if npu.is_simulated(device) else device.type
         wire = "cpu:gloo,npu:gloo" if kind != device.type else {"npu": "hccl", "cuda": "nccl", "cpu": "gloo"}[kind]
-        dist.init_process_group(wire, timeout=PATIENCE if kind == "cpu" else None)
+        store, rank, _ = next(dist.rendezvous("env://"))
+        store = dist.PrefixStore(_attempt(store, rank, size), store)
+        dist.init_process_group(wire, None, PATIENCE if kind == "cpu" else None, size, rank, store)
         atexit.register(dist.destroy_process_group)
     world = World(device, dist.get_rank(), size)
     with watched(world.rank, size, world.decide(uuid.uuid4().hex)):

@@ -98,8 +98,8 @@ def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat
         for role in (role for role in found if kinds[role] == "id")
         for _, cells in missing_marks(views[role], role, "id", form, (), True, found[role].counts)
     ]
-    for role, cells in lost:
-        table.columns[role].codes[cells] = -1
+    for role, marked in lost:
+        table.columns[role].codes[marked] = -1
     if lost and not (rows := _drop_unused(scan)):
         raise InputError(f"{place} has no row with all of its ids")
     log_reading(table, rows, [x for k, x in enumerate(header) if x and k not in places.values()], source.skipped)

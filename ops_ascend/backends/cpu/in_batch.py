@@ -24,7 +24,7 @@ SKEW = 16  # keeps rows out of each other's cache sets
 def _softmax(signature: str, lanes: int, width: int) -> Body:
     """Threads take parts of groups. Each part adds to a gradient of b of its own, so no two write one cell."""
 
-    @njit(inline="never", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    @njit(inline="never", no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
     def product(x, x_at, x_row, x_step, y, y_at, y_step, depth, out, out_at, out_row, keep):  # type: ignore[no-untyped-def]
         """Six rows and `lanes` columns of out = xy, plus what `out` held if `keep`."""
         a = b = c = d = e = f = full(out, 0, lanes)

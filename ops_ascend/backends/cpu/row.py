@@ -55,7 +55,8 @@ def add_message(
     _: Any, row: Any, op: Any, x: Any, x_at: Any, x_head: Any, x_wide: Any, w: Any, w_at: Any, w_head: Any, w_wide: Any
 ) -> Any:
     """row + op(x, w), for one of DGL's binary operators. An absent operand adds nothing."""
-    name, kinds = op.literal_value, (row, op, x, types.int64, x_head, x_wide, w, types.int64, w_head, w_wide)
+    name = op.literal_value
+    kinds: Any = row, op, x, types.int64, x_head, x_wide, w, types.int64, w_head, w_wide
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         result, sides = args[0], {"copy_lhs": [2], "copy_rhs": [6]}.get(name, [2, 6])

@@ -51,7 +51,7 @@ def test_a_run_follows_the_cpu_and_stays_on_the_device(name, tmp_path):
 HOST_SHARE = {
     "lightgcn": (["model.layers=3", "model.group=3", "train.batch_size=23"], 47, 6),
     "lightgcn_paper": (["model.layers=3", "train.batch_size=12"], 32, 6),
-    "herec": (["train.batch_size=12"], 139, 0),
+    "herec": (["train.batch_size=12"], 145, 2),
     "gcn": (["train.weight_decay=0"], 19, 4),
     "graphsage": (["model.aggregator=mean"], 28, 3),
     "graphsage sampled": ([], 48, 3),
@@ -82,7 +82,9 @@ def listening(listener):
         torch.npu.listeners.pop()
 
 
-@pytest.mark.parametrize("name", ["lightgcn", "lightgcn_paper", "gcn", "graphsage pool", "graphsage on the device"])
+@pytest.mark.parametrize(
+    "name", ["lightgcn", "lightgcn rows", "lightgcn_paper", "gcn", "graphsage pool", "graphsage on the device"]
+)
 def test_the_check_before_a_run_launches_all_that_the_run_does(name, tmp_path, monkeypatch):
     def kinds(found):
         def note(kernel, programs, args, constants):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import cold_python, need_simulator
+from tests.support import cold_python, need_simulator, torchrun
+from tests.trainer.contract import MODELS, train_model
 
 pytestmark = pytest.mark.ascend
 
@@ -14,6 +15,19 @@ pytestmark = pytest.mark.ascend
 def test_on_the_simulator():
     need_simulator()
     assert " passed" in cold_python("-m", "pytest", "-q", Path(__file__).with_name("on_the_simulator.py"))
+
+
+def test_simulated_ranks_share_rows_and_follow_the_cpu(tmp_path):
+    need_simulator()
+    settings = "train.epochs=2", "model.group=10"
+    words = *MODELS["lightgcn rows"], *settings, "device=npu_sim", "run_dir=run"
+    cold_python(*torchrun(2), "-m", "trainer", *words, cwd=tmp_path)
+    two = json.loads((tmp_path / "run/metrics.json").read_text())
+    cpu = train_model("lightgcn rows", tmp_path / "cpu", *settings, "device=cpu", "train.shard=width")
+    assert (two["ranks"], two["backend"]) == (2, "ascend") and two["loss"] == pytest.approx(cpu["loss"], abs=1e-3)
+    assert two["test"] == pytest.approx(cpu["test"], abs=0.02)
+    report = two["simulation"]
+    assert report["step_fallbacks"] == report["other_fallbacks"] == {} and not report["waits_per_step"]
 
 
 def test_the_command_ends_with_its_report(tmp_path):

@@ -1,23 +1,14 @@
 """The commands, each in a process of its own."""
 
-import csv
 import json
-import shlex
 import shutil
 import zipfile
 
-import numpy as np
-import pandas as pd
 import pytest
 
 from tests.support import ROOT, cold_python, python
 
 pytestmark = pytest.mark.slow
-
-
-def summary(folder):
-    with (folder / "summary.csv").open() as file:
-        return list(csv.DictReader(file))
 
 
 def test_from_a_wheel_in_a_folder_with_the_users_own_names(tmp_path):
@@ -55,41 +46,6 @@ def test_a_model_from_outside_is_one_file_and_one_yaml(tmp_path):
     python("-m", "trainer", "--config-dir", "conf", "model=one_hop", f"run_dir={tmp_path}", cwd=ROOT / "examples")
     result = json.loads((tmp_path / "metrics.json").read_text())
     assert result["model"] == "one_hop" and result["test"]["recall@20"] > 1.8 * result["baseline"]["recall@20"]
-
-
-def test_a_grid_goes_on_after_failures_and_its_best_command_repeats(tmp_path):
-    grid = "train.lr=-1,1e30,0.02", "experiment=lightgcn_paper", "train.epochs=3", "dataset.valid=0"
-    grid = *grid, "hydra.sweep.dir=grid", "hydra.sweep.subdir=lr${train.lr}"
-    output = python("-m", "trainer", "-m", *grid, cwd=tmp_path)
-    rows = summary(tmp_path / "grid")
-    assert [row["status"] for row in rows] == ["failed", "failed", "ok"] and "train.lr" in rows[0]["error"]
-    python(*shlex.split(output.rpartition("Repeat it with")[2].splitlines()[1])[1:], "run_dir=again", cwd=tmp_path)
-    assert json.loads((tmp_path / "again/metrics.json").read_text())["valid"]["recall@20"] == float(
-        rows[2]["valid/recall@20"]
-    )
-    assert (tmp_path / "grid/lr0.02/metrics.json").exists() and not (tmp_path / "outputs").exists()
-    for again in (grid, ["run_dir=grid"]):
-        assert "already holds a sweep" in python("-m", "trainer", "-m", *again, cwd=tmp_path, succeeds=False)
-
-
-def test_a_search_minimises_an_error_and_survives_a_failed_trial(tmp_path):
-    pytest.importorskip("optuna")
-    search = "sweep=herec", "hydra.sweeper.n_trials=3", "model.factors=choice(-1,2)", "train.epochs=2", "run_dir=search"
-    output = python("-m", "trainer", *search, cwd=tmp_path)
-    rows = summary(tmp_path / "search")
-    assert {row["status"] for row in rows} == {"ok", "failed"}
-    best = min((row for row in rows if row["status"] == "ok"), key=lambda row: float(row["valid/rmse"]))
-    assert f"Best: trial {best['trial']}," in output
-    assert f"best_value: {best['valid/rmse']}" in (tmp_path / "search/optimization_results.yaml").read_text()
-
-
-def test_a_sweep_over_seeds_picks_the_best_mean_and_its_refit_command_runs(tmp_path):
-    output = python("-m", "trainer", "-m", "seed=0,1", "model.dim=2,8", "train.epochs=1", "run_dir=grid", cwd=tmp_path)
-    by_width = pd.read_csv(tmp_path / "grid/summary.csv").groupby("model.dim")["valid/recall@20"].agg(["mean", "std"])
-    settings = pd.read_csv(tmp_path / "grid/settings.csv")
-    assert np.allclose(settings[["valid/recall@20/mean", "valid/recall@20/std"]], by_width)
-    assert "with {:.4f} ± {:.4f} over 2 seeds".format(*by_width.loc[by_width["mean"].idxmax()]) in output
-    assert "measured by" in python(*shlex.split(output.splitlines()[-1])[1:], cwd=tmp_path)
 
 
 def test_the_readme_example_from_python(tmp_path):

@@ -1,5 +1,6 @@
-"""Under torchrun: train each job of a JSON list, or resume it."""
+"""Under torchrun: do each job of a JSON list. It is overrides, a run to resume, or a command with its words."""
 
+import importlib
 import json
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import torch.distributed as dist
 
 import trainer
+from trainer.inference import predictor
 
 
 def refusing_empty_buffers(collective):
@@ -22,8 +24,12 @@ def refusing_empty_buffers(collective):
 if __name__ == "__main__":
     for name in ("all_to_all_single", "all_reduce", "broadcast"):
         setattr(dist, name, refusing_empty_buffers(getattr(dist, name)))
+    predictor.CHUNK = 1000  # so that every rank has a turn
     for job in json.loads(Path(sys.argv[1]).read_text()):
-        if isinstance(job, dict):
-            trainer.resume(**job)
-        else:
+        if isinstance(job, list):
             trainer.train(trainer.configure("device=cpu", *job))
+        elif "resume" in job:
+            trainer.resume(**job["resume"])
+        else:
+            ((command, sys.argv[1:]),) = job.items()
+            importlib.import_module(command).main()

@@ -1,25 +1,26 @@
 """Real gloo processes on loopback."""
 
 import json
-import socket
-import subprocess
-import sys
-import time
+import re
 from pathlib import Path
 
-import psutil
+import pandas as pd
 import pytest
 
 import trainer
-from tests.support import cold_python, environment
+from tests.support import cold_python, torchrun
 from tests.trainer.outside import model, source
 
 pytestmark = pytest.mark.slow
 JOBS = {
-    "lightgcn": ["model.dim=8", "model.group=50", "eval.batch_size=7"],
-    "paper": ["experiment=lightgcn_paper", "model.dim=7"],
+    "lightgcn": ["model.dim=8", "model.group=50", "eval.batch_size=7", "train.shard=width"],
+    "paper": ["experiment=lightgcn_paper", "model.dim=7", "train.shard=width"],
+    "rows": ["model.dim=8", "model.group=50", "eval.batch_size=7", "train.shard=rows"],
+    "rows paper": ["experiment=lightgcn_paper", "model.dim=7", "train.shard=rows"],
+    "one group": ["model.dim=2"],  # too narrow for three ranks, two of which have nothing to score
+    "own buffer": [model("WithTable"), "model.dim=8"],
     "own loss": [model("Shifted"), "model.dim=8"],
-    "own weights": [model("WithTable"), "model.dim=8"],
+    "own weights": [model("WithWeights"), "model.dim=8"],
     "herec": ["model=herec"],
     "clicks": ["model=herec", "model.objective=clicks"],
     "filtered": ["experiment=lightgcn_filtered", source("WithGenres"), "model.group=50"],
@@ -39,18 +40,6 @@ JOBS = {
 DRIFTING = ["model=graphsage", model("Drifting"), "train.patience=1", "train.lr=0.01"]
 
 
-def torchrun(ranks):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    return [
-        "-m",
-        "torch.distributed.run",
-        f"--nproc-per-node={ranks}",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-
-
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
@@ -68,8 +57,12 @@ def runs(tmp_path_factory):
             "run_dir=idle rank",
         ]
     )
+    jobs.append(["train.epochs=1", "run_dir=auto"])
     jobs.append([*DRIFTING, "run_dir=drifting"])
-    (folder / "jobs.json").write_text(json.dumps([*jobs, {"run": "from one", "epochs": 3}]))
+    jobs.append({"resume": {"run": "from one", "epochs": 3, "shard": "rows"}})
+    jobs.append({"trainer.predict": ["run=from one", "out=lists.csv", "k=3", "device=cpu"]})
+    jobs.append({"trainer.cli.main": ["refit=from one", "warm=true", "run_dir=refitted"]})
+    (folder / "jobs.json").write_text(json.dumps(jobs))
     return folder, cold_python(*torchrun(3), Path(__file__).with_name("on_ranks.py"), "jobs.json", cwd=folder)
 
 
@@ -80,15 +73,14 @@ def metrics(folder):
 @pytest.mark.parametrize("name", JOBS)
 def test_three_ranks_follow_one(runs, train, name):
     folder = runs[0] / name
-    three = metrics(folder)
-    assert three["ranks"] == 3 and three["loss"] == pytest.approx(
-        train(*JOBS[name], "train.epochs=3")["loss"], abs=1e-4
-    )
+    three, one = metrics(folder), train(*JOBS[name], "train.epochs=3", "train.shard=auto")
+    assert three["ranks"] == 3 and three["loss"] == pytest.approx(one["loss"], abs=1e-4)
     assert trainer.load_run(folder, "cpu").evaluate()["test"] == pytest.approx(three["test"], abs=1e-6)
-    assert trainer.resume(folder, 4)["loss"] == pytest.approx(train(*JOBS[name], "train.epochs=4")["loss"], abs=1e-4)
+    assert trainer.resume(folder, 4)["loss"] == pytest.approx(trainer.resume(one["run_dir"], 4)["loss"], abs=1e-4)
 
 
 def test_one_ranks_checkpoint_resumes_on_three(runs, train):
+    """In another layout, too."""
     wanted = train(*JOBS["lightgcn"], "train.epochs=3")["loss"]
     assert metrics(runs[0] / "from one")["loss"] == pytest.approx(wanted, abs=1e-4)
 
@@ -106,17 +98,26 @@ def test_the_first_rank_decides_when_to_stop(runs, train):
     assert metrics(runs[0] / "drifting")["epochs"] == train(*DRIFTING)["epochs"] > 2
 
 
-def test_when_a_rank_dies_the_job_ends_and_can_be_resumed(tmp_path):
-    command = [sys.executable, *torchrun(2), "-m", "trainer", "device=cpu", "train.epochs=1000000", "dataset.valid=0"]
-    with (tmp_path / "output").open("w") as output:
-        job = subprocess.Popen(command, cwd=tmp_path, env=environment(), stdout=output, stderr=output)
-    try:
-        while not list(tmp_path.glob("outputs/*/checkpoint.safetensors")) and job.poll() is None:
-            time.sleep(0.05)
-        psutil.Process(job.pid).children()[-1].kill()
-        assert job.wait(60) != 0
-    finally:
-        job.terminate()
-    (run,) = tmp_path.glob("outputs/*")
-    epochs = (tmp_path / "output").read_text().count("\nepoch ") + 1
-    assert trainer.resume(run, epochs)["epochs"] == epochs
+def test_auto_says_why(runs):
+    assert re.search(r"train.shard=auto chose \w+\. Calculated for each rank: width holds .*; rows holds", runs[1])
+
+
+@pytest.mark.parametrize("name", ["rows", "rows paper"])
+def test_no_rank_is_needed_to_use_a_run_of_rows(runs, train, name):
+    ours = trainer.load_run(runs[0] / name, "cpu")
+    plain = trainer.load_run(
+        train(*JOBS[name], "train.shard=width", f"train.epochs={metrics(ours.folder.path)['epochs']}")["run_dir"], "cpu"
+    )
+    history = {"user": ["new", "new", 1], "item": [3, 4, 5]}
+    for ask in (lambda run: run.recommend([1, 2, "new"], 3, history=history), lambda run: run.similar([1, 2], 3)):
+        pd.testing.assert_frame_equal(ask(ours), ask(plain), atol=2e-3)
+
+
+def test_ranks_write_the_lists_that_one_would(runs, tmp_path):
+    trainer.load_run(runs[0] / "from one", "cpu").predict(tmp_path / "one.csv", k=3)
+    assert (runs[0] / "lists.csv").read_text() == (tmp_path / "one.csv").read_text()
+
+
+def test_a_warm_refit_on_ranks_follows_one(runs, tmp_path):
+    one = trainer.refit(runs[0] / "from one", "warm=true", "train.shard=width", f"run_dir={tmp_path}")
+    assert metrics(runs[0] / "refitted")["loss"] == pytest.approx(one["loss"], abs=1e-4)
