@@ -2,6 +2,7 @@ import os
 
 # Two workers share the cores, so idle threads must sleep, not spin. This comes before anything imports torch.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of many processes would compile the sources again
 
 import pytest
 

@@ -3,6 +3,7 @@
 Importing torch and its like takes most of a short command's time, so that is done once, here.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -10,7 +11,7 @@ import runpy
 import signal
 import sys
 
-LIBRARIES = "torch", "torch._dynamo", "torch.utils.tensorboard", "sklearn.metrics", "numba", "hydra", "pyarrow.parquet"
+LIBRARIES = "torch", "torch._dynamo", "torch.utils.tensorboard", "sklearn.metrics", "numba", "hydra", "pandas"
 
 
 def become(args, cwd, output, environment):
@@ -31,6 +32,8 @@ def become(args, cwd, output, environment):
 if __name__ == "__main__":
     for name in LIBRARIES:
         importlib.import_module(name)
+    importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
+    gc.freeze()
     while line := sys.stdin.readline():
         if not (child := os.fork()):
             become(*json.loads(line))

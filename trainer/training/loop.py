@@ -82,7 +82,8 @@ class Loop:
         task.model.train()
         task.model.start_epoch(position.epoch)
         losses, weights, samples, timed = [], [], 0, Counter[str]()
-        one = torch.ones((), device=self.world.device)  # `backward` would make one for each step
+        # `backward` would enqueue a one for each step. A CPU is not given one, since torch imports SymPy to check it.
+        one = None if self.world.device.type == "cpu" else torch.ones((), device=self.world.device)
         description = f"epoch {position.epoch + 1}"
         watching = self.simulation.watching(task.steps) if self.simulation else nullcontext()
         with watching, ExitStack() as profiling, tracking(task.batches(random), task.steps, description) as batches:
@@ -92,7 +93,7 @@ class Loop:
                 if self.config.profile and self.world.leads and not self.warm and number == min(1, task.steps - 1):
                     profiling.enter_context(devices.profiler(self.world.device, self.folder.profile))
                 step = task.loss(batch)
-                step.loss.backward(one.view(step.loss.shape))
+                step.loss.backward(None if one is None else one.view(step.loss.shape))
                 self.state.step()
                 losses.append(step.loss.detach().view(()))
                 weights.append(step.weight)

@@ -80,7 +80,7 @@ def lower(linalg, executable):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.mlir").write_bytes(linalg)
         flags = [f"--target={CHIP}", *(f"--enable-{name}=true" for name in SWITCHES), *["--save-temps=ir"] * modern]
-        command = [executable, "kernel.mlir", *flags, "-o", "kernel"]
+        command = [executable, "kernel.mlir", *flags, "--mlir-disable-threading", "-o", "kernel"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         log = done.stdout + done.stderr
         final = Path(folder, "ir/module.hivm.opt.mlir")

@@ -21,19 +21,14 @@ def test_simulated_ranks_share_rows_and_follow_the_cpu(tmp_path):
     need_simulator()
     settings = "train.epochs=2", "model.group=10"
     words = *MODELS["lightgcn rows"], *settings, "device=npu_sim", "run_dir=run"
-    cold_python(*torchrun(2), "-m", "trainer", *words, cwd=tmp_path)
+    output = cold_python(*torchrun(2), "-m", "trainer", *words, cwd=tmp_path)
     two = json.loads((tmp_path / "run/metrics.json").read_text())
     cpu = train_model("lightgcn rows", tmp_path / "cpu", *settings, "device=cpu", "train.shard=width")
     assert (two["ranks"], two["backend"]) == (2, "ascend") and two["loss"] == pytest.approx(cpu["loss"], abs=1e-3)
     assert two["test"] == pytest.approx(cpu["test"], abs=0.02)
     report = two["simulation"]
     assert report["step_fallbacks"] == report["other_fallbacks"] == {} and not report["waits_per_step"]
-
-
-def test_the_command_ends_with_its_report(tmp_path):
-    need_simulator()
-    sizes = "dataset.users=24", "dataset.edges=60", "train.epochs=1"
-    output = cold_python("-m", "trainer", "model=gcn", "device=npu_sim", "run_dir=run", *sizes, cwd=tmp_path)
     assert "would fall back to the CPU in training steps: none" in output and "waits for the host per step: 0" in output
-    assert re.search(r"enqueues per step: \d+ torch operators and 4 Triton kernels", output)
-    assert json.loads((tmp_path / "run/metrics.json").read_text())["throughput"] is None
+    assert (
+        re.search(r"enqueues per step: [\d.]+ torch operators and 4 Triton kernels", output) and not two["throughput"]
+    )

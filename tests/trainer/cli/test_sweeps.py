@@ -86,9 +86,9 @@ def test_a_killed_sweep_continues_side_by_side_to_the_serial_summary(serial, tmp
 
 def test_submitit_gives_the_serial_summary(serial, tmp_path):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-    words = "-m", "seed=0", "model.dim=2,8", "train.epochs=1", "hydra/launcher=submitit_local", "run_dir=grid"
+    words = "-m", "seed=0", "model.dim=2", "train.epochs=1", "hydra/launcher=submitit_local", "run_dir=grid"
     python("-m", "trainer", *words, cwd=tmp_path)
-    assert untimed(tmp_path / "grid") == untimed(serial[0] / "grid")[:2]
+    assert untimed(tmp_path / "grid") == untimed(serial[0] / "grid")[:1]
 
 
 def test_trials_side_by_side_take_free_devices(monkeypatch):

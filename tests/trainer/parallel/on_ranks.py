@@ -1,14 +1,19 @@
-"""Under torchrun: do each job of a JSON list. It is overrides, a run to resume, or a command with its words."""
+"""Under torchrun: do each job of a JSON list: overrides, a run to resume, hosts apart, or a command with its words."""
 
+import contextlib
 import importlib
 import json
+import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch.distributed as dist
 
 import trainer
+from gnn_ascend.errors import InputError
 from trainer.inference import predictor
+from trainer.training import hosts
 
 
 def refusing_empty_buffers(collective):
@@ -21,6 +26,20 @@ def refusing_empty_buffers(collective):
     return checked
 
 
+@contextlib.contextmanager
+def hosts_apart(name):
+    """Each rank stands for a host with a folder of its own. The refusal is printed."""
+    home, own = os.getcwd(), Path(name, os.environ["RANK"])
+    own.mkdir(parents=True)
+    os.chdir(own)
+    try:
+        with mock.patch.dict(os.environ, LOCAL_WORLD_SIZE="1"), mock.patch.object(hosts, "SHOWS_WITHIN", 0):
+            yield
+    except InputError as error:
+        print(error)
+    os.chdir(home)
+
+
 if __name__ == "__main__":
     for name in ("all_to_all_single", "all_reduce", "broadcast"):
         setattr(dist, name, refusing_empty_buffers(getattr(dist, name)))
@@ -28,6 +47,9 @@ if __name__ == "__main__":
     for job in json.loads(Path(sys.argv[1]).read_text()):
         if isinstance(job, list):
             trainer.train(trainer.configure("device=cpu", *job))
+        elif "apart" in job:
+            with hosts_apart(job["apart"]):
+                trainer.train(trainer.configure("device=cpu"))
         elif "resume" in job:
             trainer.resume(**job["resume"])
         else:

@@ -62,6 +62,7 @@ def runs(tmp_path_factory):
     jobs.append({"resume": {"run": "from one", "epochs": 3, "shard": "rows"}})
     jobs.append({"trainer.predict": ["run=from one", "out=lists.csv", "k=3", "device=cpu"]})
     jobs.append({"trainer.cli.main": ["refit=from one", "warm=true", "run_dir=refitted"]})
+    jobs.append({"apart": "apart"})
     (folder / "jobs.json").write_text(json.dumps(jobs))
     return folder, cold_python(*torchrun(3), Path(__file__).with_name("on_ranks.py"), "jobs.json", cwd=folder)
 
@@ -96,6 +97,10 @@ def test_a_subclass_that_cannot_be_shared_out_says_why(runs):
 
 def test_the_first_rank_decides_when_to_stop(runs, train):
     assert metrics(runs[0] / "drifting")["epochs"] == train(*DRIFTING)["epochs"] > 2
+
+
+def test_hosts_with_no_shared_folder_are_refused(runs):
+    assert "must be on a disk that every host has" in runs[1] and not list(runs[0].glob("apart/*/*"))
 
 
 def test_auto_says_why(runs):

@@ -55,6 +55,7 @@ def test_a_signal_at_any_moment_ends_the_run_at_once(tmp_path):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_signal_inside_the_board_s_writer_waits_for_it(tmp_path, seed):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a suite in the background starts with it ignored
     board, lines = Board(tmp_path, 1), itertools.count(-int(np.random.default_rng(seed).integers(100, 400)))
 
     def trace(frame, event, _):

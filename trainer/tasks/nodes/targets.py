@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gnn_ascend.data.nodes import Nodes
+from ops_ascend.runtime.transfer import upload
 
 Answers = tuple[np.ndarray, dict[str, np.ndarray]]  # which node each row is about, and its other columns
 
@@ -99,7 +100,7 @@ class SeveralLabels(Target):
         self.odds = torch.from_numpy(self.shares).logit()
 
     def loss(self, out: Tensor, goals: Tensor) -> Tensor:
-        self.odds = self.odds.to(out.device)
+        self.odds = self.odds if self.odds.device == out.device else upload(self.odds, out.device)
         logits = out + self.odds
         return (F.softplus(logits) - logits * goals).sum()
 
