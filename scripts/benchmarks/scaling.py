@@ -51,7 +51,10 @@ def _with_cache(folder: str, **more: str) -> dict[str, str]:
 
 def _clicks(folder: str, rows: int, users: int, items: int) -> tuple[str, ...]:
     """A folder of Parquet parts, in which a few users and items have much of the clicks."""
-    user, item = (f"floor({n} * (hash(range, {n}) / 2 ^ 64) ^ {power})::INT" for n, power in ((users, 1.3), (items, 2)))
+    user, item = (
+        f"floor({n} * (hash(range + {n} * 10000::BIGINT) / 2 ^ 64) ^ {power})::INT"
+        for n, power in ((users, 1.3), (items, 2))
+    )
     duckdb.execute(
         f"COPY (SELECT {user} AS user_id, {item} AS item_id FROM range({rows})) "
         f"TO '{folder}/clicks' (FORMAT parquet, FILE_SIZE_BYTES '100MB')"
@@ -73,7 +76,8 @@ def _two_steps(folder: str, ranks: int, *overrides: str, **more: str) -> dict[st
 def _sizes(run: str) -> Sizes:
     data = RunFolder(run).data()
     assert isinstance(data, Interactions)
-    return Sizes(data.num_users, data.num_items, len(data.train), 64, 3, len(data.train) // 100)
+    # The steps of a first epoch have no best weights beside them.
+    return Sizes(data.num_users, data.num_items, len(data.train), 64, 3, len(data.train) // 100, validates=False)
 
 
 def _beside(what: str, measured: float, formula: float) -> Row:
@@ -97,7 +101,7 @@ def memory(device: torch.device) -> Iterator[Row]:
                 continue
             second = _two_steps(folder, 1, *data, STOP="1")["first step"]
             yield faster("A second start, to the first step", second, "the first", found["first step"], 10)
-            tables = 7 * sizes.table(sizes.users + sizes.items)
+            tables = 6 * sizes.table(sizes.users + sizes.items)
             yield at_most(
                 "Its peak above idle, less the tables, for each pair", (peaks[1] - tables) / sizes.pairs, " B", 32
             )
@@ -107,9 +111,10 @@ def memory(device: torch.device) -> Iterator[Row]:
 def hundred_million(device: torch.device) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         data = _clicks(folder, 101_000_000, 1_000_000, 100_000)
-        result = command(*data, "device=cpu", "train.epochs=1", env=_with_cache(folder))
-    yield at_most("100M pairs from Parquet to an epoch and its metrics", result["wall"] / 60, " min", None)
-    yield at_most("Its peak memory", result["throughput"]["peak_memory_mb"] / 1000, " GB", 8)
+        # Five times the default batch takes a fifth of the time, and more memory.
+        result = command(*data, "device=cpu", "train.epochs=1", "train.batch_size=3600000", env=_with_cache(folder))
+    peak = result["throughput"]["peak_memory_mb"] / 1000
+    yield at_most("Peak memory of 100M pairs, from Parquet to an epoch of 20 steps and its metrics", peak, " GB", 8)
 
 
 def ranks(device: torch.device) -> Iterator[Row]:
