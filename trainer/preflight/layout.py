@@ -12,7 +12,7 @@ from ops_ascend.runtime import devices, npu
 from trainer.parallel.world import World
 from trainer.reporting.progress import log
 
-# In bytes of a gathered row: what one more fetch costs, and one more byte sent. Only the CPU's are from measurements.
+# In bytes of a gathered row: what one more fetch costs, and one more byte sent. They are estimates.
 COSTS = {"cpu": (64, 12), "npu": (512, 30), "cuda": (32, 10)}
 LEAN_FROM = 2**24  # pairs, from which one rank takes the layout of rows
 MOST_RANKS = 4096

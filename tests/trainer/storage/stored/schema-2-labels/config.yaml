@@ -1,0 +1,65 @@
+model:
+  name: graphsage
+  _target_: gnn_ascend.models.graphsage.GraphSAGE
+  dim: 4
+  layers: 2
+  aggregator: mean
+  fanouts: null
+  inductive: false
+  dropout: 0.5
+  input_dropout: 0.0
+  objective: labels
+  link_negatives: 5
+  link_temperature: 0.2
+dataset:
+  name: graph
+  separator: null
+  header: null
+  encoding: utf-8-sig
+  quoted: true
+  decimal: null
+  day_first: null
+  year_first: null
+  missing: null
+  _target_: gnn_ascend.data.own_graph.OwnGraph
+  edges: null
+  nodes: null
+  features: null
+  src: null
+  dst: null
+  node: null
+  label: null
+  target: auto
+  weight: w
+  columns: {}
+  split: null
+  train: 0.6
+  valid: 0.2
+  symmetric: true
+  normalise: false
+  ignore: []
+  unlabelled: []
+  valid_links: 0.05
+  test_links: 0.1
+train:
+  epochs: 2
+  lr: 0.001
+  lr_half_life: null
+  batch_size: null
+  weight_decay: 0.0
+  patience: 50
+  on_device: features
+  shard: auto
+eval:
+  ks:
+  - 20
+  every: 1
+  monitor: null
+  batch_size: null
+device: cpu
+backend: auto
+seed: 0
+data_root: null
+data_url: https://raw.githubusercontent.com
+run_dir: schema-2-labels
+profile: false
