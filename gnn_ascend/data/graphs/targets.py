@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+import unicodedata
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -81,6 +82,7 @@ def read_target(
     cells = [[x if x in (trained or ()) else spelled.get(_whole(x).casefold(), x) for x in parts] for parts in cells]
     classes = [*(trained or ()), *in_order({x for parts in cells for x in parts}.difference(trained or ()))]
     index = {name: number for number, name in enumerate(classes)}
+    _warn_of_twins(classes)
     if kind == "class":
         if trained is None:
             _describe_classes(classes, counts)
@@ -94,6 +96,14 @@ def read_target(
         row[[index[x] for x in parts]] = 1
     log.info(f"The target is {len(classes):,} labels, several to a node; unlabelled {counts[0]:,}")
     return Target(kind, classes, codes.clip(max=0), marks[codes])
+
+
+def _warn_of_twins(classes: list[str]) -> None:
+    first: dict[str, str] = {}
+    for name in classes:
+        if (twin := first.setdefault(unicodedata.normalize("NFKC", _whole(name)).casefold(), name)) != name:
+            log.warning(f"the labels {twin!r} and {name!r} are kept apart; if they are one, spell them alike")
+            return
 
 
 def _describe_classes(classes: list[str], counts: np.ndarray) -> None:

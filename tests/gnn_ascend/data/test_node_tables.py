@@ -134,3 +134,10 @@ def test_feature_files_under_a_wrong_name(tmp_path):
     torch.save(torch.eye(COUNT), tmp_path / "x.pt")
     with pytest.raises(InputError, match="Save a torch tensor with"):
         load(BASE, features=str(tmp_path / "x.pt"))
+
+
+@pytest.mark.parametrize("twin", ["X", "\uff58", "X|y"])
+def test_labels_that_differ_only_in_spelling_are_named(twin, caplog):
+    with caplog.at_level(logging.WARNING):
+        load(BASE.assign(label=BASE["label"].replace("z", twin)))
+    assert "are kept apart" in caplog.text
