@@ -122,8 +122,8 @@ def ranks(device: torch.device) -> Iterator[Row]:
         env = {**os.environ, "OMP_NUM_THREADS": "1", "GNN_ASCEND_CACHE_GB": "0"}
         return command(*settings, "device=cpu", launcher=_torchrun(ranks), env=env)
 
-    for shard in ("width", "rows"):  # fills the cache of kernels
-        run(2, "dataset=gowalla", "train.epochs=1", f"train.shard={shard}")
+    for count, shard in ((1, "width"), (2, "width"), (2, "rows")):  # fills the cache of kernels
+        run(count, "dataset=gowalla", "train.epochs=1", f"train.shard={shard}")
     one = run(1, "dataset=gowalla")
     for shard in ("width", "rows"):
         two = run(2, "dataset=gowalla", f"train.shard={shard}")
