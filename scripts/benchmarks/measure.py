@@ -55,7 +55,7 @@ def at_most(what: str, value: float, unit: str, limit: float | None) -> Row:
         f"{value:.3g}{unit}",
         "",
         "",
-        "" if limit is None else f"{limit:g}{unit}" + ", **missed**" * (value > limit),
+        "" if limit is None else f"{limit:g}{unit}" + ", **missed**" * bool(value > limit),
     )
 
 

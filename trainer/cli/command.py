@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
 import importlib.util
 import os
 import re
@@ -51,7 +49,6 @@ def _stop(*_: object) -> None:
 
 def prepare_process() -> None:
     import_torch()
-    atexit.register(gc.freeze)  # a last search of the libraries' objects for garbage would take a second
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # ids may be in any script
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, _stop)

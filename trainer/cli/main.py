@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
 import shlex
@@ -32,6 +33,7 @@ _RESUME_KEYS = {
 def _run(settings: dict[str, Any], overrides: list[str]) -> None:
     from trainer.training.run import resume, train
 
+    gc.freeze()  # searching the libraries' objects for garbage, above all at exit, would take a second
     if settings["resume"] is None:
         train(to_config(settings))
         return
