@@ -11,7 +11,7 @@ import runpy
 import signal
 import sys
 
-LIBRARIES = "torch", "torch._dynamo", "torch.utils.tensorboard", "sklearn.metrics", "numba", "hydra", "pandas"
+LIBRARIES = "torch", "torch.utils.tensorboard", "sklearn.metrics", "numba", "hydra", "pandas"
 
 
 def become(args, cwd, output, environment):
