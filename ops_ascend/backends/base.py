@@ -97,11 +97,14 @@ class Backend(ABC):
         out = values.new_zeros(num_rows + 1, values.shape[1], dtype=computed_type(values))
         return out.scatter_add_(0, rows.long() + 1, values.to(out.dtype))[1:].to(values.dtype)
 
+    def highest(self, adjacency: Adjacency, edges: Tensor) -> Tensor:
+        """The maximum of each row's edges. It may or may not keep a NaN."""
+        return self.spmm_extreme(adjacency, "copy_rhs", None, edges, "max")[0]
+
     def edge_softmax(self, g: Graph, side: str, logits: Tensor) -> Tensor:
         """The softmax over the edges that share their `side` end."""
         adjacency, x = g._adjacency(side), logits.to(computed_type(logits))
-        highest = self.spmm_extreme(adjacency, "copy_rhs", None, x, "max")[0]
-        powers = self.sddmm(g, "sub", x, "edge", highest, side).exp_()
+        powers = self.sddmm(g, "sub", x, "edge", self.highest(adjacency, x), side).exp_()
         sums = self.spmm(adjacency, "copy_rhs", None, powers, False)
         return self.sddmm(g, "div", powers, "edge", sums, side).to(logits.dtype)
 

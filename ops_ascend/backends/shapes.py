@@ -1,6 +1,6 @@
 """The shapes that each Triton kernel comes in, and which of them a device uses.
 
-Counts of compiled code set the first order. `doctor --tune` replaces it by the device's own timings, and the check
+Modelled cycles set the first order. `doctor --tune` replaces it by the device's own timings, and the check
 before a run strikes out a shape that is wrong there.
 """
 
@@ -22,37 +22,38 @@ from ops_ascend.runtime.cache import cache_folder
 
 @dataclass(frozen=True)
 class Shape:
-    tiled: bool  # whether it takes a tile of edges, pairs or picks at a time
-    step: int = 1  # if not, the fetches that it issues before it uses the first
+    tiled: bool  # whether it takes a tile of rows, edges, pairs or picks at a time
     warps: int = 1  # of a CUDA program
     grain: int = 256  # edges, rows or pairs below which a program is not worth starting
+    cells: int | None = None  # of a tile of slices, where it is not sized for the Unified Buffer
 
 
 SHAPES = {
+    "slices": Shape(True),
     "tiles": Shape(True, warps=4),
-    "unrolled": Shape(False, step=8, grain=64),
     "plain": Shape(False, grain=64),
+    "slices of 512": Shape(True, warps=2, cells=512),
+    "slices of 1024": Shape(True, warps=4, cells=1024),
     "tiles, 2 warps": Shape(True, warps=2, grain=128),
     "tiles, 8 warps": Shape(True, warps=8, grain=1024),
-    "unrolled, long": Shape(False, step=8, grain=512),
 }
 Order = Mapping[str, tuple[str, ...]]  # a family of kernels -> its shapes, best first
-BY_COUNT: Order = {
-    "rows": ("tiles", "unrolled", "plain"),
+BY_MODEL: Order = {
+    "rows": ("slices", "plain"),
     "edges": ("tiles", "plain"),
     "pdist": ("tiles", "plain"),
     "sampling": ("tiles", "plain"),
 }
 _ON_CUDA: Order = {
-    **BY_COUNT,
-    "rows": (*BY_COUNT["rows"], "tiles, 2 warps", "tiles, 8 warps", "unrolled, long"),
-    "edges": (*BY_COUNT["edges"], "tiles, 2 warps", "tiles, 8 warps"),
+    **BY_MODEL,
+    "rows": ("slices of 512", "slices of 1024", "plain"),
+    "edges": (*BY_MODEL["edges"], "tiles, 2 warps", "tiles, 8 warps"),
 }
 _orders: dict[torch.device, Order] = {}
 
 
 def candidates(device: torch.device) -> Order:
-    return _ON_CUDA if device.type == "cuda" else BY_COUNT
+    return _ON_CUDA if device.type == "cuda" else BY_MODEL
 
 
 def fingerprint(device: torch.device) -> str:
@@ -71,7 +72,7 @@ def order_on(device: torch.device) -> Order:
         record = record_of(device)
         try:
             stored = json.loads(record.read_bytes()) if record.exists() else candidates(device)
-            _orders[device] = {family: tuple(stored[family]) for family in BY_COUNT}
+            _orders[device] = {family: tuple(stored[family]) for family in BY_MODEL}
         except (ValueError, KeyError, TypeError):
             raise OSError(f"{record} is damaged; delete it") from None
     return _orders[device]

@@ -23,16 +23,18 @@ class Adjacency:
     columns: Tensor  # (edges,) the node at the other end
     edge_ids: Tensor | None  # (edges,), or None where each position is its own edge id
     longest: int | None = None  # no row has more edges; known off the CPU where that needed no wait
+    short_lived: bool = False  # it serves one step, as a sampled block does, so a plan would not pay
+    host_indptr: Tensor | None = None  # where it came from the host
     _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def from_pairs(cls, rows: Tensor, columns: Tensor, num_rows: int) -> Adjacency:
+    def from_pairs(cls, rows: Tensor, columns: Tensor, num_rows: int, short_lived: bool = False) -> Adjacency:
         """Compress pairs of valid ids. On an accelerator nothing waits for the host."""
         indptr = offsets_of(rows.new_zeros(num_rows).index_add_(0, rows, torch.ones_like(rows)))
         if rows.device.type == "cpu" and bool((rows[1:] >= rows[:-1]).all()):
-            return cls(indptr, columns, None)
+            return cls(indptr, columns, None, short_lived=short_lived)
         order = stable_order(rows, num_rows)
-        return cls(indptr, columns.index_select(0, order), order.to(rows.dtype))
+        return cls(indptr, columns.index_select(0, order), order.to(rows.dtype), short_lived=short_lived)
 
     @property
     def num_rows(self) -> int:
@@ -70,8 +72,14 @@ class Adjacency:
 
     def to(self, device: torch.device) -> Adjacency:
         edge_ids = None if self.edge_ids is None else upload(self.edge_ids, device)
-        longest = int(self.degrees().max()) if self.indptr.device.type == "cpu" and self.num_rows else self.longest
-        return Adjacency(upload(self.indptr, device), upload(self.columns, device), edge_ids, longest)
+        host_indptr = self.indptr if self.indptr.device.type == "cpu" else self.host_indptr
+        longest = int(self.degrees().max()) if host_indptr is self.indptr and self.num_rows else self.longest
+        on_device = upload(self.indptr, device), upload(self.columns, device), edge_ids
+        return Adjacency(*on_device, longest, self.short_lived, host_indptr)
+
+    def indptr_on_host(self) -> Tensor:
+        """For a graph that was built on an accelerator, this waits for it."""
+        return self.indptr.cpu() if self.host_indptr is None else self.host_indptr
 
 
 @dataclass(frozen=True)

@@ -100,10 +100,11 @@ class Graph:
         return cls(src, dst, *map(index.num_nodes, index.metagraph.find_edge(relation)))
 
     @classmethod
-    def _from_offsets(cls, offsets: Tensor, src: Tensor, num_src: int) -> Graph:
-        """Trusted edges, already grouped by destination. Nothing is checked, copied or waited for."""
+    def _from_offsets(cls, offsets: Tensor, src: Tensor, num_src: int, longest: int | None = None) -> Graph:
+        """Trusted edges for one step, already grouped by destination. Nothing is checked, copied or waited for."""
         sizes, offsets, src = {"src": num_src, "dst": len(offsets) - 1}, bare(offsets), bare(src)
-        return object.__new__(cls)._adopt({"src": src}, sizes, {"dst": Adjacency(offsets, src, None)})
+        rows = Adjacency(offsets, src, None, longest, short_lived=True)
+        return object.__new__(cls)._adopt({"src": src}, sizes, {"dst": rows})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Graph:
@@ -187,8 +188,9 @@ class Graph:
     def _adjacency(self, side: str) -> Adjacency:
         """The edges grouped by their "src" or "dst" end. For the operators only: it shares checked ids."""
         if side not in self._formats:
+            short_lived = "dst" in self._formats and self._formats["dst"].short_lived
             with lasting():
-                built = Adjacency.from_pairs(self._end(side), self._end(opposite(side)), self._sizes[side])
+                built = Adjacency.from_pairs(self._end(side), self._end(opposite(side)), self._sizes[side], short_lived)
             self._formats.setdefault(side, built)
         return self._formats[side]
 

@@ -24,6 +24,13 @@ def owners(offsets: Tensor, total: int) -> Tensor:
     return offsets.new_zeros(total + 1).index_add_(0, ends, torch.ones_like(ends))[:total].cumsum(0, dtype=ends.dtype)
 
 
+def assign(vector: Tensor, places: Tensor, value: float) -> Tensor:
+    """vector[places] = value, and the vector. On an NPU `index_fill_` rewrites it all, and every core scans `places`."""
+    if vector.device.type != "npu":
+        return vector.index_fill_(0, places, value)
+    return vector.index_put_((places,), vector.new_full((), value))
+
+
 def stable_order(ids: Tensor, limit: int) -> Tensor:
     """A stable argsort of ids below `limit`. An NPU sorts integers slowly, so it gets floats where they are exact."""
     keys = ids.float() if ids.device.type == "npu" and limit <= EXACT_FLOATS else ids

@@ -93,7 +93,8 @@ class NeighborLoader:
                 weights.append(torch.maximum(self._chances.weights.index_select(0, positions), least))
             src, nodes = backend_for(g.device).reindex(nodes, adjacency.columns.index_select(0, positions), self._table)
             index = index_type(len(src), len(nodes))
-            blocks.append(Graph._from_offsets(offsets.to(index), src.to(index), len(nodes)))
+            longest = adjacency.longest if fanout == -1 else min(fanout, adjacency.longest or fanout)
+            blocks.append(Graph._from_offsets(offsets.to(index), src.to(index), len(nodes), longest))
         return blocks[::-1], nodes, weights[::-1]
 
     def batches(

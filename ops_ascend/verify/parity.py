@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ops_ascend.backends.choice import use_backend
 from ops_ascend.graph.graph import Graph
+from ops_ascend.graph.indexing import offsets_of
 from ops_ascend.operators.blocks import sample_blocks
 from ops_ascend.operators.convolution import aggregate, aggregate_log_softmax, propagate
 from ops_ascend.operators.distance import pdist
@@ -92,6 +93,13 @@ def hub_graph(nodes: int, edges: int) -> Graph:
     """Unsorted edges with duplicates. Half of them enter node 1, and the first and last node get none."""
     src, dst = torch.randint(1, nodes - 1, (2, edges), generator=torch.Generator().manual_seed(0))
     return Graph(src, dst.index_fill(0, torch.arange(0, edges, 2), 1), nodes, nodes)
+
+
+def block_graph(nodes: int, fanout: int) -> Graph:
+    """As a sampled block: it gets no plan, its rows have up to `fanout` edges, and half of them leave node 1."""
+    counts = torch.where(torch.arange(nodes) % 3 == 0, torch.arange(nodes) // 3 % fanout, fanout)
+    src = hub_graph(nodes, int(counts.sum()))._end("dst")
+    return Graph._from_offsets(offsets_of(counts.int()), src, nodes, fanout)
 
 
 def structure_cases(g: Graph) -> Iterator[Case]:

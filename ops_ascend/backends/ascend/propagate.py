@@ -1,32 +1,55 @@
-"""LightGCN's propagation by Horner's scheme. A hop is one launch, with its weights, the layer sum and the mean."""
+"""LightGCN's propagation by Horner's scheme. A hop has its weights, the layer sum and the mean in its kernels."""
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ops_ascend.backends.ascend.launch import TILES
-from ops_ascend.backends.ascend.spmm import Finish, reduce_into
+from ops_ascend.backends.ascend.reduction import Finish, Messages
+from ops_ascend.backends.ascend.rows import reduce_by_rows
+from ops_ascend.backends.ascend.spmm import reduce_into
 from ops_ascend.backends.base import Hops
+from ops_ascend.backends.shapes import shape_of
 from ops_ascend.checks import computed_type
-from ops_ascend.graph.adjacency import Normalised
+from ops_ascend.graph.adjacency import Adjacency, Normalised
+from ops_ascend.graph.indexing import assign
+
+FEW_EDGES = 0.2  # the share of the edges below which their rows, one by one, are cheaper than all rows in slices
+
+
+def _has_few_edges(adjacency: Adjacency, rows: int) -> bool:
+    """Whether that many rows are expected to, if each is drawn in proportion to its degree, as a batch's are."""
+
+    def expected() -> bool:
+        degrees, counts = np.unique(np.diff(adjacency.indptr_on_host().numpy()), return_counts=True)
+        shares = degrees / max(adjacency.num_edges, 1)
+        return bool(counts * shares @ (1 - (1 - shares) ** rows) < FEW_EDGES)
+
+    rows = 1 << rows.bit_length() - 1 if rows else 0  # so that batches of many sizes leave few answers to keep
+    return adjacency.short_lived or adjacency.derived(("few edges", rows), expected)
 
 
 def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None, out_rows: Tensor | None) -> Tensor:
-    (layers, include_input, gathered), adjacency, result = hops, matrix.adjacency.by_position(), x.dtype
-    weights, nodes, width = matrix.weights(computed_type(x)).view(-1, 1, 1), adjacency.num_rows, x.shape[1]
+    (layers, include_input, gathered), adjacency, result = hops, matrix.adjacency, x.dtype
+    nodes, width = adjacency.num_rows, x.shape[1]
     if in_rows is not None:
-        x = weights.new_zeros(nodes, width).index_add_(0, in_rows, x.to(weights.dtype))
-    wanted = None
-    if out_rows is not None:
-        wanted = torch.zeros(nodes, dtype=torch.int32, device=x.device).index_fill_(0, out_rows, 1)
+        x = x.to(computed_type(x))
+        x = x.new_zeros(nodes, width).index_add_(0, in_rows, x)
     h = x.to(gathered) if gathered.itemsize < x.itemsize else x
-    for layer in range(layers):
-        if layer < layers - 1:  # with room for the next hop to gather past the end
-            finish = Finish("hop", x.new_empty(nodes * width + max(TILES), dtype=gathered)[: nodes * width], addend=x)
-        else:
-            out = x.new_empty(nodes, width, dtype=result)
-            finish = Finish("hop", out, None, x if include_input else None, layers + include_input, wanted)
-        reduce_into(adjacency, "mul", h.view(nodes, 1, width), weights, finish, has_slack=layer > 0)
-        h = finish.out
-    return h if out_rows is None else h.index_select(0, out_rows)
+    for layer in range(layers - 1):  # with room for the next hop to gather past the end
+        out = x.new_empty(nodes * width + max(TILES), dtype=gathered)[: nodes * width]
+        messages = Messages("mul", h.view(nodes, 1, width), matrix=matrix, has_slack=layer > 0)
+        h = reduce_into(adjacency, messages, Finish("hop", out, addend=x))
+    out = x.new_empty(nodes, width, dtype=result)
+    messages = Messages("mul", h.view(nodes, 1, width), matrix=matrix, has_slack=layers > 1)
+    finish = Finish("hop", out, None, x if include_input else None, layers + include_input)
+    if out_rows is None:
+        return reduce_into(adjacency, messages, finish)
+    if shape_of(x.device, "rows").tiled and not _has_few_edges(adjacency, len(out_rows)):
+        reduce_into(adjacency, messages, finish)
+    else:
+        wanted = assign(torch.zeros(nodes, dtype=torch.int32, device=x.device), out_rows, 1)
+        reduce_by_rows(shape_of(x.device, "rows", may_tile=False), adjacency, messages, finish, wanted)
+    return out.index_select(0, out_rows)

@@ -1,13 +1,16 @@
 """Launches as a 910B would get them: compiled by Huawei's compilers, and run from the final IR."""
 
-import collections
+import contextlib
+import functools
 import json
 import os
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import torch
 
+from tests.ops_ascend.gate.cycles.model import CycleModel
 from tests.ops_ascend.gate.ir.executor import execute, global_memory
 from tests.ops_ascend.gate.ir.memory import TYPES, Fault
 from tests.support import ROOT
@@ -28,19 +31,31 @@ def _described(x):
     return {"dtype": str(x.dtype).removeprefix("torch."), "misaligned": x.data_ptr() % 16}
 
 
-def _memory(x):
+def _array(x):
     """From its first element to the end of its allocation."""
     if not isinstance(x, torch.Tensor):
         return x
     raw = torch.empty(0, dtype=torch.uint8).set_(x.untyped_storage()).numpy()
-    return global_memory(raw.view(TYPES[KINDS[x.dtype]])[x.storage_offset() :], KINDS[x.dtype])
+    return raw.view(TYPES[KINDS[x.dtype]])[x.storage_offset() :]
+
+
+def _memory(x):
+    return global_memory(_array(x), KINDS[x.dtype]) if isinstance(x, torch.Tensor) else x
+
+
+def _on_the_host(kernel, args):
+    return (
+        "kernels." + kernel.fn.__module__.rpartition(".")[2],
+        kernel.fn.__name__,
+        [getattr(x, "host", x) for x in args],
+    )
 
 
 class Chip:
     def __init__(self):
         command = [ENVIRONMENT / "bin/python", Path(__file__).with_name("replay.py"), *compilers()]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        self.variants, self.counts = {}, collections.Counter()
+        self.variants = {}
 
     def compile(self, module, name, args, constants):
         launch = {"module": module, "kernel": name, "args": list(map(_described, args)), "constants": constants}
@@ -50,16 +65,42 @@ class Chip:
         self.variants[variant["hash"]] = variant | {"kernel": name, "constants": constants, "pointers": pointers}
         return variant
 
-    def run(self, module, name, programs, args, constants):
+    def _final_ir(self, module, name, args, constants):
         variant = self.compile(module, name, args, constants)
         if not variant["ir"]:
             raise Fault(f"{name} does not compile with {constants}: {variant['errors'][0][-600:]}")
-        self.counts += execute(variant["ir"], programs, [_memory(x) for x in args if x is not None])
+        return variant["ir"]
+
+    def run(self, module, name, programs, args, constants):
+        execute(self._final_ir(module, name, args, constants), programs, [_memory(x) for x in args if x is not None])
+
+    def price(self, module, name, programs, args, constants):
+        arrays = [_array(x) for x in args if x is not None]
+        return self.model.price(self._final_ir(module, name, args, constants), programs, arrays)
 
     def launch(self, kernel, programs, args, constants):
         """In the place of the simulated device's interpreter."""
-        module, hosts = "kernels." + kernel.fn.__module__.rpartition(".")[2], [getattr(x, "host", x) for x in args]
-        self.run(module, kernel.fn.__name__, programs, hosts, constants)
+        module, name, hosts = _on_the_host(kernel, args)
+        self.run(module, name, programs, hosts, constants)
+
+    @functools.cached_property
+    def model(self):
+        (library,) = ENVIRONMENT.glob("lib/*/site-packages/ascendnpuir/lib/meta_op.aiv.c220.bc")
+        return CycleModel(library)
+
+    @contextlib.contextmanager
+    def pricing(self):
+        """Gives a list of the cycles of each launch on the simulated device. Their results are zeros."""
+        from ops_ascend.backends.ascend.launch import Launch
+
+        def launch(kernel, programs, args, constants):
+            module, name, hosts = _on_the_host(kernel, args)
+            cycles.append(self.price(module, name, programs, hosts, constants))
+            Launch(kernel, None, hosts, constants).clear_ids()
+
+        cycles = []
+        with mock.patch.object(torch.npu, "interpret", launch):
+            yield cycles
 
     def close(self):
         self.process.communicate()

@@ -9,8 +9,9 @@ from ops_ascend.backends import shapes
 from ops_ascend.verify import parity
 from ops_ascend.verify.parity import Case
 
-# Each variant of a kernel takes a second to compile, so not every norm and every kind of hop meets every setting.
-LEFT_OUT = {"a hub over three programs": "propagate (some|half)", "width 7": "propagate all"}
+# Each variant of a kernel takes a second to compile, so not every operator meets every setting.
+MESSAGES = "gspmm|gsddmm|edge_softmax|segment_reduce|aggregate|propagate without"
+COMMON = f"{MESSAGES}|pdist p=2"
 
 
 def wide_ids(g):
@@ -20,21 +21,24 @@ def wide_ids(g):
 
 def all_cases():
     """For the default shapes."""
-    small, hub = parity.hub_graph(6, 9), parity.hub_graph(10, 800)
+    small, hub = parity.hub_graph(6, 9), parity.hub_graph(10, 1000)
     settings = {
-        "a hub over three programs": (hub, 64, torch.float32),
-        "no edges": (ops.Graph([], [], 3, 3), 7, torch.float32),
-        "one edge": (ops.Graph([0], [1], 2, 2), 1, torch.float32),
-        **{f"width {width}": (small, width, torch.float32) for width in (1, 7, 100, 300)},
-        **{str(dtype): (small, 64, dtype) for dtype in (torch.float16, torch.bfloat16)},
+        "a hub in three levels": (hub, 64, torch.float32, "^(?!propagate (some|half))"),
+        "a block": (parity.block_graph(140, 3), 64, torch.float32, "gspmm|aggregate$"),
+        "no edges": (ops.Graph([], [], 3, 3), 7, torch.float32, "^(?!pdist|propagate (all|some|half))"),
+        "one edge": (ops.Graph([0], [1], 2, 2), 1, torch.float32, "^(?!pdist|propagate (all|some|half))"),
+        "width 1": (parity.hub_graph(6, 300), 1, torch.float32, COMMON),
+        "width 7": (small, 7, torch.float32, f"{COMMON}|propagate (some|half)"),
+        "width 100": (small, 100, torch.float32, COMMON),
+        "width 300": (parity.hub_graph(6, 100), 300, torch.float32, COMMON),
+        "width 1100": (small, 1100, torch.float32, "aggregate_log_softmax"),
+        "float16": (small, 64, torch.float16, COMMON),
+        "bfloat16": (parity.hub_graph(6, 100), 64, torch.bfloat16, COMMON),
     }
-    for setting, arguments in settings.items():
+    for setting, (*arguments, chosen) in settings.items():
         for case in parity.cases(*arguments):
-            if not re.search(LEFT_OUT.get(setting, "p=[^2]|propagate (all|some|half)"), case.name):
+            if re.match(chosen, case.name):
                 yield f"{case.name} ({setting})", case
-    for case in parity.cases(small, 1100):
-        if case.name in ("gspmm mul sum", "propagate without the input", "aggregate_log_softmax"):
-            yield f"{case.name} (width 1100)", case
 
     random = torch.Generator().manual_seed(0)
     x, w, scalars = (torch.rand(shape, generator=random) + 0.5 for shape in ((6, 7), (9, 7), (6, 1)))
@@ -48,6 +52,13 @@ def all_cases():
     yield "two wide operands", Case(ops.gspmm, (small, "div", "max", wide[:6], wide[6:]))
     yield "heads across two tiles", Case(ops.gspmm, (small, "mul", "sum", wide[:6], heads[6:]))
     yield "heads that share a row", Case(ops.gspmm, (small, "mul", "sum", wide[:6, :1], heads[6:]))
+    for heads_of, width in ((3, 16), (2, 256)):
+        spread, weights = (torch.rand(n, heads_of, w, generator=random) for n, w in ((10, width), (100, 1)))
+        yield (
+            f"{heads_of} heads of {width}",
+            Case(ops.gspmm, (parity.hub_graph(10, 100), "mul", "sum", spread, weights)),
+        )
+        yield f"{heads_of} heads of {width} on edges", Case(ops.gsddmm, (small, "mul", spread[:6], weights[:6]))
     yield "dots of heads", Case(ops.gsddmm, (small, "dot", wide[:6], wide[9:]))
     yield "sums of heads", Case(ops.gsddmm, (small, "add", heads[:6], heads[9:]))
     ends = torch.randint(300, (2, 700), generator=random)
@@ -55,8 +66,13 @@ def all_cases():
         "short and empty rows",
         Case(ops.gspmm, (ops.Graph(*ends, 300, 900), "copy_lhs", "sum", torch.rand(300, 64, generator=random))),
     )
-    spoilt = x.index_fill(0, torch.tensor(2), torch.inf)
-    yield "infinity stays in its rows", Case(ops.gspmm, (small, "copy_lhs", "sum", spoilt))
+    for kind, g in {"plan": hub, "block": parity.block_graph(30, 4)}.items():
+        for reduce, spoiler in (("sum", torch.inf), ("mean", torch.nan), ("max", torch.inf)):
+            first_source = g._adjacency("dst").columns[:1].long()  # which is what an empty row's padding fetches
+            spoilt = torch.rand(g.num_src, 7, generator=random).index_fill(0, first_source, spoiler)
+            yield f"{spoiler} stays in its rows ({reduce}, {kind})", Case(ops.gspmm, (g, "copy_lhs", reduce, spoilt))
+    long_tail = ops.Graph(*torch.randint(300, (2, 300), generator=random), 300, 300)
+    yield "a last hop for few rows", Case(ops.propagate, (long_tail, x[:1].repeat(300, 1), 2, torch.tensor([5, 9, 5])))
     tied = torch.randint(2, (10, 7), generator=random).float().index_fill(0, torch.tensor(3), torch.nan)
     yield "ties and NaN across programs", Case(ops.gspmm, (hub, "copy_lhs", "max", tied))
     yield "pdist of 40,000 columns", Case(ops.pdist, (torch.rand(2, 40_000, generator=random), 2))
@@ -75,12 +91,10 @@ def cases_in_every_shape():
     """(name, changes to the order of shapes, case). The other shapes share most of their code, so they get fewer."""
     cases = dict(all_cases())
     yield from ((name, {}, case) for name, case in cases.items())
-    common = "gspmm mul sum (width 1100)", "gspmm mul sum (torch.bfloat16)", "gspmm div max", "gspmm with scalar nodes"
+    common = "gspmm mul sum (bfloat16)", "gspmm div max", "gspmm with scalar nodes", "ties and NaN across programs"
     fewer = {name: cases[name] for name in (*common, "gsddmm sub e v", "fan-out -1", "fan-out 16")}
     fewer |= {case.name: case for case in parity.cases(parity.hub_graph(10, 130), 64) if "propagate" not in case.name}
     fewer["propagate"] = cases["propagate without the input (width 7)"]
-    for shape in ("unrolled", "plain"):
-        order = {family: (shape,) for family, names in shapes.BY_COUNT.items() if shape in names}
-        for name, case in fewer.items():
-            if shape == "plain" or case.function.__name__ in ("gspmm", "aggregate_log_softmax"):
-                yield f"{name}, {shape}", order, case
+    fewer["width 1100"] = next(x for x in parity.cases(parity.hub_graph(6, 9), 1100) if x.name == "gspmm mul sum")
+    for name, case in fewer.items():
+        yield f"{name}, plain", dict.fromkeys(shapes.BY_MODEL, ("plain",)), case

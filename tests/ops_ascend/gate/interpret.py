@@ -14,7 +14,6 @@ import torch
 from ops_ascend import simulator
 from ops_ascend.backends import shapes
 from ops_ascend.verify import selfcheck
-from tests.ops_ascend.gate import counts
 from tests.ops_ascend.gate.chip import Chip
 from tests.ops_ascend.gate.inputs import cases_in_every_shape
 
@@ -33,7 +32,7 @@ def main(report, compiled=False):
     if compiled:
         with contextlib.closing(Chip()) as chip:
             torch.npu.interpret = chip.launch
-            found = {"problems": problems(device), "counts": counts.measure(chip, device)}
+            found = {"problems": problems(device)}
         found["variants"] = [variant | {"ir": None} for variant in chip.variants.values()]
     else:
         with simulator.watch(simulator.Audit()) as audit:

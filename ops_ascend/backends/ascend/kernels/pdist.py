@@ -122,7 +122,7 @@ def distance_tiles(
             total = tl.broadcast_to(filled(out, 0.0, LANES)[None, :], (TILE, LANES))
             for first in range(0, width, LANES):
                 mine = fetch(x + i * width, first, lanes_below(width - first, LANES), True, LANES)
-                others = gather(None, None, x, width, 0, 0, j, end - j, first, width, width, "row", TILE, LANES)
+                others = gather(None, None, x, width, j, end - j, first, width, "row", LANES, TILE, LANES)
                 real = between(width * 0, width - first, LANES)[None, :]
                 total = _add_sizes(total, tl.where(real, tl.abs(mine[None, :] - others), 0.0), p, NORM)
             if NORM == "max":
@@ -149,7 +149,7 @@ def gradient_tiles(
                 lower, upper = tl.minimum(others, i.to(tl.int32)), tl.maximum(others, i.to(tl.int32))
                 pairs = tl.maximum(pair_index(lower.to(tl.int64), upper.to(tl.int64), n), 0)  # i with i is no pair
                 difference = mine[None, :] - gather(
-                    None, None, x, width, 0, 0, j, n - j, first, width, width, "row", TILE, LANES
+                    None, None, x, width, j, n - j, first, width, "row", LANES, TILE, LANES
                 )
                 shares = (
                     _slope(difference, tl.load(distances + pairs)[:, None], p, NORM) * tl.load(grad + pairs)[:, None]

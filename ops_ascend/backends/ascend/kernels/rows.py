@@ -20,13 +20,24 @@ def start_row(out: tl.tensor, indptr: tl.tensor, REDUCE: tl.constexpr, LANES: tl
 
 
 @triton.jit
-def contest(best: tl.tensor, winner: tl.tensor, value: tl.tensor, name: tl.tensor, REDUCE: tl.constexpr) -> tuple:
-    """The first to reach the extreme keeps it, and NaN never wins."""
-    if REDUCE == "max":
-        wins = value > best
+def take_in(
+    result: tl.tensor, winner: tl.tensor, value: tl.tensor, name: tl.tensor, winners: tl.tensor, REDUCE: tl.constexpr
+) -> tuple:
+    """One more message. The first to reach an extreme keeps it, and NaN never wins.
+
+    A maximum with no `winners` is cheaper, and may or may not keep a NaN.
+    """
+    if winners is not None:
+        if REDUCE == "max":
+            wins = value > result
+        else:
+            wins = value < result
+        result, winner = tl.where(wins, value, result), tl.where(wins, name, winner)
+    elif REDUCE == "max":
+        result = tl.maximum(result, value)
     else:
-        wins = value < best
-    return tl.where(wins, value, best), tl.where(wins, name, winner)
+        result += value
+    return result, winner
 
 
 @triton.jit
@@ -92,23 +103,11 @@ def merge_pieces(
                 for owner in range(tl.maximum(cut - 1, 0), stop):
                     piece = (2 * owner + tl.maximum(cut - owner, 0)) * columns + first
                     value = tl.load(pieces + piece + lane, mask=inside)
-                    if winners is None:
-                        result += value
-                    else:
+                    names = winner
+                    if winners is not None:
                         names = tl.load(piece_winners + piece + lane, mask=inside)
-                        result, winner = contest(result, winner, value, names, REDUCE)
+                    result, winner = take_in(result, winner, value, names, winners, REDUCE)
                 _store_whole(
-                    result,
-                    winner,
-                    row,
-                    first,
-                    columns - first,
-                    columns,
-                    indptr,
-                    addend,
-                    terms,
-                    out,
-                    winners,
-                    REDUCE,
-                    LANES,
-                )
+                    result, winner, row, first, columns - first, columns, indptr, addend, terms, out, winners,
+                    REDUCE, LANES,
+                )  # fmt: skip

@@ -124,7 +124,7 @@ def _next_node(
 
 @triton.jit(do_not_specialize=["count", "step", "key"])
 def next_nodes(
-    indptr: tl.tensor, columns: tl.tensor, here: tl.tensor, there: tl.tensor, count: tl.int64, step: tl.int64,
+    indptr: tl.tensor, columns: tl.tensor, here: tl.tensor, out: tl.tensor, count: tl.int64, step: tl.int64,
     key: tl.int64, TILE: tl.constexpr,
 ) -> None:  # fmt: skip
     """Programs take equal ranges of walkers, and move each one step. TILE results leave in one DMA."""
@@ -133,11 +133,11 @@ def next_nodes(
     for first in range(start, stop, TILE):
         if TILE == 1:
             tl.store(
-                there + first, _next_node(indptr, columns, at(here, first), first, step, key).to(there.dtype.element_ty)
+                out + first, _next_node(indptr, columns, at(here, first), first, step, key).to(out.dtype.element_ty)
             )
         else:
-            nodes = tl.full((TILE,), -1, there.dtype.element_ty)
+            nodes = tl.full((TILE,), -1, out.dtype.element_ty)
             for walker in range(first, tl.minimum(first + TILE, stop)):
                 node = _next_node(indptr, columns, at(here, walker), walker, step, key)
                 nodes = tl.where(slot == tl.cast(walker - first, tl.int32), node.to(nodes.dtype), nodes)
-            tl.store(there + first + slot, nodes, mask=lanes_below(stop - first, TILE))
+            tl.store(out + first + slot, nodes, mask=lanes_below(stop - first, TILE))

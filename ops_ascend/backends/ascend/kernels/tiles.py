@@ -23,6 +23,12 @@ def at(ids: tl.tensor, position: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def aligned(size: tl.tensor, ALIGN: tl.constexpr) -> tl.tensor:
+    """The same multiple of ALIGN, in a form that shows it to the compiler; see `operands.Runs.constants`."""
+    return size // ALIGN * ALIGN
+
+
+@triton.jit
 def widened(value: tl.tensor) -> tl.tensor:
     """In the type that sums are kept in."""
     if value.dtype == tl.float64:
@@ -93,6 +99,31 @@ def between(start: tl.tensor, stop: tl.tensor, COUNT: tl.constexpr) -> tl.tensor
 
 
 @triton.jit
+def one_if_positive(numbers: tl.tensor) -> tl.tensor:
+    """And else 0. A comparison of integers would be a scalar loop."""
+    return tl.minimum(tl.maximum(numbers, 0), 1)
+
+
+@triton.jit
+def kept(values: tl.tensor, keep: tl.tensor, REDUCE: tl.constexpr) -> tl.tensor:
+    """`values` where `keep` is 1. Where it is 0, what changes no such reduction: 0 or an infinity.
+
+    A float times 0 would keep a NaN, and `tl.where` takes five passes to spread its condition. So bits are multiplied.
+    """
+    if values.dtype == tl.float64:
+        bits, lowest, highest = values.to(tl.int64, bitcast=True), -(2**52), 2**63 - 2**52
+    else:
+        bits, lowest, highest = values.to(tl.int32, bitcast=True), -(2**23), 2**31 - 2**23
+    factor = keep.to(bits.dtype)
+    bits *= factor
+    if REDUCE == "max":
+        bits += (1 - factor) * lowest
+    if REDUCE == "min":
+        bits += (1 - factor) * highest
+    return bits.to(values.dtype, bitcast=True)
+
+
+@triton.jit
 def by_edge(values: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
     """A value for each edge of a tile, shaped to meet the tile."""
     if LANES == 1:
@@ -108,7 +139,11 @@ def rows_of(ids: tl.tensor, base: tl.tensor, count: tl.tensor, TILE: tl.constexp
 
     A gather reads masked places too, so all must be valid. Ask for all operands' at once: they then share one wait.
     """
-    if ids is None:
+    if count is None:
+        rows = tl.arange(0, TILE)
+        if ids is not None:
+            rows = tl.load(ids + base + rows)
+    elif ids is None:
         rows = tl.minimum(tl.arange(0, TILE), (tl.minimum(count, TILE) - 1).to(tl.int32))
     else:
         rows = tl.load(ids + base + tl.arange(0, TILE), mask=lanes_below(count, TILE), other=0)
@@ -116,37 +151,72 @@ def rows_of(ids: tl.tensor, base: tl.tensor, count: tl.tensor, TILE: tl.constexp
 
 
 @triton.jit
-def gather(
-    ids: tl.tensor, rows: tl.tensor, table: tl.tensor, stride: tl.tensor, head: tl.tensor, run: tl.tensor,
-    base: tl.tensor, count: tl.tensor, first: tl.tensor, width: tl.tensor, span: tl.tensor,
-    KIND: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
-    """An operand of `count` edges from `base` on, as (TILE, LANES) or as one of those; see `operands.Runs`.
-
-    `rows` come from `rows_of`, and are fetched back to back.
-    """
-    slot, lane, inside = tl.arange(0, TILE), tl.arange(0, LANES), lanes_below(count, TILE)
-    table += run * head
-    if KIND == "one":
-        if ids is None:
-            tile = by_edge(widened(tl.load(table + base + slot, mask=inside)), LANES)
-        else:
-            tile = by_edge(widened(tl.load(table + rows)), LANES)
-    elif KIND == "row":
-        if ids is None:
-            cells = table + base * stride + first + slot[:, None] * stride + lane[None, :]
-            tile = widened(tl.load(cells, mask=inside[:, None] & lanes_below(width - first, LANES)[None, :]))
-        else:
-            tile = widened(tl.load(table + first + (rows.to(tl.int64) * stride)[:, None] + lane[None, :]))
+def in_sixteens(ids: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    """For addresses that the scalar unit loads from one by one. A loop over 16 is short enough to be unrolled."""
+    if TILE > 16:
+        grouped = tl.reshape(ids, (TILE // 16, 16))
     else:
-        if ids is None:
-            table += base * stride
-        tile = by_edge(widened(tl.load(table + first // span + rows.to(tl.int64) * stride)), LANES)
-        if LANES > 1:
-            tile = tl.broadcast_to(tile, (TILE, LANES))
-            for later in range(first // span + 1, (tl.minimum(first + LANES, width) + span - 1) // span):
-                its = places(LANES) >= (later * span - first).to(tl.int32).to(tl.float32)
-                tile = tl.where(
-                    its[None, :], widened(tl.load(table + later + rows.to(tl.int64) * stride))[:, None], tile
-                )
+        grouped = ids
+    return grouped
+
+
+@triton.jit
+def scalars_at(table: tl.tensor, rows: tl.tensor, stride: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    return tl.reshape(tl.load(table + in_sixteens(rows, TILE).to(tl.int64) * stride), (TILE,))
+
+
+@triton.jit
+def cells_of(
+    table: tl.tensor, rows: tl.tensor, stride: tl.tensor, first: tl.tensor, TILE: tl.constexpr, LANES: tl.constexpr
+) -> tl.tensor:
+    """LANES columns of each of those rows, from `first` on: a DMA a row, back to back."""
+    if LANES == 1:
+        tile = scalars_at(table, rows, 1, TILE)
+    else:
+        tile = tl.load(table + first + (rows.to(tl.int64) * stride)[:, None] + tl.arange(0, LANES)[None, :])
+    return tile
+
+
+@triton.jit
+def picked(
+    table: tl.tensor, rows: tl.tensor, stride: tl.tensor, first: tl.tensor, width: tl.tensor,
+    KIND: tl.constexpr, SPAN: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """An operand's `rows`, as (TILE, LANES) or as one of those; see `operands.Runs`."""
+    if KIND == "row":
+        tile = widened(cells_of(table, rows, stride, first, TILE, LANES))
+    elif KIND == "one":
+        tile = by_edge(widened(scalars_at(table, rows, 1, TILE)), LANES)
+    elif SPAN >= LANES:
+        tile = by_edge(widened(scalars_at(table + first // SPAN, rows, stride, TILE)), LANES)
+    else:
+        heads = tl.minimum(tl.arange(0, LANES // SPAN), ((width - first) // SPAN - 1).to(tl.int32))
+        scalars = widened(tl.load(table + first // SPAN + (rows.to(tl.int64) * stride)[:, None] + heads[None, :]))
+        spans = tl.reshape(scalars, (TILE * (LANES // SPAN), 1))
+        tile = tl.reshape(tl.broadcast_to(spans, (TILE * (LANES // SPAN), SPAN)), (TILE, LANES))
+    return tile
+
+
+@triton.jit
+def gather(
+    ids: tl.tensor, rows: tl.tensor, table: tl.tensor, stride: tl.tensor, base: tl.tensor, count: tl.tensor,
+    first: tl.tensor, width: tl.tensor, KIND: tl.constexpr, SPAN: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """As `picked`, for `count` edges from `base` on. `rows` come from `rows_of`. With no `ids`, one DMA may do."""
+    slot = tl.arange(0, TILE)
+    if ids is not None:
+        tile = picked(table, rows, stride, first, width, KIND, SPAN, TILE, LANES)
+    elif KIND == "one":
+        if count is None:
+            tile = by_edge(widened(tl.load(table + base + slot)), LANES)
+        else:
+            tile = by_edge(widened(tl.load(table + base + slot, mask=lanes_below(count, TILE))), LANES)
+    elif KIND == "row":
+        cells = table + base * stride + first + slot[:, None] * stride + tl.arange(0, LANES)[None, :]
+        inside = lanes_below(width - first, LANES)[None, :]
+        if count is not None:
+            inside = lanes_below(count, TILE)[:, None] & inside
+        tile = widened(tl.load(cells, mask=inside))
+    else:
+        tile = picked(table + base * stride, rows, stride, first, width, KIND, SPAN, TILE, LANES)
     return tile

@@ -1,8 +1,4 @@
-"""One vector core: its pipes, and the library calls of the final IR as we read their names.
-
-Its clock runs only while a fetch from global memory is on its way, for one tick. Fetches that are issued back to back
-share that tick, so the clock's end counts round trips. It shows no time and no race.
-"""
+"""One vector core: its flags, and the library calls of the final IR as we read their names. It shows no race."""
 
 import collections
 import functools
@@ -59,71 +55,52 @@ def _reduce(function, axes):
 
 @functools.cache
 def meaning(name):
-    """The pipe that a library function runs on, and what it does to its arguments."""
+    """What a library function does to its arguments."""
     word = name.partition("_")[0]
     stem = word if word in UNARY | BINARY else word.removesuffix("s")  # the form that takes a scalar
     if name.startswith("load_gm_to_ubuf"):
-        return "MTE2", _elementwise(lambda x: x, 1)
+        return _elementwise(lambda x: x, 1)
     if name.startswith("store_ubuf_to_gm"):
-        return "MTE3", _store
+        return _store
     if word in ("copy", "broadcast"):
-        return "V", _elementwise(lambda x: x, 1)
+        return _elementwise(lambda x: x, 1)
     if word == "vcast":
-        return "V", _cast
+        return _cast
     if word == "arange":
-        return "V", lambda out, start, *steps: out.write(start + np.tensordot(steps, np.indices(out.sizes), 1))
+        return lambda out, start, *steps: out.write(start + np.tensordot(steps, np.indices(out.sizes), 1))
     if stem in UNARY | BINARY:
-        return "V", _elementwise((UNARY | BINARY)[stem], 1 if stem in UNARY else 2)
+        return _elementwise((UNARY | BINARY)[stem], 1 if stem in UNARY else 2)
     if stem == "vcmp":
-        return "V", _elementwise(TESTS[name.split("_")[1]], 2)
+        return _elementwise(TESTS[name.split("_")[1]], 2)
     if word == "vsel":
-        return "V", _elementwise(np.where, 3)
+        return _elementwise(np.where, 3)
     if found := re.search(r"reduce_(sum|max|min)_(r|ra|ar)_", name):
-        return "V", _reduce(getattr(np, found[1]), found[2])
+        return _reduce(getattr(np, found[1]), found[2])
     raise NotImplementedError(f"the library function {name}")
 
 
 class Core:
-    def __init__(self, number, counts):
-        self.number, self.counts, self.buffer = number, counts, UnifiedBuffer()
-        self.free = collections.Counter()  # pipe -> when it may start on its next instruction
-        self.idle = collections.Counter()  # pipe -> when all that it was given is done
-        self.flags = collections.defaultdict(list)
-
-    def _ready(self, pipe):
-        """The scalar unit issues every instruction, so no pipe is ahead of it."""
-        return max(self.free[pipe], self.free["S"])
-
-    def _drained(self, pipe):
-        return max(self._ready(pipe), self.idle[pipe])
+    def __init__(self, number):
+        self.number, self.buffer, self.flags = number, UnifiedBuffer(), collections.Counter()
 
     def call(self, name, *args):
-        pipe, function = meaning(name)
-        self.counts[{"MTE2": "fetches", "MTE3": "stores", "V": "vector operations"}[pipe]] += 1
-        self.idle[pipe] = max(self.idle[pipe], self._ready(pipe) + (pipe == "MTE2"))
-        function(*args)
+        meaning(name)(*args)
 
     def load(self, view, index):
-        self.counts["scalar loads"] += view.in_global
         value = view.cell(index).read()[0]
         return value.item() if view.kind[0] == "i" else value
 
     def set_flag(self, source, target, event):
-        self.flags[source, target, event].append(self._drained(source))
+        self.flags[source, target, event] += 1
 
     def wait_flag(self, source, target, event):
         if not self.flags[source, target, event]:
             raise Fault(f"{target} waits for a flag that {source} never sets")
-        self.free[target] = max(self.free[target], self.flags[source, target, event].pop(0))
+        self.flags[source, target, event] -= 1
 
     def pipe_barrier(self, pipe):
-        if pipe == "ALL":
-            self.free["S"] = max([0, *self.free.values(), *self.idle.values()])
-        else:
-            self.free[pipe] = self._drained(pipe)
+        """Here every instruction is done when it returns."""
 
     def finish(self):
         if any(self.flags.values()):
             raise Fault("it leaves a flag set")
-        self.pipe_barrier("ALL")
-        self.counts["round trips"] += self.free["S"]

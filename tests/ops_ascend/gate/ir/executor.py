@@ -1,6 +1,5 @@
 """Run the last IR before the binary on NumPy arrays, by turning its text into a Python function."""
 
-import collections
 import functools
 import re
 
@@ -75,6 +74,7 @@ def _expression(op, operands, kind, maps):
         "hivm.hir.pointer_cast": lambda: "core.buffer.view({}, [{}], {!r})".format(
             names[0], ", ".join(_memref(kind)[0]), _memref(kind)[1]
         ),
+        "hivm.hir.bitcast": lambda: f"{names[0]}.viewed_as({_memref(kind)[1]!r})",
         "memref.cast": lambda: names[0],
         "memref.reinterpret_cast": lambda: f"{names[0]}.like({lists[0]}[0], {lists[1]}, {lists[2]})",
         "memref.subview": lambda: f"{first}.part({', '.join(lists)}, {len(_memref(kind)[0])})",
@@ -153,15 +153,14 @@ def _function(text):
 
 
 def global_memory(array, kind):
-    return View(array, kind, 0, [len(array)], in_global=True)
+    return View(array, kind, 0, [len(array)])
 
 
 def execute(text, programs, args):
-    """Run every program in turn, on `global_memory` and integers. Return the counts of all of them together."""
-    kernel, counts = _function(text), collections.Counter()
+    """Run every program in turn, on `global_memory` and integers."""
+    kernel = _function(text)
     for number in range(programs):
-        core = Core(number, counts)
+        core = Core(number)
         with np.errstate(all="ignore"):  # lanes that are not stored hold anything
             kernel(core, 0, None, None, *args, programs, 1, 1)
         core.finish()
-    return counts

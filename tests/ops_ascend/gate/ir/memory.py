@@ -20,12 +20,16 @@ def packed_strides(sizes):
 class View:
     """`kind` is an element type of the IR. Those of "i1" lie eight to a byte."""
 
-    def __init__(self, memory, kind, offset, sizes, strides=None, in_global=False):
-        self.memory, self.kind, self.offset, self.in_global = memory, kind, offset, in_global
+    def __init__(self, memory, kind, offset, sizes, strides=None):
+        self.memory, self.kind, self.offset = memory, kind, offset
         self.sizes, self.strides = sizes, strides or packed_strides(sizes)
 
     def like(self, offset, sizes, strides):
-        return View(self.memory, self.kind, offset, sizes, strides, self.in_global)
+        return View(self.memory, self.kind, offset, sizes, strides)
+
+    def viewed_as(self, kind):
+        """The same bits as another type of the same size."""
+        return View(self.memory.view(TYPES[kind]), kind, self.offset, self.sizes, self.strides)
 
     def place(self, index):
         return self.offset + sum(n * stride for n, stride in zip(index, self.strides, strict=True))

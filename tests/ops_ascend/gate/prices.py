@@ -1,0 +1,98 @@
+"""What the compiled kernels cost in modelled cycles, beside DGL-Ascend's sum. These are a model, not times.
+
+python -m tests.ops_ascend.gate.prices [write] prints the tables of docs/ascend.md, on Gowalla from GNN_ASCEND_DATA.
+With `write`, it also sets the gate's limits.
+"""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import ops_ascend as ops
+from ops_ascend import simulator
+from ops_ascend.backends import shapes
+from ops_ascend.runtime.npu import SIMULATED_CORES
+from tests.ops_ascend.gate.chip import Chip
+from tests.support import need_data
+
+LIMITS = Path(__file__).with_name("prices.json")
+WIDTHS = (16, 48, 64, 128, 256)
+
+
+def gowalla():
+    lines = [np.array(line.split(), int) for line in (need_data("gowalla") / "train.txt").read_text().splitlines()]
+    users = np.concatenate([np.full(len(line) - 1, line[0]) for line in lines])
+    items = np.concatenate([line[1:] for line in lines]) + len(lines)
+    return ops.Graph(np.r_[items, users], np.r_[users, items])
+
+
+def heavy_hubs():
+    """50,000 nodes and a million edges, 7% of them into one node."""
+    random = np.random.default_rng(0)
+    src, dst = random.permutation(50_000)[(50_000 * random.random((2, 1_000_000)) ** 4).astype(int)]
+    return ops.Graph(src, dst, 50_000, 50_000)
+
+
+def _x(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype, device="npu")
+
+
+def sums(g):
+    """The work that has a target beside DGL-Ascend's plain sum: its name -> its call at a width."""
+    n, e = g.num_src, g.num_edges
+    return {
+        "Sum": lambda w: ops.gspmm(g, "copy_lhs", "sum", _x(n, w)),
+        "Mean": lambda w: ops.gspmm(g, "copy_lhs", "mean", _x(n, w)),
+        "Weighted sum": lambda w: ops.gspmm(g, "mul", "sum", _x(n, w), _x(e, 1)),
+        "A hop": lambda w: ops.propagate(g, _x(n, w), 1),
+    }
+
+
+def others(host):
+    """The rest: its name -> its widths, the number of its units, and its call."""
+    g, n, e = host.to("npu"), host.num_src, host.num_edges
+    random = torch.Generator().manual_seed(0)
+    seeds, batch = (
+        torch.randperm(n, generator=random)[:8192],
+        host.edges()[1][torch.randint(e, (1024,), generator=random)],
+    )
+    block = ops.sample_blocks(host, seeds, [10])[0][0].to("npu")
+    backward = ops.backends.load("ascend").spmm
+    lengths = host.in_degrees()[:8192]
+
+    def pdist_both_ways(width):
+        ops.pdist(_x(512, width).requires_grad_()).sum().backward()
+
+    return {
+        "Sum of bf16": ((64,), e, lambda w: ops.gspmm(g, "copy_lhs", "sum", _x(n, w, dtype=torch.bfloat16))),
+        "Weighted sum, 4 heads": ((48, 64), e, lambda w: ops.gspmm(g, "mul", "sum", _x(n, 4, w // 4), _x(e, 4, 1))),
+        "Weighted sum of scalars": ((1,), e, lambda w: ops.gspmm(g, "mul", "sum", _x(n, w), _x(e, w))),
+        "Max": ((64, 256), e, lambda w: ops.gspmm(g, "copy_lhs", "max", _x(n, w))),
+        "Sum with log-softmax": ((7, 48), e, lambda w: ops.aggregate_log_softmax(g, _x(n, w), _x(w))),
+        "A last hop for 1,024 rows": ((64,), e, lambda w: ops.propagate(g, _x(n, w), 1, batch.to("npu"))),
+        "Mean on a block, fan-out 10": (
+            (64, 256), block.num_edges, lambda w: ops.gspmm(block, "copy_lhs", "mean", _x(block.num_src, w)),
+        ),
+        "Its gradient": (
+            (64,), block.num_edges,
+            lambda w: backward(block._adjacency("src"), "copy_lhs", _x(block.num_dst, 1, w), None, False),
+        ),
+        "Sum of segments": ((64,), int(lengths.sum()), lambda w: ops.segment_reduce(lengths, _x(int(lengths.sum()), w))),
+        "Dot on edges": ((48, 64, 256), e, lambda w: ops.gsddmm(g, "dot", _x(n, w), _x(n, w))),
+        "Sum of the ends' scalars": ((1, 8), e, lambda w: ops.gsddmm(g, "add", _x(n, w), _x(n, w))),
+        "Edge softmax": ((1, 8), e, lambda w: ops.edge_softmax(g, _x(e, w))),
+        "`pdist`, both ways, a pair": ((64,), 512 * 511 // 2, pdist_both_ways),
+        "Sampling 10, a pick": ((1,), block.num_edges, lambda _: ops.sample_neighbors(g, seeds.to("npu"), 10)),
+        "Walks, a step": ((1,), len(seeds), lambda _: ops.random_walk(g, seeds.to("npu"), 1)),
+    }  # fmt: skip
+
+
+def price(chip, call, width, units):
+    """The cycles for each unit under each guess, summed over the cores as if all were as slow as the slowest."""
+    with chip.pricing() as cycles:
+        call(width)
+    return (np.sum(cycles, 0) * SIMULATED_CORES / units).round(1).tolist()
