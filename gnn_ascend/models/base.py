@@ -76,6 +76,11 @@ class Model(nn.Module, ABC):
         """The class to build, where a setting decides the task."""
         return cls
 
+    @classmethod
+    def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:
+        """Those of `operators` that it never calls with these settings, so that their kernels need not be built."""
+        return set()
+
     def join(self, network: Joined) -> None:
         """Called after the constructor, if the model `uses` something and the data is a network."""
 

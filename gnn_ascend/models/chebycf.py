@@ -12,6 +12,7 @@ import ops_ascend as ops
 from gnn_ascend.errors import InputError, require_at_least, require_positive
 from gnn_ascend.models.base import HistoryModel
 from gnn_ascend.models.spectral import ItemGram
+from ops_ascend.graph.indexing import assign
 
 MAX_ORDER = 1000
 MAX_AUTO_RANK = 512
@@ -40,7 +41,7 @@ class ChebyCF(HistoryModel):
         beta: how strongly scores lean toward popular items, and away from the popular items of a history.
     """
 
-    operators = ("aggregate", "gspmm")
+    operators = ("aggregate", "gspmm mul sum")
     vectors: Tensor
     degrees: Tensor
 
@@ -87,7 +88,7 @@ class ChebyCF(HistoryModel):
         """By Clenshaw's recurrence, with a column for each history."""
         lean = self.degrees.pow(self.beta).unsqueeze(1)
         (items, users), count = histories.edges(), histories.num_dst
-        x = lean.new_zeros(self.num_items * count).index_fill_(0, items * count + users, 1.0).view(-1, count).div_(lean)
+        x = assign(lean.new_zeros(self.num_items * count), items * count + users, 1.0).view(-1, count).div_(lean)
         *lower, highest = self.coefficients
         before, b = None, x * highest
         for k, coefficient in reversed(list(enumerate(lower))):

@@ -64,7 +64,7 @@ class Fusion(nn.Module):
 class Walked(Model):
     """A model with a `Fusion` on each side, which the trainer fills before the first epoch."""
 
-    operators = ("random_walk", "skip_gram", "gspmm", "pdist")
+    operators = ("random_walk", "skip_gram", "gspmm mul sum", "pdist p=2")
     uses = ("metapaths", "relations")
     embedder: Embedder
     starts: list[str]  # of the meta-paths that it embeds

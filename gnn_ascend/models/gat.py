@@ -51,7 +51,7 @@ class GAT(NodeModel):
         fanouts: as for `GraphSAGE`.
     """
 
-    operators = ("gsddmm", "edge_softmax", "gspmm", "sample_neighbors", "reindex")
+    operators = ("gsddmm", "edge_softmax", "gspmm mul sum", "gspmm mul sum, 2 heads", "sample_neighbors", "reindex")
     uses = ("any target",)
     self_loops = on_blocks = prefers_sparse = True
 

@@ -40,7 +40,7 @@ class GCNLayer(nn.Module):
 
 
 class GCN(NodeModel):
-    operators = ("aggregate", "aggregate_log_softmax", "gspmm")
+    operators = ("aggregate", "aggregate_log_softmax", "gspmm mul sum")
     uses = ("any target",)
     self_loops = True
 

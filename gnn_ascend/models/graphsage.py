@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -105,9 +107,13 @@ class GraphSAGE(NodeModel):
         inductive: train on the graph without the validation and test nodes.
     """
 
-    operators = ("gspmm", "sample_neighbors", "reindex")
+    operators = (*(f"gspmm copy_lhs {x}" for x in ("sum", "mean", "max")), "SparseRows", "sample_neighbors", "reindex")
     uses = ("any target",)
     on_blocks = True
+
+    @classmethod
+    def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:
+        return set() if settings.get("aggregator") == "pool" else {"gspmm copy_lhs max"}
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -37,7 +38,10 @@ class LightGCN(RankingModel):
             An item with no training pair has only that mean, and their popularity.
     """
 
-    operators: ClassVar[tuple[str, ...]] = ("propagate", "gspmm", "pdist")
+    operators: ClassVar[tuple[str, ...]] = (
+        "propagate all rows", "propagate without the input", "propagate one row", "propagate one row without the input",
+        "propagate half", "gspmm copy_lhs sum", "gspmm copy_lhs mean", "pdist p=2",
+    )  # fmt: skip
     uses: ClassVar[tuple[str, ...]] = ("relations",)
     counts: Tensor
     sharpness: Tensor
@@ -47,6 +51,11 @@ class LightGCN(RankingModel):
         super().__init_subclass__(**kwargs)
         if cls.uses is LightGCN.uses and any(getattr(cls, x) is not getattr(LightGCN, x) for x in _KNOW_THE_NODES):
             cls.uses = ()
+
+    @classmethod
+    def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:
+        last_hop = "propagate one row without the input" if settings.get("include_input") else "propagate one row"
+        return {last_hop} if settings.get("half") else {last_hop, "propagate half"}
 
     def __init__(
         self,

@@ -12,6 +12,7 @@ from gnn_ascend.errors import require_at_least
 from gnn_ascend.models.base import BlendedModel
 from gnn_ascend.models.chebycf import ChebyCF
 from gnn_ascend.models.lightgcn import LightGCN
+from ops_ascend.graph.indexing import assign
 
 TOP = 20
 
@@ -56,6 +57,6 @@ class FilteredLightGCN(LightGCN, BlendedModel):
 
     def filter_scores(self, histories: ops.Graph) -> Tensor:
         scores, (items, users) = self.filter.history_scores(histories).contiguous(), histories.edges()
-        unseen = scores.view(-1).index_fill(0, users * scores.shape[1] + items, 0.0).view_as(scores)
+        unseen = assign(scores.view(-1).clone(), users * scores.shape[1] + items, 0.0).view_as(scores)
         best = unseen.topk(min(TOP, scores.shape[1]), sorted=False).values.clamp(min=0).mean(1, keepdim=True)
         return scores.mul_(torch.where(best > 1e-6, best.reciprocal(), 0.0))  # below that, scores are rounding

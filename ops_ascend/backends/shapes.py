@@ -58,7 +58,8 @@ def candidates(device: torch.device) -> Order:
 
 def fingerprint(device: torch.device) -> str:
     """Of the chip, the versions and the kernels' source. What was found for one does not hold for another."""
-    files = [Path(__file__), *sorted(Path(__file__).with_name("ascend").glob("**/*.py"))]
+    here = Path(__file__)
+    files = [here, here.with_name("slice_plan.py"), *sorted(here.with_name("ascend").glob("**/*.py"))]
     facts = devices.label(device).partition(":")[0], devices.describe(device), [path.read_text() for path in files]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
 

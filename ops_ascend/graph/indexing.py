@@ -11,9 +11,10 @@ from torch import Tensor
 EXACT_FLOATS = 2**24
 
 
-def offsets_of(counts: Tensor) -> Tensor:
-    """0, then the running sums."""
-    return torch.cat([counts.new_zeros(1), counts.cumsum(0, dtype=counts.dtype)])
+def offsets_of(counts: Tensor, most: int | None = None) -> Tensor:
+    """0, then the running sums. An NPU sums int64 on its slow AI CPU, so it gets int32 if the `most` in all fits."""
+    kind = torch.int32 if counts.device.type == "npu" and most is not None and most < 2**31 else counts.dtype
+    return torch.cat([counts.new_zeros(1, dtype=kind), counts.to(kind).cumsum(0, dtype=kind)]).to(counts.dtype)
 
 
 def owners(offsets: Tensor, total: int) -> Tensor:
@@ -21,11 +22,13 @@ def owners(offsets: Tensor, total: int) -> Tensor:
     if offsets.device.type == "cpu":
         return torch.repeat_interleave(offsets.diff(), output_size=total)
     ends = offsets[1:]  # `searchsorted` would run on an NPU's slow AI CPU
-    return offsets.new_zeros(total + 1).index_add_(0, ends, torch.ones_like(ends))[:total].cumsum(0, dtype=ends.dtype)
+    kind = torch.int32 if len(ends) < 2**31 else torch.int64  # and so would sums of int64
+    starts = ends.new_zeros(total + 1, dtype=kind).index_add_(0, ends, torch.ones_like(ends, dtype=kind))
+    return starts[:total].cumsum(0, dtype=kind).to(ends.dtype)
 
 
 def assign(vector: Tensor, places: Tensor, value: float) -> Tensor:
-    """vector[places] = value, and the vector. On an NPU `index_fill_` rewrites it all, and every core scans `places`."""
+    """vector[places] = value, and the vector. On an NPU `index_fill_` rewrites it all, and each core scans `places`."""
     if vector.device.type != "npu":
         return vector.index_fill_(0, places, value)
     return vector.index_put_((places,), vector.new_full((), value))

@@ -17,7 +17,7 @@ from ops_ascend.backends.choice import backend_for
 from ops_ascend.backends.counter import key_of
 from ops_ascend.checks import ids_below
 from ops_ascend.graph.graph import Graph, check_graph, index_type
-from ops_ascend.graph.indexing import offsets_of, owners
+from ops_ascend.graph.indexing import assign, offsets_of, owners
 from ops_ascend.operators.chances import Chances
 from ops_ascend.operators.habits import uncompiled
 from ops_ascend.operators.sampling import sample_positions
@@ -85,7 +85,10 @@ class NeighborLoader:
             positions, offsets, counts = sample_positions(g, nodes, fanout, key_of(seed, layer), self._chances)
             if shown is not None:
                 kept = shown.index_select(0, adjacency.edge_ids_at(positions))
-                positions, offsets = positions.masked_select(kept), offsets_of(kept.long()).index_select(0, offsets)
+                positions, offsets = (
+                    positions.masked_select(kept),
+                    offsets_of(kept.long(), len(kept)).index_select(0, offsets),
+                )
             if self._chances is not None:
                 cut = counts < adjacency.degrees().index_select(0, nodes)
                 least = self._chances.sums.index_select(0, nodes) * cut / max(fanout, 1)
@@ -124,12 +127,12 @@ class NeighborLoader:
         g, shown = self.g, None
         if hidden is not None:
             hidden = ids_below("without", upload(hidden, g.device), g.num_edges, g.device)
-            shown = self._shown.index_fill_(0, hidden, False)
+            shown = assign(self._shown, hidden, False)
         try:
             blocks, inputs, weights = self._sampled(upload(nodes, g.device), seed, shown)
         finally:
             if hidden is not None:
-                self._shown.index_fill_(0, hidden, True)
+                assign(self._shown, hidden, True)
         if g.device != self.device:
             for block in blocks:
                 block._adjacency("src")  # sorted here, off the main thread

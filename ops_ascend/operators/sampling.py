@@ -42,7 +42,8 @@ def sample_positions(
     counts = adjacency.degrees().index_select(0, nodes).long()
     if fanout != -1:
         counts = counts.clamp(max=min(as_count("fanout", fanout), g.num_edges))
-    offsets = offsets_of(counts)
+    longest = min(adjacency.longest or g.num_edges, g.num_edges if fanout == -1 else fanout)
+    offsets = offsets_of(counts, len(nodes) * longest)
     backend, asked = backend_for(g.device), (nodes, offsets, int(offsets[-1]), key_of(seed, "neighbours"))
     if chances is None or fanout == -1:
         return backend.sample(adjacency, *asked), offsets, counts
@@ -81,4 +82,4 @@ def reindex(nodes: Any, neighbors: Any, counts: Any, table: Tensor | None = None
         id_limit("nodes", nodes, len(table))
         id_limit("neighbors", neighbors, len(table))
     src, all_nodes = backend_for(nodes.device).reindex(nodes, neighbors, table)
-    return src.long(), owners(offsets_of(counts.long()), total), all_nodes
+    return src.long(), owners(offsets_of(counts.long(), total), total), all_nodes

@@ -16,6 +16,7 @@ from ops_ascend.backends.choice import backend_for
 from ops_ascend.backends.counter import key_of
 from ops_ascend.checks import as_count, id_limit
 from ops_ascend.graph.graph import Graph
+from ops_ascend.graph.indexing import assign
 from ops_ascend.runtime.transfer import upload
 
 TOKENS = 8192  # in a batch, at most
@@ -120,6 +121,6 @@ class _Step:
         """Steps taken at once do not see each other, so those of a crowded row are scaled down."""
         real = (rows > 0).float()
         crowds = self.crowds.index_add_(0, rows, real).index_select(0, rows)
-        self.crowds.index_fill_(0, rows, 0)
+        assign(self.crowds, rows, 0)
         scales = real * (rate * CROWD) / crowds.clamp(min=CROWD)
         table.index_add_(0, rows, steps.squeeze(1).mul_(scales.unsqueeze(1)))

@@ -90,7 +90,9 @@ def slice_matrix(g: Graph, rows: Any, columns: Any) -> tuple[Graph, Tensor]:
 def _expand(g: Graph, side: str, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """For each edge at one of `nodes`: that node's place in `nodes`, the other end, and the edge id."""
     adjacency = g._adjacency(side)
-    offsets = offsets_of(adjacency.degrees().index_select(0, nodes).long())
+    offsets = offsets_of(
+        adjacency.degrees().index_select(0, nodes).long(), len(nodes) * (adjacency.longest or g.num_edges)
+    )
     places = owners(offsets, int(offsets[-1]))
     shifts = adjacency.indptr.index_select(0, nodes) - offsets[:-1]
     positions = shifts.index_select(0, places) + torch.arange(len(places), device=g.device)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import platform
 import re
 import sys
@@ -13,7 +12,7 @@ from typing import Any
 import psutil
 import torch
 
-from ops_ascend.install import Unavailable, installed, triton_clash
+from ops_ascend.install import Unavailable, advice, cann_version, installed, triton_problem
 from ops_ascend.runtime import npu
 
 PACKAGES = ("gnn-ascend", "numpy", "numba", "torch_npu", "triton-ascend", "triton", "dgl")
@@ -40,6 +39,7 @@ def choose(name: str, kernels: bool = True, index: int = 0) -> torch.device:
     for_device, for_kernels = _missing(kind)
     if for_device or (kernels and for_kernels):
         problems = "".join(f"\n  - {problem}" for problem in for_device + for_kernels * kernels)
+        problems += f"\n{advice(cann_version())}" if kind == "npu" else ""
         raise Unavailable(
             f"device={name} cannot be used:{problems}\nUse device=cpu, or device=npu_sim to check a model without "
             "an NPU. Where the device works but Triton does not, use backend=reference."
@@ -62,15 +62,19 @@ def preferred(name: str) -> str:
 
 def count(kind: str) -> int:
     """The accelerators of that kind that can be used; 0 for any other name."""
-    return int(torch.get_device_module(kind).device_count()) if kind in ("npu", "cuda") and not _missing(kind)[0] else 0
+    usable = not npu.missing_for_device() if kind == "npu" else kind == "cuda" and torch.cuda.is_available()
+    return int(torch.get_device_module(kind).device_count()) if usable else 0
 
 
 def _missing(kind: str) -> tuple[list[str], list[str]]:
     if kind == "npu":
         return npu.missing_for_device(), npu.missing_for_kernels()
-    no_gpu = [] if torch.cuda.is_available() else [f"torch {torch.__version__} sees no CUDA device"]
-    no_triton = None if importlib.util.find_spec("triton") else "triton is not installed; install the extra `sim`"
-    return no_gpu, [problem for problem in (no_triton, triton_clash()) if problem]
+    if not torch.cuda.is_available():
+        return [f"torch {torch.__version__} sees no CUDA device"], []
+    problem = triton_problem("nvidia")
+    return [], [f"Triton's CUDA back end does not load ({problem}); install triton, without triton-ascend"] * bool(
+        problem
+    )
 
 
 def label(device: torch.device) -> str:

@@ -16,17 +16,11 @@ from typing import Any
 import filelock
 import torch
 
+from ops_ascend import install
 from ops_ascend.install import Unavailable as Unavailable
-from ops_ascend.install import installed, triton_clash
 from ops_ascend.runtime.autoload import import_torch_npu
 
 SIMULATED_CORES = 40
-# CANN's version -> the torch_npu releases that Huawei pairs with it.
-PAIRS = {
-    "8.5.0": ("2.7.1.post2", "2.8.0.post2", "2.9.0"),
-    "9.0.0": ("2.7.1.post4", "2.8.0.post4", "2.9.0.post2"),
-    "9.1.0": ("2.7.1.post8", "2.9.0.post6", "2.10.0.post4", "2.11.0", "2.12.0", "2.14.0"),
-}
 
 
 def missing_for_device() -> list[str]:
@@ -35,7 +29,7 @@ def missing_for_device() -> list[str]:
     if not os.environ.get("ASCEND_HOME_PATH"):
         missing.append("CANN is not set up (ASCEND_HOME_PATH is empty); install it and source its set_env.sh")
     if importlib.util.find_spec("torch_npu") is None:
-        missing.append(f"torch_npu is not installed; install the release for torch {torch.__version__}")
+        missing.append("torch_npu is not installed")
     if missing:
         return missing
     try:
@@ -54,12 +48,21 @@ def build_lock() -> filelock.BaseFileLock:
     return filelock.FileLock(_triton_cache() / "ops_ascend.lock")
 
 
+def _missing_of_triton() -> list[str]:
+    absent, cann = "triton-ascend is not installed", install.cann_version()
+    if not (install.installed("triton-ascend") or os.environ.get("ASCEND_HOME_PATH")):
+        return [absent]  # and another Triton stays unloaded, so that `npu_sim` can still be chosen
+    if problem := install.triton_problem("ascend"):
+        broken = f"Triton's Ascend back end does not load ({problem}); a later install of triton may have replaced it"
+        return [broken if install.installed("triton-ascend") else absent]
+    return [f"triton-ascend 3.2.0 cannot build kernels on CANN {cann}"] * install.cannot_build(cann)
+
+
 def missing_for_kernels() -> list[str]:
     """What keeps triton-ascend from building and launching a kernel."""
     folder = Path(os.environ.get("TRITON_NPU_COMPILER_PATH") or os.devnull)
     cache = _triton_cache()
     needs = {
-        "triton-ascend is not installed; install the extra `npu`": installed("triton-ascend"),
         "pybind11, which triton-ascend imports, is not installed": importlib.util.find_spec("pybind11"),
         "CANN imports attrs and decorator; install both": all(map(importlib.util.find_spec, ("attr", "decorator"))),
         "there is no C++ compiler; install g++ or clang++": any(map(shutil.which, (os.getenv("CC", "g++"), "clang++"))),
@@ -70,8 +73,7 @@ def missing_for_kernels() -> list[str]:
             next(path for path in (cache.absolute(), *cache.absolute().parents) if path.exists()), os.W_OK
         ),
     }
-    clash = triton_clash()
-    return [problem for problem, met in needs.items() if not met] + ([clash] if clash else [])
+    return _missing_of_triton() + [problem for problem, met in needs.items() if not met]
 
 
 def _module() -> Any:
@@ -104,17 +106,10 @@ def vector_cores(device: torch.device) -> int:
 
 
 def cann_version() -> str:
+    """For a device that works."""
+    if found := install.cann_version():
+        return found
     return str(importlib.import_module("torch_npu.npu.utils").get_cann_version("CANN")) or "unknown"
-
-
-def pairing_problem(versions: dict[str, str]) -> str | None:
-    """Why these versions of torch, torch_npu and CANN do not belong together, as far as is known."""
-    torch_npu, cann = versions.get("torch_npu"), versions.get("cann", "")
-    if torch_npu and torch_npu.partition(".post")[0].partition("+")[0] != versions["torch"].partition("+")[0]:
-        return f"torch_npu {torch_npu} needs the same version of torch, not {versions['torch']}"
-    if torch_npu and cann in PAIRS and torch_npu not in PAIRS[cann]:
-        return f"CANN {cann} pairs with torch_npu {', '.join(PAIRS[cann])}, not {torch_npu}"
-    return None
 
 
 @contextmanager

@@ -33,6 +33,7 @@ class Audit:
     enqueued: int = 0  # operators that give the device work: not views or allocations
     launches: int = 0  # of Triton kernels
     on_ai_cpu: Counter[str] = field(default_factory=Counter)  # native, but on the NPU's slow general cores
+    wasteful: Counter[str] = field(default_factory=Counter)  # `index_fill_` rewrites the whole tensor, and may wait
     unordered: Counter[str] = field(default_factory=Counter)
 
     def fallbacks(self) -> dict[str, list[str]]:
@@ -58,12 +59,22 @@ def record(func: Any, args: tuple, kwargs: dict[str, Any]) -> None:
     for audit in _audits:
         audit.operators[name] += 1
         audit.enqueued += not (func.is_view or "empty" in base or base in ("_unsafe_view", "squeeze", "unsqueeze"))
-        if base == "searchsorted" or (base in ("sort", "argsort") and not floats):
+        if _on_ai_cpu(base, args, kwargs):
             audit.on_ai_cpu[base] += 1
+        if base == "index_fill":
+            audit.wasteful[base] += 1
         if floats and (base in _UNORDERED or (base == "index_put" and args[3:4] == (True,))):
             audit.unordered[base] += 1
         if reason := _wait(name.partition(".")[0], args, kwargs):
             audit.waits[reason] += 1
+
+
+def _on_ai_cpu(name: str, args: tuple, kwargs: dict[str, Any]) -> bool:
+    if name in ("sort", "argsort"):
+        return not args[0].is_floating_point()
+    if name == "cumsum":  # with no type given, integers are summed as int64
+        return bool(kwargs.get("dtype", args[0].dtype if args[0].is_floating_point() else torch.int64) == torch.int64)
+    return name == "searchsorted" or (name == "index_add" and args[0].dtype == torch.int64)
 
 
 def record_launch() -> None:

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch.utils import backend_registration
 
-from ops_ascend.install import Unavailable, triton_clash
+from ops_ascend.install import Unavailable
 from ops_ascend.simulator import audit, tensor
 
 
@@ -91,11 +91,13 @@ def enable() -> torch.device:
         raise Unavailable(f"the simulated NPU needs a newer torch than {torch.__version__}, such as 2.13")
     if importlib.util.find_spec("triton") is None:
         raise Unavailable("the simulated NPU needs Triton; install the extra `sim`")
-    if clash := triton_clash():
-        raise Unavailable(clash)
     if "triton" in sys.modules and os.environ.get("TRITON_INTERPRET") != "1":
         raise Unavailable("Triton is already loaded; start a new process, or set TRITON_INTERPRET=1, to simulate")
     os.environ["TRITON_INTERPRET"] = "1"
+    try:
+        importlib.import_module("triton.runtime.interpreter")
+    except Exception as error:  # as where triton and triton-ascend have overwritten each other
+        raise Unavailable(f"Triton does not load ({error}); uninstall it, then install the extra `sim`") from None
     backend_registration._setup_privateuseone_for_python_backend("npu", _Module())
     tensor.register_factories()
     return tensor.DEVICE

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import platform
+from functools import partial
 
 import torch
 
+from ops_ascend import install
 from ops_ascend.backends.choice import backend_name, use_backend
-from ops_ascend.install import Unavailable, triton_clash
 from ops_ascend.runtime import devices, npu
-from ops_ascend.verify import parity, tune
+from ops_ascend.verify import parity, selfcheck, tune
 
 UNCHECKED = "UNCHECKED"
 
@@ -39,11 +40,13 @@ def _check_operators(device: torch.device) -> list[str]:
     if device.type != "cpu" and not simulated:
         rounds += [((24, 200), width, torch.float32, False) for width in (1, 100, 1100)]
         rounds += [((24, 200), 64, dtype, False) for dtype in (torch.float16, torch.bfloat16)]
-    for (nodes, edges), width, dtype, timed in rounds:
+    cases = [list(parity.cases(parity.hub_graph(*sizes), width, dtype)) for sizes, width, dtype, _ in rounds]
+    selfcheck.build_kernels([partial(selfcheck.run, case, device) for some in cases for case in some], device)
+    for ((nodes, edges), width, dtype, timed), some in zip(rounds, cases, strict=True):
         print(f"\n{nodes:,} nodes, {edges:,} edges, width {width}, {dtype}; forward and backward")
         if timed:
             print(f"  {'':34}{backend_name(device):>12} {'plain torch':>12}")
-        for case in parity.cases(parity.hub_graph(nodes, edges), width, dtype):
+        for case in some:
             right, verdict = _check(case, device, timed)
             wrong, unchecked = wrong + (not right), unchecked + verdict.startswith(UNCHECKED)
             print(f"  {case.name:30} {verdict}", flush=True)
@@ -59,22 +62,23 @@ def main(argv: list[str] | None = None) -> int:
     name = given.device.removeprefix("device=")
     try:
         device, problems = devices.choose(name), []
-    except Unavailable as error:
+    except install.Unavailable as error:
         device, problems = torch.device("cpu"), [str(error)]
     facts = devices.describe(device)
     heading = {"system": platform.platform(), "device": devices.label(device), "backend": backend_name(device)}
     for key, value in {**heading, "threads": torch.get_num_threads(), **facts}.items():
         print(f"{key:15}{value}")
-    if clash := triton_clash():
-        problems.append(clash)
-    if "torch_npu" in facts:
-        known = (
-            "they pair" if facts.get("cann") in npu.PAIRS else "torch and torch_npu pair; this CANN is not in our table"
-        )
-        print(f"{'versions':15}{npu.pairing_problem(facts) or known}")
+    cann = facts.get("cann") or install.cann_version()
+    if cann and "cann" not in facts:
+        print(f"{'cann':15}{cann}")
+    mismatch = install.pairing_problem({**facts, "cann": cann or ""})
+    if cann or mismatch:
+        print(f"{'versions':15}{mismatch or 'none is known to clash'}")
+    needs = npu.missing_for_device() + npu.missing_for_kernels() if device.type == "cpu" and not problems else []
     if device.type == "cpu":
-        needs = npu.missing_for_device() + npu.missing_for_kernels()
         print("\nThis checks the CPU back end." + " For an NPU:" * bool(needs), *needs, sep="\n  - ")
+    if needs or (cann and not problems):
+        print(install.advice(cann))
     if given.tune and (device.type == "cpu" or npu.is_simulated(device)):
         problems.append(f"--tune needs an NPU or a GPU: {devices.label(device)} has no kernel shapes to time.")
     elif given.tune:

@@ -27,6 +27,13 @@ from ops_ascend.operators.structure import edge_ids, from_csr, row_neighbors, ro
 from ops_ascend.operators.walks import random_walk
 
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
+# The cases that can be asked for apart from their operator's others.
+VARIANTS = (
+    "gspmm copy_lhs sum", "gspmm copy_lhs mean", "gspmm copy_lhs max", "gspmm mul sum", "gspmm mul sum, 2 heads",
+    "gsddmm dot", "gsddmm add", "pdist p=2",
+    "propagate all rows", "propagate some rows", "propagate without the input", "propagate half",
+    "propagate one row", "propagate one row without the input",
+)  # fmt: skip
 
 
 class NoReference(RuntimeError):
@@ -89,10 +96,10 @@ def mismatch(case: Case, device: torch.device) -> str | None:
     return None
 
 
-def hub_graph(nodes: int, edges: int) -> Graph:
-    """Unsorted edges with duplicates. Half of them enter node 1, and the first and last node get none."""
+def hub_graph(nodes: int, edges: int, every: int = 2) -> Graph:
+    """Unsorted edges with duplicates. One in `every` enters node 1, and the first and last node get none."""
     src, dst = torch.randint(1, nodes - 1, (2, edges), generator=torch.Generator().manual_seed(0))
-    return Graph(src, dst.index_fill(0, torch.arange(0, edges, 2), 1), nodes, nodes)
+    return Graph(src, dst.index_fill(0, torch.arange(0, edges, every), 1), nodes, nodes)
 
 
 def block_graph(nodes: int, fanout: int) -> Graph:
@@ -138,6 +145,8 @@ def cases(g: Graph, width: int, dtype: torch.dtype = torch.float32) -> Iterator[
     yield Case(propagate, (g, x, 2, ids), "some rows")
     yield Case(propagate, (g, x, 2, ids, False), "without the input")
     yield Case(propagate, (g, x, 2, ids, False, True), "half", torch.bfloat16)
+    yield Case(propagate, (g, x, 2, torch.tensor([1])), "one row")
+    yield Case(propagate, (g, x, 2, torch.tensor([1]), False), "one row without the input")
     yield Case(aggregate, (g, x))
     yield Case(aggregate_log_softmax, (g, x, values(width)))
     for p in (0, 1, 2, 3, math.inf):

@@ -6,7 +6,10 @@ import hashlib
 import itertools
 import json
 import warnings
-from collections.abc import Collection, Iterable
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -15,7 +18,7 @@ from ops_ascend.backends import shapes
 from ops_ascend.backends.choice import backend_name
 from ops_ascend.checks import check_choice
 from ops_ascend.install import Unavailable
-from ops_ascend.runtime import devices
+from ops_ascend.runtime import devices, npu
 from ops_ascend.verify import parity
 
 # What can be checked, and the cases that do it where they have another name.
@@ -25,17 +28,52 @@ OPERATORS = (
     "sample_blocks", "sample_neighbors", "segment_reduce", "select_ids", "skip_gram", "slice_matrix", "slice_rows",
     "SparseRows", "to_csr",
 )  # fmt: skip
-_CHECKED_BY = {"NeighborLoader": "sample_blocks", "SparseRows": "gspmm"}
+_CHECKED_BY = {"NeighborLoader": "sample_blocks", "SparseRows": "gspmm mul sum"}
+# The operators that make graphs for one step, which take kernels of their own.
+_SHORT_LIVED = {"NeighborLoader", "SparseRows", "sample_blocks", "sample_neighbors"}
+Track = Callable[[Iterable[None], int, str], AbstractContextManager[Iterable[None]]]  # things, their count, and a title
+
+
+def is_known(name: str) -> bool:
+    """Whether that is an operator, or one of its cases as `doctor` prints them, such as "gspmm copy_lhs sum"."""
+    return name in OPERATORS or name in parity.VARIANTS
 
 
 def cases_for(operators: Collection[str] | None, width: int) -> list[parity.Case]:
-    """The parity cases of the named operators, or of all: where one program has all rows, and where a hub is cut."""
-    for name in operators or ():
+    """The parity cases of the named operators or cases, or of all, on graphs that take each way through the kernels."""
+    names = set(OPERATORS if operators is None else operators)
+    for name in sorted(names - set(parity.VARIANTS)):
         check_choice("an operator", name, OPERATORS)
-    wanted = {_CHECKED_BY.get(x, x) for x in (OPERATORS if operators is None else operators)}
-    small, large = parity.hub_graph(24, 200), parity.hub_graph(24, 800)
-    cases = *parity.cases(small, width), *parity.cases(large, width), *parity.structure_cases(small)
-    return [case for case in cases if case.function.__name__ in wanted]
+    wanted = {_CHECKED_BY.get(x, x) for x in names}
+    small, large = parity.hub_graph(24, 60, 4), parity.hub_graph(24, 2000, 4)  # plans of one level, and of three
+    cases = [*parity.cases(small, width), *parity.cases(large, width), *parity.structure_cases(small)]
+    if names & _SHORT_LIVED:
+        on_a_block = parity.cases(parity.block_graph(200, 4), width)
+        cases += (case for case in on_a_block if case.function.__name__ in ("gspmm", "edge_softmax"))
+    return [case for case in cases if {case.function.__name__, case.name} & wanted]
+
+
+def run(case: parity.Case, device: torch.device) -> None:
+    case.on(device)()
+
+
+def _bar(things: Iterable[None], total: int, title: str) -> AbstractContextManager[Iterable[None]]:
+    from rich.progress import track
+
+    print(title, flush=True)
+    return nullcontext(track(things, "", total, transient=True))
+
+
+def build_kernels(calls: Iterable[Callable[[], object]], device: torch.device, track: Track = _bar) -> None:
+    """Build side by side all that those calls will launch."""
+    if backend_name(device) != "ascend" or npu.is_simulated(device):
+        return
+    from ops_ascend.backends.ascend import building
+
+    if launches := building.unbuilt(calls):
+        title = f"Building {len(launches)} kernels for {device}; Triton keeps them for later runs"
+        with closing(building.build(launches)) as builds, track(builds, len(launches), title) as tracked:
+            deque(tracked, 0)
 
 
 def first_problem(cases: Iterable[parity.Case], device: torch.device) -> tuple[parity.Case, str] | None:
@@ -83,7 +121,9 @@ def _give_way(case: parity.Case, problem: str, device: torch.device) -> bool:
     return False
 
 
-def check_once(device: torch.device, operators: Collection[str] | None, width: int, cache: Path) -> bool:
+def check_once(
+    device: torch.device, operators: Collection[str] | None, width: int, cache: Path, track: Track = _bar
+) -> bool:
     """Compare the named operators, or all, with the reference. Return whether that had to be done.
 
     A pass is remembered in the folder `cache` for this chip, these versions, this kernel source and these shapes.
@@ -96,6 +136,7 @@ def check_once(device: torch.device, operators: Collection[str] | None, width: i
     if record().exists():
         return False
     cases = cases_for(operators, width)
+    build_kernels([partial(run, case, device) for case in cases], device, track)
     while found := first_problem(cases, device):
         if not _give_way(*found, device):
             raise Unavailable(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,15 +21,12 @@ from ops_ascend.runtime.dgl_import import import_dgl
 from ops_ascend.verify import parity, selfcheck
 
 NODES, EDGES, WIDTHS = 70_000, 1_600_000, (16, 64, 256)  # Gowalla's size
-# A family of kernels -> the operators that must be right in a shape, and the cases that are timed.
+# A family of kernels -> the cases that are timed in each of its shapes. The check before a run covers its other cases.
 FAMILIES = {
-    "rows": (
-        ("gspmm", "propagate", "aggregate_log_softmax"),
-        ("gspmm copy_lhs sum", "gspmm mul sum", "gspmm copy_lhs max", "propagate some rows"),
-    ),
-    "edges": (("gsddmm", "edge_softmax"), ("gsddmm dot", "edge_softmax")),
-    "pdist": (("pdist",), ("pdist p=2",)),
-    "sampling": (("sample_neighbors", "random_walk"), ("sample_neighbors", "random_walk")),
+    "rows": ("gspmm copy_lhs sum", "gspmm mul sum", "propagate without the input"),
+    "edges": ("gsddmm dot",),
+    "pdist": ("pdist p=2",),
+    "sampling": ("sample_neighbors", "random_walk"),
 }
 
 
@@ -82,43 +80,59 @@ def _print_peers(case: parity.Case, device: torch.device) -> None:
         print(f"    {'DGL':18}{peer_time(partial(_on_dgl, case, device), device)}", flush=True)
 
 
-def _right_shapes(family: str, device: torch.device) -> list[str]:
-    """A tiled shape leaves some calls to one that is not, so those are checked first."""
-    cases = [case for width in WIDTHS for case in selfcheck.cases_for(FAMILIES[family][0], width)]
-    right: list[str] = []
-    for name in sorted(shapes.candidates(device)[family], key=lambda name: shapes.SHAPES[name].tiled):
-        if shapes.SHAPES[name].tiled and not right:
-            break
-        with shapes.trying(device, {family: (name, *right)}):
-            found = selfcheck.first_problem(cases, device)
-        if found:
-            print(f"  {name}: WRONG in {found[0].name}: {found[1]}")
-        else:
-            right.append(name)
+def _in_shape(family: str, name: str, device: torch.device) -> AbstractContextManager[None]:
+    """A tiled shape leaves some calls to the plain one."""
+    return shapes.trying(device, {family: (name, "plain")})
+
+
+def _run_in_shape(family: str, name: str, case: parity.Case, device: torch.device) -> None:
+    with _in_shape(family, name, device):
+        selfcheck.run(case, device)
+
+
+def _right_shapes(family: str, cases: list[parity.Case], device: torch.device) -> list[str]:
+    right = []
+    for name in shapes.candidates(device)[family]:
+        with _in_shape(family, name, device):
+            if found := selfcheck.first_problem(cases, device):
+                print(f"  {name}: WRONG in {found[0].name}: {found[1]}")
+            else:
+                right.append(name)
     return right
 
 
 def tune(device: torch.device) -> list[str]:
     """Print the timings, store each family's order by their geometric mean, and return what is amiss."""
     g, problems = _skewed_graph(), list[str]()
-    for family, (_, timed) in FAMILIES.items():
+    work: dict[str, dict[tuple[str, int], parity.Case]] = {family: {} for family in FAMILIES}
+    for width in WIDTHS:
+        for case in parity.cases(g, width):
+            for family, timed in FAMILIES.items():
+                if case.name in timed and (family != "sampling" or width == WIDTHS[0]):
+                    work[family][case.name, width] = case
+    shaped = ((family, name) for family in FAMILIES for name in shapes.candidates(device)[family])
+    selfcheck.build_kernels(
+        [partial(_run_in_shape, *x, case, device) for x in shaped for case in work[x[0]].values()], device
+    )
+    for family, cases in work.items():
         print(f"\nShapes for {family}: {NODES:,} nodes, {EDGES:,} edges; forward and backward", flush=True)
         try:
-            right = _right_shapes(family, device)
+            right = _right_shapes(family, list(cases.values()), device)
         except Unavailable as error:
             return [*problems, str(error)]
-        if not right:
-            problems.append(f"No shape for {family} is right. Train with backend=reference, and send us this report.")
+        if "plain" not in right:
+            problems.append(
+                f"The plain shape for {family} is wrong. Train with backend=reference, and send us this report."
+            )
             continue
         times: dict[str, list[float]] = {name: [] for name in right}
-        for width in WIDTHS[: 1 if family == "sampling" else None]:
-            for case in (case for case in parity.cases(g, width) if case.name in timed):
-                print(f"  {case.name}, width {width}")
-                for name in right:
-                    with shapes.trying(device, {family: (name, *right)}):
-                        times[name].append(milliseconds(case.on(device), device))
-                    print(f"    {name:18}{times[name][-1]:9.2f} ms")
-                _print_peers(case, device)
+        for (_, width), case in cases.items():
+            print(f"  {case.name}, width {width}")
+            for name in right:
+                with _in_shape(family, name, device):
+                    times[name].append(milliseconds(case.on(device), device))
+                print(f"    {name:18}{times[name][-1]:9.2f} ms")
+            _print_peers(case, device)
         order = tuple(sorted(right, key=lambda name: statistics.geometric_mean(times[name])))
         shapes.keep(device, {**shapes.order_on(device), family: order})
         print(f"  Kept: {', then '.join(order)}")

@@ -43,7 +43,7 @@ class Seats:
 
     @classmethod
     def of(cls, launcher: Mapping[str, Any]) -> Seats:
-        """From `hydra.launcher`. Slurm hands out cores and devices itself."""
+        """From `hydra.launcher`. Slurm hands out cores itself, but its jobs on one node may all see every NPU."""
         name, given = str(launcher["_target_"]).rpartition(".")[2], os.environ.get("OMP_NUM_THREADS", "")
         if name == "JoblibLauncher":
             jobs = launcher["n_jobs"] if launcher["n_jobs"] > 0 else max(1, cores() + 1 + launcher["n_jobs"])
@@ -68,10 +68,13 @@ class Seats:
         if self.threads:
             torch.set_num_threads(self.threads)
         kind, _, named = devices.preferred(device).partition(":")
-        if self.launcher in ("basic", "remote") or not (count := devices.count(kind)):
+        if self.launcher == "basic" or not (count := devices.count(kind)):
             yield
             return
         folder, visible = cache_folder("devices"), os.environ.get(VISIBLE[kind], "").split(",")
+        if self.launcher == "remote" and kind == "cuda" and visible[0]:  # Slurm gave it a GPU, and may call each one 0
+            yield
+            return
         folder.mkdir(parents=True, exist_ok=True)
         names = dict(enumerate(visible)) if visible[0] else {}
         numbers = [int(named)] if named.isdecimal() else range(count)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from gnn_ascend.errors import InputError
+from ops_ascend import simulator
 from ops_ascend.runtime import devices, npu
 from trainer.config.settings import Config
 from trainer.preflight.simulation import Simulation
@@ -66,7 +67,8 @@ class Loop:
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         start = self._clock()
-        yield
+        with simulator.watch(self.simulation.evaluations) if self.simulation and name == "eval" else nullcontext():
+            yield
         self.phases[name] = self._clock() - start
         self.state.position.seconds[name] += self.phases[name]
 

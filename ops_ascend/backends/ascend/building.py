@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from typing import Any
@@ -38,7 +38,7 @@ def _build(launch: Launch) -> None:
         built.add(launch.variant())
 
 
-def build(launches: list[Launch]) -> Iterator[None]:
+def build(launches: list[Launch]) -> Generator[None]:
     """Yields once for each kernel that is done. The compilers are other processes, so threads suffice."""
     with npu.build_lock(), ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_BUILDS), "kernel builder") as pool:
         yield from map(_build, launches[:1])  # alone, since it precompiles a header that the others need

@@ -50,7 +50,7 @@ class Runs(NamedTuple):
         return "row" if is_wide(x) or (self.runs, self.span) == (1, None) else "heads"
 
     def constants(self, device: torch.device) -> dict[str, int]:
-        """A GPU's thread loads 16 bytes at once where its compiler knows that every run starts at a multiple of ALIGN."""
+        """A GPU's thread loads 16 bytes at once where its compiler knows that runs start at multiples of ALIGN."""
         align = math.gcd(self.width, 8) if device.type == "cuda" and self.width % 4 == 0 else 1
         return {"ALIGN": align, "SPAN": self.span or WHOLE_RUN}
 

@@ -16,19 +16,18 @@ from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency, Normalised
 from ops_ascend.graph.indexing import assign
 
-FEW_EDGES = 0.2  # the share of the edges below which their rows, one by one, are cheaper than all rows in slices
+FEW_EDGES = 0.15  # the share of the edges below which their rows, one by one, cost less than all rows in slices
 
 
 def _has_few_edges(adjacency: Adjacency, rows: int) -> bool:
     """Whether that many rows are expected to, if each is drawn in proportion to its degree, as a batch's are."""
-
-    def expected() -> bool:
-        degrees, counts = np.unique(np.diff(adjacency.indptr_on_host().numpy()), return_counts=True)
-        shares = degrees / max(adjacency.num_edges, 1)
-        return bool(counts * shares @ (1 - (1 - shares) ** rows) < FEW_EDGES)
-
-    rows = 1 << rows.bit_length() - 1 if rows else 0  # so that batches of many sizes leave few answers to keep
-    return adjacency.short_lived or adjacency.derived(("few edges", rows), expected)
+    if adjacency.short_lived:
+        return True
+    degrees, counts = adjacency.derived(
+        "degree counts", lambda: np.unique(np.diff(adjacency.indptr_on_host().numpy()), return_counts=True)
+    )
+    shares = degrees / max(adjacency.num_edges, 1)
+    return bool(counts * shares @ (1 - (1 - shares) ** rows) < FEW_EDGES)
 
 
 def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None, out_rows: Tensor | None) -> Tensor:

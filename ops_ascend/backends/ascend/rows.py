@@ -31,8 +31,8 @@ def reduce_by_rows(
     if programs > 1 and (adjacency.longest or work) > max(shape.grain, HUB_SHARE * work / programs):
         pieces = out.new_empty(2 * programs, heads * width, dtype=computed_type(out))
         piece_winners = None if finish.winners is None else finish.winners.new_empty(pieces.shape)
-    results = adjacency.indptr, adjacency.num_rows, finish.addend, finish.terms, out, finish.winners
-    results += pieces, piece_winners
+    outputs = out, finish.winners, pieces, piece_winners
+    results = adjacency.indptr, adjacency.num_rows, finish.addend, finish.terms, *outputs
     unmasked = is_wide(nodes) and width <= max(TILES)
     lanes = tile_for(width)["LANES"] if unmasked else lanes_for(out.device, width)
     table = with_slack(present(nodes), width, lanes) if unmasked and not has_slack else nodes

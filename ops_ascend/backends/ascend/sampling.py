@@ -11,7 +11,7 @@ from ops_ascend.backends.ascend.kernels.sampling import next_nodes, pick_positio
 from ops_ascend.backends.ascend.launch import launch, programs_for
 from ops_ascend.backends.shapes import shape_of
 from ops_ascend.graph.adjacency import Adjacency
-from ops_ascend.graph.indexing import stable_order
+from ops_ascend.graph.indexing import assign, stable_order
 
 SLOTS = (64, 512, 4096)  # the picks of one node that a kernel is compiled to hold
 WALKERS = 64  # whose steps are stored together
@@ -51,13 +51,16 @@ def reindex(nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Ten
         labels = torch.unique(ids, return_inverse=True)[1]
     else:
         labels = table.index_put_((ids,), places.int()).index_select(0, ids).long()  # whichever write lands
-        table.index_fill_(0, ids, -1)
+        assign(table, ids, -1)
     order = stable_order(labels, len(ids))
     grouped = labels.index_select(0, order)
     leads = grouped != torch.cat([grouped.new_full((1,), -1), grouped[:-1]])
-    firsts = torch.zeros_like(order).index_add_(0, grouped, order * leads).index_select(0, labels)
+    # There are fewer than 2^31 ids, and sums of int64 would run on an NPU's slow AI CPU.
+    firsts = (
+        torch.zeros_like(order, dtype=torch.int32).index_add_(0, grouped, order.int() * leads).index_select(0, labels)
+    )
     numbered = (firsts == places) | (places < len(nodes))
-    src = (numbered.long().cumsum(0) - 1).index_select(0, firsts[len(nodes) :])
+    src = (numbered.int().cumsum(0, dtype=torch.int32) - 1).index_select(0, firsts[len(nodes) :])
     return src, ids.masked_select(numbered)
 
 

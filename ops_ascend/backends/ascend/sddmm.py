@@ -28,9 +28,7 @@ def sddmm(g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_a
     runs = Runs.of(lhs, rhs, by_head=op == "dot")
     tile = tile_for(runs.width)
     a, b = (runs.operand(x, tile["LANES"], ids is not None) for ids, x in ((a_ids, lhs), (b_ids, rhs)))
-    operands = a_ids, *a, None if rhs is None else b_ids, *b
+    both = a_ids, *a, None if rhs is None else b_ids, *b
     kinds = {"A_KIND": runs.kind(lhs), "B_KIND": runs.kind(rhs), "PARTIAL": op == "dot" and width % tile["LANES"] > 0}
-    launch(
-        edge_tiles, shape, programs, *operands, out, n, *runs[:2], OP=op, **kinds, **runs.constants(g.device), **tile
-    )
+    launch(edge_tiles, shape, programs, *both, out, n, *runs[:2], OP=op, **kinds, **runs.constants(g.device), **tile)
     return out.view(heads, n, 1).transpose(0, 1).contiguous() if op == "dot" and heads > 1 else out

@@ -11,9 +11,9 @@ from torch import Tensor
 from ops_ascend.backends.ascend.kernels.slices import reduce_slices
 from ops_ascend.backends.ascend.launch import launch, most_programs, slices_at_once, tile_for
 from ops_ascend.backends.ascend.operands import Runs
-from ops_ascend.backends.ascend.plan import HEIGHT, Level, make_plan
 from ops_ascend.backends.ascend.reduction import Finish, Messages
 from ops_ascend.backends.shapes import Shape
+from ops_ascend.backends.slice_plan import HEIGHT, Level, make_plan
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency
 from ops_ascend.runtime.transfer import upload

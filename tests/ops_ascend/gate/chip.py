@@ -1,5 +1,6 @@
 """Launches as a 910B would get them: compiled by Huawei's compilers, and run from the final IR."""
 
+import ast
 import contextlib
 import functools
 import json
@@ -23,6 +24,17 @@ KINDS = {
 
 def compilers():
     return sorted(ENVIRONMENT.glob("**/ascendnpuir/bin/bishengir-compile"))
+
+
+def unreached(launched):
+    """The functions in kernels/ that are not among those, and that none of them reaches."""
+    sources = [ast.parse(path.read_text()) for path in (ROOT / "ops_ascend/backends/ascend/kernels").glob("*.py")]
+    functions = {node.name: node for source in sources for node in source.body if isinstance(node, ast.FunctionDef)}
+    reached = [name for name in functions if name in launched]
+    for name in reached:
+        called = {node.id for node in ast.walk(functions[name]) if isinstance(node, ast.Name)}
+        reached += sorted(called & set(functions) - set(reached))
+    return set(functions) - set(reached)
 
 
 def _described(x):

@@ -23,10 +23,10 @@ def all_cases():
     """For the default shapes."""
     small, hub = parity.hub_graph(6, 9), parity.hub_graph(10, 1000)
     settings = {
-        "a hub in three levels": (hub, 64, torch.float32, "^(?!propagate (some|half))"),
+        "a hub in three levels": (hub, 64, torch.float32, "^(?!propagate (some|half|one row$))"),
         "a block": (parity.block_graph(140, 3), 64, torch.float32, "gspmm|aggregate$"),
-        "no edges": (ops.Graph([], [], 3, 3), 7, torch.float32, "^(?!pdist|propagate (all|some|half))"),
-        "one edge": (ops.Graph([0], [1], 2, 2), 1, torch.float32, "^(?!pdist|propagate (all|some|half))"),
+        "no edges": (ops.Graph([], [], 3, 3), 7, torch.float32, "^(?!pdist|propagate (all|some|half|one))"),
+        "one edge": (ops.Graph([0], [1], 2, 2), 1, torch.float32, "^(?!pdist|propagate (all|some|half|one))"),
         "width 1": (parity.hub_graph(6, 300), 1, torch.float32, COMMON),
         "width 7": (small, 7, torch.float32, f"{COMMON}|propagate (some|half)"),
         "width 100": (small, 100, torch.float32, COMMON),
@@ -71,8 +71,8 @@ def all_cases():
             first_source = g._adjacency("dst").columns[:1].long()  # which is what an empty row's padding fetches
             spoilt = torch.rand(g.num_src, 7, generator=random).index_fill(0, first_source, spoiler)
             yield f"{spoiler} stays in its rows ({reduce}, {kind})", Case(ops.gspmm, (g, "copy_lhs", reduce, spoilt))
-    long_tail = ops.Graph(*torch.randint(300, (2, 300), generator=random), 300, 300)
-    yield "a last hop for few rows", Case(ops.propagate, (long_tail, x[:1].repeat(300, 1), 2, torch.tensor([5, 9, 5])))
+    long_tail, few = parity.hub_graph(40, 400, 4), torch.tensor([1])
+    yield "a last hop for one hub", Case(ops.propagate, (long_tail, torch.rand(40, 7, generator=random), 2, few))
     tied = torch.randint(2, (10, 7), generator=random).float().index_fill(0, torch.tensor(3), torch.nan)
     yield "ties and NaN across programs", Case(ops.gspmm, (hub, "copy_lhs", "max", tied))
     yield "pdist of 40,000 columns", Case(ops.pdist, (torch.rand(2, 40_000, generator=random), 2))

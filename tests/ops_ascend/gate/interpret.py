@@ -2,6 +2,7 @@
 
 python -m tests.ops_ascend.gate.interpret REPORT.json             in Triton's interpreter
 python -m tests.ops_ascend.gate.interpret REPORT.json compiled    from the IR that Huawei's compiler makes
+python -m tests.ops_ascend.gate.interpret REPORT.json priced      price that IR in modelled cycles instead
 """
 
 import contextlib
@@ -14,6 +15,7 @@ import torch
 from ops_ascend import simulator
 from ops_ascend.backends import shapes
 from ops_ascend.verify import selfcheck
+from tests.ops_ascend.gate import prices
 from tests.ops_ascend.gate.chip import Chip
 from tests.ops_ascend.gate.inputs import cases_in_every_shape
 
@@ -27,16 +29,17 @@ def problems(device):
     return found
 
 
-def main(report, compiled=False):
+def main(report, mode=None):
     device = simulator.enable()
-    if compiled:
+    if mode:
         with contextlib.closing(Chip()) as chip:
             torch.npu.interpret = chip.launch
-            found = {"problems": problems(device)}
+            found = {"prices": prices.measure(chip)} if mode == "priced" else {"problems": problems(device)}
         found["variants"] = [variant | {"ir": None} for variant in chip.variants.values()]
     else:
         with simulator.watch(simulator.Audit()) as audit:
-            found = {"problems": problems(device), "fallbacks": audit.fallbacks()}
+            found = {"problems": problems(device), "fallbacks": audit.fallbacks(), "wasteful": audit.wasteful}
+        found["on_ai_cpu"] = audit.on_ai_cpu
     Path(report).write_text(json.dumps(found))
 
 

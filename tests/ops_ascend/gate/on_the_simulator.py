@@ -17,6 +17,7 @@ from gnn_ascend.data.source import Request
 from gnn_ascend.models import losses
 from ops_ascend import dgl_bridge, simulator
 from ops_ascend.backends import shapes
+from ops_ascend.graph.indexing import assign
 from ops_ascend.runtime import npu
 from ops_ascend.verify import parity, selfcheck, tune
 from tests.support import need_dgl
@@ -39,6 +40,8 @@ def test_a_run_follows_the_cpu_and_stays_on_the_device(name, tmp_path):
     report = simulated["simulation"]
     assert report["step_fallbacks"] == report["other_fallbacks"] == {}
     assert bool(report["waits_per_step"]) == (name == "graphsage on the device") and report["on_ai_cpu"] == []
+    assert report["wasteful"] == report["evaluation"]["wasteful"] == report["evaluation"]["on_ai_cpu"] == []
+    assert report["evaluation"]["waits"]  # its metrics come back to the host, so it was watched
     assert trainer.load_run(tmp_path / "npu_sim", "cpu").evaluate()["test"] == pytest.approx(
         simulated["test"], abs=0.02
     )
@@ -131,11 +134,11 @@ def failing(*kernels):
 
 
 def test_a_shape_that_fails_the_first_check_gives_way(untuned, tmp_path):
-    with failing("reduce_tiles"):
-        with pytest.warns(UserWarning, match="does not build.*'tiles' for rows gives way"):
+    with failing("reduce_slices"):
+        with pytest.warns(UserWarning, match="does not build.*'slices' for rows gives way"):
             assert selfcheck.check_once(untuned, ["gspmm"], 4, tmp_path)
         shapes._orders.clear()  # as in the next process
-        assert shapes.order_on(untuned) == {**shapes.BY_COUNT, "rows": ("unrolled", "plain")}
+        assert shapes.order_on(untuned) == {**shapes.BY_MODEL, "rows": ("plain",)}
         assert not selfcheck.check_once(untuned, ["gspmm"], 4, tmp_path)
     with failing("reduce_rows"), pytest.raises(npu.Unavailable, match="backend=reference"):
         selfcheck.check_once(untuned, ["aggregate"], 4, tmp_path)
@@ -145,7 +148,7 @@ def test_tuning_keeps_the_fastest_right_shapes_for_this_chip_and_these_versions(
     def made_up(run, device):
         """The simulated device has no times, so these are invented."""
         run()
-        return {"tiles": 3, "unrolled": 1, "plain": 2}[shapes.order_on(device)["rows"][0]]
+        return {"slices": 2, "plain": 1}[shapes.order_on(device)["rows"][0]]
 
     for name, value in {"milliseconds": made_up, "NODES": 6, "EDGES": 9, "WIDTHS": (4,)}.items():
         monkeypatch.setattr(tune, name, value)
@@ -155,12 +158,12 @@ def test_tuning_keeps_the_fastest_right_shapes_for_this_chip_and_these_versions(
     assert "tiles: WRONG in pdist" in printed and "plain torch" in printed and "DGL               cannot run" in printed
     shapes._orders.clear()
     assert (shapes.order_on(untuned)["rows"], shapes.order_on(untuned)["pdist"]) == (
-        ("unrolled", "plain", "tiles"),
+        ("plain", "slices"),
         ("plain",),
     )
     shapes._orders.clear()
     monkeypatch.setattr(torch, "__version__", "9.9")
-    assert shapes.order_on(untuned) == shapes.BY_COUNT
+    assert shapes.order_on(untuned) == shapes.BY_MODEL
 
 
 def test_only_a_variant_s_first_launch_holds_the_build_lock(monkeypatch):
@@ -171,7 +174,7 @@ def test_only_a_variant_s_first_launch_holds_the_build_lock(monkeypatch):
         held.append(True)
 
     held, g = [], ops.Graph([0], [0]).to("npu")
-    monkeypatch.setattr("ops_ascend.backends.ascend.launch._built", set())
+    monkeypatch.setattr("ops_ascend.backends.ascend.launch.built", set())
     with listening(note):
         for width in (3, 5, 64):
             ops.gspmm(g, "copy_lhs", "sum", torch.ones(1, width, device="npu"))
@@ -201,7 +204,7 @@ def test_a_run_answers_as_on_the_cpu(name, tmp_path):
             lambda run: run.score([(1, 2), (3, 4)]),
         ):
             assert_frame_equal(*map(ask, runs), atol=1e-4)
-    assert audit.fallbacks() == {}
+    assert audit.fallbacks() == audit.on_ai_cpu == audit.wasteful == {}
     if history and name != "chebycf":
         assert (
             trainer.refit(tmp_path / "run", "warm=true", "device=npu_sim", f"run_dir={tmp_path / 'new'}")["epochs"] == 1
@@ -243,6 +246,27 @@ def test_the_audit_sees_fallbacks_and_waits():
             x.detach().index_add(0, ids, x.detach()),
         )
     assert (audit.on_ai_cpu, audit.unordered, audit.enqueued) == ({"searchsorted": 1, "sort": 1}, {"index_add": 1}, 4)
+
+
+@pytest.mark.parametrize(
+    ("call", "slow", "wasteful"),
+    [
+        (lambda ids: ids.cumsum(0), "cumsum", None),
+        (lambda ids: ids.int().cumsum(0), "cumsum", None),
+        (lambda ids: ids.int().cumsum(0, dtype=torch.int32), None, None),
+        (lambda ids: ids.float().cumsum(0), None, None),
+        (lambda ids: ids.clone().index_add_(0, ids, ids), "index_add", None),
+        (lambda ids: ids.int().index_add_(0, ids, ids.int()), None, None),
+        (lambda ids: ids.float().index_fill_(0, ids, 1), None, "index_fill"),
+        (lambda ids: ids.float().index_fill(0, ids, 1), None, "index_fill"),
+        (lambda ids: assign(ids.float(), ids, 1), None, None),
+    ],
+)
+def test_the_audit_sees_costly_operators(call, slow, wasteful):
+    ids = torch.arange(3, device="npu")
+    with simulator.watch(simulator.Audit()) as audit:
+        call(ids)
+    assert (next(iter(audit.on_ai_cpu), None), next(iter(audit.wasteful), None)) == (slow, wasteful)
 
 
 @pytest.mark.parametrize(("name", "extra"), [("GraphConv", ()), ("SAGEConv", ("mean",)), ("GATConv", (2,))])

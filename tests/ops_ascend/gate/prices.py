@@ -1,12 +1,11 @@
 """What the compiled kernels cost in modelled cycles, beside DGL-Ascend's sum. These are a model, not times.
 
-python -m tests.ops_ascend.gate.prices [write] prints the tables of docs/ascend.md, on Gowalla from GNN_ASCEND_DATA.
-With `write`, it also sets the gate's limits.
+python -m tests.ops_ascend.gate.prices stores them as the gate's limits, and prints the tables of docs/ascend.md.
+Gowalla comes from GNN_ASCEND_DATA.
 """
 
 import contextlib
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +20,8 @@ from tests.support import need_data
 
 LIMITS = Path(__file__).with_name("prices.json")
 WIDTHS = (16, 48, 64, 128, 256)
+PEER = "DGL-Ascend's sum"
+IN_THE_PLAIN_SHAPE = ("Sum", "Dot on edges", "`pdist`, both ways, a pair", "Sampling 10, a pick", "Walks, a step")
 
 
 def gowalla():
@@ -63,6 +64,7 @@ def others(host):
     block = ops.sample_blocks(host, seeds, [10])[0][0].to("npu")
     backward = ops.backends.load("ascend").spmm
     lengths = host.in_degrees()[:8192]
+    elements = int(lengths.sum())
 
     def pdist_both_ways(width):
         ops.pdist(_x(512, width).requires_grad_()).sum().backward()
@@ -81,12 +83,13 @@ def others(host):
             (64,), block.num_edges,
             lambda w: backward(block._adjacency("src"), "copy_lhs", _x(block.num_dst, 1, w), None, False),
         ),
-        "Sum of segments": ((64,), int(lengths.sum()), lambda w: ops.segment_reduce(lengths, _x(int(lengths.sum()), w))),
+        "Sum of segments": ((64,), elements, lambda w: ops.segment_reduce(lengths, _x(elements, w))),
         "Dot on edges": ((48, 64, 256), e, lambda w: ops.gsddmm(g, "dot", _x(n, w), _x(n, w))),
         "Sum of the ends' scalars": ((1, 8), e, lambda w: ops.gsddmm(g, "add", _x(n, w), _x(n, w))),
         "Edge softmax": ((1, 8), e, lambda w: ops.edge_softmax(g, _x(e, w))),
         "`pdist`, both ways, a pair": ((64,), 512 * 511 // 2, pdist_both_ways),
         "Sampling 10, a pick": ((1,), block.num_edges, lambda _: ops.sample_neighbors(g, seeds.to("npu"), 10)),
+        "By weight": ((1,), block.num_edges, lambda _: ops.sample_neighbors(g, seeds.to("npu"), 10, 0, torch.ones(e))),
         "Walks, a step": ((1,), len(seeds), lambda _: ops.random_walk(g, seeds.to("npu"), 1)),
     }  # fmt: skip
 
@@ -96,3 +99,67 @@ def price(chip, call, width, units):
     with chip.pricing() as cycles:
         call(width)
     return (np.sum(cycles, 0) * SIMULATED_CORES / units).round(1).tolist()
+
+
+def measure(chip):
+    """A graph's name, or "Other work" or "The plain shape" -> work -> width -> its price."""
+    graphs, found = {"Gowalla": gowalla(), "Heavy hubs": heavy_hubs()}, {}
+    for title, host in graphs.items():
+        edges, degrees = host.num_edges, host.in_degrees().numpy()
+        peer = {w: chip.model.dgl_ascend_sum(degrees, w, SIMULATED_CORES) * SIMULATED_CORES / edges for w in WIDTHS}
+        found[title] = {PEER: {str(width): cycles.round(1).tolist() for width, cycles in peer.items()}}
+        for name, call in sums(host.to("npu")).items():
+            found[title][name] = {str(width): price(chip, call, width, edges) for width in WIDTHS}
+    host = graphs["Gowalla"]
+    work = others(host)
+    found["Other work"] = {
+        name: {str(width): price(chip, call, width, units) for width in widths}
+        for name, (widths, units, call) in work.items()
+    }
+    work["Sum"] = WIDTHS, host.num_edges, sums(host.to("npu"))["Sum"]
+    found["The plain shape"] = {}
+    with shapes.trying(simulator.enable(), dict.fromkeys(shapes.BY_MODEL, ("plain",))):
+        for name in IN_THE_PLAIN_SHAPE:
+            widths, units, call = work[name]
+            width = 64 if 64 in widths else widths[0]
+            found["The plain shape"][name] = {str(width): price(chip, call, width, units)}
+    return found
+
+
+def _row(*cells):
+    return f"| {' | '.join(cells)} |"
+
+
+def _guesses(fast, middle, slow, form):
+    return f"{middle:{form}} ({fast:{form}}, {slow:{form}})"
+
+
+def tables(prices):
+    """The manual's two: the sums beside the peer, and the other work."""
+    first = [_row("Graph", "Work", *(f"Width {width}" for width in WIDTHS)), "|---" * (2 + len(WIDTHS)) + "|"]
+    for title in ("Gowalla", "Heavy hubs"):
+        peer = prices[title][PEER]
+        first.append(_row(title, f"{PEER}, cycles an edge", *(_guesses(*x, ".0f") for x in peer.values())))
+        for name, by_width in list(prices[title].items())[1:]:
+            first.append(_row("", name, *(_guesses(*np.divide(peer[w], x), ".2f") for w, x in by_width.items())))
+    second = [_row("Work", "Width: cycles", "In the plain shape"), "|---|---|---|"]
+    for name, by_width in {"Sum": {"64": prices["Gowalla"]["Sum"]["64"]}, **prices["Other work"]}.items():
+        both = by_width, prices["The plain shape"].get(name, {})
+        second.append(_row(name, *("; ".join(f"{w}: {_guesses(*x, '.0f')}" for w, x in y.items()) for y in both)))
+    return "\n".join(first), "\n".join(second)
+
+
+def main():
+    simulator.enable()
+    with contextlib.closing(Chip()) as chip:
+        found = measure(chip)
+    groups = (
+        f' "{title}": {{\n' + ",\n".join(f'  "{name}": {json.dumps(x)}' for name, x in group.items()) + "\n }"
+        for title, group in found.items()
+    )
+    LIMITS.write_text("{\n" + ",\n".join(groups) + "\n}\n")
+    print(*tables(found), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,23 +1,19 @@
 """The Ascend gate for kernels, second part: what Huawei's compilers make of every launch, and what that code does."""
 
-import ast
 import collections
 import contextlib
 import json
 
-import numpy as np
 import pytest
 import torch
 
-from tests.ops_ascend.gate import counts
-from tests.ops_ascend.gate.chip import Chip, compilers
+from tests.ops_ascend.gate.chip import Chip, compilers, unreached
 from tests.ops_ascend.gate.inputs import cases_in_every_shape
 from tests.ops_ascend.gate.ir.executor import execute, global_memory
 from tests.ops_ascend.gate.ir.memory import Fault
-from tests.support import ROOT, cold_python, need, need_simulator
+from tests.support import cold_python, need, need_simulator
 
 pytestmark = pytest.mark.ascend
-LIMITS = json.loads(counts.LIMITS.read_text())
 # Scalar loops that stay, by kernel, each with its reason.
 SCALAR_LOOPS = {}
 
@@ -47,29 +43,12 @@ def test_compiled_code_equals_reference_within_its_buffers(executed, name):
     assert executed["problems"][name] is None
 
 
-def risen(found, limits):
-    """The widths at which a count is above its limit."""
-    return [width for width in found if (np.array(found[width]) > limits[width]).any()]
-
-
-@pytest.mark.parametrize("work", counts.works(counts.sample_graph()))
-def test_no_count_rises(executed, work):
-    assert risen(executed["counts"][work]["tiles"], LIMITS[work]) == [], executed["counts"][work]
-
-
 def test_every_launch_compiles(compiled):
     assert [(v["kernel"], v["constants"], v["errors"]) for v in compiled if v["errors"]] == []
 
 
 def test_every_kernel_is_compiled(compiled):
-    """Each function in kernels/ is launched, or is reached from one that is."""
-    sources = [ast.parse(path.read_text()) for path in (ROOT / "ops_ascend/backends/ascend/kernels").glob("*.py")]
-    functions = {node.name: node for source in sources for node in source.body if isinstance(node, ast.FunctionDef)}
-    reached = [name for name in functions if name in {variant["kernel"] for variant in compiled}]
-    for name in reached:
-        called = {node.id for node in ast.walk(functions[name]) if isinstance(node, ast.Name)}
-        reached += sorted(called & set(functions) - set(reached))
-    assert set(reached) == set(functions)
+    assert unreached({variant["kernel"] for variant in compiled}) == set()
 
 
 def test_sizes_and_seeds_compile_nothing_new(compiled):
@@ -128,13 +107,3 @@ def test_flags_must_balance(chip, dropped, message):
     lines = chip.compile("gate.planted", "clean", [x, x], {"LANES": 64})["ir"].splitlines()
     with pytest.raises(Fault, match=message):
         execute("\n".join(x for x in lines if dropped not in x), 1, [global_memory(x.numpy(), "i32")] * 2)
-
-
-def test_a_wait_for_each_fetch_is_counted_and_fails(chip):
-    found = {}
-    for name in ("together", "in_a_chain"):
-        chip.counts.clear()
-        chip.run("gate.planted", name, 1, [torch.zeros(512, dtype=torch.int32) for _ in range(2)], {"LANES": 64})
-        found[name] = {"64": [chip.counts["round trips"], chip.counts["fetches"]]}
-    assert found == {"together": {"64": [1, 4]}, "in_a_chain": {"64": [4, 4]}}
-    assert risen(found["in_a_chain"], found["together"]) == ["64"]

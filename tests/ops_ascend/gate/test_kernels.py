@@ -41,4 +41,5 @@ def test_real_device_equals_reference(kind):
 
 
 def test_operators_use_only_what_torch_npu_has(interpreted):
-    assert interpreted["fallbacks"] == {}
+    assert interpreted["fallbacks"] == interpreted["wasteful"] == {}
+    assert set(interpreted["on_ai_cpu"]) == {"searchsorted"}  # in `edge_ids`, which no model calls

@@ -57,31 +57,12 @@ def test_a_cpu_has_nothing_to_tune(small, capsys):
     assert doctor.main(["cpu", "--tune"]) == 1 and "--tune needs an NPU or a GPU" in capsys.readouterr().out
 
 
-def test_two_tritons_are_noticed(small, monkeypatch, capsys):
-    monkeypatch.setattr(install, "installed", lambda name: "3.2.0" if "triton" in name else None)
-    assert doctor.main(["cpu"]) == 1
-    assert "pip uninstall triton triton-ascend" in capsys.readouterr().out
-
-
 def test_the_check_before_a_run_is_made_once_for_a_set_of_versions(tmp_path, monkeypatch):
     assert [selfcheck.check_once(CPU, ["aggregate"], 64, tmp_path) for _ in range(2)] == [True, False]
     monkeypatch.setattr(torch, "__version__", "9.9")
     break_aggregate(monkeypatch)
     with pytest.raises(npu.Unavailable, match="aggregate fails.*backend=reference"):
         selfcheck.check_once(CPU, ["aggregate"], 64, tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("versions", "problem"),
-    [
-        ({"torch": "2.7.1+cpu", "torch_npu": "2.7.1.post2", "cann": "8.5.0"}, None),
-        ({"torch": "2.8.0", "torch_npu": "2.7.1.post2"}, "same version of torch"),
-        ({"torch": "2.7.1", "torch_npu": "2.7.1.post2", "cann": "9.0.0"}, "2.7.1.post4"),
-    ],
-)
-def test_pairing(versions, problem):
-    found = npu.pairing_problem(versions)
-    assert found is None if problem is None else problem in found
 
 
 def test_choosing_a_mocked_npu(monkeypatch):
@@ -121,5 +102,15 @@ def test_torch_npu_without_cann_breaks_nothing(tmp_path):
 def test_every_public_operator_can_be_named_and_has_a_case():
     assert set(selfcheck.OPERATORS) == set(ops_ascend.__all__) - {"Batch", "Graph", "backend_name", "use_backend"}
     assert all(selfcheck.cases_for([name], 8) for name in selfcheck.OPERATORS)
+    assert all({case.name for case in selfcheck.cases_for([name], 8)} == {name} for name in parity.VARIANTS)
     with pytest.raises(ValueError, match="got 'gspm'"):
         selfcheck.cases_for(["gspm"], 8)
+
+
+def test_it_gives_the_commands_for_the_cann_that_it_finds(small, tmp_path, monkeypatch, capsys):
+    (tmp_path / "x86_64-linux").mkdir()
+    (tmp_path / "x86_64-linux/ascend_toolkit_install.info").write_text("innerversion=V100R001\nversion=9.0.0\n")
+    monkeypatch.setattr(install, "CANN_FOLDERS", [tmp_path])  # and its set_env.sh was not sourced
+    assert doctor.main(["cpu"]) == 0
+    report = capsys.readouterr().out
+    assert "source its set_env.sh" in report and "torch_npu==2.7.1.post4 triton-ascend==3.2.1" in report

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import torch
 
 from ops_ascend.runtime import devices
 from tests.support import python, started, until
@@ -91,10 +92,12 @@ def test_submitit_gives_the_serial_summary(serial, tmp_path):
     assert untimed(tmp_path / "grid") == untimed(serial[0] / "grid")[:1]
 
 
-def test_trials_side_by_side_take_free_devices(monkeypatch):
+@pytest.mark.parametrize("launcher", ["joblib.JoblibLauncher", "submitit.SlurmLauncher"])
+def test_trials_side_by_side_take_free_devices(monkeypatch, launcher):
     monkeypatch.setattr(devices, "count", lambda kind: 2)
     monkeypatch.setenv("LOCAL_RANK", "0")
-    seats, taken = Seats("joblib", 2), []
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+    seats, taken = Seats.of({"_target_": launcher, "n_jobs": 2}), []
     with seats.taken("npu"):
         taken.append(os.environ["LOCAL_RANK"])
         with seats.taken("npu"):

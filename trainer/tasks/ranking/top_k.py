@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 import ops_ascend as ops
+from ops_ascend.graph.indexing import assign
 
 BLOCK = 32  # items that one maximum stands for
 SCORES = 2**26  # held at a time, unless the batch size is given
@@ -79,7 +80,7 @@ def score_batches(
         batch = torch.nn.functional.pad(user_vectors.index_select(0, rows), padding, value=1.0)
         scores = torch.mm(batch, items.T, out=buffer[: len(batch)])[: len(rows)]
         scores[:, num_items:].fill_(-math.inf)
-        scores.view(-1).index_fill_(0, hidden, -math.inf)
+        assign(scores.view(-1), hidden, -math.inf)
         yield scores
 
 

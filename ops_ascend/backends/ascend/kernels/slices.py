@@ -95,11 +95,11 @@ def reduce_slices(
     OP: tl.constexpr, X_KIND: tl.constexpr, W_KIND: tl.constexpr, REDUCE: tl.constexpr, BY_SCALAR: tl.constexpr,
     ALIGN: tl.constexpr, SPAN: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """One level of a plan; see `plan.Level`.
+    """One level of a plan; see `slice_plan.Level`.
 
     `columns` and `edge_ids` lie by slot, and with no `edge_ids` so do the weights `w`. Where `x` holds partial results,
-    `x_winners` holds their winners. BY_SCALAR has the scalar unit read the columns, for tiles of so few rows that a wait
-    for their DMA would be a large share of a step.
+    `x_winners` holds their winners. BY_SCALAR has the scalar unit read the columns, for tiles of so few rows that a
+    wait for their DMA would be a large share of a step.
 
     With no plan, it reads the graph's own compressed rows, and every tile takes `height` steps.
     """

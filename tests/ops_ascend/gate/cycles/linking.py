@@ -1,6 +1,6 @@
 """From a kernel's final IR to machine code for this host, which runs its control flow against `clocks.c`.
 
-The IR calls the 910B's library, which `ascendnpu-ir` ships as bitcode. Stock LLVM inlines and optimises the two together.
+The IR calls the 910B's library, which `ascendnpu-ir` ships as bitcode. Stock LLVM inlines and optimises the two.
 Then each instruction of the chip becomes a call that charges for it, and so does each run of scalar instructions.
 """
 
@@ -87,7 +87,8 @@ def _plain_mlir(ir, buffer_address):
         base, offset = f"memref<{element}, {space}>", f"{name}#1" if "offset" in target else 0
         return (
             f"{name}:6 = memref.extract_strided_metadata {source} : {kind} -> {base}{', index' * 5}\n{result} = "
-            f"memref.reinterpret_cast {name}#0 to offset: [{offset}], sizes: [{name}#3], strides: [1] : {base} to {target}"
+            f"memref.reinterpret_cast {name}#0 to offset: [{offset}], sizes: [{name}#3], strides: [1]"
+            f" : {base} to {target}"
         )
 
     ir = ir.replace("#hivm.address_space<gm>", "1").replace("#hivm.address_space<ub>", "6")

@@ -1,8 +1,8 @@
-"""A graph's rows in slices, so that one vector pass adds an edge to every row of a slice (Kreutzer et al., SELL-C, 2014).
+"""A graph's rows in slices: one vector pass adds an edge to each row of a slice (Kreutzer et al., SELL-C, 2014).
 
-The rows of a slice should be equally long. So the first level cuts hubs into pieces, sorts all rows and pieces by length,
-and stores a partial result for each. The last level takes the rows in their own order and gathers those results. Levels
-between them merge the pieces of hubs. A graph whose rows are even enough needs only the last level.
+The rows of a slice should be equally long. So the first level cuts hubs into pieces, sorts all rows and pieces by
+length, and stores a partial result for each. The last level takes the rows in their own order and gathers those
+results. Levels between them merge the pieces of hubs. A graph whose rows are even enough needs only the last level.
 
 The plan is made on the host, from the degrees alone. No level scatters its results, since the 910B waits for each
 scattered row to land before it stores the next.
@@ -57,7 +57,8 @@ class Level:
     def schedule(self, tile: int, most_programs: int, device: torch.device) -> tuple[Tensor, Tensor]:
         """Each program's range of tasks, as (programs + 1,) bounds, and the (tasks, 4) tasks.
 
-        A task is `tile` rows of a slice: its first row, its first slot, the steps that all its rows take, and all steps.
+        A task is `tile` rows of a slice: its first row, its first slot, the steps that all its rows take, and
+        all its steps.
         """
         steps, first_rows = self.lengths.max(1), np.arange(0, self.rows, tile)
         first_slots = (steps.cumsum() - steps)[first_rows // self.height] * self.height + first_rows % self.height

@@ -1,0 +1,121 @@
+"""Atlas servers, mocked: CANN's files, and packages with the metadata that the real ones have."""
+
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from ops_ascend import install
+from tests.support import ROOT, cold_python
+
+TORCH_NPU = """
+import contextlib, sys, types, torch
+from torch.utils import backend_registration
+
+npu = types.SimpleNamespace(
+    is_available=lambda: True, device_count=lambda: 8, set_device=lambda _: None, config=types.SimpleNamespace(),
+    get_device_name=lambda _: "Ascend910B3", device=lambda _: contextlib.nullcontext(), current_device=lambda: 0,
+    get_rng_state=lambda *_: None, set_rng_state=lambda *_: None,
+)
+torch.utils.rename_privateuse1_backend("npu")
+torch._register_device_module("npu", npu)
+"""
+# Run by `python -m trainer`, up to its first kernel.
+COMMAND = """
+import platform, runpy, sys, torch
+platform.machine, torch.__version__ = lambda: {machine!r}, {torch!r}
+from ops_ascend.verify import selfcheck
+selfcheck.check_once = lambda device, *_: sys.exit(print("It reached the check of its kernels on", device))
+sys.argv[1:] = ["model=lightgcn", "dataset=gowalla", "device=npu"]
+runpy.run_module("trainer", run_name="__main__")
+"""
+
+
+def server(folder, cann, packages, ascend_backend=True):
+    """Writes one, and gives its environment."""
+    files = {
+        "cann/aarch64-linux/ascend_toolkit_install.info": f"package_name=Ascend-cann-toolkit\nversion={cann}\n",
+        "site/triton/__init__.py": "",
+        f"site/triton/_C/libtriton/{'ascend' if ascend_backend else 'nvidia'}.py": "",
+        **{f"site/{name}.py": "has = lambda _: False" for name in ("pybind11", "attr", "decorator")},
+        **{f"bin/{name}": "" for name in ("bisheng", "bishengir-compile", "g++")},
+        **({"site/torch_npu.py": TORCH_NPU} if "torch_npu" in packages else {}),
+    }
+    for name, version in packages.items():
+        files[f"site/{name.replace('-', '_')}-{version}.dist-info/METADATA"] = f"Name: {name}\nVersion: {version}\n"
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+        (folder / name).chmod(0o755)
+    paths = {"ASCEND_HOME_PATH": folder / "cann", "PATH": folder / "bin", "TRITON_CACHE_DIR": folder / "triton"}
+    return {name: str(path) for name, path in paths.items()} | {"PYTHONPATH": f"{folder / 'site'}:{ROOT}"}
+
+
+def start(folder, cann, torch_npu, triton_ascend, machine="aarch64", succeeds=True, **options):
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        pytest.skip("this Python has no headers")
+    packages = {"torch_npu": torch_npu, "triton-ascend": triton_ascend}
+    packages |= {} if triton_ascend == "3.2.0" else {"triton": "3.5.0"}
+    code = COMMAND.format(machine=machine, torch=torch_npu.partition(".post")[0] + "+cpu")
+    return cold_python("-c", code, cwd=folder, succeeds=succeeds, **server(folder, cann, packages, **options))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "row",
+    [
+        ("8.5.0", "2.7.1.post2", "3.2.0", "x86_64"),
+        ("9.0.0", "2.7.1.post4", "3.2.1"),
+        ("9.1.0-beta.3", "2.9.0.post6", "3.2.2"),
+        ("9.2.1", "2.10.0.post7", "3.6.0.post2"),
+        ("10.0.RC1", "2.15.0", "4.0.0"),
+    ],
+    ids=str,
+)
+def test_the_command_starts_on_each_row_and_on_a_newer_one(tmp_path, row):
+    output = start(tmp_path, *row)
+    assert "It reached the check of its kernels on npu:0" in output and "Warning" not in output
+
+
+@pytest.mark.slow
+def test_triton_ascend_3_2_0_on_cann_9_is_refused_with_the_cure(tmp_path):
+    output = start(tmp_path, "9.1.0", "2.7.1.post8", "3.2.0", succeeds=False)
+    assert "cannot build kernels on CANN 9.1.0" in output
+    assert f"triton-ascend==3.2.2 --extra-index-url {install.HUAWEI_INDEX}" in output
+
+
+@pytest.mark.slow
+def test_a_back_end_that_upstream_triton_replaced_is_refused_with_the_cure(tmp_path):
+    output = start(tmp_path, "9.0.0", "2.7.1.post4", "3.2.1", succeeds=False, ascend_backend=False)
+    assert "Ascend back end does not load" in output and "pip uninstall -y triton triton-ascend" in output
+
+
+@pytest.mark.parametrize(
+    ("torch", "torch_npu", "triton", "cann", "problem"),
+    [
+        ("2.7.1+cpu", "2.7.1.post2", "3.2.0", "8.5.0", None),
+        ("2.7.1+cpu", "2.7.1.post10", "3.6.0", "9.1.1", None),
+        ("2.8.0", "2.7.1.post2", "3.2.0", "8.5.0", "same version of torch"),
+        ("2.7.1", "2.7.1.post2", "3.2.1", "9.0.0", "2.7.1.post4"),
+        ("2.7.1", "2.7.1.post8", "3.2.1", "9.1.0", "pairs with 3.2.2"),
+        ("2.7.1", "2.7.1", "3.2.0", "8.3.RC1", "older than 8.5"),
+        ("2.7.1", "2.7.1", "3.2.0", "unknown", None),
+    ],
+)
+def test_pairing(torch, torch_npu, triton, cann, problem):
+    found = install.pairing_problem({"torch": torch, "torch_npu": torch_npu, "triton-ascend": triton, "cann": cann})
+    assert found is None if problem is None else problem in found
+
+
+def test_the_commands_keep_a_torch_that_suits():
+    stack = install.stack_for("9.1.0")
+    assert "torch==2.9.0+cpu" in install.commands(stack, "2.9.0+cu128")[0]
+    assert "torch_npu==2.9.0.post6" in install.commands(stack, "2.9.0")[2]
+    assert "torch_npu==2.7.1.post8" in install.commands(stack, "2.6.0")[2]
+
+
+@pytest.mark.parametrize("stack", install.STACKS, ids=lambda x: x.cann)
+def test_the_manual_has_each_row_and_its_commands(stack):
+    manual = (ROOT / "docs/ascend.md").read_text()
+    assert f"| {stack.cann} | {', '.join(stack.torch_npu)} | {stack.triton_ascend}" in manual
+    assert all(command in manual for command in install.commands(stack))
