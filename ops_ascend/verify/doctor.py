@@ -14,6 +14,7 @@ from ops_ascend.runtime import devices, npu
 from ops_ascend.verify import parity, selfcheck, tune
 
 UNCHECKED = "UNCHECKED"
+AT_EVERY_SIZE = ("gspmm mul sum", "gspmm copy_lhs max")  # each variant takes seconds to build
 
 
 def _check(case: parity.Case, device: torch.device, timed: bool) -> tuple[bool, str]:
@@ -41,6 +42,7 @@ def _check_operators(device: torch.device) -> list[str]:
         rounds += [((24, 200), width, torch.float32, False) for width in (1, 100, 1100)]
         rounds += [((24, 200), 64, dtype, False) for dtype in (torch.float16, torch.bfloat16)]
     cases = [list(parity.cases(parity.hub_graph(*sizes), width, dtype)) for sizes, width, dtype, _ in rounds]
+    cases[1:] = ([case for case in some if case.name in AT_EVERY_SIZE] for some in cases[1:])
     selfcheck.build_kernels([partial(selfcheck.run, case, device) for some in cases for case in some], device)
     for ((nodes, edges), width, dtype, timed), some in zip(rounds, cases, strict=True):
         print(f"\n{nodes:,} nodes, {edges:,} edges, width {width}, {dtype}; forward and backward")

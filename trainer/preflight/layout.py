@@ -37,9 +37,10 @@ class Sizes:
         whole, batch = self.table(self.users + self.items), self.table(min(self.batch, self.pairs))
         if shard == "width":
             tables = max(6 * whole / ranks, 3 * whole / ranks + 3 * whole) + self.validates * whole / ranks
-            return tables + (112 if cpu else 80) * self.pairs + 16 * batch / ranks
+            return tables + 112 * self.pairs + (not cpu) * whole / ranks + 16 * batch / ranks
         own = ((6 + self.validates) * whole + 8 * self.pairs + 2 * batch) / ranks
-        return own + 3 * self.table(self.items) * (ranks > 1) + cpu * self.on_host(ranks)
+        slices = (8 * self.pairs + self.table(max(self.users, self.items * ranks))) / ranks  # plans and partial sums
+        return own + 3 * self.table(self.items) * (ranks > 1) + (self.on_host(ranks) if cpu else slices)
 
     def on_host(self, ranks: int) -> float:
         """Bytes beside each rank's device, with rows: its own pairs, every id, and blocks in passing."""

@@ -9,7 +9,7 @@ from typing import Any
 from ops_ascend import simulator
 from trainer.reporting.progress import log
 
-EDGES_PER_SECOND = 3000  # in Triton's interpreter
+EDGES_PER_SECOND = 80_000  # in slices, in Triton's interpreter
 
 
 class Simulation:

@@ -2,7 +2,11 @@
 
 import contextlib
 import copy
+import functools
 import pickle
+import threading
+import time
+from unittest import mock
 
 import filelock
 import numpy as np
@@ -15,6 +19,7 @@ import ops_ascend as ops
 import trainer
 from gnn_ascend.data.source import Request
 from gnn_ascend.models import losses
+from gnn_ascend.models.lightgcn import LightGCN
 from ops_ascend import dgl_bridge, simulator
 from ops_ascend.backends import shapes
 from ops_ascend.graph.indexing import assign
@@ -295,3 +300,40 @@ def test_a_dgl_script_needs_only_the_bridge_and_the_device(name, extra):
         assert pickle.loads(pickle.dumps(graphs[0].to("npu"))).ndata["x"].device.type == "npu"
     finally:
         dgl_bridge.disable()
+
+
+def test_a_lightgcn_run_builds_few_kernels_and_knows_them_ahead(monkeypatch):
+    from ops_ascend.backends.ascend import building, launch
+
+    monkeypatch.setattr(building, "built", set())
+    operators = set(LightGCN.operators) - LightGCN.unused_operators({})
+    calls = [functools.partial(selfcheck.run, case, simulator.enable()) for case in selfcheck.cases_for(operators, 64)]
+    made = set()
+    with listening(lambda kernel, _, args, constants: made.add(launch.Launch(kernel, None, args, constants).variant())):
+        ahead = {x.variant() for x in building.unbuilt(calls)}
+        assert not made
+        for call in calls:
+            call()
+    assert made == ahead and len(ahead) <= 14
+
+
+def test_kernels_are_built_side_by_side_after_the_first(monkeypatch):
+    from ops_ascend.backends.ascend import building, launch
+
+    def warmup(number, grid):
+        """The first must be alone, and the next two can only pass together. The last does not compile."""
+        started.append(number)
+        if number in (1, 2):
+            together.wait(20)
+        elif number == 0:
+            time.sleep(0.1)
+            assert started == [0]
+        return mock.MagicMock() if number < 3 else 1 / 0
+
+    started, together = [], threading.Barrier(2)
+    monkeypatch.setattr(building, "built", set())
+    monkeypatch.setattr(building.os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(torch.npu, "device", contextlib.nullcontext, raising=False)
+    launches = [launch.Launch(mock.Mock(warmup=warmup), simulator.enable(), (n,), {}) for n in range(4)]
+    assert len(list(building.build(launches))) == 4
+    assert building.built == {x.variant() for x in launches[:3]}

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import cold_python, need_simulator, torchrun
+import trainer
+from tests.support import cold_python, need_data, need_simulator, torchrun
 from tests.trainer.contract import MODELS, train_model
 
 pytestmark = pytest.mark.ascend
@@ -32,3 +33,14 @@ def test_simulated_ranks_share_rows_and_follow_the_cpu(tmp_path):
     assert (
         re.search(r"enqueues per step: [\d.]+ torch operators and 4 Triton kernels", output) and not two["throughput"]
     )
+
+
+def test_lightgcn_follows_the_cpu_through_the_slices(tmp_path):
+    need_simulator(), need_data("lastfm")
+    words = "model=lightgcn", "dataset=lastfm", "train.epochs=1", "train.batch_size=22000"
+    cold_python("-m", "trainer", *words, "device=npu_sim", "run_dir=simulated", cwd=tmp_path)
+    simulated = json.loads((tmp_path / "simulated/metrics.json").read_text())
+    cpu = trainer.train(trainer.configure(*words, "device=cpu", f"run_dir={tmp_path / 'cpu'}"))
+    assert simulated["loss"] == pytest.approx(cpu["loss"], abs=1e-5)
+    assert simulated["test"] == pytest.approx(cpu["test"], abs=1e-3)
+    assert simulated["simulation"]["launches_per_step"] == 12  # six hops, of two levels each
