@@ -4,6 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 ASCEND := .venv-ascend
 ARM := .venv-arm
+FOR_ARM := --python $(ARM)/bin/python --python-version 3.11 --python-platform aarch64-manylinux_2_28
 ON_ARM := PYTHONPATH=$(ARM)/site:. NUMBA_CACHE_DIR=$(ARM)/kernels env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
 	qemu-aarch64 -cpu neoverse-n1 -L $(ARM)/python/aarch64-conda-linux-gnu/sysroot $(ARM)/python/bin/python3.11
 # Installs Debian's packages. It asks for a password unless it runs as root.
@@ -27,7 +28,8 @@ test-fast: setup
 test-ascend: setup compilers
 	$(PYTEST) -m ascend
 
-# Atlas hosts are Arm, with NumPy 1.26. This runs the CPU kernels' parity cases and the toy run there, under qemu.
+# Atlas hosts are Arm. This runs the CPU kernels' parity cases and the toy run under qemu, on the releases that the
+# extra `npu` resolves to there.
 test-arm: $(ARM)/installed
 	$(ON_ARM) -c 'import platform; assert platform.machine() == "aarch64"'
 	$(ON_ARM) -m tests.on_arm
@@ -70,6 +72,6 @@ $(ARM)/installed: pyproject.toml
 	$(PYTHON) -m venv $(ARM) && $(ARM)/bin/pip install --quiet uv
 	CONDA_OVERRIDE_GLIBC=2.28 micromamba create --yes --quiet --no-pyc --prefix $(CURDIR)/$(ARM)/python \
 		--platform linux-aarch64 --channel conda-forge python=3.11 sysroot_linux-aarch64=2.28 libstdcxx libgomp
-	$(ARM)/bin/uv pip install --quiet --target $(ARM)/site --python $(ARM)/bin/python --python-version 3.11 \
-		--python-platform aarch64-manylinux_2_28 -r pyproject.toml torch==2.7.1 numpy==1.26.4 scipy==1.13.1
+	echo torch==2.7.1 | $(ARM)/bin/uv pip compile --quiet $(FOR_ARM) --extra npu pyproject.toml -c - -o $(ARM)/npu.txt
+	$(ARM)/bin/uv pip install --quiet $(FOR_ARM) --target $(ARM)/site -r pyproject.toml -c $(ARM)/npu.txt
 	touch $@
