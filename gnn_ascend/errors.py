@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from collections.abc import Collection
 from pathlib import Path
+
+from gnn_ascend.log import log
 
 
 class InputError(ValueError):
@@ -16,7 +17,7 @@ def no_effect(keys: Collection[str], reason: str) -> None:
     """For settings that a run can do without. They are not refused, since one command often serves several models."""
     if keys:
         verb = "has" if len(keys) == 1 else "have"
-        logging.getLogger(__name__).warning(f"{', '.join(keys)} {verb} no effect {reason}")
+        log.warning(f"{', '.join(keys)} {verb} no effect {reason}")
 
 
 def require_at_least(lowest: float, settings: dict[str, float | None]) -> None:

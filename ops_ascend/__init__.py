@@ -1,7 +1,9 @@
 """Sparse message-passing operators, with DGL's arguments, for CPUs and Ascend NPUs."""
 
 import ops_ascend.runtime.autoload  # noqa: F401  # must come before anything imports torch
-from ops_ascend import moved  # noqa: F401
+from ops_ascend import devices as devices
+from ops_ascend import npu as npu
+from ops_ascend import parity as parity
 from ops_ascend.backends.choice import backend_name, use_backend
 from ops_ascend.graph.graph import Graph
 from ops_ascend.operators.blocks import Batch, NeighborLoader, sample_blocks
@@ -16,8 +18,8 @@ from ops_ascend.operators.softmax import edge_softmax
 from ops_ascend.operators.sparse_rows import SparseRows
 from ops_ascend.operators.spmm import gspmm
 from ops_ascend.operators.structure import edge_ids, from_csr, row_neighbors, row_nnz, slice_matrix, slice_rows, to_csr
+from ops_ascend.operators.top_k import topk_inner_product
 from ops_ascend.operators.walks import random_walk
-from ops_ascend.runtime import devices as devices
 
 __all__ = [
     "Batch",
@@ -48,5 +50,6 @@ __all__ = [
     "slice_matrix",
     "slice_rows",
     "to_csr",
+    "topk_inner_product",
     "use_backend",
 ]

@@ -31,7 +31,7 @@ def main() -> None:
     from benchmarks import commands, herec, lightgcn, operators, ranking, sage, scaling, serving, widths
 
     from gnn_ascend.errors import InputError, require_choice
-    from ops_ascend.runtime import devices
+    from ops_ascend import devices
     from trainer.parallel.world import choose_device
 
     if given.device == "npu_sim":

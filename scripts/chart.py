@@ -20,8 +20,8 @@ import trainer
 from trainer.cli.command import run_command
 from trainer.cli.overrides import arguments
 from trainer.parallel.world import World
+from trainer.training.run import build_task
 from trainer.training.state import State
-from trainer.training.tasks import build_task
 
 DATA = Path(__file__).parents[1] / "docs/gowalla.json"
 PAPER_RESULT = 0.1830  # He et al., SIGIR 2020

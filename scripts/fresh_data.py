@@ -44,8 +44,8 @@ def _measure(name: str, what: list[str], folder: Path) -> list[str]:
         # A run needs a test set. One pair of the table itself serves, so that no held-out pair is known to it.
         return trainer.train(config, tables={"path": table[1:], "test_path": table[:1]})
 
-    def recall(run: Any, rows: pd.DataFrame, **question: Any) -> float:
-        return _recall(trainer.load_run(run["run_dir"]).recommend(**question), rows)
+    def recall(run: Any, rows: pd.DataFrame, **request: Any) -> float:
+        return _recall(trainer.load_run(run["run_dir"]).recommend(**request), rows)
 
     whole, lines = trained("whole", pairs), []
     if "history" in what:

@@ -87,7 +87,7 @@ class Trial:
             return {"ENGB": own["accuracy"]}
         run = trainer.load_run(result["run_dir"])
         other = run.on_graph(*self._tables("twitch/PTBR").values(), labelled=True)
-        (first, second), scores = (x.task.data for x in (run, other)), other.evaluate()
+        (first, second), scores = (x.predictor.data for x in (run, other)), other.evaluate()
         plain = LogisticRegression(max_iter=1000).fit(first.features[first.train], first.labels[first.train])
         return {
             "ENGB": own["accuracy"],

@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 # Two workers share the cores, so idle threads must sleep, not spin. This comes before anything imports torch.
@@ -5,6 +6,15 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of many processes would compile the sources again
 
 import pytest
+
+from gnn_ascend.log import printed
+
+
+@pytest.fixture(autouse=True)
+def _as_in_a_command(request):
+    """pytest has handlers for `logging`, so messages would go to those."""
+    with contextlib.nullcontext() if "caplog" in request.fixturenames else printed():
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

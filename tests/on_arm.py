@@ -6,7 +6,7 @@ import tempfile
 import torch
 
 import trainer
-from ops_ascend.verify import parity
+from ops_ascend import parity
 
 
 def main():

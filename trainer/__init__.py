@@ -7,14 +7,14 @@ if TYPE_CHECKING:
     from trainer.cli.compose import configure
     from trainer.cli.refit import refit
     from trainer.config.settings import Config
-    from trainer.inference.trained import load_run
+    from trainer.trained import load_run
     from trainer.training.run import resume, train
 
 __all__ = ["Config", "configure", "load_run", "refit", "resume", "train"]
 _HOMES = {
     "Config": "config.settings",
     "configure": "cli.compose",
-    "load_run": "inference.trained",
+    "load_run": "trained",
     "refit": "cli.refit",
     "resume": "training.run",
     "train": "training.run",

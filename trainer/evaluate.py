@@ -30,7 +30,7 @@ class Arguments(RunArguments):
 
 def main() -> None:
     given = arguments(Arguments, __doc__)
-    from trainer.inference.trained import load_run
+    from trainer.trained import load_run
 
     out = None if given.out is None else Path(given.out).expanduser()
     if out and (out.suffix.lower() != ".json" or Path(given.run).expanduser().resolve() in out.resolve().parents):

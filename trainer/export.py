@@ -22,7 +22,7 @@ class Arguments(RunArguments):
 
 def main() -> None:
     given = arguments(Arguments, __doc__)
-    from trainer.inference.trained import load_run
+    from trainer.trained import load_run
 
     load_run(given.run, given.device, given.backend).export(
         given.out, given.what, given.with_bias, **given.graph_with_format()

@@ -26,12 +26,12 @@ class Arguments(FileArguments):
 
 def main() -> None:
     given = arguments(Arguments, __doc__)
-    from trainer.inference.trained import Trained
+    from gnn_ascend.log import printed
     from trainer.parallel.world import join
-    from trainer.reporting.progress import messages
-    from trainer.storage.run_folder import RunFolder
+    from trainer.run_folder import RunFolder
+    from trainer.trained import Trained
 
-    with join(given.device, given.backend) as world, messages(world.leads):
+    with join(given.device, given.backend) as world, printed(world.is_main):
         Trained(RunFolder(given.run), given.device, given.backend, world).predict(
             given.out,
             given.input,

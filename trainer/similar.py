@@ -11,7 +11,7 @@ from trainer.cli.reading import FileArguments
 
 def main() -> None:
     given = arguments(FileArguments, __doc__)
-    from trainer.inference.trained import load_run
+    from trainer.trained import load_run
 
     load_run(given.run, given.device, given.backend).write_similar(
         given.out, given.input, given.k, given.columns, given.form(), **given.graph()

@@ -2,8 +2,9 @@
 defaults:
   - _self_
   - model: lightgcn
+  # A shipped dataset sets this, also for files that build on it. By it a model picks its defaults from tuned/.
+  - optional dataset_kind@_global_: other
   - dataset: toy
-  - optional tuned: ${model}_${dataset}
   - experiment: null
   - sweep: null
   - override hydra/job_logging: none

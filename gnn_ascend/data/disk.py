@@ -1,4 +1,4 @@
-"""Arrays that stay on disk: mapped into memory, passed over in blocks, or piled up between passes."""
+"""Arrays that stay on disk: mapped into memory, passed over in blocks, or partitioned between passes."""
 
 from __future__ import annotations
 
@@ -60,53 +60,55 @@ def save_blocks(path: Path, parts: Iterable[np.ndarray], shape: tuple[int, ...],
             file.write(np.ascontiguousarray(part, dtype).reshape(-1).view(np.uint8).data)
 
 
-class Piles:
-    """Named piles of rows. They lie in files under `folder`, or in memory without one."""
+class Partitions:
+    """Named partitions of rows. They lie in files under `folder`, or in memory without one."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder and Path(tempfile.mkdtemp(dir=folder))
         self.sizes: dict[object, int] = defaultdict(int)
         self._parts: dict[object, dict[str, list[np.ndarray]]] = defaultdict(dict)  # on disk, only an empty one
 
-    def _file(self, pile: object, column: str) -> Path:
+    def _file(self, partition: object, column: str) -> Path:
         assert self.folder is not None
-        return self.folder / f"{pile} {column}"
+        return self.folder / f"{partition} {column}"
 
-    def add(self, pile: object, **columns: np.ndarray) -> None:
-        self.sizes[pile] += len(next(iter(columns.values())))
+    def add(self, partition: object, **columns: np.ndarray) -> None:
+        self.sizes[partition] += len(next(iter(columns.values())))
         for name, values in columns.items():
             if self.folder is None:
-                self._parts[pile].setdefault(name, []).append(values)
+                self._parts[partition].setdefault(name, []).append(values)
                 continue
-            self._parts[pile][name] = [values[:0].copy()]
-            with self._file(pile, name).open("ab") as file:
+            self._parts[partition][name] = [values[:0].copy()]
+            with self._file(partition, name).open("ab") as file:
                 file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
 
-    def column(self, pile: object, name: str) -> np.ndarray:
-        first, *others = parts = self._parts[pile][name]
+    def column(self, partition: object, name: str) -> np.ndarray:
+        first, *others = parts = self._parts[partition][name]
         if self.folder is not None:
-            return np.fromfile(self._file(pile, name), first.dtype).reshape(-1, *first.shape[1:])
+            return np.fromfile(self._file(partition, name), first.dtype).reshape(-1, *first.shape[1:])
         parts[:] = [np.concatenate(parts) if others else first]
         return parts[0]
 
-    def read(self, pile: object) -> Columns:
-        return {name: self.column(pile, name) for name in self._parts[pile]}
+    def read(self, partition: object) -> Columns:
+        return {name: self.column(partition, name) for name in self._parts[partition]}
 
-    def take(self, pile: object) -> Columns:
+    def take(self, partition: object) -> Columns:
         """Read it, and remove it."""
-        columns = self.read(pile)
-        for name in self._parts.pop(pile):
+        columns = self.read(partition)
+        for name in self._parts.pop(partition):
             if self.folder is not None:
-                self._file(pile, name).unlink()
-        self.sizes[pile] = 0
+                self._file(partition, name).unlink()
+        self.sizes[partition] = 0
         return columns
 
-    def joined(self, piles: Iterable[object], name: str) -> np.ndarray:
-        """One column of those piles, end to end. It takes them."""
-        piles = list(piles)
-        first, parts = self._parts[piles[0]][name][0][:0], (self.take(pile)[name] for pile in piles)
+    def joined(self, partitions: Iterable[object], name: str) -> np.ndarray:
+        """One column of those partitions, end to end. It takes them."""
+        partitions = list(partitions)
+        first, parts = self._parts[partitions[0]][name][0][:0], (self.take(partition)[name] for partition in partitions)
         if self.folder is None:
             return np.concatenate(list(parts))
-        path = self._file(piles[0], f"{name}.npy")
-        save_blocks(path, parts, (sum(self.sizes[pile] for pile in piles), *first.shape[1:]), first.dtype)
+        path = self._file(partitions[0], f"{name}.npy")
+        save_blocks(
+            path, parts, (sum(self.sizes[partition] for partition in partitions), *first.shape[1:]), first.dtype
+        )
         return mapped(path)

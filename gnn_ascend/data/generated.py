@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gnn_ascend.data import disk
-from gnn_ascend.data.event_piles import Stream
-from gnn_ascend.data.events import Splitting
+from gnn_ascend.data.graphs.links import LinkShares
+from gnn_ascend.data.interactions.event_partitions import Stream
+from gnn_ascend.data.interactions.events import Splitting
 from gnn_ascend.data.labels import Labels
-from gnn_ascend.data.links import LinkShares
 from gnn_ascend.data.nodes import Nodes, tidy_edges
-from gnn_ascend.data.source import Data, Request
+from gnn_ascend.data.source import Data, Request, cacheable
 from gnn_ascend.data.splits import stratified
 from gnn_ascend.errors import InputError, no_effect, require_at_least, require_share
 
@@ -22,6 +22,7 @@ MAX_SIZE = 10**9
 USUAL = {"items": (80, 41000), "features": (16, 100)}  # of `toy` and `power_law`
 
 
+@cacheable
 @dataclass
 class Generated(LinkShares):
     """Every node belongs to a group, and most edges stay within one. The split follows the seed; the data does not.
@@ -60,7 +61,7 @@ class Generated(LinkShares):
         return [] if self.edges > 2**18 else None
 
     def _events(self, request: Request, random: np.random.Generator) -> Stream:
-        rating, piles, count = request.task == "rating", disk.Piles(request.scratch), 0
+        rating, partitions, count = request.task == "rating", disk.Partitions(request.scratch), 0
         sizes = self.users, self.items
         used, groups = [np.zeros(n, bool) for n in sizes], [_groups(n, self.groups) for n in sizes]
         pairs, appeal = self._pairs(random, self.items, 0.5 if rating else 0.9), random.normal(0, 0.3, self.items)
@@ -69,12 +70,12 @@ class Generated(LinkShares):
             if rating:
                 liking = 2.0 * (groups[0][users] == groups[1][items]) + appeal[items]
                 more["rating"] = np.clip(np.round(2 + liking + random.normal(0, 0.3, len(users))), 1, 5)
-            piles.add(count, user=users, item=items, **more)
+            partitions.add(count, user=users, item=items, **more)
             count += 1
         names, codes = [Labels.from_numbers(np.flatnonzero(x)) for x in used], [x.cumsum() - 1 for x in used]
 
         def batches() -> Iterator[disk.Columns]:
-            for rows in map(piles.read, range(count)):
+            for rows in map(partitions.read, range(count)):
                 yield rows | {"user": codes[0][rows["user"]], "item": codes[1][rows["item"]]}
 
         return Stream(names[0], names[1], batches, rating, False)

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from typing_extensions import Self
 
-from gnn_ascend.data.interactions import Interactions, distinct_pairs
-from gnn_ascend.data.metapaths import require_closed
-from gnn_ascend.data.promises import distinct_names, pairs_below
+from gnn_ascend.data.checks import distinct_names, pairs_below
+from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.interactions.metapaths import require_closed
+from gnn_ascend.data.pairs import distinct_pairs
 from gnn_ascend.errors import InputError
 
 

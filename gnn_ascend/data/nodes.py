@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import logging
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,14 @@ import numpy as np
 import scipy.sparse
 from typing_extensions import Self
 
-from gnn_ascend.data.interactions import SPLITS, distinct_pairs, latest_of_each, pair_keys
-from gnn_ascend.data.promises import distinct_names, indices_below, pairs_below, require_rows
+from gnn_ascend.data.checks import distinct_names, indices_below, pairs_below, require_rows
+from gnn_ascend.data.pairs import distinct_pairs, latest_of_each, pair_keys
+from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.errors import InputError, require_choice
+from gnn_ascend.log import log
 
 TARGETS = ("class", "labels", "number")
 SPARSE_WIDTH, SPARSE_SHARE = 256, 0.1  # features that are wider, and emptier, are held sparse
-log = logging.getLogger(__name__)
 
 
 @dataclass

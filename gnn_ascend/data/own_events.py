@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from gnn_ascend.data.event_piles import Stream
-from gnn_ascend.data.events import Splitting
 from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.interactions.event_partitions import Stream
+from gnn_ascend.data.interactions.events import Splitting
+from gnn_ascend.data.interactions.metapaths import parse_metapaths, relation_types
 from gnn_ascend.data.labels import Labels
-from gnn_ascend.data.metapaths import parse_metapaths, relation_types
-from gnn_ascend.data.source import Request, hashes
+from gnn_ascend.data.source import Request, cacheable, hashes
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
 from gnn_ascend.data.tables.columns import USUAL_NAMES
 from gnn_ascend.data.tables.reader import has_column
@@ -23,6 +23,7 @@ class RelationFile:
     columns: list[int | str] = field(default_factory=list)  # of its two types
 
 
+@cacheable
 @dataclass
 class OwnEvents(Splitting, TextFormat):
     path: str | None = None
@@ -100,6 +101,7 @@ class OwnEvents(Splitting, TextFormat):
         return table.columns[columns[0].role], table.columns[columns[1].role]
 
 
+@cacheable
 class OwnRatings(OwnEvents):
     """A table that must have ratings, if the model can predict them."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -11,20 +10,20 @@ import numpy as np
 from gnn_ascend.data.graphs.choice import fit_columns
 from gnn_ascend.data.graphs.edges import ENDS, read_edges
 from gnn_ascend.data.graphs.feature_file import read_features
+from gnn_ascend.data.graphs.links import LinkShares
 from gnn_ascend.data.graphs.node_table import given_places, node_ids
 from gnn_ascend.data.graphs.targets import Target, read_target
 from gnn_ascend.data.graphs.transform import features_of
 from gnn_ascend.data.labels import shared_types
-from gnn_ascend.data.links import LinkShares
 from gnn_ascend.data.nodes import TARGETS, Nodes, row_normalised
-from gnn_ascend.data.source import Request, hashes
+from gnn_ascend.data.source import Request, cacheable, hashes
 from gnn_ascend.data.splits import stratified
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
 from gnn_ascend.errors import InputError, no_effect, require_choice, require_share
+from gnn_ascend.log import log
 
-log = logging.getLogger(__name__)
 
-
+@cacheable
 @dataclass
 class OwnGraph(LinkShares, TextFormat):
     edges: str | None = None

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from typing_extensions import Self
 
-from gnn_ascend.data.interactions import SPLITS, Interactions
-from gnn_ascend.data.metapaths import parse_metapaths, relation_types
+from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.interactions.metapaths import parse_metapaths, relation_types
 from gnn_ascend.data.network import Network
+from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.errors import InputError
 
 __all__ = ["Ratings", "parse_metapaths", "relation_types"]

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import hashlib
-import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from gnn_ascend.data.checks import require_rows
+from gnn_ascend.data.graphs.links import LinkShares
 from gnn_ascend.data.interactions import Interactions
-from gnn_ascend.data.links import LinkShares
 from gnn_ascend.data.network import Network
 from gnn_ascend.data.nodes import Nodes
-from gnn_ascend.data.promises import require_rows
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.data.tables import InMemory
 from gnn_ascend.data.tables.typed_files import parquet_parts
 from gnn_ascend.errors import InputError
+from gnn_ascend.log import log
 
-log = logging.getLogger(__name__)
 Data = Interactions | Ratings | Nodes
+S = TypeVar("S", bound=type)
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,15 @@ class Source(Protocol):
     """One whose data may lack ratings also has `rated(request) -> bool`, for a model that can do with or without."""
 
     def load(self, request: Request) -> Data: ...
+
+
+CACHEABLE: set[type] = set()
+
+
+def cacheable(source: S) -> S:
+    """Declares that a class's data follows from its settings and `files(request)` alone. A subclass's may not."""
+    CACHEABLE.add(source)
+    return source
 
 
 def load_checked(source: Source, request: Request) -> Data:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
+from gnn_ascend.data.pairs import first_of, pack, second_of
+
+SPLITS = ("train", "valid", "test")
+
 
 def _place_in_group(groups: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's place in its group when rows are visited in `order`, and each group's size."""
-    keys = np.sort(groups[order].astype(np.int64) << 32 | np.arange(len(order)))
+    keys = np.sort(pack(groups[order], np.arange(len(order))))
     sizes = np.bincount(groups)
     places = np.empty(len(groups), np.int64)
-    places[order[keys & 0xFFFFFFFF]] = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[keys >> 32]
+    places[order[second_of(keys)]] = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[first_of(keys)]
     return places, sizes
 
 

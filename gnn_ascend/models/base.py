@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -19,13 +19,17 @@ from gnn_ascend.errors import (
     require_share,
 )
 from gnn_ascend.models.dropout import dropout
+from gnn_ascend.models.scorers import Blend, DotProduct, GraphFilter, Scorer
+from gnn_ascend.models.scorers import Folding as Folding
 from ops_ascend import Graph
+
+C = TypeVar("C")
 
 
 class RankingArguments(NamedTuple):
     num_users: int
     num_items: int
-    users: Tensor  # (pairs,) int64, of the training pairs
+    users: Tensor  # (pairs,) of the training pairs: int64, or with train.shard=rows int32 that stay on disk
     items: Tensor
 
 
@@ -45,23 +49,38 @@ class NodeArguments(NamedTuple):
 Arguments = RankingArguments | RatingArguments | NodeArguments
 
 
-class Joined(NamedTuple):
+class NetworkEdges(NamedTuple):
     """A network whose nodes are numbered in one run: the users, the items, then the others."""
 
+    num_users: int
     others: int
-    interactions: Tensor  # (n, 2): the training pairs
+    pairs: Tensor  # (n, 2): the training pairs, as a user's and an item's index
     relations: Tensor  # (n, 2): each pair of related nodes once
     starts: list[str]  # for each meta-path, "user" or "item"
 
+    @property
+    def interactions(self) -> Tensor:
+        """(n, 2): the training pairs, as nodes."""
+        return self.pairs + torch.tensor([0, self.num_users])
 
-class Folding(NamedTuple):
-    """How a history gives a user's vector: own + (the sum of its items' rows) / (their number)^power."""
 
-    items: Tensor  # (items, dim)
-    power: float = 1.0
-    normalised: bool = False  # whether the result is then scaled to length 1
-    own: Tensor | None = None  # (users, dim); a new user has none
-    others: tuple[Tensor, Tensor] | None = None  # each user's sum and number of rows that are not from a history
+def declares(*abilities: str) -> Callable[[C], C]:
+    """Marks a method of a node model or of its layer. An override has only the abilities that it declares itself.
+
+    "sparse": it takes `SparseRows` for the input features.
+    "layerwise", of `forward`: it only applies the layers in turn.
+    "normalised": as the last step it gives log-probabilities, or passes them on.
+    """
+
+    def marked(method: Any) -> Any:
+        method.abilities = abilities
+        return method
+
+    return marked
+
+
+def can(ability: str, *methods: object) -> bool:
+    return all(ability in getattr(method, "abilities", ()) for method in methods)
 
 
 class Model(nn.Module, ABC):
@@ -81,7 +100,7 @@ class Model(nn.Module, ABC):
         """Those of `operators` that it never calls with these settings, so that their kernels need not be built."""
         return set()
 
-    def join(self, network: Joined) -> None:
+    def join(self, network: NetworkEdges) -> None:
         """Called after the constructor, if the model `uses` something and the data is a network."""
 
     def idle(self) -> dict[str, str]:
@@ -99,7 +118,7 @@ class Model(nn.Module, ABC):
         return {}
 
     def folding(self) -> Folding | None:
-        """Of a recommender that can answer for a history which it was not trained on."""
+        """How a recommender with vectors gives one to a user whose history has items that training did not see."""
         return None
 
     def start_epoch(self, epoch: int) -> None:
@@ -107,32 +126,39 @@ class Model(nn.Module, ABC):
 
 
 class Ranker(Model):
-    """Built from `RankingArguments`. A score is user·item + bias, plus `history_scores` if it `reads_histories`."""
+    """Built from `RankingArguments`. It ranks items through its `scorer`. As it stands it has no epochs."""
 
     task = "ranking"
-    reads_histories: ClassVar[bool] = False
     edges_per_step = 0  # messages of one forward pass, for the throughput
+
+    def fit(self) -> None:
+        """Fill its buffers. It runs once before any epoch, on the device, and not when they are loaded."""
+
+    @abstractmethod
+    def scorer(self) -> Scorer:
+        """For the present weights."""
+
+
+class RankingModel(Ranker):
+    """Learns vectors from a loss. A score is user·item + bias, unless it has another `scorer`."""
+
+    needs_negatives = True
+    first_user = 0  # whose vector comes first, where ranks share the users
+
+    @abstractmethod
+    def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
+        """The mean over a batch of pairs. With `needs_negatives`, each has an item that its user lacks."""
 
     @abstractmethod
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
         """User vectors, item vectors and item biases."""
 
-    def history_scores(self, histories: Graph) -> Tensor:
-        """(n, items) scores for n users. `histories` has an edge from each item to each of them who has it.
+    def scorer(self) -> Scorer:
+        return DotProduct(self.factors(), self.folding, type(self).__name__, self.first_user)
 
-        No user's row may depend on the others.
-        """
-        raise NotImplementedError(f"{type(self).__name__} sets reads_histories, so it must define history_scores()")
-
-
-class RankingModel(Ranker):
-    """Learns its vectors from a loss."""
-
-    needs_negatives = True
-
-    @abstractmethod
-    def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
-        """The mean over a batch of pairs. With `needs_negatives`, each has an item that its user lacks."""
+    def groups(self, samples: int) -> list[int]:
+        """The sizes of consecutive runs of a batch whose losses are independent. Ranks take whole ones."""
+        return [samples]
 
 
 class BlendedModel(RankingModel):
@@ -141,42 +167,39 @@ class BlendedModel(RankingModel):
     With `model.blend=null` it trains and validates at 0, and then takes the best of `blends` on validation.
     """
 
-    reads_histories = True
     blends: ClassVar[tuple[float, ...]]
     blend: Tensor  # a buffer
-    open: bool  # whether it is left to validation
-
-    def fit(self) -> None:
-        """As `HistoryModel.fit`, before the first epoch."""
+    chooses_blend: bool  # whether it is left to validation
+    num_items: int
 
     @abstractmethod
     def filter_scores(self, histories: Graph) -> Tensor:
-        """As `history_scores`."""
+        """As `HistoryModel.history_scores`."""
 
-    def history_scores(self, histories: Graph) -> Tensor:
-        return self.filter_scores(histories).mul_(self.blend)
+    def scorers(self) -> tuple[Scorer, Scorer]:
+        return super().scorer(), GraphFilter(self.filter_scores, self.num_items)
+
+    def scorer(self) -> Scorer:
+        vectors, graph_filter = self.scorers()
+        return Blend(vectors, graph_filter, weight) if (weight := float(self.blend)) else vectors
 
 
 class HistoryModel(Ranker):
     """Scores items from what a user has. It has no epochs and no vectors, so a new user is like any other."""
 
-    reads_histories = True
-    nothing: Tensor
-
     def __init__(self, num_users: int, num_items: int) -> None:
         super().__init__()
         self.num_users, self.num_items = num_users, num_items
-        self.register_buffer("nothing", torch.zeros(0), persistent=False)
-
-    def fit(self) -> None:
-        """Fill its buffers. It runs once, on the device, and not when they are loaded."""
 
     @abstractmethod
-    def history_scores(self, histories: Graph) -> Tensor: ...
+    def history_scores(self, histories: Graph) -> Tensor:
+        """(n, items) scores for n users. `histories` has an edge from each item to each of them who has it.
 
-    def factors(self) -> tuple[Tensor, Tensor, Tensor]:
-        zeros = self.nothing.new_zeros
-        return zeros(self.num_users, 0), zeros(self.num_items, 0), zeros(self.num_items)
+        No user's row may depend on the others.
+        """
+
+    def scorer(self) -> Scorer:
+        return GraphFilter(self.history_scores, self.num_items)
 
 
 class RatingModel(Model):
@@ -197,16 +220,18 @@ class RatingModel(Model):
 
     @abstractmethod
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
-        """As `Ranker.factors`, up to a constant for each user and a positive scale."""
+        """As `RankingModel.factors`, up to a constant for each user and a positive scale."""
+
+    def scorer(self) -> Scorer:
+        return DotProduct(self.factors(), self.folding, type(self).__name__)
 
 
 class NodeModel(Model):
     """Built from `NodeArguments`. A subclass fills `layers`.
 
-    A layer maps (graph, source features) to destination features; the last gives log-probabilities.
+    A layer maps (graph, source features) to destination features; the last gives logits or log-probabilities.
     A model that `uses` "any target" must give plain outputs instead after `give_raw()`.
-    A layer that sets `weighs` gets a `Weighted` graph, if edges have weights. One that sets `takes_sparse` may get
-    `SparseRows` as the first.
+    A layer that sets `weighs` gets a `Weighted` graph, if edges have weights. `declares` opens faster ways.
 
     Args:
         objective: "labels", or "links": the outputs are then vectors, and an edge's two ends get a high cosine.
@@ -263,21 +288,27 @@ class NodeModel(Model):
         self.fanouts = fanouts
 
     def takes_sparse(self) -> bool:
-        """Not if code from outside this package would meet the features before the first layer does."""
-        ours = all(
-            getattr(type(self), x).__module__.startswith(f"{__package__}.")
-            for x in ("inputs", "apply_layer", "forward")
-        )
-        return ours and bool(len(self.layers)) and getattr(self.layers[0], "takes_sparse", False)
+        return bool(self.layers) and can("sparse", self.inputs, self.forward, self.apply_layer, self.layers[0].forward)
 
+    def is_layerwise(self) -> bool:
+        """Whether its outputs can be computed a layer at a time, for all nodes."""
+        return can("layerwise", self.forward)
+
+    def normalised(self, out: Tensor) -> Tensor:
+        """Log-probabilities from the last layer's output, unless it is `raw`."""
+        return out if self.raw or can("normalised", self.forward, self.apply_layer) else out.log_softmax(1)
+
+    @declares("sparse")
     def inputs(self, features: Tensor | None, nodes: Tensor) -> Tensor:
         """The given features of `nodes`, or their learned embeddings where the data has none."""
         return features if self.embedding is None else self.embedding(nodes)  # type: ignore[return-value]
 
+    @declares("sparse")
     def apply_layer(self, index: int, g: Graph, x: Tensor) -> Tensor:
         x = self.layers[index](g, dropout(x, self.dropouts[index]) if self.training else x)
         return F.relu(x) if index < len(self.layers) - 1 else x
 
+    @declares("sparse", "layerwise", "normalised")
     def forward(self, graphs: list[Graph], x: Tensor) -> Tensor:
         for index, g in enumerate(graphs):
             x = self.apply_layer(index, g, x)
@@ -286,7 +317,7 @@ class NodeModel(Model):
 
 # Task -> the base that says what its models must define, and what they are built from.
 CONTRACTS: dict[str, tuple[type[Model], type[Arguments]]] = {
-    "ranking": (RankingModel, RankingArguments),
+    "ranking": (Ranker, RankingArguments),
     "rating": (RatingModel, RatingArguments),
     "classification": (NodeModel, NodeArguments),
 }

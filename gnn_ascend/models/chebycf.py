@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import logging
-
 import numpy as np
 import torch
 from torch import Tensor
 
 import ops_ascend as ops
 from gnn_ascend.errors import InputError, require_at_least, require_positive
+from gnn_ascend.log import log
 from gnn_ascend.models.base import HistoryModel
 from gnn_ascend.models.spectral import ItemGram
 from ops_ascend.graph.indexing import assign
@@ -17,7 +16,6 @@ from ops_ascend.graph.indexing import assign
 MAX_ORDER = 1000
 MAX_AUTO_RANK = 512
 NODES_PER_RANK = 58  # of the smaller side
-log = logging.getLogger(__name__)
 
 
 def plateau(order: int, flatness: float) -> list[float]:

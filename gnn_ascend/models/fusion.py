@@ -61,7 +61,7 @@ class Fusion(nn.Module):
         return self.shared_weights + self.weights.mean(0)
 
 
-class Walked(Model):
+class MetapathModel(Model):
     """A model with a `Fusion` on each side, which the trainer fills before the first epoch."""
 
     operators = ("random_walk", "skip_gram", "gspmm mul sum", "pdist p=2")

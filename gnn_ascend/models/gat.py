@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 import ops_ascend as ops
 from gnn_ascend.errors import require_at_least, require_share
-from gnn_ascend.models.base import NodeModel
+from gnn_ascend.models.base import NodeModel, declares
 from gnn_ascend.models.dropout import dropout
 from gnn_ascend.models.layer_inputs import Features, Weighted, destinations, projected
 
@@ -23,7 +23,7 @@ class GATConv(nn.Module):
     Parameters are named as in DGL's `GATConv`, so weights carry over. An edge's weight multiplies its attention.
     """
 
-    weighs = takes_sparse = True
+    weighs = True
 
     def __init__(self, inputs: int, outputs: int, heads: int, attention_dropout: float = 0.0) -> None:
         super().__init__()
@@ -33,6 +33,7 @@ class GATConv(nn.Module):
         for weight in (self.fc.weight, self.attn_l, self.attn_r):
             nn.init.xavier_normal_(weight, nn.init.calculate_gain("relu"))
 
+    @declares("sparse")
     def forward(self, g: ops.Graph, x: Features) -> Tensor:
         h = projected(self.fc, x).unflatten(1, self.attn_l.shape[1:])
         logits = ops.gsddmm(g, "add", (h * self.attn_l).sum(2), (destinations(g, h) * self.attn_r).sum(2))
@@ -76,6 +77,7 @@ class GAT(NodeModel):
         self.layers.extend(GATConv(inputs, dim, heads, attention_dropout) for inputs in self.widths[:-2])
         self.layers.append(GATConv(self.widths[-2], self.widths[-1], 1, attention_dropout))
 
+    @declares("sparse", "normalised")
     def apply_layer(self, index: int, g: ops.Graph, x: Tensor) -> Tensor:
         x = self.layers[index](g, dropout(x, self.dropouts[index]) if self.training else x).flatten(1)
         if index < len(self.layers) - 1:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import ops_ascend as ops
-from gnn_ascend.models.base import NodeModel
+from gnn_ascend.models.base import NodeModel, declares
 from gnn_ascend.models.layer_inputs import Features, Weighted
 
 
@@ -25,10 +25,7 @@ class GCNLayer(nn.Module):
         self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(inputs, outputs)))
         self.bias, self.last = nn.Parameter(torch.zeros(outputs)), last
 
-    @property
-    def takes_sparse(self) -> bool:
-        return type(self).forward is GCNLayer.forward
-
+    @declares("sparse")
     def forward(self, g: ops.Graph, x: Features) -> Tensor:
         if isinstance(g, Weighted):
             ins = ops.gspmm(g, "copy_rhs", "sum", None, g.weights)
@@ -71,6 +68,12 @@ class GCN(NodeModel):
         )
         for index, (inputs, outputs) in enumerate(itertools.pairwise(self.widths)):
             self.layers.append(GCNLayer(inputs, outputs, last=index == layers - 1))
+
+    @declares("sparse", "normalised")
+    def apply_layer(self, index: int, g: ops.Graph, x: Tensor) -> Tensor:
+        """A last layer that was put in the place of a `GCNLayer` may give logits."""
+        x, layer = super().apply_layer(index, g, x), self.layers[index]
+        return x if self.raw or index < len(self.layers) - 1 or getattr(layer, "last", False) else x.log_softmax(1)
 
     def give_raw(self) -> None:
         super().give_raw()

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 import ops_ascend as ops
 from gnn_ascend.errors import InputError, require_choice
-from gnn_ascend.models.base import NodeModel
+from gnn_ascend.models.base import NodeModel, declares
 from gnn_ascend.models.layer_inputs import Features, Weighted, destinations, projected
 from ops_ascend.runtime.transfer import upload
 
@@ -46,10 +46,7 @@ class SAGEConv(nn.Module):
     def weighs(self) -> bool:
         return self.aggregator in ("mean", "gcn")
 
-    @property
-    def takes_sparse(self) -> bool:
-        return self.weighs and type(self).forward is SAGEConv.forward
-
+    @declares("sparse")
     def forward(self, g: ops.Graph, x: Features) -> Tensor:
         if isinstance(x, ops.SparseRows):
             own = self.bias if self.aggregator == "gcn" else destinations(g, projected(self.fc_self, x))
@@ -150,6 +147,11 @@ class GraphSAGE(NodeModel):
         self.inductive = inductive
         self.layers.extend(SAGEConv(inputs, outputs, aggregator) for inputs, outputs in itertools.pairwise(self.widths))
 
+    def takes_sparse(self) -> bool:
+        """Only a mean commutes with the first product."""
+        return super().takes_sparse() and bool(getattr(self.layers[0], "weighs", False))
+
+    @declares("sparse", "normalised")
     def apply_layer(self, index: int, g: ops.Graph, x: Tensor) -> Tensor:
         x = super().apply_layer(index, g, x)
         return x.log_softmax(1) if index == len(self.layers) - 1 and not self.raw else x

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from gnn_ascend.errors import InputError, require_at_least, require_choice, require_positive
-from gnn_ascend.models.base import Joined, Model, RatingModel
-from gnn_ascend.models.fusion import FUSIONS, Fusion, Walked
+from gnn_ascend.models.base import Model, NetworkEdges, RatingModel
+from gnn_ascend.models.fusion import FUSIONS, Fusion, MetapathModel
 from gnn_ascend.models.herec_ranker import CLICK_KEYS, HERecRanker
 from gnn_ascend.models.metapath import Embedder
 from gnn_ascend.models.neighbour_biases import NeighbourBiases
@@ -42,7 +42,7 @@ class Side(Fusion):
         )
 
 
-class HERec(Walked, RatingModel):
+class HERec(MetapathModel, RatingModel):
     """r = μ + b_u + (1 + s_u) b_i + x_u·y_i + alpha e_u·γ_i + beta γ_u·e_i, where e is the fused embedding.
 
     Args:
@@ -131,7 +131,7 @@ class HERec(Walked, RatingModel):
             raise InputError(f"{cls.__name__} predicts ratings; to rank clicks, subclass HERecRanker")
         return HERecRanker if objective == "clicks" else cls
 
-    def join(self, network: Joined) -> None:
+    def join(self, network: NetworkEdges) -> None:
         if self.l2["neighbours"] is not None and self.biases:
             self.neighbours = NeighbourBiases(len(self.user.bias), len(self.item.bias), network)
 

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 import ops_ascend as ops
 from gnn_ascend.errors import InputError, require_at_least, require_choice
-from gnn_ascend.models.base import Folding, Joined, RankingModel
-from gnn_ascend.models.fusion import FUSIONS, Fusion, Walked
+from gnn_ascend.models.base import Folding, NetworkEdges, RankingModel
+from gnn_ascend.models.fusion import FUSIONS, Fusion, MetapathModel
 from gnn_ascend.models.losses import group_sizes, sampled_softmax, suited_temperature
 from gnn_ascend.models.metapath import Embedder
 
@@ -27,7 +27,7 @@ WARMER = 2.25  # than LightGCN's temperature, since no propagation keeps these t
 SCALE = 0.1  # of the tables against the fused embeddings, which so learn faster
 
 
-class HERecRanker(Walked, RankingModel):
+class HERecRanker(MetapathModel, RankingModel):
     """A user is alpha e_u + Σ z_j / sqrt(n) over their n items, and an item y_i + beta e_i; e is the fused embedding.
 
     So HERec's γ are tied to its factors, and a user's factors follow from their history, as in SVD++.
@@ -87,7 +87,7 @@ class HERecRanker(Walked, RankingModel):
             for kind, nodes in (("user", self.graph.num_dst), ("item", self.graph.num_src))
         )
 
-    def join(self, network: Joined) -> None:
+    def join(self, network: NetworkEdges) -> None:
         self._fuse([] if self.fusion == "none" else network.starts)
 
     def idle(self) -> dict[str, str]:

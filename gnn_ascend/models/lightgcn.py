@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 import ops_ascend as ops
-from gnn_ascend.errors import require_at_least, require_at_most, require_choice, require_positive
-from gnn_ascend.models.base import Folding, Joined, RankingModel
-from gnn_ascend.models.losses import bpr, group_sizes, sampled_softmax, suited_temperature
-from gnn_ascend.models.relatives import mean_of_relatives
-
-_KNOW_THE_NODES = ("initialise", "forward", "lookup", "rows", "loss", "start_epoch", "factors", "folding", "id_axes")
+from gnn_ascend.errors import InputError, require_at_least, require_at_most, require_choice, require_positive
+from gnn_ascend.models.base import Folding, NetworkEdges, RankingModel
+from gnn_ascend.models.losses import bpr, group_sizes, in_parts, sampled_softmax, suited_temperature
+from gnn_ascend.models.propagation import Hops, Propagation, WholeGraph, propagation_for
+from gnn_ascend.models.relatives import around_items, mean_of_relatives
 
 
 class LightGCN(RankingModel):
     """h = mean of Âe, ..., Â^layers e, and of e itself with `include_input`.
 
     Nodes are the users, the items, then any others that relations name. Relations are edges like the interactions.
+    Under several ranks each has a part of e, and `loss` gets a part of the batch. So a subclass's loss takes its
+    vectors from `lookup`; a subclass that cannot sets `shards`.
 
     Args:
         loss: "bpr" ranks by the dot product. "softmax" takes the other items in a group of `group` pairs as
@@ -43,14 +44,10 @@ class LightGCN(RankingModel):
         "propagate half", "gspmm copy_lhs sum", "gspmm copy_lhs mean", "pdist p=2",
     )  # fmt: skip
     uses: ClassVar[tuple[str, ...]] = ("relations",)
+    shards: ClassVar[tuple[str, ...]] = ("width", "rows")  # the values of train.shard by which ranks can share it
     counts: Tensor
-    sharpness: Tensor
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        """Code that was written for users and items alone gets no other nodes, unless its class sets `uses`."""
-        super().__init_subclass__(**kwargs)
-        if cls.uses is LightGCN.uses and any(getattr(cls, x) is not getattr(LightGCN, x) for x in _KNOW_THE_NODES):
-            cls.uses = ()
+    logit_scale: Tensor
+    relations: ops.Graph | None
 
     @classmethod
     def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:
@@ -86,32 +83,60 @@ class LightGCN(RankingModel):
         require_at_least(2, {"model.group": group})
         require_at_least(0.04, {"model.temperature": temperature})  # below that, e^(logit) leaves float32
         temperature = temperature or suited_temperature(num_users, num_items, len(users))
-        self.num_users, self.layers, self.include_input = num_users, layers, include_input
+        self.num_users, self.num_items, self.num_others = num_users, num_items, 0
+        self.layers, self.include_input, self.half_rows = layers, include_input, half
         self.needs_negatives, self.temperature, self.adaptive, self.group = loss == "bpr", temperature, adaptive, group
         self.popularity, self.l2, self.init_std, self.smoothing = popularity, l2, init_std, smoothing
-        self.half_rows, self.relatives = half, relatives
-        self.relations: ops.Graph | None = None
-        nodes = num_users + num_items
-        self.embedding = nn.Parameter(torch.empty(nodes, dim).normal_(std=init_std))
-        self.graph = ops.Graph.from_edges(
-            torch.cat([items + num_users, users]), torch.cat([users, items + num_users]), nodes, nodes
-        )
-        self.interactions, self.edges_per_step = self.graph, layers * self.graph.num_edges
-        self.register_buffer("counts", self.graph.in_degrees().float(), persistent=False)
-        self.register_buffer("sharpness", torch.ones(num_users), persistent=False)
+        self.relatives, self.relations = relatives, None
+        propagation = propagation_for(num_users, num_items, users, items)
+        self.set_propagation(propagation, propagation.new_table(dim, init_std))
+        self.register_buffer("counts", propagation.item_counts, persistent=False)
+        self.register_buffer("logit_scale", torch.ones(num_users), persistent=False)
 
-    def join(self, network: Joined) -> None:
-        others, edges = network.others, network.relations
-        if not len(edges):
-            return
-        (src, dst), (nodes, dim) = self.graph.edges(), self.embedding.shape
-        edges = torch.cat([edges, edges.flip(1)])
-        self.relations = ops.Graph(edges[:, 0], edges[:, 1], nodes + others, nodes + others)
-        pairs = torch.cat([torch.stack([src, dst], 1), edges])
-        keys = (pairs[:, 1] * (nodes + others) + pairs[:, 0]).unique()
-        self.graph = ops.Graph(keys % (nodes + others), keys // (nodes + others), nodes + others, nodes + others)
-        self.embedding = nn.Parameter(torch.cat([self.embedding.data, torch.randn(others, dim) * self.init_std]))
-        self.edges_per_step = self.layers * self.graph.num_edges
+    def set_propagation(self, propagation: Propagation, table: Tensor) -> None:
+        """`table` is this rank's part of e under that propagation."""
+        self.propagation, self.edges_per_step = propagation, self.layers * propagation.num_edges
+        self._parameters["embedding"] = nn.Parameter(table)
+        self.first_user = propagation.users.start
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "embedding" and self.propagation.splits_table:
+            raise InputError(
+                f"{type(self).__name__} reads self.embedding, of which each rank has only a part. "
+                "Use self.lookup, or set shards = () in the class"
+            )
+        return super().__getattr__(name)
+
+    @property
+    def own_embedding(self) -> Tensor:
+        """This rank's part of e."""
+        return cast(Tensor, self._parameters["embedding"])
+
+    def _whole_graph(self) -> WholeGraph:
+        if not isinstance(self.propagation, WholeGraph):
+            raise InputError(f'{type(self).__name__} needs the whole graph; set shards = ("width",) in the class')
+        return self.propagation
+
+    @property
+    def graph(self) -> ops.Graph:
+        """What it propagates over."""
+        return self._whole_graph().graph
+
+    @graph.setter
+    def graph(self, graph: ops.Graph) -> None:
+        self._whole_graph().graph = graph
+
+    @property
+    def _hops(self) -> Hops:
+        return Hops(self.layers, self.include_input, self.half_rows)
+
+    def join(self, network: NetworkEdges) -> None:
+        if len(network.relations):
+            self.set_propagation(
+                self.propagation, self.propagation.join(network, self.own_embedding.data, self.init_std)
+            )
+            self.relations = around_items(network.relations - self.num_users, self.num_items)
+            self.num_others = network.others
 
     def idle(self) -> dict[str, str]:
         keys = ("temperature", "adaptive", "group", "popularity", "relatives") if self.needs_negatives else ()
@@ -122,113 +147,86 @@ class LightGCN(RankingModel):
 
     @torch.no_grad()
     def initialise(self) -> None:
-        basis = self.embedding.data
-        if not self.smoothing or len(basis) <= basis.shape[1]:
-            return
-        for _ in range(self.smoothing):
-            basis = torch.linalg.qr(ops.propagate(self.graph, basis, 1)).Q
-        self.embedding.copy_(basis * (self.init_std * math.sqrt(len(basis))))
+        nodes = self.num_users + self.num_items + self.num_others
+        if self.smoothing and nodes > self.own_embedding.shape[1]:
+            self.own_embedding.copy_(self.propagation.smoothed(self.own_embedding.data, self.smoothing))
+            self.own_embedding.mul_(self.init_std * math.sqrt(nodes))
 
     def forward(self) -> Tensor:
-        """h. Each column depends on the same column of e alone."""
-        return self._propagate(self.embedding, None)
-
-    def _propagate(self, e: Tensor, rows: Tensor | None) -> Tensor:
-        return ops.propagate(self.graph.to(e.device), e, self.layers, rows, self.include_input, self.half_rows)
+        """h of the users, the items and the others. Under `train.shard=rows` the users are only this rank's."""
+        return self.propagation.visible(self.own_embedding, self._hops)
 
     def lookup(self, rows: Tensor) -> tuple[Tensor, Tensor | float]:
         """h[rows], and the penalty on e[rows]."""
-        flat, e, penalty = rows.view(-1), self.embedding, 0.0
-        if self.l2:
-            e, picked = _WithRows.apply(e, flat)
-            penalty = self.l2 / 2 * picked.square().sum()
-        return self._propagate(e, flat).view(*rows.shape, -1), penalty
+        h, e = self.propagation.lookup(self.own_embedding, rows.reshape(-1), self._hops, bool(self.l2))
+        return h.view(*rows.shape, -1), 0.0 if e is None else self.l2 / 2 * e.square().sum()
 
     def rows(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
         """The nodes of a batch, as (samples, 2 or 3)."""
         return torch.stack([users, *(x + self.num_users for x in (items, negatives) if x is not None)], 1)
 
     def groups(self, samples: int) -> list[int]:
-        """The sizes of consecutive runs of a batch whose losses are independent."""
         return group_sizes(samples, self.group)
 
     def objective(self, vectors: Tensor, users: Tensor, groups: list[int]) -> Tensor:
         """The summed loss of (samples, 2 or 3, dim) rows of h."""
-        if self.needs_negatives:
-            return bpr(*vectors.unbind(1))
-        user_vectors, item_vectors = vectors.unbind(1)
-        return sampled_softmax(
-            user_vectors, item_vectors, self.temperature, groups, self.sharpness.index_select(0, users)
-        )
+
+        def loss(rows: Tensor, part: slice, sizes: list[int]) -> Tensor:
+            if self.needs_negatives:
+                return bpr(*rows.unbind(1))
+            (of_users, of_items), scale = rows.unbind(1), self.logit_scale.index_select(0, users[part])
+            return sampled_softmax(of_users, of_items, self.temperature, sizes, scale)
+
+        return in_parts(loss, vectors, groups) if self.propagation.saves_memory else loss(vectors, slice(None), groups)
 
     def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
         vectors, penalty = self.lookup(self.rows(users, items, negatives))
         return (self.objective(vectors, users, self.groups(len(users))) + penalty) / len(users)
+
+    def _sides(self, h: Tensor) -> tuple[Tensor, Tensor]:
+        """The users' and the items' rows of the visible nodes' h."""
+        users = len(self.propagation.users)
+        return h[:users], h[users : users + self.num_items]
 
     @torch.no_grad()
     def start_epoch(self, epoch: int) -> None:
         """Scale a user's negative logits by exp(-W(x)): x is their mean negative less positive cosine, centred."""
         if self.needs_negatives or not self.adaptive or not epoch:
             return
-        h, users = F.normalize(self()[: len(self.counts)], dim=1), self.num_users
-        positive = ops.gspmm(self.interactions.to(h.device), "copy_lhs", "mean", h)[:users]
-        negative = self.counts[users:] @ h[users:] / self.counts[users:].sum()
-        gaps = (h[:users] * (negative - positive)).sum(1)
-        self.sharpness = sharpness_of(self.adaptive * (gaps - gaps.mean()))
+        users, items = self._sides(h := F.normalize(self(), dim=1))
+        negative = self.counts @ items / self.counts.sum()
+        gaps = self.propagation.of_all_users(self.propagation.mean_of_items(h).neg_().add_(negative).mul_(users).sum(1))
+        self.logit_scale = torch.exp(-_lambert_w(self.adaptive * (gaps - gaps.mean())))
 
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
-        h, counts = self()[: len(self.counts)], self.counts[self.num_users :]
         if self.needs_negatives:
-            return h[: self.num_users], h[self.num_users :], torch.zeros_like(counts)
-        h, logs = F.normalize(h, dim=1), counts.clamp(min=1).log()
-        items = h[self.num_users :]
+            return *self._sides(self()), torch.zeros_like(self.counts)
+        (users, items), logs = self._sides(F.normalize(self(), dim=1)), self.counts.clamp(min=1).log()
         if self.relations is not None and self.relatives:
-            items, logs = self._with_relatives(self.relations.to(h.device), items, logs, counts.clamp(max=1))
-        return h[: self.num_users], items, self.popularity * self.temperature * logs
+            items, logs = self._with_relatives(self.relations.to(items.device), items, logs)
+        return users, items, self.popularity * self.temperature * logs
 
-    def _with_relatives(self, g: ops.Graph, items: Tensor, logs: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
-        rows, known = slice(self.num_users, len(self.counts)), known.unsqueeze(1)
-        table = F.pad(torch.cat([items, logs.unsqueeze(1), known], 1), (0, 0, rows.start, g.num_dst - rows.stop))
-        means = mean_of_relatives(g, table[:, :-1], table[:, -1:])[rows]
+    def _with_relatives(self, g: ops.Graph, items: Tensor, logs: Tensor) -> tuple[Tensor, Tensor]:
+        known = self.counts.clamp(max=1).unsqueeze(1)
+        table = F.pad(torch.cat([items, logs.unsqueeze(1), known], 1), (0, 0, 0, g.num_dst - self.num_items))
+        means = mean_of_relatives(g, table[:, :-1], table[:, -1:])[: self.num_items]
         own = torch.where(means.any(1, keepdim=True), known, 1.0)
         items = F.normalize(items * own + self.relatives * means[:, :-1], dim=1)
         return items, torch.where(known[:, 0] > 0, logs, means[:, -1])
 
     def id_axes(self) -> dict[str, tuple[str, ...]]:
-        return {"embedding": ("user", "item", "other")[: 2 if self.graph is self.interactions else 3]}
+        return {"embedding": ("user", "item", "other")[: 3 if self.relations else 2]}
 
     def folding(self) -> Folding | None:
         """A user's h is one hop from their items' e + Âe + ... + Â^(layers - 1) e."""
         if not self.layers:
             return None
-        e, users, terms = self.embedding, self.num_users, self.layers + self.include_input
-        g, nodes = self.graph.to(e.device), len(self.counts)
-        degrees = g.in_degrees().float().unsqueeze(1)
-        rows = ops.propagate(g, e, self.layers - 1, half=self.half_rows)
+        e, terms, propagation = self.own_embedding, self.layers + self.include_input, self.propagation
+        degrees = propagation.degrees(e.device).unsqueeze(1)
+        rows = propagation.visible(e, Hops(self.layers - 1, True, self.half_rows))
         rows = rows * torch.where(degrees > 0, degrees.rsqrt() * (self.layers / terms), 0.0)
-        own, others = e[:users] / terms if self.include_input else None, None
-        if self.graph is not self.interactions:
-            clicked = ops.gspmm(self.interactions.to(e.device), "copy_lhs", "sum", rows[:nodes])[:users]
-            others = ops.gspmm(g, "copy_lhs", "sum", rows)[:users] - clicked, degrees[:users, 0] - self.counts[:users]
-        return Folding(rows[users:nodes], 0.5, not self.needs_negatives, own, others)
-
-
-class _WithRows(torch.autograd.Function):
-    """(table, table[rows]). The rows' gradient is added into the table's, and needs no table of zeros of its own."""
-
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.save_for_backward(rows)
-        return table.view_as(table), table.index_select(0, rows)
-
-    @staticmethod
-    def backward(ctx: Any, d_table: Tensor, d_rows: Tensor) -> tuple[Tensor, None]:
-        (rows,) = ctx.saved_tensors
-        return d_table.index_add_(0, rows, d_rows), None
-
-
-def sharpness_of(gaps: Tensor) -> Tensor:
-    return torch.exp(-_lambert_w(gaps))
+        own = self._sides(propagation.visible(e, Hops(0)))[0] / terms if self.include_input else None
+        return Folding(self._sides(rows)[1], 0.5, not self.needs_negatives, own, propagation.sum_of_relations(rows))
 
 
 def _lambert_w(x: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ class FilteredLightGCN(LightGCN, BlendedModel):
     """
 
     operators = (*LightGCN.operators, *ChebyCF.operators)
+    shards = ("width",)  # the filter needs the whole graph
     blends = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 6.4)
 
     def __init__(
@@ -45,11 +46,11 @@ class FilteredLightGCN(LightGCN, BlendedModel):
         require_at_least(0, {"model.blend": blend})
         super().__init__(num_users, num_items, users, items, **settings)
         self.filter = ChebyCF(num_users, num_items, users, items, order, flatness, rank, alpha, beta)
-        self.open = blend is None
+        self.chooses_blend = blend is None
         self.register_buffer("blend", torch.tensor(float(blend or 0)))
 
     def idle(self) -> dict[str, str]:
-        keys = () if self.open or self.blend else ("order", "flatness", "rank", "alpha", "beta")
+        keys = () if self.chooses_blend or self.blend else ("order", "flatness", "rank", "alpha", "beta")
         return super().idle() | self.filter.idle() | dict.fromkeys(keys, "with model.blend=0")
 
     def fit(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,9 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-import ops_ascend as ops
+from ops_ascend.backends import backend_for
 
-FUSED_WORK = 2**25  # multiply-adds, from which a CPU kernel is worth compiling
+PART_VALUES = 2**21  # of the vectors whose loss `in_parts` works out at a time on a CPU
 BATCHED_LOGITS = 2**26  # held at a time on an accelerator
 
 
@@ -43,7 +44,7 @@ def suited_temperature(num_users: int, num_items: int, pairs: int) -> float:
     return 0.9 / math.log(max(num_users * num_items / (2 * pairs), 10))
 
 
-def sampled_softmax(users: Tensor, items: Tensor, temperature: float, sizes: list[int], sharpness: Tensor) -> Tensor:
+def sampled_softmax(users: Tensor, items: Tensor, temperature: float, sizes: list[int], logit_scale: Tensor) -> Tensor:
     """Sum over k of log Σ_{j≠k} exp(sharpness_k cos(u_k, i_j) / τ) - cos(u_k, i_k) / τ.
 
     j runs over k's group, so the other pairs' items are the negatives (Wu et al., arXiv:2201.02327).
@@ -52,44 +53,25 @@ def sampled_softmax(users: Tensor, items: Tensor, temperature: float, sizes: lis
         users, items: (n, dim) vectors of n pairs.
         temperature: τ.
         sizes: the sizes of consecutive groups, each at least 2.
-        sharpness: (n,) factors.
+        logit_scale: (n,) factors.
     """
-    if users.device.type != "cpu" and not sharpness.requires_grad:
-        return _BatchedSoftmax.apply(users, items, temperature, sizes, sharpness)
+    if users.device.type != "cpu" and not logit_scale.requires_grad:
+        return _BatchedSoftmax.apply(users, items, temperature, sizes, logit_scale)
     users, items = F.normalize(users, dim=1), F.normalize(items, dim=1)
-    negative = _OthersLogSumExp.apply(users * (sharpness / temperature).unsqueeze(1), items, sizes)
+    negative = _OthersLogSumExp.apply(users * (logit_scale / temperature).unsqueeze(1), items, sizes)
     return negative - (users * items).sum() / temperature
 
 
 class _OthersLogSumExp(torch.autograd.Function):
     """Σ_k log Σ_{j≠k} exp(a_k·b_j) within groups.
 
-    The gradients are computed in the forward pass, while a group's matrix is still in the cache.
-    Logits are bounded cosines, so no maximum is subtracted.
+    Logits are bounded cosines, so no maximum is subtracted. The forward pass computes the gradients too.
     """
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, sizes: list[int]) -> Tensor:
-        if (
-            ops.backend_name(a.device) == "cpu"
-            and a.dtype == torch.float32
-            and a.numel() * max(sizes, default=0) >= FUSED_WORK
-        ):
-            from ops_ascend.backends.cpu.in_batch import others_softmax
-
-            sums, *gradients = others_softmax(a, b, sizes)
-            ctx.save_for_backward(*gradients)
-            return sums.log().sum()
-        d_a, d_b, sums = torch.empty_like(a), torch.empty_like(b), a.new_empty(len(a), 1)
-        scratch = a.new_empty(max(sizes, default=0) ** 2)
-        for a_k, b_k, d_a_k, d_b_k, sums_k in zip(*(x.split(sizes) for x in (a, b, d_a, d_b, sums)), strict=True):
-            n = len(a_k)
-            weights = torch.mm(a_k * math.log2(math.e), b_k.T, out=scratch[: n * n].view(n, n)).exp2_()
-            weights.diagonal().zero_()
-            torch.sum(weights, 1, keepdim=True, out=sums_k)
-            torch.mm(weights, b_k, out=d_a_k)
-            torch.mm(weights.T, a_k / sums_k, out=d_b_k)
-        ctx.save_for_backward(d_a.div_(sums), d_b)
+        sums, *gradients = backend_for(a.device).in_batch_softmax(a, b, sizes)
+        ctx.save_for_backward(*gradients)
         return sums.log().sum()
 
     @staticmethod
@@ -107,11 +89,11 @@ class _BatchedSoftmax(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, users: Tensor, items: Tensor, temperature: float, sizes: list[int], sharpness: Tensor
+        ctx: Any, users: Tensor, items: Tensor, temperature: float, sizes: list[int], logit_scale: Tensor
     ) -> Tensor:
         unit = torch.stack([users, items])
         norms = torch.linalg.vector_norm(unit, dim=2, keepdim=True).clamp_(min=1e-12)
-        (u, b), scale = unit.div_(norms), (sharpness / temperature).unsqueeze(1)
+        (u, b), scale = unit.div_(norms), (logit_scale / temperature).unsqueeze(1)
         a, grads, sums = u * scale, torch.empty_like(unit), unit.new_empty(len(u), 1)
         start = 0
         for n, run in itertools.groupby(sizes):
@@ -135,3 +117,28 @@ class _BatchedSoftmax(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         return *(ctx.saved_tensors[0] * grad), None, None, None
+
+
+def in_parts(loss: Callable[[Tensor, slice, list[int]], Tensor], vectors: Tensor, sizes: list[int]) -> Tensor:
+    """The sum of `loss(vectors[part], part, its groups' sizes)`, a few groups at a time to bound the memory."""
+    total: Tensor = _InParts.apply(vectors, loss, sizes)
+    return total
+
+
+class _InParts(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor, loss: Callable[..., Tensor], sizes: list[int]) -> Tensor:
+        total, ctx.gradient, start = vectors.new_zeros(()), torch.empty_like(vectors), 0
+        step = max(1, PART_VALUES // (sizes[0] * vectors[0].numel())) * (1 if vectors.device.type == "cpu" else 16)
+        for groups in (sizes[first : first + step] for first in range(0, len(sizes), step)):
+            part = slice(start, start := start + sum(groups))
+            with torch.enable_grad():
+                value = loss(rows := vectors[part].detach().requires_grad_(), part, groups)
+            ctx.gradient[part] = torch.autograd.grad(value, rows)[0]
+            total += value.detach()
+        return total
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return vars(ctx).pop("gradient").mul_(grad), None, None

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import ops_ascend as ops
-from gnn_ascend.models.base import Joined
+from gnn_ascend.models.base import NetworkEdges
 
 # One ridge serves all three kinds of weight. A factor f on a kind's edges divides its ridge by f².
 RELATIONS = 2.0
@@ -20,7 +20,7 @@ class NeighbourBiases(nn.Module):
 
     weights: Tensor
 
-    def __init__(self, num_users: int, num_items: int, network: Joined) -> None:
+    def __init__(self, num_users: int, num_items: int, network: NetworkEdges) -> None:
         super().__init__()
         self.sizes, nodes = [num_users, num_items], num_users + num_items
         self.votes, self.activity = nn.Parameter(torch.zeros(nodes + network.others)), nn.Parameter(torch.zeros(4))

@@ -10,7 +10,7 @@ from torch import Tensor
 import ops_ascend as ops
 from ops_ascend.runtime.transfer import upload
 
-SETTLED = 1e-4  # the change of any wanted eigenvalue in a round; the largest is 1
+CONVERGED = 1e-4  # the change of any wanted eigenvalue in a round; the largest is 1
 ROUNDS = 40  # at most
 GROWTH = 2000  # of the first eigenvector against the last in a round, which float32 must survive
 NULL = 1e-6  # the share of a Gram matrix's largest eigenvalue below which a direction is rounding
@@ -38,7 +38,7 @@ class ItemGram:
         values, basis = self._ritz(ops.aggregate(self.to_items.to(device), upload(start, device)))
         for _ in range(ROUNDS if len(values) == block < most else 0):  # otherwise it spans all of N's rows already
             before, (values, basis) = values[:rank], self._ritz(self._damped(basis, float(values[-1])))
-            if len(values) <= rank or float((values[:rank] - before).abs().max()) < SETTLED:
+            if len(values) <= rank or float((values[:rank] - before).abs().max()) < CONVERGED:
                 break
         return basis[:, :rank]
 

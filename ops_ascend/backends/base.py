@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ops_ascend.backends.counter import draw
+from ops_ascend.backends.top_k import DenseSearch, Search
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency, Normalised
 from ops_ascend.graph.graph import Graph
@@ -133,6 +134,26 @@ class Backend(ABC):
             if include_input or layer < layers - 1:
                 h.add_(start)
         return (h if out_rows is None else h.index_select(0, out_rows)).div_(layers + include_input).to(x.dtype)
+
+    def search(self, items: Tensor, bias: Tensor) -> Search:
+        """Lay out finite float32 items for `topk_inner_product`."""
+        return DenseSearch(items, bias)
+
+    def in_batch_softmax(self, a: Tensor, b: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+        """For (n, dim) rows in consecutive groups: each s_k = Σ_{j≠k} exp(a_k·b_j), and the gradients of Σ log s_k.
+
+        The gradients are computed while a group's matrix is still in the cache. No maximum is subtracted.
+        """
+        d_a, d_b, sums = torch.empty_like(a), torch.empty_like(b), a.new_empty(len(a), 1)
+        scratch = a.new_empty(max(sizes, default=0) ** 2)
+        for a_k, b_k, d_a_k, d_b_k, sums_k in zip(*(x.split(sizes) for x in (a, b, d_a, d_b, sums)), strict=True):
+            n = len(a_k)
+            weights = torch.mm(a_k * math.log2(math.e), b_k.T, out=scratch[: n * n].view(n, n)).exp2_()
+            weights.diagonal().zero_()
+            torch.sum(weights, 1, keepdim=True, out=sums_k)
+            torch.mm(weights, b_k, out=d_a_k)
+            torch.mm(weights.T, a_k / sums_k, out=d_b_k)
+        return sums, d_a.div_(sums), d_b
 
     def walk(self, adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:
         """(starts, length + 1) nodes. All walkers take step k together, in `adjacencies[k % len(adjacencies)]`."""

@@ -1,7 +1,7 @@
 """Message passing on stock DGL's kernels, each in its fastest form, for comparison.
 
-Sampling, walks, `pdist` and the gradient of max and min are torch's or our own, since a comparison needs the same
-samples. The bridge does not affect this back end.
+Sampling, walks, `pdist`, ranking and the gradient of max and min are torch's or our own, since a comparison needs
+the same samples. The bridge does not affect this back end.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from torch import Tensor
 from ops_ascend.backends.base import Backend
 from ops_ascend.backends.choice import load
 from ops_ascend.backends.layout import present, result_layout
+from ops_ascend.backends.top_k import Search
 from ops_ascend.graph.adjacency import Adjacency, Normalised
 from ops_ascend.graph.graph import Graph
 from ops_ascend.runtime.dgl_import import import_dgl
@@ -89,6 +90,9 @@ class Dgl(Backend):
 
     def reindex(self, nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
         return _own(nodes).reindex(nodes, neighbors, table)
+
+    def search(self, items: Tensor, bias: Tensor) -> Search:
+        return _own(items).search(items, bias)
 
     def walk(self, adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:
         return _own(starts).walk(adjacencies, starts, length, key)

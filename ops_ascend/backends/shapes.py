@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 
-from ops_ascend.runtime import devices
+from ops_ascend import devices
 from ops_ascend.runtime.cache import cache_folder
 
 

@@ -49,6 +49,4 @@ def lasting() -> Iterator[None]:
 
 def bare(ids: Tensor) -> Tensor:
     """Without the wrappers that `torch.func` puts on a tensor, which hide its memory."""
-    while torch._C._functorch.is_gradtrackingtensor(ids):
-        ids = torch._C._functorch.get_unwrapped(ids)
-    return ids
+    return torch.func.debug_unwrap(ids)

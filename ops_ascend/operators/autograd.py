@@ -16,7 +16,7 @@ from ops_ascend.backends.base import Backend
 from ops_ascend.backends.layout import result_layout
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.graph import Graph, opposite
-from ops_ascend.operators.habits import Operator
+from ops_ascend.operators.transforms import Operator
 
 PRODUCTS = ("mul", "div", "dot")  # the operators whose gradients need their operands
 

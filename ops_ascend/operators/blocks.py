@@ -18,10 +18,10 @@ from ops_ascend.backends.counter import key_of
 from ops_ascend.checks import ids_below
 from ops_ascend.graph.graph import Graph, check_graph, index_type
 from ops_ascend.graph.indexing import assign, offsets_of, owners
-from ops_ascend.operators.chances import Chances
-from ops_ascend.operators.habits import uncompiled
 from ops_ascend.operators.sampling import sample_positions
+from ops_ascend.operators.sampling_weights import SamplingWeights
 from ops_ascend.operators.sparse_rows import SparseRows
+from ops_ascend.operators.transforms import uncompiled
 from ops_ascend.runtime.host_memory import gather_rows
 from ops_ascend.runtime.transfer import upload
 
@@ -69,7 +69,7 @@ class NeighborLoader:
         self.g, self.features, self.fanouts = g, features, list(fanouts)
         self.device = g.device if device is None else torch.empty(0, device=device).device
         self._table = torch.full((g.num_src,), -1, dtype=torch.int32, device=g.device)
-        self._chances = None if weights is None else Chances.of(g, weights)
+        self._weights = None if weights is None else SamplingWeights.of(g, weights)
 
     @cached_property
     def _shown(self) -> Tensor:
@@ -82,18 +82,18 @@ class NeighborLoader:
         g, adjacency, blocks, weights = self.g, self.g._adjacency("dst"), [], []
         nodes = ids_below("nodes", nodes, g.num_dst, g.device)
         for layer, fanout in reversed(list(enumerate(self.fanouts))):
-            positions, offsets, counts = sample_positions(g, nodes, fanout, key_of(seed, layer), self._chances)
+            positions, offsets, counts = sample_positions(g, nodes, fanout, key_of(seed, layer), self._weights)
             if shown is not None:
                 kept = shown.index_select(0, adjacency.edge_ids_at(positions))
                 positions, offsets = (
                     positions.masked_select(kept),
                     offsets_of(kept.long(), len(kept)).index_select(0, offsets),
                 )
-            if self._chances is not None:
+            if self._weights is not None:
                 cut = counts < adjacency.degrees().index_select(0, nodes)
-                least = self._chances.sums.index_select(0, nodes) * cut / max(fanout, 1)
+                least = self._weights.sums.index_select(0, nodes) * cut / max(fanout, 1)
                 least = least.index_select(0, owners(offsets, len(positions)))
-                weights.append(torch.maximum(self._chances.weights.index_select(0, positions), least))
+                weights.append(torch.maximum(self._weights.weights.index_select(0, positions), least))
             src, nodes = backend_for(g.device).reindex(nodes, adjacency.columns.index_select(0, positions), self._table)
             index = index_type(len(src), len(nodes))
             longest = adjacency.longest if fanout == -1 else min(fanout, adjacency.longest or fanout)

@@ -14,7 +14,7 @@ from ops_ascend.graph.adjacency import Normalised
 from ops_ascend.graph.graph import Graph, check_graph
 from ops_ascend.operators.autograd import dense
 from ops_ascend.operators.broadcast import flat
-from ops_ascend.operators.habits import Operator, uncompiled
+from ops_ascend.operators.transforms import Operator, uncompiled
 
 
 @uncompiled

@@ -12,7 +12,7 @@ from ops_ascend.backends.base import Backend
 from ops_ascend.backends.choice import backend_for
 from ops_ascend.checks import as_features
 from ops_ascend.operators.autograd import dense
-from ops_ascend.operators.habits import Operator, uncompiled
+from ops_ascend.operators.transforms import Operator, uncompiled
 
 
 @uncompiled

@@ -12,8 +12,8 @@ from ops_ascend.backends.counter import key_of
 from ops_ascend.checks import as_count, as_counts, as_ids, check_device, id_limit, ids_below
 from ops_ascend.graph.graph import INT32_ROOM, Graph, check_graph
 from ops_ascend.graph.indexing import offsets_of, owners
-from ops_ascend.operators.chances import Chances
-from ops_ascend.operators.habits import uncompiled
+from ops_ascend.operators.sampling_weights import SamplingWeights
+from ops_ascend.operators.transforms import uncompiled
 
 
 @uncompiled
@@ -29,13 +29,15 @@ def sample_neighbors(
         The neighbours, node after node; how many each node got; and the edge ids. All are int64.
     """
     check_graph(g)
-    adjacency, chances = g._adjacency("dst"), None if weights is None else Chances.of(g, weights)
-    positions, _, counts = sample_positions(g, ids_below("nodes", nodes, g.num_dst, g.device), fanout, seed, chances)
+    adjacency, sampling_weights = g._adjacency("dst"), None if weights is None else SamplingWeights.of(g, weights)
+    positions, _, counts = sample_positions(
+        g, ids_below("nodes", nodes, g.num_dst, g.device), fanout, seed, sampling_weights
+    )
     return adjacency.columns.index_select(0, positions).long(), counts, adjacency.edge_ids_at(positions)
 
 
 def sample_positions(
-    g: Graph, nodes: Tensor, fanout: int, seed: int, chances: Chances | None = None
+    g: Graph, nodes: Tensor, fanout: int, seed: int, sampling_weights: SamplingWeights | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """For checked int64 nodes: the chosen positions in the graph's adjacency, each node's offset, and its count."""
     adjacency = g._adjacency("dst")
@@ -45,9 +47,9 @@ def sample_positions(
     longest = min(adjacency.longest or g.num_edges, g.num_edges if fanout == -1 else fanout)
     offsets = offsets_of(counts, len(nodes) * longest)
     backend, asked = backend_for(g.device), (nodes, offsets, int(offsets[-1]), key_of(seed, "neighbours"))
-    if chances is None or fanout == -1:
+    if sampling_weights is None or fanout == -1:
         return backend.sample(adjacency, *asked), offsets, counts
-    return backend.sample_weighted(adjacency, chances.ends, *asked), offsets, counts
+    return backend.sample_weighted(adjacency, sampling_weights.ends, *asked), offsets, counts
 
 
 @uncompiled

@@ -11,7 +11,7 @@ from ops_ascend.checks import as_features, check_choice
 from ops_ascend.graph.graph import Graph, check_graph
 from ops_ascend.operators.autograd import EdgeOp
 from ops_ascend.operators.broadcast import broadcast, flat
-from ops_ascend.operators.habits import uncompiled
+from ops_ascend.operators.transforms import uncompiled
 
 OPS = ("copy_lhs", "copy_rhs", "add", "sub", "mul", "div", "dot")
 PLACES = {"u": "src", "e": "edge", "v": "dst"}

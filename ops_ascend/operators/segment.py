@@ -9,8 +9,8 @@ from torch import Tensor
 from ops_ascend.checks import as_counts, as_features, check_choice
 from ops_ascend.graph.graph import Graph, index_type
 from ops_ascend.graph.indexing import offsets_of
-from ops_ascend.operators.habits import uncompiled
 from ops_ascend.operators.spmm import REDUCERS, gspmm, zero_empty_rows
+from ops_ascend.operators.transforms import uncompiled
 from ops_ascend.runtime.transfer import upload
 
 

@@ -12,7 +12,7 @@ from ops_ascend.checks import as_features, check_choice
 from ops_ascend.graph.graph import Graph, check_graph
 from ops_ascend.operators.autograd import EdgeOp, NodeSum, dense
 from ops_ascend.operators.broadcast import flat
-from ops_ascend.operators.habits import Operator, uncompiled
+from ops_ascend.operators.transforms import Operator, uncompiled
 
 
 @uncompiled

@@ -12,7 +12,7 @@ from ops_ascend.backends.choice import backend_for
 from ops_ascend.backends.counter import key_of
 from ops_ascend.checks import as_count, ids_below
 from ops_ascend.graph.graph import Graph
-from ops_ascend.operators.habits import uncompiled
+from ops_ascend.operators.transforms import uncompiled
 
 
 @uncompiled

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ops_ascend.runtime.npu import is_simulated
+from ops_ascend.npu import is_simulated
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

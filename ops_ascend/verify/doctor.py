@@ -8,10 +8,9 @@ from functools import partial
 
 import torch
 
-from ops_ascend import install
+from ops_ascend import devices, install, npu, parity
 from ops_ascend.backends.choice import backend_name, use_backend
-from ops_ascend.runtime import devices, npu
-from ops_ascend.verify import parity, selfcheck, tune
+from ops_ascend.verify import selfcheck, tune
 
 UNCHECKED = "UNCHECKED"
 AT_EVERY_SIZE = ("gspmm mul sum", "gspmm copy_lhs max")  # each variant takes seconds to build

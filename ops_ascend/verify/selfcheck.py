@@ -14,19 +14,18 @@ from pathlib import Path
 
 import torch
 
+from ops_ascend import devices, npu, parity
 from ops_ascend.backends import shapes
 from ops_ascend.backends.choice import backend_name
 from ops_ascend.checks import check_choice
 from ops_ascend.install import Unavailable
-from ops_ascend.runtime import devices, npu
-from ops_ascend.verify import parity
 
 # What can be checked, and the cases that do it where they have another name.
 OPERATORS = (
     "aggregate", "aggregate_log_softmax", "cast_ids", "edge_ids", "edge_softmax", "from_csr", "gsddmm", "gspmm",
     "id_arithmetic", "NeighborLoader", "pdist", "propagate", "random_walk", "reindex", "row_neighbors", "row_nnz",
     "sample_blocks", "sample_neighbors", "segment_reduce", "select_ids", "skip_gram", "slice_matrix", "slice_rows",
-    "SparseRows", "to_csr",
+    "SparseRows", "to_csr", "topk_inner_product",
 )  # fmt: skip
 _CHECKED_BY = {"NeighborLoader": "sample_blocks", "SparseRows": "gspmm mul sum"}
 # The operators that make graphs for one step, which take kernels of their own.

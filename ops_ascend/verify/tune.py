@@ -12,13 +12,13 @@ from typing import Any
 
 import torch
 
+from ops_ascend import devices, parity
 from ops_ascend.backends import shapes
 from ops_ascend.backends.choice import use_backend
 from ops_ascend.graph.graph import Graph
 from ops_ascend.install import Unavailable
-from ops_ascend.runtime import devices
 from ops_ascend.runtime.dgl_import import import_dgl
-from ops_ascend.verify import parity, selfcheck
+from ops_ascend.verify import selfcheck
 
 NODES, EDGES, WIDTHS = 70_000, 1_600_000, (16, 64, 256)  # Gowalla's size
 # A family of kernels -> the cases that are timed in each of its shapes. The check before a run covers its other cases.

@@ -28,7 +28,7 @@ def work(): [x.dictionary_encode() for x in pyarrow.csv.read_csv(sys.argv[1]).co
 """
 RANK = """
 import numpy as np, torch
-from trainer.tasks.ranking.lists import best_items
+from trainer.problems.ranking.lists import best_items
 factors = torch.randn(100_000, 64), torch.randn(1_000_000, 64), torch.randn(1_000_000)
 seen = np.stack([np.arange(100_000).repeat(30), np.sort(np.random.randint(0, 1_000_000, (100_000, 30))).ravel()], 1)
 def work(): list(best_items(factors, np.arange(100_000), seen, 20, None))

@@ -18,9 +18,9 @@ from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.models.lightgcn import LightGCN
 from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.parallel.world import World
-from trainer.tasks.base import Task
+from trainer.problems.task import Task
+from trainer.training.run import build_task
 from trainer.training.state import State
-from trainer.training.tasks import build_task
 
 PAPER = "experiment=lightgcn_paper", "dataset=gowalla"
 
@@ -115,7 +115,7 @@ def step_times(task: Task[LightGCN, Interactions, Any], fastest_only: bool = Fal
         optimiser = torch.optim.AdamW([table], 1e-3, weight_decay=0, fused=True)
 
         def step(batch: Any) -> Tensor:
-            nodes, h, total = task.model.rows(*batch).T.reshape(-1), table, table
+            nodes, h, total = task.model.rows(*batch.samples).T.reshape(-1), table, table
             for _ in range(3):
                 h = hop(h)
                 total = total + h

@@ -17,7 +17,7 @@ import torch
 import trainer
 from gnn_ascend.cache import cache_folder
 from gnn_ascend.data.source import Request
-from ops_ascend.runtime import devices
+from ops_ascend import devices
 
 Row = tuple[str, str, str, str, str]
 

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+import ops_ascend as ops
 import trainer
 from benchmarks.measure import Row, agree, faster, race
-from trainer.tasks.ranking.top_k import Factors, rank_items
+from gnn_ascend.models.scorers import Factors
 
 MILLION, SAMPLE = 10**6, 2048  # users of the 100k that are timed
 
@@ -28,8 +29,10 @@ def _rows(what: str, factors: Factors, train: np.ndarray, size: int, target: flo
     def products() -> Iterator[Tensor]:
         return (torch.mm(batch, rows.T, out=buffer[: len(batch)]) for batch in queries.split(size))
 
+    exclude = ops.Graph(train[:, 1], train[:, 0], len(rows), len(users)).to(device)
+
     def ours() -> Tensor:
-        return torch.cat([scores for scores, _ in rank_items(factors, users, train, 20)])
+        return ops.topk_inner_product(factors[0], factors[1], 20, factors[2], exclude)[0]
 
     def peer() -> Tensor:
         best = []
@@ -57,7 +60,7 @@ def rows(device: torch.device) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()), torch.enable_grad():
         trainer.train(trainer.configure("dataset=gowalla", "train.epochs=1", f"device={device}", f"run_dir={folder}"))
         run = trainer.load_run(folder, str(device))
-    (users, items, bias), train = run.model.factors(), np.array(run.task.data.train)
+    (users, items, bias), train = run.model.factors(), np.array(run.predictor.data.train)
     yield from _rows("Full ranking on Gowalla", (users, items, bias), train, 256, 2.5)
     # Each of a million items is a trained one, moved a little.
     picked = torch.randint(len(items), (MILLION,), device=device)

@@ -21,10 +21,9 @@ from benchmarks.operators import computers_settings
 from gnn_ascend.models.losses import link_loss
 from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.parallel.world import World
-from trainer.tasks.nodes.task import Classification
-from trainer.training.run import load_data
+from trainer.problems.nodes.task import Classification
+from trainer.training.run import build_task, load_data
 from trainer.training.state import State
-from trainer.training.tasks import build_task
 
 COMPUTERS = "model=graphsage", "model.fanouts=[25,10]", "train.batch_size=512"
 APPLY = """

@@ -19,14 +19,14 @@ from benchmarks.measure import Row, at_most, command, faster
 from benchmarks.operators import computers_settings
 from benchmarks.sage import COMPUTERS
 from gnn_ascend.data.interactions import Interactions
-from trainer.preflight.layout import Sizes
-from trainer.storage.run_folder import RunFolder
+from trainer.problems.ranking.layout import Sizes
+from trainer.run_folder import RunFolder
 
 # A run with two steps in an epoch. Each rank prints when it takes its first, and its peak at the end.
 TWO_STEPS = """
 import itertools, os, sys, time, torch, trainer
 from ops_ascend import devices
-from trainer.tasks.rows.task import Rows
+from trainer.problems.ranking.rows_task import RankingByRows as Rows
 import psutil
 batches, sent = Rows.batches, lambda: psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 def two(task, random):

@@ -25,7 +25,7 @@ def rows(device: torch.device) -> Iterator[Row]:
         command("dataset=gowalla", "train.epochs=1", "device=cpu", keep=folder)
         run, (loading,) = trainer.load_run(folder, "cpu"), race(device, lambda: trainer.load_run(folder, "cpu"))
     (user_ids, users), (item_ids, items) = run.embeddings(with_bias=True).values()
-    seen = scipy.sparse.csr_matrix((np.ones(len(run.task.data.train), np.float32), run.task.data.train.T))
+    seen = scipy.sparse.csr_matrix((np.ones(len(run.predictor.data.train), np.float32), run.predictor.data.train.T))
     plain_users, plain_items, bias = (np.ascontiguousarray(x) for x in (users[:, :-1], items[:, :-1], items[:, -1]))
 
     def bare(user: int) -> np.ndarray:

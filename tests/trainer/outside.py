@@ -38,12 +38,36 @@ class WithTable(LightGCN):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
         self.register_buffer("table", torch.rand(3, 2))
+        self.register_buffer("flags", torch.tensor([True, False, True]))
 
 
 class WithWeights(LightGCN):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
         self.table = nn.Parameter(torch.rand(3, 2))
+
+    def objective(self, vectors, users, groups):
+        return super().objective(vectors, users, groups) + (vectors[:, 0, :2] - self.table[0]).square().sum()
+
+
+class FromAllRows(LightGCN):
+    """Its loss propagates the whole table."""
+
+    def loss(self, users, items, negatives):
+        return super().loss(users, items, negatives) + self().square().mean()
+
+
+class Unshared(LightGCN):
+    """It reads the table itself."""
+
+    shards = ()
+
+    def loss(self, users, items, negatives):
+        return super().loss(users, items, negatives) + self.embedding.square().sum()
+
+
+class ReadsTheTable(Unshared):
+    shards = LightGCN.shards
 
 
 class Misspelt(LightGCN):
@@ -125,6 +149,17 @@ class WithRegions(Generated):
 class WithGenres(Generated):
     def load(self, request):
         return super().load(replace(request, uses=("relations", "metapaths")))
+
+
+class WithFriends(WithGenres):
+    """Relations between users, between items, and some that repeat a training pair."""
+
+    def load(self, request):
+        data, random = super().load(request), np.random.default_rng(0)
+        data.relations["user-user"] = random.integers(data.num_users, size=(60, 2))
+        data.relations["item-item"] = random.integers(data.num_items, size=(20, 2))
+        data.relations["user-item"] = data.train[::40]
+        return data
 
 
 @dataclass

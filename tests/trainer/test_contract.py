@@ -11,7 +11,7 @@ import ops_ascend as ops
 import trainer
 from tests.support import ROOT
 from tests.trainer.contract import MODELS, train_model
-from trainer.tasks.ranking.negatives import TripleSampler
+from trainer.problems.ranking.negatives import TripleSampler
 from trainer.training.adam import Adam
 
 
@@ -40,7 +40,7 @@ def test_train_resume_load_and_predict(name, tmp_path, monkeypatch):
         return
     rows = run.predict(tmp_path / "out.parquet", k=2)
     table = pyarrow.parquet.read_table(tmp_path / "out.parquet")
-    kind, ids = next((kind, x.names) for kind, x in run.task.ids.items())
+    kind, ids = next((kind, x.names) for kind, x in run.predictor.ids.items())
     assert len(table) == rows and set(table[kind].to_pylist()) == set(ids) and not table.columns[-1].null_count
     assert name == "chebycf" or run.export(tmp_path / "vectors.csv") >= len(ids)
     assert len(run.similar(k=2)) >= len(run.similar(k=1)) > 0

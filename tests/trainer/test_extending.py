@@ -45,7 +45,7 @@ def test_a_stored_run_with_a_misspelt_operator_still_opens(train, tmp_path, caps
 
 def test_a_sampled_model_s_own_forward_is_used_in_inference_too(train):
     result = train("model=graphsage", "model.fanouts=[3,3]", model("Reversed"), "train.epochs=1")
-    loaded = trainer.load_run(result["run_dir"]).task.evaluator
+    loaded = trainer.load_run(result["run_dir"]).predictor.evaluator
     with torch.no_grad():
         wanted = loaded.model([loaded.graph] * 2, loaded.features)[loaded.data.test]
         torch.testing.assert_close(loaded.outputs(loaded.data.test, 2), wanted)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from gnn_ascend.errors import InputError
-from trainer.reporting.text import printable
+from gnn_ascend.log import printable, printed
 
 STOP_SECONDS = 15
 AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
@@ -57,7 +57,8 @@ def prepare_process() -> None:
 def run_command(main: Callable[[], None]) -> NoReturn:
     prepare_process()
     try:
-        main()
+        with printed():
+            main()
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         sys.exit(130)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,18 +11,21 @@ from typing import Any
 
 import hydra
 import yaml
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from gnn_ascend.errors import InputError
+from gnn_ascend.log import log
 from trainer.cli.overrides import in_quotes, quoted
 from trainer.config.settings import Config
 from trainer.config.typed import convert
-from trainer.reporting.progress import warn
 
 PACKAGE = "gnn_ascend.conf"
+_composing = threading.Lock()
 
 
 @contextmanager
@@ -53,7 +57,7 @@ def to_settings(composed: DictConfig) -> dict[str, Any]:
 
 def warn_unused(overrides: Sequence[str], keys: Sequence[str], reason: str) -> None:
     for key in {word.partition("=")[0].lstrip("+") for word in overrides} & set(keys):
-        warn(f"{key} has no effect {reason}")
+        log.warning(f"{key} has no effect {reason}")
 
 
 def single_run(composed: DictConfig) -> dict[str, Any]:
@@ -67,31 +71,43 @@ def single_run(composed: DictConfig) -> dict[str, Any]:
     if own.job.chdir:
         raise InputError("hydra.job.chdir=true would change what the paths in the settings mean; leave it out")
     if settings["run_dir"] is not None or settings["resume"] is not None:
-        warn("hydra.run.dir has no effect beside run_dir or resume")
+        log.warning("hydra.run.dir has no effect beside run_dir or resume")
         return settings
     return settings | {"run_dir": folder}
 
 
 def to_config(settings: dict[str, Any]) -> Config:
-    config: Config = convert({key: value for key, value in settings.items() if key != "resume"}, Config, "")
+    config: Config = convert(
+        {key: x for key, x in settings.items() if key not in ("resume", "tuned_dataset")}, Config, ""
+    )
     return config
+
+
+@contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Hydra's state is global, so that of the caller's own Hydra application is set aside for the block."""
+    with _composing:
+        shared, job, runtime = GlobalHydra.instance(), HydraConfig.instance(), JobRuntime()
+        before = shared.hydra, job.cfg, runtime.conf.copy(), hydra.version.getbase()
+        shared.clear()
+        try:
+            with hydra.initialize_config_module(PACKAGE, version_base="1.3"):
+                yield
+        finally:
+            GlobalHydra.set_instance(shared)
+            shared.hydra, job.cfg, runtime.conf, hydra.version.VersionBase.instance().version_base = before
 
 
 def configure(*overrides: str, config_dirs: Sequence[str | Path] = ()) -> Config:
     """The config that `python -m trainer <overrides>` would run. `config_dirs` are as `--config-dir`."""
     folders = ",".join(in_quotes(f"file://{Path(path).resolve()}") for path in config_dirs)
     words = [*map(quoted, overrides), *[f"hydra.searchpath=[{folders}]"] * bool(folders)]
-    with plain_errors(), hydra.initialize_config_module(PACKAGE, version_base="1.3"):
+    with plain_errors(), _own_hydra():
         composed = hydra.compose("config", words, return_hydra_config=True)
-        holder = HydraConfig.instance()
-        before = holder.cfg
-        holder.set_config(composed)
-        try:
-            with open_dict(composed):
-                del composed["hydra"]
-            settings = single_run(composed)
-        finally:
-            holder.cfg = before
+        HydraConfig.instance().set_config(composed)
+        with open_dict(composed):
+            del composed["hydra"]
+        settings = single_run(composed)
     if settings["resume"] is not None:
         raise InputError("from Python, continue a run with trainer.resume(run)")
     return to_config(settings)

@@ -18,11 +18,11 @@ from omegaconf import DictConfig, OmegaConf
 
 from gnn_ascend.errors import InputError
 from trainer.cli.compose import to_settings, warn_unused
+from trainer.cli.leaderboard import Setting
 from trainer.cli.overrides import as_typed
-from trainer.cli.seats import Seats, first_free
-from trainer.cli.standings import Setting
 from trainer.cli.sweep_folder import Record, SweepFolder, has_seeds, settings_of
 from trainer.cli.trial import end_with, run_trial
+from trainer.cli.worker_slots import WorkerSlots, first_free
 from trainer.config.settings import LOWER_IS_BETTER, Config, Train
 from trainer.config.typed import target_of
 from trainer.storage.files import fresh_folder
@@ -37,12 +37,12 @@ def direction_of(monitor: str | None, target: str, *, _root_: DictConfig | None 
         return "minimize" if monitor in LOWER_IS_BETTER else "maximize"
     task = target_of({"_target_": target}, "model").task
     if _root_ is not None and task != "ranking":
-        from trainer.training.settle import with_objective
+        from trainer.problems.registry import problem_of
 
         # The sections' names are not resolved until a trial runs.
         model, dataset = ({key: x[key] for key in x if key != "name"} for x in (_root_.model, _root_.dataset))
         plain = to_settings(OmegaConf.create({"model": model, "dataset": dataset}))
-        task = with_objective(Config(**plain, train=Train()), {}).model_class().task
+        task = problem_of(Config(**plain, train=Train())).resolved({}).model_class().task
     return "minimize" if task == "rating" else "maximize"
 
 
@@ -56,7 +56,9 @@ def trials_at_once(*, _root_: DictConfig) -> int:
     """How many a search proposes at a time."""
     launcher = _root_.hydra.launcher
     return (
-        min(launcher.array_parallelism, SLURM_TRIALS) if "array_parallelism" in launcher else Seats.of(launcher).at_once
+        min(launcher.array_parallelism, SLURM_TRIALS)
+        if "array_parallelism" in launcher
+        else WorkerSlots.of(launcher).at_once
     )
 
 
@@ -99,7 +101,7 @@ class Sweep:
     def trial(self, composed: DictConfig, overrides: list[str]) -> float:
         """Run and record one trial, unless it has ended before. Return its validation metric, or the worst value."""
         own = HydraConfig.get()
-        number, seats, searching = int(own.job.num), Seats.of(own.launcher), "direction" in own.sweeper
+        number, slots, searching = int(own.job.num), WorkerSlots.of(own.launcher), "direction" in own.sweeper
         if own.job.chdir:
             raise InputError("hydra.job.chdir=true would change what the paths in the settings mean; leave it out")
         if composed.resume is not None:
@@ -110,7 +112,7 @@ class Sweep:
         folder = SweepFolder(Path(self.claim(own.sweep.dir if composed.run_dir is None else composed.run_dir)))
         if Path(own.sweep.dir) != folder.path and not number:
             warn_unused(own.overrides.hydra, ["hydra.sweep.dir"], "beside run_dir")
-        if seats.launcher in ("joblib", "local") and os.getpid() != self.pid:
+        if slots.launcher in ("joblib", "local") and os.getpid() != self.pid:
             end_with(self.pid)
         run_dir = folder.path / str(number if own.sweep.subdir == "." else own.sweep.subdir)
         settings, overrides = self._trial_of(composed, overrides, run_dir)
@@ -127,18 +129,18 @@ class Sweep:
                 require_same_files(record["sources"])
                 print(f"Trial {number} has ended before: {shlex.join(overrides)}", flush=True)
             else:
-                folder.add(record := self._run(number, settings, overrides, seats, folder))
+                folder.add(record := self._run(number, settings, overrides, slots, folder))
         if record["monitor"]:
             return float(record["row"][f"valid/{record['monitor']}"])
         return math.inf if str(own.sweeper.get("direction")).endswith("minimize") else -math.inf
 
     def _run(
-        self, number: int, settings: dict[str, Any], overrides: list[str], seats: Seats, folder: SweepFolder
+        self, number: int, settings: dict[str, Any], overrides: list[str], slots: WorkerSlots, folder: SweepFolder
     ) -> Record:
-        turns = {n: str(folder.lock(f"seat {n}").lock_file) for n in range(seats.at_once)}
-        with first_free(turns) if seats.launcher == "local" else nullcontext():
-            print("\n" * (not seats.side_by_side) + f"Trial {number}: {shlex.join(overrides)}", flush=True)
-            start, outcome = time.perf_counter(), run_trial(settings, seats)
+        turns = {n: str(folder.lock(f"seat {n}").lock_file) for n in range(slots.at_once)}
+        with first_free(turns) if slots.launcher == "local" else nullcontext():
+            print("\n" * (not slots.side_by_side) + f"Trial {number}: {shlex.join(overrides)}", flush=True)
+            start, outcome = time.perf_counter(), run_trial(settings, slots)
         row = {"trial": number, **dict(word.partition("=")[::2] for word in overrides)}
         row |= {"status": "failed" if "error" in outcome else "ok", "error": outcome.get("error", "")}
         row["seconds"] = round(outcome.get("seconds", time.perf_counter() - start), 1)
@@ -149,7 +151,7 @@ class Sweep:
         result, monitor = outcome["result"], outcome["monitor"]
         row |= {"epochs": result["epochs"], "loss": result["loss"]}
         row |= {f"{part}/{name}": value for part in ("valid", "test") for name, value in result[part].items()}
-        if seats.side_by_side:
+        if slots.side_by_side:
             print(f"Trial {number} finished: validation {monitor} {result['valid'][monitor]:.4f}", flush=True)
         return record | {"sources": outcome["sources"]}
 

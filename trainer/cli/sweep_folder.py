@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 
 from gnn_ascend.errors import InputError
-from trainer.cli.standings import Setting
+from trainer.cli.leaderboard import Setting
 from trainer.config.settings import LOWER_IS_BETTER
 from trainer.storage.files import write_text
 

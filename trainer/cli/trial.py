@@ -15,9 +15,10 @@ from typing import Any
 
 import psutil
 
+from gnn_ascend.log import printed
 from trainer.cli.command import message_for, prepare_process
 from trainer.cli.compose import to_config
-from trainer.cli.seats import Seats
+from trainer.cli.worker_slots import WorkerSlots
 
 
 def _end_with(parent: psutil.Process) -> None:
@@ -33,18 +34,19 @@ def end_with(pid: int) -> None:
     threading.Thread(target=_end_with, args=(psutil.Process(pid),), daemon=True).start()
 
 
-def _run(settings: dict[str, Any], seats: Seats, parent: int, outcome: Any) -> None:
+def _run(settings: dict[str, Any], slots: WorkerSlots, parent: int, outcome: Any) -> None:
     prepare_process()
     end_with(parent)
     try:
-        from trainer.storage.run_folder import RunFolder
+        from trainer.run_folder import RunFolder
         from trainer.training.run import resume, train
 
         # Side by side, their lines would mingle. Each has its log.
         with (
-            seats.taken(settings["device"]),
+            printed(),
+            slots.taken(settings["device"]),
             open(os.devnull, "w") as nowhere,
-            redirect_stdout(nowhere if seats.side_by_side else sys.stdout),
+            redirect_stdout(nowhere if slots.side_by_side else sys.stdout),
         ):
             start, begun = time.perf_counter(), Path(settings["run_dir"], "run.json").exists()
             result = resume(settings["run_dir"]) if begun else train(to_config(settings), needs_validation=True)
@@ -59,14 +61,14 @@ def _run(settings: dict[str, Any], seats: Seats, parent: int, outcome: Any) -> N
         outcome.send({"error": message or f"{type(error).__name__}: {error}"})
 
 
-def run_trial(settings: dict[str, Any], seats: Seats) -> dict[str, Any]:
+def run_trial(settings: dict[str, Any], slots: WorkerSlots) -> dict[str, Any]:
     """Its "result" with the name of the "monitor", or its "error". A trial that was begun before is resumed."""
     # Trials start from a server that has imported the libraries and touched no device, which saves seconds each.
     method = "forkserver" if sys.platform == "linux" else "spawn"
     multiprocessing.set_start_method(method, force=True)  # a worker of joblib's would pass on a method of its own
     multiprocessing.set_forkserver_preload(["trainer.cli.trial_server"])
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    process = multiprocessing.Process(target=_run, args=(settings, seats, os.getpid(), sender))
+    process = multiprocessing.Process(target=_run, args=(settings, slots, os.getpid(), sender))
     process.start()
     sender.close()
     try:

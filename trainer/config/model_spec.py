@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from gnn_ascend.errors import InputError
-from gnn_ascend.models.base import CONTRACTS, Arguments, HistoryModel, Model
+from gnn_ascend.models.base import CONTRACTS, Arguments, Model
 from trainer.config.typed import keys_of, settings_for, target_of
-
-# Keys that the shipped YAML files have gained, with their values there. A class that was written for one of those
-# files before, and so does not know the key, is built without it.
-LATER_KEYS = {
-    "objective": ("auto", "ratings", "labels"), "l2_neighbours": (30.0,), "click_width": (64,),
-    "click_temperature": (None,), "click_popularity": (0.8,), "relatives": (2.0,),
-    "link_negatives": (5,), "link_temperature": (0.2,),
-}  # fmt: skip
 
 
 def model_class(section: Mapping[str, Any]) -> type[Model]:
     target = target_of(section, "model")
-    if not (isinstance(target, type) and issubclass(target, Model) and getattr(target, "task", None) in CONTRACTS):
+    if not (isinstance(target, type) and issubclass(target, tuple(base for base, _ in CONTRACTS.values()))):
         raise InputError(f"model._target_={section['_target_']} must subclass a model of gnn_ascend.models.base")
-    return target.variant(section)
+    return cast(type[Model], target).variant(section)
 
 
 @dataclass(frozen=True)
@@ -36,15 +29,17 @@ class ModelSpec:
     def of(cls, section: Mapping[str, Any]) -> ModelSpec:
         target = model_class(section)
         base, arguments = CONTRACTS[target.task]
-        base = HistoryModel if issubclass(target, HistoryModel) else base
-        lacking = {name for name in base.__abstractmethods__ if not hasattr(target, name)} | target.__abstractmethods__
-        if lacking:
-            names = " and ".join(f"{name}()" for name in sorted(lacking))
-            raise InputError(f"{section['_target_']} must define {names}; see {base.__module__}.{base.__name__}")
+        if lacking := " and ".join(f"{name}()" for name in sorted(target.__abstractmethods__)):
+            raise InputError(f"{section['_target_']} must define {lacking}; see its base in {base.__module__}")
         settings = {key: value for key, value in section.items() if key not in ("_target_", "name")}
-        keys = keys_of(target, len(arguments._fields))
-        settings = {key: x for key, x in settings.items() if key in keys.kinds or x not in LATER_KEYS.get(key, ())}
-        return cls(target, settings_for(keys, settings, "model"))
+        return cls(target, settings_for(keys_of(target, len(arguments._fields)), settings, "model"))
+
+    def defaults(self) -> dict[str, Any]:
+        """Those of its constructor, and of its bases'."""
+        constructors = [
+            vars(owner)["__init__"] for owner in reversed(self.cls.__mro__[:-1]) if "__init__" in vars(owner)
+        ]
+        return {name: x.default for made in constructors for name, x in inspect.signature(made).parameters.items()}
 
     def build(self, arguments: Arguments) -> Model:
         try:

@@ -78,15 +78,6 @@ class Config:
 
         return model_class(self.model)
 
-    def learns_links(self) -> bool:
-        return self.model.get("objective") == "links" and self.model_class().task == "classification"
-
-    def model_settings(self, given: int | None = None) -> dict[str, Any]:
-        """The keyword arguments of the model. `given` is not needed: the model's task says what comes before them."""
-        from trainer.config.model_spec import ModelSpec
-
-        return ModelSpec.of(self.model).settings
-
     def source(self) -> Source:
         target = target_of(self.dataset, "dataset")
         if not (isinstance(target, type) and hasattr(target, "load")):

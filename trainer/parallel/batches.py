@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from gnn_ascend.errors import InputError
-from ops_ascend.runtime import npu
+from ops_ascend import npu
 from trainer.parallel.sharing import Sharing
 from trainer.parallel.world import World
 

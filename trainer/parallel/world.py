@@ -21,13 +21,13 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gnn_ascend.errors import InputError
-from ops_ascend.runtime import devices, npu
+from ops_ascend import devices, npu
 from ops_ascend.runtime.host_memory import empty_like
-from trainer.parallel.pulse import watched
+from trainer.parallel.heartbeat import watched
 
 S = TypeVar("S")
 T = TypeVar("T")
-PATIENCE = timedelta(days=1)  # one rank may prepare data for hours. A dead one is found by its pulse
+PATIENCE = timedelta(days=1)  # one rank may prepare data for hours. A dead one is found by its heartbeat
 
 
 @cache
@@ -43,7 +43,7 @@ class World:
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """Whether this rank writes the run folder."""
         return self.rank == 0
 
@@ -86,12 +86,12 @@ class World:
         while turn := list(itertools.islice(things, self.size)):
             results: list[Any] = [work(turn[self.rank]) if self.rank < len(turn) else None] * self.size
             if self.size > 1:
-                dist.gather_object(results[0], results if self.leads else None, 0, _host_group())
-            yield from results[: len(turn) * self.leads]
+                dist.gather_object(results[0], results if self.is_main else None, 0, _host_group())
+            yield from results[: len(turn) * self.is_main]
 
     def to_first(self, tensor: Tensor, rank: int) -> Tensor:
         """Fill the first rank's tensor on the host with that rank's. Only those two call it."""
-        if rank and self.leads:
+        if rank and self.is_main:
             dist.recv(tensor, rank, _host_group())
         elif rank:
             dist.send(tensor, 0, _host_group())
@@ -123,6 +123,10 @@ class World:
         dist.all_to_all_single(out, rows.contiguous(), received, sent, self._group(rows))
         return torch.cat([out[:own], out[own + 1 :]]) if idle else out
 
+    def swap_counts(self, sent: list[int]) -> list[int]:
+        """Tell each rank a number, and return what each one told this rank."""
+        return self.swap(torch.tensor(sent), [1] * self.size, [1] * self.size).tolist()
+
     def start_gathering(self, part: Tensor) -> Callable[[], Tensor]:
         """All ranks' equal parts, end to end. Work may go on until the result is called for."""
         if self.size == 1:
@@ -152,6 +156,19 @@ class World:
         others = [(self.rank + step) % self.size for step in range(1, self.size)]
         pending = [dist.irecv(received[rank], rank, _host_group()) for rank in others]
         return pending + [dist.isend(sent[rank], rank, _host_group()) for rank in others]
+
+
+class Swap(torch.autograd.Function):
+    """`World.swap` with a gradient, which is the exchange back."""
+
+    @staticmethod
+    def forward(ctx: Any, world: World, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
+        ctx.world, ctx.sizes = world, (received, sent)
+        return world.swap(rows, sent, received)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None, None]:
+        return None, Swap.apply(ctx.world, grad, *ctx.sizes), None, None
 
 
 def _after(pending: list[Any], result: T) -> T:

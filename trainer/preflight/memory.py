@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from gnn_ascend.errors import InputError
-from ops_ascend.runtime import devices
+from ops_ascend import devices
 from trainer.parallel.world import World
 
 # Of each weight while training: itself, its gradient, Adam's two moments, the best epoch's, and three in flight.

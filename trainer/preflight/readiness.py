@@ -13,12 +13,12 @@ import torch
 import ops_ascend as ops
 from gnn_ascend.cache import cache_folder
 from gnn_ascend.errors import InputError
-from ops_ascend import install
-from ops_ascend.runtime import devices, npu
+from gnn_ascend.log import log
+from ops_ascend import devices, install, npu
 from ops_ascend.verify import selfcheck
 from trainer.config.model_spec import ModelSpec
 from trainer.parallel.world import World
-from trainer.reporting.progress import log, tracking
+from trainer.reporting.progress import tracking
 
 
 def announce(device: str, backend: str, world: World) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from gnn_ascend.log import log
 from ops_ascend import simulator
-from trainer.reporting.progress import log
 
 EDGES_PER_SECOND = 80_000  # in slices, in Triton's interpreter
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
-from trainer.reporting.text import printable
+from gnn_ascend.log import printable
 
 PROJECTED = 3000  # rows at most; the browser holds them all
 
@@ -85,7 +85,7 @@ class Board:
         final = {f"{part}_{name}": x for part in ("valid", "test") for name, x in result[part].items()}
         # The first summary would make this run's columns those of every run. Without it, the tab unites them all.
         for summary in hparams(flat, {})[1:]:
-            self.writer._get_file_writer().add_summary(summary)
+            self.writer.file_writer.add_summary(summary)  # type: ignore[attr-defined]
         self.scalars("_final", final, result["epochs"])  # sorted first, so the tab opens on these
 
     @_uninterrupted()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from trainer.reporting.progress import log
+from gnn_ascend.log import log
 
 DIVERGED = 1e5  # no shipped loss starts within a hundredth of this
 
@@ -39,13 +39,3 @@ def log_speed(result: dict[str, Any]) -> None:
             f"{speed['peak_memory_mb']:,} MB at peak, on {result['device']} with the {result['backend']} back end"
         )
     log.info("Seconds: " + ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in result["seconds"].items()))
-
-
-def log_unseen(unseen: dict[str, int], test_pairs: int) -> None:
-    line = f"Training never saw {unseen['users']:,} of the test users and {unseen['items']:,} of the test items"
-    if unseen["pairs"]:
-        line += (
-            f", in {unseen['pairs']:,} of {test_pairs:,} test pairs. The metrics count them like the others, with "
-            "whatever the model gives an id that has no training pair. A refit learns them"
-        )
-    log.info(line + ".")

@@ -17,7 +17,7 @@ import numpy as np
 from gnn_ascend.cache import cache_folder
 from gnn_ascend.data import disk
 from gnn_ascend.errors import InputError
-from trainer.reporting.progress import log
+from gnn_ascend.log import log
 from trainer.storage.data import digests_of, require_intact, save_array
 
 T = TypeVar("T")

@@ -13,12 +13,14 @@ import numpy as np
 import scipy.sparse
 
 from gnn_ascend.data import disk
-from gnn_ascend.data.interactions import SPLITS, Interactions, pair_keys
-from gnn_ascend.data.links import Links
+from gnn_ascend.data.graphs.links import Links
+from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.network import Network
 from gnn_ascend.data.nodes import Nodes
+from gnn_ascend.data.pairs import pair_keys
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.data.source import Data, sha256
+from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.errors import InputError
 from trainer.storage.schema import Fields, Schema
 

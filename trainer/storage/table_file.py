@@ -13,7 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from gnn_ascend.errors import InputError
-from trainer.reporting.progress import log
+from gnn_ascend.log import log
 from trainer.storage.files import replacing
 
 _PARQUET = (".parquet", ".pq")

@@ -29,12 +29,12 @@ def _checksum(tensors: dict[str, Tensor], note: str) -> str:
     return str(total)
 
 
-def save_tensors(path: Path, tensors: dict[str, Tensor], note: Any = None, suffix: str = ".partial") -> None:
+def save_tensors(path: Path, tensors: dict[str, Tensor], note: Any = None) -> None:
     tensors, text = {name: x.detach().cpu().contiguous() for name, x in tensors.items()}, json.dumps(note)
     # safetensors refuses tensors that share memory, as tied weights do.
     owners = {x.untyped_storage().data_ptr(): name for name, x in tensors.items()}
     tensors = {name: x if name in owners.values() else x.clone() for name, x in tensors.items()}
-    with replacing(path, suffix) as partial:
+    with replacing(path) as partial:
         mode = partial.stat().st_mode
         try:
             safetensors.torch.save_file(tensors, partial, {"note": text, "crc32": _checksum(tensors, text)})

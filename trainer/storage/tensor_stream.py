@@ -1,4 +1,4 @@
-"""The files of `tensor_file`, for float32 tables that no process holds: written in blocks, and read by mapping."""
+"""The files of `tensor_file`, for tables that no process holds: written in blocks, and read by mapping."""
 
 from __future__ import annotations
 
@@ -19,17 +19,29 @@ from gnn_ascend.errors import InputError
 from trainer.storage.files import replacing
 from trainer.storage.tensor_file import summed_heading
 
+_TYPES = {
+    "F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "I64": torch.int64,
+    "I32": torch.int32, "I16": torch.int16, "I8": torch.int8, "U8": torch.uint8, "BOOL": torch.bool,
+}  # fmt: skip
+
 
 class Streamed(NamedTuple):
     shape: tuple[int, ...]
     blocks: Iterable[Tensor]  # contiguous, on the host
+    dtype: torch.dtype = torch.float32
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Streamed:
+        return cls(tuple(tensor.shape), [tensor.detach().cpu().contiguous()], tensor.dtype)
 
 
 def save_streamed(path: Path, tables: dict[str, Streamed], note: Any = None) -> None:
     """It takes the tables in the order of their names."""
     text, places, end = json.dumps(note), {}, 0
-    for name, (shape, _) in sorted(tables.items()):
-        places[name] = {"dtype": "F32", "shape": shape, "data_offsets": [end, end := end + 4 * math.prod(shape)]}
+    codes = {dtype: code for code, dtype in _TYPES.items()}
+    for name, (shape, _, dtype) in sorted(tables.items()):
+        offsets = [end, end := end + dtype.itemsize * math.prod(shape)]
+        places[name] = {"dtype": codes[dtype], "shape": shape, "data_offsets": offsets}
 
     def header(checksum: int) -> bytes:
         return json.dumps({"__metadata__": {"note": text, "crc32": str(checksum)}, **places}).encode()
@@ -37,9 +49,9 @@ def save_streamed(path: Path, tables: dict[str, Streamed], note: Any = None) -> 
     length, total = -(-len(header(2**32)) // 64) * 64 + 56, zlib.crc32(text.encode())
     with replacing(path) as partial, partial.open("wb") as file:
         file.seek(8 + length)
-        for name, (shape, blocks) in sorted(tables.items()):
-            total = summed_heading(name, torch.float32, shape, total)
-            for values in (block.reshape(-1).numpy().data for block in blocks):
+        for name, (shape, blocks, dtype) in sorted(tables.items()):
+            total = summed_heading(name, dtype, shape, total)
+            for values in (block.reshape(-1).view(torch.uint8).numpy().data for block in blocks if block.numel()):
                 total = zlib.crc32(values, total)
                 file.write(values)
         file.seek(0)
@@ -58,12 +70,12 @@ def map_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     metadata, tensors = places.pop("__metadata__", {}), {}
     total = zlib.crc32(metadata.get("note", "").encode())
     for name, place in sorted(places.items()):
-        values = content[start:][slice(*place["data_offsets"])]
-        total = summed_heading(name, torch.float32, place["shape"], total)
+        values, dtype = content[start:][slice(*place["data_offsets"])], _TYPES[place["dtype"]]
+        total = summed_heading(name, dtype, place["shape"], total)
         for block in disk.blocks(values):
             total = zlib.crc32(block.data, total)
-        tensors[name] = values, place["shape"]
+        flat = torch.from_numpy(values).view(dtype) if len(values) else torch.empty(0, dtype=dtype)
+        tensors[name] = flat.view(place["shape"])
     if metadata.get("crc32") != str(total):
         raise InputError(f"{path} is damaged: its checksum does not match")
-    views = {name: torch.from_numpy(x.view(np.float32)).view(shape) for name, (x, shape) in tensors.items()}
-    return views, json.loads(metadata["note"])
+    return tensors, json.loads(metadata["note"])

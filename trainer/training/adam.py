@@ -1,4 +1,4 @@
-"""Adam on torch's fused kernel. `torch.optim` would first import torch's compiler, which takes seconds."""
+"""Adam on torch's fused kernel. An optimiser object would first import torch's compiler, which takes seconds."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -22,14 +23,11 @@ class Adam:
         moved = [x for x in self.parameters if x.grad is not None]
         for x in (x for x in moved if not self.state[x]):
             self.state[x] = {name: torch.zeros_like(x) for name in MOMENTS} | {"step": torch.zeros((), device=x.device)}
-        for dtype in {x.dtype for x in moved}:
-            group = [x for x in moved if x.dtype == dtype]
-            means, squares, steps = ([self.state[x][name] for x in group] for name in (*MOMENTS, "step"))
-            torch._foreach_add_(steps, 1)
-            # With no decay this is Adam. torch_npu 2.7.1 has a fused kernel only under this name.
-            torch._fused_adamw_(
-                group, [x.grad for x in group], means, squares, [], steps,  # type: ignore[misc]
-                lr=lr, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
-            )  # fmt: skip
+        means, squares, steps = ([self.state[x][name] for x in moved] for name in (*MOMENTS, "step"))
+        # With no decay this is Adam. torch_npu 2.7.1 has a fused kernel only under this name.
+        adamw(
+            moved, [x.grad for x in moved], means, squares, [], steps, fused=True,  # type: ignore[misc]
+            lr=lr, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
+        )  # fmt: skip
         for x in moved:
             x.grad = None

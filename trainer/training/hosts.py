@@ -18,7 +18,7 @@ from gnn_ascend.data.source import Data
 from gnn_ascend.errors import InputError
 from trainer.config.settings import Config
 from trainer.parallel.world import World
-from trainer.storage.run_folder import RunFolder
+from trainer.run_folder import RunFolder
 
 SHOWS_WITHIN = 5  # seconds, for a new file on a network disk
 SHARED = "The run folder must be on a disk that every host has at the same path"
@@ -29,10 +29,10 @@ def require_shared(folder: Path, world: World) -> None:
     """The first rank leaves a file in the folder, or in the nearest one above it, and every rank must see it."""
     if world.size == world.on_this_host:
         return
-    place = next(x for x in (folder, *folder.parents) if x.is_dir()) if world.leads else folder
+    place = next(x for x in (folder, *folder.parents) if x.is_dir()) if world.is_main else folder
     probe = world.decide(place / f".shared-{uuid.uuid4().hex}")
     try:
-        if world.leads:
+        if world.is_main:
             probe.touch()
         world.gather(None)
         due = time.monotonic() + SHOWS_WITHIN
@@ -40,7 +40,7 @@ def require_shared(folder: Path, world: World) -> None:
             time.sleep(0.2)
         blind = [x for x in world.gather(not probe.exists() and f"rank {world.rank}, on {socket.gethostname()},") if x]
     finally:
-        if world.leads:
+        if world.is_main:
             probe.unlink(missing_ok=True)
     if blind:
         raise InputError(f"{blind[0]} does not see the first rank's {folder}. {SHARED}; set run_dir")

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 
 from gnn_ascend.errors import InputError
-from ops_ascend import simulator
-from ops_ascend.runtime import devices, npu
+from gnn_ascend.log import log
+from ops_ascend import devices, npu, simulator
 from trainer.config.settings import Config
 from trainer.preflight.simulation import Simulation
 from trainer.reporting.board import Board
-from trainer.reporting.progress import log, tracking
-from trainer.storage.run_folder import RunFolder
+from trainer.reporting.progress import tracking
+from trainer.run_folder import RunFolder
 from trainer.training.state import State
 
 CHECKPOINT_SECONDS = 3.0  # shorter epochs are not all saved
@@ -34,7 +34,7 @@ class Loop:
         self.task, self.config, self.world = state.task, config, state.task.world
         self.monitor, self.warm = self.task.evaluator.monitored(config.eval), False
         self.phases: dict[str, float] = {}  # seconds in this epoch
-        self.profiles_fitting = config.profile and self.world.leads and not self.task.steps
+        self.profiles_fitting = config.profile and self.world.is_main and not self.task.steps
 
     def fit(self) -> None:
         """Train until the last epoch or an early stop, and leave the model with its best weights."""
@@ -92,7 +92,7 @@ class Loop:
             for number, batch in enumerate(batches):
                 cold = not self.warm and number == 0 and task.steps > 1  # the first step compiles kernels
                 began = self._clock() if cold else 0.0
-                if self.config.profile and self.world.leads and not self.warm and number == min(1, task.steps - 1):
+                if self.config.profile and self.world.is_main and not self.warm and number == min(1, task.steps - 1):
                     profiling.enter_context(devices.profiler(self.world.device, self.folder.profile))
                 step = task.loss(batch)
                 step.loss.backward(None if one is None else one.view(step.loss.shape))

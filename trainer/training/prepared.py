@@ -15,14 +15,15 @@ import pyarrow as pa
 
 import gnn_ascend.data
 from gnn_ascend.cache import cache_folder
-from gnn_ascend.data.source import Data, Request, hashes, load_checked
+from gnn_ascend.data.source import CACHEABLE, Data, Request, hashes, load_checked
 from gnn_ascend.errors import InputError
+from gnn_ascend.log import copied_to, log
 from ops_ascend.runtime.host_memory import trim
 from trainer.config.settings import Config
-from trainer.reporting.progress import log, recorded
+from trainer.problems.registry import problem_of
+from trainer.run_folder import RunFolder
 from trainer.storage.cache import cached
 from trainer.storage.data import opened, store
-from trainer.storage.run_folder import RunFolder
 
 
 def _code() -> str:
@@ -37,7 +38,8 @@ def _prepared(key: Any, load: Callable[[Path | None], Data], names: list[str]) -
 
     def fill(folder: Path) -> None:
         (folder / "scratch").mkdir()
-        with recorded() as said:
+        said: list[tuple[int, str]] = []
+        with copied_to(lambda *message: said.append(message)):
             store(load(folder / "scratch"), folder, compact=False)
         shutil.rmtree(folder / "scratch", ignore_errors=True)
         (folder / "said.json").write_text(json.dumps({"names": names, "messages": said}))
@@ -70,10 +72,8 @@ def load_data(
     root = Path(config.data_root).expanduser() if config.data_root else cache_folder("datasets")
     model, source = config.model_class(), config.source()
     request = Request(model.task, config.seed, root, config.data_url, tables, whole, uses=model.uses)
-    request = replace(request, links=config.learns_links(), recipe=recipe or {})
-    # Nothing tells what a source of someone else's depends on.
-    ours = type(source).__module__.startswith("gnn_ascend.data.") and not tables
-    files = source.files(request) if ours else None  # type: ignore[attr-defined]
+    request = replace(request, links=problem_of(config).holds_out_links, recipe=recipe or {})
+    files = source.files(request) if type(source) in CACHEABLE and not tables else None  # type: ignore[attr-defined]
     paths = {str(name): Path(name).expanduser() for name in files or () if name}
     if files is None or not all(path.is_file() or path.is_dir() for path in paths.values()):
         return load_checked(source, request)

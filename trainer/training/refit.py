@@ -11,10 +11,11 @@ from typing import Any
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Data, sha256
 from gnn_ascend.errors import InputError
+from gnn_ascend.log import log
 from trainer.config.settings import Config
 from trainer.config.typed import convert
-from trainer.reporting.progress import log, warn
-from trainer.storage.run_folder import Origin, RunFolder
+from trainer.reporting.run_log import run_log
+from trainer.run_folder import Origin, RunFolder
 from trainer.training.prepared import load_data, whole_of
 from trainer.training.run import Job, run_job, table_keys
 
@@ -77,7 +78,11 @@ def _data(old: RunFolder, config: Config, tables: dict[str, Any], new_source: bo
 
 def refit(run: str | Path, changes: Mapping[str, Any], tables: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """`changes` are by their keys on the command line."""
-    old, given = RunFolder(run), table_keys(tables)
+    with run_log() as log_file:
+        return run_job(_job(RunFolder(run), changes, table_keys(tables)), log_file)
+
+
+def _job(old: RunFolder, changes: Mapping[str, Any], given: dict[str, Any]) -> Job:
     config, before = old.config(), old.origin()
     files = {key: x for key, x in config.dataset.items() if key in _FILES}
     dataset, settings = config.dataset | _anchored(files, list(old.record()["sources"])), {}
@@ -95,7 +100,7 @@ def refit(run: str | Path, changes: Mapping[str, Any], tables: Mapping[str, Any]
             )
     warm, here, (best, chosen) = settings.pop("warm", False), str(old.path.resolve()), _found(old)
     if not best and (idle := ["warm"] * warm + ["train.epochs"] * ("train.epochs" in settings)):
-        warn(f"{' and '.join(idle)} can have no effect on a model that has no epochs")
+        log.warning(f"{' and '.join(idle)} can have no effect on a model that has no epochs")
         warm = False
     origin = Origin(*(before[:2] if before else (here, best)), here if warm else None)
     epochs = settings.pop("train.epochs", max(1, origin.epochs // WARM_SHARE) if warm else origin.epochs or 1)
@@ -111,4 +116,4 @@ def refit(run: str | Path, changes: Mapping[str, Any], tables: Mapping[str, Any]
     )
     new_source = any(key.startswith("dataset.") or key == "data_root" for key in changes)
     in_memory = list(given) if new_source or given else old.record().get("tables", [])
-    return run_job(Job(config, lambda: _data(old, config, given, new_source, warm), tables=in_memory, origin=origin))
+    return Job(config, lambda: _data(old, config, given, new_source, warm), tables=in_memory, origin=origin)

@@ -13,29 +13,29 @@ from pathlib import Path
 from typing import Any
 
 import ops_ascend as ops
-from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.source import Data
 from gnn_ascend.errors import InputError
-from ops_ascend import simulator
-from ops_ascend.runtime import devices, npu
+from gnn_ascend.log import log
+from gnn_ascend.models.base import Model
+from ops_ascend import devices, npu, simulator
 from trainer.config.model_spec import ModelSpec
 from trainer.config.settings import LOWER_IS_BETTER, Config
+from trainer.parallel.sharing import Sharing
 from trainer.parallel.world import World, join
 from trainer.preflight.readiness import announce, check_kernels
 from trainer.preflight.simulation import Simulation
+from trainer.problems.registry import problem_of
+from trainer.problems.task import Task
 from trainer.reporting import report
 from trainer.reporting.board import Board
-from trainer.reporting.progress import log, messages
+from trainer.reporting.run_log import RunLog, run_log
+from trainer.run_folder import FORMAT, Origin, RunFolder
 from trainer.storage.files import fresh_folder, write_text
-from trainer.storage.run_folder import FORMAT, Origin, RunFolder
-from trainer.tasks.ranking.filtering import Filtering
 from trainer.training import hosts
 from trainer.training.loop import Loop
 from trainer.training.prepared import load_data
-from trainer.training.saving import save_model
-from trainer.training.settle import require_validation, settled, warn_idle
+from trainer.training.settings import require_validation, warn_idle
 from trainer.training.state import State
-from trainer.training.tasks import build_task, monitor_of
 from trainer.training.warm import WarmStart
 
 
@@ -67,9 +67,9 @@ def train(config: Config, needs_validation: bool = False, *, tables: Mapping[str
     `tables` take the place of files, each under the dataset key that would name its file: `{"path": frame}`.
     """
     given = table_keys(tables)
-    with messages(int(os.environ.get("RANK", 0)) == 0):
-        config = settled(config, given)
-        return run_job(Job(config, lambda: load_data(config, given), None, needs_validation, list(given)))
+    with run_log() as log_file:
+        config = problem_of(config).resolved(given)
+        return run_job(Job(config, lambda: load_data(config, given), None, needs_validation, list(given)), log_file)
 
 
 def resume(
@@ -90,7 +90,20 @@ def resume(
         config.train, epochs=config.train.epochs if epochs is None else epochs, shard=shard or config.train.shard
     )
     config = replace(config, train=schedule, device=device or config.device, backend=backend or config.backend)
-    return run_job(Job(config, folder.data, folder, origin=folder.origin()))
+    with run_log() as log_file:
+        return run_job(Job(config, folder.data, folder, origin=folder.origin()), log_file)
+
+
+def build_task(config: Config, data: Data, world: World, fresh: bool = True, warm: WarmStart | None = None) -> Task:
+    """`fresh` says that no checkpoint will be loaded."""
+
+    def initialise(model: Model, sharing: Sharing) -> None:
+        if fresh:
+            model.initialise()
+        if warm:
+            warm.apply(model, sharing)
+
+    return problem_of(config).task(data, world, initialise)
 
 
 def _claim(resumed: RunFolder | None, run_dir: str | None, stack: ExitStack) -> None:
@@ -100,21 +113,20 @@ def _claim(resumed: RunFolder | None, run_dir: str | None, stack: ExitStack) -> 
         RunFolder(run_dir).require_vacant()
 
 
-def run_job(job: Job) -> dict[str, Any]:
+def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
     config, resumed, origin = job.config, job.resumed, job.origin
     with ExitStack() as stack:
         world = stack.enter_context(join(config.device, config.backend))
-        handler = stack.enter_context(messages(world.leads))
         stack.enter_context(ops.use_backend(config.backend))
         stack.enter_context(devices.private_random(world.device))
         facts, spec = announce(config.device, config.backend, world), ModelSpec.of(config.model)
-        monitor_of(config)
+        problem_of(config).monitor()
         hosts.require_shared((resumed or RunFolder(config.run_dir or "outputs")).path, world)
         marks, load = hosts.launch_marks(world), job.data
-        if not resumed and (begun := world.decide(world.leads and hosts.interrupted(config, marks))):
+        if not resumed and (begun := world.decide(world.is_main and hosts.interrupted(config, marks))):
             resumed = RunFolder(begun)
             load = resumed.data
-        world.together(lambda: _claim(resumed, config.run_dir, stack) if world.leads else None)
+        world.together(lambda: _claim(resumed, config.run_dir, stack) if world.is_main else None)
         check_kernels(spec, world, stored=bool(resumed or origin))
 
         start = time.perf_counter()
@@ -133,32 +145,32 @@ def run_job(job: Job) -> dict[str, Any]:
 
         # Only now that all input is known to be good is anything written.
         name = f"{config.model.get('name')}-{config.dataset.get('name')}"
-        folder = resumed or RunFolder(world.decide(config.run_dir or (world.leads and fresh_folder(name))) or "")
+        folder = resumed or RunFolder(world.decide(config.run_dir or (world.is_main and fresh_folder(name))) or "")
         if not fresh:
             state.load(folder.checkpoint)
             if state.position.epoch > config.train.epochs:
                 raise InputError(
                     f"the run has already trained {state.position.epoch} epochs; train.epochs cannot be lower"
                 )
-        if world.leads and resumed:
+        if world.is_main and resumed:
             folder.write_config(config)
-        elif world.leads:
+        elif world.is_main:
             stack.enter_context(folder.locked())
             folder.create(
                 config,
                 data,
                 facts | {"tables": list(job.tables), "refit": origin and origin._asdict(), "launch": marks},
             )
-        handler.path = folder.log if world.leads else None
+        log_file.path = folder.log if world.is_main else None
         log.info(
             f"{'Resuming after epoch ' + str(state.position.epoch) + ' in' if resumed else 'Writing to'} {folder.path}"
         )
         state.position.seconds["load"] += time.perf_counter() - start
-        board = stack.enter_context(closing(Board(folder.board if world.leads else None, state.position.epoch + 1)))
+        board = stack.enter_context(closing(Board(folder.board if world.is_main else None, state.position.epoch + 1)))
         try:
             return _train(Loop(config, state, folder, board, simulation), fresh, warm, origin)
         except (KeyboardInterrupt, OSError):
-            handler.path = None
+            log_file.path = None
             log.info(f"Continue with: python -m trainer {shlex.quote(f'resume={folder.path}')}")
             raise
 
@@ -181,9 +193,9 @@ def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | Non
         baseline = task.evaluator.baseline(config.eval) if test else {}
     with loop.phase("save"):
         task.illustrate(loop.board, position.epoch)
-        save_model(task, folder)
-    if isinstance(task, Filtering):
-        position.timed = task.evaluated(config.eval) | {"seconds": position.seconds["eval"]}
+        task.save(folder)
+    if not task.steps:
+        position.timed = task.work_without_epochs(config.eval) | {"seconds": position.seconds["eval"]}
     throughput = loop.throughput(position.timed)
     result = {
         **_identity(config, task.world),
@@ -205,9 +217,7 @@ def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | Non
         )
     else:
         report.log_metrics(result, task.evaluator.baseline_name)
-    if test and isinstance(task.data, Interactions):
-        result["unseen"] = task.data.unseen()
-        report.log_unseen(result["unseen"], len(task.data.test))
+    result |= task.evaluator.about_test() if test else {}
     report.warn_if_poor(result, task.evaluator.baseline_name, LOWER_IS_BETTER)
     report.log_speed(result)
     if loop.simulation:
@@ -219,7 +229,7 @@ def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | Non
     ):
         loop.board.scalars(group, values, position.epoch)
     loop.board.settings({name: x for name, x in asdict(config).items() if isinstance(x, dict)}, result)
-    if task.world.leads:
+    if task.world.is_main:
         write_text(folder.metrics, json.dumps(result, indent=1))
     return result | {"run_dir": str(folder.path)}
 

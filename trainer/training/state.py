@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from trainer.config.settings import LOWER_IS_BETTER, Train
+from trainer.problems.task import Task
 from trainer.storage.position import Position
 from trainer.storage.tensor_file import load_weights
-from trainer.tasks.base import Task
-from trainer.training import saving
 from trainer.training.adam import Adam
 
 
@@ -25,6 +24,7 @@ class State:
     def step(self) -> None:
         """Apply the gradients, and clear them."""
         settings = self.settings
+        self.task.sharing.sum_gradients(self.parameters)
         if settings.weight_decay:
             pairs = [(x.grad, x.detach()) for x in self.parameters.values() if x.grad is not None]
             torch._foreach_add_([grad for grad, _ in pairs], [x for _, x in pairs], alpha=settings.weight_decay)
@@ -51,10 +51,10 @@ class State:
         tensors |= {f"best/{name}": x for name, x in self.best.items()}
         for name, parameter in self.parameters.items():
             tensors |= {f"{kind}/{name}": x for kind, x in self.optimiser.state.get(parameter, {}).items()}
-        saving.save(self.task.sharing, path, tensors, self.position.note())
+        self.task.sharing.save(path, tensors, self.position.note())
 
     def load(self, path: Path) -> None:
-        tensors, note = saving.load(self.task.sharing, path)
+        tensors, note = self.task.sharing.load(path)
         groups: dict[str, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():
             kind, _, name = key.partition("/")

@@ -14,11 +14,10 @@ from gnn_ascend.data.network import Network
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Data
 from gnn_ascend.errors import InputError
+from gnn_ascend.log import log
 from gnn_ascend.models.base import Model
-from trainer.parallel.rows import RowShards
-from trainer.reporting.progress import log
-from trainer.storage.run_folder import RunFolder
-from trainer.storage.tensor_file import load_tensors
+from trainer.parallel.sharing import Sharing, is_table
+from trainer.run_folder import RunFolder
 from trainer.storage.tensor_stream import map_tensors
 
 
@@ -48,7 +47,7 @@ class WarmStart:
 
     @cached_property
     def weights(self) -> dict[str, Tensor]:
-        return load_tensors(self.file)[0]
+        return map_tensors(self.file)[0]
 
     def _old_rows(self, kinds: tuple[str, ...]) -> Tensor:
         """For each row of a table of those kinds, its row in the old one, or -1."""
@@ -81,28 +80,23 @@ class WarmStart:
         return (rows >= 0).nonzero().squeeze(1), self.weights[name][rows[rows >= 0]]
 
     @torch.no_grad()
-    def apply(self, model: Model) -> None:
+    def apply(self, model: Model, sharing: Sharing) -> None:
         """Only parameters are taken over. Buffers follow from the new data."""
         stated = model.id_axes()
         for name, new in model.named_parameters():
-            kinds = (
-                () if name not in self.weights else stated[name] if name in stated else self._axis_of(name, new, model)
-            )
-            if name not in self.weights or self.weights[name].shape[bool(kinds) :] != new.shape[bool(kinds) :]:
+            old = self.weights.get(name)
+            kinds = () if old is None else stated[name] if name in stated else self._axis_of(name, new, model)
+            split = sharing.splits_table and is_table(name, new)
+            kinds = kinds or ("user", "item") * split
+            if old is None or old.shape[bool(kinds) :] != new.shape[bool(kinds) :]:
                 raise InputError(
                     f"warm=true cannot match {name} to the old weights: its shape has changed; refit without it"
                 )
-            if kinds:
-                new.index_copy_(0, *self.matched(name, kinds))
-            else:
-                new.copy_(self.weights[name])
-
-    @torch.no_grad()
-    def apply_rows(self, table: Tensor, shards: RowShards) -> None:
-        """To a rank's rows of a LightGCN."""
-        old, rows = map_tensors(self.file)[0]["embedding"], self._old_rows(("user", "item"))
-        for here, there in shards.places():
-            for new, sources in zip(table[here].split(2**14), rows[there].split(2**14), strict=True):
-                places = (sources >= 0).nonzero().squeeze(1)
-                new.index_copy_(0, places.to(table.device), old[sources[places]].to(table.device))
+            if not kinds:
+                new.copy_(old)
+                continue
+            sources = self._old_rows(kinds)
+            sources = sharing.part(sources.unsqueeze(1) + 1).squeeze(1) - 1 if split else sources
+            for rows, theirs in zip(new.split(2**14), sources.split(2**14), strict=True):
+                rows[theirs >= 0] = old[theirs[theirs >= 0]]
                 disk.release()

@@ -1,3 +1,5 @@
+defaults:
+  - override /dataset_kind@_global_: cora
 _target_: gnn_ascend.data.public.PublicNodes
 name: cora
 normalise: true

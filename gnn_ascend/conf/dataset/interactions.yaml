@@ -1,6 +1,7 @@
 defaults:
   - /parts/text_format@_here_
   - _self_
+  - override /dataset_kind@_global_: interactions
 _target_: gnn_ascend.data.own_events.OwnEvents
 path: null
 test_path: null

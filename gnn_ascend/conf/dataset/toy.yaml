@@ -1,6 +1,8 @@
+defaults:
+  - override /dataset_kind@_global_: toy
 _target_: gnn_ascend.data.generated.Generated
-users: 100
-items: 80
+users: ${oc.select:tuned_dataset.users,100}
+items: ${oc.select:tuned_dataset.items,80}
 edges: 1300
 groups: 4
 features: 16

@@ -1,3 +1,5 @@
+defaults:
+  - override /dataset_kind@_global_: yelp_hin
 _target_: gnn_ascend.data.public.PublicInteractions
 name: yelp_hin
 train: 0.8

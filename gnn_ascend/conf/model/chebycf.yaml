@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - _self_
+  - optional /tuned/chebycf: ${dataset_kind@_global_}
 model:
   _target_: gnn_ascend.models.chebycf.ChebyCF
   order: 8

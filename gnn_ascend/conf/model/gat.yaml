@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - _self_
+  - optional /tuned/gat: ${dataset_kind@_global_}
 model:
   _target_: gnn_ascend.models.gat.GAT
   dim: 8

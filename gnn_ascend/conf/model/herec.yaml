@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - _self_
+  - optional /tuned/herec: ${dataset_kind@_global_}
 model:
   _target_: gnn_ascend.models.herec.HERec
   dim: 64

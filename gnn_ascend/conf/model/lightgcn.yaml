@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - _self_
+  - optional /tuned/lightgcn: ${dataset_kind@_global_}
 model:
   _target_: gnn_ascend.models.lightgcn.LightGCN
   dim: 64

@@ -2,6 +2,7 @@
 defaults:
   - lightgcn
   - _self_
+  - optional /tuned/lightgcn_filtered: ${dataset_kind@_global_}
 model:
   _target_: gnn_ascend.models.lightgcn_filtered.FilteredLightGCN
   blend: null

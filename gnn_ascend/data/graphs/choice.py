@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,14 +10,15 @@ import pyarrow as pa
 from gnn_ascend.data.graphs.kinds import KINDS, NO_NUMBER, kind_of
 from gnn_ascend.data.graphs.targets import Target
 from gnn_ascend.data.graphs.transform import Fitted, fit_column, named, width_of
+from gnn_ascend.data.pairs import pack
 from gnn_ascend.data.tables import Table, TextFormat
 from gnn_ascend.data.tables.cells import distinct, numbers
 from gnn_ascend.data.tables.columns import plain
 from gnn_ascend.data.tables.reader import BOOKKEEPING
 from gnn_ascend.errors import InputError, require_choice
+from gnn_ascend.log import log
 
 SHOWN = 40  # columns
-log = logging.getLogger(__name__)
 
 
 def _gives_away(kind: str, column: pa.ChunkedArray, target: Target, form: TextFormat) -> bool:
@@ -31,7 +31,7 @@ def _gives_away(kind: str, column: pa.ChunkedArray, target: Target, form: TextFo
     if target.kind != "class" or len(rows) < 5 * max(2, len(target.classes)) or len(target.classes) < 2:
         return False
     codes = distinct(column)[1][rows].astype(np.int64)
-    return len(np.unique(codes)) == len(np.unique(codes << 32 | target.labels[rows])) == len(target.classes)
+    return len(np.unique(codes)) == len(np.unique(pack(codes, target.labels[rows]))) == len(target.classes)
 
 
 def fit_columns(

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gnn_ascend.data.interactions import contains, from_keys, pair_keys
 from gnn_ascend.data.labels import unite
 from gnn_ascend.data.nodes import tidy_edges
+from gnn_ascend.data.pairs import contains, from_keys, pair_keys
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
 from gnn_ascend.errors import InputError
+from gnn_ascend.log import log
 
 ENDS = ("src", "dst")
-log = logging.getLogger(__name__)
 
 
 class Edges(NamedTuple):

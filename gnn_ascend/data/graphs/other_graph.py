@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,8 +18,7 @@ from gnn_ascend.data.labels import shared_types
 from gnn_ascend.data.nodes import Nodes, row_normalised
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
 from gnn_ascend.errors import InputError
-
-log = logging.getLogger(__name__)
+from gnn_ascend.log import log
 
 
 def _source(name: str, given: Any) -> Any:

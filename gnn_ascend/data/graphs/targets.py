@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 import unicodedata
 from collections.abc import Collection
@@ -16,9 +15,9 @@ from gnn_ascend.data.labels import Labels, in_order
 from gnn_ascend.data.tables import Table
 from gnn_ascend.data.tables.cells import is_number, numbers
 from gnn_ascend.errors import InputError
+from gnn_ascend.log import log
 
 MAX_CELLS = 2**31  # nodes times labels
-log = logging.getLogger(__name__)
 
 
 class Target(NamedTuple):

@@ -5,7 +5,6 @@ What it learns is kept as a plain `Fitted` dict, which a run stores as JSON and 
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +22,7 @@ from gnn_ascend.data.tables.columns import plain
 from gnn_ascend.data.tables.rows import BadCell
 from gnn_ascend.data.tables.times import times
 from gnn_ascend.errors import InputError
+from gnn_ascend.log import log
 
 Fitted = dict[str, Any]
 MAX_TERMS = 2**16  # of a column; the most frequent are kept
@@ -33,7 +33,6 @@ TERMS: dict[str, Callable[[str], list[str]]] = {
     "list": parts_of,
     "text": lambda cell: re.findall(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]{2,}", cell.casefold()),
 }
-log = logging.getLogger(__name__)
 
 
 def _values(kind: str, column: pa.ChunkedArray, form: TextFormat) -> np.ndarray:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import logging
 import re
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
@@ -14,13 +13,13 @@ import pyarrow.compute as pc
 
 from gnn_ascend.data.tables.columns import Column, TextFormat
 from gnn_ascend.errors import InputError
+from gnn_ascend.log import log
 
 TITLE_ROWS = 30  # at most
 SEPARATORS = ("\t", ";", "|", ",", "::", " ")
 STAND_IN = "\x1f"  # for a separator of several bytes
 _NUMERIC = re.compile(r"[-+]?\d[\d.,:/ T+-]*Z?")
 _MOMENT = re.compile(r"\d{9,}(\.\d*)?|\d+([-/.])\d+\2\d+.*")
-log = logging.getLogger(__name__)
 
 
 class Row(NamedTuple):

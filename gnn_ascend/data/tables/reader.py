@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Container, Iterator, Sequence
@@ -24,13 +23,13 @@ from gnn_ascend.data.tables.text import OPENERS, open_text
 from gnn_ascend.data.tables.times import times
 from gnn_ascend.data.tables.typed_files import JSON_LINES, PARQUET, open_json_lines, open_parquet
 from gnn_ascend.errors import InputError, require_file
+from gnn_ascend.log import log
 
 # In the form of `plain`: row counters, masks and copies of the label.
 BOOKKEEPING = re.compile(
     r"|unnamed\d+|index|(index)?level\d+|row(id|no|num|number)|(train|val|valid|test)mask"
     r"|(label|class)(id|idx|index|code|enc|encoded)?"
 )
-log = logging.getLogger(__name__)
 
 
 @dataclass

@@ -40,14 +40,14 @@ class _Cells:
 @dataclass
 class Scan:
     table: Table  # its columns have a value for each distinct cell. A row is dropped where an id's is -1
-    piles: disk.Piles
-    count: int  # of the piles
+    partitions: disk.Partitions
+    count: int  # of the partitions
 
     def batches(self) -> Iterator[disk.Columns]:
         """The rows in the file's order, by role: codes among the ids' names, numbers and times."""
         columns = self.table.columns
-        for pile in range(self.count):
-            cells = self.piles.read(pile).items()
+        for partition in range(self.count):
+            cells = self.partitions.read(partition).items()
             rows = {role: getattr(columns[role], "codes", columns[role]).take(codes) for role, codes in cells}
             kept = np.logical_and.reduce([x >= 0 for role, x in rows.items() if isinstance(columns[role], Labels)])
             yield rows if kept.all() else {role: x[kept] for role, x in rows.items()}
@@ -67,7 +67,7 @@ def _gathered(batches: Iterator[Batch], columns: Sequence[_Cells]) -> Iterator[B
 
 def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat, folder: Path | None) -> Scan:
     """Of ids, numbers and times. The rows' codes go into files under `folder`."""
-    kinds, piles, count, place = {x.role: x.kind for x in columns}, disk.Piles(folder), 0, existing(path)
+    kinds, partitions, count, place = {x.role: x.kind for x in columns}, disk.Partitions(folder), 0, existing(path)
     with open_rows(place, columns, form, ()) as source, ThreadPoolExecutor(len(columns)) as pool:
         places, header = (
             locate(place, columns, source.header, source.width, False, source.usual),
@@ -77,7 +77,7 @@ def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat
 
         def pile_up() -> None:
             if pending:
-                piles.add(count - 1, **{role: codes.result() for role, codes in pending.items()})
+                partitions.add(count - 1, **{role: codes.result() for role, codes in pending.items()})
 
         for cells, lines in _gathered(source.batches([places[role] for role in found]), list(found.values())):
             pile_up()  # the last batch was encoded while this one was parsed
@@ -92,7 +92,7 @@ def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat
         values = pool.map(lambda x: views[x].converted(x, kinds[x], pa.chunked_array(found[x].known), form), found)
         table.columns.update(zip(found, values, strict=True))
     pa.default_memory_pool().release_unused()
-    scan, rows = Scan(table, piles, count), sum(piles.sizes.values())
+    scan, rows = Scan(table, partitions, count), sum(partitions.sizes.values())
     lost = [
         (role, cells)
         for role in (role for role in found if kinds[role] == "id")

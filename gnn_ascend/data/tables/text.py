@@ -5,7 +5,6 @@ from __future__ import annotations
 import bz2
 import gzip
 import io
-import logging
 import lzma
 import re
 import zipfile
@@ -27,13 +26,13 @@ from gnn_ascend.data.tables.layout import find_layout
 from gnn_ascend.data.tables.memory import header_of
 from gnn_ascend.data.tables.rows import Batch, Rows
 from gnn_ascend.errors import InputError
+from gnn_ascend.log import log
 
 MAX_LINE = 2**20  # characters; also the size of a block
 SAMPLE = 200  # lines that the layout is found from
 # A row's cells, joined by tabs: nothing, a rule, a comment, or a database's count of the rows.
 _NO_DATA = r"^\s*$|^[-+:|\s]*(--|==)[-=+:|\s]*$|^\s*[#%](\s|$)|^\s*\(\d+ rows?( affected)?\)\s*$"
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|合计|总计):?\s*", re.IGNORECASE)
-log = logging.getLogger(__name__)
 
 
 class NotText(InputError):

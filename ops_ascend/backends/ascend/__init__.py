@@ -36,16 +36,3 @@ class Ascend(Backend):
 
 
 BACKEND = Ascend()
-aggregate_log_softmax, scatter = BACKEND.aggregate_log_softmax, BACKEND.scatter
-
-__all__ = [
-    "aggregate_log_softmax",
-    "pdist",
-    "pdist_backward",
-    "reindex",
-    "sample",
-    "scatter",
-    "sddmm",
-    "spmm",
-    "spmm_extreme",
-]

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
+from ops_ascend import npu
 from ops_ascend.backends.ascend.launch import Launch, built, rehearsed
-from ops_ascend.runtime import npu
 
 MOST_BUILDS = 16  # at a time. Each runs a C++ compiler on torch's headers, which takes about a gigabyte
 

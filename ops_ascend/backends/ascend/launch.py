@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ops_ascend import npu
 from ops_ascend.backends.shapes import Shape
-from ops_ascend.runtime import npu
 
 CUDA_PROGRAMS = 2**15  # enough to hide the latency of each gather
 CUDA_SLICES = 256  # about as many as a large GPU has under way

@@ -1,12 +1,19 @@
 """Numba kernels for x86 and Arm CPUs."""
 
+import torch
+from torch import Tensor
+
 from ops_ascend.backends.base import Backend
+from ops_ascend.backends.cpu.in_batch import others_softmax
 from ops_ascend.backends.cpu.pdist import pdist, pdist_backward
 from ops_ascend.backends.cpu.propagate import propagate
 from ops_ascend.backends.cpu.sampling import reindex, sample, sample_weighted, walk
 from ops_ascend.backends.cpu.sddmm import sddmm
+from ops_ascend.backends.cpu.search import Panels
 from ops_ascend.backends.cpu.softmax import aggregate_log_softmax, edge_softmax
 from ops_ascend.backends.cpu.spmm import scatter, spmm, spmm_extreme
+
+FUSED_WORK = 2**25  # multiply-adds, from which the kernel of `in_batch_softmax` is worth compiling
 
 
 class Cpu(Backend):
@@ -20,24 +27,14 @@ class Cpu(Backend):
     sddmm = staticmethod(sddmm)
     aggregate_log_softmax = staticmethod(aggregate_log_softmax)
     edge_softmax = staticmethod(edge_softmax)
+    search = staticmethod(Panels)
     scatter = staticmethod(scatter)
     spmm = staticmethod(spmm)
     spmm_extreme = staticmethod(spmm_extreme)
 
+    def in_batch_softmax(self, a: Tensor, b: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+        fused = a.dtype == torch.float32 and a.numel() * max(sizes, default=0) >= FUSED_WORK
+        return others_softmax(a, b, sizes) if fused else super().in_batch_softmax(a, b, sizes)
+
 
 BACKEND = Cpu()
-
-__all__ = [
-    "aggregate_log_softmax",
-    "edge_softmax",
-    "pdist",
-    "pdist_backward",
-    "propagate",
-    "reindex",
-    "sample",
-    "scatter",
-    "sddmm",
-    "spmm",
-    "spmm_extreme",
-    "walk",
-]

@@ -15,7 +15,7 @@ from ops_ascend.backends.base import Hops
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.plan import GRAIN, Tile, even_ranges, prefetch_distance, row_ranges, row_tile
 from ops_ascend.backends.cpu.row import add_message, store_row, zeros
-from ops_ascend.backends.cpu.tour import Tour, tour
+from ops_ascend.backends.cpu.row_order import RowOrder, row_order
 from ops_ascend.backends.cpu.vector import at, given, prefetch, unpack
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Normalised
@@ -25,7 +25,7 @@ from ops_ascend.runtime.host_memory import empty
 def _hop(signature: str, width: int, tile: Tile, ahead: int) -> Body:
     """out = scale * (x + Ah). Threads take ranges of rows; a row, or a tile of a very wide one, stays in registers.
 
-    `rows` picks some rows, for a compact result; `nodes` names all rows where they are in the order of a tour.
+    `rows` picks some rows, for a compact result; `nodes` names all rows where they are in the order of a `RowOrder`.
     """
     _, lanes, register = tile
 
@@ -87,7 +87,7 @@ def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None,
     def hop(h: Tensor, rows: Tensor | None, last: bool) -> Tensor:
         dtype, scale = (result, 1 / (layers + include_input)) if last else (gathered, 1.0)
         out = empty((nodes if rows is None else len(rows), width), dtype)
-        visits = tour(adjacency.by_position(), h) if rows is None else Tour(adjacency)
+        visits = row_order(adjacency.by_position(), h) if rows is None else RowOrder(adjacency)
         route, entries = visits.adjacency, weights
         if visits.rows is not None:
             entries = route.derived(("weights", weights.dtype), lambda: weights[route.edge_ids])

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 from numba.extending import register_jitable
+from torch import Tensor
 
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.plan import even_ranges
 from ops_ascend.backends.cpu.processor import cache_bytes, registers
 from ops_ascend.backends.cpu.vector import at, load, put, store, unpack
 from ops_ascend.backends.cpu.vector_math import exceeds
+from ops_ascend.backends.top_k import ItemLists
 
 LANES = 64 if registers()[0] == 64 else 16  # rows in a panel: with a block's sums, it fills the registers
 BLOCK = 6  # queries whose sums are in registers together
@@ -119,19 +121,19 @@ def _search(signature: str, lanes: int, lone: bool, cached: int) -> Body:
 class Panels:
     """Finite float32 rows with a bias each, laid out for `best`. Threads may share it."""
 
-    def __init__(self, rows: np.ndarray, bias: np.ndarray) -> None:
-        padding, self.width = -len(rows) % LANES, rows.shape[1]
-        panels = np.pad(rows, ((0, padding), (0, 0))).reshape((len(rows) + padding) // LANES, LANES, self.width)
+    def __init__(self, items: Tensor, bias: Tensor) -> None:
+        padding, self.width = -len(items) % LANES, items.shape[1]
+        panels = np.pad(items.numpy(), ((0, padding), (0, 0))).reshape(
+            (len(items) + padding) // LANES, LANES, self.width
+        )
         self.panels = torch.from_numpy(panels.transpose(0, 2, 1)).clone(memory_format=torch.contiguous_format)
-        self.bias = np.pad(bias + np.float32(0), (0, padding), constant_values=-np.inf)  # adding 0 turns -0 into 0
+        self.bias = np.pad((bias + 0).numpy(), (0, padding), constant_values=-np.inf)  # adding 0 turns -0 into 0
 
     def best(
-        self, queries: np.ndarray, k: int, starts: np.ndarray, hidden: np.ndarray, among: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """(queries, k) scores and rows, best first; -inf where a query runs out of rows.
-
-        Query q may not have the rising rows `hidden[starts[q]:starts[q + 1]]`. With `among`, it may have only those.
-        """
+        self, queries: Tensor, k: int, exclude: ItemLists, among: np.ndarray | None, batch_size: int
+    ) -> tuple[Tensor, Tensor]:
+        """It holds no scores but each query's k best, so `batch_size` does not matter."""
+        starts, hidden = exclude
         bias, chosen, lone = self.bias, None, len(queries) == 1
         if among is not None:
             bias, used = np.full_like(bias, -np.inf), np.zeros(len(self.panels), bool)
@@ -146,7 +148,7 @@ class Panels:
         else:
             count, ranges = len(queries), even_ranges(blocks, blocks * work, most=max(1, blocks // 16))
         padded = np.zeros((blocks * BLOCK, self.width), np.float32)
-        padded[: len(queries)] = queries
+        padded[: len(queries)] = queries.numpy()
         floats, heaps = np.full((count, 2 * LANES), -np.inf, np.float32), np.full((count, k), NOTHING)
         table = self.panels, torch.from_numpy(bias), chosen, total, self.width
         state = map(torch.from_numpy, (starts, hidden, floats, floats.view(np.int32), heaps))
@@ -154,4 +156,5 @@ class Panels:
         heaps = heaps.reshape(len(queries), -1)
         heaps.sort(1)
         keys = heaps[:, : -k - 1 : -1]
-        return _sortable(keys >> 32).astype(np.int32).view(np.float32), LAST_ROW - (keys & LAST_ROW)
+        scores = _sortable(keys >> 32).astype(np.int32).view(np.float32)
+        return torch.from_numpy(scores), torch.from_numpy(np.where(keys == NOTHING, -1, LAST_ROW - (keys & LAST_ROW)))

@@ -20,7 +20,7 @@ from ops_ascend.backends.cpu.plan import (
     tile,
 )
 from ops_ascend.backends.cpu.row import add_message, store_row, zeros
-from ops_ascend.backends.cpu.tour import tour
+from ops_ascend.backends.cpu.row_order import row_order
 from ops_ascend.backends.cpu.vector import at, combine, full, given, load, prefetch, store, unpack
 from ops_ascend.backends.cpu.vector_math import choose
 from ops_ascend.backends.layout import present, result_layout, strides
@@ -78,7 +78,7 @@ def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | No
     out = empty((adjacency.num_rows, heads, width), present(nodes, edges).dtype)
     if out.numel():
         shapes = [(1, 1) if x is None else tuple(x.shape[1:]) for x in (nodes, edges)]
-        held, (route, rows) = row_tile(heads, width, out.dtype), tour(adjacency, nodes)
+        held, (route, rows) = row_tile(heads, width, out.dtype), row_order(adjacency, nodes)
         columns, edge_ids = None if nodes is None else route.columns, None if edges is None else route.edge_ids
         gathered = edges if edge_ids is not None and (nodes is None or nodes.nbytes < present(edges).nbytes) else nodes
         constants = op, held, *shapes, mean, streams(out), prefetch_distance(gathered, held.heads * held.width)

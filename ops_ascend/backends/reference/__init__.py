@@ -5,6 +5,7 @@ from ops_ascend.backends.reference.pdist import pdist, pdist_backward
 from ops_ascend.backends.reference.sampling import reindex, sample
 from ops_ascend.backends.reference.sddmm import sddmm
 from ops_ascend.backends.reference.spmm import spmm, spmm_extreme
+from ops_ascend.backends.reference.top_k import SortedSearch
 
 
 class Reference(Backend):
@@ -12,12 +13,10 @@ class Reference(Backend):
     pdist_backward = staticmethod(pdist_backward)
     reindex = staticmethod(reindex)
     sample = staticmethod(sample)
+    search = staticmethod(SortedSearch)
     sddmm = staticmethod(sddmm)
     spmm = staticmethod(spmm)
     spmm_extreme = staticmethod(spmm_extreme)
 
 
 BACKEND = Reference()
-scatter = BACKEND.scatter
-
-__all__ = ["pdist", "pdist_backward", "reindex", "sample", "scatter", "sddmm", "spmm", "spmm_extreme"]

@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from gnn_ascend.data.catalogue import CATALOGUE, HASHES
 from gnn_ascend.data.public import PublicInteractions, PublicNodes
+from gnn_ascend.data.public.catalogue import CATALOGUE, HASHES
 from gnn_ascend.data.source import Request, sha256
 from gnn_ascend.errors import InputError
 from tests.support import need_data

@@ -35,14 +35,14 @@ def test_sharpness_follows_each_user_s_gap():
     # The mean item by count is (2/3, 1/3). Users' own means are (1/2, 1/2) and (1, 0). The gaps are 1/6 and 1/3.
     model = two_users(adaptive=3, temperature=0.5)
     model.start_epoch(0)
-    assert model.sharpness.tolist() == [1, 1]
+    assert model.logit_scale.tolist() == [1, 1]
     model.start_epoch(1)
-    sharpness = [math.exp(-lambertw(3 * centred).real) for centred in (-1 / 12, 1 / 12)]
-    assert model.sharpness.tolist() == pytest.approx(sharpness)
-    assert sharpness == pytest.approx([1.4296, 0.8156], abs=1e-4)
+    logit_scale = [math.exp(-lambertw(3 * centred).real) for centred in (-1 / 12, 1 / 12)]
+    assert model.logit_scale.tolist() == pytest.approx(logit_scale)
+    assert logit_scale == pytest.approx([1.4296, 0.8156], abs=1e-4)
     # In the batch (0, 1), (1, 0) each positive cosine is 0 and each negative is 1.
     loss = model.loss(torch.tensor([0, 1]), torch.tensor([1, 0]), None)
-    assert loss.item() == pytest.approx(sum(sharpness) / 0.5 / 2)
+    assert loss.item() == pytest.approx(sum(logit_scale) / 0.5 / 2)
 
 
 def test_smoothing_turns_the_table_toward_the_leading_eigenvectors():

@@ -17,7 +17,7 @@ from gnn_ascend.models.layer_inputs import Weighted
 from gnn_ascend.models.lightgcn import LightGCN, _lambert_w
 from gnn_ascend.models.losses import bpr, group_sizes, sampled_softmax
 from gnn_ascend.models.metapath import Embedder
-from ops_ascend.verify import parity
+from ops_ascend import parity
 from tests.support import need_dgl
 
 
@@ -32,11 +32,11 @@ def test_losses_on_worked_examples():
 
 def test_sampled_softmax_equals_its_plain_form():
     users, items = leaves = [torch.randn(7, 4, requires_grad=True) for _ in range(2)]
-    sharpness, sizes = torch.rand(7) + 0.5, group_sizes(7, 4)
+    logit_scale, sizes = torch.rand(7) + 0.5, group_sizes(7, 4)
     logits = F.normalize(users) @ F.normalize(items).T / 0.2
     others = torch.block_diag(*(1 - torch.eye(n) for n in sizes)).log()
-    wanted = (logits * sharpness[:, None] + others).logsumexp(1).sum() - logits.trace()
-    got = sampled_softmax(users, items, 0.2, sizes, sharpness)
+    wanted = (logits * logit_scale[:, None] + others).logsumexp(1).sum() - logits.trace()
+    got = sampled_softmax(users, items, 0.2, sizes, logit_scale)
     assert sizes == [4, 3]
     assert_close(*((x, torch.autograd.grad(x, leaves)) for x in (got, wanted)), rtol=1e-4, atol=1e-4)
 

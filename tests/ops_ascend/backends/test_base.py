@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from ops_ascend import parity
 from ops_ascend.backends import Backend, choice, reference
-from ops_ascend.verify import parity
 
 
 def test_a_back_end_needs_only_the_abstract_operators(monkeypatch):

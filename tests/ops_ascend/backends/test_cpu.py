@@ -10,10 +10,10 @@ import torch
 from llvmlite import binding
 
 import ops_ascend as ops
+from ops_ascend import parity
 from ops_ascend.backends.cpu import plan
 from ops_ascend.backends.cpu.in_batch import others_softmax
-from ops_ascend.backends.cpu.tour import tour
-from ops_ascend.verify import parity
+from ops_ascend.backends.cpu.row_order import row_order
 from tests.support import ROOT, cold_python
 
 pytestmark = pytest.mark.slow
@@ -55,7 +55,7 @@ def test_a_graph_with_communities_is_reordered_and_no_bit_changes(communities, s
         return *sums, ops.propagate(g, x, 2), ops.propagate(g, x, 2, rows)
 
     plain, _, reordered = results(), results(), results()
-    assert (tour(g._adjacency("dst"), x).rows is not None) == (communities > 1)
+    assert (row_order(g._adjacency("dst"), x).rows is not None) == (communities > 1)
     assert all(map(torch.equal, plain, reordered))
 
 

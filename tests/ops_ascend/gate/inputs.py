@@ -5,9 +5,9 @@ import re
 import torch
 
 import ops_ascend as ops
+from ops_ascend import parity
 from ops_ascend.backends import shapes
-from ops_ascend.verify import parity
-from ops_ascend.verify.parity import Case
+from ops_ascend.parity import Case
 
 # Each variant of a kernel takes a second to compile, so not every operator meets every setting.
 MESSAGES = "gspmm|gsddmm|edge_softmax|segment_reduce|aggregate|propagate without"

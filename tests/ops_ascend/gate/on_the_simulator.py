@@ -20,17 +20,16 @@ import trainer
 from gnn_ascend.data.source import Request
 from gnn_ascend.models import losses
 from gnn_ascend.models.lightgcn import LightGCN
-from ops_ascend import dgl_bridge, simulator
+from ops_ascend import dgl_bridge, npu, parity, simulator
 from ops_ascend.backends import shapes
 from ops_ascend.graph.indexing import assign
-from ops_ascend.runtime import npu
-from ops_ascend.verify import parity, selfcheck, tune
+from ops_ascend.verify import selfcheck, tune
 from tests.support import need_dgl
 from tests.trainer.contract import MODELS, train_model
-from trainer.inference.trained import Trained
 from trainer.parallel.world import World
+from trainer.trained import Trained
+from trainer.training.run import build_task
 from trainer.training.state import State
-from trainer.training.tasks import build_task
 
 simulator.enable()
 
@@ -191,8 +190,8 @@ def test_the_batched_loss_equals_the_cpu_s(monkeypatch, logits):
     monkeypatch.setattr(losses, "BATCHED_LOGITS", logits)
     inputs, results = [torch.randn(14, 4), torch.randn(14, 4), torch.rand(14) + 0.5], []
     for device in ("cpu", "npu"):
-        users, items, sharpness = (x.to(device, copy=True) for x in inputs)
-        loss = losses.sampled_softmax(users.requires_grad_(), items.requires_grad_(), 0.2, [4, 4, 3, 3], sharpness)
+        users, items, logit_scale = (x.to(device, copy=True) for x in inputs)
+        loss = losses.sampled_softmax(users.requires_grad_(), items.requires_grad_(), 0.2, [4, 4, 3, 3], logit_scale)
         results.append([x.cpu() for x in (loss, *torch.autograd.grad(3 * loss, [users, items]))])
     assert_close(*results, rtol=1e-4, atol=1e-4)
 

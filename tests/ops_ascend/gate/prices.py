@@ -14,7 +14,7 @@ import torch
 import ops_ascend as ops
 from ops_ascend import simulator
 from ops_ascend.backends import shapes
-from ops_ascend.runtime.npu import SIMULATED_CORES
+from ops_ascend.npu import SIMULATED_CORES
 from tests.ops_ascend.gate.chip import Chip
 from tests.support import need_data
 

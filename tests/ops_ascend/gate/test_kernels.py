@@ -5,9 +5,9 @@ import json
 import pytest
 import torch
 
+from ops_ascend import devices, npu, parity
 from ops_ascend.backends import shapes
-from ops_ascend.runtime import devices, npu
-from ops_ascend.verify import parity, selfcheck
+from ops_ascend.verify import selfcheck
 from tests.ops_ascend.gate.inputs import cases_in_every_shape
 from tests.support import cold_python, need_simulator
 

@@ -5,7 +5,7 @@ import safetensors.torch
 import torch
 
 import ops_ascend as ops
-from ops_ascend.verify import parity
+from ops_ascend import parity
 from tests.support import need_dgl, same_edges
 
 

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 import ops_ascend as ops
-from ops_ascend.verify import parity
+from ops_ascend import parity
 from tests.support import need_dgl
 
 G = parity.hub_graph(30, 200)

@@ -10,7 +10,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 import ops_ascend as ops
-from ops_ascend.verify import parity
+from ops_ascend import parity
 from tests.support import need_dgl
 
 SHAPES = [

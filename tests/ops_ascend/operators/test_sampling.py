@@ -6,7 +6,7 @@ from scipy.stats import chisquare
 from torch.testing import assert_close
 
 import ops_ascend as ops
-from ops_ascend.verify import parity
+from ops_ascend import parity
 
 G = parity.hub_graph(50, 600)
 

@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from ops_ascend.runtime import npu
+from ops_ascend import npu
 from tests.support import cold_python
 
 TORCH_NPU = """

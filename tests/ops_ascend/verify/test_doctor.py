@@ -7,9 +7,8 @@ import pytest
 import torch
 
 import ops_ascend
-from ops_ascend import backends, install
-from ops_ascend.runtime import devices, npu
-from ops_ascend.verify import doctor, parity, selfcheck
+from ops_ascend import backends, devices, install, npu, parity
+from ops_ascend.verify import doctor, selfcheck
 from tests.support import cold_python
 
 CPU = torch.device("cpu")

@@ -12,9 +12,9 @@ import psutil
 import pytest
 import torch
 
-from ops_ascend.runtime import devices
+from ops_ascend import devices
 from tests.support import python, started, until
-from trainer.cli.seats import Seats
+from trainer.cli.worker_slots import WorkerSlots
 
 pytestmark = pytest.mark.slow
 SEEDS = "-m", "seed=0,1", "model.dim=2,8", "train.epochs=1"
@@ -97,10 +97,10 @@ def test_trials_side_by_side_take_free_devices(monkeypatch, launcher):
     monkeypatch.setattr(devices, "count", lambda kind: 2)
     monkeypatch.setenv("LOCAL_RANK", "0")
     monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
-    seats, taken = Seats.of({"_target_": launcher, "n_jobs": 2}), []
-    with seats.taken("npu"):
+    slots, taken = WorkerSlots.of({"_target_": launcher, "n_jobs": 2}), []
+    with slots.taken("npu"):
         taken.append(os.environ["LOCAL_RANK"])
-        with seats.taken("npu"):
+        with slots.taken("npu"):
             taken.append(os.environ["LOCAL_RANK"])
-    with seats.taken("npu"):
+    with slots.taken("npu"):
         assert [*taken, os.environ["LOCAL_RANK"]] == ["0", "1", "0"]

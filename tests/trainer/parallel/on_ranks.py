@@ -1,4 +1,4 @@
-"""Under torchrun: do each job of a JSON list: overrides, a run to resume, hosts apart, or a command with its words."""
+"""Under torchrun: do each job of a JSON list: overrides, a run to resume or refuse, hosts apart, or a command."""
 
 import contextlib
 import importlib
@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 import trainer
 from gnn_ascend.errors import InputError
-from trainer.inference import predictor
+from trainer.problems import predictor
 from trainer.training import hosts
 
 
@@ -50,6 +50,11 @@ if __name__ == "__main__":
         elif "apart" in job:
             with hosts_apart(job["apart"]):
                 trainer.train(trainer.configure("device=cpu"))
+        elif "refused" in job:
+            try:
+                trainer.train(trainer.configure("device=cpu", *job["refused"]))
+            except InputError as error:
+                print(error)
         elif "resume" in job:
             trainer.resume(**job["resume"])
         else:

@@ -15,15 +15,15 @@ JOB = "device=cpu", "train.shard=rows", "dataset.valid=0", "model.dim=8", "train
 # Once, in the third epoch, the second rank stops. As on a host that has lost power, its connections stay open.
 COMMAND = """
 import os, pathlib, runpy, signal
-from trainer.tasks.rows.model import LightGCNRows
+from gnn_ascend.models.lightgcn import LightGCN
 from trainer.training import loop
-start_epoch, mark, loop.CHECKPOINT_SECONDS = LightGCNRows.start_epoch, pathlib.Path("stopped"), 0
+start_epoch, mark, loop.CHECKPOINT_SECONDS = LightGCN.start_epoch, pathlib.Path("stopped"), 0
 def stopping(model, epoch):
     start_epoch(model, epoch)
-    if (model.world.rank, epoch) == (1, 2) and not mark.exists():
+    if (os.environ["RANK"], epoch) == ("1", 2) and not mark.exists():
         mark.write_text(str(os.getpid()))
         signal.raise_signal(signal.SIGSTOP)
-LightGCNRows.start_epoch = stopping
+LightGCN.start_epoch = stopping
 runpy.run_module("trainer", run_name="__main__")
 """
 

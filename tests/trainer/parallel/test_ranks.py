@@ -18,9 +18,13 @@ JOBS = {
     "rows": ["model.dim=8", "model.group=50", "eval.batch_size=7", "train.shard=rows"],
     "rows paper": ["experiment=lightgcn_paper", "model.dim=7", "train.shard=rows"],
     "one group": ["model.dim=2"],  # too narrow for three ranks, two of which have nothing to score
-    "own buffer": [model("WithTable"), "model.dim=8"],
-    "own loss": [model("Shifted"), "model.dim=8"],
-    "own weights": [model("WithWeights"), "model.dim=8"],
+    "rows with relations": [source("WithFriends"), model("Shifted"), "model.group=50", "train.shard=rows"],
+    "rows paper with relations": [source("WithFriends"), "experiment=lightgcn_paper", "train.shard=rows"],
+    "own buffer": [model("WithTable"), "model.group=50", "train.shard=rows"],
+    "own loss": [model("FromAllRows"), "model.group=50", "train.shard=width"],
+    "own weights": [model("WithWeights"), "model.group=50", "train.shard=width"],
+    "own weights, rows": [model("WithWeights"), "model.group=50", "train.shard=rows"],
+    "unshared": [model("Unshared")],
     "herec": ["model=herec"],
     "clicks": ["model=herec", "model.objective=clicks"],
     "filtered": ["experiment=lightgcn_filtered", source("WithGenres"), "model.group=50"],
@@ -63,6 +67,7 @@ def runs(tmp_path_factory):
     jobs.append({"trainer.predict": ["run=from one", "out=lists.csv", "k=3", "device=cpu"]})
     jobs.append({"trainer.cli.main": ["refit=from one", "warm=true", "run_dir=refitted"]})
     jobs.append({"apart": "apart"})
+    jobs += [{"refused": [model(name), "train.shard=rows"]} for name in ("ReadsTheTable", "FromAllRows")]
     (folder / "jobs.json").write_text(json.dumps(jobs))
     return folder, cold_python(*torchrun(3), Path(__file__).with_name("on_ranks.py"), "jobs.json", cwd=folder)
 
@@ -92,7 +97,7 @@ def test_a_job_that_cannot_gain_says_so_once(runs):
 
 
 def test_a_subclass_that_cannot_be_shared_out_says_why(runs):
-    assert "it overrides loss()" in runs[1] and "it adds the weights table" in runs[1]
+    assert "ReadsTheTable reads self.embedding" in runs[1] and "a loss must use `lookup`" in runs[1]
 
 
 def test_the_first_rank_decides_when_to_stop(runs, train):
@@ -107,7 +112,7 @@ def test_auto_says_why(runs):
     assert re.search(r"train.shard=auto chose \w+\. Calculated for each rank: width holds .*; rows holds", runs[1])
 
 
-@pytest.mark.parametrize("name", ["rows", "rows paper"])
+@pytest.mark.parametrize("name", ["rows", "rows paper", "rows with relations"])
 def test_no_rank_is_needed_to_use_a_run_of_rows(runs, train, name):
     ours = trainer.load_run(runs[0] / name, "cpu")
     plain = trainer.load_run(

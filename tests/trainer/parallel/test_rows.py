@@ -1,27 +1,38 @@
 """The layout of rows on one rank, its long epochs, and what is refused. test_ranks.py has it on several."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
 import trainer
 from gnn_ascend.errors import InputError
-from ops_ascend.runtime import devices
+from gnn_ascend.models import losses
+from ops_ascend import devices
 from tests.trainer.outside import model, source
+from trainer.parallel import row_propagation
 from trainer.parallel.rows import user_bounds
 from trainer.parallel.world import World
-from trainer.preflight.layout import Sizes, choose_shard
-from trainer.tasks.ranking import negatives
-from trainer.tasks.rows import task
+from trainer.problems.ranking import layout, negatives
+from trainer.problems.ranking.layout import Sizes, choose_shard
 
 
 @pytest.mark.parametrize(
-    "settings", [[], ["experiment=lightgcn_paper"], ["model.layers=0"], ["model.l2=0.01", "model.include_input=true"]]
+    "settings",
+    [
+        [],
+        ["experiment=lightgcn_paper"],
+        ["model.layers=0"],
+        ["model.l2=0.01", "model.include_input=true"],
+        [source("WithFriends"), model("Shifted")],
+        [model("FromAllRows")],
+    ],
 )
 @pytest.mark.parametrize("long", [False, True])
 def test_rows_train_as_the_plain_model_does(train, monkeypatch, settings, long):
     if long:
-        for module, name in ((negatives, "WHOLE_EPOCH"), (task, "WORTH_KEEPING"), (task, "SCORED_VALUES")):
+        for module, name in ((negatives, "WHOLE_EPOCH"), (row_propagation, "WORTH_KEEPING"), (losses, "PART_VALUES")):
             monkeypatch.setattr(module, name, 1)
     plain, rows = (train(*settings, "train.epochs=2", f"train.shard={x}") for x in ("width", "rows"))
     assert rows["loss"] == pytest.approx(plain["loss"], abs=1e-4) and rows["baseline"] == pytest.approx(
@@ -55,18 +66,24 @@ def test_ranges_of_users_are_even_to_within_one_user(seed):
     assert abs(np.add.reduceat(counts, bounds[:-1]) - counts.sum() / ranks).max() <= 50
 
 
-@pytest.mark.parametrize("other", ["model=herec", model("Shifted"), source("WithGenres")])
+@pytest.mark.parametrize("other", ["model=herec", "model=lightgcn_filtered", "model=gcn"])
 def test_rows_are_refused_where_they_cannot_work(train, other):
-    with pytest.raises(InputError, match="rows is for the plain LightGCN"):
+    with pytest.raises(InputError, match="rows is for LightGCN"):
         train(other, "train.shard=rows")
 
 
+def test_one_rank_takes_rows_for_a_large_log(train, monkeypatch):
+    assert not Path(train("train.epochs=1")["run_dir"], "vectors.safetensors").exists()
+    monkeypatch.setattr(layout, "LEAN_FROM", 500)
+    assert Path(train("train.epochs=1")["run_dir"], "vectors.safetensors").exists()
+
+
 def test_a_job_too_large_is_refused_with_the_fewest_ranks_that_would_do(train, monkeypatch, tmp_path):
-    sizes = Sizes(18_000_000, 2_000_000, 10**9, 64, 3, 10**7)
+    """By hand, from docs/scaling.md: the ranks share 35.84 GB of tables, 16 of pairs and 5.12 of the batch. Each
+    also has 1.536 GB of items and 1.55 of ids. So three need 22.1 GB each, and four 17.3."""
     monkeypatch.setattr(devices, "free_memory", lambda _: 20e9)
-    fewest = next(n for n in range(2, 99) if sizes.on_device("rows", n, True) <= 20e9)
-    with pytest.raises(InputError, match=f"{fewest} ranks with that much each would do"):
-        choose_shard("auto", sizes, World(torch.device("cpu")))
+    with pytest.raises(InputError, match="4 ranks with that much each would do"):
+        choose_shard("auto", Sizes(18_000_000, 2_000_000, 10**9, 64, 3, 10**7), World(torch.device("cpu")))
     with pytest.raises(InputError, match="lower model.dim"):
         train("model.dim=100000000")
     assert not list(tmp_path.iterdir())

@@ -1,4 +1,4 @@
-"""Prepared data: made once, whatever the size of its piles, and never trusted when stale or damaged."""
+"""Prepared data: made once, whatever the size of its partitions, and never trusted when stale or damaged."""
 
 import os
 import time
@@ -108,6 +108,6 @@ def test_a_sampled_graph_from_the_cache_trains_as_one_in_memory(clicks, monkeypa
         "train.epochs=2",
     )
     wanted = train(*job)["loss"]
-    monkeypatch.setattr("trainer.tasks.nodes.on_graph.WORTH_KEEPING", 0)
+    monkeypatch.setattr("trainer.problems.graphs.evaluator.WORTH_KEEPING", 0)
     assert [train(*job)["loss"] for _ in range(2)] == [wanted] * 2
     assert list(clicks.parent.glob("cache/prepared/*/offsets.npy"))

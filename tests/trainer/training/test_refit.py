@@ -17,7 +17,7 @@ OLDER = NEWER[(NEWER["user"] > 102) & (NEWER["item"] > 1001)]
 
 
 def pairs_trained(result):
-    return len(trainer.load_run(result["run_dir"]).task.data.train)
+    return len(trainer.load_run(result["run_dir"]).predictor.data.train)
 
 
 def test_it_trains_the_best_epoch_count_on_every_row_and_claims_no_metrics(train, tmp_path):

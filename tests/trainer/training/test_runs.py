@@ -11,11 +11,11 @@ from torch.testing import assert_close
 
 import trainer
 from gnn_ascend.data.generated import Generated
-from gnn_ascend.data.interactions import contains
+from gnn_ascend.data.pairs import contains
 from gnn_ascend.errors import InputError
 from tests.support import ROOT, need_data, need_dgl
-from trainer.tasks.nodes import layerwise
-from trainer.tasks.rating import bias_baseline
+from trainer.problems.graphs import layerwise
+from trainer.problems.rating import bias_baseline
 
 MODELS = {
     "lightgcn": [],
@@ -83,7 +83,7 @@ def test_early_stopping_keeps_the_best_epoch(train):
 
 def test_layerwise_inference_is_exact_in_small_chunks(train, monkeypatch):
     monkeypatch.setattr(layerwise, "CHUNK", 5000)
-    task = trainer.load_run(train(*MODELS["sampled"], "train.epochs=1")["run_dir"], "cpu").task.evaluator
+    task = trainer.load_run(train(*MODELS["sampled"], "train.epochs=1")["run_dir"], "cpu").predictor.evaluator
     with torch.no_grad():
         assert_close(task.outputs(task.data.test, 2), task.model([task.graph] * 2, task.features)[task.data.test])
 
@@ -140,7 +140,7 @@ def test_the_restaurants_example(tmp_path, monkeypatch):
     )
     result = trainer.train(config)
     assert result["test"]["rmse"] < 0.77  # the spread of the ratings
-    assert trainer.load_run(tmp_path).task.scale == (0, 2)
+    assert trainer.load_run(tmp_path).predictor.evaluator.scale == (0, 2)
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ import trainer
 from gnn_ascend.errors import InputError
 from tests.support import started
 from trainer.reporting.board import Board
-from trainer.storage.run_folder import RunFolder
+from trainer.run_folder import RunFolder
 
 LONG = "model=gcn", "device=cpu", "train.patience=null", "dataset.valid=0"
 

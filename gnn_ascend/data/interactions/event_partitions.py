@@ -1,0 +1,125 @@
+"""Rows of (user, item, rating, time) in partitions, each with a range of users. One is in memory at a time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gnn_ascend.data import disk
+from gnn_ascend.data.labels import Labels, unite
+from gnn_ascend.data.pairs import first_of, from_keys, latest_of_keys, pack, second_of
+
+MOST_PARTITIONS = 2**15
+
+
+@dataclass
+class Stream:
+    """Rows that can be read again and again, in their file's order."""
+
+    users: Labels  # only their names and type count
+    items: Labels
+    batches: Callable[[], Iterator[disk.Columns]]  # "user" and "item" among those names; perhaps "rating" and "time"
+    rated: bool
+    timed: bool
+
+
+def sides(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return first_of(keys), second_of(keys)
+
+
+class EventPartitions:
+    """A partition's "key" column holds its distinct `pair_keys`, rising. "row" orders them as their file did."""
+
+    def __init__(self, parts: Sequence[Stream], folder: Path | None, columns: Sequence[str]) -> None:
+        """`parts` are the data, and perhaps a test file. `columns` are those to keep, of "rating", "time" and "row"."""
+        self.parts, self.partitions, self.columns = ("main", "test")[: len(parts)], disk.Partitions(folder), columns
+        self.ids, codes = {}, {}
+        for kind, labels in (("user", [x.users for x in parts]), ("item", [x.items for x in parts])):
+            self.ids[kind], codes[kind] = unite([Labels(x.names, np.arange(len(x.names))) for x in labels])
+        rows = np.zeros(len(self.ids["user"]), np.int64)
+        for part, users in zip(parts, codes["user"], strict=True):
+            rows[users] += sum(np.bincount(batch["user"], minlength=len(users)) for batch in part.batches())
+        size = max(disk.BLOCK // 2, -(-int(rows.sum()) // MOST_PARTITIONS))
+        partition_of = np.unique((rows.cumsum() - rows) // size, return_inverse=True)[1].astype(np.uint16)
+        self.count, self.rows = int(partition_of[-1]) + 1, {name: Counter[str]() for name in self.parts}
+        for name, part, users, items in zip(self.parts, parts, codes["user"], codes["item"], strict=True):
+            for batch in part.batches():
+                user, item = batch.pop("user"), batch.pop("item")
+                user, item = (user, item) if len(parts) == 1 else (users[user], items[item])
+                self._deal(name, partition_of.take(user), key=pack(user, item), **batch)
+
+    def _deal(self, part: str, partitions: np.ndarray, **columns: np.ndarray) -> None:
+        order, ends = np.argsort(partitions, kind="stable"), np.bincount(partitions, minlength=self.count).cumsum()
+        columns = {name: x.take(order) for name, x in columns.items()}
+        for partition, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+            self.partitions.add((part, partition), **{name: x[start:end] for name, x in columns.items()})
+        self.rows[part]["read"] += len(partitions)
+
+    def merge(self, min_rating: float | None) -> None:
+        """Keep the latest row of each pair, if it is liked. A test pair that the data has too is dropped."""
+        for partition in range(self.count):
+            for part in self.parts:
+                rows = self.partitions.take((part, partition))
+                if len(rows) == 1 and "row" not in self.columns:
+                    keys = np.sort(rows["key"])
+                    rows = {"key": keys[np.diff(keys, prepend=-1) != 0]}
+                else:
+                    latest = latest_of_keys(rows["key"], rows.get("time"))
+                    rows = {name: x[latest] for name, x in rows.items()} | {"row": latest}
+                liked = np.ones(len(rows["key"]), bool)
+                if min_rating is not None and "rating" in rows:
+                    liked = rows["rating"] >= min_rating
+                if part == "main":
+                    had = rows["key"]
+                    self.partitions.add(("dropped", partition), key=had[~liked])
+                else:
+                    liked &= np.append(had, -1)[had.searchsorted(rows["key"])] != rows["key"]
+                self.rows[part].update(distinct=len(liked), liked=int(liked.sum()))
+                self.partitions.add(
+                    (part, partition), **{x: rows[x][liked] for x in ("key", *self.columns) if x in rows}
+                )
+
+    def degrees(self, *parts: str) -> list[np.ndarray]:
+        """Of the users, and of the items."""
+        counts = [np.zeros(len(names), np.int64) for names in self.ids.values()]
+        for keys in (
+            self.partitions.column((part, partition), "key") for part in parts for partition in range(self.count)
+        ):
+            for total, side in zip(counts, sides(keys), strict=True):
+                found = np.bincount(side - (lowest := side.min(initial=len(total))))
+                total[lowest : lowest + len(found)] += found
+        return counts
+
+    def keep_core(self, k: int) -> None:
+        """The k-core: the most pairs in which every user and item has at least k."""
+        while k > 1:
+            counts = self.degrees("main")
+            if not any(((x > 0) & (x < k)).any() for x in counts):
+                return
+            for partition in range(self.count):
+                rows = self.partitions.take(("main", partition))
+                users, items = sides(rows["key"])
+                enough = (counts[0][users] >= k) & (counts[1][items] >= k)
+                self.partitions.add(("dropped", partition), key=rows["key"][~enough])
+                self.partitions.add(("main", partition), **{name: x[enough] for name, x in rows.items()})
+
+    def size(self, part: str) -> int:
+        return sum(self.partitions.sizes[part, partition] for partition in range(self.count))
+
+    def filtered(self, numbers: Sequence[np.ndarray], tiers: Sequence[int], num_items: int) -> np.ndarray:
+        """The dropped pairs by their new numbers, sorted. Users keep their order within each tier, which ends there."""
+        for partition in range(self.count):
+            users, items = renumbered(self.partitions.take(("dropped", partition))["key"], numbers).T
+            keys = np.sort(pack(users, items)[items < num_items])
+            for tier, part in enumerate(np.split(keys, keys.searchsorted(pack(tiers)))):
+                self.partitions.add(("filtered", tier, partition), pairs=from_keys(part))
+        order = [("filtered", tier, partition) for tier in range(len(tiers) + 1) for partition in range(self.count)]
+        return self.partitions.joined(order, "pairs")
+
+
+def renumbered(keys: np.ndarray, numbers: Sequence[np.ndarray]) -> np.ndarray:
+    return np.stack([number.take(side) for number, side in zip(numbers, sides(keys), strict=True)], 1)

@@ -1,1 +1,0 @@
-"""A loaded run: its predictions and its vectors. It knows nothing of training."""

@@ -1,0 +1,1 @@
+"""What node and link prediction share: a model on a graph, whole or sampled."""

@@ -1,0 +1,118 @@
+"""A node model with its graph and features, each where it belongs, and its exact outputs."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+import ops_ascend as ops
+from gnn_ascend.data import disk
+from gnn_ascend.data.nodes import Nodes, is_wide_and_sparse
+from gnn_ascend.errors import InputError
+from gnn_ascend.models.base import NodeArguments, NodeModel
+from gnn_ascend.models.layer_inputs import Features, weighted
+from ops_ascend import devices
+from ops_ascend.runtime.transfer import upload
+from trainer.parallel.world import World
+from trainer.problems.evaluator import Evaluator
+from trainer.problems.graphs import layerwise
+from trainer.storage.cache import WORTH_KEEPING, cached_arrays, content_key
+
+WHOLE_VALUES = 2**26  # of a layer's output; a larger graph is inferred in chunks
+N = TypeVar("N", bound=Nodes)
+
+
+class GraphEvaluator(Evaluator[NodeModel, N]):
+    def __init__(self, model: NodeModel, data: N, world: World, on_device: str) -> None:
+        """`on_device` is the setting of that name. A model that does not sample needs all there."""
+        super().__init__(model, data, world)
+        if not model.layers and model.is_layerwise():
+            raise InputError(f"{type(model).__name__} must fill self.layers in its constructor")
+        if data.target != "class" or not data.outputs:
+            if "any target" not in model.uses:
+                raise InputError(f"{type(model).__name__} predicts only classes; graphsage, gcn and gat can do this")
+            model.give_raw()
+        host = torch.device("cpu")
+        on_device = "all" if model.fanouts is None else on_device
+        self.feature_home = host if on_device == "nothing" else world.device
+        self._graph_home = world.device if on_device == "all" else host
+        self.features, self.graph = self._placed_features(), self.graph_of(self._visible())
+
+    @staticmethod
+    def arguments(data: Nodes) -> NodeArguments:
+        return NodeArguments(len(data.node_ids), 0 if data.features is None else data.features.shape[1], data.outputs)
+
+    def _visible(self) -> np.ndarray | slice:
+        return slice(None)
+
+    def _placed_features(self) -> Features | None:
+        model, features = self.model, self.data.features
+        if features is None:
+            return None
+        if not scipy.sparse.issparse(features):
+            wanted = model.prefers_sparse and model.takes_sparse() and features.size <= WHOLE_VALUES
+            if not (wanted and is_wide_and_sparse(features.shape, int(np.count_nonzero(features)))):
+                return torch.from_numpy(features).to(self.feature_home)
+            features = scipy.sparse.csr_array(features)
+        rows = ops.SparseRows.from_scipy(features, copy=False).to(self._graph_home)
+        if model.takes_sparse() or model.fanouts is not None:
+            return rows
+        if (size := 4 * rows.shape[0] * rows.shape[1]) > devices.free_memory(self.world.device) / 4:
+            raise InputError(
+                f"this model needs its features dense, which takes {size / 1e9:,.1f} GB and several copies; "
+                "use the aggregator mean or gcn, or set model.fanouts"
+            )
+        return rows.to_dense()
+
+    def _edges(self, kept: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray | None]:
+        count, edges = len(self.data.node_ids), self.data.edges[kept]
+        weights = None if self.data.weights is None else self.data.weights[kept]
+        if self.model.self_loops:
+            others = edges[:, 0] != edges[:, 1]
+            edges = np.concatenate([edges[others], np.arange(count, dtype=edges.dtype).repeat(2).reshape(-1, 2)])
+            weights = None if weights is None else np.append(weights[others], np.ones(count, np.float32))
+        return edges, weights
+
+    def _by_destination(self, kept: np.ndarray | slice) -> disk.Columns:
+        edges, weights = self._edges(kept)
+        order, counts = edges[:, 1].argsort(kind="stable"), np.bincount(edges[:, 1], minlength=len(self.data.node_ids))
+        arrays = {"offsets": np.append(0, counts.cumsum()), "src": edges[order, 0]}
+        return arrays if weights is None else arrays | {"weights": weights[order]}
+
+    def graph_of(self, kept: np.ndarray | slice) -> ops.Graph:
+        """With those of the data's edges. It is `Weighted` where they have weights.
+
+        A large graph that is only sampled on the host is mapped from the cache, so a host's ranks share one copy.
+        """
+        data, count = self.data, len(self.data.node_ids)
+        sampled = self.model.fanouts is not None and self._graph_home.type == "cpu"
+        if sampled and len(data.edges) >= WORTH_KEEPING and disk.is_mapped(data.edges):
+            content = content_key(data.edges, data.weights, kept if isinstance(kept, np.ndarray) else None)
+            arrays = cached_arrays(
+                ["sampled", content, count, self.model.self_loops], lambda: self._by_destination(kept)
+            )
+            g, weights = (
+                ops.Graph.from_offsets(arrays["offsets"], arrays["src"], count, copy=False),
+                arrays.get("weights"),
+            )
+        else:
+            edges, weights = self._edges(kept)
+            g = ops.Graph(torch.from_numpy(edges[:, 0]), torch.from_numpy(edges[:, 1]), count, count).to(
+                self._graph_home
+            )
+        return weighted(g, None if weights is None else upload(torch.from_numpy(weights), g.device))
+
+    def outputs(self, nodes: np.ndarray, layers: int) -> Tensor:
+        """After that many layers, with all neighbours."""
+        model, count = self.model, self.graph.num_src
+        large = count * max(model.widths[1:]) > WHOLE_VALUES and model.is_layerwise()
+        if model.fanouts is not None or (large and model.on_blocks):
+            wanted = torch.tensor(nodes, dtype=torch.int64)
+            return layerwise.infer(model, self.graph, self.features, wanted, layers, self.feature_home, self.world)
+        everyone = torch.arange(count, device=self.world.device)
+        x = model([self.graph] * layers, layerwise.first_inputs(model, self.features, everyone))
+        return x.index_select(0, self.on_device(nodes))

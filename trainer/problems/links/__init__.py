@@ -1,0 +1,1 @@
+"""Link prediction: which nodes belong together?"""

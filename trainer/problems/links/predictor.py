@@ -1,0 +1,72 @@
+"""Scores of links, and the links that a node may be missing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gnn_ascend.data.graphs.edges import ENDS
+from gnn_ascend.data.graphs.links import Links, LinkShares
+from gnn_ascend.data.nodes import Nodes
+from gnn_ascend.data.pairs import distinct_pairs
+from gnn_ascend.data.splits import SPLITS
+from gnn_ascend.errors import InputError
+from gnn_ascend.log import log
+from trainer.parallel.world import World
+from trainer.problems.graphs.predictor import GraphPredictor
+from trainer.problems.histories import ItemsByUser, union
+from trainer.problems.links.evaluator import LinkEvaluator
+from trainer.problems.predictor import Chunks, File, parts
+from trainer.serving.inputs import ListOptions, Reader
+
+
+class LinkPredictor(GraphPredictor[Links]):
+    def _evaluator_on(self, data: Nodes, labelled: bool) -> LinkEvaluator:
+        """A `labelled` graph has the run's share of its links held out for a test."""
+        shares = LinkShares(valid_links=0, test_links=self.config.dataset.get("test_links", LinkShares.test_links))
+        links = (shares if labelled else LinkShares()).hold_out(data, np.random.default_rng(0), not labelled)
+        return LinkEvaluator(self.model, links, self.evaluator.world, self.config.train.on_device)
+
+    def predict(self, reader: Reader, input: File, pairs: File, options: ListOptions, ranks: World | None) -> Chunks:
+        if given := options.given():
+            self.refuse(given[0])
+        if (input is None) == (pairs is None):
+            raise InputError(
+                "this run scores links, so input must list pairs; `python -m trainer.similar` suggests some"
+            )
+        return self.score(reader, input or pairs)
+
+    def _not_suggested(self, asked: np.ndarray) -> np.ndarray:
+        """Nor those that a node is linked to in training."""
+
+        def neighbours() -> ItemsByUser:
+            return ItemsByUser(
+                [distinct_pairs(self.data.train, self.data.train[:, ::-1])], range(len(self.data.node_ids))
+            )
+
+        return union(super()._not_suggested(asked), self.once("neighbours", neighbours).keys(asked))
+
+    def score(self, reader: Reader, pairs: Any) -> Chunks:
+        ids, vectors = self.ids["node"], self.vectors()["node"]
+        asked = reader.table(pairs, "pairs", ENDS, ids.index)
+        src, dst = (ids.find(asked[end]) for end in ("src", "dst"))
+        if (unknown := (src < 0) | (dst < 0)).any():
+            first = int(unknown.argmax())
+            log.warning(
+                f"{unknown.sum():,} pairs, such as {asked['src'][first]!r} with {asked['dst'][first]!r}, "
+                "have an unknown node; they get no score"
+            )
+        shown = {end: ids.typed(asked[end]) for end in ("src", "dst")}
+        for part in parts(len(src), 4):
+            scores = np.einsum("nd,nd->n", vectors[src[part]], vectors[dst[part]])
+            yield {end: x[part] for end, x in shown.items()} | {
+                "score": np.where(unknown[part], np.float32("nan"), scores)
+            }
+
+    def splits(self) -> Chunks:
+        values = self.ids["node"].values
+        for name in SPLITS:
+            for part in parts(len(pairs := getattr(self.data, name))):
+                src, dst = values[pairs[part].T]
+                yield {"src": src, "dst": dst, "split": np.full(len(src), name, object)}

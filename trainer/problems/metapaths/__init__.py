@@ -1,0 +1,1 @@
+"""What rating and ranking share for a model that embeds meta-paths before its first epoch."""

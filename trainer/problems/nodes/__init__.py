@@ -1,0 +1,1 @@
+"""Node prediction: a node's class, labels or value."""

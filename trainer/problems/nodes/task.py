@@ -1,0 +1,83 @@
+"""Batches of labelled nodes: all of them with the whole graph, or some with their sampled blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+import ops_ascend as ops
+from gnn_ascend.data.nodes import Nodes
+from gnn_ascend.models.base import NodeModel
+from trainer.config.settings import Train
+from trainer.parallel.world import World
+from trainer.problems.graphs.task import GraphTask
+from trainer.problems.nodes.evaluator import NodeEvaluator
+from trainer.problems.task import Step
+
+if TYPE_CHECKING:
+    from trainer.reporting.board import Board
+
+IGNORED = -100  # the label that `nll_loss` leaves out
+CONFUSION_CLASSES = 50  # the most frequent ones
+
+
+class Classification(GraphTask[Nodes, tuple[ops.Batch, int]]):
+    """Of any target."""
+
+    evaluator: NodeEvaluator
+
+    def __init__(self, model: NodeModel, data: Nodes, settings: Train, world: World) -> None:
+        super().__init__(model, data, settings, world)
+        self.evaluator = evaluator = NodeEvaluator(model, data, world, settings.on_device)
+        graph = evaluator.graph
+        if model.inductive:
+            hidden = np.zeros(len(data.node_ids), bool)
+            hidden[data.valid] = hidden[data.test] = True
+            graph = evaluator.graph_of(~hidden[data.edges].any(1))
+        self._set_up(graph, settings)
+        goals, self.trained = evaluator.target.goals(data), evaluator.on_device(data.train)
+        if data.target == "class":
+            goals = np.where(np.isin(np.arange(len(goals)), data.train), goals, IGNORED)
+        self.labels = evaluator.on_device(goals if self.sampled or data.target == "class" else goals[data.train])
+
+    def idle(self) -> dict[str, str]:
+        return super().idle() | ({} if self.sampled else {"train.batch_size": "without model.fanouts"})
+
+    def batches(self, random: np.random.Generator) -> Iterator[tuple[ops.Batch, int]]:
+        """This rank's part of each batch, and the batch's whole size."""
+        if not self.sampled:
+            return iter([(self._whole(self.graph), len(self.data.train))])
+        wholes = torch.from_numpy(random.permutation(self.data.train)).tensor_split(self.steps)
+        parts = (nodes[self.world.share(len(nodes))] for nodes in wholes)
+        return zip(
+            self.loader.batches(parts, int(random.integers(2**62)) + self.world.rank), map(len, wholes), strict=True
+        )
+
+    def loss(self, batch: tuple[ops.Batch, int]) -> Step:
+        part, samples = batch
+        out = self.model.normalised(self._outputs(part))
+        labels = self.labels.index_select(0, part.nodes) if self.sampled else self.labels
+        if self.data.target == "class" and self.ranks == 1:  # one operator, where the general way takes three
+            return self._step(F.nll_loss(out, labels), part, samples)
+        out = out if self.sampled else out.index_select(0, self.trained)
+        return self._step(self.evaluator.target.loss(out, labels) * (self.ranks / samples), part, samples)
+
+    def illustrate(self, board: Board, epoch: int) -> None:
+        """It follows the evaluation of the test nodes."""
+        from sklearn.metrics import confusion_matrix
+
+        super().illustrate(board, epoch)
+        truth = self.data.labels[self.data.test]
+        if not len(truth) or self.data.target != "class":  # a refit has no test nodes
+            return
+        counts = np.bincount(truth, minlength=len(self.data.classes))
+        shown = np.sort(np.argsort(-counts, kind="stable")[:CONFUSION_CLASSES])
+        names = [self.data.classes[index] for index in shown]
+        predicted = self.evaluator.predicted[:, 0].astype(np.int64)
+        matrix = confusion_matrix(truth, predicted, labels=shown) if len(shown) > 1 else [[len(truth)]]
+        rows = [[name, *row] for name, row in zip(names, matrix, strict=True)]
+        board.table("test/confusion_matrix", [["true / predicted", *names], *rows], epoch)

@@ -1,0 +1,1 @@
+"""Ranking: which items will a user want?"""

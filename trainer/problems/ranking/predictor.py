@@ -1,0 +1,201 @@
+"""Lists of items for users, known or new, and the scores of pairs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from gnn_ascend.data import disk
+from gnn_ascend.data.pairs import NO_KEYS, pack
+from gnn_ascend.errors import InputError
+from gnn_ascend.log import log
+from gnn_ascend.models.scorers import Scorer
+from trainer.parallel.world import World
+from trainer.problems.histories import ItemsByUser, distinct, union, within
+from trainer.problems.predictor import Chunks, File, Predictor, listed, parts
+from trainer.problems.ranking.evaluator import ListEvaluator, P, R
+from trainer.problems.ranking.lists import ListMaker
+from trainer.serving.ids import Ids
+from trainer.serving.inputs import IdColumns, ItemFilter, ListOptions, Reader
+
+
+class _Serving(NamedTuple):
+    """What is worked out once, for the first request."""
+
+    scorer: Scorer
+    batch_size: int
+    lists: ListMaker
+    everyone: Ids  # the users, then those whom a filter dropped
+    had: ItemsByUser  # in any part of the data
+    item_filter: ItemFilter
+
+
+class Recommender(Predictor[R, P]):
+    alike = "item"
+    roles = ("user", "item")
+    evaluator: ListEvaluator[R, P]
+    value: ClassVar[str] = "score"  # the column for a pair's
+    reads_pairs: ClassVar[bool] = False  # whether an input file with items is taken for pairs
+
+    def _names(self) -> dict[str, list[str]]:
+        return {"user": self.data.user_ids, "item": self.data.item_ids}
+
+    def _prepare(self) -> _Serving:
+        data, scorer = self.data, self.model.scorer()
+        everyone = Ids("user", data.user_ids + data.filtered_user_ids, data.id_types.get("user"))
+        had = ItemsByUser(data.given(), self.evaluator.served_users())
+        size = self.config.eval.batch_size or scorer.serving_batch_size
+        return _Serving(scorer, size, self.evaluator.lists, everyone, had, ItemFilter(self.ids["item"]))
+
+    @property
+    def serving(self) -> _Serving:
+        return self.once("serving", self._prepare)
+
+    def _factors(self) -> list[np.ndarray]:
+        if (factors := self.serving.scorer.factors()) is None:
+            raise InputError(
+                f"{type(self.model).__name__} has no vectors: it scores histories. Use recommend or similar"
+            )
+        return self.once("factors", lambda: [x.detach().float().cpu().numpy() for x in factors])
+
+    def vectors(self) -> dict[str, np.ndarray]:
+        return dict(zip(self.roles, self._factors(), strict=False))
+
+    def bias(self) -> np.ndarray:
+        return self._factors()[2]
+
+    def left_out(self) -> str | None:
+        if self.serving.scorer.is_dot_product:
+            return None
+        return f"{type(self.model).__name__} adds to a score what its vectors leave out"
+
+    def _allow_histories(self) -> None:
+        self.once("histories", lambda: self.serving.scorer.allow_histories(self.serving.lists.sample()))
+
+    def _learned(self) -> np.ndarray:
+        learned = self.data.degrees(1) > 0
+        learned[self.evaluator.described("item")] = True
+        return learned if self.serving.scorer.factors() is None else learned & super()._learned()
+
+    def _nearest(self, asked: np.ndarray, k: int, among: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Without vectors, an item's neighbours are the list for a history of that item alone."""
+        serving, alone = self.serving, self._not_suggested(asked)
+        if serving.scorer.factors() is not None:
+            return super()._nearest(asked, k, among)
+        self._allow_histories()
+        with self.computing():
+            return serving.lists.best(
+                serving.scorer, np.full(len(asked), -1), k, alone, serving.batch_size, alone, among
+            )
+
+    def _keys(self, pairs: IdColumns | None, where: str, names: list[str]) -> np.ndarray:
+        """The pairs that are of the asked users, with known items."""
+        if pairs is None or not pairs["user"]:
+            return NO_KEYS
+        items, places = self.ids["item"].find_some(pairs["item"], where), Ids("user", names, None).find(pairs["user"])
+        if names and places.max() < 0 and self.serving.everyone.find(pairs["user"]).max() < 0:
+            log.warning(f"{where} names no asked or known user: it has {pairs['user'][0]!r}, not such as {names[0]!r}")
+        return distinct(pack(places, items)[(places >= 0) & (items >= 0)])
+
+    def _shown(self, users: np.ndarray, items: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The column `score` of listed pairs. NaN marks a merely popular item."""
+        return scores
+
+    def recommend(self, reader: Reader, users: Any, options: ListOptions, ranks: World | None = None) -> Chunks:
+        """Where `ranks` share the work, only the first gets the answer."""
+        (scorer, size, maker, everyone, had, item_filter), item_ids = self.serving, self.ids["item"]
+        names = None if users is None else reader.sequence(users, "users", "user", self.ids["user"].index)
+        history, exclude = (
+            None if table is None else reader.table(table, where, self.roles, item_ids.index)
+            for where, table in (("history", options.history), ("exclude", options.exclude))
+        )
+        among = None if options.items is None else item_filter.indices(reader, options.items)
+        if history is not None:
+            self._allow_histories()
+            names = history["user"] if names is None else names
+        names = self.data.user_ids if names is None else list(dict.fromkeys(names))
+        asked, shown, k = everyone.find(names), everyone.typed(names), min(int(options.k), self.data.num_items)
+        added, excluded = self._keys(history, "history", names), self._keys(exclude, "exclude", names)
+
+        def answer(part: slice) -> tuple[slice, np.ndarray, np.ndarray]:
+            chunk, new = asked[part], within(added, part)
+            hidden = union(within(excluded, part), *(() if options.keep_seen else (had.keys(chunk), new)))
+            with self.computing():
+                scores, items = maker.best(scorer, chunk, k, hidden, size, new, among)
+            if part.start:  # a long answer would otherwise bring every pair and vector into memory
+                disk.release()
+            return part, scores, items
+
+        unranked, empty, turns = list[int](), 0, parts(len(asked), max(k, 16))
+        for part, scores, items in ranks.in_turns(turns, answer) if ranks else map(answer, turns):
+            if not np.isfinite(best := scores[:, :1]).all():
+                unranked += (part.start + np.flatnonzero(np.isnan(best))).tolist()
+                empty += int((best == -np.inf).sum())
+            lists, places, items, scores = listed(scores, items)
+            values = self._shown(asked[part][lists], items, scores)
+            yield {"user": shown[part][lists], "rank": places, "item": item_ids.values[items], "score": values}
+        if unranked:
+            first = names[unranked[0]]
+            log.warning(f"{len(unranked):,} unknown users, such as {first!r}, get the most popular items and no score")
+        if empty:
+            log.warning(f"{empty:,} users already had every item that is allowed, so they get no rows")
+
+    def _pair_values(self, pairs: np.ndarray) -> np.ndarray:
+        """The index -1 stands for an unknown id."""
+        (scorer, size, maker, *_), values = self.serving, np.full(len(pairs), np.nan, np.float32)
+        rows = np.flatnonzero(maker.known[pairs[:, 0]] & (pairs[:, 1] >= 0))
+        users, places = np.unique(pairs[rows, 0], return_inverse=True)
+        order = places.argsort()
+        groups = np.split(order, places[order].searchsorted(np.arange(size, len(users), size)))
+        with self.computing():
+            for (part, histories), group in zip(maker.batches(users, NO_KEYS, size), groups, strict=False):
+                found = scorer.pair_scores(scorer.queries(histories), places[group] - part.start, pairs[rows[group], 1])
+                values[rows[group]] = found
+        return values
+
+    def score(self, reader: Reader, pairs: Any) -> Chunks:
+        return self._scored(reader.table(pairs, "pairs", self.roles, self.ids["item"].index))
+
+    def _scored(self, asked: IdColumns) -> Chunks:
+        pairs = np.stack([ids.find(asked[kind]) for kind, ids in self.ids.items()], 1)
+        shown = {kind: ids.typed(asked[kind]) for kind, ids in self.ids.items()}
+        if (unknown := ~self.serving.lists.known[pairs[:, 0]] | (pairs[:, 1] < 0)).any():
+            first = int(unknown.argmax())
+            got = "no score" if self.value == "score" else "the mean rating plus the bias of the known side"
+            log.warning(
+                f"{unknown.sum():,} pairs, such as {asked['user'][first]!r} with {asked['item'][first]!r}, "
+                f"have an unknown user or item; they get {got}"
+            )
+        for part in parts(len(pairs), 4):
+            yield {kind: x[part] for kind, x in shown.items()} | {self.value: self._pair_values(pairs[part])}
+
+    def _read_input(self, reader: Reader, input: str | Path) -> IdColumns:
+        """The users of that file, with their items where it holds pairs to rate or score."""
+        if "user" not in reader.given and not reader.heads(input, "user") and reader.heads(input, "item"):
+            raise InputError(
+                f"{input} lists items, but input must list users. "
+                "For items like these, use `python -m trainer.similar`; to choose among them, pass the file as items"
+            )
+        pairs: bool = self.reads_pairs or "item" in reader.given
+        if not pairs and reader.heads(input, "item"):
+            log.warning(f"{input} has items too, but its users get lists. To score its pairs, pass it as pairs")
+        item = reader.column("item", required=False)
+        if pairs and item.given is None and not reader.heads(input, "item"):
+            item = replace(item, given=reader.holding(input, "user", self.ids["item"].index))
+        return reader.file(input, [reader.column("user"), *[item] * pairs], self.ids["user"].index)
+
+    def predict(self, reader: Reader, input: File, pairs: File, options: ListOptions, ranks: World | None) -> Chunks:
+        if pairs is not None and input is not None:
+            raise InputError("give input or pairs, not both")
+        asked = {} if input is None else self._read_input(reader, input)
+        if pairs is None and "item" not in asked:
+            lists = self.recommend(reader, asked.get("user"), options, ranks)
+            if self.value == "score":
+                return lists
+            return ({"user": x["user"], "item": x["item"], self.value: x["score"]} for x in lists)
+        if given := options.given():
+            raise InputError(f"{given[0]} shapes lists, so it has no meaning for given pairs")
+        return self._scored(asked) if pairs is None else self.score(reader, pairs)

@@ -1,0 +1,67 @@
+"""Errors of predicted ratings, beside those of plain biases."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from gnn_ascend.data.ratings import Ratings
+from gnn_ascend.models.base import (
+    RatingArguments,
+    RatingModel,
+)
+from gnn_ascend.models.scorers import require_finite
+from trainer.config.settings import Eval
+from trainer.parallel.world import World
+from trainer.problems.ranking.evaluator import ListEvaluator
+from trainer.problems.rating import bias_baseline
+
+CHUNK = 2**16  # pairs predicted at a time
+
+
+class RatingEvaluator(ListEvaluator[RatingModel, Ratings]):
+    baseline_name = "biases only"
+
+    def __init__(self, model: RatingModel, data: Ratings, world: World) -> None:
+        super().__init__(model, data, world)
+        self.scale = float(data.values["train"].min()), float(data.values["train"].max())
+
+    @staticmethod
+    def arguments(data: Ratings) -> RatingArguments:
+        starts = [path[0] for path in data.metapaths]
+        return RatingArguments(data.num_users, data.num_items, torch.tensor(data.values["train"]), starts)
+
+    @staticmethod
+    def monitorable(ks: Sequence[int]) -> list[str]:
+        return ["rmse", "mae"]
+
+    def described(self, kind: str) -> np.ndarray:
+        """All of them: biases and relations say something even of one that has no rating."""
+        return np.arange(self.data.num_users if kind == "user" else self.data.num_items)
+
+    def ratings(self, pairs: np.ndarray) -> np.ndarray:
+        if not len(pairs):
+            return np.empty(0, np.float32)
+        predicted = torch.cat([self.model(*part) for part in self.on_device(pairs.T).split(CHUNK, 1)])
+        require_finite(predicted)
+        return predicted.cpu().numpy().clip(*self.scale)
+
+    def _errors(self, split: str, predicted: np.ndarray) -> dict[str, float]:
+        from sklearn.metrics import mean_absolute_error, root_mean_squared_error
+
+        both = self.data.values[split].astype(np.float64), predicted.clip(*self.scale)
+        return {"rmse": float(root_mean_squared_error(*both)), "mae": float(mean_absolute_error(*both))}
+
+    def measure(self, split: str, settings: Eval) -> dict[str, float]:
+        pairs = getattr(self.data, split)
+        metrics = self._errors(
+            split, np.concatenate(self.world.gather(self.ratings(pairs[self.world.share(len(pairs))])))
+        )
+        if split == "test":
+            metrics |= self.ranking_metrics(self.model.scorer(), split, settings)[0]
+        return metrics
+
+    def baseline(self, settings: Eval) -> dict[str, float]:
+        return self._errors("test", bias_baseline.predict_test(self.data))

@@ -1,0 +1,40 @@
+"""Batches of ratings, after the meta-paths are embedded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from torch import Tensor
+
+from gnn_ascend.data.ratings import Ratings
+from gnn_ascend.log import log
+from gnn_ascend.models.base import RatingModel
+from trainer.config.settings import Train
+from trainer.parallel.world import World
+from trainer.problems.rating.evaluator import RatingEvaluator
+from trainer.problems.task import Step, Task, batch_size
+
+
+class Rating(Task[RatingModel, Ratings, tuple[Tensor, Tensor]]):
+    def __init__(self, model: RatingModel, data: Ratings, settings: Train, world: World) -> None:
+        super().__init__(model, data, settings, world)
+        self.evaluator = RatingEvaluator(model, data, world)
+        self.steps = -(-len(data.train) // batch_size(settings, len(data.train)))
+        if world.size > 1:
+            log.info(
+                "Ranks share the meta-paths and the evaluation. The rating model cannot gain from them: each repeats it"
+            )
+
+    def first_epoch_edges(self) -> int:
+        return 0
+
+    def batches(self, random: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+        order = random.permutation(len(self.data.train))
+        pairs, values = map(self.evaluator.on_device, (self.data.train[order].T, self.data.values["train"][order]))
+        return zip(pairs.tensor_split(self.steps, 1), values.tensor_split(self.steps), strict=True)
+
+    def loss(self, batch: tuple[Tensor, Tensor]) -> Step:
+        (users, items), values = batch
+        loss = self.model.losses(self.model(users, items) - values).mean() + self.model.penalty() / len(self.data.train)
+        return Step(loss, len(values), len(values), len(values))

@@ -1,0 +1,1 @@
+"""A loaded run's inputs and outputs: tables, files and ids."""

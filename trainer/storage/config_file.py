@@ -1,0 +1,42 @@
+"""A run's config.yaml, as every release has written it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+
+from gnn_ascend.errors import InputError
+from gnn_ascend.models.base import CONTRACTS
+from trainer.config.model_spec import model_class
+from trainer.config.settings import Config
+from trainer.config.typed import convert, keys_of
+from trainer.storage.schema import Fields, Schema
+
+# Version 1 stored these keys, with these values, even for a class that was built without them.
+_STORED_BUT_UNUSED = {
+    "objective": ("auto", "ratings", "labels"), "l2_neighbours": (30.0,), "click_width": (64,),
+    "click_temperature": (None,), "click_popularity": (0.8,), "relatives": (2.0,),
+    "link_negatives": (5,), "link_temperature": (0.2,),
+}  # fmt: skip
+
+
+def _without_unused_keys(fields: Fields) -> Fields:
+    with suppress(InputError):  # a class that cannot be imported is reported where it is needed
+        model = model_class(section := fields["model"])
+        known = keys_of(model, len(CONTRACTS[model.task][1]._fields)).kinds
+        fields["model"] = {k: x for k, x in section.items() if k in known or x not in _STORED_BUT_UNUSED.get(k, ())}
+    return fields
+
+
+SCHEMA = Schema("config_schema", {1: _without_unused_keys})  # run.json has the version
+
+
+def read_config(path: Path, record: Fields) -> Config:
+    try:
+        config: Config = convert(yaml.safe_load(path.read_bytes()), Config, "")
+    except (yaml.YAMLError, InputError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+    return replace(config, **SCHEMA.current({SCHEMA.key: record.get(SCHEMA.key, 1), "model": config.model}, path))

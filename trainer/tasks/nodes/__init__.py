@@ -1,1 +1,0 @@
-"""Node classification, on the whole graph or on sampled blocks."""

@@ -1,1 +1,0 @@
-"""Ranking: which items will a user turn to next?"""
