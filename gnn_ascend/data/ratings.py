@@ -9,25 +9,16 @@ from pathlib import Path
 import numpy as np
 from typing_extensions import Self
 
-from gnn_ascend.data.interactions import Interactions
-from gnn_ascend.data.interactions.metapaths import parse_metapaths, relation_types
 from gnn_ascend.data.network import Network
 from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.errors import InputError
 
-__all__ = ["Ratings", "parse_metapaths", "relation_types"]
-
 
 @dataclass
-class _Values(Interactions):
-    """A base of its own, so that `values` comes before the network among the arguments."""
-
-    values: dict[str, np.ndarray] = field(default_factory=dict)  # for "train", "valid" and "test"
-
-
-@dataclass
-class Ratings(Network, _Values):
+class Ratings(Network):
     """A network with a value for each pair. In `checked`, values follow their pairs, and of repeats the last counts."""
+
+    values: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)  # for "train", "valid" and "test"
 
     def whole(self, scratch: Path | None = None) -> Self:
         data = copy.copy(self)

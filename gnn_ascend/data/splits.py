@@ -29,29 +29,12 @@ def quotas(sizes: np.ndarray, share: float, rng: np.random.Generator) -> np.ndar
     return np.minimum(counts, sizes - 1)
 
 
-def share_per_group(
-    groups: np.ndarray, share: float, rng: np.random.Generator, first: np.ndarray | None = None
-) -> np.ndarray:
-    """A `share` of each group, such as a class: random rows, or those that the order `first` starts with."""
+def share_per_group(groups: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """A random `share` of each group, such as a class."""
     if not share:
         return np.zeros(len(groups), bool)
-    places, sizes = _place_in_group(groups, rng.permutation(len(groups)) if first is None else first)
+    places, sizes = _place_in_group(groups, rng.permutation(len(groups)))
     return places < quotas(sizes, share, rng)[groups]
-
-
-def last_per_group(groups: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """The latest row of each group with two or more. Among equal times the later row is the latest."""
-    places, sizes = _place_in_group(groups, np.argsort(times, kind="stable"))
-    return (places == sizes[groups] - 1) & (places > 0)
-
-
-def latest_share(times: np.ndarray, share: float) -> np.ndarray:
-    """The latest `share` of all rows. Rows with the same time stay together."""
-    count = round(len(times) * share)
-    if not count:
-        return np.zeros(len(times), bool)
-    cut = np.partition(times, -count)[-count]
-    return times >= cut if cut > times.min() else times > cut
 
 
 def random_share(rows: int, share: float, rng: np.random.Generator) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -50,22 +51,9 @@ class GCN(NodeModel):
         layers: int = 2,
         dropout: float = 0.5,
         input_dropout: float = 0.0,
-        objective: str = "labels",
-        link_negatives: int = 5,
-        link_temperature: float = 0.2,
+        **for_links: Any,
     ) -> None:
-        super().__init__(
-            num_nodes,
-            num_features,
-            num_classes,
-            dim,
-            layers,
-            dropout,
-            input_dropout,
-            objective,
-            link_negatives,
-            link_temperature,
-        )
+        super().__init__(num_nodes, num_features, num_classes, dim, layers, dropout, input_dropout, **for_links)
         for index, (inputs, outputs) in enumerate(itertools.pairwise(self.widths)):
             self.layers.append(GCNLayer(inputs, outputs, last=index == layers - 1))
 

@@ -124,22 +124,9 @@ class GraphSAGE(NodeModel):
         inductive: bool = False,
         dropout: float = 0.5,
         input_dropout: float = 0.0,
-        objective: str = "labels",
-        link_negatives: int = 5,
-        link_temperature: float = 0.2,
+        **for_links: Any,
     ) -> None:
-        super().__init__(
-            num_nodes,
-            num_features,
-            num_classes,
-            dim,
-            layers,
-            dropout,
-            input_dropout,
-            objective,
-            link_negatives,
-            link_temperature,
-        )
+        super().__init__(num_nodes, num_features, num_classes, dim, layers, dropout, input_dropout, **for_links)
         require_choice("model.aggregator", aggregator, AGGREGATORS)
         self.set_fanouts(fanouts)
         if inductive and not num_features:

@@ -158,12 +158,13 @@ class LightGCN(RankingModel):
 
     def lookup(self, rows: Tensor) -> tuple[Tensor, Tensor | float]:
         """h[rows], and the penalty on e[rows]."""
-        h, e = self.propagation.lookup(self.own_embedding, rows.reshape(-1), self._hops, bool(self.l2))
+        h, e = self.propagation.lookup(self.own_embedding, rows, self._hops, bool(self.l2))
         return h.view(*rows.shape, -1), 0.0 if e is None else self.l2 / 2 * e.square().sum()
 
     def rows(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
         """The nodes of a batch, as (samples, 2 or 3)."""
-        return torch.stack([users, *(x + self.num_users for x in (items, negatives) if x is not None)], 1)
+        columns = [users, items] if negatives is None else [users, items, negatives]
+        return self.propagation.nodes_of(columns, [0, self.num_users, self.num_users][: len(columns)])
 
     def groups(self, samples: int) -> list[int]:
         return group_sizes(samples, self.group)

@@ -45,7 +45,7 @@ def suited_temperature(num_users: int, num_items: int, pairs: int) -> float:
 
 
 def sampled_softmax(users: Tensor, items: Tensor, temperature: float, sizes: list[int], logit_scale: Tensor) -> Tensor:
-    """Sum over k of log Σ_{j≠k} exp(sharpness_k cos(u_k, i_j) / τ) - cos(u_k, i_k) / τ.
+    """Sum over k of log Σ_{j≠k} exp(logit_scale_k cos(u_k, i_j) / τ) - cos(u_k, i_k) / τ.
 
     j runs over k's group, so the other pairs' items are the negatives (Wu et al., arXiv:2201.02327).
 

@@ -54,7 +54,7 @@ class Propagation(ABC):
 
     @abstractmethod
     def lookup(self, e: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
-        """The propagated vectors of any nodes, and if asked their rows of e. Both have gradients."""
+        """A propagated vector for each entry of `nodes`, and if asked its row of e. Both have gradients."""
 
     @abstractmethod
     def degrees(self, device: torch.device) -> Tensor:
@@ -67,6 +67,10 @@ class Propagation(ABC):
     @abstractmethod
     def sum_of_relations(self, h: Tensor) -> tuple[Tensor, Tensor] | None:
         """Likewise the sum and the number of their other neighbours' rows; None without relations."""
+
+    def nodes_of(self, columns: list[Tensor], offsets: list[int]) -> Tensor:
+        """(samples, columns) nodes, from columns of indices that start at those nodes."""
+        return torch.stack([x + offset if offset else x for x, offset in zip(columns, offsets, strict=True)], 1)
 
     def of_all_users(self, values: Tensor) -> Tensor:
         """From a value for each of `users`, every user's."""
@@ -118,6 +122,7 @@ class WholeGraph(Propagation):
         return ops.propagate(self.graph.to(e.device), e, hops.layers, None, *hops[1:])
 
     def lookup(self, e: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
+        nodes = nodes.reshape(-1)
         e, inputs = _WithRows.apply(e, nodes) if with_inputs else (e, None)
         return ops.propagate(self.graph.to(e.device), e, hops.layers, nodes, *hops[1:]), inputs
 

@@ -7,7 +7,6 @@ the same samples. The bridge does not affect this back end.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,7 +15,6 @@ from torch import Tensor
 from ops_ascend.backends.base import Backend
 from ops_ascend.backends.choice import load
 from ops_ascend.backends.layout import present, result_layout
-from ops_ascend.backends.top_k import Search
 from ops_ascend.graph.adjacency import Adjacency, Normalised
 from ops_ascend.graph.graph import Graph
 from ops_ascend.runtime.dgl_import import import_dgl
@@ -43,8 +41,14 @@ def _spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | N
     return _sparse_ops._gspmm(_index(adjacency, nodes), op, reduce, nodes, edges)
 
 
-def _own(x: Tensor) -> Backend:
-    return load("cpu" if x.device.type == "cpu" else "ascend")
+def _ours(name: str) -> Any:
+    """That method of our own back end for the device of its tensors."""
+
+    def method(_: Backend, *args: Any) -> Any:
+        on_cpu = next(x for x in args if isinstance(x, Tensor)).device.type == "cpu"
+        return getattr(load("cpu" if on_cpu else "ascend"), name)(*args)
+
+    return method
 
 
 class Dgl(Backend):
@@ -74,28 +78,9 @@ class Dgl(Backend):
         here, there = (scale.unsqueeze(1) for scale in matrix.scales(x.dtype))
         return self.spmm(matrix.adjacency, "copy_lhs", (x * there).unsqueeze(1), None, False).squeeze(1).mul_(here)
 
-    def pdist(self, x: Tensor, p: float) -> Tensor:
-        return _own(x).pdist(x, p)
-
-    def pdist_backward(self, x: Tensor, p: float, distances: Tensor, grad: Tensor) -> Tensor:
-        return _own(x).pdist_backward(x, p, distances, grad)
-
-    def sample(self, adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
-        return _own(nodes).sample(adjacency, nodes, offsets, total, key)
-
-    def sample_weighted(
-        self, adjacency: Adjacency, ends: Tensor, nodes: Tensor, offsets: Tensor, total: int, key: int
-    ) -> Tensor:
-        return _own(nodes).sample_weighted(adjacency, ends, nodes, offsets, total, key)
-
-    def reindex(self, nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
-        return _own(nodes).reindex(nodes, neighbors, table)
-
-    def search(self, items: Tensor, bias: Tensor) -> Search:
-        return _own(items).search(items, bias)
-
-    def walk(self, adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:
-        return _own(starts).walk(adjacencies, starts, length, key)
+    pdist, pdist_backward, search = _ours("pdist"), _ours("pdist_backward"), _ours("search")
+    sample, sample_weighted = _ours("sample"), _ours("sample_weighted")
+    reindex, walk = _ours("reindex"), _ours("walk")
 
 
 BACKEND = Dgl()

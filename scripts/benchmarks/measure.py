@@ -15,9 +15,9 @@ from typing import Any
 import torch
 
 import trainer
-from gnn_ascend.cache import cache_folder
 from gnn_ascend.data.source import Request
 from ops_ascend import devices
+from ops_ascend.runtime.cache import cache_folder
 
 Row = tuple[str, str, str, str, str]
 

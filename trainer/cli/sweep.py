@@ -137,7 +137,7 @@ class Sweep:
     def _run(
         self, number: int, settings: dict[str, Any], overrides: list[str], slots: WorkerSlots, folder: SweepFolder
     ) -> Record:
-        turns = {n: str(folder.lock(f"seat {n}").lock_file) for n in range(slots.at_once)}
+        turns = {n: str(folder.lock(f"slot {n}").lock_file) for n in range(slots.at_once)}
         with first_free(turns) if slots.launcher == "local" else nullcontext():
             print("\n" * (not slots.side_by_side) + f"Trial {number}: {shlex.join(overrides)}", flush=True)
             start, outcome = time.perf_counter(), run_trial(settings, slots)

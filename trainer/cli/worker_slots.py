@@ -62,8 +62,8 @@ class WorkerSlots:
         """In the trial's process. Other sweeps of this user on this host keep to the same locks of devices."""
         import torch
 
-        from gnn_ascend.cache import cache_folder
         from ops_ascend import devices
+        from ops_ascend.runtime.cache import cache_folder
 
         if self.threads:
             torch.set_num_threads(self.threads)

@@ -23,7 +23,7 @@ from gnn_ascend.models.base import NetworkEdges
 from gnn_ascend.models.propagation import Hops, Propagation
 from ops_ascend import devices
 from ops_ascend.runtime.host_memory import empty_like, trim
-from ops_ascend.runtime.transfer import upload
+from ops_ascend.runtime.transfer import host_copy, upload, with_host_copy
 from trainer.parallel.row_start import drawn, orthonormalise
 from trainer.parallel.rows import RowShards
 from trainer.parallel.world import Swap
@@ -175,11 +175,16 @@ class ByRows(Propagation):
             raise InputError('with train.shard=rows a loss must use `lookup`; or set shards = ("width",) in the class')
         return self.lookup(e, torch.arange(len(e), device=e.device), hops, False)[0]
 
+    def nodes_of(self, columns: list[Tensor], offsets: list[int]) -> Tensor:
+        nodes, copies = super().nodes_of(columns, offsets), [y for x in columns if (y := host_copy(x)) is not None]
+        return with_host_copy(nodes, super().nodes_of(copies, offsets)) if len(copies) == len(columns) else nodes
+
     def lookup(self, e: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
         if self.world.size == 1:
-            values = _Propagated.apply(e, self, hops, nodes, with_inputs)
+            values = _Propagated.apply(e, self, hops, nodes.reshape(-1), with_inputs)
         else:
-            request = _Request(self.shards, nodes.cpu().numpy())
+            on_host = host_copy(nodes)  # without one, this waits for the device
+            request = _Request(self.shards, (nodes.cpu() if on_host is None else on_host).numpy().ravel())
             values = request.fetch(_Propagated.apply(e, self, hops, request.rows, with_inputs))
             values = values.index_select(0, upload(request.places, e.device))
         return values.chunk(2, 1) if with_inputs else (values, None)

@@ -50,10 +50,10 @@ class ByWidth(WholeGraph):
         return columns
 
     def lookup(self, e: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
-        world, widths, count = self.shards.world, self.shards.widths, len(nodes)
+        world, widths, count = self.shards.world, self.shards.widths, nodes.numel()
         counts = world.swap_counts([count] * world.size)
         h, inputs = super().lookup(
-            e, world.swap(nodes.repeat(world.size), [count] * world.size, counts), hops, with_inputs
+            e, world.swap(nodes.reshape(-1).repeat(world.size), [count] * world.size, counts), hops, with_inputs
         )
         values, kinds = (h, 1) if inputs is None else (torch.stack([h, inputs], 1), 2)
         sent, received = [n * kinds * e.shape[1] for n in counts], [count * kinds * width for width in widths]

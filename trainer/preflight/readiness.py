@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 import ops_ascend as ops
-from gnn_ascend.cache import cache_folder
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 from ops_ascend import devices, install, npu
+from ops_ascend.runtime.cache import cache_folder
 from ops_ascend.verify import selfcheck
 from trainer.config.model_spec import ModelSpec
 from trainer.parallel.world import World

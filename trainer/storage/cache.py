@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 import filelock
 import numpy as np
 
-from gnn_ascend.cache import cache_folder
 from gnn_ascend.data import disk
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
+from ops_ascend.runtime.cache import cache_folder
 from trainer.storage.data import digests_of, require_intact, save_array
 
 T = TypeVar("T")

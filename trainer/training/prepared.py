@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 
 import gnn_ascend.data
-from gnn_ascend.cache import cache_folder
 from gnn_ascend.data.source import CACHEABLE, Data, Request, hashes, load_checked
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import copied_to, log
+from ops_ascend.runtime.cache import cache_folder
 from ops_ascend.runtime.host_memory import trim
 from trainer.config.settings import Config
 from trainer.problems.registry import problem_of

@@ -108,9 +108,6 @@ class Interactions:
         filtered = self.filtered if is_sorted(self.filtered) else distinct_pairs(self.filtered)
         return [self.train, self.valid, filtered, self.test[: 0 if self.test_given else None]]
 
-    def had(self) -> np.ndarray:
-        return distinct_pairs(*self.given())
-
     def unseen(self) -> dict[str, int]:
         """The test set's users and items that have no training pair, and its pairs with such a side, counted."""
         trained = [self.degrees(side) > 0 for side in (0, 1)]

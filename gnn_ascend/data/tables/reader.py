@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from gnn_ascend.data.labels import Labels
-from gnn_ascend.data.tables.cells import MISSING, PERHAPS_MISSING, distinct, is_number, labels, numbers
-from gnn_ascend.data.tables.columns import Column, TextFormat, locate, plain
+from gnn_ascend.data.tables.cells import MISSING, PERHAPS_MISSING, labels, numbers
+from gnn_ascend.data.tables.columns import Column, TextFormat, locate
 from gnn_ascend.data.tables.memory import InMemory, open_memory
 from gnn_ascend.data.tables.rows import BadCell, Rows, united
 from gnn_ascend.data.tables.text import OPENERS, open_text
@@ -64,7 +64,6 @@ def read_table(
     columns: Sequence[Column],
     form: TextFormat,
     by_order: bool = False,
-    numbers_except: Collection[str] | None = None,
     ids: Container[str] = (),
     may_be_empty: bool = False,
     others: bool = False,
@@ -72,7 +71,6 @@ def read_table(
     """
     Args:
         by_order: whether columns with unknown names may be told apart by their order.
-        numbers_except: also read each other column of numbers but these, under the role "#<position>".
         ids: values that are known to be data, so a first row with one is no header.
         may_be_empty: whether a header with no rows is a table.
         others: whether to keep the other columns' cells. Every row must then have its ids.
@@ -80,9 +78,9 @@ def read_table(
     path = existing(path)
     with open_rows(path, columns, form, ids) as source:
         places = locate(path, columns, source.header, source.width, by_order, source.usual)
-        header, kept = distinct_names(source), others or numbers_except is not None
+        header = distinct_names(source)
         rest = [place for place, name in enumerate(header) if name and place not in places.values()]
-        read = [*places.values(), *(rest if kept else ())]
+        read = [*places.values(), *(rest if others else ())]
         cells, lines = united(list(source.batches(read)))
     table = Table(path, {}, {role: header[place] for role, place in places.items()}, lines, source.unit)
     if not len(lines) and not may_be_empty:
@@ -98,16 +96,14 @@ def read_table(
         roles = [role for role in kinds if role in places]
         table.columns = dict(zip(roles, pool.map(convert, roles), strict=True))
     pa.default_memory_pool().release_unused()
-    _leave_out_missing(table, kinds, form, ids, may_skip=not kept)
-    if numbers_except is not None:
-        _add_numbers(table, header, numbers_except, form)
-    unused = [header[place] for place in rest if not others and header[place] not in table.names.values()]
+    _leave_out_missing(table, kinds, form, ids, may_skip=not others)
+    unused = [] if others else [header[place] for place in rest]
     log_reading(table, len(table.lines), unused, source.skipped)
     return table
 
 
 def log_reading(table: Table, rows: int, unused: list[str], skipped: int) -> None:
-    said = ", ".join(f"{role} from {name}" for role, name in table.names.items() if role[0] != "#")
+    said = ", ".join(f"{role} from {name}" for role, name in table.names.items())
     said += f" (not used: {', '.join(unused[:10])}{', ...' * (len(unused) > 10)})" * bool(unused)
     said += f"; skipped {skipped:,} titles, comments, rules, and empty or header rows" * bool(skipped)
     log.info(f"{table.path}: {rows:,} rows, {said}".replace("\n", " "))
@@ -196,13 +192,3 @@ def _leave_out_missing(
         table.columns = {
             role: x.taken(~lost) if isinstance(x, Labels) else x[~lost] for role, x in table.columns.items()
         }
-
-
-def _add_numbers(table: Table, header: list[str], ignored: Collection[str], form: TextFormat) -> None:
-    for name, column in table.others.items():
-        cells = [x for x in distinct(column[:50])[0].to_pylist() if x.lower() not in ("", "nan", "na")]
-        wanted = plain(name) not in map(plain, ignored) and not BOOKKEEPING.fullmatch(plain(name))
-        if wanted and 2 * sum(map(is_number, cells)) > len(cells):
-            with table.naming(f"column {name!r}"):
-                table.columns[f"#{header.index(name)}"] = numbers(column, form.decimal)
-            table.names[f"#{header.index(name)}"] = name

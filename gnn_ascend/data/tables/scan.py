@@ -75,16 +75,16 @@ def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat
         )
         found, pending = {role: _Cells() for role in kinds if role in places}, dict[str, Future]()
 
-        def pile_up() -> None:
+        def store_pending() -> None:
             if pending:
                 partitions.add(count - 1, **{role: codes.result() for role, codes in pending.items()})
 
         for cells, lines in _gathered(source.batches([places[role] for role in found]), list(found.values())):
-            pile_up()  # the last batch was encoded while this one was parsed
+            store_pending()  # the last batch was encoded while this one was parsed
             pending = {role: pool.submit(found[role].encode, x, lines) for role, x in zip(found, cells, strict=True)}
             count += 1
             del cells, lines
-        pile_up()
+        store_pending()
         if not count:
             raise InputError(f"{place} has a header but no rows")
         table = Table(place, {}, {role: header[x] for role, x in places.items()}, np.empty(0), source.unit)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gnn_ascend.data import disk
 from gnn_ascend.data.pairs import NO_KEYS, pack
+from gnn_ascend.data.tables import Column
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 from gnn_ascend.models.scorers import Scorer
@@ -182,7 +183,7 @@ class Recommender(Predictor[R, P]):
         pairs: bool = self.reads_pairs or "item" in reader.given
         if not pairs and reader.heads(input, "item"):
             log.warning(f"{input} has items too, but its users get lists. To score its pairs, pass it as pairs")
-        item = reader.column("item", required=False)
+        item: Column = reader.column("item", required=False)
         if pairs and item.given is None and not reader.heads(input, "item"):
             item = replace(item, given=reader.holding(input, "user", self.ids["item"].index))
         return reader.file(input, [reader.column("user"), *[item] * pairs], self.ids["user"].index)

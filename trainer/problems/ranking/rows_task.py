@@ -16,6 +16,7 @@ from gnn_ascend.data.pairs import row_offsets
 from gnn_ascend.models.base import RankingModel
 from gnn_ascend.models.lightgcn import LightGCN
 from ops_ascend.runtime.host_memory import trim
+from ops_ascend.runtime.transfer import with_host_copy
 from trainer.config.settings import Train
 from trainer.parallel.rows import RowShards
 from trainer.parallel.world import World
@@ -84,7 +85,8 @@ class RankingByRows(Ranking):
                 found = np.column_stack([found, lacking.items(found[:, 0], asked[:, 1])])
             samples = np.empty((found.shape[1], len(order)), np.int32)
             samples[:, order] = world.swap(torch.from_numpy(found), owed, wanted).numpy().T
-            yield Batch(self.evaluator.on_device(samples), size, share)
+            on_device = self.evaluator.on_device(samples)
+            yield Batch(list(map(with_host_copy, on_device, torch.from_numpy(samples))), size, share)
         disk.release(self.data.train)
         trim()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -35,7 +35,7 @@ R = TypeVar("R", bound=Ranker)
 
 
 class Batch(NamedTuple):
-    samples: Tensor  # (2 or 3, this rank's samples): users, their items, and negatives
+    samples: Iterable[Tensor]  # this rank's users, their items, and any negatives
     size: int  # on all ranks
     share: float  # of the loss
 
