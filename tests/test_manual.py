@@ -58,3 +58,14 @@ def test_the_guide_to_recommending_runs(tmp_path, monkeypatch):
 def test_the_guide_to_graphs_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_examples((ROOT / "docs/graphs.md").read_text()) >= 4
+
+
+@pytest.mark.parametrize("page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))], ids=lambda x: x.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else ()
+        assert target.exists() and anchor in (
+            "",
+            *(re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles),
+        )

@@ -5,7 +5,7 @@ from tests.support import ROOT
 from tests.trainer.outside import model, source
 
 NODES = ["dataset.users=24", "dataset.edges=60", "model.dropout=0", "model.dim=8"]
-PAIRS = ["dataset.users=12", "dataset.items=12", "dataset.edges=70"]
+PAIRS = ["dataset.users=12", "dataset.items=12", "dataset.edges=70", "eval.ks=[3]"]
 SAMPLED = [*NODES, "model=graphsage", "model.fanouts=[2,2]"]
 MODELS = {
     "lightgcn": [*PAIRS, "model.dim=8"],
@@ -36,6 +36,8 @@ MODELS = {
     ],
     "a number, on rich tables": [*NODES, "model=gcn", source("Rich"), "+dataset.target=number"],
     "outside ranking": [*PAIRS, "model=one_hop", "model._target_=examples.one_hop.OneHop"],
+    "outside scorer": [*PAIRS, "model=shared_users", "model._target_=examples.shared_users.SharedUsers"],
+    "outside logits": [*NODES, "model=gin", "model._target_=examples.gin.GIN"],
     "outside subclass": [*PAIRS, model("Shifted"), "+model.shift=1", "model.layers=1"],
     "outside rating": [*PAIRS, "model=herec", model("Factorised")],
     "outside nodes": [*NODES, "model=gcn", model("MeanOfNeighbours")],

@@ -25,7 +25,9 @@ def test_train_resume_load_and_predict(name, tmp_path, monkeypatch):
     callers = torch.manual_seed(99).get_state()
     whole = train_model(name, tmp_path / "whole", "device=cpu", "train.epochs=3")
     train_model(name, tmp_path / "part", "device=cpu", "train.epochs=2")
-    assert trainer.resume(tmp_path / "part", 3)["loss"] == whole["loss"]
+    resumed = trainer.resume(tmp_path / "part", 3)
+    assert all(resumed[key] == whole[key] for key in ("loss", "valid", "test", "best_epoch"))
+    assert whole["test"].get("recall@3", 0) < 1
     assert_close(*(load_file(tmp_path / x / "model.safetensors") for x in ("whole", "part")), rtol=0, atol=0)
 
     with monkeypatch.context() as patched:
@@ -42,7 +44,7 @@ def test_train_resume_load_and_predict(name, tmp_path, monkeypatch):
     table = pyarrow.parquet.read_table(tmp_path / "out.parquet")
     kind, ids = next((kind, x.names) for kind, x in run.predictor.ids.items())
     assert len(table) == rows and set(table[kind].to_pylist()) == set(ids) and not table.columns[-1].null_count
-    assert name == "chebycf" or run.export(tmp_path / "vectors.csv") >= len(ids)
+    assert name in ("chebycf", "outside scorer") or run.export(tmp_path / "vectors.csv") >= len(ids)
     assert len(run.similar(k=2)) >= len(run.similar(k=1)) > 0
     if kind == "user":
         lists = run.recommend(k=2)

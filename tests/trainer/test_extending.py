@@ -6,6 +6,7 @@ import yaml
 
 import trainer
 from gnn_ascend.errors import InputError
+from tests.support import ROOT
 from tests.trainer.outside import model, source
 
 
@@ -61,3 +62,33 @@ def test_a_run_on_a_subclass_of_the_data_opens(train):
     result = train(source("WithRegions"), "train.epochs=1")
     assert trainer.load_run(result["run_dir"]).evaluate()["test"] == result["test"]
     assert trainer.resume(result["run_dir"], 2)["epochs"] == 2
+
+
+def test_a_subclass_that_only_passes_its_loss_on_trains_with_the_relations(train):
+    plain, shifted = (train(source("WithFriends"), "train.epochs=2", *x) for x in ([], [model("Shifted")]))
+    assert shifted["test"] == plain["test"] != train("train.epochs=2")["test"]
+
+
+def example(name, target, tmp_path):
+    words = f"model={name}", f"model._target_=examples.{name}.{target}", "device=cpu", f"run_dir={tmp_path}"
+    result = trainer.train(trainer.configure(*words, config_dirs=[ROOT / "examples/conf"]))
+    return result, trainer.load_run(tmp_path, "cpu")
+
+
+def test_a_node_model_may_give_logits(tmp_path):
+    result, run = example("gin", "GIN", tmp_path)
+    assert result["loss"] > 0 and result["test"]["accuracy"] > 2 * result["baseline"]["accuracy"]
+    graph = run.predictor.evaluator
+    wanted = run.model([graph.graph] * 2, graph.features).softmax(1).amax(1)
+    assert run.predict_nodes()["probability"].tolist() == pytest.approx(wanted.tolist(), abs=1e-5)
+
+
+def test_a_scorer_of_one_s_own_is_evaluated_and_serves_histories(tmp_path):
+    result, run = example("shared_users", "SharedUsers", tmp_path)
+    assert result["test"]["recall@20"] > 1.8 * result["baseline"]["recall@20"]
+    data = run.predictor.data
+    has = torch.zeros(data.num_users, data.num_items).index_put_(tuple(torch.tensor(data.train).T), torch.ones(()))
+    shared = (has * has.sum(0).clamp(min=1).rsqrt())[:, [3, 4]].sum(1) * has.sum(1).clamp(min=1).rsqrt()
+    wanted = (shared.square() @ has).index_fill(0, torch.tensor([3, 4]), 0).topk(5).values
+    got = run.recommend(k=5, history=[("new", data.item_ids[item]) for item in (3, 4)])
+    assert got["score"].tolist() == pytest.approx(wanted.tolist(), rel=1e-4)

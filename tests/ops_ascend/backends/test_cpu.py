@@ -10,6 +10,7 @@ import torch
 from llvmlite import binding
 
 import ops_ascend as ops
+from gnn_ascend.models.losses import sampled_softmax
 from ops_ascend import parity
 from ops_ascend.backends.cpu import plan
 from ops_ascend.backends.cpu.in_batch import others_softmax
@@ -135,3 +136,12 @@ def test_the_fused_in_batch_softmax_equals_its_plain_form(sizes, dim):
     wanted = ((a @ b.T).exp() * torch.block_diag(*(1 - torch.eye(n) for n in sizes))).sum(1, keepdim=True)
     found = others_softmax(a.detach(), b.detach(), sizes)
     torch.testing.assert_close(found, (wanted, *torch.autograd.grad(wanted.log().sum(), leaves)), rtol=1e-4, atol=1e-5)
+
+
+def test_the_loss_is_the_same_on_both_sides_of_the_switch_to_that_kernel(monkeypatch):
+    users, items, results = torch.randn(30, 7, requires_grad=True), torch.randn(30, 7), []
+    for work in (0, 2**60):
+        monkeypatch.setattr("ops_ascend.backends.cpu.FUSED_WORK", work)
+        loss = sampled_softmax(users, items, 0.2, [17, 13], torch.ones(30))
+        results.append((loss, torch.autograd.grad(loss, users)))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)

@@ -98,3 +98,8 @@ def cases_in_every_shape():
     fewer["width 1100"] = next(x for x in parity.cases(parity.hub_graph(6, 9), 1100) if x.name == "gspmm mul sum")
     for name, case in fewer.items():
         yield f"{name}, plain", dict.fromkeys(shapes.BY_MODEL, ("plain",)), case
+
+
+def interpreted_cases():
+    """What `npu_sim` itself could get wrong: one small case of each operator, and its half types."""
+    return [x for x in cases_in_every_shape() if not x[1] and re.search(r"\((one edge|width 7|b?float16)\)", x[0])]

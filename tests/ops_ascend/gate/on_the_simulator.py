@@ -23,6 +23,7 @@ from gnn_ascend.models.lightgcn import LightGCN
 from ops_ascend import dgl_bridge, npu, parity, simulator
 from ops_ascend.backends import shapes
 from ops_ascend.graph.indexing import assign
+from ops_ascend.runtime.transfer import host_copy, with_host_copy
 from ops_ascend.verify import selfcheck, tune
 from tests.support import need_dgl
 from tests.trainer.contract import MODELS, train_model
@@ -213,6 +214,13 @@ def test_a_run_answers_as_on_the_cpu(name, tmp_path):
         assert (
             trainer.refit(tmp_path / "run", "warm=true", "device=npu_sim", f"run_dir={tmp_path / 'new'}")["epochs"] == 1
         )
+
+
+def test_a_host_copy_holds_until_its_tensor_changes():
+    x = with_host_copy(torch.ones(2, 3, device="npu")[0], copy := torch.ones(3))
+    assert host_copy(x) is copy and host_copy(x + 1) is None
+    x[0] = 2
+    assert host_copy(x) is None
 
 
 def test_a_simulated_run_resumes(tmp_path):

@@ -43,6 +43,11 @@ def test_compiled_code_equals_reference_within_its_buffers(executed, name):
     assert executed["problems"][name] is None
 
 
+def test_operators_use_only_what_torch_npu_has(executed):
+    assert executed["fallbacks"] == executed["wasteful"] == {}
+    assert set(executed["on_ai_cpu"]) == {"searchsorted"}  # in `edge_ids`, which no model calls
+
+
 def test_every_launch_compiles(compiled):
     assert [(v["kernel"], v["constants"], v["errors"]) for v in compiled if v["errors"]] == []
 

@@ -8,7 +8,7 @@ import torch
 from ops_ascend import devices, npu, parity
 from ops_ascend.backends import shapes
 from ops_ascend.verify import selfcheck
-from tests.ops_ascend.gate.inputs import cases_in_every_shape
+from tests.ops_ascend.gate.inputs import cases_in_every_shape, interpreted_cases
 from tests.support import cold_python, need_simulator
 
 pytestmark = pytest.mark.ascend
@@ -23,7 +23,7 @@ def interpreted(tmp_path_factory):
     return json.loads(report.read_text())
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name, _, _ in interpreted_cases()])
 def test_interpreter_equals_reference(interpreted, name):
     assert interpreted["problems"][name] is None
 
@@ -38,8 +38,3 @@ def test_real_device_equals_reference(kind):
     for name, (order, case) in (CASES | {case.name: ({}, case) for case in extra}).items():
         with shapes.trying(device, order):
             assert selfcheck.first_problem([case], device) is None, name
-
-
-def test_operators_use_only_what_torch_npu_has(interpreted):
-    assert interpreted["fallbacks"] == interpreted["wasteful"] == {}
-    assert set(interpreted["on_ai_cpu"]) == {"searchsorted"}  # in `edge_ids`, which no model calls

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.ascend
 
 def test_on_the_simulator():
     need_simulator()
-    assert " passed" in cold_python("-m", "pytest", "-q", Path(__file__).with_name("on_the_simulator.py"))
+    assert " passed" in cold_python("-m", "pytest", "-q", "-n2", Path(__file__).with_name("on_the_simulator.py"))
 
 
 def test_simulated_ranks_share_rows_and_follow_the_cpu(tmp_path):

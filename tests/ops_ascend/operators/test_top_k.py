@@ -1,24 +1,61 @@
 import numpy as np
 import pytest
+import torch
 
-from ops_ascend.backends.cpu.search import Panels
+import ops_ascend as ops
+from ops_ascend.backends.top_k import DenseSearch, ItemLists
+from ops_ascend.operators.top_k import TopKIndex
+
+SIZES = [(1, 1, 1, 1), (7, 50, 3, 50), (250, 3000, 40, 9), (5, 40, 0, 3), (1, 30_000, 40, 9)]
+
+
+def problem(queries, rows, width):
+    """Small whole numbers, so that there are many ties and all are exact."""
+    random = np.random.default_rng(rows)
+    shapes = (queries, width), (rows, width), rows
+    return *(torch.tensor(random.integers(-2, 3, x)).float() for x in shapes), random.random((queries, rows)) < 0.3
+
+
+def require_a_stable_sort(found, scores, hidden, k):
+    scores = np.where(hidden, -np.inf, scores)
+    wanted = np.argsort(-scores, 1, kind="stable")[:, :k]
+    best = np.take_along_axis(scores, wanted, 1)
+    assert np.array_equal(found[0], best) and np.array_equal(found[1], np.where(best > -np.inf, wanted, -1))
+
+
+@pytest.mark.parametrize(("queries", "rows", "width", "k"), SIZES)
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+def test_equals_a_stable_sort_with_ties_and_unordered_repeated_exclusions(queries, rows, width, k, backend):
+    left, right, bias, hidden = problem(queries, rows, width)
+    pairs = np.random.default_rng(0).permutation(np.tile(np.argwhere(hidden), (2, 1)))
+    with ops.use_backend(backend):
+        found = ops.topk_inner_product(left, right, k, bias, ops.Graph(pairs[:, 1], pairs[:, 0], rows, queries))
+        require_a_stable_sort(ops.topk_inner_product(left, right, k + rows), left @ right.T, False, rows)
+    require_a_stable_sort(found, left @ right.T + bias, hidden, k)
+
+
+@pytest.mark.parametrize(("queries", "rows", "width", "k"), SIZES)
+@pytest.mark.parametrize("as_on_an_accelerator", [False, True])
+def test_among_some_items(queries, rows, width, k, as_on_an_accelerator):
+    left, right, bias, hidden = problem(queries, rows, width)
+    allowed = np.random.default_rng(0).random(rows) < 0.2
+    exclude = ItemLists(np.append(0, hidden.sum(1).cumsum()), hidden.nonzero()[1].copy())
+    search = DenseSearch(right, bias).best if as_on_an_accelerator else TopKIndex(right, bias).search
+    found = search(left, k, exclude, np.flatnonzero(allowed), 100)
+    require_a_stable_sort(found, left @ right.T + bias, hidden | ~allowed, k)
 
 
 @pytest.mark.parametrize(
-    ("queries", "rows", "width", "k"),
-    [(1, 1, 1, 1), (7, 50, 3, 50), (250, 3000, 40, 9), (5, 40, 0, 3), (1, 30_000, 40, 9)],
+    ("changes", "message"),
+    [
+        ({"queries": torch.ones(2, 4)}, "the items' width"),
+        ({"queries": torch.ones(3)}, "two-dimensional"),
+        ({"items": torch.full((5, 3), torch.nan)}, "items must be finite"),
+        ({"bias": torch.ones(4)}, "bias"),
+        ({"k": -1}, "k"),
+        ({"exclude": ops.Graph([0], [0], 2, 5)}, "exclude must have 5 sources"),
+    ],
 )
-@pytest.mark.parametrize("some", [False, True])
-def test_equals_a_stable_sort_with_ties_and_hidden_rows(queries, rows, width, k, some):
-    random = np.random.default_rng(rows)
-    left, right, bias = (
-        random.integers(-2, 3, shape).astype(np.float32) for shape in ((queries, width), (rows, width), rows)
-    )
-    hidden, among = random.random((queries, rows)) < 0.3, np.flatnonzero(random.random(rows) < 0.2) if some else None
-    scores = np.where(hidden | (some and ~np.isin(np.arange(rows), among)), -np.inf, left @ right.T + bias)
-    wanted = np.argsort(-scores, 1, kind="stable")[:, :k]
-    got_scores, got = Panels(right, bias).best(
-        left, k, np.append(0, hidden.sum(1).cumsum()), hidden.nonzero()[1].copy(), among
-    )
-    assert np.array_equal(got_scores, np.take_along_axis(scores, wanted, 1))
-    assert np.array_equal(got[got_scores > -np.inf], wanted[got_scores > -np.inf])
+def test_bad_arguments_are_named(changes, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        ops.topk_inner_product(**{"queries": torch.ones(2, 3), "items": torch.ones(5, 3), "k": 2} | changes)

@@ -11,7 +11,7 @@ from tests.support import cold_python
 NAMES = [
     x.name
     for x in parity.cases(parity.hub_graph(6, 9), 4)
-    if any(torch.is_tensor(y) and y.is_floating_point() for y in x.args)
+    if x.differentiable and any(torch.is_tensor(y) and y.is_floating_point() for y in x.args)
 ]
 
 

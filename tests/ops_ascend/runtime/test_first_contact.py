@@ -24,7 +24,7 @@ AS_A_COMMAND = "from trainer.cli.command import prepare_process; prepare_process
 @pytest.mark.parametrize("start", ["import ops_ascend; assert 'torch_npu' in sys.modules", AS_A_COMMAND])
 def test_it_loads_after_scikit_learn_and_children_inherit_no_switch(tmp_path, start):
     (tmp_path / "torch_npu.py").write_text(TORCH_NPU)
-    load = "from ops_ascend.runtime import npu, autoload; print(npu.missing_for_device(), os.getenv(autoload.SWITCH))"
+    load = "from ops_ascend import npu; print(npu.missing_for_device(), os.getenv('TORCH_DEVICE_BACKEND_AUTOLOAD'))"
     assert cold_python("-c", f"{ON_ARM}; {start}; {load}", cwd=tmp_path, ASCEND_HOME_PATH="cann").strip() == "[] None"
 
 

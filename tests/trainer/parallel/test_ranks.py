@@ -23,7 +23,7 @@ JOBS = {
     "own buffer": [model("WithTable"), "model.group=50", "train.shard=rows"],
     "own loss": [model("FromAllRows"), "model.group=50", "train.shard=width"],
     "own weights": [model("WithWeights"), "model.group=50", "train.shard=width"],
-    "own weights, rows": [model("WithWeights"), "model.group=50", "train.shard=rows"],
+    "own weights, rows": [model("WithWeights"), "model.group=50", "model.smoothing=0", "train.shard=rows"],
     "unshared": [model("Unshared")],
     "herec": ["model=herec"],
     "clicks": ["model=herec", "model.objective=clicks"],

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import trainer
 from gnn_ascend.data.generated import Generated
@@ -27,6 +28,16 @@ def test_runs_of_every_released_format_still_open(stored, tmp_path):
     if "user" in loaded.embeddings():
         assert loaded.recommend([1], 2)["user"].tolist() == ["1", "1"]
     assert trainer.refit(run, "warm=true", f"run_dir={tmp_path / 'refit'}")["measured_by"] == str(run)
+    assert trainer.resume(run, epochs=3, device="cpu")["epochs"] == 3
+
+
+def test_a_key_that_was_stored_for_a_class_without_it_is_dropped(tmp_path):
+    """Releases before config_schema 2 wrote such keys, and built the class without them."""
+    run = shutil.copytree(Path(__file__).with_name("stored") / "schema-2-rows", tmp_path / "run")
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    config["model"]["objective"] = "ratings"
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    assert "objective" not in trainer.load_run(run, "cpu").config.model
     assert trainer.resume(run, epochs=3, device="cpu")["epochs"] == 3
 
 

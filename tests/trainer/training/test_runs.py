@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from pandas.testing import assert_frame_equal
 from safetensors.torch import load_file
 from sklearn.linear_model import Ridge
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -11,9 +12,10 @@ from torch.testing import assert_close
 
 import trainer
 from gnn_ascend.data.generated import Generated
-from gnn_ascend.data.pairs import contains
+from gnn_ascend.data.pairs import contains, distinct_pairs
 from gnn_ascend.errors import InputError
 from tests.support import ROOT, need_data, need_dgl
+from trainer.problems.graphs import evaluator as graph_evaluator
 from trainer.problems.graphs import layerwise
 from trainer.problems.rating import bias_baseline
 
@@ -21,12 +23,20 @@ MODELS = {
     "lightgcn": [],
     "paper": ["experiment=lightgcn_paper", "train.epochs=60", "train.lr=0.02"],
     "herec": ["model=herec"],
+    "clicks": ["model=herec", "model.objective=clicks", "eval.ks=[5]"],
+    "chebycf": ["model=chebycf"],
+    "lightgcn_filtered": ["model=lightgcn_filtered"],
+    "gat": ["model=gat"],
     "gcn": ["model=gcn"],
     "graphsage": ["model=graphsage"],
     "sampled": ["model=graphsage", "model.fanouts=[3,3]", "train.batch_size=16"],
     "inductive pool": ["model=graphsage", "model.aggregator=pool", "model.inductive=true"],
     "lstm": ["model=graphsage", "model.aggregator=lstm", "model.dim=16", "train.lr=0.02", "train.epochs=20"],
 }
+
+
+def test_every_shipped_model_must_beat_its_baseline():
+    assert {path.stem for path in (ROOT / "gnn_ascend/conf/model").glob("*.yaml")} <= set(MODELS)
 
 
 def weights(result):
@@ -47,9 +57,8 @@ def test_every_model_clearly_beats_its_baseline(train, name):
     }
 
 
-@pytest.mark.parametrize("name", ["lightgcn", "paper", "herec", "gcn", "sampled"])
-def test_the_seed_fixes_the_bits_also_across_a_resume(train, name):
-    settings = [*MODELS[name], "eval.every=2"]
+def test_a_resume_between_two_validations_keeps_the_bits_and_the_curves(train):
+    settings = ["eval.every=2"]
     whole, part, other = (
         train(*settings, *more) for more in (["train.epochs=6"], ["train.epochs=3"], ["train.epochs=6", "seed=1"])
     )
@@ -88,6 +97,16 @@ def test_layerwise_inference_is_exact_in_small_chunks(train, monkeypatch):
         assert_close(task.outputs(task.data.test, 2), task.model([task.graph] * 2, task.features)[task.data.test])
 
 
+@pytest.mark.parametrize("name", ["graphsage", "gat"])
+def test_a_graph_too_large_to_infer_whole_gives_the_same_answers(train, monkeypatch, name):
+    folder = train(f"model={name}", "train.epochs=2")["run_dir"]
+    whole, calls, infer = trainer.load_run(folder, "cpu").predict_nodes(), [], layerwise.infer
+    monkeypatch.setattr(graph_evaluator, "WHOLE_VALUES", 1)
+    monkeypatch.setattr(layerwise, "infer", lambda *args: calls.append(1) or infer(*args))
+    assert_frame_equal(trainer.load_run(folder, "cpu").predict_nodes(), whole, atol=1e-5)
+    assert calls
+
+
 def altered(monkeypatch, change):
     load = Generated.load
     monkeypatch.setattr(Generated, "load", lambda *args: (data := load(*args), change(data))[0])
@@ -116,7 +135,7 @@ def test_embeddings_ignore_held_out_ratings_and_are_cached_by_what_shapes_them(t
 
     def scramble(data):
         unrated = np.argwhere(np.ones((data.num_users, data.num_items)))
-        unrated = unrated[~contains(data.had(), unrated)]
+        unrated = unrated[~contains(distinct_pairs(*data.given()), unrated)]
         data.test, data.valid = unrated[: len(data.test)], unrated[-len(data.valid) :]
         data.values["test"] *= 0
 
@@ -159,6 +178,7 @@ def test_profile_writes_a_trace(train):
         ("dataset=nope", "unknown dataset nope"),
         ("model.nope=1", "unknown key model.nope"),
         ("+model.nope=1", "unknown key model.nope"),
+        ("+model.objective=ratings", "unknown key model.objective"),
         ("+nope=1", "unknown key nope"),
         ("eval.monitor=recall@5", "eval.monitor must be one of recall@20"),
         ("model.dim=-1", "model.dim must be above 0"),

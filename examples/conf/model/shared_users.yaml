@@ -1,0 +1,2 @@
+_target_: shared_users.SharedUsers
+power: 2.0
