@@ -65,7 +65,5 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
         titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else ()
-        assert target.exists() and anchor in (
-            "",
-            *(re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles),
-        )
+        anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+        assert target.exists() and anchor in ("", *anchors)

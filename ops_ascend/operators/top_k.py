@@ -77,7 +77,7 @@ class TopKIndex:
             batch_size: at most that many queries' scores are held at a time.
         """
         check_device("queries", queries, self.device)
-        count, k = len(queries), min(as_count("k", k), self.count)
+        count, k = queries.shape[0], min(as_count("k", k), self.count)
         if queries.shape != (count, self.width):
             raise ValueError(f"queries must have the items' width, {self.width}; got {tuple(queries.shape)}")
         if exclude is None:

@@ -12,7 +12,6 @@ from typing import Any, ClassVar, Generic, NoReturn, TypeVar
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
 import ops_ascend as ops
 from gnn_ascend.data.pairs import pack
@@ -89,7 +88,7 @@ class Predictor(ABC, Generic[M, D]):
 
     @contextmanager
     def computing(self) -> Iterator[None]:
-        with ops.use_backend(self.config.backend), torch.no_grad():
+        with ops.use_backend(self.config.backend), torch.set_grad_enabled(False):
             yield
 
     def once(self, name: str, compute: Callable[[], T]) -> T:
@@ -117,12 +116,12 @@ class Predictor(ABC, Generic[M, D]):
     def _nearest(self, asked: np.ndarray, k: int, among: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """(asked, at most k) cosines and neighbours, best first and padded with -inf. `among` are those allowed."""
 
-        def prepare() -> tuple[Tensor, TopKIndex]:
+        def prepare() -> tuple[np.ndarray, TopKIndex]:
             require_finite(vectors := torch.from_numpy(self.vectors()[self.alike]))
-            return (unit := F.normalize(vectors, dim=1)), TopKIndex(unit.to(self.evaluator.world.device))
+            return (unit := F.normalize(vectors, dim=1)).numpy(), TopKIndex(unit.to(self.evaluator.world.device))
 
         (unit, index), hidden = self.once("similar", prepare), as_lists(self._not_suggested(asked), len(asked))
-        queries, size = unit[asked].to(index.device), self.config.eval.batch_size or MOST_QUERIES
+        queries, size = torch.from_numpy(unit[asked]).to(index.device), self.config.eval.batch_size or MOST_QUERIES
         scores, rows = index.search(queries, k, hidden, among, size)
         return scores.cpu().numpy(), rows.cpu().numpy()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,12 +22,25 @@ if TYPE_CHECKING:
 Chunks = Iterator[dict[str, np.ndarray]]  # of a table's columns; there is always at least one
 
 
-def as_frame(chunks: Chunks) -> pd.DataFrame:
+@cache
+def _header(*names: str) -> pd.Index:
     import pandas as pd  # a command that only writes a file does without it
+
+    return pd.Index(names)
+
+
+def as_frame(chunks: Chunks) -> pd.DataFrame:
+    """pandas is spared finding the types of the header and of the ids, which costs half as much as finding one list."""
+    import pandas as pd
 
     first, *others = chunks
     columns = {name: np.concatenate([first[name], *(x[name] for x in others)]) for name in first} if others else first
-    return pd.DataFrame(columns, copy=False)
+    header, arrays = _header(*columns), list(columns.values())
+    if (text := header.dtype) != object:  # noqa: E721  # from pandas 3 on
+        arrays = [text.__from_arrow__(pa.array(x, pa.large_string())) if x.dtype == object else x for x in arrays]
+    frame = pd.DataFrame(dict(enumerate(arrays)), pd.RangeIndex(len(arrays[0])), copy=False)
+    frame.columns = header.view()
+    return frame
 
 
 def write(out: str | Path, chunks: Chunks, inputs: Iterable[str | Path | None]) -> int:

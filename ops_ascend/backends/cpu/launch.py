@@ -6,6 +6,7 @@ The body gets its arguments from `vector.unpack(packed, signature)`.
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import inspect
 import struct
@@ -15,6 +16,7 @@ from typing import Any
 
 import numba
 import numpy as np
+import torch
 from torch import Tensor
 
 from ops_ascend.backends import counter
@@ -36,16 +38,17 @@ def _compile(build: Callable[..., Body], signature: str, constants: tuple[Hashab
     return numba.cfunc("void(int64, int64, int64)", cache=True, error_model="numpy")(body)
 
 
-def _type_name(argument: Argument) -> str:
-    if isinstance(argument, Tensor):
-        return str(argument.dtype).removeprefix("torch.")
-    return "none" if argument is None else type(argument).__name__
+@cache
+def _layout(kinds: tuple[torch.dtype | type, ...]) -> tuple[str, struct.Struct]:
+    """The signature of arguments of those types, and how they are packed."""
+    names = [str(x).removeprefix("torch.") if isinstance(x, torch.dtype) else x.__name__ for x in kinds]
+    codes = ["d" if isinstance(x, type) and issubclass(x, float) else "q" for x in kinds]
+    return " ".join(names).replace("NoneType", "none"), struct.Struct("".join(codes))
 
 
 def launch(build: Callable[..., Body], constants: tuple[Hashable, ...], bounds: np.ndarray, *args: Argument) -> None:
     """Run a kernel over the ranges between `bounds`. Tensors must be contiguous."""
-    kernel = _compile(build, " ".join(map(_type_name, args)), constants)
-    layout = "".join("d" if isinstance(arg, float) else "q" for arg in args)
-    packed = np.empty(len(args), np.int64)
-    struct.pack_into(layout, packed.data, 0, *(arg.data_ptr() if isinstance(arg, Tensor) else arg or 0 for arg in args))
-    threads.run(kernel, packed.ctypes.data, bounds)
+    signature, layout = _layout(tuple([arg.dtype if isinstance(arg, Tensor) else type(arg) for arg in args]))
+    packed = (ctypes.c_int64 * len(args))()
+    layout.pack_into(packed, 0, *[arg.data_ptr() if isinstance(arg, Tensor) else arg or 0 for arg in args])
+    threads.run(_compile(build, signature, constants), ctypes.addressof(packed), bounds)

@@ -69,8 +69,10 @@ def run(kernel: Any, packed: int, bounds: np.ndarray) -> None:
         return
     try:
         share, before = _launcher(), numba.get_num_threads()
-        numba.set_num_threads(threads)
+        if threads != before:
+            numba.set_num_threads(threads)
         share(kernel.address, packed, bounds, np.zeros(1, np.int64), threads)
-        numba.set_num_threads(before)
+        if threads != before:
+            numba.set_num_threads(before)
     finally:
         _pool.release()

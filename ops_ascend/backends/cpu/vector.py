@@ -2,7 +2,8 @@
 
 Plain Numba loops keep a row's running sum in memory. A `Vector` is one LLVM vector of any length, which LLVM
 spreads over the registers of whatever the CPU has: AVX2, AVX-512 or NEON. Half types are widened to float32 on
-load and rounded on store. A vector of one lane broadcasts. Lane counts and operator names must be constants.
+load and rounded on store, and int8 loads as float32. A vector of one lane broadcasts.
+Lane counts and operator names must be constants.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ F32, F64 = ir.FloatType(), ir.DoubleType()
 # Type name -> how an element is stored, and its size in bytes. "none" is an absent tensor.
 STORED = {
     "none": (I8, 1),
+    "int8": (I8, 1),
     "int32": (I32, 4),
     "int64": (I64, 8),
     "float16": (ir.HalfType(), 2),
@@ -146,6 +148,8 @@ def emit_load(builder: Any, kind: Memory, memory: Any, offset: Any, lanes: int) 
     if kind.stored == "bfloat16":
         bits = builder.zext(value, ir.VectorType(I32, lanes))
         return builder.bitcast(builder.shl(bits, repeat(I32, 16, lanes)), vector)
+    if kind.stored == "int8":
+        return builder.sitofp(value, vector)
     return builder.fpext(value, vector) if kind.stored == "float16" else value
 
 

@@ -59,3 +59,17 @@ def test_among_some_items(queries, rows, width, k, as_on_an_accelerator):
 def test_bad_arguments_are_named(changes, message):
     with pytest.raises((ValueError, TypeError), match=message):
         ops.topk_inner_product(**{"queries": torch.ones(2, 3), "items": torch.ones(5, 3), "k": 2} | changes)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_lone_query_has_the_bits_that_it_has_in_a_batch(seed, monkeypatch):
+    """Alone it skips most rows, by bounds from 8 bits. Here rows differ by less than those bits, at any scale."""
+    monkeypatch.setattr("ops_ascend.backends.cpu.search.SHARE", 2**21 if seed % 2 else 1)
+    random = torch.Generator().manual_seed(seed)
+    noise, scale = 10.0 ** -(seed % 6 * 2), (1e-22, 1e-3, 1.0, 1e17)[seed % 4]
+    items = scale * (torch.randn(9, generator=random) + noise * torch.randn(3000, 9, generator=random))
+    queries, bias = torch.randn(4, 9, generator=random), (seed % 3) * (1e4 + torch.rand(3000, generator=random) / 100)
+    index = TopKIndex(items, bias)
+    for k in (1, 20, 200):
+        alone = zip(*(index.search(query[None], k) for query in queries), strict=True)
+        assert all(map(torch.equal, map(torch.cat, alone), index.search(queries, k)))
