@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gnn_ascend.data.graphs.choice import fit_columns
+from gnn_ascend.data.graphs.choice import fit_columns, fit_only_numbers
 from gnn_ascend.data.graphs.edges import ENDS, read_edges
 from gnn_ascend.data.graphs.feature_file import read_features
 from gnn_ascend.data.graphs.links import LinkShares
 from gnn_ascend.data.graphs.node_table import given_places, node_ids
-from gnn_ascend.data.graphs.targets import Target, read_target
+from gnn_ascend.data.graphs.targets import Target, are_names, read_target
 from gnn_ascend.data.graphs.transform import features_of
 from gnn_ascend.data.labels import shared_types
 from gnn_ascend.data.nodes import TARGETS, Nodes, row_normalised
@@ -20,7 +20,7 @@ from gnn_ascend.data.source import Request, cacheable, hashes
 from gnn_ascend.data.splits import stratified
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
 from gnn_ascend.errors import InputError, no_effect, require_choice, require_share
-from gnn_ascend.log import log
+from gnn_ascend.log import log, printed
 
 
 @cacheable
@@ -39,7 +39,7 @@ class OwnGraph(LinkShares, TextFormat):
     symmetric: bool = True
     normalise: bool = False
     ignore: list[str] = field(default_factory=list)
-    unlabelled: list[str] = field(default_factory=list)
+    unlabelled: list[str] | None = None
     _: KW_ONLY
     target: str = "auto"
     weight: int | str | None = None
@@ -71,6 +71,8 @@ class OwnGraph(LinkShares, TextFormat):
         target, parts, features = Target("class", [], np.full(len(ids), -1)), (np.empty(0, np.int64),) * 3, None
         if table:
             kind = request.recipe.get("target", "auto") if self.target == "auto" else self.target
+            if "label" in table.columns and request.links and self.label is None:
+                self._drop_unusable_labels(table, kind)
             target = read_target(table, kind, self.unlabelled, self.decimal)
             parts = self._parts(table, target, request) if "label" in table.columns else parts
         if given is not None:
@@ -80,7 +82,11 @@ class OwnGraph(LinkShares, TextFormat):
         elif table:
             kinds = dict.fromkeys(self.ignore, "ignore") | self.columns
             train = np.arange(len(ids)) if request.links else np.concatenate(parts[: 3 if request.whole else 1])
-            recipe["columns"] = request.recipe.get("columns") or fit_columns(table, kinds, target, train, self)
+            recipe["columns"] = request.recipe.get("columns") or (
+                fit_only_numbers(table, self.ignore, train, self)
+                if request.recipe.get("only_numbers")
+                else fit_columns(table, kinds, target, train, self)
+            )
             features = features_of(table, recipe["columns"], self)
         self._note_idle(table, given is not None, features is not None)
         features = row_normalised(features) if self.normalise and features is not None else features
@@ -97,6 +103,18 @@ class OwnGraph(LinkShares, TextFormat):
         wanted = [Column("node", given=self.node), Column("label", "text", self.label, required=not links)]
         return read_table(nodes, [*wanted, Column("split", "text", self.split, required=False)], self, others=True)
 
+    def _drop_unusable_labels(self, table: Table, kind: str) -> None:
+        """Links need none, so a column that is merely called `label` must not stop them."""
+        try:
+            with printed(False):
+                read_target(table, kind, self.unlabelled, self.decimal)
+            problem = "it holds names, not classes" if are_names(table.columns["label"]) else None
+        except InputError as error:
+            problem = str(error)
+        if problem:
+            log.info(f"The column {table.names.pop('label')!r} is not used: {problem}")
+            del table.columns["label"]
+
     def _parts(self, table: Table, target: Target, request: Request) -> tuple[np.ndarray, ...]:
         if (places := given_places(table)) is None:
             parts: tuple[np.ndarray, ...] = stratified(target.labels, self.train, self.valid, request.random())
@@ -104,8 +122,10 @@ class OwnGraph(LinkShares, TextFormat):
             no_effect(self._changed("train", "valid"), "beside the split that the node table gives")
             parts = tuple(np.flatnonzero((places == place) & (target.labels >= 0)) for place in range(3))
         for name, part in (("training", parts[0]), ("test", parts[2]))[: 1 if request.whole else 2]:
-            if not len(part):
-                raise InputError(f"{table.path}: the split leaves no labelled {name} node")
+            if not len(part) and not request.links:
+                names = ". Its labels look like names; set dataset.label, or model.objective=links"
+                hint = names * are_names(table.columns["label"])
+                raise InputError(f"{table.path}: the split leaves no labelled {name} node{hint}")
         return parts
 
     def _changed(self, *names: str) -> list[str]:

@@ -17,7 +17,7 @@ from gnn_ascend.data.network import Network
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.data.tables import InMemory
-from gnn_ascend.data.tables.typed_files import parquet_parts
+from gnn_ascend.data.tables.parquet import parquet_parts
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 

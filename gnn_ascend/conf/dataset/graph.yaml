@@ -18,6 +18,6 @@ valid: 0.2
 symmetric: true
 normalise: false
 ignore: []
-unlabelled: []
+unlabelled: null
 valid_links: 0.05
 test_links: 0.1

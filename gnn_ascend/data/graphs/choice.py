@@ -2,36 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from gnn_ascend.data.graphs.kinds import KINDS, NO_NUMBER, kind_of
+from gnn_ascend.data.graphs.node_table import mask_columns
 from gnn_ascend.data.graphs.targets import Target
 from gnn_ascend.data.graphs.transform import Fitted, fit_column, named, width_of
 from gnn_ascend.data.pairs import pack
 from gnn_ascend.data.tables import Table, TextFormat
-from gnn_ascend.data.tables.cells import distinct, numbers
+from gnn_ascend.data.tables.cells import distinct, is_number, numbers
 from gnn_ascend.data.tables.columns import plain
 from gnn_ascend.data.tables.reader import BOOKKEEPING
 from gnn_ascend.errors import InputError, require_choice
 from gnn_ascend.log import log
 
 SHOWN = 40  # columns
+RARE = 3  # nodes
+_LEFT_OUT_THEN = re.compile(r"unnamed0|index|(train|val|valid|test)mask|(label|class)(id|idx|index|code)?")
 
 
 def _gives_away(kind: str, column: pa.ChunkedArray, target: Target, form: TextFormat) -> bool:
-    """Whether it is the label in another spelling: a code for each class, or a number in the same order."""
+    """Whether it is the label again: a code for each class, a mark of one class, or a number in the same order."""
     rows = np.flatnonzero(target.labels >= 0)
     if target.kind == "number" and target.values is not None and kind in ("number", "count"):
         ours, theirs = numbers(column, form.decimal, NO_NUMBER)[rows], target.values[rows, 0]
         orders = (sign * ours[np.lexsort((sign * ours, theirs))] for sign in (1, -1))
         return len(np.unique(ours)) > 10 and any((np.diff(x) >= 0).all() for x in orders)
-    if target.kind != "class" or len(rows) < 5 * max(2, len(target.classes)) or len(target.classes) < 2:
+    if target.kind == "number" or len(rows) < 5 * max(2, len(target.classes)) or len(target.classes) < 2:
         return False
-    codes = distinct(column)[1][rows].astype(np.int64)
-    return len(np.unique(codes)) == len(np.unique(pack(codes, target.labels[rows]))) == len(target.classes)
+    codes = np.unique(distinct(column)[1][rows], return_inverse=True)[1]
+    if codes.max() == 1 and _marks_a_class(codes == 1, target, rows):
+        return True
+    recoded = codes.max() + 1 == len(np.unique(pack(codes, target.labels[rows]))) == len(target.classes)
+    return target.kind == "class" and recoded
+
+
+def _marks_a_class(marks: np.ndarray, target: Target, rows: np.ndarray) -> bool:
+    """As one of the label's one-hot columns does. For a very rare class that could be chance."""
+    for side in (x for x in (marks, ~marks) if min(x.sum(), (~x).sum()) >= RARE):
+        if target.values is not None:
+            if ((target.values[rows] > 0) == side[:, None]).all(0).any():
+                return True
+        elif np.array_equal(target.labels[rows] == target.labels[rows[side.argmax()]], side):
+            return True
+    return False
+
+
+def fit_only_numbers(table: Table, ignored: Collection[str], train: np.ndarray, form: TextFormat) -> list[Fitted]:
+    """As a run with no stored recipe took its features, for a warm start from it."""
+    columns = []
+    for name, column in table.others.items():
+        cells = list(filter(None, distinct(column[:50])[0].to_pylist()))
+        wanted = plain(name) not in map(plain, ignored) and not _LEFT_OUT_THEN.fullmatch(plain(name))
+        if wanted and 2 * sum(map(is_number, cells)) > len(cells):
+            with table.naming(f"column {name!r}"):
+                fitted = fit_column(name, "number", column, train, form)
+            columns += [fitted | {"gaps": False}] if fitted else []
+    return columns
 
 
 def fit_columns(
@@ -49,13 +80,16 @@ def fit_columns(
             log.warning(f"{table.path} has no column {name!r} to ignore")
         given[named(table, name)] = chosen
     columns, lines, label = [], [], plain(table.names.get("label", "label"))
+    masks = mask_columns(table)
     copies = [label + end for end in ("id", "idx", "index", "code", "enc", "encoded")]
     for name, column in table.others.items():
         setting = f"dataset.columns.{plain(name) or name}"
         with table.naming(f"column {name!r}", f". To say what it holds, set {setting} to one of {', '.join(KINDS)}"):
-            counter = BOOKKEEPING.fullmatch(plain(name)) or plain(name) in copies
+            counter = BOOKKEEPING.fullmatch(plain(name)) or plain(name) in copies or name in masks
             kind = given.get(name) or ("ignore" if counter else kind_of(name, column, form))
-            if kind == "id" or (name not in given and kind != "ignore" and _gives_away(kind, column, target, form)):
+            if kind == "id" or (
+                name not in given and kind not in ("ignore", "vector") and _gives_away(kind, column, target, form)
+            ):
                 problem, kind = "looks like an id" if kind == "id" else "gives the label away", "ignore"
                 log.warning(f"column {name!r} {problem}, so it is left out; {setting}=number or category keeps it")
             fitted = None if kind in ("ignore", "empty") else fit_column(name, kind, column, train, form)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnn_ascend.data.labels import unite
+from gnn_ascend.data.labels import Labels, unite
 from gnn_ascend.data.nodes import tidy_edges
 from gnn_ascend.data.pairs import contains, from_keys, pair_keys
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
@@ -15,6 +15,7 @@ from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
 ENDS = ("src", "dst")
+SIDES = ("left", "right")
 
 
 class Edges(NamedTuple):
@@ -31,18 +32,25 @@ def read_edges(
     ids: list[str] | None,
     nodes: object,
     symmetric: bool,
+    may_be_empty: bool = False,
 ) -> Edges:
     """`ids` are those of the table `nodes`. Without one, the nodes are those that edges name."""
-    table = read_table(path, columns, form, by_order=True, ids=frozenset(ids or ()))
+    table = read_table(path, columns, form, by_order=True, ids=frozenset(ids or ()), may_be_empty=may_be_empty)
     sides = [table.columns[role] for role in ENDS]
+    if table.two_sided:
+        sides = [Labels([f"{at}:{name}" for name in x.names], x.codes) for at, x in zip(SIDES, sides, strict=True)]
+        table.columns |= dict(zip(ENDS, sides, strict=True))
+        if ids is not None and set(sides[0].names).isdisjoint(ids):
+            raise InputError(f"{path} is bipartite, so the nodes in {nodes} must be called left:ID and right:ID")
+        log.info(f"{path} is bipartite, so its nodes are called left:ID and right:ID")
     if ids is None:
         ids = unite(sides)[0]
     ends = np.stack([side.codes_among(ids) for side in sides], 1)
-    if ends.min() < 0:
+    if ends.min(initial=0) < 0:
         row, side = np.argwhere(ends < 0)[0]
         raise InputError(f"{table.where(row)}: the node {sides[side].name_of(row)!r} is not in {nodes}")
     count, weights = len(ends), table.columns.get("weight")
-    if weights is None:
+    if weights is None or not count:
         distinct = tidy_edges(ends, False)
         pairs = tidy_edges(distinct, True) if symmetric else distinct
     else:

@@ -7,11 +7,12 @@ import re
 import numpy as np
 import pyarrow as pa
 
+from gnn_ascend.data.graphs.vectors import are_vectors, holds_floats
 from gnn_ascend.data.tables import TextFormat
 from gnn_ascend.data.tables.cells import MISSING, PERHAPS_MISSING, distinct, is_number, numbers
-from gnn_ascend.data.tables.times import is_date
+from gnn_ascend.data.tables.times import COMPACT, is_date
 
-KINDS = ("number", "count", "boolean", "category", "list", "text", "date", "ignore")
+KINDS = ("number", "count", "boolean", "category", "list", "text", "date", "vector", "ignore")
 NO_VALUE = ("", *MISSING)
 NO_NUMBER = (*NO_VALUE, *PERHAPS_MISSING, "?", "-")
 TRUTH = {
@@ -21,6 +22,7 @@ SAMPLE = 2000  # rows that a kind is guessed from
 FEW = 20  # distinct values that are categories in any table
 LONG_TAIL = 3.0  # skewness
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|guid|key))$|[a-z]I[Dd]$")
+_DATE_NAME = re.compile(r"date|day|time|created|joined|_at$|_on$", re.IGNORECASE)
 _BRACKETED = re.compile(r"\[.*\]", re.DOTALL)
 
 
@@ -38,14 +40,19 @@ def are_lists(cells: list[str]) -> bool:
 def kind_of(name: str, column: pa.ChunkedArray, form: TextFormat) -> str:
     """One of `KINDS`, or "id" or "empty" for a column that cannot be a feature."""
     filled = column.drop_null()
+    if len(filled) and holds_floats(column):
+        return "vector"
     names, codes = distinct(filled.take(np.arange(0, len(filled), max(1, len(filled) // SAMPLE))))
     cells = [x for x in np.array(names.to_pylist(), object)[codes] if x not in NO_VALUE]
     cells = cells or [x for x in distinct(filled)[0].to_pylist() if x not in NO_VALUE]
     if not cells:
         return "empty"
     known = [x for x in cells if x not in NO_NUMBER]
+    if known and not is_number(known[0].replace(" ", "|")) and are_vectors(known[:200]):
+        return "vector"
     if 2 * sum(map(is_number, known)) > len(known) and not are_lists(cells):
-        return _kind_of_numbers(name, numbers(column, form.decimal, NO_NUMBER))
+        dated = _DATE_NAME.search(name) and all(re.fullmatch(COMPACT, cell) for cell in known)
+        return "date" if dated else _kind_of_numbers(name, numbers(column, form.decimal, NO_NUMBER))
     if known and all(x.lower() in TRUTH for x in known):
         return "boolean"
     if known and 2 * sum(map(is_date, known[:100])) > len(known[:100]):
@@ -68,8 +75,7 @@ def _kind_of_numbers(name: str, values: np.ndarray) -> str:
     unique = varied > FEW and varied >= 0.99 * len(values)
     if _ID_NAME.search(name):
         return "id" if varied > 0.9 * len(values) else "category"
-    timed = re.search(r"time|date|stamp|_at$", name, re.IGNORECASE)
-    if unique and (high - low < 1.1 * varied or (not timed and np.median(values) >= 1e10 and low >= 0)):
+    if unique and low in (0, 1) and high - low < 1.1 * varied:  # it counts the rows
         return "id"
     centred = values - values.mean()
     return "count" if low >= 0 and varied > FEW and (centred**3).mean() > LONG_TAIL * centred.std() ** 3 else "number"

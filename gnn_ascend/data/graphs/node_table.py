@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from gnn_ascend.data.graphs.kinds import TRUTH
@@ -12,6 +14,7 @@ from gnn_ascend.data.tables.columns import plain
 from gnn_ascend.errors import InputError
 
 PARTS = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2, "": -1}
+_MASK = re.compile("(?:is|in)({0})(?:set|node)?|({0})(?:mask|flag|set|node)".format("|".join(filter(None, PARTS))))
 
 
 def node_ids(table: Table) -> list[str]:
@@ -26,6 +29,13 @@ def node_ids(table: Table) -> list[str]:
     return [nodes.names[code] for code in nodes.codes.tolist()]
 
 
+def mask_columns(table: Table) -> dict[str, int]:
+    """Each with the part that it marks. Alone, `is_valid` or `is_test` may be a feature, but not beside `is_train`."""
+    found = {name: x for name in table.others if (x := _MASK.fullmatch(plain(name)))}
+    places = {name: PARTS[x[1] or x[2]] for name, x in found.items()}
+    return {name: place for name, place in places.items() if 0 in places.values() or found[name][0].endswith("mask")}
+
+
 def given_places(table: Table) -> np.ndarray | None:
     """0, 1 or 2 for training, validation and test, or -1: from a split column, or from masks such as `train_mask`."""
     if "split" in table.columns:
@@ -37,7 +47,7 @@ def given_places(table: Table) -> np.ndarray | None:
                 f"{table.where(row)}: the split must be train, valid, test or empty, found {column.name_of(row)!r}"
             )
         return places
-    masks = {name: PARTS[plain(name)[:-4]] for name in table.others if plain(name) in (f"{x}mask" for x in PARTS if x)}
+    masks = mask_columns(table)
     places = np.full(len(table.lines), -1)
     for name, place in masks.items():
         cells, codes = distinct(table.others[name])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +41,14 @@ class OtherGraph:
         table = read_table(nodes, [*wanted, self._column("split", "text", False)], self.form, others=True)
         columns = [*map(self._column, ENDS), *[self._column("weight", "number")] * ("weight" in self.trained.recipe)]
         symmetric = self.settings.get("symmetric", True)
-        ids, pairs, weights, _ = read_edges(edges, columns, self.form, node_ids(table), nodes, symmetric)
+        if edges is None:
+            log.warning("no edges are given, so each node is judged by its own features alone")
+            edges = InMemory("edges", {column.role: [] for column in columns})
+            columns = [replace(column, given=place) for place, column in enumerate(columns)]
+        ids, pairs, weights, _ = read_edges(edges, columns, self.form, node_ids(table), nodes, symmetric, True)
         target, places = Target(self.trained.target, self.trained.classes, np.full(len(ids), -1)), None
         if labelled and "label" in table.columns:
-            unlabelled = list(map(str, self.settings.get("unlabelled", ())))
+            unlabelled = (given := self.settings.get("unlabelled")) and list(map(str, given))
             target = read_target(table, target.kind, unlabelled, self.form.decimal, target.classes)
             if new := target.classes[len(self.trained.classes) :]:
                 log.warning(f"{len(new):,} labels, such as {new[0]!r}, were not in training, and count as missed")
@@ -76,8 +80,8 @@ class OtherGraph:
                 "this run learned an embedding for each of its nodes, since they had no features, so it cannot be "
                 "applied to another graph. Train with features, or refit on that graph"
             )
-        if nodes is None or edges is None:
-            raise InputError("another graph needs both nodes and edges")
+        if nodes is None:
+            raise InputError("another graph needs nodes, with their features")
         if own and not trained.recipe and self.settings.get("features") is None:
             raise InputError("this run is too old to have stored how its columns became features; train it again")
         if trained.recipe.get("columns") and features is not None:

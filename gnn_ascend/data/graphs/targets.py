@@ -17,6 +17,7 @@ from gnn_ascend.data.tables.cells import is_number, numbers
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
+NO_LABEL = ("na", "n/a", "nan", "null", "none", "unknown", "unlabelled", "unlabeled", "?", "-1")
 MAX_CELLS = 2**31  # nodes times labels
 
 
@@ -54,13 +55,43 @@ def _kind_of(table: Table, names: list[str], counts: np.ndarray) -> str:
     )
 
 
+def _words_for_none(table: Table, kind: str, trained: list[str] | None) -> list[str]:
+    """Labels such as NA and -1, where the others show that they are no classes. Otherwise the user must say."""
+    names = [name for name in table.columns["label"].names if name]
+    words = [name for name in names if _whole(name).lower() in NO_LABEL and name not in (trained or ())]
+    others = [_whole(name) for name in names if name not in words]
+    if not (words and others):
+        return []
+    numbered = all(map(is_number, others))
+    coded = "0" in others and all(map(str.isdecimal, others)) and len(others) > 1 and kind != "number"
+    if numbered and not (coded and (kind != "auto" or max(map(int, others)) < 1.05 * len(others))):
+        words = [word for word in words if not is_number(word)]  # -1 is then a value like the others
+    if words and not (numbered or trained is not None):
+        raise InputError(
+            f"{table.path}: the label {words[0]!r} could be a class, or mean that a node has none. "
+            f'Set dataset.unlabelled="{words}" for none, or dataset.unlabelled="[]" for a class'
+        )
+    if words:
+        log.warning(f'the labels {words} are taken for none; if they are classes, set dataset.unlabelled="[]"')
+    return words
+
+
+def are_names(column: Labels) -> bool:
+    """Whether a column of labels holds a name for each node, as Gephi's does, and no classes."""
+    names = [name for name in column.names if name]
+    texts = names and not are_lists(names) and 2 * sum(map(is_number, names)) <= len(names)
+    return bool(texts and len(names) > max(2, 0.9 * np.count_nonzero(column.codes != column.find(""))))
+
+
 def read_target(
-    table: Table, kind: str, unlabelled: Collection[str], decimal: str | None, trained: list[str] | None = None
+    table: Table, kind: str, unlabelled: Collection[str] | None, decimal: str | None, trained: list[str] | None = None
 ) -> Target:
     """`kind` may be "auto". The classes start with those that a run was `trained` on."""
     if "label" not in table.columns:
         return Target("class", [], np.full(len(table.lines), -1))
     column: Labels = table.columns["label"]
+    if unlabelled is None:
+        unlabelled = _words_for_none(table, kind, trained)
     names = [name for name in column.names if name and _whole(name) not in map(_whole, unlabelled)]
     if not names:
         raise InputError(f"{table.path} has no labelled node: its column {table.names['label']!r} is empty")
@@ -108,7 +139,5 @@ def _warn_of_twins(classes: list[str]) -> None:
 def _describe_classes(classes: list[str], counts: np.ndarray) -> None:
     listed = ", ".join(f"{name!r} {count:,}" for name, count in zip(classes[:20], counts[1:], strict=False))
     log.info(f"Nodes by class: {listed}{', ...' * (len(classes) > 20)}; unlabelled {counts[0]:,}")
-    if marks := [name for name in classes if name.lower() in ("na", "n/a", "nan", "null", "none", "-1", "?")]:
-        log.warning(f'{marks[0]!r} is taken as a class; if it means no label, set dataset.unlabelled="[{marks[0]!r}]"')
     if len(classes) == 1:
         log.warning("there is only one class, so every prediction is right")

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from gnn_ascend.data.graphs.kinds import NO_NUMBER, NO_VALUE, TRUTH, parts_of
+from gnn_ascend.data.graphs.vectors import vectors
 from gnn_ascend.data.nodes import is_wide_and_sparse
 from gnn_ascend.data.tables import Table, TextFormat
 from gnn_ascend.data.tables.cells import distinct, numbers, refuse_any
@@ -35,8 +36,17 @@ TERMS: dict[str, Callable[[str], list[str]]] = {
 }
 
 
-def _values(kind: str, column: pa.ChunkedArray, form: TextFormat) -> np.ndarray:
+def _took_digits(fitted: Fitted | None) -> bool:
+    """Runs stored without "seconds" took dates such as 20240115, and stamps finer than seconds, for plain numbers."""
+    if fitted is None or "seconds" in fitted:
+        return False
+    return fitted["mean"][0] > 4.2e9 or (1.9e7 < fitted["mean"][0] < 2.1e7 and fitted["scale"][0] < 1e6)
+
+
+def _values(kind: str, column: pa.ChunkedArray, form: TextFormat, fitted: Fitted | None = None) -> np.ndarray:
     """(rows, a few) float64, with NaN for what is missing."""
+    if kind == "vector":
+        return vectors(column, NO_NUMBER, len(fitted["mean"]) if fitted else None)
     if kind in ("number", "count"):
         values = numbers(column, form.decimal, NO_NUMBER)[:, None]
         return np.sign(values) * np.log1p(np.abs(values)) if kind == "count" else values
@@ -48,7 +58,7 @@ def _values(kind: str, column: pa.ChunkedArray, form: TextFormat) -> np.ndarray:
         return values[codes, None]
     seconds, rows = np.full(len(codes), np.nan), np.flatnonzero(given[codes])
     try:
-        seconds[rows] = times(column.take(rows), form)
+        seconds[rows] = numbers(column.take(rows), None) if _took_digits(fitted) else times(column.take(rows), form)
     except BadCell as error:
         raise BadCell(rows[error.args[0]], error.args[1]) from None
     return np.stack([seconds, *(f(2 * np.pi * seconds / period) for period in CYCLES for f in (np.sin, np.cos))], 1)
@@ -77,7 +87,7 @@ def fit_column(name: str, kind: str, column: pa.ChunkedArray, train: np.ndarray,
             "mean": scaler.mean_.tolist(),
             "scale": scaler.scale_.tolist(),
             "gaps": bool(gaps.any()),
-        }
+        } | ({"seconds": True} if kind == "date" else {})
     cells, codes = _cells(column)
     rare = 1 + (len(train) >= RARE_FROM)
     vectorizer = TfidfVectorizer(analyzer=TERMS[kind], min_df=rare, max_features=MAX_TERMS, binary=True)
@@ -103,7 +113,7 @@ def _applied(fitted: Fitted, column: pa.ChunkedArray, form: TextFormat) -> Any:
     from sklearn.preprocessing import normalize
 
     if fitted["kind"] not in TERMS:
-        values = (_values(fitted["kind"], column, form) - fitted["mean"]) / fitted["scale"]
+        values = (_values(fitted["kind"], column, form, fitted) - fitted["mean"]) / fitted["scale"]
         gaps = np.isnan(values[:, :1])
         if gaps.any() and not fitted["gaps"]:
             log.info(f"column {fitted['name']!r}: {gaps.sum():,} empty cells get the mean")

@@ -45,7 +45,9 @@ class Dialect:
             raise InputError(f"{self.path}, line {line}: a quote is out of place or never closes. {_ADVICE}")
         if quotes and self._pad and _matches(text, rf'(^|[{self._end}]) +"|" +([{self._end}]|$)'):
             text = pc.replace_substring_regex(text, rf'(\A|[{self._end}]) *({_INSIDE}") *', r"\1\2").as_py()
+        self._wide: dict[int, int] = {}  # the true widths of the rows that were narrowed
         block, widths = self._padded(text, width)
+        widths[list(self._wide)] = list(self._wide.values())
         heights = np.ones(len(block), np.int64)
         for place, column in enumerate(block.columns if quotes else ()):
             if (breaks := pc.count_substring(column, "\n").to_numpy()).any():
@@ -60,7 +62,9 @@ class Dialect:
         others: dict[int, dict[int, str]] = defaultdict(dict)
 
         def set_aside(row: Any) -> str:
-            others[row.actual_columns][row.number - 1] = row.text
+            wide = row.actual_columns > width + 1
+            cells, line = self._narrowed(row, width) if wide else (row.actual_columns, row.text)
+            others[cells][row.number - 1] = line
             return "skip"
 
         names, data = list(map(str, range(width))), text.encode()
@@ -81,6 +85,13 @@ class Dialect:
         whole = pa.concat_tables(parts, promote_options="default").take(order)
         widths = np.repeat([width, *others], list(map(len, parts)))[order]
         return pa.table([column.fill_null("") for column in whole.columns], whole.column_names), widths
+
+    def _narrowed(self, row: Any, width: int) -> tuple[int, str]:
+        """With its cells past the width as one, or every row of its block would be padded to this one."""
+        self._wide[row.number - 1] = row.actual_columns
+        cell = rf'{_INSIDE}"|[^{self._end}]*' if self.quoted else f"[^{self._end}]*"
+        kept = re.match(rf"(?:(?:{cell})\x{ord(self.delimiter):02x}){{{width}}}", row.text)[0]  # type: ignore[index]
+        return width + 1, kept + re.sub(rf'[{self._end}"]+', "", row.text[len(kept) :]).strip()[:20]
 
     def _require_one_row_each(self, block: pa.Table, place: int, width: int, lines: np.ndarray) -> None:
         """Between two stray quotes lie lines that each have a row's cells, and that start as rows do."""

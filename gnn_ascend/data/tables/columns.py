@@ -68,9 +68,16 @@ class Column:
         return []
 
 
+def usual_order(columns: Sequence[Column]) -> tuple[str, ...]:
+    """The roles of the columns in a format that fixes their order."""
+    if "user" in (roles := [column.role for column in columns]):
+        return "user", "item", "rating", "time"
+    return ("src", "dst", "weight") if "src" in roles else tuple(roles)
+
+
 def plain(name: str) -> str:
     """`User ID`, `user_id` and `userId` are one name, and so is RecBole's `user_id:token`."""
-    return re.sub(r":(token|float)$|[\W_]", "", name.casefold())
+    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold())
 
 
 def locate(

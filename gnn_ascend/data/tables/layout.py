@@ -16,6 +16,7 @@ from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
 TITLE_ROWS = 30  # at most
+SPARE_COLUMNS = 64  # empty in the first rows, which later ones may still fill
 SEPARATORS = ("\t", ";", "|", ",", "::", " ")
 STAND_IN = "\x1f"  # for a separator of several bytes
 _NUMERIC = re.compile(r"[-+]?\d[\d.,:/ T+-]*Z?")
@@ -62,11 +63,13 @@ def _rows(sample: list[str], separator: str, quoted: bool) -> Iterator[Row]:
         line += reader.line_num
 
 
-def find_layout(path: Path, sample: list[str], columns: Sequence[Column], form: TextFormat) -> Layout:
+def find_layout(
+    path: Path, sample: list[str], columns: Sequence[Column], form: TextFormat, ids: Container[str]
+) -> Layout:
     given = form.separator and {"tab": "\t", "\\t": "\t"}.get(form.separator, form.separator)
     if given not in (None, "::") and (len(given) != 1 or given in '"\r\n'):
         raise InputError(f"dataset.separator must be one character, or tab; got {form.separator!r}")
-    layouts = (Layout(x, list(_rows(sample, x, form.quoted)), columns) for x in ([given] if given else SEPARATORS))
+    layouts = (Layout(x, list(_rows(sample, x, form.quoted)), columns, ids) for x in ([given] if given else SEPARATORS))
     layout = max(layouts, key=Layout.fit)
     if not layout.rows:
         raise InputError(f"{path} is empty")
@@ -74,30 +77,57 @@ def find_layout(path: Path, sample: list[str], columns: Sequence[Column], form: 
     return layout
 
 
-def _is_comment(cells: list[str]) -> bool:
+def _is_marked(cells: list[str]) -> bool:
     return bool(re.match(r"[#%](\s|$)", cells[0]))
+
+
+def is_comment(
+    cells: list[str], around: Sequence[Sequence[str]], header: Sequence[str] | None, ids: Container[str]
+) -> bool:
+    """For a row that starts as a comment does. An id can too, as `# 1` does: its row is like the columns `around`."""
+    if cells[0] in ids:
+        return False
+    width = len(around)
+    if width < 2 or len(cells) < width or any(cells[width:]) or len(cells[0]) < 2 or not any(cells[1:]):
+        return True
+    if header and [cells[0][1:].strip(), *cells[1:width]] == list(header):
+        return True
+    return any(map(_is_unlike, cells[1:], around[1:]))
+
+
+def _is_unlike(cell: str, column: Sequence[str]) -> bool:
+    if not cell or not (filled := list(filter(None, column))):
+        return False
+    if all(map(_NUMERIC.fullmatch, filled)):
+        return not _NUMERIC.fullmatch(cell)
+    return len(shapes := set(map(shape, filled))) == 1 and shape(cell) not in shapes
 
 
 class Layout:
     """`rows` are the first rows, as one separator splits them."""
 
-    def __init__(self, separator: str, rows: list[Row], columns: Sequence[Column]) -> None:
+    def __init__(self, separator: str, rows: list[Row], columns: Sequence[Column], ids: Container[str]) -> None:
         self.separator, self.rows, self.roles = separator, rows, {column.role for column in columns}
         required = [column for column in columns if column.required]
         self.least, cells = len(required), [row.cells for row in rows]
-        self.plain = [k for k, row in enumerate(cells) if not _is_comment(row)]
+        self.plain = [k for k, row in enumerate(cells) if not _is_marked(row)]
         widths = Counter(len(cells[k]) for k in self.plain if len(cells[k]) >= self.least)
         self.width, self.agreeing = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
         self.by_position = any(isinstance(column.given, int) for column in columns)
 
         named = [sum(bool(column.matches(row)) for column in required) for row in cells]
-        named = [0 if _is_comment(row) and len(row) != self.width else n for row, n in zip(cells, named, strict=True)]
+        named = [0 if _is_marked(row) and len(row) != self.width else n for row, n in zip(cells, named, strict=True)]
         headers = [k for k, row in enumerate(cells[:TITLE_ROWS]) if named[k] == self.least <= len(row)]
         filled = sum(column.kind != "text" for column in required)
         whole = [k for k in self.plain if len(cells[k]) == self.width and sum(map(bool, cells[k])) >= filled]
         self.start = next(iter(headers or whole), 0)
+        around = list(zip(*(cells[k] for k in whole), strict=True))
+        while not headers and self.start and _is_marked(above := cells[self.start - 1]):
+            if is_comment(above, around, None, ids):
+                break
+            self.start -= 1
         # What looks like the rows below is no title, however incomplete.
-        shapes = {shape(row[0]) for row in cells[self.start + bool(headers) :] if row[0] and not _is_comment(row)}
+        shapes = {shape(row[0]) for row in cells[self.start + bool(headers) :] if row[0] and not _is_marked(row)}
         self.stray = next((k for k in range(self.start) if len(cells[k]) > 1 and shape(cells[k][0]) in shapes), None)
         if self.stray is not None and not headers:
             self.start, self.stray = self.stray, None
@@ -114,6 +144,12 @@ class Layout:
                 f"{path}, line {self.rows[self.stray].line + 1}: this looks like data, but lies above the header on "
                 f"line {self.rows[self.start].line + 1}; move the header to the top"
             )
+
+    def columns_in_use(self, width: int) -> int:
+        """A spreadsheet may end a row with a separator for each of its thousands of columns."""
+        rows = (row.cells for row in self.rows[self.start :])
+        used = max(max(place for place, cell in enumerate(cells, 1) if cell) for cells in rows)
+        return used if width > used + SPARE_COLUMNS else width
 
     def _columns(self, start: int) -> list[tuple[str, ...]]:
         width = len(self.rows[self.start].cells)

@@ -15,13 +15,15 @@ import numpy as np
 import pyarrow as pa
 
 from gnn_ascend.data.labels import Labels
-from gnn_ascend.data.tables.cells import MISSING, PERHAPS_MISSING, labels, numbers
+from gnn_ascend.data.tables.cells import labels, numbers
 from gnn_ascend.data.tables.columns import Column, TextFormat, locate
 from gnn_ascend.data.tables.memory import InMemory, open_memory
+from gnn_ascend.data.tables.missing import missing_words
+from gnn_ascend.data.tables.parquet import PARQUET, open_parquet
 from gnn_ascend.data.tables.rows import BadCell, Rows, united
 from gnn_ascend.data.tables.text import OPENERS, open_text
 from gnn_ascend.data.tables.times import times
-from gnn_ascend.data.tables.typed_files import JSON_LINES, PARQUET, open_json_lines, open_parquet
+from gnn_ascend.data.tables.typed_files import JSON_LINES, open_json_lines, open_matrix_market
 from gnn_ascend.errors import InputError, require_file
 from gnn_ascend.log import log
 
@@ -40,6 +42,7 @@ class Table:
     lines: np.ndarray
     unit: str
     others: dict[str, pa.ChunkedArray] = field(default_factory=dict)  # name -> the cells of a column with no role
+    two_sided: bool = False  # as in `Rows`
 
     def where(self, row: int) -> str:
         return f"{self.path}, {self.unit} {self.lines[row]}"
@@ -53,7 +56,7 @@ class Table:
             raise InputError(f"{self.where(error.args[0])}: {what} {error.args[1]}{advice}") from None
 
     def converted(self, role: str, kind: str, cells: pa.ChunkedArray, form: TextFormat) -> Any:
-        with self.naming(f"the {role}"):
+        with self.naming(f"the {role}", ". To leave times unread, set dataset.time=none" * (role == "time")):
             if kind in ("id", "text"):
                 return labels(cells, exact=kind == "id")
             return numbers(cells, form.decimal) if kind == "number" else times(cells, form)
@@ -83,6 +86,7 @@ def read_table(
         read = [*places.values(), *(rest if others else ())]
         cells, lines = united(list(source.batches(read)))
     table = Table(path, {}, {role: header[place] for role, place in places.items()}, lines, source.unit)
+    table.two_sided = source.two_sided
     if not len(lines) and not may_be_empty:
         raise InputError(f"{path} has a header but no rows")
     table.others = {header[place]: x for place, x in zip(read[len(places) :], cells[len(places) :], strict=True)}
@@ -122,6 +126,18 @@ def has_column(path: str | Path | InMemory, columns: Sequence[Column], form: Tex
         return source.width >= len(columns)
 
 
+def offers(path: str | Path | InMemory, columns: Sequence[Column], form: TextFormat, role: str) -> bool:
+    """Whether one is named for that role, or has it in a well-known layout. A spare column is not taken for it."""
+    others = [column for column in columns if column.role != role]
+    wanted = next((column for column in columns if column.role == role), Column(role, role))
+    with open_rows(existing(path), others, form, ()) as source:
+        if isinstance(wanted.given, int):
+            return wanted.given < source.width
+        places = locate(path, others, source.header, source.width, False, source.usual)
+        usual = [source.usual.index(role)] if role in source.usual else []
+        return bool(set(wanted.matches(source.header or ()) or usual) - set(places.values()))
+
+
 def existing(path: str | Path | InMemory) -> Path | InMemory:
     if isinstance(path, InMemory):
         return path
@@ -134,8 +150,10 @@ def open_rows(
     if isinstance(path, InMemory):
         return open_memory(path)
     suffix = (path.with_suffix("") if path.suffix.lower() in OPENERS else path).suffix.lower()
-    if path.is_dir() or path.suffix.lower() in PARQUET:
+    if path.is_dir() or PARQUET.search(path.name):
         return open_parquet(path)
+    if suffix in (".mtx", ".mm"):
+        return open_matrix_market(path, columns)
     if suffix in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a spreadsheet; save it as CSV in UTF-8")
     try:
@@ -157,21 +175,19 @@ def missing_marks(
     table: Table, role: str, kind: str, form: TextFormat, ids: Container[str], may_skip: bool, counts: Any = 1
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Each mark such as NULL in a column of `Labels`, with a mask of its rows. A row stands for `counts` of them."""
-    marks, column = MISSING if form.missing is None else form.missing, table.columns[role]
-    doubtful = PERHAPS_MISSING if form.missing is None and kind == "id" else ()
-    for mark, code in ((x, column.find(x)) for x in (*marks, *doubtful) if x and x not in ids):
-        if code is None:
-            continue
-        rows = column.codes == code
-        found = f"{table.where(int(rows.argmax()))}: the {role} is {mark!r} in {(rows * counts).sum():,} rows"
-        if mark not in marks:
-            log.warning(f'{found}, and is taken as an id. If it means none, set dataset.missing="[{mark!r}]"')
-        elif kind == "id" and not may_skip:
+    column = table.columns[role]
+    for word, certain in missing_words(column, role, form.missing, ids):
+        rows = column.codes == column.find(word)
+        found = f"{table.where(int(rows.argmax()))}: the {role} is {word!r} in {(rows * counts).sum():,} rows"
+        if not certain:
+            raise InputError(
+                f'{found}. If that means none, set dataset.missing="[{word!r}]"; if it is a name, dataset.missing="[]"'
+            )
+        if kind == "id" and not may_skip:
             raise InputError(f'{found}. If that is an id, set dataset.missing="[]"')
-        else:
-            what = "which are skipped" if kind == "id" else "which counts as empty"
-            log.warning(f'{found}, {what}. If it is a value, set dataset.missing="[]"')
-            yield mark, rows
+        what = "which are skipped" if kind == "id" else "which counts as empty"
+        log.warning(f'{found}, {what}. If it is a value, set dataset.missing="[]"')
+        yield word, rows
 
 
 def _leave_out_missing(

@@ -21,6 +21,7 @@ class Rows:
     unit: str = "line"
     usual: Sequence[str] = ()  # with no header: the roles of the first columns, where their values tell
     skipped: int = 0  # rows that are no data; whole once it is read
+    two_sided: bool = False  # whether the file says that its first two columns number different things
 
 
 def united(batches: Sequence[Batch]) -> Batch:

@@ -21,8 +21,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnn_ascend.data.tables.blocks import Dialect
-from gnn_ascend.data.tables.columns import Column, TextFormat
-from gnn_ascend.data.tables.layout import find_layout
+from gnn_ascend.data.tables.columns import Column, TextFormat, usual_order
+from gnn_ascend.data.tables.layout import find_layout, is_comment
 from gnn_ascend.data.tables.memory import header_of
 from gnn_ascend.data.tables.rows import Batch, Rows
 from gnn_ascend.errors import InputError
@@ -30,8 +30,9 @@ from gnn_ascend.log import log
 
 MAX_LINE = 2**20  # characters; also the size of a block
 SAMPLE = 200  # lines that the layout is found from
-# A row's cells, joined by tabs: nothing, a rule, a comment, or a database's count of the rows.
-_NO_DATA = r"^\s*$|^[-+:|\s]*(--|==)[-=+:|\s]*$|^\s*[#%](\s|$)|^\s*\(\d+ rows?( affected)?\)\s*$"
+# A row's cells, joined by tabs: nothing, a rule, or a database's count of the rows.
+_NO_DATA = r"^\s*$|^[-+:|\s]*(--|==)[-=+:|\s]*$|^\s*\(\d+ rows?( affected)?\)\s*$"
+_KONECT = re.compile(r"%\s*(bip|a?sym)\b")
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|合计|总计):?\s*", re.IGNORECASE)
 
 
@@ -83,19 +84,22 @@ class _Text:
     def __init__(
         self, path: Path, file: TextIO, columns: Sequence[Column], form: TextFormat, ids: Container[str]
     ) -> None:
-        self.path, self.file, self.line = path, file, 0
+        self.path, self.file, self.line, self.ids = path, file, 0, ids
         sample = list(islice(iter(partial(file.readline, MAX_LINE + 1), ""), SAMPLE))
         for above, text in enumerate(sample):
             self._require_short(len(text), above)
-        layout = find_layout(path, sample, columns, form)
+        if sample and sample[0].lower().startswith("%%matrixmarket"):
+            raise InputError(f"{path} is in Matrix Market's format; give it the suffix .mtx")
+        layout = find_layout(path, sample, columns, form, ids)
         has_header = form.header if form.header is not None else layout.has_header(path, ids)
         first = layout.rows[layout.start]
         self.line = first.end if has_header else first.line  # those above the next block
         self.head, self.dialect = "".join(sample[self.line :]), Dialect(path, layout.separator, form.quoted)
-        header, width = (
-            (header_of(first.cells), len(first.cells)) if has_header else (None, layout.width or len(first.cells))
-        )
-        self.rows = Rows(header, width, self._read, usual=() if header else layout.usual_roles(), skipped=layout.start)
+        width = layout.columns_in_use(len(first.cells) if has_header else layout.width or len(first.cells))
+        header, usual = (header_of(first.cells[:width]), ()) if has_header else (None, layout.usual_roles())
+        self.rows = Rows(header, width, self._read, usual=usual, skipped=layout.start)
+        if konect := _KONECT.match(sample[0]):
+            self.rows.two_sided, self.rows.usual = konect[1] == "bip", () if header else usual_order(columns)[:width]
 
     def _require_short(self, length: int, above: int) -> None:
         if length > MAX_LINE:
@@ -129,7 +133,13 @@ class _Text:
             if len(dropped := self._no_data(block, widths, lines)):
                 kept = np.delete(np.arange(len(block)), dropped)
                 block, lines, self.rows.skipped = block.take(kept), lines[kept], self.rows.skipped + len(dropped)
-            yield [block.column(place) for place in places], lines
+            yield [self._cells(block, place) for place in places], lines
+
+    def _cells(self, block: pa.Table, place: int) -> pa.ChunkedArray:
+        """RecBole's header marks a column of lists, whose parts have spaces between them."""
+        if not (self.rows.header and self.rows.header[place].endswith((":token_seq", ":float_seq"))):
+            return block.column(place)
+        return pc.replace_substring_regex(pc.utf8_trim_whitespace(block.column(place)), r"\s+", "|")
 
     def _no_data(self, block: pa.Table, widths: np.ndarray, lines: np.ndarray) -> np.ndarray:
         """The rows to leave out. Any other that is ragged is refused; empty cells at the end do not count."""
@@ -142,6 +152,12 @@ class _Text:
         joined = pc.utf8_trim(pc.binary_join_element_wise(*cells, "\t"), '\ufeff"\t')
         dropped = pc.match_substring_regex(joined, _NO_DATA).to_numpy()
         dropped |= pc.starts_with(joined, "#").to_numpy() & (widths[rows] != width)
+        if len(marked := np.flatnonzero(pc.match_substring_regex(joined, r"^\s*[#%](\s|$)").to_numpy())):
+            plain = block.take(np.setdiff1d(np.arange(min(len(block), SAMPLE + len(rows))), rows)[:SAMPLE])
+            around = [[cell.strip() for cell in column.to_pylist()] for column in plain.columns[:width]]
+            for place, text in zip(marked, joined.take(marked).to_pylist(), strict=True):
+                own = [column[place].as_py() for column in cells[: widths[rows[place]]]]
+                dropped[place] |= not text.startswith(own[0] or "?") or is_comment(own, around, header, self.ids)
         if header:
             dropped |= pc.equal(
                 pc.replace_substring(joined, '"', ""), "\t".join(header).strip("\t").replace('"', "")

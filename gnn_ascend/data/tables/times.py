@@ -1,4 +1,4 @@
-"""A column of dates and times in their usual spellings, as seconds. Only their order matters."""
+"""A column of dates and times in their usual spellings, as seconds since 1970. Other numbers stay as they are."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import math
 import re
 import warnings
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +17,15 @@ from dateutil import parser
 
 from gnn_ascend.data.tables.cells import distinct, is_number, number, refuse_any
 from gnn_ascend.data.tables.columns import TextFormat
+from gnn_ascend.data.tables.rows import BadCell
+from gnn_ascend.errors import InputError
 
 _EPOCH = datetime(1970, 1, 1)
 _LOCAL = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d\d)(?!\d)")  # the day or the month may be first
 _CLOCK = re.compile(r"(.+?)[ T,]+(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
 _BARE = r"^[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?$"
 _SHORT_YEARS = re.compile(r"^(\d\d)([./-])(\d\d?)\2(\d\d?)(?!\d)")
+COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\.0|([01]\d|2[0-3])[0-5]\d[0-5]\d)?$"  # as 20240115
 SPAN_RATIO = 4
 _CHINESE = str.maketrans("年月日", "-- ")
 
@@ -63,11 +67,11 @@ def _read(cell: str, day_first: bool) -> float:
 
 
 def _in_one_unit(values: np.ndarray) -> np.ndarray:
-    """Stamps since 1970 in several units become seconds. From 1973 to 2100, a stamp's size tells its unit."""
+    """Stamps since 1970 become seconds. From 1973 to 2100, a stamp's size tells its unit."""
     units = 1000.0 ** np.floor((np.log10(np.maximum(values, 1).astype(np.float64)) - 8) / 3)
     stamps = (values / units < 4.2e9) & (units >= 1)
-    if (stamps | (values == 0)).all() and stamps.any() and units[stamps].min() < units[stamps].max():
-        return values / np.maximum(units, 1)
+    if (stamps | (values == 0)).all() and units.max() > 1:
+        return values.astype(np.longdouble if units.max() > 1e6 else np.float64) / np.maximum(units, 1)
     return values
 
 
@@ -149,6 +153,9 @@ def times(column: pa.ChunkedArray, form: TextFormat) -> np.ndarray:
     cells = pc.replace_substring_regex(cells, r"^(\d{1,4}) (\d\d?) (\d{4}|\d\d?)\b", r"\1/\2/\3")
     if _runs_together(cells):
         cells = pc.replace_substring_regex(cells, r"^(\d+)(\d\d)(\d{4})$", r"\1/\2/\3")
+    if pc.all(pc.match_substring_regex(cells, COMPACT)).as_py():
+        cells = pc.replace_substring_regex(cells, r"^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)$", r"\1-\2-\3 \4:\5:\6")
+        cells = pc.replace_substring_regex(cells, r"^(\d{4})(\d\d)(\d\d)(\.0)?$", r"\1-\2-\3")
     bare = np.asarray(pc.match_substring_regex(cells, _BARE))
     if bare.all() and not pc.any(pc.match_substring_regex(cells, r"^\d{1,3},\d{3}$")).as_py():
         return _numbered(cells, codes)[codes]
@@ -162,3 +169,16 @@ def times(column: pa.ChunkedArray, form: TextFormat) -> np.ndarray:
             numeric != numeric[codes[0]], cells, codes, "{} mixes plain numbers with dates; write all in one way"
         )
     return values[codes]
+
+
+def moment(key: str, text: str, form: TextFormat) -> float:
+    """The time that a setting gives."""
+    try:
+        return times(pa.chunked_array([[text]]), form)[0]
+    except BadCell as error:
+        raise InputError(f"{key}: {error.args[1]}") from None
+
+
+def spelled(time: Any) -> str:
+    """For a message. A number too small or too large to be a date stays a number."""
+    return str(_EPOCH + timedelta(seconds=int(time))) if 1e8 <= time < 4.2e9 else f"{float(time):g}"

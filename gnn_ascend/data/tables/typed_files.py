@@ -1,53 +1,40 @@
-"""Files whose columns have types: Parquet, a folder of its parts, and JSON Lines."""
+"""Files whose columns have types: JSON Lines and Matrix Market."""
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
-from gnn_ascend.data.tables.memory import header_of
-from gnn_ascend.data.tables.rows import Batch, Rows, sliced
+from gnn_ascend.data.tables.columns import Column, usual_order
+from gnn_ascend.data.tables.rows import Rows, sliced
 from gnn_ascend.data.tables.text import unpacked
 from gnn_ascend.errors import InputError
 
-PARQUET = (".parquet", ".pq")
 JSON_LINES = (".jsonl", ".ndjson", ".json")
 
 
-def parquet_parts(folder: Path) -> list[Path]:
-    """Less what Spark writes beside them, whose names start with `_` or `.`."""
-    files = (x for x in folder.rglob("*") if x.suffix.lower() in PARQUET and x.is_file())
-    return sorted(x for x in files if not any(part[0] in "._" for part in x.relative_to(folder).parts))
-
-
 @contextmanager
-def open_parquet(path: Path) -> Iterator[Rows]:
-    """A folder such as `city=007` gives its parts a column of text."""
-    import pyarrow.dataset as ds
+def open_matrix_market(path: Path, columns: Sequence[Column]) -> Iterator[Rows]:
+    """An entry's row and column are its ids, as the file writes them. A symmetric matrix gives both halves."""
+    import scipy.io
 
-    def batches(places: Sequence[int]) -> Iterator[Batch]:
-        """A row group at a time. Arrow's own scan would read ahead without bound."""
-        columns, line = {str(place): ds.field(place) for place in places}, 1
-        yield from sliced(dataset.schema.empty_table(), places, line)
-        for group in (group for part in dataset.get_fragments() for group in part.split_by_row_group()):
-            table = group.to_table(schema=dataset.schema, columns=columns)
-            yield from sliced(table, range(len(places)), line)
-            line += len(table)
-
-    files = parquet_parts(path) if path.is_dir() else [path]
-    if not files:
-        raise InputError(f"{path} is a folder with no Parquet file in it; name the table's file")
-    folders = files[0].relative_to(path).parts[:-1]
-    keys = ds.partitioning(pa.schema((x.partition("=")[0], pa.string()) for x in folders if "=" in x), flavor="hive")
     try:
-        names = [str(file.resolve() if file == path else path.resolve() / file.relative_to(path)) for file in files]
-        dataset = ds.dataset(names, format="parquet", partitioning=keys, partition_base_dir=str(path.resolve()))
-        yield Rows(header_of(dataset.schema.names), len(dataset.schema), batches, "row")
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is not a readable Parquet file: {str(error).splitlines()[0]}") from None
+        with unpacked(path) as file:
+            matrix = scipy.io.mmread(io.BytesIO(content := file.read()))
+    except (ValueError, OverflowError, IndexError) as error:
+        raise InputError(f"{path} is not a Matrix Market file: {error}") from None
+    if not hasattr(matrix, "row") or matrix.dtype.kind == "c":
+        raise InputError(f"{path} must be a sparse matrix of real numbers, in Matrix Market's coordinate form")
+    values = [] if b"pattern" in content[:200].partition(b"\n")[0].lower() else [matrix.data]
+    cells = [*(pa.array(side.astype(np.int64) + 1).cast(pa.string()) for side in (matrix.row, matrix.col)), *values]
+    table, roles = pa.table(cells, names=list("012"[: len(cells)])), usual_order(columns)[: len(cells)]
+    two_sided = matrix.shape[0] != matrix.shape[1]
+    yield Rows(None, len(cells), lambda places: sliced(table, places, 1), "entry", roles, two_sided=two_sided)
 
 
 @contextmanager

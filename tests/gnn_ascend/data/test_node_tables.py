@@ -65,7 +65,10 @@ def test_wide_columns_stay_sparse_and_a_setting_overrides_a_kind():
     ("column", "values", "warning"),
     [
         ("facebook_id", RANDOM.permutation(COUNT) * 977, "looks like an id"),
-        ("page", RANDOM.integers(10**11, 10**15, COUNT), "looks like an id"),
+        ("page", RANDOM.permutation(COUNT) + 1, "looks like an id"),
+        ("label_y", ROW % 3 == 1, "gives the label away"),
+        ("not_z", (ROW % 3 != 2) * 1.0, "gives the label away"),
+        ("is_train", ROW < 70, ""),
         ("url", [f"/p/{k}" for k in ROW], "looks like an id"),
         ("y_code", (ROW + 1) % 3, "gives the label away"),
         *((name, ROW // 2, "") for name in ("__index_level_0__", "level_0", "Unnamed: 0.1", "label_encoded")),
@@ -75,6 +78,51 @@ def test_what_leaks_is_no_feature(caplog, column, values, warning):
     with caplog.at_level(logging.WARNING):
         assert load(BASE.assign(**{column: values})).features is None
     assert warning in caplog.text
+
+
+def test_distinct_quantities_are_features():
+    data = load(BASE.assign(sqft=500 + RANDOM.permutation(COUNT), market_cap=RANDOM.integers(10**10, 10**13, COUNT)))
+    assert data.features.shape[1] == 2
+
+
+VECTORS = RANDOM.normal(size=(COUNT, 3)).round(3)
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        list,
+        np.float32,
+        str,
+        lambda x: str(x.tolist()),
+        *(lambda x, mark=mark: mark.join(map(str, x)) for mark in " |,"),
+    ],
+)
+def test_a_vector_in_a_cell_is_as_its_columns(spelled):
+    wanted = load(BASE.assign(**dict(zip("abc", VECTORS.T, strict=True)))).features
+    assert load(BASE.assign(feat=list(map(spelled, VECTORS)))).features == pytest.approx(wanted, abs=1e-5)
+    with pytest.raises(InputError, match="position 1: column 'feat' has a vector of 2 numbers, not 3"):
+        load(BASE.assign(feat=[spelled(x[: 2 if row == 1 else 3]) for row, x in enumerate(VECTORS)]))
+
+
+@pytest.mark.parametrize("word", ["NA", "?", "-1", "unknown", "nan"])
+def test_a_word_for_no_label_is_none_among_codes_and_must_be_explained_among_names(word):
+    assert load(BASE.assign(label=[("0", "1", word)[k % 3] for k in ROW])).classes == ["0", "1"]
+    named = BASE.assign(label=BASE["label"].replace("z", word))
+    with pytest.raises(InputError, match="could be a class.*dataset.unlabelled"):
+        load(named)
+    assert [len(load(named, unlabelled=x).classes) for x in ([], [word])] == [3, 2]
+
+
+def test_minus_one_beside_one_is_a_class():
+    assert load(BASE.assign(label=ROW % 2 * 2 - 1)).classes == ["1", "-1"]
+
+
+def test_gephi_s_labels_are_only_names():
+    nodes = pd.DataFrame({"Id": BASE["node"], "Label": [f"Place {k}" for k in ROW]})
+    assert load(nodes, links=True).classes == []
+    with pytest.raises(InputError, match="look like names"):
+        load(nodes)
 
 
 def test_masks_are_the_split_and_a_float_label_can_mean_none():

@@ -8,8 +8,8 @@ from gnn_ascend.data.tables import Column, TextFormat, read_table
 from gnn_ascend.errors import InputError
 
 COLUMNS = [Column("user"), Column("item"), Column("rating", "number")]
-CLEAN = "user,item,rating\n007,NA,4.5\n张三,b c,0\n"
-ROWS = [("007", "NA", 4.5), ("张三", "b c", 0)]
+CLEAN = "user,item,rating\n007,Na,4.5\n张三,b c,0\n"
+ROWS = [("007", "Na", 4.5), ("张三", "b c", 0)]
 
 
 def read(path, content=None, columns=COLUMNS, **form):
@@ -37,8 +37,8 @@ def read(path, content=None, columns=COLUMNS, **form):
         "Ratings, March\nExported today,,\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("4.5\n", "4.5\nuser,item,rating\n"),
-        '"User ID" , "movieId" , "RATING"\n"007" , "NA" , "4.5"\n"张三" , "b c" , "0"\n',
-        ',stars,note,item_id:token,user_id:token\n0,4.5,"two\nlines; a, b",NA,007\n1,0,,b c,张三\n',
+        '"User ID" , "movieId" , "RATING"\n"007" , "Na" , "4.5"\n"张三" , "b c" , "0"\n',
+        ',stars,note,item_id:token,user_id:token\n0,4.5,"two\nlines; a, b",Na,007\n1,0,,b c,张三\n',
         CLEAN.partition("\n")[2],
         "# exported today, by me, for you\n" + CLEAN.partition("\n")[2],
         CLEAN.replace("4.5\n", "4.5\n\ufeffuser,item,rating\n"),
@@ -50,7 +50,7 @@ def test_a_file_as_people_save_it(tmp_path, text):
 
 def test_gzip_parquet_and_awkward_names(tmp_path):
     assert read(tmp_path / "t.csv.GZ", gzip.compress(CLEAN.encode())) == ROWS
-    values = "VALUES ('007', 'NA', 4.5, 1), ('张三', 'b c', 0, 2)"
+    values = "VALUES ('007', 'Na', 4.5, 1), ('张三', 'b c', 0, 2)"
     duckdb.sql(f"""FROM ({values}) t(userId, item, rating, "x""; drop")""").write_parquet(str(tmp_path / "a.parquet"))
     (tmp_path / "it's 1.parquet").write_text("a pattern would match this one")
     assert read((tmp_path / "a.parquet").rename(tmp_path / "it's [1]*.parquet")) == ROWS
@@ -58,7 +58,7 @@ def test_gzip_parquet_and_awkward_names(tmp_path):
 
 def test_columns_by_name_or_position(tmp_path):
     columns = [Column("user", given="WHO"), Column("item", given=0), Column("rating", "number", 2)]
-    assert read(tmp_path / "t", "what,who,n\nNA,007,4.5\nb c,张三,0\n", columns) == ROWS
+    assert read(tmp_path / "t", "what,who,n\nNa,007,4.5\nb c,张三,0\n", columns) == ROWS
 
 
 def test_settings_settle_what_is_ambiguous(tmp_path):

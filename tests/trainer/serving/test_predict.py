@@ -10,6 +10,7 @@ import trainer
 from gnn_ascend.errors import InputError
 
 USERS = ["007", "=1+1", "张三", 'a "b", c', "-5", "NA"]
+NAMES = ["dataset.missing=[]"]  # so NA is a user
 ROWS = [(user, f"i{item}", 1 + (n + item) % 5) for n, user in enumerate(USERS) for item in range(n, n + 8)]
 
 
@@ -30,7 +31,7 @@ def own(train):
 
     def own(*overrides):
         write("log.csv", [("user", "item", "rating"), *ROWS])
-        result = train("dataset=interactions", "dataset.path=log.csv", "train.epochs=2", *overrides)
+        result = train("dataset=interactions", "dataset.path=log.csv", "train.epochs=2", *NAMES, *overrides)
         Path("log.csv").unlink()
         return trainer.load_run(shutil.move(result["run_dir"], "moved"), "cpu"), result
 
@@ -38,7 +39,7 @@ def own(train):
 
 
 def test_nothing_that_a_user_had_is_recommended_and_ids_stay_text(own, capsys):
-    run, _ = own("dataset.min_rating=2", "dataset.missing=[]")
+    run, _ = own("dataset.min_rating=2")
     run.predict("top.parquet", k=99)
     assert "Warning" not in capsys.readouterr().err
     exact = duckdb.sql("FROM 'top.parquet'").fetchall()
@@ -119,7 +120,11 @@ def test_ratings_on_any_scale_and_relations_on_the_command_line(train):
     for factor in (1, 1000):
         write("log.csv", [("user", "item", "rating"), *((user, item, x * factor) for user, item, x in ROWS)])
         result = train(
-            "model=herec", "dataset=ratings", "dataset.path=log.csv", "dataset.relations.item-genre=种类 (1).csv"
+            "model=herec",
+            "dataset=ratings",
+            "dataset.path=log.csv",
+            "dataset.relations.item-genre=种类 (1).csv",
+            *NAMES,
         )
         errors.append(result["test"]["rmse"] / factor)
     assert errors[0] == pytest.approx(errors[1], rel=1e-3)
