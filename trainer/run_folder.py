@@ -6,22 +6,27 @@ import dataclasses
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
 import yaml
 
+from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.source import Data, sha256
 from gnn_ascend.errors import InputError
 from trainer.config.settings import Config
 from trainer.storage import config_file
 from trainer.storage import data as stored_data
+from trainer.storage.cache import WORTH_KEEPING, cached
 from trainer.storage.files import write_text
 from trainer.storage.schema import Schema
+from trainer.storage.tensor_file import read_note
 
 SCHEMA = Schema("format", {})  # of run.json, and so of the folder
 FORMAT = SCHEMA.version
+SAW_VALIDATION = {"trained_on": ["train", "valid"]}  # the note of such weights
 
 
 class Origin(NamedTuple):
@@ -43,6 +48,7 @@ class RunFolder:
             self.path / "data",
             self.path / "profile",
         )
+        self.final_checkpoint = self.path / "final-checkpoint.safetensors"  # while it trains on validation too
         self.vectors = self.path / "vectors.safetensors"  # only with train.shard=rows
         self._starting = self.path / ".starting"  # what lies beside it is ours, from a start that was cut short
 
@@ -54,7 +60,7 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"run_dir {self.path} is a file, not a folder")
         ours = [self.config_file, self.log, self.metrics, self.checkpoint, self.weights, self.vectors]
-        ours += [self.board, self.data_folder]
+        ours += [self.final_checkpoint, self.board, self.data_folder]
         if not self._starting.exists() and (taken := [path.name for path in ours if path.exists()]):
             raise InputError(
                 f"run_dir {self.path} already holds {taken[0]}, which a run would overwrite; choose another"
@@ -108,6 +114,31 @@ class RunFolder:
 
     def data(self) -> Data:
         return stored_data.restore(self.data_folder, self.record()["stored"])
+
+    def data_with_validation(self) -> Data:
+        """With the validation pairs among the training ones. A large result is mapped from the cache."""
+        if not isinstance(data := self.data(), Interactions):
+            raise InputError(f"{self.path} is damaged: only a log of users and items has a split by time")
+        if len(data.train) < WORTH_KEEPING:
+            return data.with_validation()
+        key, merged = ("with validation", stored_data.SCHEMA.version, self.record()["stored"]), data.with_validation
+        return cached(key, partial(stored_data.store_made, merged), stored_data.opened, merged)
+
+    def model_saw_validation(self) -> bool:
+        return read_note(self.weights) == SAW_VALIDATION
+
+    def model_data(self) -> Data:
+        """What the stored model was trained on."""
+        return self.data_with_validation() if self.model_saw_validation() else self.data()
+
+    def results(self) -> dict[str, Any]:
+        if not (self.metrics.exists() and self.weights.exists()):
+            raise InputError(f"{self.path} has not finished; finish it with resume={self.path}")
+        try:
+            results = json.loads(self.metrics.read_bytes())
+            return {name: results[name] for name in ("epochs", "best_epoch", "valid")} | results
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.metrics} is damaged: {error!r}") from None
 
     def require_same_sources(self, moved_to: Path | None) -> None:
         """Files that are gone are no obstacle, as the run has its own copy. Files that differ would mislead."""

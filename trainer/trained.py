@@ -18,6 +18,7 @@ from gnn_ascend.data.tables import TextFormat
 from gnn_ascend.errors import InputError, require_choice
 from gnn_ascend.log import log
 from ops_ascend import devices
+from ops_ascend.runtime import forks
 from trainer.config.model_spec import ModelSpec
 from trainer.parallel.world import World, choose_device
 from trainer.preflight.readiness import announce, check_kernels
@@ -51,6 +52,7 @@ class Trained:
             ranks,
             Reader(self.config.dataset),
         )
+        forks.run_children_serially()
         if not folder.weights.exists():
             raise InputError(f"{folder.path} has no {folder.weights.name} yet; finish it with resume={folder.path}")
         self._own = self.predictor = self._load(needs_model=False)  # `on_graph` changes only the second
@@ -99,6 +101,7 @@ class Trained:
     ) -> dict[str, dict[str, float]]:
         """The "valid", "test" and "baseline" metrics, as the run computed them or at other cut-offs.
 
+        Where the model has trained on the validation rows too, "valid" has what the run recorded before that.
         `graph` is as in `on_graph`, here and in `predict`, `write_similar` and `export`.
         """
         evaluator, stored = self.on_graph(**graph, labelled=True).predictor.evaluator, self.config.eval
@@ -109,6 +112,9 @@ class Trained:
         settings = replace(stored, ks=stored.ks if ks is None else list(ks), batch_size=batch_size or stored.batch_size)
         with self._own.computing():
             result = {split: evaluator.metrics(split, settings) for split in ("valid", "test")}
+            if evaluator is self._own.evaluator and self.folder.model_saw_validation():
+                cut_offs, recorded = ("", *map(str, settings.ks)), self.folder.results()["valid"]
+                result["valid"] = {name: x for name, x in recorded.items() if name.partition("@")[2] in cut_offs}
             result["baseline"] = evaluator.baseline(settings)
             report.log_metrics(result, evaluator.baseline_name)
         return result
@@ -217,7 +223,10 @@ class Trained:
         if with_bias and what == "splits":
             raise InputError("with_bias is for what=vectors")
         run = self.on_graph(**graph, labelled=what == "splits")
-        return write(out, run.predictor.splits() if what == "splits" else run._vectors(with_bias), run._sources())
+        if what == "vectors":
+            return write(out, run._vectors(with_bias), run._sources())
+        data = self.folder.data() if run.predictor is self._own else run.predictor.data
+        return write(out, run.predictor.splits(data), run._sources())
 
     def _vectors(self, with_bias: bool) -> Chunks:
         tables = {kind: (self.predictor.ids[kind].values, x) for kind, (_, x) in self.embeddings(with_bias).items()}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from typing_extensions import Self
@@ -10,7 +12,7 @@ from typing_extensions import Self
 from gnn_ascend.data.checks import distinct_names, pairs_below
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.interactions.metapaths import require_closed
-from gnn_ascend.data.pairs import distinct_pairs
+from gnn_ascend.data.pairs import contains, distinct_pairs
 from gnn_ascend.errors import InputError
 
 
@@ -26,6 +28,8 @@ class Network(Interactions):
     metapaths: list[list[str]] = field(default_factory=list)
     # Type -> the ids of those others, by which a warm start finds them. Without them it goes by their indices.
     other_ids: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
+    # A relation between users and items -> its rows that are held-out pairs, and so are left out of it.
+    held_relations: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)
 
     def checked(self) -> Self:
         """Relations and meta-paths are checked too."""
@@ -45,6 +49,21 @@ class Network(Interactions):
         data.metapaths = [list(path) for path in self.metapaths]
         for path in data.metapaths:
             require_closed(path, [name.split("-") for name in ("user-item", *data.relations)])
+        return data
+
+    def _merged(self, splits: Sequence[str], scratch: Path | None) -> Self:
+        data = super()._merged(splits, scratch)
+        data.relations, data.held_relations = dict(self.relations), {}
+        for name, pairs in self.held_relations.items():
+            held = contains(data.test, pairs if name == "user-item" else pairs[:, ::-1])
+            data.relations[name] = distinct_pairs(self.relations[name], pairs[~held])
+            data.held_relations[name] = pairs[held]
+        return data
+
+    def whole(self, scratch: Path | None = None) -> Self:
+        data = super().whole(scratch)
+        for kind, later in (("user", self.later_user_ids), ("item", self.later_item_ids)):
+            data.sizes = data.sizes | {kind: data.sizes[kind] + len(later)}
         return data
 
     def edges(self, start: str, end: str) -> np.ndarray:

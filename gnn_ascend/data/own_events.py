@@ -12,9 +12,12 @@ from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.source import Request, cacheable, hashes
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
 from gnn_ascend.data.tables.columns import USUAL_NAMES
-from gnn_ascend.data.tables.reader import has_column
+from gnn_ascend.data.tables.reader import has_column, offers
 from gnn_ascend.data.tables.scan import Scan, scan_table
+from gnn_ascend.data.tables.times import moment
 from gnn_ascend.errors import InputError, no_effect
+
+NO_TIMES = "none"
 
 
 @dataclass
@@ -26,6 +29,7 @@ class RelationFile:
 @cacheable
 @dataclass
 class OwnEvents(Splitting, TextFormat):
+    split: str = "auto"
     path: str | None = None
     test_path: str | None = None
     user: int | str | None = None
@@ -55,13 +59,29 @@ class OwnEvents(Splitting, TextFormat):
         rated = request.task == "rating" or self.min_rating is not None
         if rated or self.rating is not None:
             columns.append(Column("rating", "number", self.rating, required=rated))
-        timed = self.split in ("last", "time") or self.time is not None
-        scan = scan_table(path, columns + [Column("time", "time", self.time)] * timed, self, request.scratch)
-        test = None if test_path is None else _events(scan_table(test_path, columns, self, request.scratch))
+        dated = [Column("time", "time", self.time)] * self._reads_times(path, columns, rated)
+        scan = scan_table(path, columns + dated, self, request.scratch)
+        test = None
+        if test_path is not None:
+            dated = dated * bool(dated and offers(test_path, columns + dated, self, "time"))
+            test = _events(scan_table(test_path, columns + dated, self, request.scratch))
         relations = {name: self._relation(name, sources[name], file, scan.table) for name, file in files.items()}
         data = self.build(request, _events(scan), test, relations)
         data.sources = hashes(path, test_path, *sources.values())
         return data
+
+    def _reads_times(self, path: str | InMemory, columns: list[Column], rated: bool) -> bool:
+        """Where ratings count, times tell which of a pair's is the latest, whatever the split."""
+        if self.time == NO_TIMES:
+            if self.split in ("last", "time"):
+                raise InputError(f"dataset.split={self.split} needs times, but dataset.time is {NO_TIMES}")
+            return False
+        if self.split in ("last", "time") or self.time is not None or self.cut is not None:
+            return True
+        return (self.split == "auto" or rated) and offers(path, columns, self, "time")
+
+    def _cut_time(self) -> float:
+        return moment("dataset.cut", self.cut or "", self)
 
     def files(self, request: Request) -> list[str | None]:
         related = [x if isinstance(x, str) else x.path for x in self.relations.values() if request.takes_relations]
@@ -71,7 +91,8 @@ class OwnEvents(Splitting, TextFormat):
         """Whether the table has a column of ratings."""
         path = request.table("path", self.path)
         columns = [Column("user", given=self.user), Column("item", given=self.item), Column("rating", "number")]
-        columns += [Column("time", "time", self.time)] * (self.split in ("last", "time") or self.time is not None)
+        timed = self.time != NO_TIMES and (self.split in ("last", "time") or (self.time, self.cut) != (None, None))
+        columns += [Column("time", "time", self.time)] * timed
         return path is None or self.rating is not None or has_column(path, columns, self, "rating")
 
     def _note_unread(self, request: Request) -> None:
@@ -79,7 +100,7 @@ class OwnEvents(Splitting, TextFormat):
             no_effect(["dataset.metapaths"], "on this model; herec follows them")
         if request.task == "ranking" and self.min_rating is None:
             no_effect(["dataset.rating"] * (self.rating is not None), "on ranking, without dataset.min_rating")
-            if self.time is not None and self.split == "random":
+            if self.time not in (None, NO_TIMES) and self.split == "random":
                 no_effect(["dataset.time"], "on ranking, with dataset.split=random")
 
     def _relation(self, name: str, source: str | InMemory, file: RelationFile, ratings: Table) -> tuple[Labels, Labels]:

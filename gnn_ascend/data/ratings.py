@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 from typing_extensions import Self
 
 from gnn_ascend.data.network import Network
-from gnn_ascend.data.splits import SPLITS
+from gnn_ascend.data.pairs import latest_of_each
 from gnn_ascend.errors import InputError
 
 
@@ -20,12 +20,14 @@ class Ratings(Network):
 
     values: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)  # for "train", "valid" and "test"
 
-    def whole(self, scratch: Path | None = None) -> Self:
-        data = copy.copy(self)
-        data.values = {"train": np.concatenate([self.values[name] for name in SPLITS])}
-        data.train = np.concatenate([getattr(self, name) for name in SPLITS])
-        data.valid, data.test, data.test_given = self.valid[:0], self.test[:0], False
-        return data.checked()
+    def _merged(self, splits: Sequence[str], scratch: Path | None) -> Self:
+        """A pair that was rated again in a later split takes that rating."""
+        data, again = super()._merged(splits, scratch), [x for name, x in self.rows.items() if name in splits[2:]]
+        pairs = np.concatenate([*(getattr(self, name) for name in splits), *(x["pairs"] for x in again)])
+        values = np.concatenate([*(self.values[name] for name in splits), *(x["ratings"] for x in again)])
+        data.values = self.values | {name: values[:0] for name in splits}
+        data.values["train"] = values[latest_of_each(pairs, None)]
+        return data
 
     def _take(self, split: str, pairs: np.ndarray, rows: np.ndarray | slice) -> None:
         values = np.asarray(self.values.get(split, ()), np.float32)

@@ -220,7 +220,7 @@ class RatingModel(Model):
 
     @abstractmethod
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
-        """As `RankingModel.factors`, up to a constant for each user and a positive scale."""
+        """As `RankingModel.factors`. They must rank as the ratings do, and are exported as giving them."""
 
     def scorer(self) -> Scorer:
         return DotProduct(self.factors(), self.folding, type(self).__name__)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnn_ascend.errors import InputError, require_at_least, require_choice, require_positive
@@ -14,6 +15,8 @@ from gnn_ascend.models.fusion import FUSIONS, Fusion, MetapathModel
 from gnn_ascend.models.herec_ranker import CLICK_KEYS, HERecRanker
 from gnn_ascend.models.metapath import Embedder
 from gnn_ascend.models.neighbour_biases import NeighbourBiases
+
+CONSTANT = 2.0**-6  # the last column of the items' vectors: small, so that it hardly moves their cosines
 
 
 def _times(factor: float, x: Tensor) -> Tensor:
@@ -179,5 +182,8 @@ class HERec(MetapathModel, RatingModel):
         return (weights.square() * self._ridges).sum()
 
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
+        """They give the rating itself. The last column carries b_u, and the bias is μ."""
         users, items = (torch.arange(len(side.bias), device=self.mean.device) for side in (self.user, self.item))
-        return *self._vectors(users, items), torch.zeros_like(self.item.bias)
+        (user_vectors, item_vectors), own = self._vectors(users, items), self._biases()[0] * self.biases
+        user_vectors = self.unit * torch.cat([user_vectors, own.unsqueeze(1) / CONSTANT], 1)
+        return user_vectors, F.pad(item_vectors, (0, 1), value=CONSTANT), self.mean.repeat(len(items))

@@ -54,6 +54,7 @@ def _continued(words: list[str]) -> list[str]:
     folder = SweepFolder(Path(parsed(named[0], is_text=True)[1]).expanduser()) if named else None
     if folder is None or (before := folder.arguments()) is None:
         return words
+    folder.require_harmless(before)
     added = [word for word in words if word not in (*named, "-m", "--multirun")]
     keys = {word.partition("=")[0] for word in added}
     kept = [x for x in before if x.partition("=")[0] not in keys and not re.match(r"run_dir=|hydra\.sweep\.dir=", x)]

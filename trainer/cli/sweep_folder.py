@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +14,17 @@ import filelock
 from gnn_ascend.errors import InputError
 from trainer.cli.leaderboard import Setting
 from trainer.config.settings import LOWER_IS_BETTER
+from trainer.config.trust import require_importable, require_source
 from trainer.storage.files import write_text
 
 Record = dict[str, Any]  # of a trial that has ended: its "row" of the summary, "overrides", "run_dir" and "monitor"
+_PLAIN = re.compile(
+    r"-m|--multirun|-cd|(model|dataset|experiment|sweep|hydra/launcher|hydra/sweeper(/sampler)?)=[\w,-]+"
+    r"|hydra\.sweep\.subdir=([\w./-]|\$\{[\w.]+\})+"
+    r"|[+~]*((model|dataset|train|eval)\.[^=@/]+|device|backend|seed|data_root|data_url|run_dir|profile|hydra\.sweep\.dir"
+    r"|hydra\.sweeper\.(n_trials|n_jobs|direction|sampler\.seed|params\.(model|dataset|train)\.\w+))(=[^$]*)?"
+    r"|hydra\.launcher\.(n_jobs|timeout_min|array_parallelism|cpus_per_task|gpus_per_node|mem_gb|partition)=[\w.-]+"
+)
 
 
 def _write_summary(path: Path, rows: list[dict[str, Any]]) -> None:
@@ -61,6 +71,27 @@ class SweepFolder:
     def arguments(self) -> list[str] | None:
         """Of the command that began it, or None if it holds no sweep that can go on."""
         return list(_read(file)) if (file := self._books / "arguments.json").exists() else None
+
+    def require_harmless(self, arguments: list[str]) -> None:
+        """The folder may come from anyone, and Hydra calls what its overrides name. So only plain ones are taken."""
+        for before, word in zip(["", *arguments], arguments, strict=False):
+            key, _, value = word.lstrip("+~").partition("=")
+            if "--config-dir" in (before, key) or before == "-cd":
+                place = Path(value.strip("'\"") if key == "--config-dir" else word).resolve()
+                plain = word == "--config-dir" or not place.is_relative_to(self.path.resolve())
+            elif key in ("model._target_", "dataset._target_") and re.fullmatch(r"[\w.,]+", value):
+                plain = True
+                for target in value.split(","):
+                    require_importable(target, key.partition(".")[0], self.path)
+                    if key == "dataset._target_":
+                        require_source({"_target_": target})
+            else:
+                plain = bool(_PLAIN.fullmatch(word)) and "_target_" not in word
+            if not plain:
+                raise InputError(
+                    f"{self.path} was begun with {word}, which could run code, so resume does not take it from there. "
+                    f"If you trust it, continue with the command itself: python -m trainer {shlex.join(arguments)}"
+                )
 
     def require_vacant(self) -> None:
         if any((self.path / name).exists() for name in ("summary.csv", "run.json", "0")):

@@ -49,7 +49,7 @@ def _run(settings: dict[str, Any], slots: WorkerSlots, parent: int, outcome: Any
             redirect_stdout(nowhere if slots.side_by_side else sys.stdout),
         ):
             start, begun = time.perf_counter(), Path(settings["run_dir"], "run.json").exists()
-            result = resume(settings["run_dir"]) if begun else train(to_config(settings), needs_validation=True)
+            result = resume(settings["run_dir"]) if begun else train(to_config(settings), in_a_sweep=True)
         monitor = settings["eval"]["monitor"] or next(iter(result["valid"]))
         sources, seconds = RunFolder(result["run_dir"]).record()["sources"], time.perf_counter() - start
         outcome.send({"monitor": monitor, "result": result, "seconds": seconds, "sources": sources})

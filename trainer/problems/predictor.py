@@ -133,7 +133,7 @@ class Predictor(ABC, Generic[M, D]):
         ids = self.ids[self.alike]
         names = None if wanted is None else reader.sequence(wanted, "ids", self.alike, ids.index)
         k, learned = require_count(k), self.once("learned", self._learned)
-        asked = np.arange(len(learned)) if names is None else ids.find_some(list(dict.fromkeys(names)), "ids")
+        asked = np.arange(len(learned)) if names is None else ids.find_some(ids.distinct(names), "ids")
         asked, among = asked[asked >= 0], None if learned.all() else np.flatnonzero(learned)
         if len(blank := asked[~learned[asked]]):
             log.warning(
@@ -145,9 +145,15 @@ class Predictor(ABC, Generic[M, D]):
             lists, ranks, rows, scores = listed(*self._nearest(chunk, k, among))
             yield {"id": ids.values[chunk[lists]], "rank": ranks, "neighbor": ids.values[rows], "score": scores}
 
-    def splits(self) -> Chunks:
+    def _split_ids(self) -> dict[str, np.ndarray]:
+        """For each column of a split, the ids that its indices stand for."""
+        return {kind: ids.values for kind, ids in self.ids.items()}
+
+    def splits(self, data: D) -> Chunks:
+        """`data` has the splits as they were made, even where the model then trained on two of them."""
+        values = self._split_ids()
         for name in SPLITS:
-            rows = getattr(self.data, name).reshape(-1, len(self.ids))
+            rows = getattr(data, name).reshape(-1, len(values))
             for part in parts(len(rows)):
-                columns = {kind: ids.values[rows[part, side]] for side, (kind, ids) in enumerate(self.ids.items())}
+                columns = {kind: ids[rows[part, side]] for side, (kind, ids) in enumerate(values.items())}
                 yield columns | {"split": np.full(len(rows[part]), name, object)}

@@ -91,7 +91,7 @@ class Problem(ABC):
 
     def predictor(self, folder: RunFolder, world: World, needs_model: bool = False) -> Predictor:
         """Of a finished run. `needs_model` asks for the model itself, where what it computed would do."""
-        data = folder.data()
+        data = folder.model_data()
         predictor = self._predictor(self._model(data, world, LOADED_COPIES), data, world)
         load_weights(predictor.model, load_tensors(folder.weights)[0], folder.weights)
         predictor.model.eval()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -81,11 +81,11 @@ class Task(ABC, Generic[M, D, B]):
         """For the throughput of a model that has no epochs: the steps, samples and edges of its evaluation."""
         return {}
 
-    def save(self, folder: RunFolder) -> None:
+    def save(self, folder: RunFolder, note: Any) -> None:
         """The finished model. All ranks call it."""
         if self.world.is_main:
             folder.vectors.unlink(missing_ok=True)
-        self.sharing.save(folder.weights, self.model.state_dict())
+        self.sharing.save(folder.weights, self.model.state_dict(), note)
 
     @torch.no_grad()
     def illustrate(self, board: Board, epoch: int) -> None:

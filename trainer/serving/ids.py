@@ -13,6 +13,7 @@ import pyarrow as pa
 from gnn_ascend.data.labels import index_of
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
+from trainer.storage.table_file import FORMULA_STARTS
 
 
 class Ids:
@@ -21,7 +22,16 @@ class Ids:
 
     @cached_property
     def index(self) -> dict[str, int]:
-        return index_of(self.names)
+        """An id also answers to the spelling that our CSV files give it, with an apostrophe first."""
+        return {f"'{name}": k for k, name in enumerate(self.names) if name[:1] in FORMULA_STARTS} | index_of(self.names)
+
+    def _unescaped(self, names: Sequence[str]) -> Sequence[str]:
+        if "'" not in "".join(names):
+            return names
+        return [self.names[self.index[name]] if name[:1] == "'" and name in self.index else name for name in names]
+
+    def distinct(self, names: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys(self._unescaped(names)))
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -29,6 +39,7 @@ class Ids:
 
     def typed(self, names: Sequence[str]) -> np.ndarray:
         """As numbers, if the run was given numbers and these are such. Otherwise as text."""
+        names = self._unescaped(names)
         if self._type is not None:
             dtype = np.dtype(pa.type_for_alias(self._type).to_pandas_dtype())
             for kind in (dtype, np.dtype(np.int64))[: 2 if dtype.kind != "f" else 1]:
@@ -42,8 +53,12 @@ class Ids:
         """Each one's index, or -1."""
         return np.fromiter(map(self.index.get, names, itertools.repeat(-1)), np.int64, len(names))
 
+    def find_counted(self, names: Sequence[str], where: str) -> np.ndarray:
+        """The same, for a caller that skips the unknown ones. A warning counts them."""
+        return self._counted(names, self.find(names), where)
+
     def find_some(self, names: Sequence[str], where: str) -> np.ndarray:
-        """The same, for a caller that skips the unknown ones. With nothing but those, the ids are of something else."""
+        """Likewise, but with nothing but unknown ones the ids must be of something else."""
         return self.checked(names, self.find(names), where)
 
     def checked(self, names: Sequence[str], found: np.ndarray, where: str) -> np.ndarray:
@@ -52,6 +67,9 @@ class Ids:
                 f"{where} names no {self.kind} that the run knows: it has {names[0]!r}, "
                 f"and the run's {self.kind}s are like {self.names[0]!r}"
             )
+        return self._counted(names, found, where)
+
+    def _counted(self, names: Sequence[str], found: np.ndarray, where: str) -> np.ndarray:
         if len(found) and found.min() < 0:
             unknown = dict.fromkeys(itertools.compress(names, found < 0))
             log.warning(f"{where}: {len(unknown):,} unknown {self.kind}s, such as {next(iter(unknown))!r}, are skipped")

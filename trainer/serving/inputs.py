@@ -72,7 +72,7 @@ def _is_table(x: object) -> bool:
 
 
 def is_sequence(x: Any) -> bool:
-    return isinstance(x, Iterable) and not isinstance(x, str) and not _is_table(x) and getattr(x, "ndim", 1) > 0
+    return isinstance(x, Iterable) and not isinstance(x, str | bytes) and not _is_table(x) and getattr(x, "ndim", 1) > 0
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,10 @@ class Reader:
             if header == list(roles) and not self.given
             else locate(where, columns, header, len(keys), by_order="src" in roles)
         )
-        asked = {role: _texts(source[keys[places[role]]], where, role) for role in roles}
+        cells = {role: source[keys[places[role]]] for role in roles}
+        asked = {role: _texts(x, where, role) for role, x in cells.items() if is_sequence(x)}
+        rows = max(map(len, asked.values()), default=1)  # a lone id stands in every row
+        asked = {role: asked[role] if role in asked else _texts([x], where, role) * rows for role, x in cells.items()}
         if len(set(map(len, asked.values()))) > 1:
             raise InputError(f"{where}: the columns differ in length")
         return asked

@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import shutil
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ from trainer.storage.data import digests_of, require_intact, save_array
 T = TypeVar("T")
 LIMIT, LIMIT_GB = "GNN_ASCEND_CACHE_GB", 50
 WORTH_KEEPING = 2**20  # pairs or edges, for what is derived from them
+_NAME, _MARK = re.compile(r"[0-9a-f]{32}"), ".made-by-gnn-ascend"
 _MANIFEST = "manifest.json"  # each file's SHA-256. It is written last, and touched on each use
 
 
@@ -37,9 +39,30 @@ def _folder(key: Any) -> Path:
     return cache_folder("prepared") / hashlib.sha256(json.dumps(key, default=str).encode()).hexdigest()[:32]
 
 
-def _lock(folder: Path) -> filelock.BaseFileLock:
-    """The system frees it however a process ends."""
-    return filelock.FileLock(folder.with_suffix(".lock"))
+@contextmanager
+def _lock(folder: Path, timeout: float = -1) -> Iterator[None]:
+    """The system frees it however a process ends. Its holder removes its file, so one that waited may start again."""
+    while True:
+        with filelock.FileLock(path := folder.with_suffix(".lock"), timeout):
+            if path.exists():
+                try:
+                    yield
+                finally:
+                    with suppress(OSError):
+                        path.unlink()
+                return
+
+
+def _is_ours(folder: Path) -> bool:
+    """The user may keep anything beside it. An entry from before the mark is known by its manifest."""
+    if not _NAME.fullmatch(folder.name) or folder.is_symlink():
+        return False
+    with suppress(OSError, ValueError, AttributeError, TypeError):
+        if (folder / _MARK).exists():
+            return True
+        digests = json.loads((folder / _MANIFEST).read_bytes())
+        return digests.keys() == set(os.listdir(folder)) - {_MANIFEST} and {len(x) for x in digests.values()} == {64}
+    return False
 
 
 def _is_whole(folder: Path) -> bool:
@@ -58,14 +81,17 @@ def _is_whole(folder: Path) -> bool:
 def _trim(keep: Path) -> None:
     """Remove what killed jobs left, and past the limit what was used longest ago. Open maps outlive their files."""
     entries = []
-    for folder in (x for x in keep.parent.iterdir() if x.is_dir()):
+    for folder in (x for x in keep.parent.iterdir() if _is_ours(x)):
         with suppress(OSError):
             used = (folder / _MANIFEST).stat().st_mtime if (folder / _MANIFEST).exists() else 0
             entries.append((used, sum(x.stat().st_size for x in folder.iterdir()), folder))
+    for lock in (x for x in keep.parent.glob("*.lock") if _NAME.fullmatch(x.stem) and x.stem != keep.name):
+        with suppress(filelock.Timeout), _lock(lock, 0):
+            pass  # which removes it
     excess = sum(size for _, size, _ in entries) - _limit()
     for used, size, folder in sorted(entries):
         if folder != keep and (excess > 0 or not used):
-            with suppress(filelock.Timeout), _lock(folder).acquire(timeout=0):
+            with suppress(filelock.Timeout), _lock(folder, 0):
                 if used or not (folder / _MANIFEST).exists():
                     shutil.rmtree(folder, ignore_errors=True)
                     excess -= size
@@ -76,6 +102,7 @@ def _filled(folder: Path, fill: Callable[[Path], None]) -> None:
         log.warning(f"{folder} was damaged, so it is made again")
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
+    (folder / _MARK).touch()
     try:
         fill(folder)
         (folder / _MANIFEST).write_text(json.dumps(digests_of(folder, os.listdir(folder))))
@@ -120,9 +147,8 @@ def content_key(*arrays: np.ndarray | None) -> str:
 
 
 def _arrays(folder: Path) -> disk.Columns:
-    return {
-        name.removesuffix(".npy"): disk.mapped(folder / name) for name in json.loads((folder / _MANIFEST).read_bytes())
-    }
+    names = json.loads((folder / _MANIFEST).read_bytes())
+    return {name.removesuffix(".npy"): disk.mapped(folder / name) for name in names if name != _MARK}
 
 
 def found_arrays(key: Any) -> disk.Columns | None:

@@ -12,6 +12,7 @@ from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import CONTRACTS
 from trainer.config.model_spec import model_class
 from trainer.config.settings import Config
+from trainer.config.trust import require_importable
 from trainer.config.typed import convert, keys_of
 from trainer.storage.schema import Fields, Schema
 
@@ -39,4 +40,8 @@ def read_config(path: Path, record: Fields) -> Config:
         config: Config = convert(yaml.safe_load(path.read_bytes()), Config, "")
     except (yaml.YAMLError, InputError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
+    above = path.parent.resolve().parent
+    folder = above if (above / ".sweep").is_dir() else path.parent  # a trial comes with all of its sweep
+    for key, section in (("model", config.model), ("dataset", config.dataset)):
+        require_importable(section.get("_target_"), key, folder)
     return replace(config, **SCHEMA.current({SCHEMA.key: record.get(SCHEMA.key, 1), "model": config.model}, path))

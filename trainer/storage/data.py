@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+import shutil
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,10 @@ from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.errors import InputError
 from trainer.storage.schema import Fields, Schema
 
-_PAIRS = ("user_ids", "item_ids", *SPLITS, "test_given", "filtered", "filtered_user_ids", "sources", "id_types")
-_NETWORK = (*_PAIRS, "relations", "sizes", "metapaths", "other_ids")
+_SINCE_3 = ("by_time", "later_user_ids", "later_item_ids", "rows", "test_rows")
+_PAIRS: tuple[str, ...] = ("user_ids", "item_ids", *SPLITS, "test_given", "filtered", "filtered_user_ids", "sources")
+_PAIRS += ("id_types", *_SINCE_3)
+_NETWORK = (*_PAIRS, "relations", "sizes", "metapaths", "other_ids", "held_relations")
 _NODES: tuple[str, ...] = ("node_ids", "classes", "edges", "features", "labels", *SPLITS, "sources", "id_types")
 _NODES += ("target", "values", "weights", "recipe")
 # The stored name of each kind -> its class, and the fields that are stored. A subclass's own fields are not.
@@ -40,7 +43,8 @@ KINDS: dict[str, tuple[type[Data], tuple[str, ...]]] = {
 
 def _from_1(fields: Fields) -> Fields:
     """Version 1 holds pairs in their source's order, and the fields of a subclass too. Its ids were text."""
-    kept = {name: x for name, x in fields.items() if name == "kind" or name in KINDS[fields["kind"]][1]}
+    names = set(KINDS[fields["kind"]][1]) - set(_SINCE_3)
+    kept = {name: x for name, x in fields.items() if name == "kind" or name in names}
     for split in SPLITS if kept["kind"] != "nodes" else ():
         pairs = np.asarray(kept[split], np.int32).reshape(-1, 2)
         order = np.argsort(pair_keys(pairs), kind="stable")
@@ -51,7 +55,12 @@ def _from_1(fields: Fields) -> Fields:
     return kept | {"id_types": {}} | added.get(kept["kind"], {})  # type: ignore[operator]
 
 
-SCHEMA = Schema("schema", {1: _from_1})
+def _from_2(fields: Fields) -> Fields:
+    """Version 2 kept only distinct pairs. The fields that it lacks have their defaults."""
+    return fields
+
+
+SCHEMA = Schema("schema", {1: _from_1, 2: _from_2})
 
 
 def save_array(path: Path, array: np.ndarray) -> None:
@@ -95,6 +104,13 @@ def store(data: Data, folder: Path, compact: bool = True) -> dict[str, str]:
     fields = SCHEMA.stamped({"kind": kind, **{name: getattr(data, name) for name in KINDS[kind][1]}})
     (folder / "data.json").write_text(json.dumps(fields, default=save), encoding="utf-8")
     return digests_of(folder, [*names, "data.json"])
+
+
+def store_made(make: Callable[[Path], Data], folder: Path) -> None:
+    """For the cache. `make` gets a folder for its rows, which lasts until they are stored."""
+    (scratch := folder / "scratch").mkdir()
+    store(make(scratch), folder, compact=False)
+    shutil.rmtree(scratch, ignore_errors=True)
 
 
 def restore(folder: Path, digests: dict[str, str]) -> Data:

@@ -18,7 +18,8 @@ from trainer.storage.files import replacing
 
 _PARQUET = (".parquet", ".pq")
 # Text that a spreadsheet would evaluate. A negative number is only a number.
-_FORMULA, _NEGATIVE = r"^[-=+@\t\r]", r"^-\d+(\.\d+)?([eE][-+]?\d+)?$"
+FORMULA_STARTS = "-=+@\t\r"
+_FORMULA, _NEGATIVE = f"^[{FORMULA_STARTS}]", r"^-\d+(\.\d+)?([eE][-+]?\d+)?$"
 _NEEDS_QUOTES = r'[",;\t\r\n]'  # a spreadsheet may split at any of the usual separators
 
 

@@ -55,6 +55,15 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     return tensors, json.loads(metadata["note"])
 
 
+def read_note(path: Path) -> Any:
+    """Unchecked; loading the tensors checks it too."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return json.loads((file.metadata() or {})["note"])
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
 def load_weights(model: torch.nn.Module, weights: dict[str, Tensor], path: Path) -> None:
     """`weights` came from `path`."""
     try:

@@ -17,6 +17,7 @@ from gnn_ascend.log import log
 from ops_ascend import devices, npu, simulator
 from trainer.config.settings import Config
 from trainer.preflight.simulation import Simulation
+from trainer.problems.task import Task
 from trainer.reporting.board import Board
 from trainer.reporting.progress import tracking
 from trainer.run_folder import RunFolder
@@ -31,10 +32,21 @@ class Loop:
         self, config: Config, state: State, folder: RunFolder, board: Board, simulation: Simulation | None
     ) -> None:
         self.state, self.folder, self.board, self.simulation = state, folder, board, simulation
-        self.task, self.config, self.world = state.task, config, state.task.world
+        self.config, self.world, self.checkpoint = config, state.task.world, folder.checkpoint
         self.monitor, self.warm = self.task.evaluator.monitored(config.eval), False
         self.phases: dict[str, float] = {}  # seconds in this epoch
         self.profiles_fitting = config.profile and self.world.is_main and not self.task.steps
+
+    @property
+    def task(self) -> Task:
+        return self.state.task
+
+    def prepare(self) -> None:
+        """What a model computes before its first epoch."""
+        start, position = time.perf_counter(), self.state.position
+        with devices.profiler(self.world.device, self.folder.profile) if self.profiles_fitting else nullcontext():
+            position.stages = self.task.prepare(self.config.seed)
+        position.seconds["train"] += time.perf_counter() - start
 
     def fit(self) -> None:
         """Train until the last epoch or an early stop, and leave the model with its best weights."""
@@ -50,7 +62,7 @@ class Loop:
             if self._finished() or self.world.decide(time.monotonic() - saved_at > CHECKPOINT_SECONDS):
                 with self.phase("save"):
                     self.board.flush()
-                    self.state.save(self.folder.checkpoint)
+                    self.state.save(self.checkpoint)
                 saved_at = time.monotonic()
             self.board.scalars("seconds", self.phases, position.epoch)
             self.phases = {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +22,7 @@ from trainer.config.settings import Config
 from trainer.problems.registry import problem_of
 from trainer.run_folder import RunFolder
 from trainer.storage.cache import cached
-from trainer.storage.data import opened, store
+from trainer.storage.data import opened, store_made
 
 
 def _code() -> str:
@@ -37,11 +36,9 @@ def _prepared(key: Any, load: Callable[[Path | None], Data], names: list[str]) -
     made = []
 
     def fill(folder: Path) -> None:
-        (folder / "scratch").mkdir()
         said: list[tuple[int, str]] = []
         with copied_to(lambda *message: said.append(message)):
-            store(load(folder / "scratch"), folder, compact=False)
-        shutil.rmtree(folder / "scratch", ignore_errors=True)
+            store_made(load, folder)
         (folder / "said.json").write_text(json.dumps({"names": names, "messages": said}))
         made.append(folder)
         pa.default_memory_pool().release_unused()

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.network import Network
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Data, sha256
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 from trainer.config.settings import Config
+from trainer.config.trust import require_source
 from trainer.config.typed import convert
 from trainer.reporting.run_log import run_log
 from trainer.run_folder import Origin, RunFolder
+from trainer.storage.inputs import Inputs, described, named_in, recorded, typed_paths, with_paths
 from trainer.training.prepared import load_data, whole_of
 from trainer.training.run import Job, run_job, table_keys
 
@@ -24,28 +28,7 @@ _KEYS = {
     "warm": bool, "run_dir": str, "device": str, "backend": str, "data_root": str, "seed": int, "profile": bool,
     "train.epochs": int, "train.shard": str,
 }  # fmt: skip
-_FILES = ("path", "test_path", "relations", "edges", "nodes", "features")
-_SPLITTING = ("dataset.train", "dataset.valid", "dataset.split")
-
-
-def _found(old: RunFolder) -> tuple[int, dict[str, Any]]:
-    """What its validation chose: the epoch, and model settings."""
-    if not (old.metrics.exists() and old.weights.exists()):
-        raise InputError(f"{old.path} has not finished; finish it with resume={old.path}")
-    try:
-        metrics = json.loads(old.metrics.read_bytes())
-        return int(metrics["best_epoch"] or metrics["epochs"]), dict(metrics.get("chosen", {}))
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{old.metrics} is damaged: {error!r}") from None
-
-
-def _anchored(setting: Any, sources: list[str]) -> Any:
-    """Settings with their files' paths as the run resolved them, so that the current folder does not matter."""
-    if isinstance(setting, dict):
-        return {key: _anchored(value, sources) for key, value in setting.items()}
-    parts = tuple(x for x in Path(setting).parts if x != "..") if isinstance(setting, str) else ()
-    found = [name for name in sources if parts and Path(name).parts[-len(parts) :] == parts]
-    return found[0] if len(found) == 1 else setting
+_SPLITTING = ("dataset.train", "dataset.valid", "dataset.split", "dataset.cut")
 
 
 def _changed(section: dict[str, Any], path: list[str], value: Any) -> dict[str, Any]:
@@ -55,24 +38,33 @@ def _changed(section: dict[str, Any], path: list[str], value: Any) -> dict[str, 
     return {**section, path[0]: value}
 
 
-def _data(old: RunFolder, config: Config, tables: dict[str, Any], new_source: bool, warm: bool) -> Data:
-    """The run's own copy, unless other data is named or one of its files has changed."""
-    record = old.record()
-    newer = [name for name, digest in record["sources"].items() if Path(name).exists() and sha256(Path(name)) != digest]
-    if not (new_source or tables or newer):
-        log.info(f"Refitting on the data that {old.path} holds")
-        return whole_of(old)
-    for key in record.get("tables", ()):
-        group, _, name = key.partition(".")
-        if key not in tables and not (config.dataset.get(group) and (not name or name in config.dataset[group])):
-            raise InputError(
-                f"{old.path} was given a table for dataset.{key}; a refit on new data needs one too, or a file"
-            )
-    if newer and not new_source:
-        log.info(f"{newer[0]} has changed since that run, so it is read again")
+def _lacks_rows(data: Data, dataset: dict[str, Any]) -> bool:
+    """Whether a run's copy may have fewer rows than its files would give with nothing held out."""
+    if isinstance(data, Network) and {"user-item", "item-user"} & set(data.relations) - set(data.held_relations):
+        return True
+    filters = dataset.get("core", 1) > 1 or dataset.get("min_rating") is not None
+    return isinstance(data, Interactions) and data.by_time and filters
+
+
+def _reads_again(old: RunFolder, inputs: Inputs, dataset: dict[str, Any]) -> bool:
+    files = {x["path"]: x["sha256"] for x in inputs.values() if x["path"]} if inputs else old.record()["sources"]
+    present = {name: digest for name, digest in files.items() if Path(name).exists()}
+    if changed := [name for name, digest in present.items() if sha256(Path(name)) != digest]:
+        log.info(f"{changed[0]} has changed since that run, so it is read again")
+        return True
+    if not _lacks_rows(old.data(), dataset):
+        return False
+    if not (readable := len(present) == len(inputs or files) > 0):
+        log.warning(f"{old.path} holds only the rows that its split kept; give its data again to train on all of them")
+    return readable
+
+
+def _newer_data(old: RunFolder, config: Config, tables: dict[str, Any], warm: bool) -> Data:
+    require_source(config.dataset)
     recipe = {}
     if config.model_class().task == "classification" and isinstance(before := old.data(), Nodes):
-        recipe = {"target": before.target} | (before.recipe if warm else {})  # old weights need the old features
+        # Old weights need the old features. The first release took the columns of numbers, and stored no recipe.
+        recipe = {"target": before.target} | ((before.recipe or {"only_numbers": True}) if warm else {})
     return load_data(config, tables, True, recipe)
 
 
@@ -84,8 +76,8 @@ def refit(run: str | Path, changes: Mapping[str, Any], tables: Mapping[str, Any]
 
 def _job(old: RunFolder, changes: Mapping[str, Any], given: dict[str, Any]) -> Job:
     config, before = old.config(), old.origin()
-    files = {key: x for key, x in config.dataset.items() if key in _FILES}
-    dataset, settings = config.dataset | _anchored(files, list(old.record()["sources"])), {}
+    inputs = recorded(old.record(), config.dataset)
+    dataset, settings = with_paths(config.dataset, inputs), {}
     for key, value in changes.items():
         if key in _SPLITTING:
             raise InputError(f"a refit holds nothing out, so {key} has no meaning")
@@ -98,11 +90,12 @@ def _job(old: RunFolder, changes: Mapping[str, Any], given: dict[str, Any]) -> J
                 f"a refit keeps the settings that were measured, so {key} cannot be given; "
                 f"only {', '.join(_KEYS)} and the dataset's keys can"
             )
-    warm, here, (best, chosen) = settings.pop("warm", False), str(old.path.resolve()), _found(old)
+    warm, here, results = settings.pop("warm", False), str(old.path.resolve()), old.results()
+    best, chosen = results["best_epoch"] or results["epochs"], results.get("chosen", {})
     if not best and (idle := ["warm"] * warm + ["train.epochs"] * ("train.epochs" in settings)):
         log.warning(f"{' and '.join(idle)} can have no effect on a model that has no epochs")
         warm = False
-    origin = Origin(*(before[:2] if before else (here, best)), here if warm else None)
+    origin = (before or Origin(here, best, None))._replace(warm_from=here if warm else None)
     epochs = settings.pop("train.epochs", max(1, origin.epochs // WARM_SHARE) if warm else origin.epochs or 1)
     config = replace(
         config,
@@ -114,6 +107,15 @@ def _job(old: RunFolder, changes: Mapping[str, Any], given: dict[str, Any]) -> J
         eval=replace(config.eval, monitor=None),
         **{"run_dir": None, "profile": False, **settings},
     )
-    new_source = any(key.startswith("dataset.") or key == "data_root" for key in changes)
-    in_memory = list(given) if new_source or given else old.record().get("tables", [])
-    return Job(config, lambda: _data(old, config, given, new_source, warm), tables=in_memory, origin=origin)
+    new_source = given or any(key.startswith("dataset.") or key == "data_root" for key in changes)
+    if not (new_source or _reads_again(old, inputs, dataset)):
+        log.info(f"Refitting on the data that {old.path} holds")
+        return Job(config, partial(whole_of, old), inputs=lambda _: inputs, origin=origin)
+    for key in (key for key, x in inputs.items() if x["path"] is None):
+        if key not in {*given, *typed_paths(dataset)} and f"dataset.{key}" not in changes:
+            raise InputError(
+                f"{old.path} was given a table for dataset.{key}, or a link that it did not record; "
+                "a refit on new data needs a table or a file for it"
+            )
+    load = partial(_newer_data, old, config, given, warm)
+    return Job(config, load, inputs=partial(described, named_in(dataset, given)), origin=origin)

@@ -6,32 +6,34 @@ import json
 import os
 import shlex
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ops_ascend as ops
+from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.source import Data
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
-from gnn_ascend.models.base import Model
 from ops_ascend import devices, npu, simulator
 from trainer.config.model_spec import ModelSpec
 from trainer.config.settings import LOWER_IS_BETTER, Config
-from trainer.parallel.sharing import Sharing
 from trainer.parallel.world import World, join
 from trainer.preflight.readiness import announce, check_kernels
 from trainer.preflight.simulation import Simulation
 from trainer.problems.registry import problem_of
-from trainer.problems.task import Task
 from trainer.reporting import report
 from trainer.reporting.board import Board
 from trainer.reporting.run_log import RunLog, run_log
-from trainer.run_folder import FORMAT, Origin, RunFolder
+from trainer.run_folder import FORMAT, SAW_VALIDATION, Origin, RunFolder
 from trainer.storage.files import fresh_folder, write_text
+from trainer.storage.inputs import Inputs, described, named_in
 from trainer.training import hosts
+from trainer.training.building import build_task
+from trainer.training.final_fit import fit_with_validation
 from trainer.training.loop import Loop
 from trainer.training.prepared import load_data
 from trainer.training.settings import require_validation, warn_idle
@@ -44,8 +46,8 @@ class Job:
     config: Config
     data: Callable[[], Data]
     resumed: RunFolder | None = None
-    needs_validation: bool = False
-    tables: Sequence[str] = ()  # the dataset's keys that were given in memory
+    in_a_sweep: bool = False
+    inputs: Callable[[Data], Inputs] | None = None  # where that data came from, for a new folder's record
     origin: Origin | None = None  # of a refit
 
 
@@ -61,7 +63,7 @@ def table_keys(tables: Mapping[str, Any] | None) -> dict[str, Any]:
     return flat
 
 
-def train(config: Config, needs_validation: bool = False, *, tables: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def train(config: Config, in_a_sweep: bool = False, *, tables: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Train and evaluate. Return the content of metrics.json, with the folder under "run_dir".
 
     `tables` take the place of files, each under the dataset key that would name its file: `{"path": frame}`.
@@ -69,7 +71,8 @@ def train(config: Config, needs_validation: bool = False, *, tables: Mapping[str
     given = table_keys(tables)
     with run_log() as log_file:
         config = problem_of(config).resolved(given)
-        return run_job(Job(config, lambda: load_data(config, given), None, needs_validation, list(given)), log_file)
+        inputs = partial(described, named_in(config.dataset, given))
+        return run_job(Job(config, partial(load_data, config, given), None, in_a_sweep, inputs), log_file)
 
 
 def resume(
@@ -91,19 +94,9 @@ def resume(
     )
     config = replace(config, train=schedule, device=device or config.device, backend=backend or config.backend)
     with run_log() as log_file:
-        return run_job(Job(config, folder.data, folder, origin=folder.origin()), log_file)
-
-
-def build_task(config: Config, data: Data, world: World, fresh: bool = True, warm: WarmStart | None = None) -> Task:
-    """`fresh` says that no checkpoint will be loaded."""
-
-    def initialise(model: Model, sharing: Sharing) -> None:
-        if fresh:
-            model.initialise()
-        if warm:
-            warm.apply(model, sharing)
-
-    return problem_of(config).task(data, world, initialise)
+        return run_job(
+            Job(config, folder.data, folder, folder.record().get("trial", False), origin=folder.origin()), log_file
+        )
 
 
 def _claim(resumed: RunFolder | None, run_dir: str | None, stack: ExitStack) -> None:
@@ -133,7 +126,7 @@ def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
         data = hosts.same_on_all(load, world)
         log.info(f"{config.dataset.get('name')}: {data.describe()}")
         if not len(data.valid):
-            require_validation(config, job.needs_validation)
+            require_validation(config, job.in_a_sweep)
         simulation = Simulation() if npu.is_simulated(world.device) else None
         if simulation:
             stack.enter_context(simulator.watch(simulation.run))
@@ -156,11 +149,12 @@ def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
             folder.write_config(config)
         elif world.is_main:
             stack.enter_context(folder.locked())
-            folder.create(
-                config,
-                data,
-                facts | {"tables": list(job.tables), "refit": origin and origin._asdict(), "launch": marks},
-            )
+            facts |= {
+                "inputs": job.inputs and job.inputs(data),
+                "refit": origin and origin._asdict(),
+                "trial": job.in_a_sweep,
+            }
+            folder.create(config, data, facts | {"launch": marks})
         log_file.path = folder.log if world.is_main else None
         log.info(
             f"{'Resuming after epoch ' + str(state.position.epoch) + ' in' if resumed else 'Writing to'} {folder.path}"
@@ -168,32 +162,33 @@ def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
         state.position.seconds["load"] += time.perf_counter() - start
         board = stack.enter_context(closing(Board(folder.board if world.is_main else None, state.position.epoch + 1)))
         try:
-            return _train(Loop(config, state, folder, board, simulation), fresh, warm, origin)
+            return _train(Loop(config, state, folder, board, simulation), fresh, warm, origin, job.in_a_sweep)
         except (KeyboardInterrupt, OSError):
             log_file.path = None
             log.info(f"Continue with: python -m trainer {shlex.quote(f'resume={folder.path}')}")
             raise
 
 
-def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | None) -> dict[str, Any]:
-    task, config, position, folder = loop.task, loop.config, loop.state.position, loop.folder
+def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | None, trial: bool) -> dict[str, Any]:
+    config, position, folder, data = loop.config, loop.state.position, loop.folder, loop.task.data
     if loop.simulation:
-        loop.simulation.forecast(task.first_epoch_edges())
+        loop.simulation.forecast(loop.task.first_epoch_edges())
     if fresh:
-        start = time.perf_counter()
-        with devices.profiler(task.world.device, folder.profile) if loop.profiles_fitting else nullcontext():
-            position.stages = task.prepare(config.seed)
-        if warm:
-            task.align(warm.matched)
-        position.seconds["train"] += time.perf_counter() - start
+        loop.prepare()
+    if fresh and warm:
+        loop.task.align(warm.matched)
     loop.fit()
     with loop.phase("eval"):
-        chosen, valid = task.choose(config.eval) or ({}, position.best_valid)
+        chosen, valid = loop.task.choose(config.eval) or ({}, position.best_valid)
+    # A sweep's trials are compared on validation alone, so they are spared the second fit.
+    again = isinstance(data, Interactions) and data.by_time and len(data.valid) > 0 and not trial
+    task = fit_with_validation(loop, chosen) if again else loop.task
+    with loop.phase("eval"):
         test = task.evaluator.metrics("test", config.eval)
         baseline = task.evaluator.baseline(config.eval) if test else {}
     with loop.phase("save"):
         task.illustrate(loop.board, position.epoch)
-        task.save(folder)
+        task.save(folder, SAW_VALIDATION if again else None)
     if not task.steps:
         position.timed = task.work_without_epochs(config.eval) | {"seconds": position.seconds["eval"]}
     throughput = loop.throughput(position.timed)
@@ -208,6 +203,7 @@ def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | Non
         "throughput": throughput and throughput | position.stages,
         "seconds": {phase: round(seconds, 3) for phase, seconds in position.seconds.items()},
     }
+    result |= SAW_VALIDATION if again else {}
     if chosen:
         result["chosen"] = chosen
     if origin:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from pathlib import Path
 
 import torch
@@ -45,6 +46,11 @@ class State:
 
     def restore_best(self) -> None:
         self.task.model.load_state_dict(self.best, strict=False)
+
+    def release(self) -> None:
+        """Free the model and its optimiser. Only the position stays."""
+        del self.task, self.parameters, self.optimiser, self.best
+        gc.collect()
 
     def save(self, path: Path) -> None:
         tensors = {f"model/{name}": x for name, x in self.task.model.state_dict().items()}

@@ -9,7 +9,8 @@ user: null
 item: null
 rating: null
 time: null
-split: random
+split: auto
+cut: null
 train: 0.8
 valid: 0.1
 min_rating: null

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from typing_extensions import Self
 
 from gnn_ascend.data import disk
 from gnn_ascend.data.checks import distinct_names, pairs_below, require_rows
+from gnn_ascend.data.interactions.log_rows import Rows, checked_rows, merged_rows
 from gnn_ascend.data.pairs import contains, degrees, distinct_pairs, is_sorted, latest_of_each, pairs_of
 from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.errors import InputError
@@ -28,7 +29,11 @@ class Splits(NamedTuple):
 
 @dataclass
 class Interactions:
-    """Each split is an (n, 2) array of (user, item) indices. The trainer works with the result of `checked`."""
+    """Each split is an (n, 2) array of (user, item) indices. The trainer works with the result of `checked`.
+
+    A model has the users in `user_ids` and the items in `item_ids`. Higher indices stand for the `later` ids, which
+    only test pairs have, and then for `filtered_user_ids`.
+    """
 
     user_ids: list[str]
     item_ids: list[str]
@@ -36,12 +41,18 @@ class Interactions:
     valid: np.ndarray
     test: np.ndarray
     test_given: bool = False  # the test pairs have a file of their own, so `predict` may recommend them
-    # Pairs that a filter dropped, which `predict` hides too. Users past `user_ids` are in `filtered_user_ids`.
+    # Pairs that a filter dropped, which `predict` hides too.
     filtered: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int32))
     filtered_user_ids: list[str] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # file -> SHA-256
+    _: KW_ONLY
     # "user" or "item" -> Arrow's name for the numbers that its ids were given as
-    id_types: dict[str, str] = field(default_factory=dict, kw_only=True)
+    id_types: dict[str, str] = field(default_factory=dict)
+    by_time: bool = False  # whether the splits follow each other in time, so that a model must finish on `valid` too
+    later_user_ids: list[str] = field(default_factory=list)
+    later_item_ids: list[str] = field(default_factory=list)
+    rows: dict[str, Rows] = field(default_factory=dict)  # of each split, with their repeats, if the log has times
+    test_rows: dict[str, int] = field(default_factory=dict)  # what became of those after the cut, or of a test file's
 
     @property
     def num_users(self) -> int:
@@ -51,15 +62,20 @@ class Interactions:
     def num_items(self) -> int:
         return len(self.item_ids)
 
+    def sizes_with_later(self) -> tuple[int, int]:
+        return self.num_users + len(self.later_user_ids), self.num_items + len(self.later_item_ids)
+
     def checked(self) -> Self:
         """A copy whose splits are sorted, with repeats merged. A pair in two splits or a bad index is refused."""
         data = copy.copy(self)
         for name in ("user_ids", "item_ids", "filtered_user_ids"):
             setattr(data, name, distinct_names(name, getattr(self, name)))
-        everyone = data.num_users + len(data.filtered_user_ids)
+        everyone = data.sizes_with_later()[0] + len(data.filtered_user_ids)
         data.filtered = pairs_below("filtered", self.filtered, (everyone, data.num_items))
         for name in SPLITS:
-            pairs = pairs_below(name, getattr(self, name), (data.num_users, data.num_items))
+            limits = data.sizes_with_later() if name == "test" else (data.num_users, data.num_items)
+            pairs = pairs_below(name, getattr(self, name), limits)
+            data.rows = data.rows and data.rows | {name: checked_rows(name, data.rows, limits)}
             data._take(name, pairs, slice(None) if is_sorted(pairs) else latest_of_each(pairs, None))
             if merged := len(pairs) - len(getattr(data, name)):
                 log.info(f"{name}: {merged:,} pairs merged as repeats")
@@ -79,7 +95,7 @@ class Interactions:
 
     def blocks(self, users: range | None = None) -> Iterator[Splits]:
         """The same, for some of them at a time."""
-        users = range(self.num_users) if users is None else users
+        users = range(self.sizes_with_later()[0]) if users is None else users
         cuts = {int(user) for pairs in self.of_users(users) for user in pairs[disk.BLOCK :: disk.BLOCK, 0]}
         for start, stop in itertools.pairwise([users.start, *sorted(cuts), users.stop]):
             yield self.of_users(range(start, stop))
@@ -89,14 +105,25 @@ class Interactions:
         """The number of training pairs of each user (0) or item (1)."""
         return degrees(self.train, side, self.num_items if side else self.num_users)
 
+    def with_validation(self, scratch: Path | None = None) -> Self:
+        """A copy in which the validation pairs train too. They lie under `scratch`, if it is given."""
+        return self._merged(SPLITS[:2], scratch)
+
     def whole(self, scratch: Path | None = None) -> Self:
-        """A copy in which every pair trains. They lie under `scratch`, if it is given."""
-        data, partitions, merged = self.checked(), disk.Partitions(scratch), []
-        for number, block in enumerate(data.blocks()):
-            partitions.add(number, pairs=distinct_pairs(*block))
+        """Likewise a copy in which every pair trains."""
+        data = self.checked()._merged(SPLITS, scratch)
+        data.user_ids, data.item_ids = data.user_ids + data.later_user_ids, data.item_ids + data.later_item_ids
+        data.later_user_ids, data.later_item_ids, data.test_rows, data.test_given = [], [], {}, False
+        return data
+
+    def _merged(self, splits: Sequence[str], scratch: Path | None) -> Self:
+        """The first splits become the training one."""
+        data, partitions, merged = copy.copy(self), disk.Partitions(scratch), []
+        for number, block in enumerate(self.blocks()):
+            partitions.add(number, pairs=distinct_pairs(*block[: len(splits)]))
             merged.append(number)
-        data.train, data.valid, data.test = partitions.joined(merged, "pairs"), data.valid[:0], data.test[:0]
-        data.test_given = False
+        vars(data).update({name: self.train[:0] for name in splits}, train=partitions.joined(merged, "pairs"))
+        data.rows = self.rows and merged_rows(self.rows, splits, scratch)
         return data
 
     def _take(self, split: str, pairs: np.ndarray, rows: np.ndarray | slice) -> None:
@@ -105,18 +132,21 @@ class Interactions:
 
     def given(self) -> list[np.ndarray]:
         """The pairs in the data that the run was given, in sorted parts. A test file of its own does not count."""
+        test = self.test[: 0 if self.test_given else None]
+        test = test[test[:, 1] < self.num_items] if self.later_item_ids else test
         filtered = self.filtered if is_sorted(self.filtered) else distinct_pairs(self.filtered)
-        return [self.train, self.valid, filtered, self.test[: 0 if self.test_given else None]]
+        return [self.train, self.valid, filtered, test]
 
     def unseen(self) -> dict[str, int]:
         """The test set's users and items that have no training pair, and its pairs with such a side, counted."""
-        trained = [self.degrees(side) > 0 for side in (0, 1)]
+        trained = [degrees(self.train, side, size) > 0 for side, size in enumerate(self.sizes_with_later())]
         users, items = (int((~x & (degrees(self.test, side, len(x)) > 0)).sum()) for side, x in enumerate(trained))
         known = sum(int((trained[0][x[:, 0]] & trained[1][x[:, 1]]).sum()) for x in disk.blocks(self.test))
         return {"users": users, "items": items, "pairs": len(self.test) - known}
 
     def describe(self) -> str:
+        users, items = self.sizes_with_later()
         return (
-            f"{self.num_users:,} users, {self.num_items:,} items; "
+            f"{users:,} users, {items:,} items; "
             f"{len(self.train):,} training, {len(self.valid):,} validation and {len(self.test):,} test pairs"
         )

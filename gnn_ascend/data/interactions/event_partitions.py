@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,12 +31,38 @@ def sides(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return first_of(keys), second_of(keys)
 
 
+def among(rising: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    return np.append(rising, -1)[rising.searchsorted(keys)] == keys
+
+
+def is_liked(rows: disk.Columns, min_rating: float | None) -> np.ndarray:
+    unfiltered = min_rating is None or "rating" not in rows
+    return np.ones(len(rows["key"]), bool) if unfiltered else rows["rating"] >= min_rating
+
+
+def _distinct(rows: disk.Columns, numbered: bool) -> disk.Columns:
+    """The latest row of each pair. It is late only if all of that pair's rows are."""
+    if len(rows) == 1 and not numbered:
+        keys = np.sort(rows["key"])
+        return {"key": keys[np.diff(keys, prepend=-1) != 0]}
+    latest = latest_of_keys(rows["key"], rows.get("time"))
+    merged = {name: x[latest] for name, x in rows.items()} | {"row": latest}
+    if "late" in rows:
+        merged["late"] = ~among(np.sort(rows["key"][~rows["late"]]), merged["key"])
+    return merged
+
+
 class EventPartitions:
-    """A partition's "key" column holds its distinct `pair_keys`, rising. "row" orders them as their file did."""
+    """The part "main" has the rows that a model may see, and "test" those of a test file or after a cut.
+
+    Once they are merged, a partition's "key" column holds its distinct `pair_keys`, rising. "row" orders them as their
+    file did, and "late" marks those that first occur in the validation period.
+    """
 
     def __init__(self, parts: Sequence[Stream], folder: Path | None, columns: Sequence[str]) -> None:
-        """`parts` are the data, and perhaps a test file. `columns` are those to keep, of "rating", "time" and "row"."""
+        """`parts` are the data, and perhaps a test file. `columns` are those to keep, of "rating" and "row"."""
         self.parts, self.partitions, self.columns = ("main", "test")[: len(parts)], disk.Partitions(folder), columns
+        self.keeps_rows, self.test_given = parts[0].timed, len(parts) > 1
         self.ids, codes = {}, {}
         for kind, labels in (("user", [x.users for x in parts]), ("item", [x.items for x in parts])):
             self.ids[kind], codes[kind] = unite([Labels(x.names, np.arange(len(x.names))) for x in labels])
@@ -59,29 +85,47 @@ class EventPartitions:
             self.partitions.add((part, partition), **{name: x[start:end] for name, x in columns.items()})
         self.rows[part]["read"] += len(partitions)
 
+    def column(self, name: str) -> Iterator[np.ndarray]:
+        return (self.partitions.column(("main", partition), name) for partition in range(self.count))
+
+    def sizes(self) -> list[int]:
+        return [self.partitions.sizes["main", partition] for partition in range(self.count)]
+
+    def cut(self, masks: Iterable[np.ndarray]) -> None:
+        """Before the merge: those rows of each partition are the test's."""
+        self.parts, self.rows["test"] = ("main", "test"), Counter()
+        for partition, later in enumerate(masks):
+            rows = self.partitions.take(("main", partition))
+            for part, kept in (("main", ~later), ("test", later)):
+                self.partitions.add((part, partition), **{name: x[kept] for name, x in rows.items()})
+            self.rows["main"]["read"] -= int(later.sum())
+            self.rows["test"]["read"] += int(later.sum())
+
+    def mark_late(self, masks: Iterable[np.ndarray]) -> None:
+        """Likewise, those are in the validation period."""
+        for partition, late in enumerate(masks):
+            self.partitions.add(("main", partition), **self.partitions.take(("main", partition)), late=late)
+
     def merge(self, min_rating: float | None) -> None:
-        """Keep the latest row of each pair, if it is liked. A test pair that the data has too is dropped."""
+        """Keep the latest row of each pair, if it is liked. A test pair that the model may see is dropped."""
         for partition in range(self.count):
             for part in self.parts:
-                rows = self.partitions.take((part, partition))
-                if len(rows) == 1 and "row" not in self.columns:
-                    keys = np.sort(rows["key"])
-                    rows = {"key": keys[np.diff(keys, prepend=-1) != 0]}
-                else:
-                    latest = latest_of_keys(rows["key"], rows.get("time"))
-                    rows = {name: x[latest] for name, x in rows.items()} | {"row": latest}
-                liked = np.ones(len(rows["key"]), bool)
-                if min_rating is not None and "rating" in rows:
-                    liked = rows["rating"] >= min_rating
+                raw = self.partitions.take((part, partition))
+                rows = _distinct(raw, "row" in self.columns)
+                liked = kept = is_liked(rows, min_rating)
                 if part == "main":
                     had = rows["key"]
-                    self.partitions.add(("dropped", partition), key=had[~liked])
                 else:
-                    liked &= np.append(had, -1)[had.searchsorted(rows["key"])] != rows["key"]
-                self.rows[part].update(distinct=len(liked), liked=int(liked.sum()))
-                self.partitions.add(
-                    (part, partition), **{x: rows[x][liked] for x in ("key", *self.columns) if x in rows}
-                )
+                    kept = liked & ~among(had, rows["key"])
+                    self.rows[part]["repeats"] += int(among(had, raw["key"]).sum())
+                if part == "main" or not self.test_given:
+                    self.partitions.add(("dropped", partition), key=rows["key"][~liked])
+                self.rows[part].update(distinct=len(kept), liked=int(kept.sum()))
+                wanted = ("key", "late", *self.columns)
+                self.partitions.add((part, partition), **{x: rows[x][kept] for x in wanted if x in rows})
+                if self.keeps_rows:
+                    liked = is_liked(raw, min_rating)
+                    self.partitions.add(("rows", part, partition), **{name: x[liked] for name, x in raw.items()})
 
     def degrees(self, *parts: str) -> list[np.ndarray]:
         """Of the users, and of the items."""
@@ -100,12 +144,17 @@ class EventPartitions:
             counts = self.degrees("main")
             if not any(((x > 0) & (x < k)).any() for x in counts):
                 return
-            for partition in range(self.count):
-                rows = self.partitions.take(("main", partition))
-                users, items = sides(rows["key"])
-                enough = (counts[0][users] >= k) & (counts[1][items] >= k)
-                self.partitions.add(("dropped", partition), key=rows["key"][~enough])
-                self.partitions.add(("main", partition), **{name: x[enough] for name, x in rows.items()})
+            self.keep_among("main", [x >= k for x in counts])
+
+    def keep_among(self, part: str, allowed: Sequence[np.ndarray]) -> None:
+        """Drop the pairs whose user or item is not marked there."""
+        for partition in range(self.count):
+            rows = self.partitions.take((part, partition))
+            users, items = sides(rows["key"])
+            kept = allowed[0][users] & allowed[1][items]
+            if part == "main" or not self.test_given:
+                self.partitions.add(("dropped", partition), key=rows["key"][~kept])
+            self.partitions.add((part, partition), **{name: x[kept] for name, x in rows.items()})
 
     def size(self, part: str) -> int:
         return sum(self.partitions.sizes[part, partition] for partition in range(self.count))

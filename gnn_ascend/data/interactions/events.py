@@ -10,7 +10,8 @@ import numpy as np
 
 from gnn_ascend.data import disk
 from gnn_ascend.data.interactions import Interactions, holdout
-from gnn_ascend.data.interactions.event_partitions import EventPartitions, Stream, renumbered
+from gnn_ascend.data.interactions.dealing import Dealt, Numbering, hold_out, number_ids
+from gnn_ascend.data.interactions.event_partitions import EventPartitions, Stream, is_liked
 from gnn_ascend.data.interactions.metapaths import default_metapaths, parse_metapaths, relation_types
 from gnn_ascend.data.interactions.relations import (
     Relations,
@@ -20,12 +21,13 @@ from gnn_ascend.data.interactions.relations import (
     reachable,
     require_matching,
 )
-from gnn_ascend.data.labels import Labels, in_order, shared_types
+from gnn_ascend.data.labels import Labels, shared_types
 from gnn_ascend.data.network import Network
 from gnn_ascend.data.pairs import distinct_pairs, first_of
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.data.source import Request
 from gnn_ascend.data.splits import SPLITS
+from gnn_ascend.data.tables.times import spelled
 from gnn_ascend.errors import InputError, no_effect, require_at_least, require_choice, require_share
 from gnn_ascend.log import log
 
@@ -58,42 +60,47 @@ class Splitting:
     min_rating: float | None = None
     core: int = 1
     metapaths: list[str | list[str]] = field(default_factory=list)
+    cut: str | None = field(default=None, kw_only=True)
 
     def check(self) -> None:
-        require_choice("dataset.split", self.split, ("random", "last", "time", "tail"))
+        require_choice("dataset.split", self.split, ("auto", "random", "last", "time", "tail"))
+        if self.cut is not None and self.split not in ("auto", "time"):
+            raise InputError(f"dataset.cut splits by time, so it cannot go with dataset.split={self.split}")
         require_share({"dataset.train": self.train, "dataset.valid": self.valid})
         require_at_least(1, {"dataset.core": self.core})
 
     def build(
         self, request: Request, events: Events | Stream, test: Events | Stream | None, relations: Relations
     ) -> Interactions:
-        """Merge repeated pairs, filter, number what is left, and split it. The rows stay under `request.scratch`."""
+        """Cut by time, merge repeats, filter, number what is left, and split. Rows stay under `request.scratch`."""
         parts = [x.stream() if isinstance(x, Events) else x for x in (events, test) if x is not None]
-        self._note_idle(request, parts[0], test is not None)
-        way = self.split if parts[0].timed or self.split == "tail" else "random"
-        columns = {"random": [], "tail": ["row"], "last": ["time", "row"], "time": ["time"]}[way]
-        partitions = EventPartitions(parts, request.scratch, columns + ["rating"] * (request.task == "rating"))
+        columns = ["row"] * (self.split == "tail") + ["rating"] * (request.task == "rating")
+        partitions = EventPartitions(parts, request.scratch, columns)
+        way = self._way(partitions, parts[0].timed, request)
+        self._note_idle(parts[0], way, test is not None, request)
         relations = {name: one_to_a_cell(name, sides, partitions.ids) for name, sides in relations.items()}
         require_matching(relations, partitions.ids)
         relations, paths = self._used(request, relations)
+        if by_time := way in ("time", "last") and not request.whole:
+            self._cut(partitions, way)
         partitions.merge(self.min_rating)
-        joining = [set() if request.uses == () else described(relations, kind) for kind in partitions.ids]
-        # An id that only relations name joins the others. One that `core` drops stays out.
-        degrees = partitions.degrees("main") if any(joining) else []
-        for ids, names, counts in zip(joining, partitions.ids.values(), degrees, strict=False):
-            ids -= {names[index] for index in np.flatnonzero(counts).tolist()}
-        partitions.keep_core(self.core)
+        users, items = self._numbered(partitions, {} if request.uses == () else relations, by_time)
         self._report(partitions, request)
 
-        used = [np.flatnonzero(counts) for counts in partitions.degrees(*partitions.parts)]
-        (users, other_users, user_number), (items, _, item_number) = map(
-            _used_first, partitions.ids.values(), used, joining
-        )
-        pairs, values = self._split(request, partitions, [user_number, item_number], way)
-        data = Interactions(users, items, pairs["train"], pairs["valid"], pairs["test"], test_given=test is not None)
-        data.filtered = partitions.filtered([user_number, item_number], [len(used[0]), len(users)], len(items))
-        data.filtered_user_ids = other_users
+        numbers, tiers = [users.numbers, items.numbers], [users.paired, len(users.known)]
+        self._hold_out(request, partitions, users.numbers, way)
+        dealt = Dealt(partitions, numbers, tiers)
+        pairs = dealt.take("distinct")
+        train, valid, tested = (pairs[name]["pairs"] for name in SPLITS)
+        data = Interactions(users.known, items.known, train, valid, tested, test_given=test is not None)
+        data.filtered = partitions.filtered(numbers, [*tiers, len(users.known + users.later)], len(items.known))
+        data.filtered_user_ids, data.later_user_ids, data.later_item_ids = users.others, users.later, items.later
         data.id_types = shared_types(user=[part.users for part in parts], item=[part.items for part in parts])
+        data.by_time, data.rows = by_time, dealt.take("rows")
+        if dealt.test_rows:
+            read, repeats = (partitions.rows["test"][name] for name in ("read", "repeats"))
+            filtered = read - repeats - dealt.test_rows.pop("kept")
+            data.test_rows = {"rows": read, "repeats": repeats, "filtered": filtered, **dealt.test_rows}
         for name in ("train",) if request.whole else ("train", "test"):
             if not len(getattr(data, name)):
                 raise InputError(
@@ -101,75 +108,111 @@ class Splitting:
                 )
         if request.task == "ranking" and not (relations or request.walks):
             return data
-        linked, linked_ids = link(relations, {"user": users, "item": items}, distinct_pairs(data.valid, data.test))
-        network = Network(**vars(data), relations=linked, sizes={kind: len(x) for kind, x in linked_ids.items()})
-        others = {"user": linked_ids["user"][len(users) :], "item": linked_ids["item"][len(items) :]}
-        network.other_ids, network.metapaths = linked_ids | others, paths
-        return network if request.task == "ranking" else Ratings(**vars(network), values=values)
+        main = {"user": users.known, "item": items.known}
+        linked, held, ids = link(relations, main, distinct_pairs(data.valid, data.test))
+        network = Network(**vars(data), relations=linked, sizes={kind: len(x) for kind, x in ids.items()})
+        network.other_ids = {kind: names[len(main.get(kind, ())) :] for kind, names in ids.items()}
+        network.metapaths, network.held_relations = paths, held
+        if request.task == "ranking":
+            return network
+        return Ratings(**vars(network), values={name: pairs[name]["values"] for name in SPLITS})
 
-    def _report(self, partitions: EventPartitions, request: Request) -> None:
-        read, had, liked = (partitions.rows["main"][name] for name in ("read", "distinct", "liked"))
+    def _way(self, events: EventPartitions, timed: bool, request: Request) -> str:
+        """`dataset.split`, with "auto" decided."""
+        if not timed:
+            if self.cut is not None:
+                raise InputError("dataset.cut needs a column of times; name it with dataset.time")
+            return "tail" if self.split == "tail" else "random"
+        if self.split != "auto":
+            return self.split
+        first, last = holdout.span(events.column)
+        if first == last and self.cut is None:
+            log.warning("every row has the same time, so the split is random")
+            return "random"
+        if not request.whole:
+            log.info("The log has times, so it is split by time; dataset.split=last or random changes that")
+        return "time"
+
+    def _cut_time(self) -> float:
+        raise InputError("dataset.cut is for your own files")
+
+    def _cut(self, events: EventPartitions, way: str) -> None:
+        """Before repeats are merged, so that a later row changes nothing that is earlier."""
+
+        def latest(share: float) -> Iterator[np.ndarray]:
+            if way == "time" or not share:
+                return holdout.latest_of_all(events.column, events.sizes(), share)
+            parts = (events.partitions.read(("main", partition)) for partition in range(events.count))
+            return (holdout.last_baskets(first_of(x["key"]), x["time"], is_liked(x, self.min_rating)) for x in parts)
+
+        if self.cut is not None and not events.test_given:
+            cut, (first, last) = self._cut_time(), holdout.span(events.column)
+            if not first < cut <= last:
+                raise InputError(
+                    f"dataset.cut={self.cut} leaves no row {'after' if cut > last else 'before'} it: "
+                    f"the times run from {spelled(first)} to {spelled(last)}"
+                )
+            events.cut(times >= cut for times in events.column("time"))
+        elif not events.test_given:
+            events.cut(latest(1 - self.train))
+        events.mark_late(latest(self.valid))
+
+    def _numbered(self, events: EventPartitions, relations: Relations, by_time: bool) -> list[Numbering]:
+        """Of the users and of the items, after `core`. An id that only relations name joins the others."""
+        joining = [described(relations, kind) for kind in events.ids]
+        degrees = events.degrees("main") if any(joining) else []
+        for ids, names, counts in zip(joining, events.ids.values(), degrees, strict=False):
+            ids -= {names[index] for index in np.flatnonzero(counts).tolist()}  # so one that `core` drops stays out
+        events.keep_core(self.core)
+        paired = [counts > 0 for counts in events.degrees(*events.parts[: 1 if by_time else 2])]
+        if by_time and self.core > 1:
+            events.keep_among("test", paired)
+        tested = [counts > 0 for counts in events.degrees("test")] if by_time else paired
+        return list(map(number_ids, events.ids.values(), paired, joining, tested))
+
+    def _report(self, events: EventPartitions, request: Request) -> None:
+        read, had, liked = (events.rows["main"][name] for name in ("read", "distinct", "liked"))
+        was_cut, kept = "test" in events.parts and not events.test_given, events.size("main")
         log.info(
-            f"{read:,} rows read, {read - had:,} merged as repeats, {had - liked:,} filtered by rating, "
-            f"{liked - partitions.size('main'):,} filtered by core, {partitions.size('main'):,} kept"
+            f"{read:,} rows {'before the cut' if was_cut else 'read'}, {read - had:,} merged as repeats, "
+            f"{had - liked:,} filtered by rating, {liked - kept:,} filtered by core, {kept:,} kept"
         )
-        if not partitions.size("main"):
+        if not kept:
             setting = f"dataset.core={self.core}" if liked else f"dataset.min_rating={self.min_rating}"
             raise InputError(f"{setting} leaves none of the {had:,} pairs; lower it")
-        if "test" in partitions.parts:
-            read, had, kept = (partitions.rows["test"][name] for name in ("read", "distinct", "liked"))
-            if not kept and not request.whole:
-                raise InputError("every pair of the test file is filtered out, or is in the training file too")
+        if "test" in events.parts:
+            (read, had), kept = (events.rows["test"][name] for name in ("read", "distinct")), events.size("test")
+            where = "after the cut" if was_cut else "of the test file"
+            advice = "; change dataset.split, dataset.train or dataset.cut" * was_cut
+            if read and not kept and not request.whole:
+                raise InputError(f"every pair {where} is filtered out, or is in the training data too{advice}")
             log.info(
-                f"test file: {read:,} rows read, {read - had:,} merged as repeats, "
-                f"{had - kept:,} filtered by rating or as training pairs, {kept:,} kept"
+                f"{read:,} rows {where}, {read - had:,} merged as repeats, "
+                f"{had - kept:,} filtered or known from training, {kept:,} kept"
             )
 
-    def _split(
-        self, request: Request, events: EventPartitions, numbers: list[np.ndarray], way: str
-    ) -> tuple[disk.Columns, disk.Columns]:
-        """Each split's pairs, and its ratings. Validation is carved from what test leaves."""
-        partitions, everyone, random = events.partitions, range(events.count), request.random()
+    def _hold_out(self, request: Request, events: EventPartitions, users: np.ndarray, way: str) -> None:
+        """The test pairs, unless they are apart already, and then validation from what is left."""
+        random = request.random()
 
         def free(column: str) -> Iterator[np.ndarray]:
-            rows = (
-                partitions.column(("main", partition), "key" if column == "user" else column) for partition in everyone
+            return (
+                (users.take(first_of(x)) for x in events.column("key")) if column == "user" else events.column(column)
             )
-            return (numbers[0].take(first_of(keys)) for keys in rows) if column == "user" else rows
 
-        def put(split: str, partition: int, rows: disk.Columns) -> None:
-            partitions.add((split, "pairs", partition), pairs=renumbered(rows["key"], numbers))
-            partitions.add((split, "values", partition), values=rows.get("rating", rows["key"][:0]).astype(np.float32))
-
-        for split, share in (("test", 1 - self.train), ("valid", self.valid)):
-            if split in events.parts:
-                for partition in everyone:
-                    put(split, partition, partitions.take((split, partition)))
-                continue
-            sizes = [partitions.sizes["main", partition] for partition in everyone]
+        for split, share in (("test", 1 - self.train), ("valid", self.valid))["test" in events.parts :]:
+            sizes = events.sizes()
             if not share or not sum(sizes) or request.whole:
                 masks: Iterator[np.ndarray] = (np.zeros(size, bool) for size in sizes)
-            elif way == "last":
-                masks = holdout.last_of_each(free)
-            elif way == "time":
-                masks = holdout.latest_of_all(free, sizes, share)
+            elif way in ("time", "last"):
+                masks = events.column("late")
             elif way == "tail":
                 masks = holdout.tail_of_each(free, share, random)
             elif request.task == "rating":  # over all ratings, as the literature on them does
                 masks = holdout.share_of_all(sizes, share, random)
             else:
                 masks = holdout.share_of_each(free, sizes, share, random)
-            for partition, held in enumerate(masks):
-                rows = partitions.take(("main", partition))
-                put(split, partition, {name: x.compress(held) for name, x in rows.items()})
-                partitions.add(("main", partition), **{name: x.compress(~held) for name, x in rows.items()})
-        for partition in everyone:
-            put("train", partition, partitions.take(("main", partition)))
-        pairs, values = (
-            {split: partitions.joined([(split, kind, partition) for partition in everyone], kind) for split in SPLITS}
-            for kind in ("pairs", "values")
-        )
-        return pairs, values
+            hold_out(events, split, masks)
 
     def _used(self, request: Request, relations: Relations) -> tuple[Relations, list[list[str]]]:
         """The relations that the model will use, and its meta-paths."""
@@ -189,22 +232,16 @@ class Splitting:
     def _default_metapaths(self, relations: Relations) -> list[list[str]]:
         return default_metapaths(relations)
 
-    def _note_idle(self, request: Request, events: Stream, test_given: bool) -> None:
+    def _note_idle(self, events: Stream, way: str, test_given: bool, request: Request) -> None:
         if self.min_rating is not None and not events.rated:
             no_effect(["dataset.min_rating"], "on data without ratings")
         if self.split in ("last", "time") and not events.timed:
             no_effect([f"dataset.split={self.split}"], "on data without times; the split is random")
-        if self.train != Splitting.train and (test_given or (self.split == "last" and events.timed)):
-            no_effect(["dataset.train"], "beside a test file" if test_given else "with dataset.split=last")
-        if test_given and not self.valid and self.split not in ("random", "tail"):
+        if request.whole:
+            return
+        fixed = "beside a test file" if test_given else "with dataset.split=last" if way == "last" else ""
+        if self.train != Splitting.train and (fixed or self.cut is not None):
+            no_effect(["dataset.train"], fixed or "beside dataset.cut")
+        no_effect(["dataset.cut"] * (test_given and self.cut is not None), fixed)
+        if test_given and not self.valid and self.split in ("last", "time"):
             no_effect(["dataset.split"], "beside a test file, with dataset.valid=0")
-
-
-def _used_first(ids: list[str], used: np.ndarray, joining: set[str]) -> tuple[list[str], list[str], np.ndarray]:
-    """The ids in use, then those `joining`; the others; and each old index's place in the two lists together."""
-    everyone = ids + in_order(joining.difference(ids))
-    tiers = np.where([name in joining for name in everyone] if joining else np.zeros(len(ids), bool), 1, 2)
-    tiers[used] = 0
-    order, count = np.argsort(tiers, kind="stable"), int((tiers < 2).sum())
-    names = [everyone[index] for index in order.tolist()]
-    return names[:count], names[count:], np.argsort(order).astype(np.int32)

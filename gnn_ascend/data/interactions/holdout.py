@@ -69,12 +69,15 @@ def share_of_all(sizes: Sequence[int], share: float, random: np.random.Generator
     return (part < round(len(order) * share) for part in np.split(order, np.cumsum(sizes)[:-1]))
 
 
-def last_of_each(free: Partitioned) -> Iterator[np.ndarray]:
-    """The latest row of each user with two or more. Among equal times the later row is the latest."""
-    for users, times, rows in zip(free("user"), free("time"), free("row"), strict=True):
-        held = np.zeros(len(users), bool)
-        held[np.lexsort((rows, times, users))] = (np.diff(users, append=-1) != 0) & (np.diff(users, prepend=-1) == 0)
-        yield held
+def last_baskets(users: np.ndarray, times: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """In one partition, each user's rows from their latest `counted` time on, if they have an earlier one."""
+    if not counted.any():
+        return np.zeros(len(users), bool)
+    users = users - users.min()
+    first, last = np.full(users.max() + 1, times.max()), np.full(users.max() + 1, times.min())
+    np.minimum.at(first, users[counted], times[counted])
+    np.maximum.at(last, users[counted], times[counted])
+    return (times >= last[users]) & (first < last)[users]
 
 
 def _nth_time(free: Partitioned, n: int) -> tuple[np.generic, np.generic]:
@@ -93,3 +96,9 @@ def latest_of_all(free: Partitioned, sizes: Sequence[int], share: float) -> Iter
         return (np.zeros(size, bool) for size in sizes)
     earliest, cut = _nth_time(free, sum(sizes) - count)
     return ((times >= cut) & (times > earliest) for times in free("time"))
+
+
+def span(free: Partitioned) -> tuple[float, float]:
+    """The earliest time and the latest."""
+    ends = np.array([(times.min(), times.max()) for times in free("time") if len(times)])
+    return ends.min(), ends.max()

@@ -69,10 +69,10 @@ def reachable(names: Collection[str]) -> list[str]:
 
 def link(
     relations: Relations, main: Mapping[str, list[str]], held_out: np.ndarray
-) -> tuple[dict[str, np.ndarray], dict[str, list[str]]]:
-    """The relations as index pairs, and each type's ids, which start with the `main` ones."""
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], dict[str, list[str]]]:
+    """The relations as index pairs; their `held_out` rows; and each type's ids, which start with the `main` ones."""
     numbers = {kind: {name: index for index, name in enumerate(ids)} for kind, ids in main.items()}
-    linked: dict[str, np.ndarray] = {}
+    linked, left_out = dict[str, np.ndarray](), {}
     for name, sides in relations.items():
         types, columns = relation_types(name), []
         if (key := "-".join(types)) in linked:
@@ -84,7 +84,7 @@ def link(
         log.info(f"relation {name}: {len(columns[0]):,} rows read, {len(columns[0]) - len(pairs):,} merged as repeats")
         if key in ("user-item", "item-user"):
             held = contains(held_out, pairs if key == "user-item" else pairs[:, ::-1])
-            pairs = pairs[~held]
+            pairs, left_out[key] = pairs[~held], pairs[held]
             log.info(f"relation {key}: {held.sum():,} rows filtered as held-out pairs")
         linked[key] = pairs
-    return linked, {kind: list(known) for kind, known in numbers.items()}
+    return linked, left_out, {kind: list(known) for kind, known in numbers.items()}

@@ -48,7 +48,8 @@ def _layout(kinds: tuple[torch.dtype | type, ...]) -> tuple[str, struct.Struct]:
 
 def launch(build: Callable[..., Body], constants: tuple[Hashable, ...], bounds: np.ndarray, *args: Argument) -> None:
     """Run a kernel over the ranges between `bounds`. Tensors must be contiguous."""
-    signature, layout = _layout(tuple([arg.dtype if isinstance(arg, Tensor) else type(arg) for arg in args]))
+    kinds: list[Any] = [arg.dtype if isinstance(arg, Tensor) else type(arg) for arg in args]
+    signature, layout = _layout(tuple(kinds))
     packed = (ctypes.c_int64 * len(args))()
     layout.pack_into(packed, 0, *[arg.data_ptr() if isinstance(arg, Tensor) else arg or 0 for arg in args])
     threads.run(_compile(build, signature, constants), ctypes.addressof(packed), bounds)

@@ -5,8 +5,6 @@ A range's result does not depend on who computes it, so the bits do not depend o
 
 from __future__ import annotations
 
-import os
-import threading
 from functools import cache
 from typing import Any
 
@@ -17,12 +15,11 @@ from llvmlite import ir
 from numba import types
 
 from ops_ascend.backends.cpu.vector import word
+from ops_ascend.runtime import forks
 
 # Numba's workqueue layer aborts when two threads enter it, and its OpenMP layer kills a forked child.
 # So the pool has one user at a time, a forked child never gets it, and whoever lacks it runs serially.
-_pool = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
+forks.run_children_serially()
 
 
 @word
@@ -64,7 +61,7 @@ def run(kernel: Any, packed: int, bounds: np.ndarray) -> None:
     """Call the compiled `kernel(packed, start, stop)` on each range between two `bounds`, on torch's thread count."""
     most = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
     threads = min(torch.get_num_threads(), most, len(bounds) - 1)
-    if threads < 2 or not _pool.acquire(blocking=False):
+    if threads < 2 or not forks.pool.acquire(blocking=False):
         kernel.ctypes(packed, int(bounds[0]), int(bounds[-1]))
         return
     try:
@@ -75,4 +72,4 @@ def run(kernel: Any, packed: int, bounds: np.ndarray) -> None:
         if threads != before:
             numba.set_num_threads(before)
     finally:
-        _pool.release()
+        forks.pool.release()

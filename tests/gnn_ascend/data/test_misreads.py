@@ -2,6 +2,7 @@
 
 import bz2
 import csv
+import datetime
 import io
 import json
 import logging
@@ -14,6 +15,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+import scipy.io
+import scipy.sparse
 
 from gnn_ascend.data.own_events import OwnEvents
 from gnn_ascend.data.own_graph import OwnGraph
@@ -47,8 +50,12 @@ def read(tmp_path):
         CLEAN + "Total,48\n",
         CLEAN + "Grand Total\n\n",
         " user | item \n------+------\n" + BODY.replace(",", " | ") + "(48 rows)\n",
-        CLEAN + "NULL,i1\n\\N,i2\nu1,nan\n",
+        CLEAN + "NULL,i1\n\\N,i2\n",
         CLEAN + "# a note\n#another\n",
+        CLEAN + "# a note, with a comma\n# user,item\n#" + "," * 9 + "\n",
+        CLEAN.replace("u3,i3\n", "u3,i3" + "," * 16382 + "\n"),
+        CLEAN.replace("\n", "," * 16382 + "\n", 1),
+        CLEAN.replace("\n", ", ,,\n").replace(", ,,", "", 1),
         "session_id,user_id,item\n" + "".join(f"s{n},{u},{i}\n" for n, (u, i) in enumerate(ROWS)),
         '"user\nid",item\n' + BODY,
         "Customer Name,Product Code\n" + BODY,
@@ -142,14 +149,88 @@ def test_ids_that_a_tool_retyped(read, tmp_path):
         read(None, name="t.parquet")
 
 
-def test_marks_for_no_value_are_counted(read, caplog):
-    content = "user,item\nNA,a\nNA,b\nNULL,c\n"
+@pytest.mark.parametrize("word", ["nan", "NA", "None", "null"])
+def test_a_word_for_no_value_is_skipped_among_numbers_and_must_be_explained_among_names(read, caplog, word):
     with caplog.at_level(logging.WARNING):
-        assert read(content) == [("NA", "a"), ("NA", "b")]
-    assert (
-        "'NA' in 2 rows, and is taken as an id" in caplog.text and "'NULL' in 1 rows, which are skipped" in caplog.text
+        assert read(f"user,item\n{word},a\n7,b\n{word},c\n") == [("7", "b")]
+    assert f"'{word}' in 2 rows, which are skipped" in caplog.text
+    content = f"user,item\nann,a\n{word},b\n"
+    with pytest.raises(InputError, match=f"line 3: the user is '{word}'.*dataset.missing"):
+        read(content)
+    assert len(read(content, missing=[])) == 2 and read(content, missing=[word]) == [("ann", "a")]
+
+
+@pytest.mark.parametrize("header", ["user,item\n", ""])
+def test_an_id_may_start_as_a_comment_does(read, header):
+    marked = [("# 1", "i3"), ("% off", "i4")]
+    lines = "".join(f"{user},{item}\n" for user, item in marked)
+    assert read("# exported today\n" + header + lines + BODY + lines) == marked + ROWS + marked
+
+
+def test_a_very_wide_row_does_not_widen_its_block(read):
+    pool, rows = pa.default_memory_pool(), "user,item\n" + "u1,i1\n" * 5000
+    before = max(pool.max_memory(), pool.bytes_allocated())
+    assert len(read(rows + "u2,i2" + "," * 16382 + "\n")) == 5001
+    with pytest.raises(InputError, match="line 5002: expected 2 cells, found 16384"):
+        read(rows + "u2,i2" + "," * 16382 + "note\n")
+    assert pool.max_memory() < before + 50e6
+
+
+def parts(folder, **tables):
+    for name, columns in tables.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        pyarrow.parquet.write_table(pa.table(columns), folder / name)
+
+
+def test_parts_of_other_types_and_names_and_behind_links_are_all_read(read, tmp_path):
+    day = datetime.datetime(2024, 1, 1)
+    tables = {
+        "t/000000_0": {"user": [7], "rating": [4], "time": [day.date()]},
+        "t/x.parquet.gzip": {"user": ["007"], "rating": [4.5], "time": [day.replace(hour=5)]},
+        "away/y.parquet": {"time": [day.replace(hour=6, tzinfo=datetime.timezone.utc)], "user": [8.0], "rating": [1]},
+    }
+    parts(tmp_path, **tables)
+    (tmp_path / "t/z=1").symlink_to(tmp_path / "away"), (tmp_path / "t/README.md").write_text("notes")
+    columns, start = [Column("user"), Column("rating", "number"), Column("time", "time")], 1704067200
+    assert read(None, columns, "t") == [("7", 4, start), ("007", 4.5, start + 5 * 3600), ("8", 1, start + 6 * 3600)]
+    assert len(read(None, columns, "t/x.parquet.gzip")) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x: (x / "_delta_log").mkdir(), "Delta Lake"),
+        (lambda x: ((x / "metadata").mkdir(), (x / "metadata/v1.metadata.json").touch()), "Iceberg"),
+        (lambda x: (x / "more.csv").write_text(CLEAN), "more.csv"),
+        (lambda x: (x / "b.parquet").symlink_to("gone"), "b.parquet is a link"),
+        (lambda x: (x / "again").symlink_to(x), "count twice"),
+    ],
+)
+def test_a_folder_that_is_no_heap_of_parts_is_refused(read, tmp_path, change, message):
+    parts(tmp_path, **{"t/a.parquet": {"user": [1], "item": [2]}})
+    change(tmp_path / "t")
+    with pytest.raises(InputError, match=message):
+        read(None, name="t")
+
+
+def test_matrix_market(read, tmp_path):
+    scipy.io.mmwrite(tmp_path / "t.mtx", scipy.sparse.coo_array(([5.0, 1.5], ([0, 2], [3, 1]))))
+    assert read(None, [*PAIR, Column("rating", "number")], "t.mtx") == [("1", "4", 5), ("3", "2", 1.5)]
+    half = "%%MatrixMarket matrix coordinate pattern symmetric\n3 3 1\n3 1\n"
+    assert sorted(read(half, name="half.mtx")) == [("1", "3"), ("3", "1")]
+    for name, content, message in (("t.txt", half, "suffix .mtx"), ("t.mtx", half[:-4], "not a Matrix Market")):
+        with pytest.raises(InputError, match=message):
+            read(content, name=name)
+
+
+def test_recbole_s_lists_and_konect_s_two_sides(read, tmp_path):
+    genres = read(
+        "item_id:token\tclass:token_seq\n0\tDrama\n1\tComedy Drama\n", [Column("item"), Column("class", "text")]
     )
-    assert len(read(content, missing=[])) == 3 and read(content, missing=["NA"]) == [("NULL", "c")]
+    assert genres == [("0", "Drama"), ("1", "Comedy|Drama")]
+    assert read("% bip positive\n% 2 2 2\n1 2 5\n2 1 3\n", name="out.x") == [("1", "2"), ("2", "1")]
+    data = OwnGraph(edges=str(tmp_path / "out.x"), symmetric=False).load(Request("classification", links=True))
+    assert (data.node_ids, data.edges.tolist()) == (["left:1", "left:2", "right:1", "right:2"], [[1, 2], [0, 3]])
 
 
 @pytest.mark.parametrize(("task", "separator"), [("ranking", "::"), ("rating", "\t")])
@@ -157,7 +238,7 @@ def test_movielens(tmp_path, task, separator):
     rows = "1 1193 5 978300760\n1 661 3 978302109\n2 661 4 978298413\n2 914 3 978297413\n"
     (tmp_path / "ratings.dat").write_text(rows.replace(" ", separator))
     data = OwnEvents(path=str(tmp_path / "ratings.dat"), split="last").load(Request(task))
-    assert [data.item_ids[item] for item in data.test[:, 1]] == ["661", "661"]
+    assert [(data.item_ids + data.later_item_ids)[item] for item in data.test[:, 1]] == ["661", "661"]
 
 
 @pytest.mark.parametrize("writer", ["bare", "attributes", "weighted", "snap"])

@@ -20,16 +20,17 @@ def write(tmp_path):
 
 
 def named(data, pairs):
-    return {data.user_ids[user] + data.item_ids[item] for user, item in pairs}
+    users, items = data.user_ids + data.later_user_ids, data.item_ids + data.later_item_ids
+    return {users[user] + items[item] for user, item in pairs}
 
 
 @pytest.mark.parametrize(
     ("settings", "test", "everything"),
     [
-        ({"split": "last"}, "ax by", "ax ay az bx by cw"),
-        ({"split": "time", "train": 0.7}, "ax cw", "ax ay az bx by cw"),
-        ({"split": "last", "min_rating": 4}, "by", "az bx by cw"),
-        ({"split": "last", "core": 2}, "ax by", "ax ay bx by"),
+        ({"split": "last"}, "by", "ax ay az bx by cw"),  # a's last row repeats a pair
+        ({"train": 0.7}, "cw", "ax ay az bx by cw"),
+        ({"cut": "5"}, "by cw", "ax ay az bx by cw"),
+        ({"split": "last", "min_rating": 4}, "az by", "ax az bx by cw"),  # a dislikes x only after the cut
     ],
 )
 def test_worked_splits(write, settings, test, everything):
@@ -69,7 +70,7 @@ def test_a_filter_that_leaves_nothing(write, settings, message):
 
 def test_relations_may_cover_unrated_items_and_miss_rated_ones(write):
     relations = {"item-genre": write("genres", "kind,itemId\njazz,x\njazz,unrated\n")}
-    data = OwnEvents(path=write("log", LOG), relations=relations).load(Request("rating"))
+    data = OwnEvents(path=write("log", LOG), relations=relations, split="random").load(Request("rating"))
     assert data.sizes == {"user": 3, "item": 5, "genre": 1} and data.edges("genre", "item").tolist() == [[0, 1], [0, 4]]
     assert ["item", "genre", "item"] in data.metapaths
 
@@ -142,9 +143,46 @@ def test_bad_graphs(write, files, message):
         graph(write, **files)
 
 
-def test_among_equal_times_the_last_row_is_held_out(write):
-    data = OwnEvents(path=write("log", "user,item,time\na,z,1\na,x,1\na,y,1\n"), split="last").load(Request("ranking"))
-    assert named(data, data.test) == {"ay"}
+def test_a_basket_is_held_out_whole_and_a_lone_one_trains(write):
+    path = write("log", "user,item,time\na,z,1\na,x,2\na,y,2\nb,x,7\nb,y,7\n")
+    data = OwnEvents(path=path, split="last").load(Request("ranking"))
+    assert named(data, data.test) == {"ax", "ay"} and named(data, data.train) == {"az", "bx", "by"}
+
+
+@pytest.mark.parametrize("unit", [None, 1, 10**3, 10**9])
+@pytest.mark.parametrize("cut", ["2024-03-02", "20240302", "2 March 2024", "2024-03-02T01:00+01:00", "1709337600"])
+def test_a_cut_is_a_moment_however_it_and_the_log_spell_it(write, unit, cut):
+    times = [20240301 + day if unit is None else (1709251200 + 86400 * day) * unit for day in range(3)]
+    path = write(
+        "log", "user,item,time\n" + "".join(f"a,{item},{time}\n" for item, time in zip("xyz", times, strict=True))
+    )
+    data = OwnEvents(path=path, cut=cut).load(Request("ranking"))
+    assert named(data, data.test) == {"ay", "az"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"cut": "2030-01-01"}, "no row after it: the times run from 1 to 9"),
+        ({"cut": "soon"}, "dataset.cut: 'soon' is not a time"),
+        ({"cut": "5", "split": "last"}, "cannot go with dataset.split=last"),
+        ({"cut": "5", "time": "none"}, "needs a column of times"),
+    ],
+)
+def test_a_cut_that_cannot_be(write, settings, message):
+    with pytest.raises(InputError, match=message):
+        OwnEvents(path=write("log", LOG), **settings).load(Request("ranking"))
+
+
+def test_the_latest_rating_wins_and_a_refit_takes_one_from_after_the_cut(write):
+    path = write("log", "user,item,rating,time\na,x,4,9\na,x,2,3\na,x,1,1\nb,x,5,2\nb,y,3,8\n")
+    for data, wanted in (
+        (OwnEvents(path=path, split="random").load(Request("rating", whole=True)), [4, 5, 3]),
+        (cut := OwnEvents(path=path, cut="5").load(Request("rating")), [2, 5]),
+        (cut.whole(), [4, 5, 3]),
+    ):
+        assert data.values["train"].tolist() == wanted
+    assert cut.test_rows == {"rows": 2, "repeats": 1, "filtered": 0, "unseen_users": 0, "unseen_items": 1}
 
 
 def test_a_tail_split_follows_the_file(write):
@@ -154,8 +192,11 @@ def test_a_tail_split_follows_the_file(write):
 
 
 def test_held_out_pairs_leave_a_relation_between_users_and_items(write):
-    data = OwnEvents(path=write("log", LOG), relations={"user-item": write("log", LOG)}).load(Request("rating"))
+    data = OwnEvents(path=write("log", LOG), cut="5", relations={"user-item": write("log", LOG)}).load(
+        Request("rating")
+    )
     assert named(data, data.edges("user", "item")) == named(data, data.train)
+    assert len(data.relations["user-item"]) < len(data.whole().relations["user-item"]) == 6
 
 
 def test_what_is_no_feature_or_no_class(write):

@@ -150,8 +150,6 @@ def test_an_empty_list_gives_an_empty_table(runs):
             {"items": ["a", "b"]},
             "items names no item that the run knows: it has 'a', and the run's items are like '1000'",
         ),
-        ({"history": [(1000, 100)]}, "history names no item.*'100'"),
-        ({"exclude": [(100, 7)]}, "exclude names no item"),
         ({"users": [100, None]}, "users, row at position 1: the user is empty"),
         ({"users": pd.Series([100, pd.NA], dtype="Int64")}, "position 1: the user is empty"),
         ({"history": pd.DataFrame({"user": [1, 2], "item": [1000, np.nan]})}, "history, row at position 1: the item"),

@@ -36,7 +36,8 @@ def reads(monkeypatch):
 def content(file, *overrides, **tables):
     named = [] if tables else [f"dataset.path={file}"]
     data = load_data(trainer.configure("dataset=interactions", *named, *overrides), tables)
-    return data.user_ids, data.item_ids, [x.tolist() for x in (data.train, data.valid, data.test, *data.given())]
+    rows = [x for part in (*data.rows.values(), *data.whole().rows.values()) for x in part.values()]
+    return data.user_ids, data.item_ids, [x.tolist() for x in (data.train, data.valid, data.test, *data.given(), *rows)]
 
 
 def test_the_same_content_and_settings_are_read_once(clicks, reads):
@@ -45,7 +46,10 @@ def test_the_same_content_and_settings_are_read_once(clicks, reads):
 
 
 def test_other_content_or_settings_are_read_again(clicks, reads):
-    found, stamp = [content(clicks), content(clicks, "seed=1"), content(clicks, "dataset.train=0.6")], clicks.stat()
+    found, stamp = (
+        [content(clicks), content(clicks, "dataset.split=random"), content(clicks, "dataset.train=0.6")],
+        clicks.stat(),
+    )
     clicks.write_text(clicks.read_text().replace("\n1", "\n9"))
     os.utime(clicks, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
     assert len({repr(x) for x in [*found, content(clicks)]}) == len(reads) == 4
@@ -54,7 +58,7 @@ def test_other_content_or_settings_are_read_again(clicks, reads):
 @pytest.mark.parametrize("damage", [lambda x: x[:-1] + bytes([x[-1] ^ 1]), lambda x: x[: len(x) // 2], None])
 def test_any_damaged_file_is_made_again(clicks, damage):
     wanted = content(clicks)
-    for file in list(clicks.parent.glob("cache/prepared/*/*")):
+    for file in list(clicks.parent.glob("cache/prepared/*/[!.]*")):
         file.write_bytes(damage(file.read_bytes())) if damage else file.unlink()
         assert content(clicks) == wanted and file.exists()
 
@@ -88,7 +92,7 @@ def test_a_cache_that_cannot_be_written_is_named_and_done_without(clicks, monkey
 
 @pytest.mark.parametrize("split", ["random", "time", "last"])
 @pytest.mark.parametrize("more", [[], ["dataset.min_rating=3", "dataset.core=5"]])
-def test_small_piles_on_disk_give_what_one_in_memory_does(clicks, monkeypatch, split, more):
+def test_small_partitions_on_disk_give_what_one_in_memory_does(clicks, monkeypatch, split, more):
     wanted = content(None, f"dataset.split={split}", *more, path=pd.read_csv(clicks))
     monkeypatch.setattr(disk, "BLOCK", 64)
     assert content(clicks, f"dataset.split={split}", *more) == wanted
@@ -111,3 +115,14 @@ def test_a_sampled_graph_from_the_cache_trains_as_one_in_memory(clicks, monkeypa
     monkeypatch.setattr("trainer.problems.graphs.evaluator.WORTH_KEEPING", 0)
     assert [train(*job)["loss"] for _ in range(2)] == [wanted] * 2
     assert list(clicks.parent.glob("cache/prepared/*/offsets.npy"))
+
+
+def test_only_its_own_entries_are_removed_and_no_lock_stays(clicks, monkeypatch):
+    monkeypatch.setenv("GNN_ASCEND_CACHE_GB", "1e-9")
+    folder = clicks.parent / "cache/prepared"
+    mine = [folder / "notes/a.txt", folder / ("0" * 32) / "manifest.json", folder / "poetry.lock"]
+    for file in (*mine, folder / f"{'1' * 32}.lock"):
+        file.parent.mkdir(parents=True, exist_ok=True), file.write_text("{}")
+    for key in "ab":
+        cache.cached_arrays(key, lambda: {"x": np.ones(9)})
+    assert all(file.exists() for file in mine) and len(list(folder.iterdir())) == 4

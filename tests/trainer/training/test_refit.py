@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -112,3 +113,48 @@ def test_a_failed_refit_leaves_the_old_run_untouched(train, tmp_path, overrides,
     with pytest.raises(InputError, match=message):
         trainer.refit("old", *overrides, tables=tables)
     assert files() == before
+
+
+def test_a_link_is_followed_to_where_it_leads_now(train):
+    OLDER.to_csv("monday.csv"), NEWER.to_csv("tuesday.csv"), Path("latest.csv").symlink_to("monday.csv")
+    run = train("dataset=interactions", "dataset.path=latest.csv", "train.epochs=1")["run_dir"]
+    copied = trainer.refit(run)["run_dir"]
+    Path("latest.csv").unlink(), Path("latest.csv").symlink_to("tuesday.csv")
+    assert pairs_trained(trainer.refit(run)) == pairs_trained(trainer.refit(copied)) == len(NEWER)
+
+
+def test_a_table_in_memory_is_never_replaced_by_an_earlier_file(train):
+    OLDER.to_csv("log.csv")
+    first = train("dataset=interactions", "dataset.path=log.csv", "train.epochs=1")["run_dir"]
+    second = trainer.refit(first, tables={"path": NEWER})["run_dir"]
+    OLDER[:50].to_csv("log.csv")
+    assert pairs_trained(trainer.refit(second)) == len(NEWER)
+    with pytest.raises(InputError, match="was given a table for dataset.path"):
+        trainer.refit(second, "dataset.core=2")
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_file_of_the_same_name_in_another_folder_is_not_taken(train, monkeypatch, recorded):
+    Path("other/genres").mkdir(parents=True), Path("genres").mkdir()
+    OLDER.to_csv("log.csv"), OLDER[:50].to_csv("other/log.csv"), Path("genres/log.csv").write_text("1002,a\n1003,a\n")
+    words = "dataset.path=log.csv", "dataset.relations.item-genre=genres/log.csv"
+    record = Path(train("dataset=interactions", *words, "train.epochs=1")["run_dir"], "run.json")
+    if not recorded:  # as in a run of an earlier release
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"inputs": None}))
+    NEWER.to_csv("log.csv"), monkeypatch.chdir("other")
+    assert pairs_trained(trainer.refit(record.parent)) == len(NEWER)
+    assert pairs_trained(trainer.refit(record.parent, "dataset.path=log.csv")) == 50
+
+
+def test_filters_see_every_row_in_a_refit(train):
+    NEWER.to_csv("log.csv")
+    run = train("dataset=interactions", "dataset.path=log.csv", "dataset.core=6", "train.epochs=1")["run_dir"]
+    assert pairs_trained(trainer.refit(run)) == pairs_trained(trainer.refit(run, "dataset.path=log.csv"))
+
+
+def test_a_warm_refit_of_a_first_release_s_graph_takes_the_columns_that_it_took(tmp_path):
+    run = shutil.copytree(Path(__file__).parents[1] / "storage/stored/format-1-table", tmp_path / "run")
+    nodes = {"node": range(30), "label": ["a", "b"] * 15, "x": np.arange(30) % 7, "city": ["p", "q", "r"] * 10}
+    tables = {"nodes": pd.DataFrame(nodes), "edges": {"src": [0, 1], "dst": [2, 3]}}
+    warm, cold = (trainer.refit(run, f"warm={x}", f"run_dir={tmp_path / x}", tables=tables) for x in ("true", "false"))
+    assert [trainer.load_run(x["run_dir"]).predictor.data.features.shape[1] for x in (warm, cold)] == [1, 4]

@@ -10,7 +10,6 @@ from gnn_ascend.data.graphs.edges import ENDS
 from gnn_ascend.data.graphs.links import Links, LinkShares
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.pairs import distinct_pairs
-from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 from trainer.parallel.world import World
@@ -64,9 +63,5 @@ class LinkPredictor(GraphPredictor[Links]):
                 "score": np.where(unknown[part], np.float32("nan"), scores)
             }
 
-    def splits(self) -> Chunks:
-        values = self.ids["node"].values
-        for name in SPLITS:
-            for part in parts(len(pairs := getattr(self.data, name))):
-                src, dst = values[pairs[part].T]
-                yield {"src": src, "dst": dst, "split": np.full(len(src), name, object)}
+    def _split_ids(self) -> dict[str, np.ndarray]:
+        return dict.fromkeys(ENDS, self.ids["node"].values)

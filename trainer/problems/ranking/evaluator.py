@@ -35,7 +35,7 @@ class ListEvaluator(Evaluator[R, P]):
 
     def served_users(self) -> range:
         """Those whom this rank can rank items for."""
-        return range(self.data.num_users + len(self.data.filtered_user_ids))
+        return range(self.data.sizes_with_later()[0] + len(self.data.filtered_user_ids))
 
     def described(self, kind: str) -> np.ndarray:
         """The users or items that the model knows even without a training pair."""
@@ -50,21 +50,22 @@ class ListEvaluator(Evaluator[R, P]):
 
     def _measured(
         self, split: str, ks: Sequence[int], size: int, lists_of: Callable[[np.ndarray, int, np.ndarray], np.ndarray]
-    ) -> list[dict[str, float]]:
+    ) -> list[Tally]:
         """`lists_of(users, k, hidden)` gives their items, or those of several candidates. Pairs can stay on disk."""
         data, served, k = self.data, self.served_users(), min(max(ks), self.data.num_items)
         held_out = pairs_of(getattr(data, split), served)
         users = self._share(served.start + np.flatnonzero(np.diff(row_offsets(held_out, served))))
         seen = self.lists.trained if split == "valid" else ItemsByUser([data.train, data.valid], served)
         step = max(1, min(ENTRIES // k, size * min(BATCHES, max(1, ENTRIES // k // size))))
+        with_history = self.lists.trained.counts() > 0
         tallies: dict[int, Tally] = defaultdict(lambda: Tally(data.num_items, ks))
         with tracking(range(0, len(users), step), -(-len(users) // step), "ranking") as starts:
             for chunk in (users[start : start + step] for start in starts):
                 theirs = np.array(pairs_of(held_out, range(chunk[0], chunk[-1] + 1)))
                 for number, lists in enumerate(lists_of(chunk, k, seen.keys(chunk)).reshape(-1, len(chunk), k)):
-                    tallies[number].add(theirs, chunk, lists)
+                    tallies[number].add(theirs, chunk, lists, with_history[chunk - served.start])
                 disk.release()
-        return [tallies[number].metrics(self.world) for number in range(max(self.world.gather(len(tallies))))]
+        return [tallies[number] for number in range(max(self.world.gather(len(tallies))))]
 
     def ranking_metrics(self, scorer: Scorer, split: str, settings: Eval) -> list[dict[str, float]]:
         """One result for each list that the scorer gives a user."""
@@ -73,7 +74,10 @@ class ListEvaluator(Evaluator[R, P]):
         def lists_of(users: np.ndarray, k: int, hidden: np.ndarray) -> np.ndarray:
             return self.lists.best(scorer, users, k, hidden, size)[1]
 
-        return self._measured(split, settings.ks, size, lists_of)
+        tallies = self._measured(split, settings.ks, size, lists_of)
+        if split == "test":
+            self._by_history = tallies[0].by_history(self.world)
+        return [tally.metrics(self.world) for tally in tallies]
 
     def embeddings(self) -> dict[str, tuple[list[str], Tensor]]:
         if (factors := self.model.scorer().factors()) is None:
@@ -89,7 +93,17 @@ class ListEvaluator(Evaluator[R, P]):
                 "others, with the lists that `recommend` gives. A refit learns them"
             )
         log.info(line + ".")
-        return {"unseen": unseen}
+        if rows := self.data.test_rows:
+            log.info(
+                f"Of {rows['rows']:,} test rows, {rows['repeats']:,} repeat an earlier pair and {rows['filtered']:,} "
+                f"were filtered, so they are not tested. Of the others, {rows['unseen_users']:,} are of unseen users "
+                f"and {rows['unseen_items']:,} of unseen items."
+            )
+        if all(group["users"] for group in self._by_history.values()):
+            for name, group in self._by_history.items():
+                shown = ", ".join(f"{metric} {value:.4f}" for metric, value in list(group.items())[1:3])
+                log.info(f"The {group['users']:,} test users {name} a history: {shown}")
+        return {"unseen": unseen, "test_by_history": self._by_history} | ({"test_rows": rows} if rows else {})
 
 
 class RankingEvaluator(ListEvaluator[Ranker, Interactions]):
@@ -110,4 +124,4 @@ class RankingEvaluator(ListEvaluator[Ranker, Interactions]):
         def lists_of(users: np.ndarray, k: int, hidden: np.ndarray) -> np.ndarray:
             return self.lists.most_popular(np.arange(len(users)), k, hidden, None)
 
-        return self._measured("test", settings.ks, ENTRIES, lists_of)[0]
+        return self._measured("test", settings.ks, ENTRIES, lists_of)[0].metrics(self.world)

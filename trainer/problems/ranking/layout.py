@@ -51,7 +51,8 @@ class Sizes:
         batch = self.table(min(self.batch, self.pairs)) / ranks
         if shard == "width":
             return (4 + 2 * self.negatives) * batch * (ranks - 1) / ranks
-        return (4 * self.layers * self.table(self.items) + (4 + 2 * self.negatives) * batch) * (ranks - 1) / ranks
+        distinct = batch + min((1 + self.negatives) * batch, self.table(self.items))  # the users' rows, and the items'
+        return (4 * self.layers * self.table(self.items) + 2 * distinct) * (ranks - 1) / ranks
 
     def cost(self, shard: str, ranks: int, kind: str) -> float:
         """Of a step on each rank, in bytes of gathered rows."""

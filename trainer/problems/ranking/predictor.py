@@ -29,7 +29,7 @@ class _Serving(NamedTuple):
     scorer: Scorer
     batch_size: int
     lists: ListMaker
-    everyone: Ids  # the users, then those whom a filter dropped
+    everyone: Ids  # the model's users, then those whom only the test has, or whom a filter dropped
     had: ItemsByUser  # in any part of the data
     item_filter: ItemFilter
 
@@ -46,7 +46,7 @@ class Recommender(Predictor[R, P]):
 
     def _prepare(self) -> _Serving:
         data, scorer = self.data, self.model.scorer()
-        everyone = Ids("user", data.user_ids + data.filtered_user_ids, data.id_types.get("user"))
+        everyone = Ids("user", data.user_ids + data.later_user_ids + data.filtered_user_ids, data.id_types.get("user"))
         had = ItemsByUser(data.given(), self.evaluator.served_users())
         size = self.config.eval.batch_size or scorer.serving_batch_size
         return _Serving(scorer, size, self.evaluator.lists, everyone, had, ItemFilter(self.ids["item"]))
@@ -96,7 +96,10 @@ class Recommender(Predictor[R, P]):
         """The pairs that are of the asked users, with known items."""
         if pairs is None or not pairs["user"]:
             return NO_KEYS
-        items, places = self.ids["item"].find_some(pairs["item"], where), Ids("user", names, None).find(pairs["user"])
+        items, places = (
+            self.ids["item"].find_counted(pairs["item"], where),
+            Ids("user", names, None).find(pairs["user"]),
+        )
         if names and places.max() < 0 and self.serving.everyone.find(pairs["user"]).max() < 0:
             log.warning(f"{where} names no asked or known user: it has {pairs['user'][0]!r}, not such as {names[0]!r}")
         return distinct(pack(places, items)[(places >= 0) & (items >= 0)])
@@ -117,7 +120,7 @@ class Recommender(Predictor[R, P]):
         if history is not None:
             self._allow_histories()
             names = history["user"] if names is None else names
-        names = self.data.user_ids if names is None else list(dict.fromkeys(names))
+        names = self.data.user_ids + self.data.later_user_ids if names is None else everyone.distinct(names)
         asked, shown, k = everyone.find(names), everyone.typed(names), min(int(options.k), self.data.num_items)
         added, excluded = self._keys(history, "history", names), self._keys(exclude, "exclude", names)
 
@@ -172,6 +175,10 @@ class Recommender(Predictor[R, P]):
             )
         for part in parts(len(pairs), 4):
             yield {kind: x[part] for kind, x in shown.items()} | {self.value: self._pair_values(pairs[part])}
+
+    def _split_ids(self) -> dict[str, np.ndarray]:
+        later = {"user": self.data.later_user_ids, "item": self.data.later_item_ids}
+        return {kind: ids.typed(ids.names + later[kind]) for kind, ids in self.ids.items()}
 
     def _read_input(self, reader: Reader, input: str | Path) -> IdColumns:
         """The users of that file, with their items where it holds pairs to rate or score."""

@@ -93,7 +93,7 @@ class RankingProblem(Problem):
         if needs_model or not folder.vectors.exists():
             return super().predictor(folder, world)
         stored = StoredVectors(folder.vectors, self.config.model_class(), world.device)
-        predictor = self._predictor(stored, folder.data(), world)
+        predictor = self._predictor(stored, folder.model_data(), world)
         predictor.has_model = False
         return predictor
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,7 +32,9 @@ class _OwnUsersEvaluator(RankingEvaluator):
     model: LightGCN
 
     def served_users(self) -> range:
-        return self.model.propagation.users
+        """The last rank also takes those whom the model lacks."""
+        own, last = self.model.propagation.users, self.world.rank == self.world.size - 1
+        return range(own.start, super().served_users().stop) if last else own
 
     def _share(self, users: np.ndarray) -> np.ndarray:
         return users
@@ -40,7 +43,7 @@ class _OwnUsersEvaluator(RankingEvaluator):
         """Only an even sample, as large as TensorBoard shows."""
         from trainer.reporting.board import PROJECTED
 
-        (users, items, _), data, own = self.model.factors(), self.data, self.served_users()
+        (users, items, _), data, own = self.model.factors(), self.data, self.model.propagation.users
         rows = [np.linspace(0, n - 1, min(n, PROJECTED)).astype(np.int64) for n in (data.num_users, data.num_items)]
         mine = users.index_select(0, self.on_device(rows[0][(rows[0] >= own.start) & (rows[0] < own.stop)] - own.start))
         users = torch.from_numpy(np.concatenate(self.world.gather(mine.cpu().numpy()))).to(items.device)
@@ -94,7 +97,7 @@ class RankingByRows(Ranking):
         return super().first_epoch_edges() // self.world.size
 
     @torch.no_grad()
-    def save(self, folder: RunFolder) -> None:
+    def save(self, folder: RunFolder, note: Any) -> None:
         """Its vectors too, since a loaded run could only compute them by holding the graph."""
-        super().save(folder)
+        super().save(folder, note)
         save_vectors(folder.vectors, self.model.eval(), self.sharing)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from gnn_ascend.data.ratings import Ratings
-from gnn_ascend.models.base import (
-    RatingArguments,
-    RatingModel,
-)
+from gnn_ascend.models.base import RatingArguments, RatingModel
 from gnn_ascend.models.scorers import require_finite
 from trainer.config.settings import Eval
 from trainer.parallel.world import World
@@ -19,6 +17,7 @@ from trainer.problems.ranking.evaluator import ListEvaluator
 from trainer.problems.rating import bias_baseline
 
 CHUNK = 2**16  # pairs predicted at a time
+RIDGE = 5  # of the biases that answer for an unknown side
 
 
 class RatingEvaluator(ListEvaluator[RatingModel, Ratings]):
@@ -41,12 +40,23 @@ class RatingEvaluator(ListEvaluator[RatingModel, Ratings]):
         """All of them: biases and relations say something even of one that has no rating."""
         return np.arange(self.data.num_users if kind == "user" else self.data.num_items)
 
+    @cached_property
+    def _biases(self) -> tuple[float, list[np.ndarray]]:
+        sizes = np.array(self.data.sizes_with_later()) + 1  # the index -1 gets a bias of 0
+        return bias_baseline.fit(self.data.train, self.data.values["train"], RIDGE, sizes)
+
     def ratings(self, pairs: np.ndarray) -> np.ndarray:
-        if not len(pairs):
-            return np.empty(0, np.float32)
-        predicted = torch.cat([self.model(*part) for part in self.on_device(pairs.T).split(CHUNK, 1)])
-        require_finite(predicted)
-        return predicted.cpu().numpy().clip(*self.scale)
+        """A pair with a side that the model lacks, or with the index -1, gets the mean plus the other side's bias."""
+        known = ((pairs >= 0) & (pairs < [self.data.num_users, self.data.num_items])).all(1)
+        ratings = np.empty(len(pairs), np.float32)
+        if known.any():
+            predicted = torch.cat([self.model(*part) for part in self.on_device(pairs[known].T).split(CHUNK, 1)])
+            require_finite(predicted)
+            ratings[known] = predicted.cpu().numpy()
+        if not known.all():
+            mean, (users, items) = self._biases
+            ratings[~known] = mean + users[pairs[~known, 0]] + items[pairs[~known, 1]]
+        return ratings.clip(*self.scale)
 
     def _errors(self, split: str, predicted: np.ndarray) -> dict[str, float]:
         from sklearn.metrics import mean_absolute_error, root_mean_squared_error
