@@ -11,22 +11,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
+import numpy as np
 import yaml
 
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.source import Data, sha256
 from gnn_ascend.errors import InputError
+from gnn_ascend.models.timing import KEYS as TIMING_KEYS
 from trainer.config.settings import Config
 from trainer.storage import config_file
 from trainer.storage import data as stored_data
 from trainer.storage.cache import WORTH_KEEPING, cached
 from trainer.storage.files import write_text
 from trainer.storage.schema import Schema
-from trainer.storage.tensor_file import read_note
+from trainer.storage.tensor_file import load_tensors, read_note
 
 SCHEMA = Schema("format", {})  # of run.json, and so of the folder
 FORMAT = SCHEMA.version
-SAW_VALIDATION = {"trained_on": ["train", "valid"]}  # the note of such weights
+SAW_VALIDATION = {"trained_on": ["train", "valid"]}  # in the note of such weights
 
 
 class Origin(NamedTuple):
@@ -35,6 +37,7 @@ class Origin(NamedTuple):
     measured_by: str  # the run that held data out for these settings
     epochs: int  # that run's best
     warm_from: str | None
+    parent: str | None = None  # the run that was refitted, whose vectors this one's are turned to match
 
 
 class RunFolder:
@@ -49,6 +52,7 @@ class RunFolder:
             self.path / "profile",
         )
         self.final_checkpoint = self.path / "final-checkpoint.safetensors"  # while it trains on validation too
+        self.rotation = self.path / "rotation.safetensors"  # of a refit's exported vectors
         self.vectors = self.path / "vectors.safetensors"  # only with train.shard=rows
         self._starting = self.path / ".starting"  # what lies beside it is ours, from a start that was cut short
 
@@ -60,7 +64,7 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"run_dir {self.path} is a file, not a folder")
         ours = [self.config_file, self.log, self.metrics, self.checkpoint, self.weights, self.vectors]
-        ours += [self.final_checkpoint, self.board, self.data_folder]
+        ours += [self.final_checkpoint, self.rotation, self.board, self.data_folder]
         if not self._starting.exists() and (taken := [path.name for path in ours if path.exists()]):
             raise InputError(
                 f"run_dir {self.path} already holds {taken[0]}, which a run would overwrite; choose another"
@@ -110,7 +114,7 @@ class RunFolder:
 
     def origin(self) -> Origin | None:
         stored = self.record().get("refit")
-        return stored and Origin(stored["measured_by"], stored["epochs"], stored["warm_from"])
+        return stored and Origin(stored["measured_by"], stored["epochs"], stored["warm_from"], stored.get("parent"))
 
     def data(self) -> Data:
         return stored_data.restore(self.data_folder, self.record()["stored"])
@@ -125,7 +129,15 @@ class RunFolder:
         return cached(key, partial(stored_data.store_made, merged), stored_data.opened, merged)
 
     def model_saw_validation(self) -> bool:
-        return read_note(self.weights) == SAW_VALIDATION
+        return "trained_on" in (read_note(self.weights) or ())
+
+    def model_config(self) -> Config:
+        """With the settings that validation chose for the stored model."""
+        config, chosen = self.config(), (read_note(self.weights) or {}).get("chosen", {})
+        return dataclasses.replace(config, model=config.model | {k: x for k, x in chosen.items() if k in TIMING_KEYS})
+
+    def stored_rotation(self) -> np.ndarray | None:
+        return load_tensors(self.rotation)[0]["rotation"].numpy() if self.rotation.exists() else None
 
     def model_data(self) -> Data:
         """What the stored model was trained on."""

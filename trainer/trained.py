@@ -55,7 +55,9 @@ class Trained:
         forks.run_children_serially()
         if not folder.weights.exists():
             raise InputError(f"{folder.path} has no {folder.weights.name} yet; finish it with resume={folder.path}")
+        self.config = replace(self.config, model=folder.model_config().model)
         self._own = self.predictor = self._load(needs_model=False)  # `on_graph` changes only the second
+        self._own.rotation = folder.stored_rotation()
 
     def _load(self, needs_model: bool) -> Predictor:
         config, world = self.config, self._world
@@ -116,7 +118,9 @@ class Trained:
                 cut_offs, recorded = ("", *map(str, settings.ks)), self.folder.results()["valid"]
                 result["valid"] = {name: x for name, x in recorded.items() if name.partition("@")[2] in cut_offs}
             result["baseline"] = evaluator.baseline(settings)
-            report.log_metrics(result, evaluator.baseline_name)
+            report.log_metrics(
+                result | {"recent_baseline": evaluator.recent_baseline(settings)}, evaluator.baseline_name
+            )
         return result
 
     def recommend(
@@ -133,7 +137,8 @@ class Trained:
 
         Args:
             users: ids. By default those in `history`, or else all.
-            history: a table of user and item, for new users or to add to known ones.
+            history: a table of user and item, for new users or to add to known ones. It may have the columns time
+                and weight. Without times, its rows are the newest, in order.
             items: the only items that may be given.
             exclude: a table of user and item that may not be given.
             keep_seen: whether a user may get what they have in the data or in `history`.
@@ -141,13 +146,16 @@ class Trained:
         options = ListOptions(k, history, items, exclude, keep_seen)
         return as_frame(self.predictor.recommend(self._reader, users, options))
 
-    def score(self, pairs: Any) -> pd.DataFrame:
-        """`user,item,score`, `user,item,rating` or `src,dst,score`, for a table of pairs, in its order."""
-        return as_frame(self.predictor.score(self._reader, pairs))
+    def score(self, pairs: Any, *, history: Any = None) -> pd.DataFrame:
+        """`user,item,score`, `user,item,rating` or `src,dst,score`, for a table of pairs, in its order.
 
-    def similar(self, ids: Any = None, k: int = 20) -> pd.DataFrame:
-        """`id,rank,neighbor,score`: the k items, or nodes, that are most like each one."""
-        return as_frame(self.predictor.similar(self._reader, ids, k))
+        `history` is as in `recommend`.
+        """
+        return as_frame(self.predictor.score(self._reader, pairs, history))
+
+    def similar(self, ids: Any = None, k: int = 20, *, items: Any = None) -> pd.DataFrame:
+        """`id,rank,neighbor,score`: the k items, or nodes, that are most like each one, of `items` if given."""
+        return as_frame(self.predictor.similar(self._reader, ids, k, items))
 
     def _reading(self, columns: Mapping[str, str | int] | None, form: TextFormat | None) -> Reader:
         if unknown := set(columns or ()) - set(roles := self.predictor.roles):
@@ -189,12 +197,14 @@ class Trained:
         k: int = 20,
         columns: Mapping[str, str | int] | None = None,
         form: TextFormat | None = None,
+        *,
+        items: File = None,
         **graph: Any,
     ) -> int:
         """Write `similar` for all, or for the ids in the file `input`, and return the number of rows."""
         run = self.on_graph(**graph, columns=columns, form=form)
-        chunks = run.predictor.similar(self._reading(columns, form), _path(input), k)
-        return write(out, chunks, [*run._sources(), input])
+        chunks = run.predictor.similar(self._reading(columns, form), _path(input), k, _path(items))
+        return write(out, chunks, [*run._sources(), input, items])
 
     def _sources(self) -> list[str]:
         return [*self._own.data.sources, *self.predictor.data.sources]
@@ -204,7 +214,7 @@ class Trained:
 
         `with_bias` gives items their bias as one more column, and users a 1. Inner products then rank as the model.
         """
-        vectors = self.predictor.vectors()
+        vectors = {kind: self.predictor.turned(x) for kind, x in self.predictor.vectors().items()}
         if left_out := self.predictor.left_out():
             log.warning(f"{left_out}, so they do not rank as it does")
         if with_bias:

@@ -50,7 +50,7 @@ class Generated(LinkShares):
         if request.task == "classification":
             return self._nodes(request, random)
         rating = request.task == "rating"
-        splitting = Splitting(valid=self.valid, metapaths=["user-item-user", "item-genre-item"])
+        splitting = Splitting("auto", valid=self.valid, metapaths=["user-item-user", "item-genre-item"])
         genres = Labels.from_numbers(np.arange(self.items)), Labels.from_numbers(_groups(self.items, self.groups))
         # A genre gives an item's group away, so only a model that needs meta-paths gets them.
         relations = {"item-genre": genres} if rating or request.walks else {}
@@ -62,7 +62,7 @@ class Generated(LinkShares):
 
     def _events(self, request: Request, random: np.random.Generator) -> Stream:
         rating, partitions, count = request.task == "rating", disk.Partitions(request.scratch), 0
-        sizes = self.users, self.items
+        sizes, timed = (self.users, self.items), "sequences" in (request.uses or ())  # a row's time is its number
         used, groups = [np.zeros(n, bool) for n in sizes], [_groups(n, self.groups) for n in sizes]
         pairs, appeal = self._pairs(random, self.items, 0.5 if rating else 0.9), random.normal(0, 0.3, self.items)
         for users, items in pairs:
@@ -70,6 +70,8 @@ class Generated(LinkShares):
             if rating:
                 liking = 2.0 * (groups[0][users] == groups[1][items]) + appeal[items]
                 more["rating"] = np.clip(np.round(2 + liking + random.normal(0, 0.3, len(users))), 1, 5)
+            if timed:
+                more["time"] = np.arange(count * disk.BLOCK, count * disk.BLOCK + len(users), dtype=np.float64)
             partitions.add(count, user=users, item=items, **more)
             count += 1
         names, codes = [Labels.from_numbers(np.flatnonzero(x)) for x in used], [x.cumsum() - 1 for x in used]
@@ -78,7 +80,7 @@ class Generated(LinkShares):
             for rows in map(partitions.read, range(count)):
                 yield rows | {"user": codes[0][rows["user"]], "item": codes[1][rows["item"]]}
 
-        return Stream(names[0], names[1], batches, rating, False)
+        return Stream(names[0], names[1], batches, rating, timed)
 
     def _pairs(self, random: np.random.Generator, targets: int, within: float) -> Iterator[tuple[np.ndarray, ...]]:
         """Blocks of edges from users to targets. Ids are shuffled, so they say nothing of degree."""

@@ -8,6 +8,7 @@ from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.interactions.event_partitions import Stream
 from gnn_ascend.data.interactions.events import Splitting
 from gnn_ascend.data.interactions.metapaths import parse_metapaths, relation_types
+from gnn_ascend.data.interactions.weights import weight_column, weights_of
 from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.source import Request, cacheable, hashes
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
@@ -16,6 +17,7 @@ from gnn_ascend.data.tables.reader import has_column, offers
 from gnn_ascend.data.tables.scan import Scan, scan_table
 from gnn_ascend.data.tables.times import moment
 from gnn_ascend.errors import InputError, no_effect
+from gnn_ascend.log import log
 
 NO_TIMES = "none"
 
@@ -37,6 +39,8 @@ class OwnEvents(Splitting, TextFormat):
     rating: int | str | None = None
     time: int | str | None = None
     relations: dict[str, str | RelationFile] = field(default_factory=dict)
+    weight: int | str | None = field(default=None, kw_only=True)
+    events: dict[str, float] = field(default_factory=dict, kw_only=True)
 
     def load(self, request: Request) -> Interactions:
         request.require("interactions or ratings", "ranking", "rating")
@@ -60,15 +64,26 @@ class OwnEvents(Splitting, TextFormat):
         if rated or self.rating is not None:
             columns.append(Column("rating", "number", self.rating, required=rated))
         dated = [Column("time", "time", self.time)] * self._reads_times(path, columns, rated)
-        scan = scan_table(path, columns + dated, self, request.scratch)
+        weighed = [weight_column(self.weight, self.events)] * (self.weight is not None or bool(self.events))
+        scan = scan_table(path, columns + dated + weighed, self, request.scratch)
         test = None
         if test_path is not None:
-            dated = dated * bool(dated and offers(test_path, columns + dated, self, "time"))
-            test = _events(scan_table(test_path, columns + dated, self, request.scratch))
+            more = [x for x in dated + weighed if offers(test_path, [*columns, x], self, x.role)]
+            test = self._events(scan_table(test_path, columns + more, self, request.scratch))
         relations = {name: self._relation(name, sources[name], file, scan.table) for name, file in files.items()}
-        data = self.build(request, _events(scan), test, relations)
+        data = self.build(request, self._events(scan), test, relations)
         data.sources = hashes(path, test_path, *sources.values())
         return data
+
+    def _events(self, scan: Scan) -> Stream:
+        columns, place = scan.table.columns, scan.table.path
+        if weighted := "weight" in columns:
+            columns["weight"] = weights_of(columns["weight"], self.events, place)
+            if not columns["weight"].any():
+                raise InputError(f"every row of {place} has the weight 0")
+            if skipped := scan.drop_zeros("weight"):
+                log.info(f"{place}: {skipped:,} rows have the weight 0, and are left out")
+        return Stream(columns["user"], columns["item"], scan.batches, "rating" in columns, "time" in columns, weighted)
 
     def _reads_times(self, path: str | InMemory, columns: list[Column], rated: bool) -> bool:
         """Where ratings count, times tell which of a pair's is the latest, whatever the split."""
@@ -128,8 +143,3 @@ class OwnRatings(OwnEvents):
 
     def rated(self, request: Request) -> bool:
         return True
-
-
-def _events(scan: Scan) -> Stream:
-    columns = scan.table.columns
-    return Stream(columns["user"], columns["item"], scan.batches, "rating" in columns, "time" in columns)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -18,7 +19,9 @@ from gnn_ascend.errors import (
     require_positive,
     require_share,
 )
+from gnn_ascend.models.boosts import Links
 from gnn_ascend.models.dropout import dropout
+from gnn_ascend.models.histories import Events
 from gnn_ascend.models.scorers import Blend, DotProduct, GraphFilter, Scorer
 from gnn_ascend.models.scorers import Folding as Folding
 from ops_ascend import Graph
@@ -88,7 +91,7 @@ class Model(nn.Module, ABC):
 
     task: ClassVar[str]
     operators: ClassVar[tuple[str, ...] | None] = None  # of ops_ascend, to check on an accelerator; None is all
-    uses: ClassVar[tuple[str, ...]] = ()  # "relations", "metapaths"; of a node model, "any target"
+    uses: ClassVar[tuple[str, ...]] = ()  # "relations", "metapaths", "sequences"; of a node model, "any target"
 
     @classmethod
     def variant(cls, settings: Mapping[str, Any]) -> type[Model]:
@@ -137,6 +140,16 @@ class Ranker(Model):
     @abstractmethod
     def scorer(self) -> Scorer:
         """For the present weights."""
+
+    def weigh(self, totals: Tensor) -> None:
+        """Called after the constructor where rows have weights, with each item's share of an epoch's samples."""
+
+    def follow(self, blocks: Iterable[Events], counts: np.ndarray) -> None:
+        """Called before `fit` if it `uses` "sequences": with all training rows, and each item's weighted count."""
+
+    def links(self) -> Links | None:
+        """The transitions that it found there."""
+        return None
 
 
 class RankingModel(Ranker):

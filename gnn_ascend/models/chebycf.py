@@ -10,6 +10,7 @@ import ops_ascend as ops
 from gnn_ascend.errors import InputError, require_at_least, require_positive
 from gnn_ascend.log import log
 from gnn_ascend.models.base import HistoryModel
+from gnn_ascend.models.layer_inputs import weights_of
 from gnn_ascend.models.spectral import ItemGram
 from ops_ascend.graph.indexing import assign
 
@@ -86,7 +87,12 @@ class ChebyCF(HistoryModel):
         """By Clenshaw's recurrence, with a column for each history."""
         lean = self.degrees.pow(self.beta).unsqueeze(1)
         (items, users), count = histories.edges(), histories.num_dst
-        x = assign(lean.new_zeros(self.num_items * count), items * count + users, 1.0).view(-1, count).div_(lean)
+        x, weights, leans = lean.new_zeros(self.num_items * count), weights_of(histories), lean.index_select(0, items)
+        if weights is None:
+            assign(x, items * count + users, 1.0)
+        else:
+            x, leans = x.index_put_((items * count + users,), weights), leans / weights.unsqueeze(1)
+        x = x.view(-1, count).div_(lean)
         *lower, highest = self.coefficients
         before, b = None, x * highest
         for k, coefficient in reversed(list(enumerate(lower))):
@@ -94,6 +100,6 @@ class ChebyCF(HistoryModel):
             step = self.gram(b).mul_(-2 * twice).add_(b, alpha=twice).add_(x, alpha=coefficient)
             before, b = b, step if before is None else step.sub_(before)
         if self.vectors.shape[1]:
-            projected = ops.gspmm(histories, "div", "sum", self.vectors, lean.index_select(0, items))
+            projected = ops.gspmm(histories, "div", "sum", self.vectors, leans)
             b.addmm_(self.vectors, projected.T, alpha=self.alpha)
         return b.mul_(lean).T

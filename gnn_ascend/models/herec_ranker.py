@@ -40,6 +40,7 @@ class HERecRanker(MetapathModel, RankingModel):
 
     needs_negatives = False
     counts: Tensor
+    totals: Tensor | None
 
     def __init__(
         self,
@@ -78,6 +79,7 @@ class HERecRanker(MetapathModel, RankingModel):
         self.implicit = nn.Parameter(0.1 * torch.randn(num_items, click_width))
         self.items = nn.Parameter(0.1 * torch.randn(num_items, click_width))
         self.register_buffer("counts", self.graph.out_degrees().float(), persistent=False)
+        self.register_buffer("totals", None, persistent=False)
         self._fuse([])
 
     def _fuse(self, starts: list[str]) -> None:
@@ -89,6 +91,9 @@ class HERecRanker(MetapathModel, RankingModel):
 
     def join(self, network: NetworkEdges) -> None:
         self._fuse([] if self.fusion == "none" else network.starts)
+
+    def weigh(self, totals: Tensor) -> None:
+        self.totals = totals / totals[totals > 0].min()
 
     def idle(self) -> dict[str, str]:
         return {key: why for key, why in super().idle().items() if key not in RATING_KEYS} | dict.fromkeys(
@@ -116,7 +121,13 @@ class HERecRanker(MetapathModel, RankingModel):
 
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
         users, items = (F.normalize(x, dim=1) for x in self._vectors(*self._everyone()))
-        return users, items, self.popularity * self.temperature * self.counts.clamp(min=1).log()
+        return (
+            users,
+            items,
+            self.popularity
+            * self.temperature
+            * (self.counts if self.totals is None else self.totals).clamp(min=1).log(),
+        )
 
     def folding(self) -> Folding:
         rows = self.implicit * torch.where(self.counts > 0, SCALE * self.counts.rsqrt(), 0.0).unsqueeze(1)

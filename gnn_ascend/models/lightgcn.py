@@ -138,6 +138,9 @@ class LightGCN(RankingModel):
             self.relations = around_items(network.relations - self.num_users, self.num_items)
             self.num_others = network.others
 
+    def weigh(self, totals: Tensor) -> None:
+        self.counts = torch.where(self.counts > 0, totals / totals[totals > 0].min(), 0.0)
+
     def idle(self) -> dict[str, str]:
         keys = ("temperature", "adaptive", "group", "popularity", "relatives") if self.needs_negatives else ()
         idle = dict.fromkeys(keys, "with model.loss=bpr") | (

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from torch import Tensor
 
 import ops_ascend as ops
 from gnn_ascend.errors import InputError
+from gnn_ascend.models.histories import Histories as Histories
 from ops_ascend.backends.top_k import ItemLists, hide, queries_per_batch, top_k
 from ops_ascend.operators.top_k import TopKIndex
 from ops_ascend.runtime.transfer import upload
@@ -25,27 +26,6 @@ def require_finite(*tensors: Tensor) -> None:
     """NaN would otherwise rank, or be classified, as something."""
     if not all(bool(x.sum().isfinite()) for x in tensors):
         raise InputError("the model's outputs have become NaN or infinite; lower train.lr")
-
-
-@dataclass
-class Histories:
-    """A batch of users. A history is the user's training items, with any that the caller added."""
-
-    users: np.ndarray  # each one's index, or -1 for a user of whom training taught nothing
-    extended: np.ndarray  # whether the caller added items
-    num_items: int
-    batch_size: int  # the batch may be shorter
-    device: torch.device
-    _read: Callable[[], ItemLists]
-
-    @cached_property
-    def lists(self) -> ItemLists:
-        """Each user's items, as compressed rows."""
-        return self._read()
-
-    def graph(self) -> ops.Graph:
-        """An edge from each item to each user who has it. It always has `batch_size` users, so rounding is the same."""
-        return ops.Graph(self.lists.items, self.lists.rows(), self.num_items, self.batch_size).to(self.device)
 
 
 class Scorer(ABC):
@@ -84,6 +64,14 @@ class Scorer(ABC):
         """The vectors to export, if it has any."""
         return None
 
+    def popularity(self) -> np.ndarray | None:
+        """What orders the items for a user whom it cannot rank for, if not their training counts."""
+        return None
+
+    def wrapped(self, wrap: Callable[[Scorer], Scorer]) -> Scorer:
+        """With the part that has the vectors replaced by what `wrap` makes of it."""
+        return wrap(self)
+
 
 class GraphFilter(Scorer):
     """Scores that follow from the histories alone; see `HistoryModel.history_scores`."""
@@ -120,11 +108,14 @@ class _FoldIn:
         self.own = None if folding.own is None else _on_host(folding.own)
         self.others = folding.others and tuple(map(_on_host, folding.others))
 
-    def vectors(self, histories: Histories, chosen: np.ndarray) -> np.ndarray:
+    def vectors(self, histories: Histories, chosen: np.ndarray, weighs: bool = True) -> np.ndarray:
         """Of the `chosen` users, who each have an item."""
         (offsets, items), users = histories.lists, histories.users[chosen]
         counts, known = np.diff(offsets), users >= 0
-        rows, counts = self.items[items[chosen.repeat(counts)]], counts[chosen]
+        entries, counts = chosen.repeat(counts), counts[chosen]
+        rows = self.items[items[entries]]
+        if weighs and histories.weights is not None:
+            rows *= histories.weights[entries, None]
         sums = np.add.reduceat(rows, counts.cumsum() - counts, dtype=np.float64)
         if self.others:
             sums, counts = sums + self.others[0][users] * known[:, None], counts + self.others[1][users] * known
@@ -136,7 +127,7 @@ class _FoldIn:
         return sums.astype(np.float32)
 
 
-class _Vectors(NamedTuple):
+class Vectors(NamedTuple):
     rows: np.ndarray
     batch_size: int
 
@@ -173,34 +164,44 @@ class DotProduct(Scorer):
         if (folding := self._folding()) is None:
             raise InputError(f"{refusal}: it has no folding(). Hide those items with `exclude`, or refit")
         self._fold_in = _FoldIn(folding)
-        folded, wanted = self._fold_in.vectors(sample, sample.users >= 0), self.on_host[0][sample.users]
+        folded, wanted = self._fold_in.vectors(sample, sample.users >= 0, False), self.on_host[0][sample.users]
         if folded.shape != wanted.shape or np.linalg.norm(folded - wanted) > 0.02 * np.linalg.norm(wanted):
             raise InputError(f"{refusal}: its folding() does not give its own users' vectors. Override it")
 
-    def queries(self, histories: Histories) -> _Vectors:
+    def queries(self, histories: Histories) -> Vectors:
         rows = self.on_host[0][np.maximum(histories.users - self._first_user, 0)]
         if histories.extended.any():
             rows[histories.extended] = self._fold_in.vectors(histories, histories.extended)
         if not np.isfinite(rows.sum()):
             require_finite(torch.from_numpy(rows))
-        return _Vectors(rows, histories.batch_size)
+        return Vectors(rows, histories.batch_size)
 
-    def can_rank(self, histories: Histories, queries: _Vectors) -> np.ndarray:
+    def can_rank(self, histories: Histories, queries: Vectors) -> np.ndarray:
         return np.where(histories.extended, queries.rows.any(1), histories.users >= 0)
 
-    def scores(self, queries: _Vectors) -> Tensor:
+    def scores(self, queries: Vectors) -> Tensor:
         _, items, bias = self._factors
         padded = np.pad(queries.rows, ((0, queries.batch_size - len(queries.rows)), (0, 0)))
         scores = torch.addmm(bias.float(), upload(torch.from_numpy(padded), items.device), items.float().T)
         return scores[: len(queries.rows)]
 
-    def top_k(self, queries: _Vectors, k: int, exclude: ItemLists, among: np.ndarray | None) -> tuple[Tensor, Tensor]:
+    def top_k(self, queries: Vectors, k: int, exclude: ItemLists, among: np.ndarray | None) -> tuple[Tensor, Tensor]:
         rows = upload(torch.from_numpy(queries.rows), self._index.device)
         return self._index.search(rows, k, exclude, among, queries.batch_size)
 
-    def pair_scores(self, queries: _Vectors, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+    def cell_scores(self, queries: Vectors, cells: ops.Graph) -> Tensor:
+        """For each edge of a graph from items to queries, on the device."""
+        _, items, bias = self._factors
+        products = ops.gsddmm(cells, "dot", items.float(), upload(torch.from_numpy(queries.rows), items.device))
+        return products.view(-1) + ops.gsddmm(cells, "copy_lhs", bias.float())
+
+    def pair_scores(self, queries: Vectors, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         _, vectors, bias = self.on_host
-        return np.einsum("nd,nd->n", queries.rows[rows], vectors[items], dtype=np.float64) + bias[items]
+        products = [
+            np.einsum("nd,nd->n", queries.rows[rows[part]], vectors[items[part]], dtype=np.float64)
+            for part in (slice(start, start + 2**16) for start in range(0, max(len(rows), 1), 2**16))
+        ]
+        return np.concatenate(products) + bias[items]
 
 
 class Blend(Scorer):
@@ -225,6 +226,14 @@ class Blend(Scorer):
 
     def factors(self) -> Factors | None:
         return self.first.factors()
+
+    def popularity(self) -> np.ndarray | None:
+        return self.first.popularity()
+
+    def wrapped(self, wrap: Callable[[Scorer], Scorer]) -> Scorer:
+        blend = copy.copy(self)
+        blend.first = wrap(self.first)
+        return blend
 
 
 class BlendCandidates(Blend):

@@ -27,7 +27,9 @@ def in_quotes(text: str) -> str:
 
 def quoted(override: str, sweep: bool = False) -> str:
     """The override with a path or a column's name in quotes. In a sweep, commas still separate values."""
-    if override.startswith(("dataset.relations", "dataset.columns")):  # users name its keys, so none can be unknown
+    if override.startswith(
+        ("dataset.relations", "dataset.columns", "dataset.events")
+    ):  # users name its keys, so none can be unknown
         override = f"++{override}"
     match = _TEXT_KEYS.fullmatch(override)
     if not match or (sweep and "," in match[3].strip(",")):

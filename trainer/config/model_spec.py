@@ -10,7 +10,9 @@ from typing import Any, cast
 
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import CONTRACTS, Arguments, Model
-from trainer.config.typed import keys_of, settings_for, target_of
+from gnn_ascend.models.timing import KEYS as TIMING_KEYS
+from gnn_ascend.models.timing import Timing
+from trainer.config.typed import convert, keys_of, settings_for, target_of
 
 
 def model_class(section: Mapping[str, Any]) -> type[Model]:
@@ -24,6 +26,7 @@ def model_class(section: Mapping[str, Any]) -> type[Model]:
 class ModelSpec:
     cls: type[Model]
     settings: dict[str, Any]
+    timing: Timing  # the keys that the trainer applies to any recommender
 
     @classmethod
     def of(cls, section: Mapping[str, Any]) -> ModelSpec:
@@ -32,14 +35,21 @@ class ModelSpec:
         if lacking := " and ".join(f"{name}()" for name in sorted(target.__abstractmethods__)):
             raise InputError(f"{section['_target_']} must define {lacking}; see its base in {base.__module__}")
         settings = {key: value for key, value in section.items() if key not in ("_target_", "name")}
-        return cls(target, settings_for(keys_of(target, len(arguments._fields)), settings, "model"))
+        keys, timing = keys_of(target, len(arguments._fields)), {}
+        for key in TIMING_KEYS if target.task != "classification" else ():
+            if key not in keys.kinds:
+                timing[key] = settings.pop(key, "auto")
+            elif not key.endswith(("half_life", "share")):  # the class has a setting of that name, and sees to it
+                timing[key] = 0
+        return cls(target, settings_for(keys, settings, "model"), convert(timing, Timing, "model"))
 
     def defaults(self) -> dict[str, Any]:
         """Those of its constructor, and of its bases'."""
         constructors = [
             vars(owner)["__init__"] for owner in reversed(self.cls.__mro__[:-1]) if "__init__" in vars(owner)
         ]
-        return {name: x.default for made in constructors for name, x in inspect.signature(made).parameters.items()}
+        found = {name: x.default for made in constructors for name, x in inspect.signature(made).parameters.items()}
+        return vars(Timing()) | found
 
     def build(self, arguments: Arguments) -> Model:
         try:

@@ -60,6 +60,10 @@ class Evaluator(ABC, Generic[M, D]):
     def embeddings(self) -> dict[str, tuple[list[str], Tensor]]:
         """The ids and the vectors of each kind of node."""
 
+    def recent_baseline(self, settings: Eval) -> dict[str, float]:
+        """As `baseline`, for the recently popular items, where the data has times."""
+        return {}
+
     def about_test(self) -> dict[str, Any]:
         """Log what a reader should know of the test set, and give it as more entries of metrics.json."""
         return {}

@@ -26,7 +26,7 @@ from trainer.parallel.world import World
 from trainer.problems.evaluator import D, Evaluator, M
 from trainer.problems.histories import as_lists
 from trainer.serving.ids import Ids
-from trainer.serving.inputs import ListOptions, Reader, require_count
+from trainer.serving.inputs import IdFilter, ListOptions, Reader, require_count
 from trainer.serving.outputs import Chunks as Chunks
 
 CHUNK = 2**18  # rows given at a time
@@ -51,6 +51,7 @@ class Predictor(ABC, Generic[M, D]):
     alike: ClassVar[str]  # the kind of id that `similar` is about
     roles: ClassVar[tuple[str, ...]]  # of the columns in the files that it reads
     has_model = True  # False where `model` only stands in for the trained one
+    rotation: np.ndarray | None = None  # of the vectors that it exports
 
     def __init__(self, evaluator: Evaluator[M, D], config: Config) -> None:
         self.evaluator, self.model, self.data, self.config = evaluator, evaluator.model, evaluator.data, config
@@ -72,7 +73,7 @@ class Predictor(ABC, Generic[M, D]):
     def recommend(self, reader: Reader, users: Any, options: ListOptions, ranks: World | None = None) -> Chunks:
         self.refuse("recommend")
 
-    def score(self, reader: Reader, pairs: Any) -> Chunks:
+    def score(self, reader: Reader, pairs: Any, history: Any = None) -> Chunks:
         self.refuse("score")
 
     def bias(self) -> np.ndarray:
@@ -105,6 +106,9 @@ class Predictor(ABC, Generic[M, D]):
 
         return self.once("vectors", compute)
 
+    def turned(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors if self.rotation is None else vectors @ self.rotation
+
     def left_out(self) -> str | None:
         """What of a score is not in the vectors and biases."""
         return None
@@ -120,6 +124,7 @@ class Predictor(ABC, Generic[M, D]):
             require_finite(vectors := torch.from_numpy(self.vectors()[self.alike]))
             return (unit := F.normalize(vectors, dim=1)).numpy(), TopKIndex(unit.to(self.evaluator.world.device))
 
+        k = k if among is None else min(k, len(among))
         (unit, index), hidden = self.once("similar", prepare), as_lists(self._not_suggested(asked), len(asked))
         queries, size = torch.from_numpy(unit[asked]).to(index.device), self.config.eval.batch_size or MOST_QUERIES
         scores, rows = index.search(queries, k, hidden, among, size)
@@ -129,12 +134,15 @@ class Predictor(ABC, Generic[M, D]):
         """Keys of (a place in `asked`, an id that is not listed as like it): here, only itself."""
         return pack(np.arange(len(asked)), asked)
 
-    def similar(self, reader: Reader, wanted: Any, k: int) -> Chunks:
+    def similar(self, reader: Reader, wanted: Any, k: int, items: Any = None) -> Chunks:
         ids = self.ids[self.alike]
         names = None if wanted is None else reader.sequence(wanted, "ids", self.alike, ids.index)
         k, learned = require_count(k), self.once("learned", self._learned)
         asked = np.arange(len(learned)) if names is None else ids.find_some(ids.distinct(names), "ids")
         asked, among = asked[asked >= 0], None if learned.all() else np.flatnonzero(learned)
+        if items is not None:
+            among = self.once("filter", lambda: IdFilter(ids)).indices(reader, items)
+            among = among[learned[among]]
         if len(blank := asked[~learned[asked]]):
             log.warning(
                 f"{len(blank):,} {ids.kind}s, such as {ids.names[blank[0]]!r}, were not trained, so they get no rows"

@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 
 import torch
 
+from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.network import Network
 from gnn_ascend.data.source import Data
 from gnn_ascend.errors import InputError
-from gnn_ascend.models.base import Arguments, Model, NetworkEdges
+from gnn_ascend.models.base import Arguments, Model, NetworkEdges, Ranker
 from ops_ascend import devices
 from trainer.config.model_spec import ModelSpec
 from trainer.config.settings import Config
@@ -19,6 +20,7 @@ from trainer.parallel.sharing import Sharing
 from trainer.parallel.world import World
 from trainer.preflight.memory import LARGE_SETTING, LOADED_COPIES, TRAINING_COPIES, Budget, rehearse
 from trainer.problems.evaluator import Evaluator
+from trainer.problems.events import TrainingLog
 from trainer.problems.predictor import Predictor
 from trainer.problems.task import Task
 from trainer.run_folder import RunFolder
@@ -32,6 +34,11 @@ def construct(spec: ModelSpec, arguments: Arguments, data: Data) -> Any:
     if model.uses and isinstance(data, Network):
         pairs, relations = torch.from_numpy(data.train), torch.from_numpy(data.joined()).long()
         model.join(NetworkEdges(data.num_users, len(data.others()), pairs, relations, [x[0] for x in data.metapaths]))
+    if isinstance(model, Ranker) and isinstance(data, Interactions):
+        if "sequences" in model.uses and not data.has("times"):
+            raise InputError(f"{type(model).__name__} needs a log with a column of times; name it with dataset.time")
+        if data.has("weights"):
+            model.weigh(torch.from_numpy(TrainingLog(data).counts()).float())
     return model
 
 

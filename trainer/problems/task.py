@@ -34,6 +34,12 @@ class Step(NamedTuple):
     edges: int  # messages of the forward pass, on all ranks
 
 
+class Choice(NamedTuple):
+    settings: dict[str, Any]
+    valid: dict[str, float]  # the metrics with them
+    without_time: dict[str, float]  # those with all of `Timing` off, if any of it was chosen
+
+
 class Task(ABC, Generic[M, D, B]):
     """A subclass's constructor shares the model among the ranks, and sets `evaluator` and `steps`."""
 
@@ -61,8 +67,8 @@ class Task(ABC, Generic[M, D, B]):
     def align(self, earlier: Earlier) -> None:
         """After `prepare` in a warm start: make what it computed suit the weights that were taken over."""
 
-    def choose(self, settings: Eval) -> tuple[dict[str, float], dict[str, float]] | None:
-        """After the last epoch: model settings that were left to validation, and the metrics that they reach there."""
+    def choose(self, settings: Eval) -> Choice | None:
+        """After the last epoch: the model settings that were left to validation."""
         return None
 
     def idle(self) -> dict[str, str]:

@@ -12,10 +12,11 @@ DIVERGED = 1e5  # no shipped loss starts within a hundredth of this
 
 def log_metrics(result: dict[str, Any], baseline_name: str) -> None:
     columns = {"valid": result["valid"], "test": result["test"], baseline_name: result["baseline"]}
+    columns["recently popular"] = result.get("recent_baseline")
     columns = {title: values for title, values in columns.items() if values}
-    lines = [f"{'':16}" + "".join(f"{title:>16}" for title in columns)]
+    lines = [f"{'':16}" + "".join(f"{title:>18}" for title in columns)]
     for name in result["test"]:
-        lines.append(f"{name:16}" + "".join(f"{x[name]:16.4f}" if name in x else " " * 16 for x in columns.values()))
+        lines.append(f"{name:16}" + "".join(f"{x[name]:18.4f}" if name in x else " " * 18 for x in columns.values()))
     log.info("\n" + "\n".join(line.rstrip() for line in lines))
 
 

@@ -165,7 +165,7 @@ class Reader:
             return read(replace(form, encoding=self.trained.get("encoding", form.encoding)))
 
 
-class ItemFilter:
+class IdFilter:
     """Finds the ids given as `items`. It keeps the last sequence, since a shop gives the same one call after call."""
 
     def __init__(self, ids: Ids) -> None:
@@ -180,7 +180,7 @@ class ItemFilter:
             with suppress(TypeError, ValueError):  # not ids, as reading them will say
                 same = source == given
         if not same:
-            names = reader.sequence(source, "items", "item", self._ids.index)
+            names = reader.sequence(source, "items", self._ids.kind, self._ids.index)
             found = self._ids.find(names)
             if kept:
                 self._last = source.copy(), names, found

@@ -25,7 +25,7 @@ from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.errors import InputError
 from trainer.storage.schema import Fields, Schema
 
-_SINCE_3 = ("by_time", "later_user_ids", "later_item_ids", "rows", "test_rows")
+_SINCE_3 = ("by_time", "repeats", "later_user_ids", "later_item_ids", "rows", "test_rows")
 _PAIRS: tuple[str, ...] = ("user_ids", "item_ids", *SPLITS, "test_given", "filtered", "filtered_user_ids", "sources")
 _PAIRS += ("id_types", *_SINCE_3)
 _NETWORK = (*_PAIRS, "relations", "sizes", "metapaths", "other_ids", "held_relations")

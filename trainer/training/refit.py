@@ -95,7 +95,7 @@ def _job(old: RunFolder, changes: Mapping[str, Any], given: dict[str, Any]) -> J
     if not best and (idle := ["warm"] * warm + ["train.epochs"] * ("train.epochs" in settings)):
         log.warning(f"{' and '.join(idle)} can have no effect on a model that has no epochs")
         warm = False
-    origin = (before or Origin(here, best, None))._replace(warm_from=here if warm else None)
+    origin = (before or Origin(here, best, None))._replace(warm_from=here if warm else None, parent=here)
     epochs = settings.pop("train.epochs", max(1, origin.epochs // WARM_SHARE) if warm else origin.epochs or 1)
     config = replace(
         config,

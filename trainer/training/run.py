@@ -32,6 +32,7 @@ from trainer.run_folder import FORMAT, SAW_VALIDATION, Origin, RunFolder
 from trainer.storage.files import fresh_folder, write_text
 from trainer.storage.inputs import Inputs, described, named_in
 from trainer.training import hosts
+from trainer.training.alignment import align_vectors
 from trainer.training.building import build_task
 from trainer.training.final_fit import fit_with_validation
 from trainer.training.loop import Loop
@@ -179,16 +180,19 @@ def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | Non
         loop.task.align(warm.matched)
     loop.fit()
     with loop.phase("eval"):
-        chosen, valid = loop.task.choose(config.eval) or ({}, position.best_valid)
+        chosen, valid, without_time = loop.task.choose(config.eval) or ({}, position.best_valid, {})
     # A sweep's trials are compared on validation alone, so they are spared the second fit.
     again = isinstance(data, Interactions) and data.by_time and len(data.valid) > 0 and not trial
     task = fit_with_validation(loop, chosen) if again else loop.task
     with loop.phase("eval"):
         test = task.evaluator.metrics("test", config.eval)
         baseline = task.evaluator.baseline(config.eval) if test else {}
+        recent = task.evaluator.recent_baseline(config.eval) if test else {}
     with loop.phase("save"):
         task.illustrate(loop.board, position.epoch)
-        task.save(folder, SAW_VALIDATION if again else None)
+        if origin and origin.parent:
+            align_vectors(task, RunFolder(origin.parent), folder)
+        task.save(folder, {"chosen": chosen} | (SAW_VALIDATION if again else {}))
     if not task.steps:
         position.timed = task.work_without_epochs(config.eval) | {"seconds": position.seconds["eval"]}
     throughput = loop.throughput(position.timed)
@@ -204,8 +208,8 @@ def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | Non
         "seconds": {phase: round(seconds, 3) for phase, seconds in position.seconds.items()},
     }
     result |= SAW_VALIDATION if again else {}
-    if chosen:
-        result["chosen"] = chosen
+    more = {"chosen": chosen, "valid_without_time": without_time, "recent_baseline": recent}
+    result |= {name: x for name, x in more.items() if x}
     if origin:
         result["measured_by"] = origin.measured_by
         log.info(
@@ -221,9 +225,15 @@ def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | Non
     for group, values in (
         ("test", test),
         ("baseline", baseline),
+        ("recent_baseline", recent),
+        ("valid_with_time", valid if without_time else {}),
+        ("valid_without_time", without_time),
+        ("chosen", {name: x for name, x in chosen.items() if not isinstance(x, str)}),
         ("throughput", position.stages if throughput else {}),
     ):
         loop.board.scalars(group, values, position.epoch)
+    if chosen:
+        loop.board.table("chosen", [["setting", "value"], *chosen.items()], position.epoch)
     loop.board.settings({name: x for name, x in asdict(config).items() if isinstance(x, dict)}, result)
     if task.world.is_main:
         write_text(folder.metrics, json.dumps(result, indent=1))

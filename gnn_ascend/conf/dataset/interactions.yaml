@@ -9,6 +9,9 @@ user: null
 item: null
 rating: null
 time: null
+weight: null
+events: {}
+repeats: false
 split: auto
 cut: null
 train: 0.8

@@ -7,5 +7,7 @@ model:
   order: 8
   flatness: 1.5
   rank: null
+  repeat: auto
+  repeat_half_life: auto
   alpha: 0.2
   beta: 0.4

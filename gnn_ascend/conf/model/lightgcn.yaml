@@ -1,5 +1,6 @@
 # @package _global_
 defaults:
+  - /parts/timing@model
   - _self_
   - optional /tuned/lightgcn: ${dataset_kind@_global_}
 model:

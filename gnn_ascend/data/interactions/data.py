@@ -14,8 +14,8 @@ from typing_extensions import Self
 
 from gnn_ascend.data import disk
 from gnn_ascend.data.checks import distinct_names, pairs_below, require_rows
-from gnn_ascend.data.interactions.log_rows import Rows, checked_rows, merged_rows
-from gnn_ascend.data.pairs import contains, degrees, distinct_pairs, is_sorted, latest_of_each, pairs_of
+from gnn_ascend.data.interactions.log_rows import Rows, checked_rows, merged_rows, of_users, user_ranges
+from gnn_ascend.data.pairs import contains, degrees, distinct_pairs, is_sorted, latest_of_each, pair_keys, pairs_of
 from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
@@ -49,9 +49,12 @@ class Interactions:
     # "user" or "item" -> Arrow's name for the numbers that its ids were given as
     id_types: dict[str, str] = field(default_factory=dict)
     by_time: bool = False  # whether the splits follow each other in time, so that a model must finish on `valid` too
+    repeats: bool = False  # whether a pair counts again in a later split, so that splits may share pairs
     later_user_ids: list[str] = field(default_factory=list)
     later_item_ids: list[str] = field(default_factory=list)
-    rows: dict[str, Rows] = field(default_factory=dict)  # of each split, with their repeats, if the log has times
+    rows: dict[str, Rows] = field(
+        default_factory=dict
+    )  # of each split, with their repeats, if they have times or weights
     test_rows: dict[str, int] = field(default_factory=dict)  # what became of those after the cut, or of a test file's
 
     @property
@@ -80,7 +83,7 @@ class Interactions:
             if merged := len(pairs) - len(getattr(data, name)):
                 log.info(f"{name}: {merged:,} pairs merged as repeats")
         require_rows(train=data.train)
-        for first, second in itertools.combinations(SPLITS, 2):
+        for first, second in itertools.combinations(() if self.repeats else SPLITS, 2):
             found = (getattr(x, second)[contains(getattr(x, first), getattr(x, second))] for x in data.blocks())
             if len(shared := np.concatenate(list(found))):
                 raise InputError(
@@ -129,6 +132,19 @@ class Interactions:
     def _take(self, split: str, pairs: np.ndarray, rows: np.ndarray | slice) -> None:
         """Make those rows of `pairs` the split, with whatever belongs to each."""
         setattr(self, split, pairs[rows])
+
+    def has(self, column: str) -> bool:
+        """Whether its rows have "times", or "weights"."""
+        return column in self.rows.get("train", ())
+
+    def pair_weights(self) -> np.ndarray:
+        """Of each training pair: the sum of its rows'."""
+        rows, weights, done = self.rows["train"], np.empty(len(self.train)), 0
+        for users in user_ranges(rows):
+            keys, theirs = pair_keys(pairs_of(self.train, users)), of_users(rows, users)
+            sums = np.bincount(keys.searchsorted(pair_keys(theirs["pairs"])), theirs["weights"], len(keys))
+            weights[done : (done := done + len(keys))] = sums
+        return weights
 
     def given(self) -> list[np.ndarray]:
         """The pairs in the data that the run was given, in sorted parts. A test file of its own does not count."""

@@ -46,10 +46,10 @@ def number_ids(ids: list[str], paired: np.ndarray, joining: set[str], tested: np
 
 
 def hold_out(events: EventPartitions, split: str, masks: Iterable[np.ndarray]) -> None:
-    """Move those pairs of each partition from "main" to that split."""
+    """Move those pairs of each partition from "main" to that split. Where repeats count, it gets those too."""
     for partition, held in enumerate(masks):
         rows = events.partitions.take(("main", partition))
-        for part, kept in ((split, held), ("main", ~held)):
+        for part, kept in ((split, rows.get("again", held)), ("main", ~held)):
             events.partitions.add((part, partition), **{name: x.compress(kept) for name, x in rows.items()})
 
 
@@ -93,10 +93,9 @@ class Dealt:
         names = [name for name in _KEPT if name in dealt[0][0]]
         for split, found in zip(SPLITS, dealt, strict=True):
             rows = {"pairs": renumbered(np.concatenate([x["key"] for x in found]), self._numbers)}
-            # A test file may lack a column.
-            rows |= {
-                _KEPT[n][0]: np.concatenate([x.get(n, np.full(len(x["key"]), np.nan)) for x in found]) for n in names
-            }
+            for name in names:  # a test file may lack a column. Its rows are then the latest, and weigh 1
+                usual = self._events.latest if name == "time" else 1.0
+                rows[_KEPT[name][0]] = np.concatenate([x.get(name, np.full(len(x["key"]), usual)) for x in found])
             types = dict(_KEPT.values())
             ordered = {name: x.astype(types.get(name, x.dtype)) for name, x in log_rows.in_order(rows).items()}
             self._put("rows", split, partition, ordered)

@@ -22,9 +22,12 @@ class Stream:
 
     users: Labels  # only their names and type count
     items: Labels
-    batches: Callable[[], Iterator[disk.Columns]]  # "user" and "item" among those names; perhaps "rating" and "time"
+    batches: Callable[
+        [], Iterator[disk.Columns]
+    ]  # "user" and "item" among those names; perhaps "rating", "time", "weight"
     rated: bool
     timed: bool
+    weighted: bool = False
 
 
 def sides(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +44,7 @@ def is_liked(rows: disk.Columns, min_rating: float | None) -> np.ndarray:
 
 
 def _distinct(rows: disk.Columns, numbered: bool) -> disk.Columns:
-    """The latest row of each pair. It is late only if all of that pair's rows are."""
+    """The latest row of each pair. It is "late" if all of that pair's rows are, and "again" if any is."""
     if len(rows) == 1 and not numbered:
         keys = np.sort(rows["key"])
         return {"key": keys[np.diff(keys, prepend=-1) != 0]}
@@ -49,6 +52,7 @@ def _distinct(rows: disk.Columns, numbered: bool) -> disk.Columns:
     merged = {name: x[latest] for name, x in rows.items()} | {"row": latest}
     if "late" in rows:
         merged["late"] = ~among(np.sort(rows["key"][~rows["late"]]), merged["key"])
+        merged["again"] = among(np.sort(rows["key"][rows["late"]]), merged["key"])
     return merged
 
 
@@ -59,11 +63,12 @@ class EventPartitions:
     file did, and "late" marks those that first occur in the validation period.
     """
 
-    def __init__(self, parts: Sequence[Stream], folder: Path | None, columns: Sequence[str]) -> None:
+    def __init__(self, parts: Sequence[Stream], folder: Path | None, columns: Sequence[str], repeats: bool) -> None:
         """`parts` are the data, and perhaps a test file. `columns` are those to keep, of "rating" and "row"."""
         self.parts, self.partitions, self.columns = ("main", "test")[: len(parts)], disk.Partitions(folder), columns
-        self.keeps_rows, self.test_given = parts[0].timed, len(parts) > 1
-        self.ids, codes = {}, {}
+        self.repeats, self.test_given = repeats, len(parts) > 1
+        self.keeps_rows = parts[0].timed or parts[0].weighted or repeats
+        self.ids, codes, self.latest = {}, {}, -np.inf
         for kind, labels in (("user", [x.users for x in parts]), ("item", [x.items for x in parts])):
             self.ids[kind], codes[kind] = unite([Labels(x.names, np.arange(len(x.names))) for x in labels])
         rows = np.zeros(len(self.ids["user"]), np.int64)
@@ -74,6 +79,7 @@ class EventPartitions:
         self.count, self.rows = int(partition_of[-1]) + 1, {name: Counter[str]() for name in self.parts}
         for name, part, users, items in zip(self.parts, parts, codes["user"], codes["item"], strict=True):
             for batch in part.batches():
+                self.latest = max(self.latest, batch["time"].max() if len(batch.get("time", ())) else -np.inf)
                 user, item = batch.pop("user"), batch.pop("item")
                 user, item = (user, item) if len(parts) == 1 else (users[user], items[item])
                 self._deal(name, partition_of.take(user), key=pack(user, item), **batch)
@@ -107,7 +113,7 @@ class EventPartitions:
             self.partitions.add(("main", partition), **self.partitions.take(("main", partition)), late=late)
 
     def merge(self, min_rating: float | None) -> None:
-        """Keep the latest row of each pair, if it is liked. A test pair that the model may see is dropped."""
+        """Keep the latest row of each pair, if it is liked. A test pair that the model may see is a repeat."""
         for partition in range(self.count):
             for part in self.parts:
                 raw = self.partitions.take((part, partition))
@@ -116,12 +122,12 @@ class EventPartitions:
                 if part == "main":
                     had = rows["key"]
                 else:
-                    kept = liked & ~among(had, rows["key"])
+                    kept = liked & (self.repeats | ~among(had, rows["key"]))
                     self.rows[part]["repeats"] += int(among(had, raw["key"]).sum())
                 if part == "main" or not self.test_given:
                     self.partitions.add(("dropped", partition), key=rows["key"][~liked])
                 self.rows[part].update(distinct=len(kept), liked=int(kept.sum()))
-                wanted = ("key", "late", *self.columns)
+                wanted = ("key", "late", *["again"] * self.repeats, *self.columns)
                 self.partitions.add((part, partition), **{x: rows[x][kept] for x in wanted if x in rows})
                 if self.keeps_rows:
                     liked = is_liked(raw, min_rating)

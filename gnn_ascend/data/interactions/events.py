@@ -61,6 +61,7 @@ class Splitting:
     core: int = 1
     metapaths: list[str | list[str]] = field(default_factory=list)
     cut: str | None = field(default=None, kw_only=True)
+    repeats: bool = field(default=False, kw_only=True)
 
     def check(self) -> None:
         require_choice("dataset.split", self.split, ("auto", "random", "last", "time", "tail"))
@@ -75,8 +76,10 @@ class Splitting:
         """Cut by time, merge repeats, filter, number what is left, and split. Rows stay under `request.scratch`."""
         parts = [x.stream() if isinstance(x, Events) else x for x in (events, test) if x is not None]
         columns = ["row"] * (self.split == "tail") + ["rating"] * (request.task == "rating")
-        partitions = EventPartitions(parts, request.scratch, columns)
+        partitions = EventPartitions(parts, request.scratch, columns, self.repeats)
         way = self._way(partitions, parts[0].timed, request)
+        if self.repeats and not (request.task == "ranking" and (way in ("time", "last") or test or request.whole)):
+            raise InputError("dataset.repeats is for ranking, and needs a split by time or a test file")
         self._note_idle(parts[0], way, test is not None, request)
         relations = {name: one_to_a_cell(name, sides, partitions.ids) for name, sides in relations.items()}
         require_matching(relations, partitions.ids)
@@ -96,7 +99,7 @@ class Splitting:
         data.filtered = partitions.filtered(numbers, [*tiers, len(users.known + users.later)], len(items.known))
         data.filtered_user_ids, data.later_user_ids, data.later_item_ids = users.others, users.later, items.later
         data.id_types = shared_types(user=[part.users for part in parts], item=[part.items for part in parts])
-        data.by_time, data.rows = by_time, dealt.take("rows")
+        data.by_time, data.repeats, data.rows = by_time, self.repeats, dealt.take("rows")
         if dealt.test_rows:
             read, repeats = (partitions.rows["test"][name] for name in ("read", "repeats"))
             filtered = read - repeats - dealt.test_rows.pop("kept")

@@ -34,9 +34,9 @@ def of_users(rows: Rows, users: range) -> Rows:
     return {name: x[start:stop] for name, x in rows.items()}
 
 
-def user_ranges(*parts: Rows) -> Iterator[range]:
+def user_ranges(*parts: Rows, size: int | None = None) -> Iterator[range]:
     """That cover all users, with about a block of each part's rows in each."""
-    cuts = {int(user) for rows in parts for user in rows["pairs"][disk.BLOCK :: disk.BLOCK, 0]}
+    cuts = {int(user) for rows in parts for user in rows["pairs"][size or disk.BLOCK :: size or disk.BLOCK, 0]}
     for start, stop in itertools.pairwise([0, *sorted(cuts), 2**31]):
         yield range(start, stop)
         disk.release(*(x for rows in parts for x in rows.values()))

@@ -43,6 +43,7 @@ class Table:
     unit: str
     others: dict[str, pa.ChunkedArray] = field(default_factory=dict)  # name -> the cells of a column with no role
     two_sided: bool = False  # as in `Rows`
+    advice: dict[str, str] = field(default_factory=dict)  # role -> what to add to the message about a bad cell
 
     def where(self, row: int) -> str:
         return f"{self.path}, {self.unit} {self.lines[row]}"
@@ -56,7 +57,7 @@ class Table:
             raise InputError(f"{self.where(error.args[0])}: {what} {error.args[1]}{advice}") from None
 
     def converted(self, role: str, kind: str, cells: pa.ChunkedArray, form: TextFormat) -> Any:
-        with self.naming(f"the {role}", ". To leave times unread, set dataset.time=none" * (role == "time")):
+        with self.naming(f"the {role}", self.advice.get(role, "")):
             if kind in ("id", "text"):
                 return labels(cells, exact=kind == "id")
             return numbers(cells, form.decimal) if kind == "number" else times(cells, form)
@@ -126,11 +127,13 @@ def has_column(path: str | Path | InMemory, columns: Sequence[Column], form: Tex
         return source.width >= len(columns)
 
 
-def offers(path: str | Path | InMemory, columns: Sequence[Column], form: TextFormat, role: str) -> bool:
+def offers(
+    path: str | Path | InMemory, columns: Sequence[Column], form: TextFormat, role: str, ids: Container[str] = ()
+) -> bool:
     """Whether one is named for that role, or has it in a well-known layout. A spare column is not taken for it."""
     others = [column for column in columns if column.role != role]
     wanted = next((column for column in columns if column.role == role), Column(role, role))
-    with open_rows(existing(path), others, form, ()) as source:
+    with open_rows(existing(path), others, form, ids) as source:
         if isinstance(wanted.given, int):
             return wanted.given < source.width
         places = locate(path, others, source.header, source.width, False, source.usual)

@@ -42,6 +42,14 @@ class Scan:
     table: Table  # its columns have a value for each distinct cell. A row is dropped where an id's is -1
     partitions: disk.Partitions
     count: int  # of the partitions
+    nonzero: str | None = None  # the role of a column whose zeros drop their rows
+
+    def drop_zeros(self, role: str) -> int:
+        """Return the number of rows that this drops."""
+        if self.table.columns[role].all():
+            return 0
+        before, self.nonzero = _drop_unused(self), role
+        return before - _drop_unused(self)
 
     def batches(self) -> Iterator[disk.Columns]:
         """The rows in the file's order, by role: codes among the ids' names, numbers and times."""
@@ -50,6 +58,7 @@ class Scan:
             cells = self.partitions.read(partition).items()
             rows = {role: getattr(columns[role], "codes", columns[role]).take(codes) for role, codes in cells}
             kept = np.logical_and.reduce([x >= 0 for role, x in rows.items() if isinstance(columns[role], Labels)])
+            kept &= self.nonzero is None or rows[self.nonzero] != 0
             yield rows if kept.all() else {role: x[kept] for role, x in rows.items()}
 
 
@@ -88,6 +97,7 @@ def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat
         if not count:
             raise InputError(f"{place} has a header but no rows")
         table = Table(place, {}, {role: header[x] for role, x in places.items()}, np.empty(0), source.unit)
+        table.advice["time"] = ". To leave times unread, set dataset.time=none"
         views = {role: replace(table, lines=x.lines) for role, x in found.items()}
         values = pool.map(lambda x: views[x].converted(x, kinds[x], pa.chunked_array(found[x].known), form), found)
         table.columns.update(zip(found, values, strict=True))

@@ -46,7 +46,9 @@ class LinkPredictor(GraphPredictor[Links]):
 
         return union(super()._not_suggested(asked), self.once("neighbours", neighbours).keys(asked))
 
-    def score(self, reader: Reader, pairs: Any) -> Chunks:
+    def score(self, reader: Reader, pairs: Any, history: Any = None) -> Chunks:
+        if history is not None:
+            self.refuse("history")
         ids, vectors = self.ids["node"], self.vectors()["node"]
         asked = reader.table(pairs, "pairs", ENDS, ids.index)
         src, dst = (ids.find(asked[end]) for end in ("src", "dst"))

@@ -17,14 +17,17 @@ from gnn_ascend.data.pairs import NO_KEYS, pairs_of, row_offsets
 from gnn_ascend.log import log
 from gnn_ascend.models.base import Ranker, RankingArguments, RatingModel
 from gnn_ascend.models.scorers import Scorer
+from gnn_ascend.models.timing import Timing
 from trainer.config.settings import Eval
 from trainer.problems.evaluator import Evaluator
 from trainer.problems.histories import ItemsByUser
 from trainer.problems.ranking.lists import ListMaker, in_relations
 from trainer.problems.ranking.metrics import Tally, metric_names
+from trainer.problems.ranking.timed import RECENT_SHARE, Timer
 from trainer.reporting.progress import tracking
 
 ENTRIES = 2**19  # of the lists that are held at a time
+MANY_REPEATS = 0.1  # of the test rows
 BATCHES = 16  # between two waits for the device
 R = TypeVar("R", Ranker, RatingModel)
 P = TypeVar("P", bound=Interactions)
@@ -32,6 +35,12 @@ P = TypeVar("P", bound=Interactions)
 
 class ListEvaluator(Evaluator[R, P]):
     """For any model that recommends items to users."""
+
+    timing = Timing()
+
+    def scorer(self) -> Scorer:
+        """What makes its lists."""
+        return self.model.scorer()
 
     def served_users(self) -> range:
         """Those whom this rank can rank items for."""
@@ -48,13 +57,19 @@ class ListEvaluator(Evaluator[R, P]):
     def _share(self, users: np.ndarray) -> np.ndarray:
         return users[self.world.share(len(users))]
 
+    def held_out_users(self, split: str) -> np.ndarray:
+        """This rank's."""
+        served = self.served_users()
+        counts = np.diff(row_offsets(pairs_of(getattr(self.data, split), served), served))
+        return self._share(served.start + np.flatnonzero(counts))
+
     def _measured(
         self, split: str, ks: Sequence[int], size: int, lists_of: Callable[[np.ndarray, int, np.ndarray], np.ndarray]
     ) -> list[Tally]:
         """`lists_of(users, k, hidden)` gives their items, or those of several candidates. Pairs can stay on disk."""
         data, served, k = self.data, self.served_users(), min(max(ks), self.data.num_items)
         held_out = pairs_of(getattr(data, split), served)
-        users = self._share(served.start + np.flatnonzero(np.diff(row_offsets(held_out, served))))
+        users = self.held_out_users(split)
         seen = self.lists.trained if split == "valid" else ItemsByUser([data.train, data.valid], served)
         step = max(1, min(ENTRIES // k, size * min(BATCHES, max(1, ENTRIES // k // size))))
         with_history = self.lists.trained.counts() > 0
@@ -62,7 +77,8 @@ class ListEvaluator(Evaluator[R, P]):
         with tracking(range(0, len(users), step), -(-len(users) // step), "ranking") as starts:
             for chunk in (users[start : start + step] for start in starts):
                 theirs = np.array(pairs_of(held_out, range(chunk[0], chunk[-1] + 1)))
-                for number, lists in enumerate(lists_of(chunk, k, seen.keys(chunk)).reshape(-1, len(chunk), k)):
+                hidden = NO_KEYS if data.repeats else seen.keys(chunk)
+                for number, lists in enumerate(lists_of(chunk, k, hidden).reshape(-1, len(chunk), k)):
                     tallies[number].add(theirs, chunk, lists, with_history[chunk - served.start])
                 disk.release()
         return [tallies[number] for number in range(max(self.world.gather(len(tallies))))]
@@ -94,9 +110,10 @@ class ListEvaluator(Evaluator[R, P]):
             )
         log.info(line + ".")
         if rows := self.data.test_rows:
+            tested = "Repeats count as hits" if self.data.repeats else "Neither kind is tested"
             log.info(
                 f"Of {rows['rows']:,} test rows, {rows['repeats']:,} repeat an earlier pair and {rows['filtered']:,} "
-                f"were filtered, so they are not tested. Of the others, {rows['unseen_users']:,} are of unseen users "
+                f"were filtered. {tested}. Of the others, {rows['unseen_users']:,} are of unseen users "
                 f"and {rows['unseen_items']:,} of unseen items."
             )
         if all(group["users"] for group in self._by_history.values()):
@@ -117,11 +134,38 @@ class RankingEvaluator(ListEvaluator[Ranker, Interactions]):
     def monitorable(ks: Sequence[int]) -> list[str]:
         return metric_names(ks)
 
-    def measure(self, split: str, settings: Eval) -> dict[str, float]:
-        return self.ranking_metrics(self.model.scorer(), split, settings)[0]
+    def timer(self, plain: Scorer) -> Timer:
+        return Timer(plain, self.lists, self.model.links())
 
-    def baseline(self, settings: Eval) -> dict[str, float]:
+    def timed(self, scorer: Scorer) -> Scorer:
+        return scorer.wrapped(lambda plain: self.timer(plain).scorer(self.timing))
+
+    def scorer(self) -> Scorer:
+        return self.timed(self.model.scorer())
+
+    def about_test(self) -> dict[str, Any]:
+        about, rows = super().about_test(), self.data.test_rows
+        if rows and not self.data.repeats and rows["repeats"] >= MANY_REPEATS * rows["rows"]:
+            log.warning(
+                f"{rows['repeats'] / rows['rows']:.0%} of the test rows repeat an earlier pair, and are left out. "
+                "If users should be offered what they have had, set dataset.repeats=true"
+            )
+        return about
+
+    def measure(self, split: str, settings: Eval) -> dict[str, float]:
+        return self.ranking_metrics(self.scorer(), split, settings)[0]
+
+    def _of_popular(self, settings: Eval, counts: np.ndarray | None) -> dict[str, float]:
         def lists_of(users: np.ndarray, k: int, hidden: np.ndarray) -> np.ndarray:
-            return self.lists.most_popular(np.arange(len(users)), k, hidden, None)
+            return self.lists.most_popular(np.arange(len(users)), k, hidden, None, counts)
 
         return self._measured("test", settings.ks, ENTRIES, lists_of)[0].metrics(self.world)
+
+    def baseline(self, settings: Eval) -> dict[str, float]:
+        return self._of_popular(settings, None)
+
+    def recent_baseline(self, settings: Eval) -> dict[str, float]:
+        if not self.data.has("times"):
+            return {}
+        first, last = self.lists.log.span
+        return self._of_popular(settings, self.lists.log.counts(RECENT_SHARE * (last - first) or np.inf))

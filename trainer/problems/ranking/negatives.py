@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gnn_ascend.data import disk
+from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.interactions.holdout import shuffled
 from gnn_ascend.data.pairs import degrees, pack, pair_keys
 from gnn_ascend.errors import InputError
@@ -69,6 +70,33 @@ class Picks:
         def part(start: int, stop: int) -> np.ndarray:
             drawn = np.concatenate([stretch(n) for n in range(start // STRETCH, stop // STRETCH + 1)], 1)
             return drawn[:, start % STRETCH :][:, : stop - start]
+
+        return part
+
+
+class ByWeight:
+    """Draws pairs in proportion to their weights, by evenly spaced marks along the running sum of them."""
+
+    def __init__(self, data: Interactions, negatives: bool) -> None:
+        weights, self.train = data.pair_weights(), data.train
+        self.lacks = data.num_items - data.degrees(0) if negatives else None
+        if self.lacks is not None and not self.lacks.all():
+            weights *= self.lacks[data.train[:, 0]] > 0
+        self.sums = np.cumsum(weights, out=weights)
+        if not self.sums[-1]:
+            raise InputError("every user has every item, so there is no negative to learn from")
+
+    def epoch(self, random: np.random.Generator) -> Epoch:
+        count, offsets = len(self.sums), random.random(2)
+        marks, others = every_pair_once(count, random), every_pair_once(count, random)
+
+        def part(start: int, stop: int) -> np.ndarray:
+            rows = self.sums.searchsorted((marks(start, stop)[0] + offsets[0]) * (self.sums[-1] / count), "right")
+            rows = np.minimum(rows, self.sums.searchsorted(self.sums[-1]))
+            if self.lacks is None:
+                return rows[None]
+            lacks = self.lacks[self.train[rows, 0]]
+            return np.stack([rows, ((others(start, stop)[0] + offsets[1]) / count * lacks).astype(np.int64) % lacks])
 
         return part
 

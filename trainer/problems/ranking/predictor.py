@@ -13,14 +13,17 @@ from gnn_ascend.data.pairs import NO_KEYS, pack
 from gnn_ascend.data.tables import Column
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
+from gnn_ascend.models.histories import Events
 from gnn_ascend.models.scorers import Scorer
 from trainer.parallel.world import World
+from trainer.problems.events import NO_EVENTS
 from trainer.problems.histories import ItemsByUser, distinct, union, within
 from trainer.problems.predictor import Chunks, File, Predictor, listed, parts
 from trainer.problems.ranking.evaluator import ListEvaluator, P, R
-from trainer.problems.ranking.lists import ListMaker
+from trainer.problems.ranking.lists import ListMaker, keys_of
+from trainer.serving.history import ROLES, History, read_history
 from trainer.serving.ids import Ids
-from trainer.serving.inputs import IdColumns, ItemFilter, ListOptions, Reader
+from trainer.serving.inputs import IdColumns, IdFilter, ListOptions, Reader
 
 
 class _Serving(NamedTuple):
@@ -31,12 +34,12 @@ class _Serving(NamedTuple):
     lists: ListMaker
     everyone: Ids  # the model's users, then those whom only the test has, or whom a filter dropped
     had: ItemsByUser  # in any part of the data
-    item_filter: ItemFilter
+    item_filter: IdFilter
 
 
 class Recommender(Predictor[R, P]):
     alike = "item"
-    roles = ("user", "item")
+    roles = ("user", "item", "time", "weight")
     evaluator: ListEvaluator[R, P]
     value: ClassVar[str] = "score"  # the column for a pair's
     reads_pairs: ClassVar[bool] = False  # whether an input file with items is taken for pairs
@@ -45,25 +48,27 @@ class Recommender(Predictor[R, P]):
         return {"user": self.data.user_ids, "item": self.data.item_ids}
 
     def _prepare(self) -> _Serving:
-        data, scorer = self.data, self.model.scorer()
+        data, scorer = self.data, self.evaluator.scorer()
         everyone = Ids("user", data.user_ids + data.later_user_ids + data.filtered_user_ids, data.id_types.get("user"))
         had = ItemsByUser(data.given(), self.evaluator.served_users())
         size = self.config.eval.batch_size or scorer.serving_batch_size
-        return _Serving(scorer, size, self.evaluator.lists, everyone, had, ItemFilter(self.ids["item"]))
+        return _Serving(scorer, size, self.evaluator.lists, everyone, had, IdFilter(self.ids["item"]))
 
     @property
     def serving(self) -> _Serving:
         return self.once("serving", self._prepare)
 
     def _factors(self) -> list[np.ndarray]:
-        if (factors := self.serving.scorer.factors()) is None:
+        with self.computing():
+            factors = self.serving.scorer.factors()
+        if factors is None:
             raise InputError(
                 f"{type(self.model).__name__} has no vectors: it scores histories. Use recommend or similar"
             )
         return self.once("factors", lambda: [x.detach().float().cpu().numpy() for x in factors])
 
     def vectors(self) -> dict[str, np.ndarray]:
-        return dict(zip(self.roles, self._factors(), strict=False))
+        return dict(zip(ROLES, self._factors(), strict=False))
 
     def bias(self) -> np.ndarray:
         return self._factors()[2]
@@ -87,22 +92,47 @@ class Recommender(Predictor[R, P]):
         if serving.scorer.factors() is not None:
             return super()._nearest(asked, k, among)
         self._allow_histories()
+        added = Events(
+            np.arange(len(asked)), asked, np.full(len(asked), serving.lists.log.span[1]), np.ones(len(asked))
+        )
         with self.computing():
             return serving.lists.best(
-                serving.scorer, np.full(len(asked), -1), k, alone, serving.batch_size, alone, among
+                serving.scorer, np.full(len(asked), -1), k, alone, serving.batch_size, added, among
             )
 
-    def _keys(self, pairs: IdColumns | None, where: str, names: list[str]) -> np.ndarray:
-        """The pairs that are of the asked users, with known items."""
-        if pairs is None or not pairs["user"]:
-            return NO_KEYS
-        items, places = (
-            self.ids["item"].find_counted(pairs["item"], where),
-            Ids("user", names, None).find(pairs["user"]),
-        )
+    def _found(self, pairs: IdColumns, where: str, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's place among the asked users, and its item; -1 for none."""
+        items = self.ids["item"].find_counted(pairs["item"], where)
+        places = Ids("user", names, None).find(pairs["user"])
         if names and places.max() < 0 and self.serving.everyone.find(pairs["user"]).max() < 0:
             log.warning(f"{where} names no asked or known user: it has {pairs['user'][0]!r}, not such as {names[0]!r}")
+        return places, items
+
+    def _excluded(self, reader: Reader, table: Any, names: list[str]) -> np.ndarray:
+        if table is None or not (pairs := reader.table(table, "exclude", ROLES, self.ids["item"].index))["user"]:
+            return NO_KEYS
+        places, items = self._found(pairs, "exclude", names)
         return distinct(pack(places, items)[(places >= 0) & (items >= 0)])
+
+    def _history(self, reader: Reader, table: Any) -> History | None:
+        if table is None:
+            return None
+        self._allow_histories()
+        return read_history(reader, table, self.ids["item"].index, self.data.has("times"))
+
+    def _added(self, history: History | None, names: list[str]) -> Events:
+        """Its rows that are of the asked users, with known items. Those without times are just after the log's last."""
+        if history is None or not history.ids["user"]:
+            return NO_EVENTS
+        (places, items), times = self._found(history.ids, "history", names), history.times
+        weights = np.ones(len(items)) if history.weights is None else history.weights
+        rows = np.flatnonzero((places >= 0) & (items >= 0) & (weights > 0))
+        rows = rows[places[rows].argsort(kind="stable")]
+        places = places[rows]
+        if times is None:
+            last, turns = self.serving.lists.log.span[1], 1 + np.arange(len(rows)) - places.searchsorted(places)
+            return Events(places, items[rows], last + turns * 1e-12 * max(abs(last), 1), weights[rows])
+        return Events(places, items[rows], times[rows].astype(np.float64), weights[rows])
 
     def _shown(self, users: np.ndarray, items: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """The column `score` of listed pairs. NaN marks a merely popular item."""
@@ -112,21 +142,18 @@ class Recommender(Predictor[R, P]):
         """Where `ranks` share the work, only the first gets the answer."""
         (scorer, size, maker, everyone, had, item_filter), item_ids = self.serving, self.ids["item"]
         names = None if users is None else reader.sequence(users, "users", "user", self.ids["user"].index)
-        history, exclude = (
-            None if table is None else reader.table(table, where, self.roles, item_ids.index)
-            for where, table in (("history", options.history), ("exclude", options.exclude))
-        )
+        history = self._history(reader, options.history)
         among = None if options.items is None else item_filter.indices(reader, options.items)
-        if history is not None:
-            self._allow_histories()
-            names = history["user"] if names is None else names
+        if history is not None and names is None:
+            names = history.ids["user"]
         names = self.data.user_ids + self.data.later_user_ids if names is None else everyone.distinct(names)
         asked, shown, k = everyone.find(names), everyone.typed(names), min(int(options.k), self.data.num_items)
-        added, excluded = self._keys(history, "history", names), self._keys(exclude, "exclude", names)
+        added, excluded = self._added(history, names), self._excluded(reader, options.exclude, names)
+        keep_seen = options.keep_seen or self.data.repeats
 
         def answer(part: slice) -> tuple[slice, np.ndarray, np.ndarray]:
-            chunk, new = asked[part], within(added, part)
-            hidden = union(within(excluded, part), *(() if options.keep_seen else (had.keys(chunk), new)))
+            chunk, new = asked[part], added.part(part) if len(added.items) else added
+            hidden = union(within(excluded, part), *(() if keep_seen else (had.keys(chunk), keys_of(new))))
             with self.computing():
                 scores, items = maker.best(scorer, chunk, k, hidden, size, new, among)
             if part.start:  # a long answer would otherwise bring every pair and vector into memory
@@ -147,34 +174,39 @@ class Recommender(Predictor[R, P]):
         if empty:
             log.warning(f"{empty:,} users already had every item that is allowed, so they get no rows")
 
-    def _pair_values(self, pairs: np.ndarray) -> np.ndarray:
-        """The index -1 stands for an unknown id."""
-        (scorer, size, maker, *_), values = self.serving, np.full(len(pairs), np.nan, np.float32)
-        rows = np.flatnonzero(maker.known[pairs[:, 0]] & (pairs[:, 1] >= 0))
-        users, places = np.unique(pairs[rows, 0], return_inverse=True)
-        order = places.argsort()
+    def _pair_values(self, users: np.ndarray, places: np.ndarray, items: np.ndarray, added: Events) -> np.ndarray:
+        """For pairs of a place in `users` and an item. The index -1 stands for an unknown id."""
+        (scorer, size, maker, *_), values = self.serving, np.full(len(items), np.nan, np.float32)
+        order = np.flatnonzero(items >= 0)
+        order = order[places[order].argsort()]
         groups = np.split(order, places[order].searchsorted(np.arange(size, len(users), size)))
         with self.computing():
-            for (part, histories), group in zip(maker.batches(users, NO_KEYS, size), groups, strict=False):
-                found = scorer.pair_scores(scorer.queries(histories), places[group] - part.start, pairs[rows[group], 1])
-                values[rows[group]] = found
+            for (part, histories), group in zip(maker.batches(users, added, size), groups, strict=False):
+                queries, rows = scorer.queries(histories), places[group] - part.start
+                found = scorer.pair_scores(queries, rows, items[group])
+                values[group] = np.where(scorer.can_rank(histories, queries)[rows], found, np.nan)
         return values
 
-    def score(self, reader: Reader, pairs: Any) -> Chunks:
-        return self._scored(reader.table(pairs, "pairs", self.roles, self.ids["item"].index))
+    def score(self, reader: Reader, pairs: Any, history: Any = None) -> Chunks:
+        asked = reader.table(pairs, "pairs", ROLES, self.ids["item"].index)
+        return self._scored(asked, self._history(reader, history))
 
-    def _scored(self, asked: IdColumns) -> Chunks:
-        pairs = np.stack([ids.find(asked[kind]) for kind, ids in self.ids.items()], 1)
-        shown = {kind: ids.typed(asked[kind]) for kind, ids in self.ids.items()}
-        if (unknown := ~self.serving.lists.known[pairs[:, 0]] | (pairs[:, 1] < 0)).any():
+    def _scored(self, asked: IdColumns, history: History | None) -> Chunks:
+        names = self.ids["user"].distinct(asked["user"])
+        users, added = self.ids["user"].find(names), self._added(history, names)
+        places, items = Ids("user", names, None).find(asked["user"]), self.ids["item"].find(asked["item"])
+        known = self.serving.lists.known[users]
+        known[added.places] = True
+        if (unknown := ~known[places] | (items < 0)).any():
             first = int(unknown.argmax())
             got = "no score" if self.value == "score" else "the mean rating plus the bias of the known side"
             log.warning(
                 f"{unknown.sum():,} pairs, such as {asked['user'][first]!r} with {asked['item'][first]!r}, "
                 f"have an unknown user or item; they get {got}"
             )
-        for part in parts(len(pairs), 4):
-            yield {kind: x[part] for kind, x in shown.items()} | {self.value: self._pair_values(pairs[part])}
+        columns = {kind: ids.typed(asked[kind]) for kind, ids in self.ids.items()}
+        columns[self.value] = self._pair_values(users, places, items, added)
+        return ({name: x[part] for name, x in columns.items()} for part in parts(len(items), 4))
 
     def _split_ids(self) -> dict[str, np.ndarray]:
         later = {"user": self.data.later_user_ids, "item": self.data.later_item_ids}
@@ -204,6 +236,8 @@ class Recommender(Predictor[R, P]):
             if self.value == "score":
                 return lists
             return ({"user": x["user"], "item": x["item"], self.value: x["score"]} for x in lists)
-        if given := options.given():
+        if given := [name for name in options.given() if name != "history"]:
             raise InputError(f"{given[0]} shapes lists, so it has no meaning for given pairs")
-        return self._scored(asked) if pairs is None else self.score(reader, pairs)
+        if pairs is not None:
+            return self.score(reader, pairs, options.history)
+        return self._scored(asked, self._history(reader, options.history))

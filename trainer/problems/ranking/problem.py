@@ -72,13 +72,17 @@ class RankingProblem(Problem):
         return choose_shard(self.config.train.shard, sizes, world) == "rows"
 
     def task(self, data: Interactions, world: World, initialise: Initialise) -> Task:
-        if not self._takes_rows(spec := ModelSpec.of(self.config.model), data, world):
-            return super().task(data, world, initialise)
+        spec = ModelSpec.of(self.config.model)
+        task: Any = (self._by_rows if self._takes_rows(spec, data, world) else super().task)(data, world, initialise)
+        task.evaluator.timing = spec.timing
+        return task
+
+    def _by_rows(self, data: Interactions, world: World, initialise: Initialise) -> Task:
         propagation = ByRows(shards := RowShards(data, world), data)
         arguments = RankingArguments(data.num_users, data.num_items, *torch.from_numpy(data.train).unbind(1))
         devices.seed(world.device, self.config.seed)
         with handed(propagation):
-            model = construct(spec, arguments, data)
+            model = construct(ModelSpec.of(self.config.model), arguments, data)
         initialise(model, shards)
         return RankingByRows(model, data, self.config.train, shards)
 
@@ -98,4 +102,6 @@ class RankingProblem(Problem):
         return predictor
 
     def _predictor(self, model: Ranker, data: Any, world: World) -> Recommender:
-        return Recommender(RankingEvaluator(model, data, world), self.config)
+        evaluator = RankingEvaluator(model, data, world)
+        evaluator.timing = ModelSpec.of(self.config.model).timing
+        return Recommender(evaluator, self.config)

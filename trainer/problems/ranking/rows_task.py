@@ -75,7 +75,10 @@ class RankingByRows(Ranking):
         """A rank draws its part of a batch as row numbers, and the ranks that own those rows look them up."""
         count, world = len(self.data.train), self.world
         picks, lacking = self._negatives if self.model.needs_negatives else (None, None)
-        epoch = picks.epoch(count, random) if picks else every_pair_once(count, random)
+        if self.data.has("weights"):
+            epoch = self._by_weight.epoch(random)
+        else:
+            epoch = picks.epoch(count, random) if picks else every_pair_once(count, random)
         for first, size in zip(itertools.accumulate([0, *self.sizes]), self.sizes, strict=False):
             own, share = self._own(size)
             drawn = epoch(first + own.start, first + own.stop)

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from gnn_ascend.models.base import Model, Ranker
+from gnn_ascend.models.boosts import Links
 from gnn_ascend.models.scorers import DotProduct, Folding
 from trainer.parallel.rows import RowShards
 from trainer.storage.tensor_stream import Streamed, map_tensors
@@ -18,6 +19,8 @@ def save_vectors(path: Path, model: Ranker, shards: RowShards) -> None:
     if not (scorer.is_dot_product and (factors := scorer.factors())):
         return
     folding, of_users, whole = model.folding(), {"users": factors[0]}, {"items": factors[1], "bias": factors[2]}
+    if (links := model.links()) is not None:
+        whole |= dict(zip(("linked_items", "link_weights"), map(torch.from_numpy, links), strict=True))
     if folding:
         whole["folded"] = folding.items
         of_users |= {} if folding.own is None else {"own": folding.own}
@@ -39,6 +42,12 @@ class StoredVectors(Ranker):
 
     def scorer(self) -> DotProduct:
         return DotProduct((self.tables["users"], self.items, self.bias), self.folding, self.name)
+
+    def links(self) -> Links | None:
+        tables = self.tables
+        return (
+            Links(tables["linked_items"].numpy(), tables["link_weights"].numpy()) if "linked_items" in tables else None
+        )
 
     def folding(self) -> Folding | None:
         tables = self.tables

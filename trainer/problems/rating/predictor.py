@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from gnn_ascend.data.ratings import Ratings
+from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import RatingModel
+from gnn_ascend.models.histories import Events
 from trainer.problems.ranking.predictor import Recommender
 from trainer.problems.rating.evaluator import RatingEvaluator
 
@@ -16,9 +18,14 @@ class RatingPredictor(Recommender[RatingModel, Ratings]):
 
     def _shown(self, users: np.ndarray, items: np.ndarray, scores: np.ndarray) -> np.ndarray:
         served = ~np.isnan(scores)
-        scores[served] = self._pair_values(np.stack([users[served], items[served]], 1))
+        scores[served] = self._rated(users[served], items[served])
         return scores
 
-    def _pair_values(self, pairs: np.ndarray) -> np.ndarray:
+    def _rated(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         with self.computing():
-            return self.evaluator.ratings(pairs)
+            return self.evaluator.ratings(np.stack([users, items], 1))
+
+    def _pair_values(self, users: np.ndarray, places: np.ndarray, items: np.ndarray, added: Events) -> np.ndarray:
+        if len(added.items):
+            raise InputError("a rating model rates pairs for the users that it was trained on, so it takes no history")
+        return self._rated(users[places], items)

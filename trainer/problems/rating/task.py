@@ -10,8 +10,10 @@ from torch import Tensor
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.log import log
 from gnn_ascend.models.base import RatingModel
+from gnn_ascend.models.timing import KEYS as TIMING_KEYS
 from trainer.config.settings import Train
 from trainer.parallel.world import World
+from trainer.problems.ranking.negatives import ByWeight
 from trainer.problems.rating.evaluator import RatingEvaluator
 from trainer.problems.task import Step, Task, batch_size
 
@@ -21,16 +23,21 @@ class Rating(Task[RatingModel, Ratings, tuple[Tensor, Tensor]]):
         super().__init__(model, data, settings, world)
         self.evaluator = RatingEvaluator(model, data, world)
         self.steps = -(-len(data.train) // batch_size(settings, len(data.train)))
+        self._by_weight = ByWeight(data, False) if data.has("weights") else None
         if world.size > 1:
             log.info(
                 "Ranks share the meta-paths and the evaluation. The rating model cannot gain from them: each repeats it"
             )
 
+    def idle(self) -> dict[str, str]:
+        return super().idle() | {f"model.{key}": "on ratings" for key in TIMING_KEYS}
+
     def first_epoch_edges(self) -> int:
         return 0
 
     def batches(self, random: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
-        order = random.permutation(len(self.data.train))
+        count = len(self.data.train)
+        order = self._by_weight.epoch(random)(0, count)[0] if self._by_weight else random.permutation(count)
         pairs, values = map(self.evaluator.on_device, (self.data.train[order].T, self.data.values["train"][order]))
         return zip(pairs.tensor_split(self.steps, 1), values.tensor_split(self.steps), strict=True)
 

@@ -1,0 +1,8 @@
+# Where the log has times. Validation chooses those that are auto; 0 turns one off.
+recency: auto
+recency_half_life: auto
+trend: auto
+trend_half_life: auto
+bias_share: auto
+repeat: auto
+repeat_half_life: auto

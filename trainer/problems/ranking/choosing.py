@@ -1,0 +1,89 @@
+"""Choose the strengths and half-lives of `Timing` on validation, after training, one at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gnn_ascend.data.pairs import NO_KEYS, contains, pairs_of
+from gnn_ascend.models.timing import Timing
+from trainer.parallel.world import World
+from trainer.problems.events import NO_EVENTS
+from trainer.problems.ranking.timed import Timer
+
+K = 20  # of the NDCG that is raised. It moves with each rank gained, so it is steadier than recall
+USERS, SCORES = (2048, 8192), 2**26  # the fewest and the most users that are sampled, and their scores in between
+EVIDENCE = 2.5  # standard errors by which a part must gain, so that one that gains by chance stays off
+FIRST_STRENGTHS = {"transitions": (0.1, 0.4), "repeat": (0.5, 2), "trend": (0.03, 0.2), "recency": (0.4, 1.6)}
+ITEMS, SPANS = (1, 4, 16), (1 / 200, 1 / 50, 1 / 12, 1 / 3)
+STEPS = (2, 1.4)  # by which strengths are then moved, in turn
+
+
+class Search:
+    def __init__(self, timer: Timer, given: Timing, served: range, users: np.ndarray, world: World) -> None:
+        """`users` are this rank's with validation pairs. The sample is the same for any number of ranks."""
+        self.timer, self.given, self.world, lists = timer, given, world, timer.lists
+        wanted = np.clip(SCORES // lists.data.num_items, *USERS)
+        self.users = users[users * 2654435761 % 2**32 < 2**32 * wanted / sum(world.gather(len(users)))]
+        held = pairs_of(lists.data.valid, served)
+        self.held = held[np.isin(held[:, 0], self.users)]
+        self.hidden = NO_KEYS if lists.data.repeats else lists.trained.keys(self.users)
+        self.size = timer.plain.batch_size
+        self.batches = list(lists.batches(self.users, NO_EVENTS, self.size))
+        self._gains: dict[Timing, np.ndarray] = {}
+
+    def gains(self, timing: Timing) -> np.ndarray:
+        """Each sampled user's NDCG, on every rank."""
+        if timing not in self._gains:
+            scorer, users = self.timer.scorer(timing), self.users
+            items = self.timer.lists.best(scorer, users, K, self.hidden, self.size, batches=self.batches)[1]
+            pairs = np.stack([users.repeat(items.shape[1]), items.ravel()], 1)
+            hits, discounts = contains(self.held, pairs) & (pairs[:, 1] >= 0), 1 / np.log2(np.arange(K) + 2)
+            ideal = discounts.cumsum()[np.unique(self.held[:, 0], return_counts=True)[1].clip(max=K) - 1]
+            own = hits.reshape(items.shape) @ discounts[: items.shape[1]] / ideal
+            self._gains[timing] = np.concatenate(self.world.gather(own))
+        return self._gains[timing]
+
+    def _best(self, timing: Timing, key: str, values: Iterable[Any]) -> Timing:
+        """The first of equals is `timing` itself. A key that the user fixed stays."""
+        others = [replace(timing, **{key: x}) for x in values if getattr(self.given, key) == "auto"]
+        return max([timing, *others], key=lambda x: self.gains(x).mean())
+
+    def _half_lives(self, part: str) -> list[str]:
+        in_time = [self.timer.span(share) for share in SPANS] if self.timer.lists.data.has("times") else []
+        return in_time if part == "trend" else [f"{n}items" for n in ITEMS] + in_time[part == "repeat" :][:3]
+
+    def _climbed(self, timing: Timing, part: str, step: float) -> Timing:
+        for factor in (step, 1 / step):
+            for _ in range(3):
+                before, timing = timing, self._best(timing, part, [float(f"{getattr(timing, part) * factor:.2g}")])
+                if timing == before:
+                    break
+        return timing
+
+    def _with(self, timing: Timing, part: str) -> Timing:
+        """Its best setting of that part, or `timing` itself if that is not clearly better."""
+        first, *others = FIRST_STRENGTHS[part] if getattr(self.given, part) == "auto" else [getattr(self.given, part)]
+        found = self._best(replace(timing, **{part: first}), part, others)
+        found = self._best(found, f"{part}_half_life", self._half_lives(part))
+        found = self._best(found, "bias_share", [0.0] * (part == "trend"))
+        found = self._climbed(found, part, STEPS[0])
+        return found if getattr(self.given, part) != "auto" or self._clearly(found, timing) else timing
+
+    def _clearly(self, better: Timing, worse: Timing) -> bool:
+        change = self.gains(better) - self.gains(worse)
+        return len(change) > 1 and change.mean() > EVIDENCE * change.std(ddof=1) / np.sqrt(len(change))
+
+    def run(self) -> Timing:
+        parts = [part for part in self.timer.parts if getattr(self.given, part) != 0]
+        start: dict[str, Any] = {f"{part}_half_life": self.timer.half_life(self.given, part) for part in parts}
+        start |= {part: 0.0 for part in parts if getattr(self.given, part) == "auto"}
+        timing = replace(self.given, **start, bias_share=self.timer.strength(self.given, "bias_share"))
+        for part in parts:
+            timing = self._with(timing, part)
+        for part in (part for part in parts if getattr(timing, part)):
+            timing = self._climbed(timing, part, STEPS[1])
+        return timing
