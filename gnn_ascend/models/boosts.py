@@ -13,6 +13,7 @@ import ops_ascend as ops
 from gnn_ascend.models.histories import Histories
 from gnn_ascend.models.scorers import DotProduct, Factors, Scorer
 from gnn_ascend.models.timing import HalfLife, decayed
+from ops_ascend.backends import backend_for
 from ops_ascend.backends.top_k import ItemLists
 from ops_ascend.runtime.transfer import upload
 
@@ -20,26 +21,27 @@ LATEST = 32  # rows of a history whose links count
 _LOW = 2**32 - 1
 
 
-def _block(offsets: np.ndarray, sources: np.ndarray, count: int, device: torch.device) -> ops.Graph:
-    """A graph for one batch, from ids that are known to be valid."""
-    ids = (upload(torch.from_numpy(x.astype(np.int32)), device) for x in (offsets, sources))
-    return ops.Graph._from_offsets(next(ids), next(ids), count)
+def _block(offsets: np.ndarray, sources: np.ndarray, count: int, device: torch.device, rows: Any = None) -> ops.Graph:
+    """A graph for one batch, from ids that are known to be valid. `rows` are its destinations, if they are at hand."""
+    ids = [x if x is None else upload(torch.from_numpy(x.astype(np.int32)), device) for x in (offsets, sources, rows)]
+    return ops.Graph._from_offsets(ids[0], ids[1], count, dst=ids[2])
 
 
 class Cells:
     """Some items of each user in a batch. A cell's number is its user's place times the items, plus its item."""
 
     def __init__(self, numbers: np.ndarray, histories: Histories) -> None:
-        self.numbers, self.width = numbers, histories.num_items
+        self._ended, self.width = np.append(numbers, -1), histories.num_items
+        self.numbers = self._ended[:-1]
         self.places, self.items = np.divmod(numbers, self.width)
         offsets = self.places.searchsorted(np.arange(len(histories.users) + 1))
-        self.graph = _block(offsets, self.items, self.width, histories.device)
+        self.graph = _block(offsets, self.items, self.width, histories.device, self.places)
 
     def find(self, places: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The index of each of those cells, or -1."""
         numbers = places * self.width + items
         found = self.numbers.searchsorted(numbers)
-        return np.where((np.append(self.numbers, -1)[found] == numbers) & (items >= 0), found, -1)
+        return np.where((self._ended[found] == numbers) & (items >= 0), found, -1)
 
 
 class _Boosts(NamedTuple):
@@ -78,7 +80,7 @@ class Boosted(Scorer):
         if isinstance(base, Boosted):
             scores = base._at(queries.base, cells)
         else:
-            scores = base.cell_scores(queries.base, cells.graph).cpu().numpy()
+            scores = base.cell_scores(queries.base, cells.graph, cells.items)
         own = slice(-1) if cells is queries.cells else queries.cells.find(cells.places, cells.items)
         return scores + queries.values[own]
 
@@ -86,19 +88,18 @@ class Boosted(Scorer):
         """A boost lowers no score, so the best are among the base's best and the boosted items."""
         if not self.sparse:
             return super().top_k(queries, k, exclude, among)
-        cells, totals = queries.cells, np.append(self._at(queries, queries.cells), -np.inf).astype(np.float32)
         scores, items = (x.cpu().numpy() for x in self.base.top_k(queries.base, k, exclude, among))
-        places = np.arange(len(items)).repeat(k)
+        cells, places, totals = queries.cells, np.arange(len(items)).repeat(k), self._at(queries, queries.cells)
         listed = cells.find(places, items.ravel())
         scores = scores + queries.values[listed].reshape(scores.shape)
-        totals[listed] = totals[cells.find(exclude.rows(), exclude.items)] = -np.inf
-        new = np.flatnonzero((totals[:-1] >= scores.min(1)[cells.places]) & (totals[:-1] > -np.inf))
+        totals[listed[listed >= 0]] = -np.inf
+        new = np.flatnonzero(totals >= np.maximum(scores.min(1), np.finfo(np.float32).min)[cells.places])
+        barred = np.append(exclude.rows() * cells.width + exclude.items, -1)
+        new = new[barred[barred[:-1].searchsorted(cells.numbers[new])] != cells.numbers[new]]
         if among is not None:
             new = new[np.isin(cells.items[new], among)]
-        entries = (
-            np.append(a, b) for a, b in ((places, cells.places[new]), (scores, totals[new]), (items, cells.items[new]))
-        )
-        return _first_of_each(*entries, k=k)
+        places, items = np.append(places, cells.places[new]), np.append(items, cells.items[new])
+        return _first_of_each(places, np.append(scores, totals[new]), items, k)
 
     def pair_scores(self, queries: _Boosts, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         if not self.sparse:
@@ -158,21 +159,24 @@ class Transitions(Boosted):
     def _paths(self, histories: Histories) -> tuple[Cells, ops.Graph, Tensor, np.ndarray]:
         """The cells that the latest rows lead to, the graph from those rows to them, its weights, and the rows."""
         events = histories.events
-        rows = np.flatnonzero(events.ends() - np.arange(len(events.items)) <= LATEST)
-        weights = self.links.weights[events.items[rows]]
-        sources, slots = np.nonzero(weights)
-        numbers = (
-            events.places[rows][sources] * histories.num_items + self.links.items[events.items[rows][sources], slots]
-        )
-        order = np.argsort(numbers * LATEST + sources % LATEST)
-        numbers = numbers[order]
+        ages = events.ends() - 1 - np.arange(len(events.items))
+        rows, ages = np.flatnonzero(ages < LATEST), ages[ages < LATEST]
+        items, weights = (table[events.items[rows]] for table in self.links)
+        links = np.flatnonzero(weights)
+        numbers = (items + events.places[rows, None] * histories.num_items).ravel()[links]
+        order = np.argsort(
+            numbers * LATEST + ages[links // weights.shape[1]]
+        )  # so that a sum's order is always the same
+        numbers, links = numbers[order], links[order]
         offsets = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1 if len(numbers) else 0))
-        graph = _block(offsets, sources[order], len(rows), histories.device)
-        on_edges = upload(torch.from_numpy(weights[sources, slots][order]), histories.device)
+        graph = _block(offsets, links // weights.shape[1], len(rows), histories.device)
+        on_edges = upload(torch.from_numpy(weights.reshape(-1, 1, 1)[links]), histories.device)
         return Cells(numbers[offsets[:-1]], histories), graph, on_edges, rows
 
     def boosts(self, histories: Histories) -> tuple[Cells, np.ndarray]:
         cells, graph, on_edges, rows = histories.derived("paths", lambda: self._paths(histories))
         places, weights = histories.events.places[rows], decayed(histories, self.half_life)[rows]
         shares = torch.from_numpy((weights / np.bincount(places, weights)[places]).astype(np.float32))
-        return cells, ops.gspmm(graph, "mul", "sum", upload(shares, histories.device), on_edges).cpu().numpy()
+        shares = upload(shares.view(-1, 1, 1), histories.device)
+        sums = backend_for(histories.device).spmm(graph._adjacency("dst"), "mul", shares, on_edges, False)
+        return cells, sums.cpu().numpy().ravel()

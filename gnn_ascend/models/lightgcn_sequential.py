@@ -36,7 +36,7 @@ class SequentialLightGCN(LightGCN):
     link_weights: Tensor
 
     def __init__(
-        self, *args: Any, window: int = 10, backward: float = 0.5, links: int = 32, damping: float = 0.2, **rest: Any
+        self, *args: Any, window: int = 10, backward: float = 0.25, links: int = 32, damping: float = 0.2, **rest: Any
     ) -> None:
         super().__init__(*args, **rest)
         require_at_least(1, {"model.window": window, "model.links": links})

@@ -15,6 +15,7 @@ from torch import Tensor
 import ops_ascend as ops
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.histories import Histories as Histories
+from ops_ascend.backends import backend_for
 from ops_ascend.backends.top_k import ItemLists, hide, queries_per_batch, top_k
 from ops_ascend.operators.top_k import TopKIndex
 from ops_ascend.runtime.transfer import upload
@@ -189,11 +190,16 @@ class DotProduct(Scorer):
         rows = upload(torch.from_numpy(queries.rows), self._index.device)
         return self._index.search(rows, k, exclude, among, queries.batch_size)
 
-    def cell_scores(self, queries: Vectors, cells: ops.Graph) -> Tensor:
-        """For each edge of a graph from items to queries, on the device."""
-        _, items, bias = self._factors
-        products = ops.gsddmm(cells, "dot", items.float(), upload(torch.from_numpy(queries.rows), items.device))
-        return products.view(-1) + ops.gsddmm(cells, "copy_lhs", bias.float())
+    @cached_property
+    def _item_rows(self) -> Tensor:
+        """As a back end takes them. The public operator's checks would cost a lone user more than the work."""
+        return self._factors[1].detach().float().contiguous().unsqueeze(1)
+
+    def cell_scores(self, queries: Vectors, cells: ops.Graph, items: np.ndarray) -> np.ndarray:
+        """For each edge of a graph from items to queries. `items` are its sources, on the host."""
+        rows = upload(torch.from_numpy(queries.rows), cells.device)
+        products = backend_for(cells.device).sddmm(cells, "dot", self._item_rows, "src", rows.unsqueeze(1), "dst")
+        return products.cpu().numpy().ravel() + self.on_host[2][items]
 
     def pair_scores(self, queries: Vectors, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         _, vectors, bias = self.on_host

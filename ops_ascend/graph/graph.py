@@ -100,11 +100,14 @@ class Graph:
         return cls(src, dst, *map(index.num_nodes, index.metagraph.find_edge(relation)))
 
     @classmethod
-    def _from_offsets(cls, offsets: Tensor, src: Tensor, num_src: int, longest: int | None = None) -> Graph:
+    def _from_offsets(
+        cls, offsets: Tensor, src: Tensor, num_src: int, longest: int | None = None, dst: Tensor | None = None
+    ) -> Graph:
         """Trusted edges for one step, already grouped by destination. Nothing is checked, copied or waited for."""
         sizes, offsets, src = {"src": num_src, "dst": len(offsets) - 1}, bare(offsets), bare(src)
         rows = Adjacency(offsets, src, None, longest, short_lived=True)
-        return object.__new__(cls)._adopt({"src": src}, sizes, {"dst": rows})
+        ends = {"src": src} if dst is None else {"src": src, "dst": dst}
+        return object.__new__(cls)._adopt(ends, sizes, {"dst": rows})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Graph:

@@ -7,6 +7,7 @@ from tests.trainer.outside import model, source
 NODES = ["dataset.users=24", "dataset.edges=60", "model.dropout=0", "model.dim=8"]
 PAIRS = ["dataset.users=12", "dataset.items=12", "dataset.edges=70", "eval.ks=[3]"]
 SAMPLED = [*NODES, "model=graphsage", "model.fanouts=[2,2]"]
+TIMING = ["model.transitions=1", "model.recency=0.5", "model.trend=0.1"]
 MODELS = {
     "lightgcn": [*PAIRS, "model.dim=8"],
     "lightgcn rows": [*PAIRS, "model.dim=8", "model.layers=1", "model.smoothing=1", "train.shard=rows"],
@@ -15,6 +16,7 @@ MODELS = {
     "herec clicks": [*PAIRS, "model=herec", "model.objective=clicks", "model.click_width=8", "model.walks=1"],
     "chebycf": [*PAIRS, "model=chebycf", "model.order=2", "model.rank=2"],
     "lightgcn_filtered": [*PAIRS, "experiment=lightgcn_filtered", "model.order=2", "model.layers=1"],
+    "lightgcn_sequential": [*PAIRS, "model=lightgcn_sequential", "model.layers=1", *TIMING],
     "lightgcn relations": [*PAIRS, source("WithGenres"), "model.layers=1"],
     "gcn": [*NODES, "model=gcn", "train.weight_decay=1e-3"],
     "graphsage": [*NODES, "model=graphsage", "model.aggregator=gcn"],

@@ -5,7 +5,7 @@ defaults:
 model:
   _target_: gnn_ascend.models.lightgcn_sequential.SequentialLightGCN
   window: 10
-  backward: 0.5
+  backward: 0.25
   links: 32
   damping: 0.2
   transitions: auto

@@ -91,7 +91,16 @@ def listening(listener):
 
 
 @pytest.mark.parametrize(
-    "name", ["lightgcn", "lightgcn rows", "lightgcn_paper", "gcn", "graphsage pool", "graphsage on the device"]
+    "name",
+    [
+        "lightgcn",
+        "lightgcn rows",
+        "lightgcn_sequential",
+        "lightgcn_paper",
+        "gcn",
+        "graphsage pool",
+        "graphsage on the device",
+    ],
 )
 def test_the_check_before_a_run_launches_all_that_the_run_does(name, tmp_path, monkeypatch):
     def kinds(found):
@@ -197,7 +206,9 @@ def test_the_batched_loss_equals_the_cpu_s(monkeypatch, logits):
     assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["lightgcn", "herec", "chebycf", "lightgcn_filtered", "outside ranking"])
+@pytest.mark.parametrize(
+    "name", ["lightgcn", "herec", "chebycf", "lightgcn_filtered", "lightgcn_sequential", "outside ranking"]
+)
 def test_a_run_answers_as_on_the_cpu(name, tmp_path):
     train_model(name, tmp_path / "run", "train.epochs=1", "device=cpu")
     history = None if name == "herec" else {"user": ["new", 1], "item": [3, 4]}

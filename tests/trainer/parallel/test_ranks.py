@@ -28,6 +28,13 @@ JOBS = {
     "herec": ["model=herec"],
     "clicks": ["model=herec", "model.objective=clicks"],
     "filtered": ["experiment=lightgcn_filtered", source("WithGenres"), "model.group=50"],
+    "sequential": [
+        "model=lightgcn_sequential",
+        "model.group=50",
+        "model.transitions=1",
+        "model.recency=1",
+        "train.shard=rows",
+    ],
     "chebycf": ["model=chebycf"],
     "gcn": ["model=gcn"],
     # With all neighbours, no dropout and one batch an epoch, ranks must add up to one rank's gradient.

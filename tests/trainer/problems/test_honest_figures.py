@@ -8,15 +8,16 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import trainer
-from tests.trainer.shop import train_on
+from gnn_ascend.errors import InputError
+from tests.trainer.shop import orders, train_on
 from trainer.run_folder import RunFolder
 
 MODELS = {
-    "lightgcn": [],
-    "rows": ["train.shard=rows"],
+    "lightgcn": ["model.trend=0.2", "model.recency=1"],
+    "sequential, rows": ["model=lightgcn_sequential", "model.transitions=1", "model.recency=1", "train.shard=rows"],
     "paper": ["experiment=lightgcn_paper"],
     "chebycf": ["model=chebycf"],
-    "filtered": ["model=lightgcn_filtered", "model.order=2"],
+    "filtered": ["model=lightgcn_filtered", "model.order=2", "model.recency=1"],
     "clicks": ["model=herec", "model.objective=clicks", "model.walks=1"],
     "ratings": ["model=herec", "model.walks=1"],
 }
@@ -25,18 +26,9 @@ SPLITS = {
     "last": ["dataset.split=last"],
     "time": [],
     "cut": ["dataset.cut=70", "dataset.min_rating=2"],
+    "repeats": ["dataset.cut=70", "dataset.repeats=true", "dataset.weight=rating"],
     "core": ["dataset.cut=70", "dataset.core=3"],
 }
-
-
-def orders(seed, count=900):
-    """With baskets, repeats, and users and items that keep arriving."""
-    random = np.random.default_rng(seed)
-    time = random.integers(100, size=count)
-    user, item = random.integers(15 + time // 3), random.integers(12 + time // 5)
-    return pd.DataFrame(
-        {"user": user, "item": 3 * item + user % 3, "rating": random.integers(1, 6, count), "time": time}
-    )
 
 
 def trained(table, folder, *words):
@@ -55,10 +47,15 @@ def exported(run, folder):
 @pytest.mark.parametrize("split", SPLITS)
 @pytest.mark.parametrize("name", MODELS)
 def test_the_figure_reported_is_the_figure_served(name, split, tmp_path):
+    if (name, split) == ("ratings", "repeats"):
+        with pytest.raises(InputError, match="dataset.repeats is for ranking"):
+            trained(orders(0), tmp_path, *MODELS[name], *SPLITS[split])
+        return
     table = orders(len(name + split))
     result, run = trained(table, tmp_path, *MODELS[name], *SPLITS[split])
     earlier, test = exported(run, tmp_path)
-    ranks = test.merge(run.recommend(k=5, keep_seen=True, exclude=earlier), how="left").groupby("user")["rank"]
+    lists = run.recommend(k=5) if split == "repeats" else run.recommend(k=5, keep_seen=True, exclude=earlier)
+    ranks = test.merge(lists, how="left").groupby("user")["rank"]
     ideal = ranks.size().clip(upper=5).map(lambda n: (1 / np.log2(np.arange(n) + 2)).sum())
     ndcg, recall = ranks.agg(lambda x: (1 / np.log2(x + 1)).sum()) / ideal, ranks.count() / ranks.size()
     assert (recall.mean(), ndcg.mean()) == pytest.approx((result["test"]["recall@5"], result["test"]["ndcg@5"]))

@@ -26,6 +26,7 @@ MODELS = {
     "clicks": ["model=herec", "model.objective=clicks", "eval.ks=[5]"],
     "chebycf": ["model=chebycf"],
     "lightgcn_filtered": ["model=lightgcn_filtered"],
+    "lightgcn_sequential": ["model=lightgcn_sequential"],
     "gat": ["model=gat"],
     "gcn": ["model=gcn"],
     "graphsage": ["model=graphsage"],

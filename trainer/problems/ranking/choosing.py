@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from gnn_ascend.data.pairs import NO_KEYS, contains, pairs_of
-from gnn_ascend.models.timing import Timing
+from gnn_ascend.models.timing import HalfLife, Timing
 from trainer.parallel.world import World
 from trainer.problems.events import NO_EVENTS
 from trainer.problems.ranking.timed import Timer
 
 K = 20  # of the NDCG that is raised. It moves with each rank gained, so it is steadier than recall
-USERS, SCORES = (2048, 8192), 2**26  # the fewest and the most users that are sampled, and their scores in between
+USERS = (1024, 16384)  # the fewest and the most that are sampled
+PAIRS_PER_USER = (16, 64)  # training pairs for each of them; more where boosts make a candidate cost more
 EVIDENCE = 2.5  # standard errors by which a part must gain, so that one that gains by chance stays off
 FIRST_STRENGTHS = {"transitions": (0.1, 0.4), "repeat": (0.5, 2), "trend": (0.03, 0.2), "recency": (0.4, 1.6)}
 ITEMS, SPANS = (1, 4, 16), (1 / 200, 1 / 50, 1 / 12, 1 / 3)
@@ -26,7 +27,8 @@ class Search:
     def __init__(self, timer: Timer, given: Timing, served: range, users: np.ndarray, world: World) -> None:
         """`users` are this rank's with validation pairs. The sample is the same for any number of ranks."""
         self.timer, self.given, self.world, lists = timer, given, world, timer.lists
-        wanted = np.clip(SCORES // lists.data.num_items, *USERS)
+        boosted = {"transitions", "repeat"} & set(timer.parts)
+        wanted = np.clip(len(lists.data.train) // PAIRS_PER_USER[bool(boosted)], *USERS)
         self.users = users[users * 2654435761 % 2**32 < 2**32 * wanted / sum(world.gather(len(users)))]
         held = pairs_of(lists.data.valid, served)
         self.held = held[np.isin(held[:, 0], self.users)]
@@ -67,7 +69,8 @@ class Search:
     def _with(self, timing: Timing, part: str) -> Timing:
         """Its best setting of that part, or `timing` itself if that is not clearly better."""
         first, *others = FIRST_STRENGTHS[part] if getattr(self.given, part) == "auto" else [getattr(self.given, part)]
-        found = self._best(replace(timing, **{part: first}), part, others)
+        start: dict[str, Any] = {part: first}
+        found = self._best(replace(timing, **start), part, others)
         found = self._best(found, f"{part}_half_life", self._half_lives(part))
         found = self._best(found, "bias_share", [0.0] * (part == "trend"))
         found = self._climbed(found, part, STEPS[0])
@@ -85,5 +88,7 @@ class Search:
         for part in parts:
             timing = self._with(timing, part)
         for part in (part for part in parts if getattr(timing, part)):
+            length, in_items = HalfLife.parse(getattr(timing, key := f"{part}_half_life"))
+            timing = self._best(timing, key, [str(HalfLife(length * factor, in_items)) for factor in (2, 1 / 2)])
             timing = self._climbed(timing, part, STEPS[1])
         return timing
