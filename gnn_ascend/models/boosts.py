@@ -23,8 +23,11 @@ _LOW = 2**32 - 1
 
 def _block(offsets: np.ndarray, sources: np.ndarray, count: int, device: torch.device, rows: Any = None) -> ops.Graph:
     """A graph for one batch, from ids that are known to be valid. `rows` are its destinations, if they are at hand."""
-    ids = [x if x is None else upload(torch.from_numpy(x.astype(np.int32)), device) for x in (offsets, sources, rows)]
-    return ops.Graph._from_offsets(ids[0], ids[1], count, dst=ids[2])
+
+    def sent(ids: np.ndarray) -> Tensor:
+        return upload(torch.from_numpy(ids.astype(np.int32)), device)
+
+    return ops.Graph._from_offsets(sent(offsets), sent(sources), count, dst=None if rows is None else sent(rows))
 
 
 class Cells:
@@ -164,9 +167,7 @@ class Transitions(Boosted):
         items, weights = (table[events.items[rows]] for table in self.links)
         links = np.flatnonzero(weights)
         numbers = (items + events.places[rows, None] * histories.num_items).ravel()[links]
-        order = np.argsort(
-            numbers * LATEST + ages[links // weights.shape[1]]
-        )  # so that a sum's order is always the same
+        order = np.argsort(numbers * LATEST + ages[links // weights.shape[1]])  # so that each sum has one order
         numbers, links = numbers[order], links[order]
         offsets = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1 if len(numbers) else 0))
         graph = _block(offsets, links // weights.shape[1], len(rows), histories.device)

@@ -42,6 +42,13 @@ class TrainingLog:
         ends = [(x.min(), x.max()) for x in disk.blocks(self.rows.get("times", np.zeros(1)))]
         return float(np.min(ends)), float(np.max(ends))
 
+    @cached_property
+    def usual_gap(self) -> float:
+        """The median time from a user's row to their next. It is never 0, so that it keeps rows in order."""
+        events = next(self.blocks())
+        gaps = np.diff(events.times)[np.diff(events.places) == 0]
+        return max(float(np.median(gaps)) if len(gaps) else 0, 1e-12 * max(abs(self.span[1]), 1))
+
     def of(self, users: np.ndarray, added: Events) -> Events:
         """In order. The user -1 has none. An added row that repeats a training row, at its time, counts once."""
         users = np.where(users < 0, self.data.num_users, np.minimum(users, self.data.num_users))

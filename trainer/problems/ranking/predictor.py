@@ -121,7 +121,7 @@ class Recommender(Predictor[R, P]):
         return read_history(reader, table, self.ids["item"].index, self.data.has("times"))
 
     def _added(self, history: History | None, names: list[str]) -> Events:
-        """Its rows that are of the asked users, with known items. Those without times are just after the log's last."""
+        """Its rows that are of the asked users, with known items. Those without times follow the log's last."""
         if history is None or not history.ids["user"]:
             return NO_EVENTS
         (places, items), times = self._found(history.ids, "history", names), history.times
@@ -130,8 +130,8 @@ class Recommender(Predictor[R, P]):
         rows = rows[places[rows].argsort(kind="stable")]
         places = places[rows]
         if times is None:
-            last, turns = self.serving.lists.log.span[1], 1 + np.arange(len(rows)) - places.searchsorted(places)
-            return Events(places, items[rows], last + turns * 1e-12 * max(abs(last), 1), weights[rows])
+            trained, turns = self.serving.lists.log, 1 + np.arange(len(rows)) - places.searchsorted(places)
+            return Events(places, items[rows], trained.span[1] + turns * trained.usual_gap, weights[rows])
         return Events(places, items[rows], times[rows].astype(np.float64), weights[rows])
 
     def _shown(self, users: np.ndarray, items: np.ndarray, scores: np.ndarray) -> np.ndarray:
