@@ -10,6 +10,7 @@ from ops_ascend.operators.blocks import Batch, NeighborLoader, sample_blocks
 from ops_ascend.operators.convolution import aggregate, aggregate_log_softmax, propagate
 from ops_ascend.operators.distance import pdist
 from ops_ascend.operators.ids import cast_ids, id_arithmetic, select_ids
+from ops_ascend.operators.relational import TypedEdges, relational_aggregate
 from ops_ascend.operators.sampling import reindex, sample_neighbors
 from ops_ascend.operators.sddmm import gsddmm
 from ops_ascend.operators.segment import segment_reduce
@@ -26,6 +27,7 @@ __all__ = [
     "Graph",
     "NeighborLoader",
     "SparseRows",
+    "TypedEdges",
     "aggregate",
     "aggregate_log_softmax",
     "backend_name",
@@ -40,6 +42,7 @@ __all__ = [
     "propagate",
     "random_walk",
     "reindex",
+    "relational_aggregate",
     "row_neighbors",
     "row_nnz",
     "sample_blocks",

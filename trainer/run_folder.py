@@ -18,6 +18,7 @@ from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.source import Data, sha256
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.timing import KEYS as TIMING_KEYS
+from trainer.config.model_spec import THRESHOLD
 from trainer.config.settings import Config
 from trainer.storage import config_file
 from trainer.storage import data as stored_data
@@ -134,7 +135,9 @@ class RunFolder:
     def model_config(self) -> Config:
         """With the settings that validation chose for the stored model."""
         config, chosen = self.config(), (read_note(self.weights) or {}).get("chosen", {})
-        return dataclasses.replace(config, model=config.model | {k: x for k, x in chosen.items() if k in TIMING_KEYS})
+        return dataclasses.replace(
+            config, model=config.model | {k: x for k, x in chosen.items() if k in (*TIMING_KEYS, THRESHOLD)}
+        )
 
     def stored_rotation(self) -> np.ndarray | None:
         return load_tensors(self.rotation)[0]["rotation"].numpy() if self.rotation.exists() else None

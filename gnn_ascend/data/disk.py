@@ -18,7 +18,7 @@ Columns = dict[str, np.ndarray]
 _ours: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()  # nothing writes to these
 
 
-def mapped(path: Path, **layout: Any) -> np.ndarray:
+def mapped(path: Any, **layout: Any) -> np.ndarray:
     """A .npy file, or with `np.memmap`'s `layout` any other. Processes on one host share its pages."""
     array = np.memmap(path, mode="c", **layout) if layout else np.load(path, mmap_mode="c")
     if isinstance(array.base, mmap.mmap):

@@ -40,6 +40,33 @@ class Nodes:
     values: np.ndarray | None = None  # for those two: (nodes, classes) of 0 and 1, or (nodes, 1)
     weights: np.ndarray | None = None  # (edges,), above 0
     recipe: dict[str, Any] = field(default_factory=dict)  # how the tables became these, to repeat on others
+    # A graph with types. Nodes of other kinds are numbered after `node_ids`, in turn, and `edges` join them all.
+    relations: list[str] = field(default_factory=list)  # the names of the types of edge
+    edge_types: np.ndarray | None = None  # (edges,) indices into those
+    other_ids: dict[str, list[str]] = field(default_factory=dict)  # kinds with features come first
+    other_features: dict[str, Any] = field(default_factory=dict)  # of those kinds, as `features`
+
+    @property
+    def num_nodes(self) -> int:
+        """Of all kinds."""
+        return len(self.node_ids) + sum(map(len, self.other_ids.values()))
+
+    @property
+    def num_features(self) -> int:
+        """Of all kinds, side by side."""
+        return sum(x.shape[1] for x in (self.features, *self.other_features.values()) if x is not None)
+
+    def others(self) -> list[str]:
+        """A name for each node of another kind that has no features."""
+        return [f"{kind}-{x}" for kind, ids in self.other_ids.items() if kind not in self.other_features for x in ids]
+
+    def all_features(self) -> Any:
+        """A row for each node of any kind, in which each kind has columns of its own. None if there are none."""
+        if not (self.other_ids and self.num_features):
+            return self.features
+        tables = [(self.features, self.node_ids), *((self.other_features.get(k), x) for k, x in self.other_ids.items())]
+        blocks = [scipy.sparse.csr_array((len(ids), 0) if x is None else x, dtype=np.float32) for x, ids in tables]
+        return scipy.sparse.csr_array(scipy.sparse.block_diag(blocks, "csr"))
 
     @property
     def outputs(self) -> int:
@@ -47,15 +74,21 @@ class Nodes:
         return 1 if self.target == "number" else len(self.classes)
 
     def checked(self) -> Self:
-        """A copy in the types above, with repeated edges merged. Split nodes must be labelled, and listed once."""
+        """A copy in the forms above, with repeats of untyped edges merged. Split nodes must be labelled, once each."""
         data, count = copy.copy(self), len(self.node_ids)
         data.node_ids, data.classes = distinct_names("node_ids", self.node_ids), distinct_names("classes", self.classes)
-        data.edges = edges = pairs_below("edges", self.edges, (count, count))
+        data.edges = edges = pairs_below("edges", self.edges, (self.num_nodes,) * 2)
         if self.weights is not None:
             data.weights = np.asarray(self.weights, np.float32)
             if data.weights.shape != (len(edges),) or not (np.isfinite(data.weights) & (data.weights > 0)).all():
                 raise InputError("the dataset's weights must have a finite number above 0 for each edge")
-        if (np.diff(pair_keys(edges[:, ::-1])) <= 0).any() and len(rows := latest_of_each(edges, None)) < len(edges):
+        if list(self.other_features) != list(self.other_ids)[: len(self.other_features)]:
+            raise InputError("the dataset's other_ids must start with the kinds in its other_features, in their order")
+        if self.edge_types is not None:
+            data.edge_types = indices_below("edge_types", self.edge_types, len(self.relations))
+            if len(data.edge_types) != len(edges):
+                raise InputError(f"the dataset has {len(data.edge_types):,} edge_types for {len(edges):,} edges")
+        elif (np.diff(pair_keys(edges[:, ::-1])) <= 0).any() and len(rows := latest_of_each(edges, None)) < len(edges):
             data.edges, data.weights = (
                 edges[np.sort(rows)],
                 None if data.weights is None else data.weights[np.sort(rows)],
@@ -75,11 +108,11 @@ class Nodes:
             if wrong.any():
                 raise InputError(f"the dataset's splits list the node {data.node_ids[wrong.argmax()]!r} {problem}")
         if self.features is not None:
-            convert = scipy.sparse.csr_array if scipy.sparse.issparse(self.features) else np.asanyarray
-            data.features = convert(self.features, dtype=np.float32)
-            if data.features.ndim != 2 or data.features.shape[0] != count:
-                raise InputError(f"the dataset's features must have {count:,} rows; they are {data.features.shape}")
-            require_finite_rows("the dataset's features", data.features, data.node_ids)
+            data.features = _checked_features("features", self.features, data.node_ids)
+        data.other_features = {
+            kind: _checked_features(f"features of {kind}", x, self.other_ids[kind])
+            for kind, x in self.other_features.items()
+        }
         return data
 
     def whole(self, scratch: Path | None = None) -> Self:
@@ -93,15 +126,25 @@ class Nodes:
         return data
 
     def describe(self) -> str:
-        width = "no" if self.features is None else f"{self.features.shape[1]:,}"
+        width = f"{self.num_features:,}" if self.num_features else "no"
+        kinds = f" of {len(self.other_ids) + 1} kinds" * bool(self.other_ids)
+        types = f" of {len(self.relations):,} types" * (len(self.relations) > 1)
         target = {"class": f"{self.outputs:,} classes", "labels": f"{self.outputs:,} labels"}.get(
             self.target, "a number"
         )
         return (
-            f"{len(self.node_ids):,} nodes, {len(self.edges):,} edges, {width} features, "
+            f"{self.num_nodes:,} nodes{kinds}, {len(self.edges):,} edges{types}, {width} features, "
             f"{target}; "
             f"{len(self.train):,} training, {len(self.valid):,} validation and {len(self.test):,} test nodes"
         )
+
+
+def _checked_features(name: str, given: Any, ids: list[str]) -> Any:
+    features = (scipy.sparse.csr_array if scipy.sparse.issparse(given) else np.asanyarray)(given, dtype=np.float32)
+    if features.ndim != 2 or features.shape[0] != len(ids):
+        raise InputError(f"the dataset's {name} must have {len(ids):,} rows; they are {features.shape}")
+    require_finite_rows(f"the dataset's {name}", features, ids)
+    return features
 
 
 def is_wide_and_sparse(shape: tuple[int, ...], filled: int) -> bool:

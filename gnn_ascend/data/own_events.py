@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.interactions.event_partitions import Stream
 from gnn_ascend.data.interactions.events import Splitting
-from gnn_ascend.data.interactions.metapaths import parse_metapaths, relation_types
+from gnn_ascend.data.interactions.metapaths import parse_metapaths
 from gnn_ascend.data.interactions.weights import weight_column, weights_of
-from gnn_ascend.data.labels import Labels
+from gnn_ascend.data.relation_files import RelationFile, read_relation, relation_files
 from gnn_ascend.data.source import Request, cacheable, hashes
-from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
-from gnn_ascend.data.tables.columns import USUAL_NAMES
+from gnn_ascend.data.tables import Column, InMemory, TextFormat
 from gnn_ascend.data.tables.reader import has_column, offers
 from gnn_ascend.data.tables.scan import Scan, scan_table
 from gnn_ascend.data.tables.times import moment
@@ -20,12 +19,6 @@ from gnn_ascend.errors import InputError, no_effect
 from gnn_ascend.log import log
 
 NO_TIMES = "none"
-
-
-@dataclass
-class RelationFile:
-    path: str
-    columns: list[int | str] = field(default_factory=list)  # of its two types
 
 
 @cacheable
@@ -48,9 +41,7 @@ class OwnEvents(Splitting, TextFormat):
         if path is None:
             raise InputError("set dataset.path to your table")
         self.check()
-        files = {name: RelationFile(x) if isinstance(x, str) else x for name, x in self.relations.items()}
-        in_memory = [key.removeprefix("relations.") for key in request.tables if key.startswith("relations.")]
-        files |= {name: RelationFile("") for name in in_memory if name not in files}
+        files = relation_files(self.relations, request)
         parse_metapaths(self.metapaths, files)
         sources = {name: request.table(f"relations.{name}", file.path or None) or "" for name, file in files.items()}
         if not request.takes_relations:
@@ -70,7 +61,9 @@ class OwnEvents(Splitting, TextFormat):
         if test_path is not None:
             more = [x for x in dated + weighed if offers(test_path, [*columns, x], self, x.role)]
             test = self._events(scan_table(test_path, columns + more, self, request.scratch))
-        relations = {name: self._relation(name, sources[name], file, scan.table) for name, file in files.items()}
+        relations = {
+            name: read_relation(name, sources[name], file, self, scan.table.names) for name, file in files.items()
+        }
         data = self.build(request, self._events(scan), test, relations)
         data.sources = hashes(path, test_path, *sources.values())
         return data
@@ -117,24 +110,6 @@ class OwnEvents(Splitting, TextFormat):
             no_effect(["dataset.rating"] * (self.rating is not None), "on ranking, without dataset.min_rating")
             if self.time not in (None, NO_TIMES) and self.split == "random":
                 no_effect(["dataset.time"], "on ranking, with dataset.split=random")
-
-    def _relation(self, name: str, source: str | InMemory, file: RelationFile, ratings: Table) -> tuple[Labels, Labels]:
-        setting = f"dataset.relations.{name}={{path:FILE,columns:[FIRST,SECOND]}}"
-        if len(file.columns) not in (0, 2):
-            raise InputError(f"{setting} must list two columns, got {file.columns}")
-        columns = []
-        for side, kind in enumerate(relation_types(name)):
-            aliases = (
-                kind,
-                f"{kind}s",
-                f"{kind[:-1]}ies",
-                *USUAL_NAMES.get(kind, "").split(),
-                ratings.names.get(kind, kind),
-            )
-            given = file.columns[side] if file.columns else None
-            columns.append(Column(f"{('first', 'second')[side]} id ({kind})", "text", given, setting, aliases=aliases))
-        table = read_table(source, columns, self, by_order=True)
-        return table.columns[columns[0].role], table.columns[columns[1].role]
 
 
 @cacheable

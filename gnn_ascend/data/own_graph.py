@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gnn_ascend.data.graphs.choice import fit_columns, fit_only_numbers
 from gnn_ascend.data.graphs.edges import ENDS, read_edges
-from gnn_ascend.data.graphs.feature_file import read_features
+from gnn_ascend.data.graphs.feature_file import fit_scaling, read_features, require_width, standardised
 from gnn_ascend.data.graphs.links import LinkShares
 from gnn_ascend.data.graphs.node_table import given_places, node_ids
 from gnn_ascend.data.graphs.targets import Target, are_names, read_target
-from gnn_ascend.data.graphs.transform import features_of
-from gnn_ascend.data.labels import shared_types
+from gnn_ascend.data.graphs.transform import features_of, named
+from gnn_ascend.data.graphs.typed import PLAIN, with_relations
+from gnn_ascend.data.interactions.metapaths import relation_types
+from gnn_ascend.data.labels import Labels, in_order, shared_types
 from gnn_ascend.data.nodes import TARGETS, Nodes, row_normalised
+from gnn_ascend.data.relation_files import RelationFile, read_relation, relation_files
 from gnn_ascend.data.source import Request, cacheable, hashes
 from gnn_ascend.data.splits import stratified
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
+from gnn_ascend.data.tables.columns import plain
 from gnn_ascend.errors import InputError, no_effect, require_choice, require_share
 from gnn_ascend.log import log, printed
+
+Source = str | InMemory
+
+
+def _kinds_in(relations: Collection[str]) -> list[str]:
+    return list(dict.fromkeys(kind for name in relations for kind in relation_types(name)))
 
 
 @cacheable
@@ -44,11 +56,20 @@ class OwnGraph(LinkShares, TextFormat):
     target: str = "auto"
     weight: int | str | None = None
     columns: dict[str, str] = field(default_factory=dict)
+    standardise: bool = True
+    edge_type: int | str | None = None
+    node_type: str | None = None
+    relations: dict[str, str | RelationFile] = field(default_factory=dict)
+    node_tables: dict[str, str] = field(default_factory=dict)
+    node_features: dict[str, str] = field(default_factory=dict)
 
     def load(self, request: Request) -> Nodes:
         request.require("graph", "classification")
         edges, nodes, given = (request.table(key, getattr(self, key)) for key in ("edges", "nodes", "features"))
-        if edges is None or (nodes is None and (given is not None or not request.links)):
+        files, typed = relation_files(self.relations, request), "types" in (request.uses or ())
+        if files and not typed:
+            raise InputError("this model takes one kind of node; dataset.relations needs model=rgcn")
+        if (edges is None and not files) or (nodes is None and (given is not None or not request.links)):
             raise InputError(
                 "set dataset.edges and dataset.nodes to your tables; model.objective=links needs only edges"
             )
@@ -56,52 +77,160 @@ class OwnGraph(LinkShares, TextFormat):
         require_choice("dataset.target", self.target, ("auto", *TARGETS))
         if self.train + self.valid >= 1:
             raise InputError(f"dataset.train={self.train} and dataset.valid={self.valid} leave no share for testing")
-        table = None if nodes is None else self._node_table(nodes, request.links)
-        columns = [Column(role, given=getattr(self, role)) for role in ENDS]
-        columns += [Column("weight", "number", self.weight)] * (self.weight is not None)
-        known = None if table is None else node_ids(table)
-        ids, pairs, weights, listed = read_edges(edges, columns, self, known, nodes, self.symmetric)
-        recipe: dict[str, Any] = {"names": listed.names | (table.names if table else {}), "columns": None}
-        typed = [table.columns["node"]] if table else [listed.columns[role] for role in ENDS]
-        if weights is not None:
-            recipe["weight"] = request.recipe.get("weight") or float(weights.mean())
-            weights = (weights / recipe["weight"]).clip(min=1e-30)
+        table = None if nodes is None else self._node_table(nodes, request.links, files)
+        recipe: dict[str, Any] = {"names": dict(table.names) if table else {}, "columns": None}
+        data = self._structure(edges, nodes, table, typed, request, recipe)
 
-        parts: tuple[np.ndarray, ...]
-        target, parts, features = Target("class", [], np.full(len(ids), -1)), (np.empty(0, np.int64),) * 3, None
+        target = Target("class", [], data.labels)
         if table:
             kind = request.recipe.get("target", "auto") if self.target == "auto" else self.target
             if "label" in table.columns and request.links and self.label is None:
                 self._drop_unusable_labels(table, kind)
             target = read_target(table, kind, self.unlabelled, self.decimal)
-            parts = self._parts(table, target, request) if "label" in table.columns else parts
-        if given is not None:
-            features = read_features(given, ids)
-            if table and table.others:
-                log.info(f"dataset.features takes the place of the columns {', '.join(list(table.others)[:10])}")
-        elif table:
+            data.target, data.classes, data.labels, data.values = target
+            if "label" in table.columns:
+                data.train, data.valid, data.test = self._parts(table, target, request)
+            train = np.concatenate([data.train, *(data.valid, data.test) * request.whole])
+            train = np.arange(len(data.labels)) if request.links else train
+            reader = self._about(table) if files else self
+            data.features = reader._features(table, given, target, train, request.recipe, recipe, request.scratch)
+        self._note_idle(table, given is not None, data.features is not None, typed, edges is not None, bool(files))
+        data.sources = hashes(edges, nodes, given)
+        return self._with_other_kinds(data, table, files, request) if files else data
+
+    def files(self, request: Request) -> list[str | None]:
+        related = [x if isinstance(x, str) else x.path for x in self.relations.values()]
+        return [
+            self.edges,
+            self.nodes,
+            self.features,
+            *related,
+            *self.node_tables.values(),
+            *self.node_features.values(),
+        ]
+
+    def _node_table(self, nodes: str | InMemory, links: bool, relations: Collection[str]) -> Table:
+        kinds = [self.node_type] if self.node_type else _kinds_in(relations)
+        node = Column("node", given=self.node, aliases=tuple(kinds), preferred=self.node_type)
+        wanted = [node, Column("label", "text", self.label, required=not links)]
+        return read_table(nodes, [*wanted, Column("split", "text", self.split, required=False)], self, others=True)
+
+    def _structure(
+        self,
+        edges: Source | None,
+        nodes: Source | None,
+        table: Table | None,
+        typed: bool,
+        request: Request,
+        recipe: dict[str, Any],
+    ) -> Nodes:
+        """The nodes and the edges of the kind to predict, with no label and no feature yet."""
+        ids, none = None if table is None else node_ids(table), np.empty(0, np.int32)
+        data = Nodes(ids or [], [], none.reshape(0, 2), None, none, none, none, none, edge_types=none, recipe=recipe)
+        spelled = [table.columns["node"]] if table else []
+        if edges is not None:
+            columns = [Column(role, given=getattr(self, role)) for role in ENDS]
+            columns += [Column("weight", "number", self.weight)] * (self.weight is not None)
+            columns += [Column("edge_type", given=self.edge_type)] * (typed and self.edge_type is not None)
+            found = read_edges(edges, columns, self, ids, nodes, self.symmetric)
+            data.node_ids, data.edges, data.edge_types = found.ids, found.pairs, found.types
+            recipe["names"] = found.table.names | recipe["names"]
+            spelled = spelled or [found.table.columns[role] for role in ENDS]
+            if found.weights is not None:
+                recipe["weight"] = request.recipe.get("weight") or float(found.weights.mean())
+                data.weights = (found.weights / recipe["weight"]).clip(min=1e-30)
+            if found.types is not None:
+                data.relations = in_order(names := found.table.columns["edge_type"].names)
+                data.edge_types = Labels(names, found.types).codes_among(data.relations)
+            elif typed and relation_files(self.relations, request):
+                data.relations, data.edge_types = [PLAIN], np.zeros(len(data.edges), np.int32)
+        data.labels, data.id_types = np.full(len(data.node_ids), -1), shared_types(node=spelled) if spelled else {}
+        return data
+
+    def _features(
+        self,
+        table: Table,
+        file: Source | None,
+        target: Target,
+        train: np.ndarray,
+        earlier: dict[str, Any],
+        recipe: dict[str, Any],
+        scratch: Path | None,
+    ) -> Any:
+        """Fitted on the rows `train`, and noted in `recipe`. What an `earlier` recipe has is not fitted again."""
+        if file is None:
             kinds = dict.fromkeys(self.ignore, "ignore") | self.columns
-            train = np.arange(len(ids)) if request.links else np.concatenate(parts[: 3 if request.whole else 1])
-            recipe["columns"] = request.recipe.get("columns") or (
+            recipe["columns"] = earlier.get("columns") or (
                 fit_only_numbers(table, self.ignore, train, self)
-                if request.recipe.get("only_numbers")
+                if earlier.get("only_numbers")
                 else fit_columns(table, kinds, target, train, self)
             )
             features = features_of(table, recipe["columns"], self)
-        self._note_idle(table, given is not None, features is not None)
-        features = row_normalised(features) if self.normalise and features is not None else features
-        sources, types = hashes(edges, nodes, given), shared_types(node=typed)
-        return Nodes(
-            ids, target.classes, pairs, features, target.labels, parts[0], parts[1], parts[2], sources, types,
-            target=target.kind, values=target.values, weights=weights, recipe=recipe,
-        )  # fmt: skip
+        else:
+            features, dense = read_features(file, node_ids(table))
+            if table.others:
+                log.info(f"{file} takes the place of the columns {', '.join(list(table.others)[:10])}")
+            if "names" in earlier or "only_numbers" in earlier:
+                recipe["scaling"] = earlier.get("scaling")
+            elif dense and self.standardise and not self.normalise:
+                recipe["scaling"] = fit_scaling(features, train)
+            if recipe.get("scaling"):
+                require_width(file, features, len(recipe["scaling"]["mean"]))
+                log.info(f"The columns of {file} are standardised; dataset.standardise=false leaves them as they are")
+                features = standardised(features, recipe["scaling"], scratch)
+        return row_normalised(features) if self.normalise and features is not None else features
 
-    def files(self, request: Request) -> list[str | None]:
-        return [self.edges, self.nodes, self.features]
+    def _main_kind(self, table: Table | None, kinds: list[str]) -> str:
+        heading = plain(table.names["node"]).removesuffix("id") if table else None
+        main = self.node_type or next((kind for kind in kinds if plain(kind) == heading or len(kinds) == 1), "")
+        if main.lower() not in kinds:
+            raise InputError(f"set dataset.node_type to the kind of node to predict, one of {', '.join(kinds)}")
+        return main.lower()
 
-    def _node_table(self, nodes: str | InMemory, links: bool) -> Table:
-        wanted = [Column("node", given=self.node), Column("label", "text", self.label, required=not links)]
-        return read_table(nodes, [*wanted, Column("split", "text", self.split, required=False)], self, others=True)
+    def _with_other_kinds(
+        self, data: Nodes, table: Table | None, files: dict[str, RelationFile], request: Request
+    ) -> Nodes:
+        """Their features are fitted on all of their rows, since none has a label."""
+        main = self._main_kind(table, kinds := _kinds_in(files))
+        tables, arrays = (self._by_kind(key, request, set(kinds) - {main}) for key in ("node_tables", "node_features"))
+        if lacking := set(arrays) - set(tables):
+            raise InputError(
+                f"dataset.node_features.{min(lacking)} needs dataset.node_tables.{min(lacking)}, to name its rows"
+            )
+        listed, headings = ({main: data.node_ids}, {main: table.names["node"]}) if table else ({}, {})
+        features: dict[str, Any] = {}
+        unmet = {name for name in (*self.ignore, *self.columns) if not (table and named(table, name))}
+        for kind, source in tables.items():
+            node = Column("node", setting=f"the heading {kind}", aliases=(kind,), preferred=kind)
+            other = read_table(source, [node], self, others=True)
+            listed[kind], headings[kind] = node_ids(other), other.names["node"]
+            unmet = {name for name in unmet if not named(other, name)}
+            earlier, recipe = request.recipe.get("kinds", {}).get(kind, {}), {"names": other.names}
+            target, rows = Target("class", [], np.full(len(listed[kind]), -1)), np.arange(len(listed[kind]))
+            found = self._about(other)._features(
+                other, arrays.get(kind), target, rows, earlier, recipe, request.scratch
+            )
+            features |= {} if found is None else {kind: found}
+            data.recipe.setdefault("kinds", {})[kind] = recipe
+        no_effect([f"the setting for the column {name!r}" for name in sorted(unmet)], "since no node table has it")
+        sources = {name: request.table(f"relations.{name}", file.path or None) or "" for name, file in files.items()}
+        relations = {name: read_relation(name, sources[name], file, self, headings) for name, file in files.items()}
+        data.sources |= hashes(*sources.values(), *tables.values(), *arrays.values())
+        return with_relations(data, main, relations, listed, features, self.symmetric)
+
+    def _about(self, table: Table) -> OwnGraph:
+        """With only those of `ignore` and `columns` that this table has."""
+        ignore = [name for name in self.ignore if named(table, name)]
+        return replace(self, ignore=ignore, columns={k: x for k, x in self.columns.items() if named(table, k)})
+
+    def _by_kind(self, key: str, request: Request, kinds: Collection[str]) -> dict[str, Any]:
+        in_memory = (name.partition(".")[2] for name in request.tables if name.startswith(f"{key}."))
+        paths = dict.fromkeys(in_memory) | getattr(self, key)
+        if wrong := [kind for kind in paths if kind.lower() not in kinds]:
+            raise InputError(
+                f"dataset.{key}.{wrong[0]} names none of the relations' other kinds: {', '.join(sorted(kinds))}"
+            )
+        return {kind.lower(): request.table(f"{key}.{kind}", path or None) for kind, path in paths.items()}
 
     def _drop_unusable_labels(self, table: Table, kind: str) -> None:
         """Links need none, so a column that is merely called `label` must not stop them."""
@@ -131,10 +260,18 @@ class OwnGraph(LinkShares, TextFormat):
     def _changed(self, *names: str) -> list[str]:
         return [f"dataset.{name}" for name in names if getattr(self, name) != getattr(OwnGraph(), name)]
 
-    def _note_idle(self, table: Table | None, file: bool, features: bool) -> None:
+    def _note_idle(
+        self, table: Table | None, file: bool, features: bool, typed: bool, edges: bool, relations: bool
+    ) -> None:
+        no_effect([] if typed else self._changed("edge_type"), "on this model; rgcn takes types")
+        no_effect([] if edges else self._changed("src", "dst", "weight", "edge_type"), "without dataset.edges")
+        no_effect(
+            [] if relations else self._changed("node_type", "node_tables", "node_features"), "without dataset.relations"
+        )
+        no_effect([] if file or relations else self._changed("standardise"), "without dataset.features")
         if table is None or "label" not in table.columns:
             no_effect(self._changed("label", "split", "train", "valid", "unlabelled", "target"), "without labels")
-        if table is None or file:
+        if (table is None or file) and not relations:
             reason = "beside dataset.features" if file else "without dataset.nodes"
             no_effect(self._changed("ignore", "columns", *["node"] * (not file)), reason)
-        no_effect([] if features else self._changed("normalise"), "without features")
+        no_effect([] if features or relations else self._changed("normalise"), "without features")

@@ -97,11 +97,14 @@ def load_checked(source: Source, request: Request) -> Data:
     if unused := sorted(set(request.tables) - request.taken):
         raise InputError(
             f"this dataset and model read no table {unused[0]!r}. The keys are path, test_path and relations.NAME for "
-            "dataset=interactions and dataset=ratings, and edges, nodes and features for dataset=graph"
+            "dataset=interactions and dataset=ratings, and edges, nodes and features for dataset=graph. "
+            "With relations, a graph also has node_tables.KIND and node_features.KIND"
         )
     data = data.checked()
     if isinstance(data, Network) and data.relations and request.uses == ():
         request.leave_out(data.relations)
+    if isinstance(data, Nodes) and data.other_ids and "types" not in (request.uses or ()):
+        raise InputError("this model takes one kind of node, and the dataset has several; use model=rgcn")
     shares = source if isinstance(source, LinkShares) else LinkShares()
     if request.links and isinstance(data, Nodes):
         data = shares.hold_out(data, request.random(), request.whole)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -19,14 +20,17 @@ from gnn_ascend.errors import (
     require_positive,
     require_share,
 )
+from gnn_ascend.models.abilities import can
+from gnn_ascend.models.abilities import declares as declares
 from gnn_ascend.models.boosts import Links
 from gnn_ascend.models.dropout import dropout
 from gnn_ascend.models.histories import Events
+from gnn_ascend.models.residual import NORMS, ResidualLayer
 from gnn_ascend.models.scorers import Blend, DotProduct, GraphFilter, Scorer
 from gnn_ascend.models.scorers import Folding as Folding
 from ops_ascend import Graph
 
-C = TypeVar("C")
+WIDE, WIDE_DROPOUT = 256, 0.6  # more features than that get that input dropout, unless it is set
 
 
 class RankingArguments(NamedTuple):
@@ -67,23 +71,13 @@ class NetworkEdges(NamedTuple):
         return self.pairs + torch.tensor([0, self.num_users])
 
 
-def declares(*abilities: str) -> Callable[[C], C]:
-    """Marks a method of a node model or of its layer. An override has only the abilities that it declares itself.
+class NodeKinds(NamedTuple):
+    """A graph with types. Its nodes are numbered in one run: the kind to predict, then the others."""
 
-    "sparse": it takes `SparseRows` for the input features.
-    "layerwise", of `forward`: it only applies the layers in turn.
-    "normalised": as the last step it gives log-probabilities, or passes them on.
-    """
-
-    def marked(method: Any) -> Any:
-        method.abilities = abilities
-        return method
-
-    return marked
-
-
-def can(ability: str, *methods: object) -> bool:
-    return all(ability in getattr(method, "abilities", ()) for method in methods)
+    relations: int  # the types of edge, with the reversed ones
+    others: int  # nodes of the other kinds
+    featureless: int  # those that have no features, which come last
+    has_features: bool  # whether the kind to predict has
 
 
 class Model(nn.Module, ABC):
@@ -91,7 +85,9 @@ class Model(nn.Module, ABC):
 
     task: ClassVar[str]
     operators: ClassVar[tuple[str, ...] | None] = None  # of ops_ascend, to check on an accelerator; None is all
-    uses: ClassVar[tuple[str, ...]] = ()  # "relations", "metapaths", "sequences"; of a node model, "any target"
+    uses: ClassVar[
+        tuple[str, ...]
+    ] = ()  # "relations", "metapaths", "sequences"; of a node model, "any target", "types"
 
     @classmethod
     def variant(cls, settings: Mapping[str, Any]) -> type[Model]:
@@ -240,13 +236,17 @@ class RatingModel(Model):
 
 
 class NodeModel(Model):
-    """Built from `NodeArguments`. A subclass fills `layers`.
+    """Built from `NodeArguments`. A subclass fills `layers`, itself or through `stack`.
 
     A layer maps (graph, source features) to destination features; the last gives logits or log-probabilities.
     A model that `uses` "any target" must give plain outputs instead after `give_raw()`.
     A layer that sets `weighs` gets a `Weighted` graph, if edges have weights. `declares` opens faster ways.
 
     Args:
+        input_dropout: the share of the features that a step drops. None is 0.6 of more than 256 features, else 0.
+        residual: whether a layer's input is added to its output.
+        norm: "none", "batch" or "layer". With it or `residual`, a linear layer comes first, and another last.
+        fanouts: neighbours to sample for each layer, input layer first; -1 is all. None trains on the whole graph.
         objective: "labels", or "links": the outputs are then vectors, and an edge's two ends get a high cosine.
         link_negatives: the random nodes that each edge is set against.
         link_temperature: what cosines are divided by in that loss.
@@ -268,12 +268,18 @@ class NodeModel(Model):
         dim: int,
         layers: int,
         dropout: float,
-        input_dropout: float,
+        input_dropout: float | None,
         objective: str = "labels",
         link_negatives: int = 5,
         link_temperature: float = 0.2,
+        residual: bool = False,
+        norm: str = "none",
+        fanouts: list[int] | None = None,
     ) -> None:
         super().__init__()
+        require_choice("model.norm", norm, NORMS)
+        if input_dropout is None:
+            input_dropout = WIDE_DROPOUT * (num_features > WIDE)
         require_choice("model.objective", objective, ("labels", "links"))
         require_positive({"model.link_negatives": link_negatives, "model.link_temperature": link_temperature})
         require_at_most(1000, {"model.layers": layers, "model.link_negatives": link_negatives})
@@ -284,10 +290,41 @@ class NodeModel(Model):
         self.widths = [num_features or dim, *[dim] * (layers - 1), num_classes or dim]
         self.dropouts = [input_dropout, *[dropout] * (layers - 1)]
         self.layers = nn.ModuleList()
+        self._layout = dim, residual, norm, dropout
+        if fanouts is not None:
+            self.set_fanouts(fanouts)
+
+    def stack(self, convolution: Callable[[int, int, bool], nn.Module], entry: bool = True) -> None:
+        """Fill `layers` as `residual` and `norm` say. Without an `entry`, the inputs have the layers' width already.
+
+        `convolution` makes one from its inputs' width, its outputs' width, and whether those are the model's.
+        """
+        dim, residual, norm, share = self._layout
+        if not residual and norm == "none":
+            for index, (inputs, outputs) in enumerate(itertools.pairwise(self.widths), 1):
+                self.layers.append(convolution(inputs, outputs, index == len(self.dropouts)))
+            return
+        layers = [ResidualLayer(convolution(dim, dim, False), dim, residual, norm, share) for _ in self.dropouts]
+        if entry:
+            layers[0].entry, layers[0].input_dropout = nn.Linear(self.widths[0], dim), self.dropouts[0]
+        layers[-1].head = head = nn.Linear(dim, self.widths[-1])
+        head.weight.detach().div_(len(layers))  # each layer adds to its input, and the first outputs should be small
+        self.layers.extend(layers)
+
+    def join_kinds(self, kinds: NodeKinds) -> None:
+        """Called after the constructor, if the model `uses` "types"."""
+
+    def edge_weights(
+        self, edges: np.ndarray, weights: np.ndarray | None, types: np.ndarray | None
+    ) -> np.ndarray | None:
+        """The weights that its layers and its sampling get for a whole graph's (edges, 2), from the data's own."""
+        return weights
 
     def idle(self) -> dict[str, str]:
         keys = ("inductive",) if self.objective == "links" else ("link_negatives", "link_temperature")
-        return dict.fromkeys(keys, f"with model.objective={self.objective}")
+        stacked = any(isinstance(layer, ResidualLayer) for layer in self.layers)
+        idle = {} if stacked else dict.fromkeys(("residual", "norm"), "on layers that do not come from `stack`")
+        return idle | dict.fromkeys(keys, f"with model.objective={self.objective}")
 
     def give_raw(self) -> None:
         self.raw = True
@@ -318,8 +355,14 @@ class NodeModel(Model):
 
     @declares("sparse")
     def apply_layer(self, index: int, g: Graph, x: Tensor) -> Tensor:
-        x = self.layers[index](g, dropout(x, self.dropouts[index]) if self.training else x)
-        return F.relu(x) if index < len(self.layers) - 1 else x
+        if isinstance(layer := self.layers[index], ResidualLayer):
+            return layer(g, x)
+        x = layer(g, dropout(x, self.dropouts[index]) if self.training else x)
+        return self.activation(x) if index < len(self.layers) - 1 else x
+
+    def activation(self, x: Tensor) -> Tensor:
+        """After each plain layer but the last."""
+        return F.relu(x)
 
     @declares("sparse", "layerwise", "normalised")
     def forward(self, graphs: list[Graph], x: Tensor) -> Tensor:

@@ -47,9 +47,8 @@ class GATConv(nn.Module):
 class GAT(NodeModel):
     """
     Args:
-        dim: the width of a head. Hidden layers put their `heads` side by side, and the last has one.
+        dim: the width of a head. Hidden layers put their `heads` side by side, and a plain last layer has one.
         attention_dropout: the share of the attention weights that a training step drops.
-        fanouts: as for `GraphSAGE`.
     """
 
     operators = ("gsddmm", "edge_softmax", "gspmm mul sum", "gspmm mul sum, 2 heads", "sample_neighbors", "reindex")
@@ -66,20 +65,22 @@ class GAT(NodeModel):
         layers: int = 2,
         fanouts: list[int] | None = None,
         dropout: float = 0.6,
-        input_dropout: float = 0.0,
+        input_dropout: float | None = 0.0,
         attention_dropout: float = 0.6,
-        **for_links: Any,
+        **shared: Any,
     ) -> None:
         require_at_least(1, {"model.dim": dim, "model.heads": heads})
         require_share({"model.attention_dropout": attention_dropout})
-        super().__init__(num_nodes, num_features, num_classes, dim * heads, layers, dropout, input_dropout, **for_links)
+        super().__init__(num_nodes, num_features, num_classes, dim * heads, layers, dropout, input_dropout, **shared)
         self.set_fanouts(fanouts)
-        self.layers.extend(GATConv(inputs, dim, heads, attention_dropout) for inputs in self.widths[:-2])
-        self.layers.append(GATConv(self.widths[-2], self.widths[-1], 1, attention_dropout))
+        self.stack(
+            lambda inputs, outputs, last: GATConv(inputs, *((outputs, 1) if last else (dim, heads)), attention_dropout)
+        )
+
+    def activation(self, x: Tensor) -> Tensor:
+        return F.elu(x)
 
     @declares("sparse", "normalised")
     def apply_layer(self, index: int, g: ops.Graph, x: Tensor) -> Tensor:
-        x = self.layers[index](g, dropout(x, self.dropouts[index]) if self.training else x).flatten(1)
-        if index < len(self.layers) - 1:
-            return F.elu(x)
-        return x if self.raw else x.log_softmax(1)
+        x = super().apply_layer(index, g, x).flatten(1)
+        return x.log_softmax(1) if index == len(self.layers) - 1 and not self.raw else x

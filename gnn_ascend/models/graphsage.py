@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ import ops_ascend as ops
 from gnn_ascend.errors import InputError, require_choice
 from gnn_ascend.models.base import NodeModel, declares
 from gnn_ascend.models.layer_inputs import Features, Weighted, destinations, projected
+from gnn_ascend.models.residual import ResidualLayer
 from ops_ascend.runtime.transfer import upload
 
 AGGREGATORS = ("mean", "gcn", "pool", "lstm")
@@ -100,7 +100,6 @@ class SAGEConv(nn.Module):
 class GraphSAGE(NodeModel):
     """
     Args:
-        fanouts: neighbours to sample for each layer, input layer first; -1 is all. None trains on the whole graph.
         inductive: train on the graph without the validation and test nodes.
     """
 
@@ -123,20 +122,21 @@ class GraphSAGE(NodeModel):
         fanouts: list[int] | None = None,
         inductive: bool = False,
         dropout: float = 0.5,
-        input_dropout: float = 0.0,
-        **for_links: Any,
+        input_dropout: float | None = 0.0,
+        **shared: Any,
     ) -> None:
-        super().__init__(num_nodes, num_features, num_classes, dim, layers, dropout, input_dropout, **for_links)
+        super().__init__(num_nodes, num_features, num_classes, dim, layers, dropout, input_dropout, **shared)
         require_choice("model.aggregator", aggregator, AGGREGATORS)
         self.set_fanouts(fanouts)
         if inductive and not num_features:
             raise InputError("model.inductive needs features: a node that training never sees has no learned embedding")
         self.inductive = inductive
-        self.layers.extend(SAGEConv(inputs, outputs, aggregator) for inputs, outputs in itertools.pairwise(self.widths))
+        self.stack(lambda inputs, outputs, _: SAGEConv(inputs, outputs, aggregator))
 
     def takes_sparse(self) -> bool:
         """Only a mean commutes with the first product."""
-        return super().takes_sparse() and bool(getattr(self.layers[0], "weighs", False))
+        first = self.layers[0]
+        return super().takes_sparse() and (isinstance(first, ResidualLayer) or bool(getattr(first, "weighs", False)))
 
     @declares("sparse", "normalised")
     def apply_layer(self, index: int, g: ops.Graph, x: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import ops_ascend as ops
-from gnn_ascend.models.layer_inputs import weighted
+from gnn_ascend.models.layer_inputs import with_edge_data
 from ops_ascend.backends.top_k import ItemLists
 from ops_ascend.runtime.transfer import upload
 
@@ -101,4 +101,4 @@ class Histories:
         It always has `batch_size` users, so that rounding is the same in every batch.
         """
         g = ops.Graph(self.lists.items, self.lists.rows(), self.num_items, self.batch_size).to(self.device)
-        return weighted(g, None if self.weights is None else upload(torch.from_numpy(self.weights), self.device))
+        return with_edge_data(g, None if self.weights is None else upload(torch.from_numpy(self.weights), self.device))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import repeat
 from typing import Any
@@ -42,6 +42,7 @@ class Batch:
     features: Any  # their rows, as a tensor or `SparseRows`; None where the loader has none
     nodes: Tensor  # the ids of the last block's destinations
     weights: list[Tensor] | None = None  # of each block's edges, where the loader has weights
+    types: list[Tensor] | None = None  # likewise. They stay where the graph lies
 
 
 class NeighborLoader:
@@ -50,7 +51,7 @@ class NeighborLoader:
     Features on the host may be memory-mapped. One thread at a time may use a loader.
 
     `weights` are as in `sample_neighbors`. A batch has each picked edge's weight over its rough chance of being picked,
-    so that a weighted mean of a sample estimates that of all neighbours.
+    so that a weighted mean of a sample estimates that of all neighbours. `types` are a whole number for each edge.
     """
 
     def __init__(
@@ -60,12 +61,16 @@ class NeighborLoader:
         fanouts: Sequence[int],
         device: torch.device | str | None = None,
         weights: Any = None,
+        types: Tensor | None = None,
     ) -> None:
         check_graph(g)
         if g.num_src != g.num_dst:
             raise ValueError(f"g must have num_src == num_dst, got {g.num_src} and {g.num_dst}")
         if features is not None and len(features) != g.num_src:
             raise ValueError(f"features must have {g.num_src} rows, one per node; got {len(features)}")
+        if types is not None and types.shape != (g.num_edges,):
+            raise ValueError(f"types must have the shape ({g.num_edges},), one per edge; got {tuple(types.shape)}")
+        self._types = None if types is None else upload(types, g.device)
         self.g, self.features, self.fanouts = g, features, list(fanouts)
         self.device = g.device if device is None else torch.empty(0, device=device).device
         self._table = torch.full((g.num_src,), -1, dtype=torch.int32, device=g.device)
@@ -76,11 +81,12 @@ class NeighborLoader:
         return torch.ones(self.g.num_edges, dtype=torch.bool, device=self.g.device)
 
     def blocks(self, nodes: Any, seed: int) -> tuple[list[Graph], Tensor]:
-        return self._sampled(nodes, seed, None)[:2]
+        batch = self._sampled(nodes, seed, None)
+        return batch.blocks, batch.inputs
 
-    def _sampled(self, nodes: Any, seed: int, shown: Tensor | None) -> tuple[list[Graph], Tensor, list[Tensor]]:
-        g, adjacency, blocks, weights = self.g, self.g._adjacency("dst"), [], []
-        nodes = ids_below("nodes", nodes, g.num_dst, g.device)
+    def _sampled(self, nodes: Any, seed: int, shown: Tensor | None) -> Batch:
+        g, adjacency, blocks, weights, types = self.g, self.g._adjacency("dst"), [], [], []
+        seeds = nodes = ids_below("nodes", nodes, g.num_dst, g.device)
         for layer, fanout in reversed(list(enumerate(self.fanouts))):
             positions, offsets, counts = sample_positions(g, nodes, fanout, key_of(seed, layer), self._weights)
             if shown is not None:
@@ -94,11 +100,13 @@ class NeighborLoader:
                 least = self._weights.sums.index_select(0, nodes) * cut / max(fanout, 1)
                 least = least.index_select(0, owners(offsets, len(positions)))
                 weights.append(torch.maximum(self._weights.weights.index_select(0, positions), least))
+            if self._types is not None:
+                types.append(self._types.index_select(0, adjacency.edge_ids_at(positions)))
             src, nodes = backend_for(g.device).reindex(nodes, adjacency.columns.index_select(0, positions), self._table)
             index = index_type(len(src), len(nodes))
             longest = adjacency.longest if fanout == -1 else min(fanout, adjacency.longest or fanout)
             blocks.append(Graph._from_offsets(offsets.to(index), src.to(index), len(nodes), longest))
-        return blocks[::-1], nodes, weights[::-1]
+        return Batch(blocks[::-1], nodes, None, seeds, weights[::-1] or None, types[::-1] or None)
 
     def batches(
         self, seeds: Iterable[Tensor], seed: int = 0, without: Iterable[Tensor] | None = None
@@ -129,19 +137,19 @@ class NeighborLoader:
             hidden = ids_below("without", upload(hidden, g.device), g.num_edges, g.device)
             shown = assign(self._shown, hidden, False)
         try:
-            blocks, inputs, weights = self._sampled(upload(nodes, g.device), seed, shown)
+            batch = self._sampled(upload(nodes, g.device), seed, shown)
         finally:
             if hidden is not None:
                 assign(self._shown, hidden, True)
         if g.device != self.device:
-            for block in blocks:
+            for block in batch.blocks:
                 block._adjacency("src")  # sorted here, off the main thread
         rows: Tensor | SparseRows | None = None
         if isinstance(self.features, SparseRows):
-            rows = self.features.take(inputs.to(self.features.device))
+            rows = self.features.take(batch.inputs.to(self.features.device))
         elif self.features is not None and self.features.device.type == "cpu":
-            rows = gather_rows(self.features, inputs.cpu())
-        return Batch(blocks, inputs, rows, nodes, weights)
+            rows = gather_rows(self.features, batch.inputs.cpu())
+        return replace(batch, features=rows)
 
     def _deliver(self, batch: Batch) -> Batch:
         inputs, rows = upload(batch.inputs, self.device), batch.features
@@ -153,4 +161,4 @@ class NeighborLoader:
             [block.to(self.device) for block in batch.blocks],
             [upload(x, self.device) for x in batch.weights or ()],
         )
-        return Batch(blocks, inputs, rows, inputs[: len(batch.nodes)], weights or None)
+        return Batch(blocks, inputs, rows, inputs[: len(batch.nodes)], weights or None, batch.types)

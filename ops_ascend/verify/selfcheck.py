@@ -25,9 +25,13 @@ OPERATORS = (
     "aggregate", "aggregate_log_softmax", "cast_ids", "edge_ids", "edge_softmax", "from_csr", "gsddmm", "gspmm",
     "id_arithmetic", "NeighborLoader", "pdist", "propagate", "random_walk", "reindex", "row_neighbors", "row_nnz",
     "sample_blocks", "sample_neighbors", "segment_reduce", "select_ids", "skip_gram", "slice_matrix", "slice_rows",
-    "SparseRows", "to_csr", "topk_inner_product",
+    "relational_aggregate", "SparseRows", "to_csr", "topk_inner_product",
 )  # fmt: skip
-_CHECKED_BY = {"NeighborLoader": "sample_blocks", "SparseRows": "gspmm mul sum"}
+_CHECKED_BY = {
+    "NeighborLoader": "sample_blocks",
+    "SparseRows": "gspmm mul sum",
+    "relational_aggregate": "gspmm mul sum",
+}
 # The operators that make graphs for one step, which take kernels of their own.
 _SHORT_LIVED = {"NeighborLoader", "SparseRows", "sample_blocks", "sample_neighbors"}
 Track = Callable[[Iterable[None], int, str], AbstractContextManager[Iterable[None]]]  # things, their count, and a title

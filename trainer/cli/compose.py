@@ -20,12 +20,14 @@ from omegaconf.errors import OmegaConfBaseException
 
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
+from trainer.cli import resolvers
 from trainer.cli.overrides import in_quotes, quoted
 from trainer.config.settings import Config
 from trainer.config.typed import convert
 
 PACKAGE = "gnn_ascend.conf"
 _composing = threading.Lock()
+resolvers.register()
 
 
 @contextmanager

@@ -17,7 +17,7 @@ T = TypeVar("T")
 # Their values are names that users did not choose for Hydra's grammar, such as `sales (2).csv` or `用户`.
 _TEXT_KEYS = re.compile(
     r"\+*(run_dir|resume|refit|data_root|data_url|columns\.\w+|dataset\.(path|test_path|edges|nodes|features|separator|decimal"
-    r"|user|item|rating|time|cut|src|dst|node|label|split|weight|relations\.[\w-]+(?:\.path)?))=(?!['\"]|null$|\d+$|\$?\{)(.+)"
+    r"|user|item|rating|time|cut|src|dst|node|label|split|weight|edge_type|node_type|node_(?:tables|features)\.\w+|relations\.[\w-]+(?:\.path)?))=(?!['\"]|null$|\d+$|\$?\{)(.+)"
 )
 
 
@@ -28,7 +28,7 @@ def in_quotes(text: str) -> str:
 def quoted(override: str, sweep: bool = False) -> str:
     """The override with a path or a column's name in quotes. In a sweep, commas still separate values."""
     if override.startswith(
-        ("dataset.relations", "dataset.columns", "dataset.events")
+        ("dataset.relations", "dataset.columns", "dataset.events", "dataset.node_tables", "dataset.node_features")
     ):  # users name its keys, so none can be unknown
         override = f"++{override}"
     match = _TEXT_KEYS.fullmatch(override)

@@ -14,6 +14,8 @@ from gnn_ascend.models.timing import KEYS as TIMING_KEYS
 from gnn_ascend.models.timing import Timing
 from trainer.config.typed import convert, keys_of, settings_for, target_of
 
+THRESHOLD = "label_threshold"
+
 
 def model_class(section: Mapping[str, Any]) -> type[Model]:
     target = target_of(section, "model")
@@ -27,6 +29,7 @@ class ModelSpec:
     cls: type[Model]
     settings: dict[str, Any]
     timing: Timing  # the keys that the trainer applies to any recommender
+    label_threshold: float | None = None  # the key that it applies to any node model
 
     @classmethod
     def of(cls, section: Mapping[str, Any]) -> ModelSpec:
@@ -41,7 +44,12 @@ class ModelSpec:
                 timing[key] = settings.pop(key, "auto")
             elif not key.endswith(("half_life", "share")):  # the class has a setting of that name, and sees to it
                 timing[key] = 0
-        return cls(target, settings_for(keys, settings, "model"), convert(timing, Timing, "model"))
+        threshold = settings.pop(THRESHOLD, None) if target.task == "classification" else None
+        if (
+            threshold := convert(threshold, float | None, f"model.{THRESHOLD}")
+        ) is not None and not 0 <= threshold <= 1:
+            raise InputError(f"model.{THRESHOLD} must be a probability, from 0 to 1; got {threshold}")
+        return cls(target, settings_for(keys, settings, "model"), convert(timing, Timing, "model"), threshold)
 
     def defaults(self) -> dict[str, Any]:
         """Those of its constructor, and of its bases'."""

@@ -24,4 +24,12 @@ class BatchShares(Sharing):
         if npu.is_simulated(self.world.device):
             raise InputError("simulated ranks cannot average gradients; check this model on npu_sim without torchrun")
         idle = any(isinstance(part, nn.LSTM) for part in module.modules())  # in a block with no edges
-        return DistributedDataParallel(module, find_unused_parameters=idle)
+        return DistributedDataParallel(module, find_unused_parameters=idle, broadcast_buffers=False)
+
+    def end_epoch(self, model: nn.Module) -> None:
+        """Running statistics become their mean over the ranks. Any other buffer becomes the first rank's."""
+        for name, x in model.named_buffers() if self.world.size > 1 else ():
+            if name.endswith(("running_mean", "running_var")):
+                x.copy_(self.world.sum(x.clone()) / self.world.size)
+            else:
+                x.copy_(self.world.decide(x.cpu()))

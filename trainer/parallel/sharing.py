@@ -45,6 +45,9 @@ class Sharing:
         for x in (x for name, x in parameters.items() if self.splits_table and self.world.size > 1 and name != TABLE):
             x.grad = self.world.sum(torch.zeros_like(x) if x.grad is None else x.grad)
 
+    def end_epoch(self, model: torch.nn.Module) -> None:
+        """Make what the ranks learned beside the parameters the same on all."""
+
     def save(self, path: Path, tensors: dict[str, Tensor], note: Any = None) -> None:
         """All ranks call it."""
         wholes = ((key, self.whole(x) if is_table(key, x) else x) for key, x in sorted(tensors.items()))

@@ -23,6 +23,7 @@ D = TypeVar("D", bound=Data)
 
 class Evaluator(ABC, Generic[M, D]):
     baseline_name: str
+    selects = True  # whether validation can tell a better epoch from a worse; if not, the latest is kept
 
     def __init__(self, model: M, data: D, world: World) -> None:
         self.model, self.data, self.world = model.to(world.device), data, world
@@ -62,6 +63,10 @@ class Evaluator(ABC, Generic[M, D]):
 
     def recent_baseline(self, settings: Eval) -> dict[str, float]:
         """As `baseline`, for the recently popular items, where the data has times."""
+        return {}
+
+    def features_baseline(self, settings: Eval) -> dict[str, float]:
+        """As `baseline`, for a model that ignores the graph, where nodes have features."""
         return {}
 
     def about_test(self) -> dict[str, Any]:

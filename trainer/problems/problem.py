@@ -10,9 +10,10 @@ import torch
 
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.network import Network
+from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Data
 from gnn_ascend.errors import InputError
-from gnn_ascend.models.base import Arguments, Model, NetworkEdges, Ranker
+from gnn_ascend.models.base import Arguments, Model, NetworkEdges, NodeKinds, NodeModel, Ranker
 from ops_ascend import devices
 from trainer.config.model_spec import ModelSpec
 from trainer.config.settings import Config
@@ -34,6 +35,9 @@ def construct(spec: ModelSpec, arguments: Arguments, data: Data) -> Any:
     if model.uses and isinstance(data, Network):
         pairs, relations = torch.from_numpy(data.train), torch.from_numpy(data.joined()).long()
         model.join(NetworkEdges(data.num_users, len(data.others()), pairs, relations, [x[0] for x in data.metapaths]))
+    if isinstance(model, NodeModel) and isinstance(data, Nodes) and "types" in model.uses:
+        others = data.num_nodes - len(data.node_ids)
+        model.join_kinds(NodeKinds(len(data.relations) or 1, others, len(data.others()), data.features is not None))
     if isinstance(model, Ranker) and isinstance(data, Interactions):
         if "sequences" in model.uses and not data.has("times"):
             raise InputError(f"{type(model).__name__} needs a log with a column of times; name it with dataset.time")

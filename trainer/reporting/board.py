@@ -65,6 +65,11 @@ class Board:
             self.writer.add_text(tag, "\n".join(lines), epoch)
 
     @_uninterrupted()
+    def precision_recall(self, tag: str, truth: np.ndarray, probabilities: np.ndarray, epoch: int) -> None:
+        if self.writer:
+            self.writer.add_pr_curve(tag, truth, probabilities, epoch)
+
+    @_uninterrupted()
     def embeddings(self, tag: str, ids: Sequence[str], vectors: Tensor) -> None:
         """An even sample of the rows, labelled with their ids."""
         if self.writer and vectors.shape[1]:

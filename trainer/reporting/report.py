@@ -13,6 +13,7 @@ DIVERGED = 1e5  # no shipped loss starts within a hundredth of this
 def log_metrics(result: dict[str, Any], baseline_name: str) -> None:
     columns = {"valid": result["valid"], "test": result["test"], baseline_name: result["baseline"]}
     columns["recently popular"] = result.get("recent_baseline")
+    columns["features alone"] = result.get("features_baseline")
     columns = {title: values for title, values in columns.items() if values}
     lines = [f"{'':16}" + "".join(f"{title:>18}" for title in columns)]
     for name in result["test"]:
@@ -29,6 +30,11 @@ def warn_if_poor(result: dict[str, Any], baseline_name: str, lower_is_better: Co
             log.warning(
                 f"the model is no better than its baseline ({baseline_name}): test {name} {ours:.4g} against "
                 f"{theirs:.4g}. Check the data's columns, train.lr and train.epochs"
+            )
+        elif (alone := result.get("features_baseline")) and alone[name] > ours:
+            log.warning(
+                f"the graph did not help: a model on the features alone has a test {name} of {alone[name]:.4g}, "
+                f"against {ours:.4g}"
             )
 
 

@@ -30,7 +30,7 @@ _PAIRS: tuple[str, ...] = ("user_ids", "item_ids", *SPLITS, "test_given", "filte
 _PAIRS += ("id_types", *_SINCE_3)
 _NETWORK = (*_PAIRS, "relations", "sizes", "metapaths", "other_ids", "held_relations")
 _NODES: tuple[str, ...] = ("node_ids", "classes", "edges", "features", "labels", *SPLITS, "sources", "id_types")
-_NODES += ("target", "values", "weights", "recipe")
+_NODES += ("target", "values", "weights", "recipe", "relations", "edge_types", "other_ids", "other_features")
 # The stored name of each kind -> its class, and the fields that are stored. A subclass's own fields are not.
 KINDS: dict[str, tuple[type[Data], tuple[str, ...]]] = {
     "ratings": (Ratings, (*_NETWORK, "values")),

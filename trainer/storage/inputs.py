@@ -13,12 +13,19 @@ from gnn_ascend.data.source import Data, sha256
 # The path is None for a table in memory.
 Inputs = dict[str, dict[str, str | None]]
 FILE_KEYS = ("path", "test_path", "edges", "nodes", "features")
+BY_KIND = ("node_tables", "node_features")
 
 
 def typed_paths(dataset: Mapping[str, Any]) -> dict[str, str]:
     relations = dataset["relations"] if isinstance(dataset.get("relations"), Mapping) else {}
     given = {key: dataset.get(key) for key in FILE_KEYS}
     given |= {f"relations.{name}": x.get("path") if isinstance(x, Mapping) else x for name, x in relations.items()}
+    for group in BY_KIND:
+        given |= (
+            {f"{group}.{kind}": x for kind, x in dataset[group].items()}
+            if isinstance(dataset.get(group), Mapping)
+            else {}
+        )
     return {key: path for key, path in given.items() if path and isinstance(path, str)}
 
 
@@ -56,8 +63,10 @@ def with_paths(dataset: dict[str, Any], inputs: Inputs) -> dict[str, Any]:
     """The settings, with those paths in the place of the ones that were typed. A table's key names no file."""
     dataset = dataset | {key: x["path"] for key, x in inputs.items() if key in dataset}
     for key, given in inputs.items():
-        name = key.removeprefix("relations.")
-        if name != key and name in (relations := dataset.get("relations", {})):
+        group, _, name = key.partition(".")
+        if group in BY_KIND and name in dataset.get(group, ()):
+            dataset[group] = dataset[group] | {name: given["path"] or ""}
+        elif group == "relations" and name in (relations := dataset.get("relations", {})):
             spec = relations[name] if isinstance(relations[name], Mapping) else {}
             dataset["relations"] = relations | {name: {**spec, "path": given["path"] or ""}}
     return dataset

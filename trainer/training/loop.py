@@ -34,6 +34,10 @@ class Loop:
         self.state, self.folder, self.board, self.simulation = state, folder, board, simulation
         self.config, self.world, self.checkpoint = config, state.task.world, folder.checkpoint
         self.monitor, self.warm = self.task.evaluator.monitored(config.eval), False
+        if state.position.best_valid and self.monitor not in state.position.best_valid:
+            self.monitor = next(
+                iter(state.position.best_valid)
+            )  # a stored run goes on by the metric that it began with
         self.phases: dict[str, float] = {}  # seconds in this epoch
         self.profiles_fitting = config.profile and self.world.is_main and not self.task.steps
 
@@ -120,6 +124,7 @@ class Loop:
                     profiling.close()
         with np.errstate(all="ignore"):  # the next lines report what is not finite
             total = np.cumsum(torch.stack(losses).float().cpu().numpy() * np.array(weights, np.float32))[-1]
+        task.sharing.end_epoch(task.model)
         position.loss = task.sharing.total(float(total)) / samples
         if not math.isfinite(position.loss):
             raise InputError(f"the loss became {position.loss} in epoch {position.epoch + 1}; lower train.lr")
@@ -135,6 +140,8 @@ class Loop:
             return {}
         with self.phase("eval"):
             valid = self.task.evaluator.metrics("valid", self.config.eval)
+        if not self.task.evaluator.selects:
+            self.state.position.best_valid = {}
         self.state.consider(valid, self.monitor)
         return valid
 

@@ -30,7 +30,7 @@ from trainer.reporting.board import Board
 from trainer.reporting.run_log import RunLog, run_log
 from trainer.run_folder import FORMAT, SAW_VALIDATION, Origin, RunFolder
 from trainer.storage.files import fresh_folder, write_text
-from trainer.storage.inputs import Inputs, described, named_in
+from trainer.storage.inputs import BY_KIND, Inputs, described, named_in
 from trainer.training import hosts
 from trainer.training.alignment import align_vectors
 from trainer.training.building import build_task
@@ -53,14 +53,14 @@ class Job:
 
 
 def table_keys(tables: Mapping[str, Any] | None) -> dict[str, Any]:
-    """By their keys under `dataset`. Relations may come as one mapping."""
+    """By their keys under `dataset`. Relations, and the tables of kinds, may come as one mapping."""
     if not isinstance(tables, Mapping | None):
         raise InputError(
             f'tables must map dataset keys to tables, as in tables={{"path": frame}}; got {type(tables).__name__}'
         )
     flat = {str(key).removeprefix("dataset."): table for key, table in (tables or {}).items()}
-    if isinstance(flat.get("relations"), Mapping):
-        flat |= {f"relations.{name}": table for name, table in flat.pop("relations").items()}
+    for group in (key for key in ("relations", *BY_KIND) if isinstance(flat.get(key), Mapping)):
+        flat |= {f"{group}.{name}": table for name, table in flat.pop(group).items()}
     return flat
 
 
@@ -188,6 +188,7 @@ def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | Non
         test = task.evaluator.metrics("test", config.eval)
         baseline = task.evaluator.baseline(config.eval) if test else {}
         recent = task.evaluator.recent_baseline(config.eval) if test else {}
+        alone = task.evaluator.features_baseline(config.eval) if test and not trial else {}
     with loop.phase("save"):
         task.illustrate(loop.board, position.epoch)
         if origin and origin.parent:
@@ -208,7 +209,7 @@ def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | Non
         "seconds": {phase: round(seconds, 3) for phase, seconds in position.seconds.items()},
     }
     result |= SAW_VALIDATION if again else {}
-    more = {"chosen": chosen, "valid_without_time": without_time, "recent_baseline": recent}
+    more = {"chosen": chosen, "valid_without_time": without_time, "recent_baseline": recent, "features_baseline": alone}
     result |= {name: x for name, x in more.items() if x}
     if origin:
         result["measured_by"] = origin.measured_by
@@ -226,6 +227,7 @@ def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | Non
         ("test", test),
         ("baseline", baseline),
         ("recent_baseline", recent),
+        ("features_baseline", alone),
         ("valid_with_time", valid if without_time else {}),
         ("valid_without_time", without_time),
         ("chosen", {name: x for name, x in chosen.items() if not isinstance(x, str)}),

@@ -30,9 +30,15 @@ class WarmStart:
         before = folder.data()
         if isinstance(before, Nodes) and isinstance(data, Nodes) and data.outputs and before.classes != data.classes:
             raise InputError(f"warm=true needs the classes that {folder.path} has; refit without it")
+        if isinstance(before, Nodes) and isinstance(data, Nodes) and before.relations != data.relations:
+            raise InputError(f"warm=true needs the types of edge that {folder.path} has; refit without it")
         self.file, self.old_ids, self.sources = folder.weights, _ids(before), {}
-        others = {name: number for number, name in enumerate(before.others() if isinstance(before, Network) else ())}
-        self.others = np.array([others.get(x, -1) for x in (data.others() if isinstance(data, Network) else ())], int)
+        others = {
+            name: number for number, name in enumerate(before.others() if isinstance(before, Network | Nodes) else ())
+        }
+        self.others = np.array(
+            [others.get(x, -1) for x in (data.others() if isinstance(data, Network | Nodes) else ())], int
+        )
         for kind, names in _ids(data).items():
             index = index_of(self.old_ids[kind])
             self.sources[kind] = found = np.array([index.get(name, -1) for name in names])

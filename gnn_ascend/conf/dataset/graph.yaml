@@ -21,3 +21,9 @@ ignore: []
 unlabelled: null
 valid_links: 0.05
 test_links: 0.1
+standardise: true
+edge_type: null
+node_type: null
+relations: {}
+node_tables: {}
+node_features: {}

@@ -1,21 +1,17 @@
 # @package _global_
 defaults:
+  - /parts/node_model@model
   - _self_
   - optional /tuned/gat: ${dataset_kind@_global_}
 model:
   _target_: gnn_ascend.models.gat.GAT
-  dim: 8
-  heads: 8
-  layers: 2
-  fanouts: null
-  dropout: 0.6
-  input_dropout: 0.0
-  attention_dropout: 0.6
-  objective: labels
-  link_negatives: 5
-  link_temperature: 0.2
+  dim: ${deep:16,8}
+  heads: ${deep:4,8}
+  layers: ${depth:8}
+  dropout: ${deep:0.4,0.6}
+  attention_dropout: ${deep:0.0,0.6}
 train:
   epochs: 300
-  lr: 0.005
-  weight_decay: 5.0e-4
-  patience: 100
+  lr: ${deep:0.01,0.005}
+  weight_decay: ${deep:0.0,5.0e-4}
+  patience: ${deep:50,100}

@@ -1,17 +1,14 @@
 # @package _global_
 defaults:
+  - /parts/node_model@model
   - _self_
   - optional /tuned/gcn: ${dataset_kind@_global_}
 model:
   _target_: gnn_ascend.models.gcn.GCN
   dim: 64
-  layers: 2
-  dropout: 0.5
-  input_dropout: 0.0
-  objective: labels
-  link_negatives: 5
-  link_temperature: 0.2
+  layers: ${depth:8}
+  dropout: ${deep:0.4,0.5}
 train:
-  epochs: 200
+  epochs: 300
   lr: 0.01
   patience: 50

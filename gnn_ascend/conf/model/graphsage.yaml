@@ -1,20 +1,16 @@
 # @package _global_
 defaults:
+  - /parts/node_model@model
   - _self_
   - optional /tuned/graphsage: ${dataset_kind@_global_}
 model:
   _target_: gnn_ascend.models.graphsage.GraphSAGE
-  dim: 128
-  layers: 2
+  dim: ${deep:64,128}
+  layers: ${depth:8}
   aggregator: mean
-  fanouts: null
   inductive: false
-  dropout: 0.5
-  input_dropout: 0.0
-  objective: labels
-  link_negatives: 5
-  link_temperature: 0.2
+  dropout: ${deep:0.4,0.5}
 train:
-  epochs: 200
-  lr: 0.001
+  epochs: 300
+  lr: ${deep:0.01,0.001}
   patience: 50

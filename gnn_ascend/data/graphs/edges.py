@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from gnn_ascend.log import log
 
 ENDS = ("src", "dst")
 SIDES = ("left", "right")
+MAX_TYPES = 4096
 
 
 class Edges(NamedTuple):
@@ -23,6 +24,7 @@ class Edges(NamedTuple):
     pairs: np.ndarray  # as from `tidy_edges`
     weights: np.ndarray | None
     table: Table
+    types: np.ndarray | None = None  # with a column "edge_type": indices into its names. Pairs are then type after type
 
 
 def read_edges(
@@ -49,25 +51,41 @@ def read_edges(
     if ends.min(initial=0) < 0:
         row, side = np.argwhere(ends < 0)[0]
         raise InputError(f"{table.where(row)}: the node {sides[side].name_of(row)!r} is not in {nodes}")
-    count, weights = len(ends), table.columns.get("weight")
-    if weights is None or not count:
-        distinct = tidy_edges(ends, False)
-        pairs = tidy_edges(distinct, True) if symmetric else distinct
-    else:
-        ends, weights = _positive(table, ends, weights)
-        count, (distinct, weights) = len(ends), _summed(ends, weights)
-        lacking = ~contains(distinct[:, ::-1], distinct) & symmetric
-        pairs, weights = _summed(
-            np.concatenate([distinct, distinct[lacking, ::-1]]), np.append(weights, weights[lacking])
-        )
-    log.info(
-        f"{count:,} edges read, {count - len(distinct):,} merged as repeats, "
-        f"{len(pairs) - len(distinct):,} reverse edges added"
+    weights = table.columns.get("weight") if len(ends) else None
+    rows = np.arange(len(ends)) if weights is None else _positive(table, weights)
+    groups: Sequence[np.ndarray | slice] = [slice(None) if weights is None else rows]
+    if (types := table.columns.get("edge_type")) is not None and len(ends):
+        if len(types.names) > MAX_TYPES:
+            raise InputError(
+                f"{path}: {table.names['edge_type']!r} has {len(types.names):,} types; the limit is {MAX_TYPES:,}"
+            )
+        counts = np.bincount(types.codes[rows], minlength=len(types.names))
+        groups = np.split(rows[types.codes[rows].argsort(kind="stable")], counts.cumsum()[:-1])
+    kept, parts, sums = zip(
+        *(_merged(ends[x], None if weights is None else weights[x], symmetric) for x in groups), strict=True
     )
-    return Edges(ids, pairs, weights, table)
+    pairs = np.concatenate(parts) if len(parts) > 1 else parts[0]
+    log.info(
+        f"{len(rows):,} edges read, {len(rows) - sum(kept):,} merged as repeats, "
+        f"{len(pairs) - sum(kept):,} reverse edges added"
+    )
+    codes = None if types is None else np.arange(len(parts), dtype=np.int32).repeat(list(map(len, parts)))
+    return Edges(ids, pairs, None if weights is None else np.concatenate(sums), table, codes)
 
 
-def _positive(table: Table, ends: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _merged(ends: np.ndarray, weights: np.ndarray | None, symmetric: bool) -> tuple[int, np.ndarray, Any]:
+    """How many are distinct; and those, perhaps with their reverses, and their weights."""
+    if weights is None:
+        distinct = tidy_edges(ends, False)
+        return len(distinct), tidy_edges(distinct, True) if symmetric else distinct, None
+    distinct, weights = _summed(ends, weights)
+    lacking = ~contains(distinct[:, ::-1], distinct) & symmetric
+    both = np.concatenate([distinct, distinct[lacking, ::-1]])
+    return len(distinct), *_summed(both, np.append(weights, weights[lacking]))
+
+
+def _positive(table: Table, weights: np.ndarray) -> np.ndarray:
+    """The rows whose weight is above 0."""
     if weights.min() < 0 or not weights.any():
         row = int((weights < 0).argmax())
         raise InputError(
@@ -75,7 +93,7 @@ def _positive(table: Table, ends: np.ndarray, weights: np.ndarray) -> tuple[np.n
         )
     if zeros := (weights == 0).sum():
         log.warning(f"{zeros:,} edges have the weight 0, and are left out")
-    return ends[weights > 0], weights[weights > 0]
+    return np.flatnonzero(weights)
 
 
 def _summed(ends: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,20 @@ import numpy as np
 import psutil
 import scipy.sparse
 
+from gnn_ascend.data import disk
 from gnn_ascend.data.nodes import is_wide_and_sparse, require_finite_rows
 from gnn_ascend.data.tables import InMemory
 from gnn_ascend.errors import InputError, require_file
 
 SMALL = 2**26  # values; a sparse file with fewer is made dense
+Scaling = dict[str, list[float]]  # each column's "mean" and "scale"
 
 
 def _stored(source: Path | InMemory) -> Any:
     if isinstance(source, Path):
         stored = np.load(source, mmap_mode="c")
         if isinstance(stored, np.ndarray):
-            return stored
+            return disk.mapped(source)
         with stored:
             return stored[stored.files[0]] if len(stored.files) == 1 else scipy.sparse.load_npz(source)
     if scipy.sparse.issparse(source.content):
@@ -31,8 +34,8 @@ def _stored(source: Path | InMemory) -> Any:
     return np.asarray(source.content)
 
 
-def read_features(given: str | Path | InMemory, ids: list[str]) -> Any:
-    """A float32 .npy file stays memory-mapped, and a large sparse one stays sparse."""
+def read_features(given: str | Path | InMemory, ids: list[str]) -> tuple[Any, bool]:
+    """The features, and whether they came dense. A float32 .npy file stays mapped, and a large sparse one sparse."""
     source = given if isinstance(given, InMemory) else require_file(given)
     try:
         stored = _stored(source)
@@ -60,4 +63,34 @@ def read_features(given: str | Path | InMemory, ids: list[str]) -> Any:
         features = stored.astype(np.float32, copy=False)
     features = scipy.sparse.csr_array(features) if stays else features.toarray() if sparse else features
     require_finite_rows(str(source), features, ids)
-    return features
+    return features, not sparse
+
+
+def require_width(file: object, features: Any, width: int) -> None:
+    if features.shape[1] != width:
+        raise InputError(f"{file} has {features.shape[1]:,} features, but the run was trained on {width:,}")
+
+
+def fit_scaling(features: np.ndarray, train: np.ndarray) -> Scaling | None:
+    """The training rows' statistics. Wide rows that are mostly zeros, such as counts of words, are best left so."""
+    from sklearn.preprocessing import StandardScaler
+
+    scaler, filled = StandardScaler(), 0
+    for rows in np.array_split(np.sort(train), min(len(train), -(-len(train) * features.shape[1] // disk.BLOCK))):
+        scaler.partial_fit(block := features[rows].astype(np.float64))
+        filled += int(np.count_nonzero(block))
+        disk.release(features)
+    if is_wide_and_sparse((len(train), features.shape[1]), filled):
+        return None
+    return {"mean": scaler.mean_.tolist(), "scale": scaler.scale_.tolist()}
+
+
+def standardised(features: Any, scaling: Scaling, scratch: Path | None = None) -> np.ndarray:
+    """Written a block at a time to a temporary file, which is mapped. So memory never holds a second copy."""
+    mean, scale = np.array(scaling["mean"]), np.array(scaling["scale"])
+    features = features.toarray() if scipy.sparse.issparse(features) else features
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        for block in disk.blocks(features):
+            file.write(((block - mean) / scale).astype(np.float32, order="C").data)
+        file.flush()
+        return disk.mapped(file, dtype=np.float32, shape=features.shape)

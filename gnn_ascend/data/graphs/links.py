@@ -64,6 +64,8 @@ class LinkShares:
     def hold_out(self, data: Nodes, random: np.random.Generator, whole: bool = False) -> Links:
         require_share({"dataset.valid_links": self.valid_links, "dataset.test_links": self.test_links})
         pairs = distinct_pairs(np.sort(data.edges[data.edges[:, 0] != data.edges[:, 1]]))
+        if not len(pairs := pairs[pairs[:, 1] < len(data.node_ids)]) and data.other_ids:
+            raise InputError("links are predicted between nodes of the kind dataset.node_type, and no edge joins two")
         counts = (round(len(pairs) * share * (not whole)) for share in (self.test_links, self.valid_links))
         test, valid, train = (pairs[np.sort(x)] for x in np.split(random.permutation(len(pairs)), np.cumsum([*counts])))
         if not len(train) or not (len(test) or whole):

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from gnn_ascend.data.graphs.edges import ENDS, read_edges
-from gnn_ascend.data.graphs.feature_file import read_features
+from gnn_ascend.data.graphs.feature_file import read_features, require_width, standardised
 from gnn_ascend.data.graphs.node_table import given_places, node_ids
 from gnn_ascend.data.graphs.targets import Target, read_target
 from gnn_ascend.data.graphs.transform import features_of
-from gnn_ascend.data.labels import shared_types
+from gnn_ascend.data.labels import Labels, shared_types
 from gnn_ascend.data.nodes import Nodes, row_normalised
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
 from gnn_ascend.errors import InputError
@@ -40,12 +40,15 @@ class OtherGraph:
         wanted = [self._column("node"), self._column("label", "text", labelled and bool(self.trained.outputs))]
         table = read_table(nodes, [*wanted, self._column("split", "text", False)], self.form, others=True)
         columns = [*map(self._column, ENDS), *[self._column("weight", "number")] * ("weight" in self.trained.recipe)]
+        columns += [self._column("edge_type")] * (self.trained.edge_types is not None)
         symmetric = self.settings.get("symmetric", True)
         if edges is None:
             log.warning("no edges are given, so each node is judged by its own features alone")
             edges = InMemory("edges", {column.role: [] for column in columns})
             columns = [replace(column, given=place) for place, column in enumerate(columns)]
-        ids, pairs, weights, _ = read_edges(edges, columns, self.form, node_ids(table), nodes, symmetric, True)
+        ids, pairs, weights, listed, types = read_edges(
+            edges, columns, self.form, node_ids(table), nodes, symmetric, True
+        )
         target, places = Target(self.trained.target, self.trained.classes, np.full(len(ids), -1)), None
         if labelled and "label" in table.columns:
             unlabelled = (given := self.settings.get("unlabelled")) and list(map(str, given))
@@ -62,8 +65,15 @@ class OtherGraph:
         return Nodes(
             ids, target.classes, pairs[order], self._features(table, ids, features), target.labels, train, valid, test,
             sources, shared_types(node=[table.columns["node"]]), target=target.kind, values=target.values,
-            weights=None if weights is None else weights[order],
+            weights=None if weights is None else weights[order], relations=self.trained.relations,
+            edge_types=None if types is None else self._known_types(listed, types)[order],
         )  # fmt: skip
+
+    def _known_types(self, table: Table, types: np.ndarray) -> np.ndarray:
+        column = Labels(table.columns["edge_type"].names, types)
+        if (known := column.codes_among(self.trained.relations)).min(initial=0) < 0:
+            raise InputError(f"{table.path}: training saw no edge of the type {column.name_of(int(known.argmin()))!r}")
+        return known
 
     def _as_in_training(self, ids: list[str], pairs: np.ndarray) -> np.ndarray | slice:
         """An order of the edges in which no node's neighbours follow the rows of the table, as an LSTM would notice."""
@@ -75,6 +85,10 @@ class OtherGraph:
 
     def _require_enough(self, nodes: Any, edges: Any, features: Any) -> None:
         trained, own = self.trained, "edges" in self.settings
+        if trained.edge_types is not None and (trained.other_ids or "edge_type" not in trained.recipe.get("names", ())):
+            raise InputError(
+                "this run was trained on relations, so it cannot be applied to another graph; refit on that"
+            )
         if trained.features is None:
             raise InputError(
                 "this run learned an embedding for each of its nodes, since they had no features, so it cannot be "
@@ -105,6 +119,7 @@ class OtherGraph:
     def _features(self, table: Table, ids: list[str], file: Any) -> Any:
         if file is None:
             features = features_of(table, self.trained.recipe["columns"], self.form)
-        elif (features := read_features(file, ids)).shape[1] != (width := self.trained.features.shape[1]):
-            raise InputError(f"{file} has {features.shape[1]:,} features, but the run was trained on {width:,}")
+        else:
+            require_width(file, features := read_features(file, ids)[0], self.trained.features.shape[1])
+            features = standardised(features, scaling) if (scaling := self.trained.recipe.get("scaling")) else features
         return row_normalised(features) if self.settings.get("normalise") else features

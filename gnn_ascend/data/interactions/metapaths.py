@@ -9,11 +9,12 @@ from collections.abc import Collection, Sequence
 from gnn_ascend.errors import InputError
 
 
-def relation_types(name: str) -> list[str]:
+def relation_types(name: str, verbs: bool = True) -> list[str]:
+    """A graph may have several relations between two types, so a verb may stand between them: user-buys-item."""
     types = _types(name)
-    if len(types) != 2:
+    if not 2 <= len(types) <= 2 + verbs:
         raise InputError(f"dataset.relations: name a relation by its two types, such as item-genre; got {name!r}")
-    return types
+    return [types[0], types[-1]]
 
 
 def _types(text: str | Sequence[str]) -> list[str]:
@@ -23,7 +24,7 @@ def _types(text: str | Sequence[str]) -> list[str]:
 
 def parse_metapaths(texts: Sequence[str | Sequence[str]], relations: Collection[str]) -> list[list[str]]:
     """Meta-paths such as "user-item-user", as lists of types that the relations join."""
-    joined = [["user", "item"], *map(relation_types, relations)]
+    joined = [["user", "item"], *(relation_types(name, verbs=False) for name in relations)]
     paths = [_types(text) for text in texts]
     for path in paths:
         require_closed(path, joined)

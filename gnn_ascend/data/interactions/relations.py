@@ -59,12 +59,23 @@ def require_matching(relations: Relations, rated: Mapping[str, list[str]]) -> No
                 )
 
 
-def reachable(names: Collection[str]) -> list[str]:
-    """The relations that some chain of others joins to users or items."""
-    kinds = {"user", "item"}
+def reachable(names: Collection[str], starts: Collection[str] = ("user", "item")) -> list[str]:
+    """The relations that some chain of others joins to those types."""
+    kinds = set(starts)
     for name in list(names) * len(names):
         kinds |= set(relation_types(name)) if kinds & set(relation_types(name)) else set()
     return [name for name in names if kinds & set(relation_types(name))]
+
+
+def numbered(name: str, sides: tuple[Labels, Labels], numbers: dict[str, dict[str, int]]) -> np.ndarray:
+    """A relation's distinct index pairs. `numbers` has each type's ids, and gains those that are new."""
+    columns = []
+    for kind, side in zip(relation_types(name), sides, strict=True):
+        known = numbers.setdefault(kind, {})
+        columns.append(np.array([known.setdefault(node, len(known)) for node in side.names], np.int32)[side.codes])
+    pairs = distinct_pairs(np.stack(columns, 1))
+    log.info(f"relation {name}: {len(columns[0]):,} rows read, {len(columns[0]) - len(pairs):,} merged as repeats")
+    return pairs
 
 
 def link(
@@ -74,14 +85,9 @@ def link(
     numbers = {kind: {name: index for index, name in enumerate(ids)} for kind, ids in main.items()}
     linked, left_out = dict[str, np.ndarray](), {}
     for name, sides in relations.items():
-        types, columns = relation_types(name), []
-        if (key := "-".join(types)) in linked:
+        if (key := "-".join(relation_types(name))) in linked:
             raise InputError(f"dataset.relations lists {key} twice")
-        for kind, side in zip(types, sides, strict=True):
-            known = numbers.setdefault(kind, {})
-            columns.append(np.array([known.setdefault(node, len(known)) for node in side.names], np.int32)[side.codes])
-        pairs = distinct_pairs(np.stack(columns, 1))
-        log.info(f"relation {name}: {len(columns[0]):,} rows read, {len(columns[0]) - len(pairs):,} merged as repeats")
+        pairs = numbered(name, sides, numbers)
         if key in ("user-item", "item-user"):
             held = contains(held_out, pairs if key == "user-item" else pairs[:, ::-1])
             pairs, left_out[key] = pairs[~held], pairs[held]

@@ -14,7 +14,7 @@ from gnn_ascend.data import disk
 from gnn_ascend.data.nodes import Nodes, is_wide_and_sparse
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import NodeArguments, NodeModel
-from gnn_ascend.models.layer_inputs import Features, weighted
+from gnn_ascend.models.layer_inputs import Features, with_edge_data
 from ops_ascend import devices
 from ops_ascend.runtime.transfer import upload
 from trainer.parallel.world import World
@@ -44,13 +44,13 @@ class GraphEvaluator(Evaluator[NodeModel, N]):
 
     @staticmethod
     def arguments(data: Nodes) -> NodeArguments:
-        return NodeArguments(len(data.node_ids), 0 if data.features is None else data.features.shape[1], data.outputs)
+        return NodeArguments(len(data.node_ids), data.num_features, data.outputs)
 
     def _visible(self) -> np.ndarray | slice:
         return slice(None)
 
     def _placed_features(self) -> Features | None:
-        model, features = self.model, self.data.features
+        model, features = self.model, self.data.all_features()
         if features is None:
             return None
         if not scipy.sparse.issparse(features):
@@ -68,43 +68,47 @@ class GraphEvaluator(Evaluator[NodeModel, N]):
             )
         return rows.to_dense()
 
-    def _edges(self, kept: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray | None]:
-        count, edges = len(self.data.node_ids), self.data.edges[kept]
-        weights = None if self.data.weights is None else self.data.weights[kept]
-        if self.model.self_loops:
+    def _edges(self, kept: np.ndarray | slice) -> disk.Columns:
+        """The "edges" as the model takes them, perhaps with "weights" and "types"."""
+        data, count, edges = self.data, self.data.num_nodes, self.data.edges[kept]
+        weights, types = None if data.weights is None else data.weights[kept], None
+        if "types" in self.model.uses:
+            types = np.zeros(len(edges), np.int32) if data.edge_types is None else data.edge_types[kept]
+        elif self.model.self_loops:
             others = edges[:, 0] != edges[:, 1]
             edges = np.concatenate([edges[others], np.arange(count, dtype=edges.dtype).repeat(2).reshape(-1, 2)])
             weights = None if weights is None else np.append(weights[others], np.ones(count, np.float32))
-        return edges, weights
+        if (weights := self.model.edge_weights(edges, weights, types)) is not None:
+            weights = weights.astype(np.float32, copy=False).clip(min=1e-30)
+        return {name: x for name, x in {"edges": edges, "weights": weights, "types": types}.items() if x is not None}
 
     def _by_destination(self, kept: np.ndarray | slice) -> disk.Columns:
-        edges, weights = self._edges(kept)
-        order, counts = edges[:, 1].argsort(kind="stable"), np.bincount(edges[:, 1], minlength=len(self.data.node_ids))
-        arrays = {"offsets": np.append(0, counts.cumsum()), "src": edges[order, 0]}
-        return arrays if weights is None else arrays | {"weights": weights[order]}
+        edges = (arrays := self._edges(kept)).pop("edges")
+        order, counts = edges[:, 1].argsort(kind="stable"), np.bincount(edges[:, 1], minlength=self.data.num_nodes)
+        return {"offsets": np.append(0, counts.cumsum()), "src": edges[order, 0]} | {
+            k: x[order] for k, x in arrays.items()
+        }
 
     def graph_of(self, kept: np.ndarray | slice) -> ops.Graph:
-        """With those of the data's edges. It is `Weighted` where they have weights.
+        """With those of the data's edges. It is `Weighted` where they have weights, and `Typed` if the model asks.
 
         A large graph that is only sampled on the host is mapped from the cache, so a host's ranks share one copy.
         """
-        data, count = self.data, len(self.data.node_ids)
-        sampled = self.model.fanouts is not None and self._graph_home.type == "cpu"
-        if sampled and len(data.edges) >= WORTH_KEEPING and disk.is_mapped(data.edges):
-            content = content_key(data.edges, data.weights, kept if isinstance(kept, np.ndarray) else None)
-            arrays = cached_arrays(
-                ["sampled", content, count, self.model.self_loops], lambda: self._by_destination(kept)
+        data, model, count = self.data, self.model, self.data.num_nodes
+        sampled = model.fanouts is not None and self._graph_home.type == "cpu"
+        ours = model.edge_weights.__module__.startswith("gnn_ascend.")  # the cache would not notice others' changes
+        if sampled and ours and len(data.edges) >= WORTH_KEEPING and disk.is_mapped(data.edges):
+            content = content_key(
+                data.edges, data.weights, data.edge_types, kept if isinstance(kept, np.ndarray) else None
             )
-            g, weights = (
-                ops.Graph.from_offsets(arrays["offsets"], arrays["src"], count, copy=False),
-                arrays.get("weights"),
-            )
+            key = ["sampled", content, count, model.self_loops, model.edge_weights.__qualname__]
+            arrays = cached_arrays(key, lambda: self._by_destination(kept))
+            g = ops.Graph.from_offsets(arrays["offsets"], arrays["src"], count, copy=False)
         else:
-            edges, weights = self._edges(kept)
-            g = ops.Graph(torch.from_numpy(edges[:, 0]), torch.from_numpy(edges[:, 1]), count, count).to(
-                self._graph_home
-            )
-        return weighted(g, None if weights is None else upload(torch.from_numpy(weights), g.device))
+            edges = torch.from_numpy((arrays := self._edges(kept))["edges"])
+            g = ops.Graph(edges[:, 0], edges[:, 1], count, count).to(self._graph_home)
+        weights = upload(torch.from_numpy(arrays["weights"]), g.device) if "weights" in arrays else None
+        return with_edge_data(g, weights, torch.from_numpy(arrays["types"]) if "types" in arrays else None)
 
     def outputs(self, nodes: np.ndarray, layers: int) -> Tensor:
         """After that many layers, with all neighbours."""

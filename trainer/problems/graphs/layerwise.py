@@ -10,7 +10,7 @@ from torch import Tensor
 
 import ops_ascend as ops
 from gnn_ascend.models.base import NodeModel
-from gnn_ascend.models.layer_inputs import Features, weighted, weights_of
+from gnn_ascend.models.layer_inputs import Features, types_of, weights_of, with_edge_data
 from trainer.parallel.world import World
 from trainer.reporting.progress import tracking
 
@@ -24,7 +24,12 @@ def first_inputs(model: NodeModel, features: Any, nodes: Tensor) -> Tensor:
 
 
 def blocks_of(batch: ops.Batch) -> list[ops.Graph]:
-    return list(map(weighted, batch.blocks, batch.weights)) if batch.weights else batch.blocks
+    none = [None] * len(batch.blocks)
+    return list(map(with_edge_data, batch.blocks, batch.weights or none, batch.types or none))
+
+
+def loader_of(g: ops.Graph, features: Features | None, fanouts: list[int], device: torch.device) -> ops.NeighborLoader:
+    return ops.NeighborLoader(g, features, fanouts, device, weights_of(g), types_of(g))
 
 
 def infer(
@@ -50,7 +55,7 @@ def infer(
         bounds = [0, *(np.flatnonzero(costs.diff()) + 1), len(targets)]
         parts = [slice(*ends) for ends in zip(bounds, bounds[1:], strict=False)][world.rank :: world.size]
         out = torch.zeros(len(targets), model.widths[layer + 1], device=keep_on)
-        batches = ops.NeighborLoader(g, x, [-1], world.device, weights_of(g)).batches(targets[part] for part in parts)
+        batches = loader_of(g, x, [-1], world.device).batches(targets[part] for part in parts)
         with tracking(batches, len(parts), f"layer {layer + 1}") as tracked:
             for batch, part in zip(tracked, parts, strict=True):
                 rows = first_inputs(model, batch.features, batch.inputs) if layer == 0 else batch.features
@@ -65,5 +70,5 @@ def _through_forward(
     model: NodeModel, g: ops.Graph, features: Features | None, nodes: Tensor, layers: int, device: torch.device
 ) -> Tensor:
     """A model with a `forward` of its own cannot be run layer by layer, so it gets blocks with all neighbours."""
-    batches = ops.NeighborLoader(g, features, [-1] * layers, device, weights_of(g)).batches(nodes.split(FORWARD_NODES))
+    batches = loader_of(g, features, [-1] * layers, device).batches(nodes.split(FORWARD_NODES))
     return torch.cat([model(blocks_of(x), first_inputs(model, x.features, x.inputs)) for x in batches])

@@ -18,7 +18,7 @@ from trainer.serving.inputs import Reader
 
 class GraphPredictor(Predictor[NodeModel, N]):
     alike = "node"
-    roles = ("node", "label", "split", *ENDS, "weight")
+    roles = ("node", "label", "split", *ENDS, "weight", "edge_type")
     evaluator: GraphEvaluator[N]
 
     def _names(self) -> dict[str, list[str]]:

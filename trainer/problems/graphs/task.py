@@ -12,11 +12,10 @@ import ops_ascend as ops
 from gnn_ascend.errors import no_effect
 from gnn_ascend.log import log
 from gnn_ascend.models.base import NodeModel
-from gnn_ascend.models.layer_inputs import weights_of
 from trainer.config.settings import Train
 from trainer.parallel.batches import BatchShares
 from trainer.problems.graphs.evaluator import GraphEvaluator, N
-from trainer.problems.graphs.layerwise import blocks_of, first_inputs
+from trainer.problems.graphs.layerwise import blocks_of, first_inputs, loader_of
 from trainer.problems.task import IDLE_SHARD, Step, Task
 
 SAMPLED_BATCH = 512  # for each rank
@@ -45,7 +44,7 @@ class GraphTask(Task[NodeModel, N, B]):
         if model.fanouts is not None:
             self.steps = -(-len(self.data.train) // ((settings.batch_size or SAMPLED_BATCH) * world.size))
             features = self.evaluator.features
-            self.loader = ops.NeighborLoader(graph, features, model.fanouts, world.device, weights_of(graph))
+            self.loader = loader_of(graph, features, model.fanouts, world.device)
             self.sharing = shares = BatchShares(world)
             self.forward = shares.synchronised(self.forward)
         elif world.size > 1:
@@ -72,6 +71,11 @@ class GraphTask(Task[NodeModel, N, B]):
 
     def idle(self) -> dict[str, str]:
         whole = {} if self.sampled else {"train.on_device": "without model.fanouts"}
+        whole |= (
+            {}
+            if self.data.outputs == 2 and self.data.target == "class"
+            else {"model.label_threshold": "unless there are two classes"}
+        )
         return whole | IDLE_SHARD | dict.fromkeys(("eval.ks", "eval.batch_size"), "on a model that ranks nothing")
 
     def first_epoch_edges(self) -> int:

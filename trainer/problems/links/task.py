@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
 
@@ -35,11 +36,12 @@ class LinkPrediction(GraphTask[Links, Batch]):
             self.steps = -(-len(data.train) // (settings.batch_size or -(-len(data.train) // WHOLE_STEPS)))
             self.visible, self.edge_ids = data.visible(), self._edges_of_links(data.edges)
 
-    def _edges_of_links(self, edges: np.ndarray) -> np.ndarray:
-        """(training links, 2): the rows of `edges` that are each link. One that has a single direction repeats it."""
-        keys = pair_keys(np.sort(edges))
-        order, wanted = keys.argsort(), pair_keys(self.data.train)
-        return order[np.stack([keys[order].searchsorted(wanted), keys[order].searchsorted(wanted, "right") - 1], 1)]
+    def _edges_of_links(self, edges: np.ndarray) -> scipy.sparse.csr_array:
+        """A row for each training link, whose columns are the rows of `edges` that join its ends in any way."""
+        keys, wanted = pair_keys(np.sort(edges)), pair_keys(self.data.train)
+        links = wanted.searchsorted(keys).clip(max=len(wanted) - 1)
+        rows = np.flatnonzero(wanted[links] == keys)
+        return scipy.sparse.csr_array((np.ones(len(rows), bool), (links[rows], rows)), (len(wanted), len(edges)))
 
     def _pairs(self, links: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Either end may come first. Links share one random node each, so negatives add no more nodes than that."""
@@ -53,7 +55,7 @@ class LinkPrediction(GraphTask[Links, Batch]):
 
     def _without(self, links: np.ndarray, random: np.random.Generator) -> Batch:
         kept = self.visible.copy()
-        kept[self.edge_ids[links]] = False
+        kept[self.edge_ids[links].indices] = False
         pairs = self.evaluator.on_device(self._pairs(links, random))
         return self._whole(self.evaluator.graph_of(kept)), pairs, len(links)
 
@@ -61,7 +63,7 @@ class LinkPrediction(GraphTask[Links, Batch]):
         seed = int(random.integers(2**62)) + self.world.rank
         pairs = (self._pairs(links, random)[:, self.world.share(len(links))] for links in wholes)
         first, second = itertools.tee(np.unique(x, return_inverse=True) for x in pairs)
-        hidden = (torch.from_numpy(self.edge_ids[links].ravel()) for links in wholes)
+        hidden = (torch.from_numpy(self.edge_ids[links].indices) for links in wholes)
         parts = self.loader.batches((torch.from_numpy(nodes) for nodes, _ in first), seed, hidden)
         for part, (_, places), links in zip(parts, second, wholes, strict=True):
             yield part, self.evaluator.on_device(places.reshape(2 + self.model.link_negatives, -1)), len(links)

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 import scipy.sparse
+import scipy.special
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,11 +15,13 @@ from torch import Tensor
 from gnn_ascend.data.nodes import Nodes
 from ops_ascend.runtime.transfer import upload
 
+RARE = 0.3  # a class with a smaller share of the training nodes
+EVEN = 0.45  # from this share on, neither of two classes counts as the smaller
 Answers = tuple[np.ndarray, dict[str, np.ndarray]]  # which node each row is about, and its other columns
 
 
 class Target(ABC):
-    metrics: ClassVar[tuple[str, ...]]  # the first picks the best epoch
+    metrics: tuple[str, ...]  # the first picks the best epoch
     baseline_name: ClassVar[str]
 
     def __init__(self, data: Nodes) -> None:
@@ -54,7 +57,8 @@ class Target(ABC):
 
 
 class Classes(Target):
-    metrics, baseline_name = ("accuracy", "macro_f1"), "majority class"
+    metrics: tuple[str, ...] = ("accuracy", "macro_f1")
+    baseline_name = "majority class"
 
     def __init__(self, data: Nodes) -> None:
         super().__init__(data)
@@ -87,6 +91,61 @@ class Classes(Target):
     def answers(self, decoded: np.ndarray, known: np.ndarray) -> Answers:
         labels = self.classes[decoded[:, 0].astype(np.int64)]
         return np.arange(len(labels)), {"label": labels, "probability": decoded[:, 1].astype(np.float32)}
+
+
+class TwoClasses(Classes):
+    """A decoded row also has the probability of the `positive` class: the smaller one, or else the second.
+
+    A node gets that class from the `threshold` on. Without one, it gets the likelier class.
+    """
+
+    metrics: tuple[str, ...] = ("accuracy", "macro_f1", "auroc", "auprc")
+    threshold: float | None = None
+
+    def __init__(self, data: Nodes) -> None:
+        super().__init__(data)
+        shares = np.bincount(data.labels[data.train], minlength=2) / len(data.train)
+        self.positive = int(shares[0] >= EVEN)
+        self.share = float(shares[self.positive])
+        self.rare = self.share < RARE
+        self.metrics = (*self.metrics[2:], *self.metrics[:2]) if self.rare else self.metrics
+
+    def decoded(self, out: np.ndarray) -> np.ndarray:
+        """In float64, since a sure model's probabilities would tie at 1 in float32."""
+        chance = scipy.special.expit(out[:, self.positive].astype(np.float64) - out[:, 1 - self.positive])
+        if self.threshold is None:
+            return np.column_stack([super().decoded(out), chance])
+        marked = chance >= self.threshold
+        return np.column_stack([marked == self.positive, np.where(marked, chance, 1 - chance), chance])
+
+    def trivial(self) -> np.ndarray:
+        return np.append(super().trivial(), self.share)
+
+    def has_both(self, truth: np.ndarray) -> bool:
+        return 0 < int(np.count_nonzero(truth == self.positive)) < len(truth)
+
+    def scores(self, truth: np.ndarray, decoded: np.ndarray) -> dict[str, float]:
+        """Nodes of one class have no curve, and so no area under it."""
+        from sklearn.metrics import average_precision_score, roc_auc_score
+
+        scores, ranked = super().scores(truth, decoded), (truth == self.positive, decoded[:, 2])
+        if self.has_both(truth):
+            scores |= {"auroc": float(roc_auc_score(*ranked)), "auprc": float(average_precision_score(*ranked))}
+        return {name: scores[name] for name in self.metrics if name in scores}
+
+    def best_threshold(self, truth: np.ndarray, decoded: np.ndarray) -> float | None:
+        """For a rare class's F1: halfway between the last node that it should take and the next."""
+        from sklearn.metrics import precision_recall_curve
+
+        if not (self.rare and self.has_both(truth)):
+            return None
+        precision, recall, thresholds = precision_recall_curve(truth == self.positive, decoded[:, 2])
+        best = int((precision * recall / np.maximum(precision + recall, 1e-30))[:-1].argmax())
+        return float(thresholds[max(best - 1, 0) : best + 1].mean())
+
+    def answers(self, decoded: np.ndarray, known: np.ndarray) -> Answers:
+        rows, columns = super().answers(decoded, known)
+        return rows, columns | {f"probability_{self.classes[self.positive]}": np.where(known, decoded[:, 2], np.nan)}
 
 
 class SeveralLabels(Target):
@@ -168,4 +227,12 @@ class Number(Target):
         return np.arange(len(decoded)), {"value": decoded[:, 0]}
 
 
-TARGETS: dict[str, type[Target]] = {"class": Classes, "labels": SeveralLabels, "number": Number}
+METRICS = tuple(dict.fromkeys((*TwoClasses.metrics, *SeveralLabels.metrics, *Number.metrics)))
+
+
+def target_of(data: Nodes, threshold: float | None) -> Target:
+    if data.target == "class" and data.outputs == 2:
+        target = TwoClasses(data)
+        target.threshold = threshold
+        return target
+    return Classes(data) if data.target == "class" else SeveralLabels(data) if data.target == "labels" else Number(data)

@@ -11,12 +11,13 @@ import torch.nn.functional as F
 
 import ops_ascend as ops
 from gnn_ascend.data.nodes import Nodes
-from gnn_ascend.models.base import NodeModel
-from trainer.config.settings import Train
-from trainer.parallel.world import World
+from gnn_ascend.log import log
+from trainer.config.model_spec import THRESHOLD
+from trainer.config.settings import Eval, Train
 from trainer.problems.graphs.task import GraphTask
 from trainer.problems.nodes.evaluator import NodeEvaluator
-from trainer.problems.task import Step
+from trainer.problems.nodes.targets import TwoClasses
+from trainer.problems.task import Choice, Step
 
 if TYPE_CHECKING:
     from trainer.reporting.board import Board
@@ -30,18 +31,19 @@ class Classification(GraphTask[Nodes, tuple[ops.Batch, int]]):
 
     evaluator: NodeEvaluator
 
-    def __init__(self, model: NodeModel, data: Nodes, settings: Train, world: World) -> None:
-        super().__init__(model, data, settings, world)
-        self.evaluator = evaluator = NodeEvaluator(model, data, world, settings.on_device)
-        graph = evaluator.graph
+    def __init__(self, evaluator: NodeEvaluator, settings: Train) -> None:
+        model, data, graph = evaluator.model, evaluator.data, evaluator.graph
+        super().__init__(model, data, settings, evaluator.world)
+        self.evaluator = evaluator
         if model.inductive:
-            hidden = np.zeros(len(data.node_ids), bool)
+            hidden = np.zeros(data.num_nodes, bool)
             hidden[data.valid] = hidden[data.test] = True
             graph = evaluator.graph_of(~hidden[data.edges].any(1))
         self._set_up(graph, settings)
         goals, self.trained = evaluator.target.goals(data), evaluator.on_device(data.train)
         if data.target == "class":
-            goals = np.where(np.isin(np.arange(len(goals)), data.train), goals, IGNORED)
+            goals, known = np.full(data.num_nodes, IGNORED), goals[data.train]
+            goals[data.train] = known
         self.labels = evaluator.on_device(goals if self.sampled or data.target == "class" else goals[data.train])
 
     def idle(self) -> dict[str, str]:
@@ -66,6 +68,20 @@ class Classification(GraphTask[Nodes, tuple[ops.Batch, int]]):
         out = out if self.sampled else out.index_select(0, self.trained)
         return self._step(self.evaluator.target.loss(out, labels) * (self.ranks / samples), part, samples)
 
+    def choose(self, settings: Eval) -> Choice | None:
+        """The threshold for a rare class."""
+        evaluator, target, valid = self.evaluator, self.evaluator.target, self.data.valid
+        if not (isinstance(target, TwoClasses) and target.rare and target.threshold is None and len(valid)):
+            return None
+        evaluator.metrics("valid", settings)
+        target.threshold = self.world.decide(target.best_threshold(self.data.labels[valid], evaluator.predicted))
+        if target.threshold is None:
+            return None
+        log.info(
+            f"Validation chose the threshold {target.threshold:.3g} for the class {target.classes[target.positive]!r}"
+        )
+        return Choice({THRESHOLD: target.threshold}, evaluator.metrics("valid", settings), {})
+
     def illustrate(self, board: Board, epoch: int) -> None:
         """It follows the evaluation of the test nodes."""
         from sklearn.metrics import confusion_matrix
@@ -74,6 +90,10 @@ class Classification(GraphTask[Nodes, tuple[ops.Batch, int]]):
         truth = self.data.labels[self.data.test]
         if not len(truth) or self.data.target != "class":  # a refit has no test nodes
             return
+        if isinstance(target := self.evaluator.target, TwoClasses):
+            board.precision_recall(
+                "test/precision_recall", truth == target.positive, self.evaluator.predicted[:, 2], epoch
+            )
         counts = np.bincount(truth, minlength=len(self.data.classes))
         shown = np.sort(np.argsort(-counts, kind="stable")[:CONFUSION_CLASSES])
         names = [self.data.classes[index] for index in shown]
