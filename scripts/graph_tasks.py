@@ -1,6 +1,7 @@
-"""python scripts/graph_tasks.py [only=unseen,twitch,wikipedia,labels,links,gat] [on=test] [seeds=3] [overrides=WORDS]
+"""python scripts/graph_tasks.py [only=GROUP,GROUP] [on=test] [seeds=3] [overrides=WORDS]
 
 Node models with their default settings, on the jobs of docs/graphs.md. `on=valid` shows no test figure.
+Groups: unseen, twitch, wikipedia, labels, links, citations, reddit, minesweeper, squirrel, dblp.
 Real data comes from GNN_ASCEND_DATA."""
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import pandas as pd
 import scipy.sparse
 import torch
 from benchmarks.measure import data_root
+from benchmarks.typed import dblp_settings
 from sklearn.linear_model import LogisticRegression
 
 import trainer
@@ -27,7 +29,7 @@ from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.cli.command import run_command
 from trainer.cli.overrides import arguments
 
-GROUPS = ("unseen", "twitch", "wikipedia", "labels", "links", "gat")
+GROUPS = ("unseen", "twitch", "wikipedia", "labels", "links", "citations", "reddit", "minesweeper", "squirrel", "dblp")
 
 
 @dataclass
@@ -120,10 +122,39 @@ class Trial:
     def links(self) -> dict[str, float]:
         own, result = self.train("model=graphsage dataset=cora model.objective=links")
         theirs = {f"Adamic-Adar {name}": x for name, x in result["baseline"].items() if self.given.on == "test"}
-        return {f"Cora links, {name}": x for name, x in (own | theirs).items()}
+        other = self.train("model=graphsage dataset=citeseer model.objective=links")[0]["auc"]
+        return {f"Cora links, {name}": x for name, x in (own | theirs).items()} | {"Citeseer links, auc": other}
 
-    def gat(self) -> dict[str, float]:
-        return {f"GAT on {x}": self.train(f"model=gat dataset={x}")[0]["accuracy"] for x in ("cora", "citeseer")}
+    def _beside_features(self, name: str, words: str, models: str, metric: str) -> dict[str, float]:
+        figures = {}
+        for model in models.split():
+            own, result = self.train(f"model={model} {words}")
+            figures[f"{name} {metric}, {model}"] = own[metric]
+        alone = {f"{name} {metric}, features alone": result["features_baseline"][metric]}
+        return figures | (alone if self.given.on == "test" else {})
+
+    def _own(self, name: str, features: str | None, models: str, metric: str) -> dict[str, float]:
+        files = {"nodes": "nodes.csv.gz", "edges": "edges.csv.gz", "features": features}
+        words = (f"dataset.{key}={data_root() / 'own' / name / file}" for key, file in files.items() if file)
+        return self._beside_features(name, " ".join(["dataset=graph", *words]), models, metric)
+
+    def citations(self) -> dict[str, float]:
+        cora, citeseer = (
+            self._beside_features(x, f"dataset={x}", "graphsage gcn gat", "accuracy") for x in ("cora", "citeseer")
+        )
+        return cora | citeseer
+
+    def reddit(self) -> dict[str, float]:
+        return self._own("reddit", "features.npy", "graphsage", "auroc")
+
+    def minesweeper(self) -> dict[str, float]:
+        return self._own("minesweeper", None, "graphsage gcn gat", "auroc")
+
+    def squirrel(self) -> dict[str, float]:
+        return self._own("squirrel", "features.npz", "gcn", "accuracy")
+
+    def dblp(self) -> dict[str, float]:
+        return self._beside_features("dblp", " ".join(dblp_settings()), "rgcn", "accuracy")
 
 
 def main() -> None:

@@ -3,41 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import KW_ONLY, dataclass, field, replace
-from pathlib import Path
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
-from gnn_ascend.data.graphs.choice import fit_columns, fit_only_numbers
 from gnn_ascend.data.graphs.edges import ENDS, read_edges
-from gnn_ascend.data.graphs.feature_file import fit_scaling, read_features, require_width, standardised
 from gnn_ascend.data.graphs.links import LinkShares
+from gnn_ascend.data.graphs.node_features import Source
 from gnn_ascend.data.graphs.node_table import given_places, node_ids
+from gnn_ascend.data.graphs.other_kinds import OtherKinds, kinds_in
 from gnn_ascend.data.graphs.targets import Target, are_names, read_target
-from gnn_ascend.data.graphs.transform import features_of, named
-from gnn_ascend.data.graphs.typed import PLAIN, with_relations
-from gnn_ascend.data.interactions.metapaths import relation_types
+from gnn_ascend.data.graphs.typed import PLAIN
 from gnn_ascend.data.labels import Labels, in_order, shared_types
-from gnn_ascend.data.nodes import TARGETS, Nodes, row_normalised
-from gnn_ascend.data.relation_files import RelationFile, read_relation, relation_files
+from gnn_ascend.data.nodes import TARGETS, Nodes
+from gnn_ascend.data.relation_files import relation_files
 from gnn_ascend.data.source import Request, cacheable, hashes
 from gnn_ascend.data.splits import stratified
-from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
-from gnn_ascend.data.tables.columns import plain
+from gnn_ascend.data.tables import Column, InMemory, Table, read_table
 from gnn_ascend.errors import InputError, no_effect, require_choice, require_share
 from gnn_ascend.log import log, printed
-
-Source = str | InMemory
-
-
-def _kinds_in(relations: Collection[str]) -> list[str]:
-    return list(dict.fromkeys(kind for name in relations for kind in relation_types(name)))
 
 
 @cacheable
 @dataclass
-class OwnGraph(LinkShares, TextFormat):
+class OwnGraph(LinkShares, OtherKinds):
     edges: str | None = None
     nodes: str | None = None
     features: str | None = None
@@ -48,20 +38,11 @@ class OwnGraph(LinkShares, TextFormat):
     split: int | str | None = None
     train: float = 0.6
     valid: float = 0.2
-    symmetric: bool = True
-    normalise: bool = False
-    ignore: list[str] = field(default_factory=list)
     unlabelled: list[str] | None = None
     _: KW_ONLY
     target: str = "auto"
     weight: int | str | None = None
-    columns: dict[str, str] = field(default_factory=dict)
-    standardise: bool = True
     edge_type: int | str | None = None
-    node_type: str | None = None
-    relations: dict[str, str | RelationFile] = field(default_factory=dict)
-    node_tables: dict[str, str] = field(default_factory=dict)
-    node_features: dict[str, str] = field(default_factory=dict)
 
     def load(self, request: Request) -> Nodes:
         request.require("graph", "classification")
@@ -110,7 +91,7 @@ class OwnGraph(LinkShares, TextFormat):
         ]
 
     def _node_table(self, nodes: str | InMemory, links: bool, relations: Collection[str]) -> Table:
-        kinds = [self.node_type] if self.node_type else _kinds_in(relations)
+        kinds = [self.node_type] if self.node_type else kinds_in(relations)
         node = Column("node", given=self.node, aliases=tuple(kinds), preferred=self.node_type)
         wanted = [node, Column("label", "text", self.label, required=not links)]
         return read_table(nodes, [*wanted, Column("split", "text", self.split, required=False)], self, others=True)
@@ -146,91 +127,6 @@ class OwnGraph(LinkShares, TextFormat):
                 data.relations, data.edge_types = [PLAIN], np.zeros(len(data.edges), np.int32)
         data.labels, data.id_types = np.full(len(data.node_ids), -1), shared_types(node=spelled) if spelled else {}
         return data
-
-    def _features(
-        self,
-        table: Table,
-        file: Source | None,
-        target: Target,
-        train: np.ndarray,
-        earlier: dict[str, Any],
-        recipe: dict[str, Any],
-        scratch: Path | None,
-    ) -> Any:
-        """Fitted on the rows `train`, and noted in `recipe`. What an `earlier` recipe has is not fitted again."""
-        if file is None:
-            kinds = dict.fromkeys(self.ignore, "ignore") | self.columns
-            recipe["columns"] = earlier.get("columns") or (
-                fit_only_numbers(table, self.ignore, train, self)
-                if earlier.get("only_numbers")
-                else fit_columns(table, kinds, target, train, self)
-            )
-            features = features_of(table, recipe["columns"], self)
-        else:
-            features, dense = read_features(file, node_ids(table))
-            if table.others:
-                log.info(f"{file} takes the place of the columns {', '.join(list(table.others)[:10])}")
-            if "names" in earlier or "only_numbers" in earlier:
-                recipe["scaling"] = earlier.get("scaling")
-            elif dense and self.standardise and not self.normalise:
-                recipe["scaling"] = fit_scaling(features, train)
-            if recipe.get("scaling"):
-                require_width(file, features, len(recipe["scaling"]["mean"]))
-                log.info(f"The columns of {file} are standardised; dataset.standardise=false leaves them as they are")
-                features = standardised(features, recipe["scaling"], scratch)
-        return row_normalised(features) if self.normalise and features is not None else features
-
-    def _main_kind(self, table: Table | None, kinds: list[str]) -> str:
-        heading = plain(table.names["node"]).removesuffix("id") if table else None
-        main = self.node_type or next((kind for kind in kinds if plain(kind) == heading or len(kinds) == 1), "")
-        if main.lower() not in kinds:
-            raise InputError(f"set dataset.node_type to the kind of node to predict, one of {', '.join(kinds)}")
-        return main.lower()
-
-    def _with_other_kinds(
-        self, data: Nodes, table: Table | None, files: dict[str, RelationFile], request: Request
-    ) -> Nodes:
-        """Their features are fitted on all of their rows, since none has a label."""
-        main = self._main_kind(table, kinds := _kinds_in(files))
-        tables, arrays = (self._by_kind(key, request, set(kinds) - {main}) for key in ("node_tables", "node_features"))
-        if lacking := set(arrays) - set(tables):
-            raise InputError(
-                f"dataset.node_features.{min(lacking)} needs dataset.node_tables.{min(lacking)}, to name its rows"
-            )
-        listed, headings = ({main: data.node_ids}, {main: table.names["node"]}) if table else ({}, {})
-        features: dict[str, Any] = {}
-        unmet = {name for name in (*self.ignore, *self.columns) if not (table and named(table, name))}
-        for kind, source in tables.items():
-            node = Column("node", setting=f"the heading {kind}", aliases=(kind,), preferred=kind)
-            other = read_table(source, [node], self, others=True)
-            listed[kind], headings[kind] = node_ids(other), other.names["node"]
-            unmet = {name for name in unmet if not named(other, name)}
-            earlier, recipe = request.recipe.get("kinds", {}).get(kind, {}), {"names": other.names}
-            target, rows = Target("class", [], np.full(len(listed[kind]), -1)), np.arange(len(listed[kind]))
-            found = self._about(other)._features(
-                other, arrays.get(kind), target, rows, earlier, recipe, request.scratch
-            )
-            features |= {} if found is None else {kind: found}
-            data.recipe.setdefault("kinds", {})[kind] = recipe
-        no_effect([f"the setting for the column {name!r}" for name in sorted(unmet)], "since no node table has it")
-        sources = {name: request.table(f"relations.{name}", file.path or None) or "" for name, file in files.items()}
-        relations = {name: read_relation(name, sources[name], file, self, headings) for name, file in files.items()}
-        data.sources |= hashes(*sources.values(), *tables.values(), *arrays.values())
-        return with_relations(data, main, relations, listed, features, self.symmetric)
-
-    def _about(self, table: Table) -> OwnGraph:
-        """With only those of `ignore` and `columns` that this table has."""
-        ignore = [name for name in self.ignore if named(table, name)]
-        return replace(self, ignore=ignore, columns={k: x for k, x in self.columns.items() if named(table, k)})
-
-    def _by_kind(self, key: str, request: Request, kinds: Collection[str]) -> dict[str, Any]:
-        in_memory = (name.partition(".")[2] for name in request.tables if name.startswith(f"{key}."))
-        paths = dict.fromkeys(in_memory) | getattr(self, key)
-        if wrong := [kind for kind in paths if kind.lower() not in kinds]:
-            raise InputError(
-                f"dataset.{key}.{wrong[0]} names none of the relations' other kinds: {', '.join(sorted(kinds))}"
-            )
-        return {kind.lower(): request.table(f"{key}.{kind}", path or None) for kind, path in paths.items()}
 
     def _drop_unusable_labels(self, table: Table, kind: str) -> None:
         """Links need none, so a column that is merely called `label` must not stop them."""

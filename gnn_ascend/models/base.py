@@ -305,6 +305,8 @@ class NodeModel(Model):
                 self.layers.append(convolution(inputs, outputs, index == len(self.dropouts)))
             return
         layers = [ResidualLayer(convolution(dim, dim, False), dim, residual, norm, share) for _ in self.dropouts]
+        for layer in layers if residual and self.self_loops else ():
+            layer.own = nn.Linear(dim, dim, bias=False)
         if entry:
             layers[0].entry, layers[0].input_dropout = nn.Linear(self.widths[0], dim), self.dropouts[0]
         layers[-1].head = head = nn.Linear(dim, self.widths[-1])

@@ -41,6 +41,7 @@ class ResidualLayer(nn.Module):
     """x + dropout(ReLU(norm(convolution(x)))), or without `residual` only the second term.
 
     A model's first layer has an `entry`, which projects the features to the width. Its last has a linear `head`.
+    A convolution that treats a node as one of its neighbours gets `own`, a linear term of the node alone, added to it.
     """
 
     def __init__(self, convolution: nn.Module, width: int, residual: bool, norm: str, dropout: float) -> None:
@@ -48,6 +49,7 @@ class ResidualLayer(nn.Module):
         self.convolution, self.norm, self.residual, self.dropout = convolution, NORMS[norm](width), residual, dropout
         self.weighs = getattr(convolution, "weighs", False)
         self.entry: nn.Linear | None = None
+        self.own: nn.Linear | None = None
         self.head: nn.Linear | None = None
         self.input_dropout = 0.0
 
@@ -58,6 +60,8 @@ class ResidualLayer(nn.Module):
     def forward(self, g: Graph, x: Tensor) -> Tensor:
         if self.entry is not None:
             x = projected(self.entry, self._dropped(x, self.input_dropout))
-        update = self._dropped(F.relu(self.norm(self.convolution(g, x).flatten(1))), self.dropout)
-        x = destinations(g, x) + update if self.residual else update
+        update, x = self.convolution(g, x).flatten(1), destinations(g, x)
+        update = update if self.own is None else torch.addmm(update, x, self.own.weight.T)
+        update = self._dropped(F.relu(self.norm(update)), self.dropout)
+        x = x + update if self.residual else update
         return x if self.head is None else self.head(self._dropped(x, self.dropout))

@@ -52,7 +52,7 @@ class RGCN(NodeModel):
 
     operators = ("relational_aggregate", "gspmm copy_lhs sum", "SparseRows", "sample_neighbors", "reindex")
     uses = ("any target", "types")
-    on_blocks = True
+    on_blocks = prefers_sparse = True
 
     @classmethod
     def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:

@@ -18,6 +18,9 @@ import trainer
 from gnn_ascend.data.source import Request
 from ops_ascend import devices
 from ops_ascend.runtime.cache import cache_folder
+from trainer.parallel.world import World
+from trainer.training.run import build_task, load_data
+from trainer.training.state import State
 
 Row = tuple[str, str, str, str, str]
 
@@ -62,6 +65,12 @@ def at_most(what: str, value: float, unit: str, limit: float | None) -> Row:
 def load(task: str, *overrides: str) -> Any:
     config = trainer.configure(*overrides)
     return config.source().load(Request(task, 0, data_root()))
+
+
+def task_of(*settings: str) -> tuple[Any, State]:
+    config = trainer.configure(*settings)
+    task = build_task(config, load_data(config, {}), World(torch.device("cpu")))
+    return task, State(task, config.train)
 
 
 def data_root() -> Path:

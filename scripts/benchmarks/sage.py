@@ -16,23 +16,33 @@ import torch.nn.functional as F
 
 import ops_ascend as ops
 import trainer
-from benchmarks.measure import Row, agree, at_most, command, faster, in_a_process, load, race
+from benchmarks.measure import Row, agree, at_most, command, faster, in_a_process, load, race, task_of
 from benchmarks.operators import computers_settings
 from gnn_ascend.models.losses import link_loss
 from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.parallel.world import World
 from trainer.problems.nodes.task import Classification
-from trainer.training.run import build_task, load_data
+from trainer.training.run import build_task
 from trainer.training.state import State
 
-COMPUTERS = "model=graphsage", "model.fanouts=[25,10]", "train.batch_size=512"
+PLAIN = "model.residual=false", "model.norm=none", "model.input_dropout=0"  # the layers that the peers have
+SAGE = "model=graphsage", *PLAIN, "model.dim=128", "model.dropout=0.5"
+GAT = (
+    "model=gat",
+    "model.dim=8",
+    "model.heads=8",
+    "model.dropout=0.6",
+    "model.attention_dropout=0.6",
+    "train.weight_decay=5e-4",
+)
+COMPUTERS = *SAGE, "model.fanouts=[25,10]", "train.batch_size=512"
 APPLY = """
 import os, sys, trainer
 os.chdir(sys.argv[1])
 def work(): trainer.load_run("run").predict("out.parquet", nodes="nodes.parquet", edges="edges.parquet")
 """
 MILLION = (
-    "model=graphsage", "model.layers=3", "model.fanouts=[15,10,5]", "train.batch_size=1024",
+    *SAGE, "model.fanouts=[15,10,5]", "train.batch_size=1024",
     "dataset=power_law", "dataset.users=1000000", "dataset.edges=20200000",
 )  # fmt: skip
 
@@ -87,16 +97,10 @@ def computers(device: torch.device) -> Iterator[Row]:
     yield faster("An epoch of sampled GraphSAGE on Amazon Computers", ours, "DGL", peer, 1.3)
 
 
-def _task(*settings: str) -> tuple[Any, State]:
-    config = trainer.configure(*settings)
-    task = build_task(config, load_data(config, {}), World(torch.device("cpu")))
-    return task, State(task, config.train)
-
-
 def links(device: torch.device) -> Iterator[Row]:
     """The peer draws one random node for each link and hides the batch's links too, and has the same loss."""
     dgl, random, steps = import_dgl(), np.random.default_rng(0), 10
-    task, state = _task(*COMPUTERS, *computers_settings(), "model.objective=links")
+    task, state = task_of(*COMPUTERS, *computers_settings(), "model.objective=links")
     model, pairs, features = task.model, torch.from_numpy(task.data.train).long(), task.evaluator.features
     theirs = dgl.graph(tuple(torch.cat([pairs, pairs.flip(1)]).T), num_nodes=task.graph.num_src)
     sampler = dgl.dataloading.as_edge_prediction_sampler(
@@ -123,11 +127,11 @@ def links(device: torch.device) -> Iterator[Row]:
             optimiser.step()
 
     step, peer_step = (t / steps for t in race(device, ours, peer))
-    yield faster("A sampled link step on Amazon Computers, batch 512", step, "DGL", peer_step, 1.5)
+    yield faster("A sampled link step on Amazon Computers, batch 512", step, "DGL", peer_step, 2)
 
 
 def _gat_epochs(*data: str) -> list[Callable[[], Any]]:
-    dgl, (task, state) = import_dgl(), _task("model=gat", *data)
+    dgl, (task, state) = import_dgl(), task_of(*GAT, *data)
     model, theirs, features = task.model, task.graph.to_dgl(), torch.from_numpy(task.data.features)
     first, second = layers = torch.nn.ModuleList(
         dgl.nn.GATConv(ours.fc.in_features, *ours.attn_l.shape[:0:-1], share, ours.attention_dropout)
@@ -156,7 +160,7 @@ def _gat_epochs(*data: str) -> list[Callable[[], Any]]:
 
 
 def gat(device: torch.device) -> Iterator[Row]:
-    for name, data in (("Cora", ["dataset=cora"]), ("Amazon Computers", computers_settings())):
+    for name, data in (("Cora", ["dataset=cora"]), ("Amazon Computers", [*PLAIN, *computers_settings()])):
         ours, peer = race(device, *_gat_epochs(*data))
         yield faster(f"An epoch of GAT on {name}", ours, "DGL", peer, 3)
 

@@ -4,8 +4,9 @@ import trainer
 from tests.support import ROOT
 from tests.trainer.outside import model, source
 
-NODES = ["dataset.users=24", "dataset.edges=60", "model.dropout=0", "model.dim=8"]
+NODES = ["dataset.users=24", "dataset.edges=60", "model.dropout=0", "model.dim=8", "model.layers=2"]
 PAIRS = ["dataset.users=12", "dataset.items=12", "dataset.edges=70", "eval.ks=[3]"]
+PLAIN = ["model.residual=false", "model.norm=none"]
 SAMPLED = [*NODES, "model=graphsage", "model.fanouts=[2,2]"]
 TIMING = ["model.transitions=1", "model.recency=0.5", "model.trend=0.1"]
 MODELS = {
@@ -18,9 +19,12 @@ MODELS = {
     "lightgcn_filtered": [*PAIRS, "experiment=lightgcn_filtered", "model.order=2", "model.layers=1"],
     "lightgcn_sequential": [*PAIRS, "model=lightgcn_sequential", "model.layers=1", *TIMING],
     "lightgcn relations": [*PAIRS, source("WithGenres"), "model.layers=1"],
+    "gcn sampled": [*NODES, "model=gcn", "model.fanouts=[2,2]", "model.norm=layer", source("Rich")],
+    "rgcn": [*NODES, "model=rgcn", "model.vector_dropout=0", source("Kinds")],
+    "rgcn sampled": [*SAMPLED, "model=rgcn", "model.vector_dropout=0", "model.bases=2", source("Kinds")],
     "gcn": [*NODES, "model=gcn", "train.weight_decay=1e-3"],
     "graphsage": [*NODES, "model=graphsage", "model.aggregator=gcn"],
-    "graphsage pool": [*NODES, "model=graphsage", "model.aggregator=pool"],
+    "graphsage pool": [*NODES, *PLAIN, "model=graphsage", "model.aggregator=pool"],
     "graphsage lstm": [*SAMPLED, "model.aggregator=lstm"],
     "graphsage sampled": [*SAMPLED, "train.batch_size=6"],
     "graphsage on the host": [*SAMPLED, "train.on_device=nothing"],

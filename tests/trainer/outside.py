@@ -182,6 +182,24 @@ class Rich(Generated):
         )
 
 
+class Kinds(Rich):
+    """Two types of edge among the nodes, shops with features, and tags without."""
+
+    def load(self, request):
+        data = super().load(request)
+        nodes, count = np.arange(len(data.node_ids)), len(data.node_ids)
+        parts = [np.stack([count + nodes % 2, nodes], 1), np.stack([count + 2 + nodes % 3, nodes], 1)]
+        return replace(
+            data,
+            edges=np.concatenate([data.edges, *parts]),
+            weights=np.append(data.weights, np.ones(2 * count)),
+            relations=["even", "odd", "shop-node", "tag-node"],
+            edge_types=np.append(data.edges.sum(1) % 2, np.repeat([2, 3], count)),
+            other_ids={"shop": ["a", "b"], "tag": ["x", "y", "z"]},
+            other_features={"shop": np.eye(2)},
+        )
+
+
 class Squared(LightGCN):
     """Its users' vectors are not LightGCN's, so the folding that it inherits is wrong."""
 

@@ -13,6 +13,10 @@ def deep(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
     return value if shipped and _root_.model.get("objective") != "links" else otherwise
 
 
+def links(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    return value if _root_.model.get("objective") == "links" else otherwise
+
+
 def depth(layers: int, *, _root_: DictConfig) -> int:
     """As many layers as there are fan-outs. Otherwise only residual layers go deeper than two."""
     if (fanouts := _root_.model.get("fanouts")) is not None:
@@ -21,5 +25,5 @@ def depth(layers: int, *, _root_: DictConfig) -> int:
 
 
 def register() -> None:
-    for name, resolver in (("deep", deep), ("depth", depth)):
-        OmegaConf.register_new_resolver(name, resolver, replace=True)
+    for resolver in (deep, links, depth):
+        OmegaConf.register_new_resolver(resolver.__name__, resolver, replace=True)

@@ -54,7 +54,9 @@ class GraphEvaluator(Evaluator[NodeModel, N]):
         if features is None:
             return None
         if not scipy.sparse.issparse(features):
-            wanted = model.prefers_sparse and model.takes_sparse() and features.size <= WHOLE_VALUES
+            wanted = (
+                (model.prefers_sparse or model.dropouts[0]) and model.takes_sparse() and features.size <= WHOLE_VALUES
+            )
             if not (wanted and is_wide_and_sparse(features.shape, int(np.count_nonzero(features)))):
                 return torch.from_numpy(features).to(self.feature_home)
             features = scipy.sparse.csr_array(features)

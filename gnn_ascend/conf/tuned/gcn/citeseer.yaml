@@ -8,4 +8,3 @@ model:
 train:
   weight_decay: 1.0e-3
   epochs: 200
-  patience: 50

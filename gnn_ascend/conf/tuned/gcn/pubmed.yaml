@@ -8,4 +8,3 @@ model:
 train:
   weight_decay: 5.0e-4
   epochs: 200
-  patience: 50

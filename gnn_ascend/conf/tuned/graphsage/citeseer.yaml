@@ -2,12 +2,11 @@
 model:
   residual: false
   norm: none
-  input_dropout: 0.0
-  dim: 64
+  input_dropout: ${links:null,0.0}
+  dim: ${links:128,64}
   aggregator: gcn
-  dropout: 0.8
+  dropout: ${links:0.0,0.8}
 train:
-  lr: 0.01
-  weight_decay: 1.0e-3
+  lr: ${links:0.003,0.01}
+  weight_decay: ${links:0.0,1.0e-3}
   epochs: 200
-  patience: 50

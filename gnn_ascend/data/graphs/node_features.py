@@ -1,0 +1,67 @@
+"""One kind of node's features: from its table's columns, or from an array."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from typing_extensions import Self
+
+from gnn_ascend.data.graphs.choice import fit_columns, fit_only_numbers
+from gnn_ascend.data.graphs.feature_file import fit_scaling, read_features, require_width, standardised
+from gnn_ascend.data.graphs.node_table import node_ids
+from gnn_ascend.data.graphs.targets import Target
+from gnn_ascend.data.graphs.transform import features_of, named
+from gnn_ascend.data.nodes import row_normalised
+from gnn_ascend.data.tables import InMemory, Table, TextFormat
+from gnn_ascend.log import log
+
+Source = str | InMemory
+
+
+@dataclass(kw_only=True)
+class NodeFeatures(TextFormat):
+    ignore: list[str] = field(default_factory=list)
+    columns: dict[str, str] = field(default_factory=dict)
+    standardise: bool = True
+    normalise: bool = False
+
+    def _features(
+        self,
+        table: Table,
+        file: Source | None,
+        target: Target,
+        train: np.ndarray,
+        earlier: dict[str, Any],
+        recipe: dict[str, Any],
+        scratch: Path | None,
+    ) -> Any:
+        """Fitted on the rows `train`, and noted in `recipe`. What an `earlier` recipe has is not fitted again."""
+        if file is None:
+            kinds = dict.fromkeys(self.ignore, "ignore") | self.columns
+            recipe["columns"] = earlier.get("columns") or (
+                fit_only_numbers(table, self.ignore, train, self)
+                if earlier.get("only_numbers")
+                else fit_columns(table, kinds, target, train, self)
+            )
+            features = features_of(table, recipe["columns"], self)
+        else:
+            features, dense = read_features(file, node_ids(table))
+            if table.others:
+                log.info(f"{file} takes the place of the columns {', '.join(list(table.others)[:10])}")
+            if "names" in earlier or "only_numbers" in earlier:
+                recipe["scaling"] = earlier.get("scaling")
+            elif dense and self.standardise and not self.normalise:
+                recipe["scaling"] = fit_scaling(features, train)
+            if recipe.get("scaling"):
+                require_width(file, features, len(recipe["scaling"]["mean"]))
+                log.info(f"The columns of {file} are standardised; dataset.standardise=false leaves them as they are")
+                features = standardised(features, recipe["scaling"], scratch)
+        return row_normalised(features) if self.normalise and features is not None else features
+
+    def _about(self, table: Table) -> Self:
+        """With only those of `ignore` and `columns` that this table has."""
+        ignore = [name for name in self.ignore if named(table, name)]
+        return replace(self, ignore=ignore, columns={k: x for k, x in self.columns.items() if named(table, k)})
