@@ -9,9 +9,9 @@ model:
   layers: ${depth:8}
   aggregator: mean
   inductive: false
-  dropout: ${links:0.0,${deep:0.4,0.5}}
+  dropout: ${deep:0.4,0.5}
   input_dropout: ${links:null,${deep:null,0.0}}
 train:
   epochs: 300
-  lr: ${links:0.003,${deep:0.01,0.001}}
-  patience: ${links:20,50}
+  lr: ${deep:0.01,0.001}
+  patience: 50

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from gnn_ascend.data import disk
 from gnn_ascend.data.own_events import OwnEvents
 from gnn_ascend.data.own_graph import OwnGraph
 from gnn_ascend.data.source import Request
@@ -115,8 +116,10 @@ def test_a_seeded_split_is_stratified_and_a_lone_member_trains(write):
 def test_feature_files(write, tmp_path):
     np.save(tmp_path / "f.npy", np.eye(4, dtype=np.float32))
     scipy.sparse.save_npz(tmp_path / "f.npz", scipy.sparse.csr_array(np.eye(4)))
-    mapped, sparse = (graph(write, features=str(tmp_path / name)).features for name in ("f.npy", "f.npz"))
-    assert isinstance(mapped, np.memmap) and np.array_equal(mapped, sparse)
+    mapped, sparse = (
+        graph(write, features=str(tmp_path / name), standardise=False).features for name in ("f.npy", "f.npz")
+    )
+    assert disk.is_mapped(mapped) and np.array_equal(mapped, sparse)
     wrong = {
         "4 rows": np.eye(3),
         "row 2, for the node 'c', holds NaN": np.diag([1, 1, np.nan, 1]),

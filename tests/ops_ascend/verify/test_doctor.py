@@ -99,7 +99,13 @@ def test_torch_npu_without_cann_breaks_nothing(tmp_path):
 
 
 def test_every_public_operator_can_be_named_and_has_a_case():
-    assert set(selfcheck.OPERATORS) == set(ops_ascend.__all__) - {"Batch", "Graph", "backend_name", "use_backend"}
+    assert set(selfcheck.OPERATORS) == set(ops_ascend.__all__) - {
+        "Batch",
+        "Graph",
+        "TypedEdges",
+        "backend_name",
+        "use_backend",
+    }
     assert all(selfcheck.cases_for([name], 8) for name in selfcheck.OPERATORS)
     assert all({case.name for case in selfcheck.cases_for([name], 8)} == {name} for name in parity.VARIANTS)
     with pytest.raises(ValueError, match="got 'gspm'"):

@@ -36,9 +36,9 @@ JOBS = {
         "train.shard=rows",
     ],
     "chebycf": ["model=chebycf"],
-    "gcn": ["model=gcn"],
+    "gcn": ["model=gcn", "model.layers=2"],
     # With all neighbours, no dropout and one batch an epoch, ranks must add up to one rank's gradient.
-    "sampled": ["model=graphsage", "model.fanouts=[-1,-1]", "model.dropout=0"],
+    "sampled": ["model=graphsage", "model.fanouts=[-1,-1]", "model.dropout=0", "model.norm=layer"],
     "links": [
         "model=graphsage",
         "model.fanouts=[-1,-1]",
@@ -46,7 +46,14 @@ JOBS = {
         "model.objective=links",
         "dataset.edges=900",
     ],
-    "number": ["model=graphsage", "model.fanouts=[-1,-1]", "model.dropout=0", source("Rich"), "+dataset.target=number"],
+    "number": [
+        "model=graphsage",
+        "model.fanouts=[-1,-1]",
+        "model.dropout=0",
+        "model.norm=none",
+        source("Rich"),
+        "+dataset.target=number",
+    ],
 }
 DRIFTING = ["model=graphsage", model("Drifting"), "train.patience=1", "train.lr=0.01"]
 
@@ -61,6 +68,7 @@ def runs(tmp_path_factory):
     jobs.append(
         [
             *JOBS["sampled"],
+            "model.norm=batch",
             "dataset.users=8",
             "dataset.groups=2",
             "train.batch_size=1",

@@ -44,12 +44,15 @@ def exported(run, folder):
     return splits[splits["split"] != "test"], splits[splits["split"] == "test"]
 
 
+REFUSED = {("ratings", "repeats"): "dataset.repeats is for ranking", ("sequential, rows", "random"): "column of times"}
+
+
 @pytest.mark.parametrize("split", SPLITS)
 @pytest.mark.parametrize("name", MODELS)
 def test_the_figure_reported_is_the_figure_served(name, split, tmp_path):
-    if (name, split) == ("ratings", "repeats"):
-        with pytest.raises(InputError, match="dataset.repeats is for ranking"):
-            trained(orders(0), tmp_path, *MODELS[name], *SPLITS[split])
+    if (name, split) in REFUSED:
+        with pytest.raises(InputError, match=REFUSED[name, split]):
+            trained(orders(0), tmp_path, *MODELS[name], *SPLITS[split][:2])
         return
     table = orders(len(name + split))
     result, run = trained(table, tmp_path, *MODELS[name], *SPLITS[split])

@@ -131,7 +131,9 @@ def test_a_history_is_served_as_a_training_user_is_in_any_form_and_order(fixed, 
 
 
 def test_rows_without_times_are_the_newest_in_order(tmp_path):
-    run = train(planted("transitions"), tmp_path, "model=lightgcn_sequential", "dataset.split=last")[1]
+    run = train(
+        planted("transitions"), tmp_path, "model=lightgcn_sequential", "dataset.split=last", "model.transitions=3"
+    )[1]
     for items in ([20, 100], [100, 20]):
         assert run.recommend(k=1, history={"user": 5, "item": items}, keep_seen=True)["item"][0] == items[-1] + 7
     assert (

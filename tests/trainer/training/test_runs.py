@@ -29,10 +29,18 @@ MODELS = {
     "lightgcn_sequential": ["model=lightgcn_sequential"],
     "gat": ["model=gat"],
     "gcn": ["model=gcn"],
+    "rgcn": ["model=rgcn"],
     "graphsage": ["model=graphsage"],
     "sampled": ["model=graphsage", "model.fanouts=[3,3]", "train.batch_size=16"],
     "inductive pool": ["model=graphsage", "model.aggregator=pool", "model.inductive=true"],
-    "lstm": ["model=graphsage", "model.aggregator=lstm", "model.dim=16", "train.lr=0.02", "train.epochs=20"],
+    "lstm": [
+        "model=graphsage",
+        "model.aggregator=lstm",
+        "model.dim=16",
+        "model.layers=2",
+        "train.lr=0.02",
+        "train.epochs=20",
+    ],
 }
 
 
@@ -203,7 +211,7 @@ def test_profile_writes_a_trace(train):
         ("dataset=cora", "dataset=cora is for classification"),
         ("dataset=interactions", "set dataset.path"),
         ("dataset=interactions dataset.path=点击(2).csv", r"点击\(2\).csv does not exist"),
-        ("model=graphsage model.fanouts=[5]", "model.fanouts must have one count"),
+        ("model=graphsage model.layers=2 model.fanouts=[5]", "model.fanouts must have one count"),
     ],
 )
 def test_bad_settings_are_refused_before_anything_is_written(train, tmp_path, overrides, message):
@@ -219,11 +227,20 @@ def test_a_loss_that_turns_nan(train, name):
 
 
 def test_a_run_says_when_it_diverged_or_learned_nothing(train, capsys):
+    plain = "model.residual=false", "model.norm=none", "model.dropout=0.5"
     train("model=gcn")
     assert capsys.readouterr().err == ""
     train("experiment=lightgcn_paper", "train.epochs=3", "train.lr=1e12")
     assert "diverged" in capsys.readouterr().err
-    train("model=gcn", "train.lr=0.1", "train.weight_decay=1e6", "dataset.valid=0", "train.epochs=1", "model.layers=30")
+    train(
+        "model=gcn",
+        "train.lr=0.1",
+        "train.weight_decay=1e6",
+        "dataset.valid=0",
+        "train.epochs=1",
+        "model.layers=30",
+        *plain,
+    )
     assert "no better than its baseline (majority class)" in capsys.readouterr().err
 
 

@@ -1,0 +1,74 @@
+model:
+  name: rgcn
+  residual: true
+  norm: batch
+  fanouts: null
+  input_dropout: null
+  label_threshold: null
+  objective: labels
+  link_negatives: 5
+  link_temperature: 0.2
+  _target_: gnn_ascend.models.rgcn.RGCN
+  dim: 2
+  layers: 2
+  bases: null
+  dropout: 0.4
+  vector_dropout: 0.5
+dataset:
+  name: graph
+  separator: null
+  header: null
+  encoding: utf-8-sig
+  quoted: true
+  decimal: null
+  day_first: null
+  year_first: null
+  missing: null
+  _target_: gnn_ascend.data.own_graph.OwnGraph
+  edges: null
+  nodes: null
+  features: null
+  src: null
+  dst: null
+  node: null
+  label: null
+  target: auto
+  weight: null
+  columns: {}
+  split: null
+  train: 0.6
+  valid: 0.2
+  symmetric: true
+  normalise: false
+  ignore: []
+  unlabelled: null
+  valid_links: 0.05
+  test_links: 0.1
+  standardise: true
+  edge_type: null
+  node_type: null
+  relations: {}
+  node_tables: {}
+  node_features: {}
+train:
+  epochs: 2
+  lr: 0.01
+  lr_half_life: null
+  batch_size: null
+  weight_decay: 0.0
+  patience: 50
+  on_device: features
+  shard: auto
+eval:
+  ks:
+  - 20
+  every: 1
+  monitor: null
+  batch_size: null
+device: cpu
+backend: auto
+seed: 0
+data_root: null
+data_url: https://raw.githubusercontent.com
+run_dir: null
+profile: false
