@@ -46,7 +46,8 @@ lint: setup
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev,dgl,sim,sweep]"
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev,dgl,pyg,sim,sweep]"
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/dgl-2.1.0 dgl==2.1.0 torchdata==0.7.1
 	touch $@
 
 # triton-ascend and upstream Triton install the same module, so Huawei's compilers get an environment of their own.

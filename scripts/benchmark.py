@@ -3,7 +3,7 @@
 Measure each speed target beside its peer, in one run, after checking that their results agree.
 Real data comes from GNN_ASCEND_DATA. Run it on an idle machine.
 
-Groups: lightgcn, gowalla, ranking, filters, widths, operators, layers, sage, links, gat, rgcn, apply, million,
+Groups: lightgcn, gowalla, ranking, filters, widths, operators, layers, pyg, sage, links, gat, rgcn, apply, million,
 herec, files, scale, memory, hundred_million, ranks, sweeps, serving.
 On device=npu and device=cuda the groups are lightgcn, gowalla, ranking and operators, and plain torch is the peer."""
 
@@ -28,7 +28,7 @@ def main() -> None:
     import torch
 
     warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-    from benchmarks import commands, herec, lightgcn, operators, ranking, sage, scaling, serving, typed, widths
+    from benchmarks import commands, herec, lightgcn, operators, pyg, ranking, sage, scaling, serving, typed, widths
 
     from gnn_ascend.errors import InputError, require_choice
     from ops_ascend import devices
@@ -47,6 +47,7 @@ def main() -> None:
             "filters": commands.filters,
             "links": sage.links,
             "gat": sage.gat,
+            "pyg": pyg.rows,
             "rgcn": typed.rgcn,
             "apply": sage.apply,
             "widths": widths.rows,

@@ -27,12 +27,17 @@ ROOT = Path(__file__).parents[1]
 def need(present, reason):
     """In CI a missing thing fails; elsewhere it skips."""
     if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason, allow_module_level=True)
 
 
 def need_dgl():
     need(importlib.util.find_spec("dgl"), "DGL is not installed")
     return import_dgl()
+
+
+def need_pyg():
+    need(importlib.util.find_spec("torch_geometric"), "PyG is not installed")
+    return importlib.import_module("torch_geometric")
 
 
 def need_simulator():

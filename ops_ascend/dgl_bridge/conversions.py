@@ -38,9 +38,9 @@ def joined(index: Any, relations: list[int], side: str, device: torch.device) ->
 def _sharing(get_relation_graph: Callable[[Any, int], Any]) -> Callable[[Any, int], Any]:
     """`update_all` makes a new index for the relation on every call. It gets its parent's conversion."""
 
-    def shared(index: Any, relation: int) -> Any:
-        child = get_relation_graph(index, relation)
-        child._cache[KEY, 0] = _holder(index, relation)
+    def shared(self: Any, etype: int) -> Any:
+        child = get_relation_graph(self, etype)
+        child._cache[KEY, 0] = _holder(self, etype)
         return child
 
     return shared

@@ -11,46 +11,61 @@ from torch import Tensor
 from ops_ascend.backends.layout import present
 from ops_ascend.dgl_bridge.conversions import graph_of, joined
 from ops_ascend.graph.graph import Graph
+from ops_ascend.operators.autocast import is_autocasting, widest
 from ops_ascend.operators.ids import select_ids
 from ops_ascend.operators.sddmm import gsddmm
 from ops_ascend.operators.segment import segment_reduce
 from ops_ascend.operators.softmax import edge_softmax
 from ops_ascend.operators.spmm import gspmm, reduce_messages
 
+ALL = "__ALL__"  # DGL's word for every edge
 
-def _operands(op: str, lhs: Tensor | None, rhs: Tensor | None) -> tuple[torch.device, Any, Any]:
-    """The device, and the operands that `op` uses. Under an accelerator's autocast DGL casts them, and so do we."""
+
+def _computed(function: Callable[..., Tensor], op: str, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
+    """`function(device, lhs, rhs)`, on the operands that `op` uses.
+
+    Under an accelerator's autocast DGL casts them down, and so do we. On a CPU it does not, and the wider type wins.
+    """
     operands = [None if op == "copy_rhs" else lhs, None if op == "copy_lhs" else rhs]
     device = present(*operands).device
-    if device.type != "cpu" and torch.is_autocast_enabled(device.type):
-        operands = [None if x is None else x.to(torch.get_autocast_dtype(device.type)) for x in operands]
-    return device, operands[0], operands[1]
+    if not is_autocasting(device.type):
+        return function(device, *operands)
+    dtype = widest(*(x for x in operands if x is not None))
+    dtype = dtype if device.type == "cpu" or dtype == torch.float64 else torch.get_autocast_dtype(device.type)
+    with torch.autocast(device.type, enabled=False):
+        return function(device, *(None if x is None else x.to(dtype) for x in operands))
 
 
-def _gspmm(index: Any, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
-    device, lhs, rhs = _operands(op, lhs, rhs)
-    return gspmm(graph_of(index, 0, device), op, reduce, lhs, rhs)
+def _gspmm(gidx: Any, op: str, reduce_op: str, lhs_data: Tensor | None, rhs_data: Tensor | None) -> Tensor:
+    return _computed(lambda device, *x: gspmm(graph_of(gidx, 0, device), op, reduce_op, *x), op, lhs_data, rhs_data)
 
 
 def _gsddmm(
-    index: Any,
-    op: str,
-    lhs: Tensor | None,
-    rhs: Tensor | None,
-    lhs_target: str = "u",
-    rhs_target: str = "v",
-    relation: int = 0,
+    gidx: Any, op: str, lhs_data: Tensor | None, rhs_data: Tensor | None, lhs_target: str = "u", rhs_target: str = "v"
 ) -> Tensor:
-    device, lhs, rhs = _operands(op, lhs, rhs)
-    return gsddmm(graph_of(index, relation, device), op, lhs, rhs, lhs_target, rhs_target)
+    return _on_edges(gidx, 0, op, lhs_data, rhs_data, lhs_target, rhs_target)
 
 
-def _edge_softmax(index: Any, logits: Tensor, eids: Any = None, norm_by: str = "dst") -> Tensor:
-    g = graph_of(index, 0, logits.device)
+def _on_edges(index: Any, relation: int, op: str, lhs: Tensor | None, rhs: Tensor | None, *targets: str) -> Tensor:
+    return _computed(lambda device, a, b: gsddmm(graph_of(index, relation, device), op, a, b, *targets), op, lhs, rhs)
+
+
+def _into_nodes(index: Any, relation: int, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
+    return _computed(
+        lambda device, *x: reduce_messages(graph_of(index, relation, device), op, reduce, *x), op, lhs, rhs
+    )
+
+
+def _edge_softmax(gidx: Any, logits: Tensor, eids: Any = ALL, norm_by: str = "dst") -> Tensor:
+    g = graph_of(gidx, 0, logits.device)
     if isinstance(eids, Tensor):
         src, dst = (select_ids(end, eids.to(g.device)) for end in g.edges())
         g = Graph(src, dst, g.num_src, g.num_dst)
-    return edge_softmax(g, logits, norm_by)
+    return _softmax(g, logits, norm_by)
+
+
+def _softmax(g: Graph, logits: Tensor, norm_by: str = "dst") -> Tensor:
+    return _computed(lambda device, x, _: edge_softmax(g, x, norm_by), "copy_lhs", logits, None)
 
 
 class _Together(torch.autograd.Function):
@@ -65,46 +80,45 @@ class _Together(torch.autograd.Function):
         return grads
 
 
-def _gspmm_hetero(index: Any, op: str, reduce: str, count: int, *data: Tensor | None) -> tuple[Tensor, ...]:
-    """`data` has `count` entries by node type, then one per relation. Relations into one type are reduced together."""
+def _gspmm_hetero(g: Any, op: str, reduce_op: str, lhs_len: int, *data: Tensor | None) -> tuple[Tensor, ...]:
+    """`data` has `lhs_len` entries by node type, then one per relation. Those into one type are reduced together."""
     outs: dict[int, Tensor] = {}
-    for relation in range(index.number_of_etypes()):
-        source, target = index.metagraph.find_edge(relation)
-        device, lhs, rhs = _operands(op, data[source], data[count + relation])
-        out = reduce_messages(graph_of(index, relation, device), op, reduce, lhs, rhs)
+    for relation in range(g.number_of_etypes()):
+        source, target = g.metagraph.find_edge(relation)
+        out = _into_nodes(g, relation, op, reduce_op, data[source], data[lhs_len + relation])
         if (before := outs.get(target)) is not None:
             out = (
                 before + out
-                if reduce == "sum"
-                else torch.where(out > before if reduce == "max" else out < before, out, before)
+                if reduce_op == "sum"
+                else torch.where(out > before if reduce_op == "max" else out < before, out, before)
             )
         outs[target] = out
-    return _Together.apply(*(outs.get(kind, torch.tensor([])) for kind in range(index.number_of_ntypes())))
+    return _Together.apply(*(outs.get(kind, torch.tensor([])) for kind in range(g.number_of_ntypes())))
 
 
 def _gsddmm_hetero(
-    index: Any, op: str, count: int, lhs_target: str, rhs_target: str, *data: Tensor | None
+    g: Any, op: str, lhs_len: int, lhs_target: str = "u", rhs_target: str = "v", *data: Tensor | None
 ) -> tuple[Tensor, ...]:
     outs = []
-    for relation in range(index.number_of_etypes()):
-        places = dict(zip("uve", (*index.metagraph.find_edge(relation), relation), strict=True))
+    for relation in range(g.number_of_etypes()):
+        places = dict(zip("uve", (*g.metagraph.find_edge(relation), relation), strict=True))
         lhs = None if op == "copy_rhs" else data[places[lhs_target]]
-        rhs = None if op == "copy_lhs" else data[count + places[rhs_target]]
-        outs.append(_gsddmm(index, op, lhs, rhs, lhs_target, rhs_target, relation))
+        rhs = None if op == "copy_lhs" else data[lhs_len + places[rhs_target]]
+        outs.append(_on_edges(g, relation, op, lhs, rhs, lhs_target, rhs_target))
     return _Together.apply(*outs)
 
 
-def _edge_softmax_hetero(index: Any, eids: Any, norm_by: str, *logits: Tensor) -> tuple[Tensor, ...]:
+def _edge_softmax_hetero(gidx: Any, eids: Any = ALL, norm_by: str = "dst", *logits: Tensor) -> tuple[Tensor, ...]:
     """A node's edges compete across relations."""
     if isinstance(eids, Tensor):
         raise ValueError("eids cannot be given for a graph with several relations")
     groups: dict[int, list[int]] = {}
-    for relation in range(index.number_of_etypes()):
-        groups.setdefault(index.metagraph.find_edge(relation)[norm_by == "dst"], []).append(relation)
+    for relation in range(gidx.number_of_etypes()):
+        groups.setdefault(gidx.metagraph.find_edge(relation)[norm_by == "dst"], []).append(relation)
     outs: dict[int, Tensor] = {}
     for relations in groups.values():
         parts = [logits[relation] for relation in relations]
-        scores = edge_softmax(joined(index, relations, norm_by, parts[0].device), torch.cat(parts))
+        scores = _softmax(joined(gidx, relations, norm_by, parts[0].device), torch.cat(parts))
         outs.update(zip(relations, scores.split(list(map(len, parts))), strict=True))
     return _Together.apply(*(outs[relation] for relation in sorted(outs)))
 
@@ -113,13 +127,13 @@ def _segment_reduce(op: str, x: Tensor, offsets: Tensor) -> Tensor:
     return segment_reduce(offsets.cpu().diff(), x, op)
 
 
-def _segment_mm(a: Tensor, b: Tensor, seglen_a: Tensor) -> Tensor:
+def _segment_mm(A: Tensor, B: Tensor, seglen_A: Tensor) -> Tensor:
     """This and `_gather_mm` are dense, but DGL would hand an NPU's tensors to its own library."""
-    return torch.cat([rows @ weight for rows, weight in zip(a.split(seglen_a.tolist()), b, strict=False)])
+    return torch.cat([rows @ weight for rows, weight in zip(A.split(seglen_A.tolist()), B, strict=False)])
 
 
-def _gather_mm(a: Tensor, b: Tensor, idx_a: Tensor | None = None, idx_b: Tensor | None = None) -> Tensor:
-    a, b = (x if ids is None else x.index_select(0, ids) for x, ids in ((a, idx_a), (b, idx_b)))
+def _gather_mm(A: Tensor, B: Tensor, idx_A: Tensor | None = None, idx_B: Tensor | None = None) -> Tensor:
+    a, b = (x if ids is None else x.index_select(0, ids) for x, ids in ((A, idx_A), (B, idx_B)))
     return torch.bmm(a.unsqueeze(1), b).squeeze(1)
 
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
+import numbers
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,16 +16,16 @@ from torch import Tensor
 from ops_ascend.dgl_bridge.conversions import graph_of
 
 CPU = torch.device("cpu")
-# Functions of `dgl` that build graphs, and methods of a graph that ask or change its structure.
-TRANSFORMS = (
-    "add_edges", "add_nodes", "add_reverse_edges", "add_self_loop", "batch", "block_to_graph", "compact_graphs",
-    "edge_subgraph", "edge_type_subgraph", "in_subgraph", "khop_graph", "line_graph", "node_subgraph",
-    "node_type_subgraph", "out_subgraph", "remove_edges", "remove_nodes", "remove_self_loop", "reorder_graph",
-    "reverse", "slice_batch", "to_bidirected", "to_block", "to_heterogeneous", "to_homogeneous", "to_simple", "unbatch",
+LONG = 32  # a longer list that starts with a number is taken to hold only numbers
+# The modules whose public functions build, change or sample graphs; and methods of a graph that ask or change it.
+STRUCTURE = (
+    "batch", "convert", "generators", "geometry.edge_coarsening", "geometry.fps", "merge", "sampling.labor",
+    "sampling.negative", "sampling.neighbor", "sampling.node2vec_randomwalk", "sampling.randomwalks", "subgraph",
+    "transforms.functional", "transforms.to_block", "traversal",
 )  # fmt: skip
 _QUERIES = (
-    "all_edges", "astype", "edge_ids", "find_edges", "has_edges_between", "has_nodes", "in_edges", "out_edges",
-    "predecessors", "subgraph", "successors",
+    "adj_tensors", "all_edges", "astype", "edge_ids", "find_edges", "has_edges_between", "has_nodes", "in_edges",
+    "out_edges", "predecessors", "subgraph", "successors",
 )  # fmt: skip
 _MUTATIONS = "add_edges", "add_nodes", "remove_edges", "remove_nodes"
 
@@ -69,9 +72,8 @@ def _mutation(original: Callable[..., Any]) -> Callable[..., Any]:
 @functools.cache
 def _class_on(host_class: type, device: torch.device) -> type:
     members: dict[str, Any] = {"npu": device, "host_class": host_class}
-    members |= {
-        name: on_host(getattr(host_class, name)) for name in (*TRANSFORMS, *_QUERIES) if hasattr(host_class, name)
-    }
+    names = (*(name.partition(":")[2] for name in structure_functions()), *_QUERIES)
+    members |= {name: on_host(x) for name in names if inspect.isfunction(x := getattr(host_class, name, None))}
     members |= {name: _degrees(name, getattr(host_class, name)) for name in ("in_degrees", "out_degrees")}
     members |= {name: _mutation(getattr(host_class, name)) for name in _MUTATIONS}
     return type(host_class.__name__, (OnNpu, host_class), members)
@@ -96,34 +98,62 @@ def move(value: Any, device: torch.device) -> Any:
     return moved
 
 
+def npu_of(value: Any) -> torch.device | None:
+    """The NPU of a tensor or a graph, or of the first such in lists and dicts."""
+    if isinstance(value, Tensor | OnNpu):
+        return value.device if value.device.type == "npu" else None
+    if isinstance(value, dict):
+        value = list(value.values())
+    if not isinstance(value, list | tuple) or (len(value) > LONG and isinstance(value[0], numbers.Number)):
+        return None
+    return next(filter(None, map(npu_of, value)), None)
+
+
 def on_host(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Where the first argument is a graph on an NPU, or a list of them, run on the host and move the result back."""
+    """Where an argument is on an NPU, or names one as the result's device: run on the host, and move the result."""
+    signature = inspect.signature(function)
+    key = next((name for name in ("device", "output_device") if name in signature.parameters), None)
 
     @functools.wraps(function)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        first = next(iter((*args, *kwargs.values())), None)
-        first = first[0] if isinstance(first, list | tuple) and first else first
-        if not isinstance(first, OnNpu):
+        device = npu_of((args, kwargs))
+        if key and (wanted := (call := signature.bind(*args, **kwargs)).arguments.get(key)) is not None:
+            if torch.device(wanted).type == "npu":
+                device, call.arguments[key] = torch.empty(0, device=wanted).device, CPU
+                args, kwargs = call.args, call.kwargs
+            elif device:
+                return function(*move(args, CPU), **move(kwargs, CPU))
+        if device is None:
             return function(*args, **kwargs)
-        return move(function(*move(args, CPU), **move(kwargs, CPU)), first.npu)
+        return move(function(*move(args, CPU), **move(kwargs, CPU)), device)
 
     return wrapped
 
 
+def structure_functions() -> list[str]:
+    modules = (sys.modules[f"dgl.{name}"] for name in STRUCTURE)
+    return [
+        f"{module.__name__}:{name}"
+        for module in modules
+        for name in module.__all__
+        if inspect.isfunction(getattr(module, name, None))
+    ]
+
+
 def _to(original: Callable[..., Any]) -> Callable[..., Any]:
-    def to(g: Any, device: Any, **kwargs: Any) -> Any:
+    def to(self: Any, device: Any, **kwargs: Any) -> Any:
         if device is None:
-            return g
+            return self
         if torch.device(device).type == "npu":
-            return move(g if isinstance(g, OnNpu) else original(g, CPU), torch.empty(0, device=device).device)
-        return original(move(g, CPU) if isinstance(g, OnNpu) else g, device, **kwargs)
+            return move(self if isinstance(self, OnNpu) else original(self, CPU), torch.empty(0, device=device).device)
+        return original(move(self, CPU) if isinstance(self, OnNpu) else self, device, **kwargs)
 
     return to
 
 
 def _copy_to(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def copy_to(tensor: Tensor, device: Any, **kwargs: Any) -> Tensor:
-        return tensor.to(device, **kwargs) if torch.device(device).type == "npu" else original(tensor, device, **kwargs)
+    def copy_to(input: Tensor, ctx: Any, **kwargs: Any) -> Tensor:
+        return input.to(ctx, **kwargs) if torch.device(ctx).type == "npu" else original(input, ctx, **kwargs)
 
     return copy_to
 

@@ -12,12 +12,14 @@ from ops_ascend.backends.choice import backend_for
 from ops_ascend.checks import as_count, as_features, as_ids, check_device, computed_type, id_limit
 from ops_ascend.graph.adjacency import Normalised
 from ops_ascend.graph.graph import Graph, check_graph
+from ops_ascend.operators.autocast import follows_autocast
 from ops_ascend.operators.autograd import dense
 from ops_ascend.operators.broadcast import flat
 from ops_ascend.operators.transforms import Operator, uncompiled
 
 
 @uncompiled
+@follows_autocast("lower")
 def aggregate(g: Graph, x: Tensor) -> Tensor:
     """Âx for (num_src, ...) features (Kipf and Welling, GCN, ICLR 2017). No self-loops are added."""
     check_graph(g)
@@ -26,6 +28,7 @@ def aggregate(g: Graph, x: Tensor) -> Tensor:
 
 
 @uncompiled
+@follows_autocast("float32")
 def aggregate_log_softmax(g: Graph, x: Tensor, bias: Tensor | None = None) -> Tensor:
     """log_softmax(Âx + bias) along each row, in one pass: a GCN's last layer after its dense product.
 
@@ -39,14 +42,13 @@ def aggregate_log_softmax(g: Graph, x: Tensor, bias: Tensor | None = None) -> Te
     if x.dim() != 2 or not x.shape[1]:
         raise ValueError(f"x must have the shape (nodes, classes), got {tuple(x.shape)}")
     bias = x.new_zeros(x.shape[1]) if bias is None else as_features("bias", bias, x.shape[1], "class", g.device)
-    if bias.dtype != x.dtype and torch.is_autocast_enabled(x.device.type):  # it takes a log-softmax in float32
-        x, bias = (y.to(torch.promote_types(x.dtype, bias.dtype)) for y in (x, bias))
     if bias.dim() != 1 or bias.dtype != x.dtype:
         raise ValueError(f"bias must be one-dimensional and {x.dtype}, got {tuple(bias.shape)} and {bias.dtype}")
     return _AggregateLogSoftmax.apply(backend_for(g.device), _matrix(g), x, bias)
 
 
 @uncompiled
+@follows_autocast("lower")
 def propagate(
     g: Graph, x: Tensor, layers: int, rows: Tensor | None = None, include_input: bool = True, half: bool = False
 ) -> Tensor:

@@ -11,11 +11,13 @@ from torch import Tensor
 from ops_ascend.backends.base import Backend
 from ops_ascend.backends.choice import backend_for
 from ops_ascend.checks import as_features
+from ops_ascend.operators.autocast import follows_autocast
 from ops_ascend.operators.autograd import dense
 from ops_ascend.operators.transforms import Operator, uncompiled
 
 
 @uncompiled
+@follows_autocast("float32")
 def pdist(x: Tensor, p: float = 2.0) -> Tensor:
     """The p-norm of x[i] - x[j] for each i < j, in row order, as `torch.pdist`.
 

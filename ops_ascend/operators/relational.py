@@ -11,6 +11,7 @@ from torch import Tensor
 from ops_ascend.checks import as_count, as_features, as_ids, id_limit
 from ops_ascend.graph.graph import Graph, check_graph, index_type
 from ops_ascend.graph.indexing import lasting
+from ops_ascend.operators.autocast import follows_autocast
 from ops_ascend.operators.spmm import gspmm
 from ops_ascend.operators.transforms import uncompiled
 from ops_ascend.runtime.transfer import upload
@@ -76,6 +77,7 @@ class TypedEdges:
 
 
 @uncompiled
+@follows_autocast("lower")
 def relational_aggregate(edges: TypedEdges, x: Tensor, weight: Tensor, norm: Tensor | None = None) -> Tensor:
     """out[v] = Σ norm[e] x[u] @ weight[type of e] over the edges e: u -> v. Its launches do not grow with the types.
 

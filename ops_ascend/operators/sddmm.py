@@ -9,6 +9,7 @@ from torch import Tensor
 from ops_ascend.backends.choice import backend_for
 from ops_ascend.checks import as_features, check_choice
 from ops_ascend.graph.graph import Graph, check_graph
+from ops_ascend.operators.autocast import follows_autocast
 from ops_ascend.operators.autograd import EdgeOp
 from ops_ascend.operators.broadcast import broadcast, flat
 from ops_ascend.operators.transforms import uncompiled
@@ -18,6 +19,7 @@ PLACES = {"u": "src", "e": "edge", "v": "dst"}
 
 
 @uncompiled
+@follows_autocast(lambda g, op, *_, **__: "lower" if op == "dot" else "widest")
 def gsddmm(
     g: Graph, op: str, lhs: Tensor | None, rhs: Tensor | None = None, lhs_target: str = "u", rhs_target: str = "v"
 ) -> Tensor:

@@ -10,12 +10,14 @@ from ops_ascend.backends.base import Backend
 from ops_ascend.backends.choice import backend_for
 from ops_ascend.checks import as_features, check_choice
 from ops_ascend.graph.graph import Graph, check_graph
+from ops_ascend.operators.autocast import follows_autocast
 from ops_ascend.operators.autograd import EdgeOp, NodeSum, dense
 from ops_ascend.operators.broadcast import flat
 from ops_ascend.operators.transforms import Operator, uncompiled
 
 
 @uncompiled
+@follows_autocast("float32")
 def edge_softmax(g: Graph, logits: Tensor, norm_by: str = "dst") -> Tensor:
     """out[e] = exp(logits[e]) / Σ exp(logits[f]) over the edges f that share e's "dst" or "src" node.
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from ops_ascend.backends.choice import backend_for
 from ops_ascend.checks import as_features, check_choice
 from ops_ascend.graph.graph import Graph, check_graph
+from ops_ascend.operators.autocast import follows_autocast
 from ops_ascend.operators.autograd import NodeExtreme, NodeSum
 from ops_ascend.operators.broadcast import broadcast, flat
 from ops_ascend.operators.transforms import uncompiled
@@ -19,6 +20,7 @@ REDUCERS = ("sum", "mean", "max", "min")
 
 
 @uncompiled
+@follows_autocast(lambda g, op, reduce, *_, **__: "lower" if op == "mul" and reduce in ("sum", "mean") else "widest")
 def gspmm(g: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None = None) -> Tensor:
     """out[v] = reduce of op(lhs[u], rhs[e]) over the edges e: u -> v, as `dgl.ops.gspmm`.
 

@@ -10,10 +10,12 @@ from ops_ascend.backends.choice import backend_for
 from ops_ascend.backends.top_k import MOST_QUERIES, ItemLists
 from ops_ascend.checks import as_count, as_features, check_device
 from ops_ascend.graph.graph import Graph, check_graph
+from ops_ascend.operators.autocast import follows_autocast
 from ops_ascend.operators.transforms import uncompiled
 
 
 @uncompiled
+@follows_autocast("float32")
 def topk_inner_product(
     queries: Tensor, items: Tensor, k: int, bias: Tensor | None = None, exclude: Graph | None = None
 ) -> tuple[Tensor, Tensor]:

@@ -5,14 +5,12 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ops_ascend.npu import is_simulated
-
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """`tensor.to(device)`. A copy from pageable memory first waits for all queued work, so this one is pinned."""
     if tensor.device.type != "cpu" or device.type not in ("npu", "cuda"):
         return tensor.to(device)
-    return (tensor if is_simulated(device) else tensor.contiguous().pin_memory()).to(device, non_blocking=True)
+    return tensor.contiguous().pin_memory().to(device, non_blocking=True)
 
 
 def with_host_copy(tensor: Tensor, copy: Tensor) -> Tensor:

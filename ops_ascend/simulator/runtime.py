@@ -68,6 +68,19 @@ class _Module:
     def current_device(self) -> int:
         return 0
 
+    def set_device(self, device: int | str | torch.device) -> None:
+        index = device if isinstance(device, int) else torch.device(device).index or 0
+        if index > 0 or not (isinstance(device, int) or torch.device(device).type == "npu"):
+            raise RuntimeError(f"the simulator has only npu:0, not {device}")
+
+    @contextmanager
+    def device(self, device: int | str | torch.device) -> Iterator[None]:
+        self.set_device(device)
+        yield
+
+    def empty_cache(self) -> None:
+        """Memory is the host's, and nothing holds it back."""
+
     def get_amp_supported_dtype(self) -> list[torch.dtype]:
         return [torch.float16, torch.bfloat16]
 
@@ -77,14 +90,22 @@ class _Module:
     def manual_seed_all(self, seed: int) -> None:
         """Random operators draw from the CPU's generator, which `torch.manual_seed` seeds."""
 
+    manual_seed = manual_seed_all
+
     def _is_in_bad_fork(self) -> bool:
         return False
 
 
 def enable() -> torch.device:
-    """Make `torch.device("npu")` the simulated device, for the rest of this process."""
-    if getattr(getattr(torch, "npu", None), "simulated", False):
-        return tensor.DEVICE
+    """Make `torch.device("npu")` the simulated device, for the rest of this process. Call it in each thread."""
+    if not getattr(getattr(torch, "npu", None), "simulated", False):
+        _register()
+    # torch counts the devices at a process's first backward pass, and has no thread for one that comes later.
+    torch.autograd.set_multithreading_enabled(False)
+    return tensor.DEVICE
+
+
+def _register() -> None:
     if hasattr(torch, "npu"):
         raise Unavailable("torch_npu is loaded; start a new process with TORCH_DEVICE_BACKEND_AUTOLOAD=0 to simulate")
     if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
@@ -100,4 +121,3 @@ def enable() -> torch.device:
         raise Unavailable(f"Triton does not load ({error}); uninstall it, then install the extra `sim`") from None
     backend_registration._setup_privateuseone_for_python_backend("npu", _Module())
     tensor.register_factories()
-    return tensor.DEVICE

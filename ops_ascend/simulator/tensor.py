@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map
 
-from ops_ascend.simulator import audit
+from ops_ascend.simulator import audit, features
 
 aten = torch.ops.aten
 DEVICE: Any = None  # "npu" is no device's name until `register_factories`
@@ -99,6 +98,4 @@ def register_factories() -> None:
     for func in (aten.empty.memory_format, aten.empty_strided.default, *ranges):
         library.impl(func, partial(create, func), "PrivateUse1")
     library.impl("_copy_from", copy_from, "PrivateUse1")
-    # torch_npu has an LSTM of its own. torch's formula in plain operators stands in for it.
-    library.impl(aten.lstm.input, decomposition_table[aten.lstm.input], "AutogradPrivateUse1")
-    _libraries.append(library)
+    _libraries.extend([library, *features.register()])

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import ops_ascend as ops
+import trainer
 from gnn_ascend.models.dropout import dropout
 from gnn_ascend.models.gat import GATConv
 from gnn_ascend.models.gcn import GCN, GCNLayer
@@ -19,6 +20,8 @@ from gnn_ascend.models.losses import bpr, group_sizes, sampled_softmax
 from gnn_ascend.models.metapath import Embedder
 from ops_ascend import parity
 from tests.support import need_dgl
+from trainer.parallel.world import World
+from trainer.training.run import build_task, load_data
 
 
 def test_losses_on_worked_examples():
@@ -137,3 +140,14 @@ def test_a_weight_counts_as_that_many_edges_and_sparse_rows_as_dense_ones(layer)
         layer(Weighted(ops.Graph(src, dst), weights.float()), sparse), layer(repeated, x), rtol=1e-4, atol=1e-4
     )
     assert_close(sparse.take([3, 0, 3]).to_dense(), x[[3, 0, 3]])
+
+
+@pytest.mark.parametrize("model", ["gat", "gcn", "graphsage", "rgcn"])
+def test_node_models_train_under_autocast(model):
+    config = trainer.configure(f"model={model}", "model.layers=2", "model.dropout=0")
+    task = build_task(config, load_data(config, {}), World(torch.device("cpu")))
+    wanted = task.loss(batch := next(task.batches(None))).loss
+    with torch.autocast("cpu"):
+        loss = task.loss(batch).loss
+    loss.backward()
+    assert_close(loss, wanted, rtol=0.03, atol=0)

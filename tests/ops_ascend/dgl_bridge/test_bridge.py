@@ -8,58 +8,12 @@ from torch.testing import assert_close
 
 import ops_ascend as ops
 from ops_ascend import dgl_bridge
-from ops_ascend.runtime.dgl_import import import_dgl
-from tests.support import need_dgl
+from ops_ascend.runtime.patches import place_of
+from tests.ops_ascend.dgl_bridge import programs
+from tests.ops_ascend.dgl_bridge.layers import LAYERS, D, batch_of_two, prepared, results
+from tests.support import ROOT, need, need_dgl, python
 
-N, E, D = 12, 72, 4
-Linear = torch.nn.Linear
-# Layer -> its arguments, and its inputs after the graph: x nodes, e edges, t edge types, n node types, c coordinates.
-LAYERS = {
-    "AGNNConv": ((), "x"),
-    "APPNPConv": ((2, 0.1), "x"),
-    "AtomicConv": (lambda: (torch.tensor([9.0]), torch.tensor([0.5]), torch.tensor([1.0])), "12"),
-    "CFConv": ((D, D, D, D), "xe"),
-    "ChebConv": ((D, D, 3), "xl"),
-    "CuGraphGATConv": None,  # these three run on cuGraph, and not on DGL's kernels
-    "CuGraphRelGraphConv": None,
-    "CuGraphSAGEConv": None,
-    "DGNConv": ((D, D, ["mean", "max", "dir1-av"], ["identity"], 2.0), "x0c"),
-    "DenseChebConv": None,  # and these three on dense matrices
-    "DenseGraphConv": None,
-    "DenseSAGEConv": None,
-    "DotGatConv": ((D, D, 2), "x"),
-    "EGATConv": ((D, D, D, D, 2), "xe"),
-    "EGNNConv": ((D, D, D), "xc"),
-    "EdgeConv": ((D, D), "x"),
-    "EdgeGATConv": ((D, D, D, 2), "xe"),
-    "GATConv": ((D, D, 2), "x"),
-    "GATv2Conv": ((D, D, 2), "x"),
-    "GCN2Conv": ((D, 1), "xx"),
-    "GINConv": (lambda: (Linear(D, D), "max"), "x"),
-    "GINEConv": (lambda: (Linear(D, D),), "xe"),
-    "GMMConv": ((D, D, D, 2), "xe"),
-    "GatedGCNConv": ((D, D, D), "xe"),
-    "GatedGraphConv": ((D, D, 2, 2), "xt"),
-    "GraphConv": ((D, D), "x"),
-    "GroupRevRes": (lambda: (import_dgl().nn.GraphConv(2, 2),), "x"),
-    "HGTConv": ((D, D, 2, 2, 2, 0.0), "xnt"),
-    "NNConv": (lambda: (D, D, Linear(D, D * D)), "xe"),
-    "PNAConv": ((D, D, ["mean", "min"], ["identity"], 2.0), "x"),
-    "RelGraphConv": ((D, D, 2), "xt"),
-    "SAGEConv": ((D, D, "pool"), "x"),
-    "SGConv": ((D, D, 2), "x"),
-    "TAGConv": ((D, D), "x"),
-    "TWIRLSConv": ((D, D, D, 2), "x"),
-    "TWIRLSUnfoldingAndAttention": ((D, 0.1, 1.0, 2), "x"),
-    "SumPooling": ((), "x"),
-    "AvgPooling": ((), "x"),
-    "MaxPooling": ((), "x"),
-    "GlobalAttentionPooling": (lambda: (Linear(D, 1),), "x"),
-    "Set2Set": ((D, 2, 1), "x"),
-    "WeightAndSum": ((D,), "x"),
-    "EdgeWeightNorm": ((), "w"),
-    "LabelPropagation": ((2, 0.5), "n"),
-}
+LOADED = "from tests.support import need_dgl; assert need_dgl().__version__ == '2.1.0';"
 
 
 @pytest.fixture
@@ -71,23 +25,12 @@ def dgl():
 def compare(dgl, monkeypatch, run, leaves):
     """The same outputs and gradients with the bridge off and on; and when it is on, DGL's kernels are out of reach."""
 
-    def results():
-        outs = run()
-        outs = list(outs.values()) if isinstance(outs, dict) else list(outs) if isinstance(outs, tuple) else [outs]
-        total = sum(out.sin().sum() for out in outs)
-        return outs, torch.autograd.grad(total, leaves, allow_unused=True) if total.requires_grad else ()
-
-    wanted = results()
+    wanted = results(run, leaves)
     dgl_bridge.enable()
     for name in vars(dgl._sparse_ops):
         if name.startswith("_CAPI_DGLKernel"):
             monkeypatch.setattr(dgl._sparse_ops, name, lambda *_: pytest.fail("DGL's own kernel was called"))
-    assert_close(results(), wanted, rtol=1e-3, atol=1e-4, equal_nan=True)
-
-
-def batch_of_two(dgl):
-    torch.manual_seed(0)
-    return dgl.batch([dgl.add_self_loop(dgl.rand_graph(N // 2, 30)) for _ in range(2)])
+    assert_close(results(run, leaves), wanted, rtol=1e-3, atol=1e-4, equal_nan=True)
 
 
 def test_every_convolution_is_listed(dgl):
@@ -98,18 +41,44 @@ def test_every_convolution_is_listed(dgl):
 def test_layer(dgl, monkeypatch, name):
     if not hasattr(dgl.nn, name):
         pytest.skip(f"DGL {dgl.__version__} has no {name}")
-    g, (arguments, kinds) = batch_of_two(dgl), LAYERS[name]
-    layer = getattr(dgl.nn, name)(*(arguments() if callable(arguments) else arguments)).eval()
-    shapes = {"x": (N, D), "e": (E, D), "c": (N, 3), "w": (E,), "1": (N, 1), "2": (E, 1)}
-    inputs = {kind: (torch.rand(shape) + 0.1).requires_grad_() for kind, shape in shapes.items()}
-    others = {"t": torch.randint(2, (E,)), "n": torch.randint(2, (N,)), "l": [2.0, 2.0], "0": None}
+    compare(dgl, monkeypatch, *prepared(name))
 
-    def run():  # GroupRevRes frees its input
-        return layer(g, *(inputs[kind] * 1 if kind in inputs else others[kind] for kind in kinds))
 
-    if name == "GroupRevRes":  # its backward pass does not allow `grad`
-        run = torch.no_grad()(run)
-    compare(dgl, monkeypatch, run, [*inputs.values(), *layer.parameters()])
+@pytest.mark.parametrize("name", programs.PROGRAMS)
+def test_a_program_gives_what_it_gives_on_stock_dgl(dgl, name):
+    wanted = programs.run(name, "cpu")
+    dgl_bridge.enable()
+    assert_close(programs.run(name, "cpu"), wanted)
+
+
+def test_every_hook_takes_the_arguments_of_what_it_replaces(dgl):
+    def parameters(function):
+        """The name of `*args` is nobody's concern."""
+        found = inspect.signature(function).parameters.values()
+        return [(x.kind, x.default, x.kind == x.VAR_POSITIONAL or x.name) for x in found]
+
+    for hooks in dgl_bridge.hooks():
+        for name, hook in hooks.items():
+            original = getattr(*place_of(name))
+            stock = getattr(dgl.backend.pytorch, name.partition(":")[2], original) if "backend" in name else original
+            assert parameters(hook(original)) == parameters(stock), name
+
+
+@pytest.mark.parametrize("name", ["GATConv", "GraphConv", "DotGatConv", "RelGraphConv", "GlobalAttentionPooling"])
+def test_autocast(dgl, name):
+    run, leaves = prepared(name)
+    wanted = results(run, leaves)
+    dgl_bridge.enable()
+    got = results(torch.autocast("cpu")(run), leaves)
+    assert_close(got[0].float(), wanted[0], rtol=0.05, atol=0.1)
+
+
+@pytest.mark.slow
+def test_the_other_supported_version():
+    need((folder := ROOT / ".venv/dgl-2.1.0").is_dir(), "`make setup` installs DGL 2.1.0 beside 1.1.3")
+    words = "-q", "-p", "no:cacheprovider", __file__, "-k", "hook or program or conversions or entry_points"
+    code = f"import sys, pytest; sys.path.insert(0, '{folder}'); {LOADED} sys.exit(pytest.main({list(words)}))"
+    assert " passed" in python("-c", code)
 
 
 @pytest.mark.parametrize("layer", ["SAGEConv", "GATConv"])

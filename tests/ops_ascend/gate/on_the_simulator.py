@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import pickle
 import threading
 import time
 from unittest import mock
@@ -20,13 +19,12 @@ import trainer
 from gnn_ascend.data.source import Request
 from gnn_ascend.models import losses
 from gnn_ascend.models.lightgcn import LightGCN
-from ops_ascend import dgl_bridge, npu, parity, simulator
+from ops_ascend import npu, parity, simulator
 from ops_ascend.backends import shapes
 from ops_ascend.graph.indexing import assign
 from ops_ascend.runtime.transfer import host_copy, with_host_copy
 from ops_ascend.verify import selfcheck, tune
-from tests.support import need_dgl
-from tests.trainer.contract import MODELS, train_model
+from tests.trainer.contract import MODELS, PLAIN, train_model
 from trainer.parallel.world import World
 from trainer.trained import Trained
 from trainer.training.run import build_task
@@ -60,9 +58,9 @@ HOST_SHARE = {
     "lightgcn": (["model.layers=3", "model.group=3", "train.batch_size=23"], 47, 6),
     "lightgcn_paper": (["model.layers=3", "train.batch_size=12"], 32, 6),
     "herec": (["train.batch_size=12"], 145, 2),
-    "gcn": (["train.weight_decay=0"], 19, 4),
-    "graphsage": (["model.aggregator=mean"], 28, 3),
-    "graphsage sampled": ([], 48, 3),
+    "gcn": ([*PLAIN, "train.weight_decay=0"], 19, 4),
+    "graphsage": ([*PLAIN, "model.aggregator=mean"], 28, 3),
+    "graphsage sampled": (PLAIN, 48, 3),
 }
 
 
@@ -98,6 +96,7 @@ def listening(listener):
         "lightgcn_sequential",
         "lightgcn_paper",
         "gcn",
+        "rgcn",
         "graphsage pool",
         "graphsage on the device",
     ],
@@ -292,32 +291,37 @@ def test_the_audit_sees_costly_operators(call, slow, wasteful):
     assert (next(iter(audit.on_ai_cpu), None), next(iter(audit.wasteful), None)) == (slow, wasteful)
 
 
-@pytest.mark.parametrize(("name", "extra"), [("GraphConv", ()), ("SAGEConv", ("mean",)), ("GATConv", (2,))])
-def test_a_dgl_script_needs_only_the_bridge_and_the_device(name, extra):
-    dgl = need_dgl()
-    torch.manual_seed(0)
-    graphs, layer = [dgl.rand_graph(4, 6) for _ in range(2)], getattr(dgl.nn, name)(3, 3, *extra)
-    for g in graphs:
-        g.ndata["x"] = torch.randn(4, 3)
+def test_autocast_pinned_memory_and_the_current_device():
+    x = torch.ones(2, 2, device="npu", requires_grad=True)
+    with torch.autocast("npu"):
+        product = x @ x
+        assert (product.dtype, product.softmax(1).dtype, (product + x).dtype) == (torch.half, torch.float, torch.float)
+    assert torch.autograd.grad(product.sum(), x)[0].tolist() == [[4, 4], [4, 4]]
+    pinned = torch.ones(2).pin_memory()
+    assert pinned.is_pinned() and pinned[1:].is_pinned() and not pinned.clone().is_pinned()
+    torch.npu.set_device("npu:0")
+    with pytest.raises(RuntimeError, match="only npu:0"):
+        torch.npu.set_device(1)
 
-    def script(device):
-        g = dgl.add_self_loop(dgl.reverse(dgl.batch([g.to(device) for g in graphs])))
-        g.add_edges([0], [1])
-        model = copy.deepcopy(layer).to(device)
-        g.ndata["h"] = model(g, g.ndata["x"])
-        assert g.device.type == g.edges()[0].device.type == g.in_degrees([0]).device.type == device
-        block = dgl.to_block(dgl.in_subgraph(g.to("cpu"), [1]), [1]).to(device)
-        loss = dgl.max_nodes(g, "h").sum() + model(block, block.srcdata["x"]).sum()
-        loss.backward()
-        return [x.cpu() for x in (loss, *(p.grad for p in model.parameters()))]
 
-    wanted = script("cpu")
-    dgl_bridge.enable()
-    try:
-        assert_close(script("npu"), wanted)
-        assert pickle.loads(pickle.dumps(graphs[0].to("npu"))).ndata["x"].device.type == "npu"
-    finally:
-        dgl_bridge.disable()
+@pytest.mark.parametrize("kind", ["GRUCell", "LSTMCell", "GRU"])
+def test_recurrent_layers_equal_the_cpu_s(kind):
+    layer, x, results = getattr(torch.nn, kind)(3, 2), torch.randn(4, 3), []
+    for device in ("cpu", "npu"):
+        own = copy.deepcopy(layer).to(device)
+        out = own(x.to(device))[0]
+        results.append([y.cpu() for y in (out, *torch.autograd.grad(out.sum(), list(own.parameters())))])
+    assert_close(*results)
+
+
+def test_a_relational_layer_s_launches_do_not_grow_with_the_types():
+    counts, g = set(), ops.Graph(torch.arange(12) % 4, torch.arange(12) % 3).to("npu")
+    for types in (1, 6):
+        edges = ops.TypedEdges(g, torch.arange(12) % types, types)
+        with simulator.watch(simulator.Audit()) as audit:
+            ops.relational_aggregate(edges, torch.ones(4, 2, device="npu"), torch.ones(types, 2, 2, device="npu"))
+        counts.add(audit.launches)
+    assert counts == {2}
 
 
 def test_a_lightgcn_run_builds_few_kernels_and_knows_them_ahead(monkeypatch):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import trainer
-from tests.support import cold_python, need_data, need_simulator, torchrun
+from tests.support import cold_python, need_data, need_simulator, python, torchrun
 from tests.trainer.contract import MODELS, train_model
 
 pytestmark = pytest.mark.ascend
@@ -15,7 +15,13 @@ pytestmark = pytest.mark.ascend
 
 def test_on_the_simulator():
     need_simulator()
-    assert " passed" in cold_python("-m", "pytest", "-q", "-n2", Path(__file__).with_name("on_the_simulator.py"))
+    assert " passed" in cold_python("-m", "pytest", "-q", "-n2", *Path(__file__).parent.glob("*on_the_simulator.py"))
+
+
+def test_a_process_that_has_trained_on_the_cpu_can_simulate(tmp_path):
+    need_simulator()
+    runs = "[train_model('gcn', x, 'train.epochs=1', f'device={x}') for x in ('cpu', 'npu_sim')]"
+    assert "ascend" in python("-c", f"from tests.trainer.contract import train_model; {runs}", cwd=tmp_path)
 
 
 def test_simulated_ranks_share_rows_and_follow_the_cpu(tmp_path):

@@ -66,3 +66,16 @@ outs = torch.compile(model, backend="aot_eager")(x), model(x)
 torch.testing.assert_close(*((out, torch.autograd.grad(out, x)) for out in outs))
 """
     assert cold_python("-c", code) == ""
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+def test_operators_cast_as_torch_s_do_and_sum_in_float32(backend):
+    g = ops.Graph([0] * 1000, [0] * 1000)
+    half, one, weights = torch.ones(1, 2, dtype=torch.bfloat16), torch.ones(1, 2), torch.ones(1000, 1)
+    with torch.autocast("cpu"), ops.use_backend(backend):
+        total = ops.gspmm(g, "mul", "sum", half, rhs=weights)
+        lower = total, ops.gsddmm(g, "dot", one, one), ops.aggregate(g, one), ops.propagate(g, one, 1)
+        wide = ops.gsddmm(g, "add", half, one), ops.edge_softmax(g, weights.bfloat16()), ops.pdist(half)
+        assert ops.aggregate(g, one.double()).dtype == torch.float64
+    assert {x.dtype for x in lower} == {torch.bfloat16} and {x.dtype for x in wide} == {torch.float32}
+    assert total.tolist() == [[1000, 1000]]  # a running sum in bfloat16 stops at 256
