@@ -19,7 +19,8 @@ from ops_ascend import pyg_bridge
 WIDTH, TYPES = 64, 4
 
 
-def _csr(edges: Tensor, values: Tensor, count: int) -> Tensor:
+def _csr(entries: tuple[Tensor, Tensor], count: int) -> Tensor:
+    edges, values = entries
     matrix = torch.sparse_coo_tensor(edges.flip(0), values, (count, count), check_invariants=True)
     return matrix.coalesce().to_sparse_csr()
 
@@ -60,13 +61,14 @@ def _lightgcn(nn: Any) -> list[float]:
         user, item, negative = total.index_select(0, rows.view(-1)).chunk(3)
         return F.softplus((user * (negative - item)).sum(1) / 16).mean()
 
-    matrix = _csr(*nn.conv.gcn_conv.gcn_norm(edges, None, g.num_src, add_self_loops=False), g.num_src)
+    matrix = _csr(nn.conv.gcn_conv.gcn_norm(edges, None, g.num_src, add_self_loops=False), g.num_src)
     return _raced(loss_on, [table], edges, matrix)
 
 
 def _two_layers(make: Callable[[int], Any], data: Any, kind: str, nn: Any) -> list[float]:
     x, edges, labels = torch.from_numpy(data.features), torch.from_numpy(data.edges).long().T.contiguous(), data.labels
-    first, second, head = model = torch.nn.ModuleList([make(x.shape[1]), make(WIDTH), torch.nn.Linear(WIDTH, 10)])
+    first, second, head = make(x.shape[1]), make(WIDTH), torch.nn.Linear(WIDTH, 10)
+    model = torch.nn.ModuleList([first, second, head])
     more = [edges.sum(0) % TYPES] if kind == "RGCNConv" else []
 
     def loss_on(graph: Tensor) -> Tensor:
@@ -75,7 +77,7 @@ def _two_layers(make: Callable[[int], Any], data: Any, kind: str, nn: Any) -> li
         return F.cross_entropy(head(h), torch.from_numpy(labels))
 
     entries = nn.conv.gcn_conv.gcn_norm(edges) if kind == "GCNConv" else (edges, torch.ones(edges.shape[1]))
-    matrices = [] if more else [_csr(*entries, len(x))]  # RGCNConv takes none of torch's
+    matrices = [] if more else [_csr(entries, len(x))]  # RGCNConv takes none of torch's
     return _raced(loss_on, list(model.parameters()), edges, *matrices)
 
 
