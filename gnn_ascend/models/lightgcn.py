@@ -17,6 +17,8 @@ from gnn_ascend.models.losses import bpr, group_sizes, in_parts, sampled_softmax
 from gnn_ascend.models.propagation import Hops, Propagation, WholeGraph, propagation_for
 from gnn_ascend.models.relatives import around_items, mean_of_relatives
 
+HALF_FROM = 2**21
+
 
 class LightGCN(RankingModel):
     """h = mean of Âe, ..., Â^layers e, and of e itself with `include_input`.
@@ -35,6 +37,7 @@ class LightGCN(RankingModel):
         init_std: the spread of the first embeddings.
         smoothing: rounds of subspace iteration that turn them toward the graph's leading eigenvectors.
         half: whether propagation gathers rows in bfloat16. Weights and sums stay in float32.
+            None does so in training steps alone, from `HALF_FROM` values in e, where it saves time.
         relatives: how far an item's vector is drawn toward the mean of the items that share its relations.
             An item with no training pair has only that mean, and their popularity.
     """
@@ -52,7 +55,7 @@ class LightGCN(RankingModel):
     @classmethod
     def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:
         last_hop = "propagate one row without the input" if settings.get("include_input") else "propagate one row"
-        return {last_hop} if settings.get("half") else {last_hop, "propagate half"}
+        return {last_hop, "propagate half"} if settings.get("half", False) is False else {last_hop}
 
     def __init__(
         self,
@@ -71,7 +74,7 @@ class LightGCN(RankingModel):
         l2: float = 0.0,
         init_std: float = 0.008,
         smoothing: int = 6,
-        half: bool = False,
+        half: bool | None = False,
         relatives: float = 2.0,
     ) -> None:
         super().__init__()
@@ -84,7 +87,8 @@ class LightGCN(RankingModel):
         require_at_least(0.04, {"model.temperature": temperature})  # below that, e^(logit) leaves float32
         temperature = temperature or suited_temperature(num_users, num_items, len(users))
         self.num_users, self.num_items, self.num_others = num_users, num_items, 0
-        self.layers, self.include_input, self.half_rows = layers, include_input, half
+        self.layers, self.include_input, self.half_rows = layers, include_input, bool(half)
+        self.half_steps = (num_users + num_items) * dim >= HALF_FROM if half is None else half
         self.needs_negatives, self.temperature, self.adaptive, self.group = loss == "bpr", temperature, adaptive, group
         self.popularity, self.l2, self.init_std, self.smoothing = popularity, l2, init_std, smoothing
         self.relatives, self.relations = relatives, None
@@ -161,7 +165,9 @@ class LightGCN(RankingModel):
 
     def lookup(self, rows: Tensor) -> tuple[Tensor, Tensor | float]:
         """h[rows], and the penalty on e[rows]."""
-        h, e = self.propagation.lookup(self.own_embedding, rows, self._hops, bool(self.l2))
+        h, e = self.propagation.lookup(
+            self.own_embedding, rows, self._hops._replace(half=self.half_steps), bool(self.l2)
+        )
         return h.view(*rows.shape, -1), 0.0 if e is None else self.l2 / 2 * e.square().sum()
 
     def rows(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +14,6 @@ from torch.autograd.function import once_differentiable
 from ops_ascend.backends import backend_for
 
 PART_VALUES = 2**21  # of the vectors whose loss `in_parts` works out at a time on a CPU
-BATCHED_LOGITS = 2**26  # held at a time on an accelerator
 
 
 def bpr(users: Tensor, items: Tensor, negatives: Tensor) -> Tensor:
@@ -55,63 +53,25 @@ def sampled_softmax(users: Tensor, items: Tensor, temperature: float, sizes: lis
         sizes: the sizes of consecutive groups, each at least 2.
         logit_scale: (n,) factors.
     """
-    if users.device.type != "cpu" and not logit_scale.requires_grad:
-        return _BatchedSoftmax.apply(users, items, temperature, sizes, logit_scale)
+    if not logit_scale.requires_grad:
+        return _CosineSoftmax.apply(users, items, temperature, sizes, logit_scale)
     users, items = F.normalize(users, dim=1), F.normalize(items, dim=1)
-    negative = _OthersLogSumExp.apply(users * (logit_scale / temperature).unsqueeze(1), items, sizes)
-    return negative - (users * items).sum() / temperature
+    groups = zip((users * (logit_scale / temperature).unsqueeze(1)).split(sizes), items.split(sizes), strict=True)
+    others = [(a @ b.T).exp() * (1 - torch.eye(len(a)).to(a.device)) for a, b in groups]
+    return torch.cat([x.sum(1) for x in others]).log().sum() - (users * items).sum() / temperature
 
 
-class _OthersLogSumExp(torch.autograd.Function):
-    """Σ_k log Σ_{j≠k} exp(a_k·b_j) within groups.
-
-    Logits are bounded cosines, so no maximum is subtracted. The forward pass computes the gradients too.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, sizes: list[int]) -> Tensor:
-        sums, *gradients = backend_for(a.device).in_batch_softmax(a, b, sizes)
-        ctx.save_for_backward(*gradients)
-        return sums.log().sum()
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        d_a, d_b = ctx.saved_tensors
-        return d_a * grad, d_b * grad, None
-
-
-class _BatchedSoftmax(torch.autograd.Function):
-    """`sampled_softmax` in a third of the operators, for a device that waits for the host to enqueue each.
-
-    Groups of one size are one batched product, and the whole gradient is worked out in the forward pass.
-    """
+class _CosineSoftmax(torch.autograd.Function):
+    """The back end works out the whole gradient in the forward pass."""
 
     @staticmethod
     def forward(
         ctx: Any, users: Tensor, items: Tensor, temperature: float, sizes: list[int], logit_scale: Tensor
     ) -> Tensor:
-        unit = torch.stack([users, items])
-        norms = torch.linalg.vector_norm(unit, dim=2, keepdim=True).clamp_(min=1e-12)
-        (u, b), scale = unit.div_(norms), (logit_scale / temperature).unsqueeze(1)
-        a, grads, sums = u * scale, torch.empty_like(unit), unit.new_empty(len(u), 1)
-        start = 0
-        for n, run in itertools.groupby(sizes):
-            stop, step = start + n * len(list(run)), n * max(1, BATCHED_LOGITS // n**2)
-            for part in (slice(first, min(first + step, stop)) for first in range(start, stop, step)):
-                a_k, b_k, d_a, d_b, sums_k = (x[part].view(-1, n, x.shape[1]) for x in (a, b, *grads, sums))
-                weights = torch.bmm(a_k, b_k.mT).exp_()
-                weights.diagonal(0, 1, 2).zero_()
-                weights.div_(torch.sum(weights, 2, keepdim=True, out=sums_k))
-                torch.bmm(weights, b_k, out=d_a)
-                torch.bmm(weights.mT, a_k, out=d_b)
-            start = stop
-        grads[0].mul_(scale)
-        grads.sub_(unit.flip(0), alpha=1 / temperature)
-        cosines = (u * b).sum(1, keepdim=True)
-        # Through the normalisation: only what is across a unit vector changes it.
-        ctx.save_for_backward(grads.addcmul_(unit, (grads * unit).sum(2, keepdim=True), value=-1).div_(norms))
-        return sums.log_().sub_(cosines, alpha=1 / temperature).sum()
+        backend = backend_for(users.device)
+        loss, grads = backend.cosine_softmax(users, items, logit_scale / temperature, 1 / temperature, sizes)
+        ctx.save_for_backward(grads)
+        return loss
 
     @staticmethod
     @once_differentiable

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency, Normalised
 from ops_ascend.graph.graph import Graph
 from ops_ascend.graph.indexing import owners
+
+BATCHED_LOGITS, CACHED_LOGITS = 2**26, 2**19  # held at a time on an accelerator, and on a CPU
 
 
 class Hops(NamedTuple):
@@ -139,21 +142,35 @@ class Backend(ABC):
         """Lay out finite float32 items for `topk_inner_product`."""
         return DenseSearch(items, bias)
 
-    def in_batch_softmax(self, a: Tensor, b: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor, Tensor]:
-        """For (n, dim) rows in consecutive groups: each s_k = Σ_{j≠k} exp(a_k·b_j), and the gradients of Σ log s_k.
+    def cosine_softmax(
+        self, users: Tensor, items: Tensor, scales: Tensor, pull: float, sizes: list[int]
+    ) -> tuple[Tensor, Tensor]:
+        """Σ_k log Σ_{j≠k} exp(scale_k cos(u_k, i_j)) - pull cos(u_k, i_k), and its (2, n, dim) gradient for u and i.
 
-        The gradients are computed while a group's matrix is still in the cache. No maximum is subtracted.
+        j runs over k's group, and groups are consecutive. Logits are bounded, so no maximum is subtracted.
+        Groups of one size are one batched product, for a device that waits for the host to enqueue each operator.
         """
-        d_a, d_b, sums = torch.empty_like(a), torch.empty_like(b), a.new_empty(len(a), 1)
-        scratch = a.new_empty(max(sizes, default=0) ** 2)
-        for a_k, b_k, d_a_k, d_b_k, sums_k in zip(*(x.split(sizes) for x in (a, b, d_a, d_b, sums)), strict=True):
-            n = len(a_k)
-            weights = torch.mm(a_k * math.log2(math.e), b_k.T, out=scratch[: n * n].view(n, n)).exp2_()
-            weights.diagonal().zero_()
-            torch.sum(weights, 1, keepdim=True, out=sums_k)
-            torch.mm(weights, b_k, out=d_a_k)
-            torch.mm(weights.T, a_k / sums_k, out=d_b_k)
-        return sums, d_a.div_(sums), d_b
+        unit = torch.stack([users, items])
+        norms = torch.linalg.vector_norm(unit, dim=2, keepdim=True).clamp_(min=1e-12)
+        (u, b), scales = unit.div_(norms), scales.unsqueeze(1)
+        a, grads, sums = u * scales, torch.empty_like(unit), unit.new_empty(len(u), 1)
+        start, held = 0, CACHED_LOGITS if unit.device.type == "cpu" else BATCHED_LOGITS
+        for n, run in itertools.groupby(sizes):
+            stop, step = start + n * len(list(run)), n * max(1, held // n**2)
+            for part in (slice(first, min(first + step, stop)) for first in range(start, stop, step)):
+                a_k, b_k, d_a, d_b, sums_k = (x[part].view(-1, n, x.shape[1]) for x in (a, b, *grads, sums))
+                weights = torch.bmm(a_k, b_k.mT).exp_()
+                weights.diagonal(0, 1, 2).zero_()
+                weights.div_(torch.sum(weights, 2, keepdim=True, out=sums_k))
+                torch.bmm(weights, b_k, out=d_a)
+                torch.bmm(weights.mT, a_k, out=d_b)
+            start = stop
+        grads[0].mul_(scales)
+        grads.sub_(unit.flip(0), alpha=pull)
+        cosines = (u * b).sum(1, keepdim=True)
+        # Through the normalisation: only what is across a unit vector changes it.
+        grads.addcmul_(unit, (grads * unit).sum(2, keepdim=True), value=-1).div_(norms)
+        return sums.log_().sub_(cosines, alpha=pull).sum(), grads
 
     def walk(self, adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:
         """(starts, length + 1) nodes. All walkers take step k together, in `adjacencies[k % len(adjacencies)]`."""

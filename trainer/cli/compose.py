@@ -39,8 +39,6 @@ def plain_errors() -> Iterator[None]:
         if unknown := re.match(r"Could not override '(.*?)'\.\nTo append", text):
             text = f"unknown key {unknown[1]}; `python -m trainer --cfg job` with your other settings lists the keys"
             text += ". Your own files need dataset=interactions, ratings or graph" * unknown[1].startswith("dataset.")
-        if "hydra/sweeper/optuna" in text:
-            text = "a search needs Optuna; install the extra `sweep`"
         if re.search("hydra/launcher/(joblib|submitit)", text):
             text = "this launcher needs the extra `sweep`"
         text = re.sub(

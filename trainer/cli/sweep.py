@@ -20,6 +20,7 @@ from gnn_ascend.errors import InputError
 from trainer.cli.compose import to_settings, warn_unused
 from trainer.cli.leaderboard import Setting
 from trainer.cli.overrides import as_typed
+from trainer.cli.pruning import Pruner
 from trainer.cli.sweep_folder import Record, SweepFolder, has_seeds, settings_of
 from trainer.cli.trial import end_with, run_trial
 from trainer.cli.worker_slots import WorkerSlots, first_free
@@ -117,36 +118,54 @@ class Sweep:
         run_dir = folder.path / str(number if own.sweep.subdir == "." else own.sweep.subdir)
         settings, overrides = self._trial_of(composed, overrides, run_dir)
         folder.begin(self.arguments)
+        batch = number - number % own.sweeper.get("n_jobs", 1)
+        finished = [x for x in folder.records() if x["monitor"] and x["row"]["trial"] < batch] if searching else []
+        if finished:  # a search that an earlier release began goes on by its metric
+            settings["eval"]["monitor"] = finished[0]["monitor"]
+        pruner = Pruner([x["curve"] for x in finished if x.get("curve") and own.sweeper.get("prune")])
         with folder.lock(number):
             record = folder.record(number)
             if record and record["overrides"] != overrides:
                 raise InputError(
-                    f"trial {number} of {folder.path} had {shlex.join(record['overrides'])}, so this is another sweep. "
-                    "A search goes on only with its hydra.sweeper.n_jobs and a seeded sampler"
+                    f"trial {number} of {folder.path} had {shlex.join(record['overrides'])}, so this is another sweep"
                 )
-            # A search must be told what it was told before, or it would propose other trials.
             if record and (record["monitor"] or searching):
                 require_same_files(record["sources"])
                 print(f"Trial {number} has ended before: {shlex.join(overrides)}", flush=True)
             else:
-                folder.add(record := self._run(number, settings, overrides, slots, folder))
+                folder.add(record := self._run(number, settings, overrides, slots, folder, pruner))
         if record["monitor"]:
             return float(record["row"][f"valid/{record['monitor']}"])
         return math.inf if str(own.sweeper.get("direction")).endswith("minimize") else -math.inf
 
     def _run(
-        self, number: int, settings: dict[str, Any], overrides: list[str], slots: WorkerSlots, folder: SweepFolder
+        self,
+        number: int,
+        settings: dict[str, Any],
+        overrides: list[str],
+        slots: WorkerSlots,
+        folder: SweepFolder,
+        pruner: Pruner,
     ) -> Record:
         turns = {n: str(folder.lock(f"slot {n}").lock_file) for n in range(slots.at_once)}
         with first_free(turns) if slots.launcher == "local" else nullcontext():
             print("\n" * (not slots.side_by_side) + f"Trial {number}: {shlex.join(overrides)}", flush=True)
-            start, outcome = time.perf_counter(), run_trial(settings, slots)
+            start, outcome = time.perf_counter(), run_trial(settings, slots, pruner)
         row = {"trial": number, **dict(word.partition("=")[::2] for word in overrides)}
         row |= {"status": "failed" if "error" in outcome else "ok", "error": outcome.get("error", "")}
         row["seconds"] = round(outcome.get("seconds", time.perf_counter() - start), 1)
         record = {"row": row, "overrides": overrides, "run_dir": settings["run_dir"], "monitor": outcome.get("monitor")}
         if "error" in outcome:
             print(f"Trial {number} failed: {outcome['error']}", file=sys.stderr)
+            return record | {"sources": {}}
+        record["curve"] = outcome["curve"]
+        if "stopped" in outcome:
+            row |= {"status": "stopped", "epochs": outcome["curve"][-1][0]}
+            row |= {f"valid/{name}": value for name, value in outcome["stopped"].items()}
+            print(
+                f"Trial {number} stopped after epoch {row['epochs']}: most finished trials were better by then",
+                flush=True,
+            )
             return record | {"sources": {}}
         result, monitor = outcome["result"], outcome["monitor"]
         row |= {"epochs": result["epochs"], "loss": result["loss"]}
@@ -166,8 +185,10 @@ class Sweep:
             word for word in self.arguments if (word[0] == "-" or "=" not in word) and word not in ("-m", "--multirun")
         ]
         best = max(finished, key=Setting.merit)
+        early = sum(record["row"]["status"] == "stopped" for record in records)
+        stopped = f", and {early} were stopped early" * bool(early)
         trial, count = best.typical(), sum(len(x.rows) for x in finished)
-        print(f"\n{count} of {len(records)} trials finished; see {self.folder.path}/summary.csv")
+        print(f"\n{count} of {len(records)} trials finished{stopped}; see {self.folder.path}/summary.csv")
         if has_seeds(records):
             print(f"Validation {best.monitor} of each setting, as mean ± standard deviation; see also settings.csv")
             for setting in sorted(finished, key=Setting.merit, reverse=True):

@@ -22,7 +22,7 @@ _PLAIN = re.compile(
     r"-m|--multirun|-cd|(model|dataset|experiment|sweep|hydra/launcher|hydra/sweeper(/sampler)?)=[\w,-]+"
     r"|hydra\.sweep\.subdir=([\w./-]|\$\{[\w.]+\})+"
     r"|[+~]*((model|dataset|train|eval)\.[^=@/]+|device|backend|seed|data_root|data_url|run_dir|profile|hydra\.sweep\.dir"
-    r"|hydra\.sweeper\.(n_trials|n_jobs|direction|sampler\.seed|params\.(model|dataset|train)\.\w+))(=[^$]*)?"
+    r"|hydra\.sweeper\.(n_trials|n_jobs|direction|prune|max_failure_rate|sampler\.seed|params\.(model|dataset|train)\.\w+))(=[^$]*)?"
     r"|hydra\.launcher\.(n_jobs|timeout_min|array_parallelism|cpus_per_task|gpus_per_node|mem_gb|partition)=[\w.-]+"
 )
 

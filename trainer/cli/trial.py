@@ -18,6 +18,7 @@ import psutil
 from gnn_ascend.log import printed
 from trainer.cli.command import message_for, prepare_process
 from trainer.cli.compose import to_config
+from trainer.cli.pruning import Hopeless, Pruner
 from trainer.cli.worker_slots import WorkerSlots
 
 
@@ -34,7 +35,7 @@ def end_with(pid: int) -> None:
     threading.Thread(target=_end_with, args=(psutil.Process(pid),), daemon=True).start()
 
 
-def _run(settings: dict[str, Any], slots: WorkerSlots, parent: int, outcome: Any) -> None:
+def _run(settings: dict[str, Any], slots: WorkerSlots, pruner: Pruner, parent: int, outcome: Any) -> None:
     prepare_process()
     end_with(parent)
     try:
@@ -49,10 +50,16 @@ def _run(settings: dict[str, Any], slots: WorkerSlots, parent: int, outcome: Any
             redirect_stdout(nowhere if slots.side_by_side else sys.stdout),
         ):
             start, begun = time.perf_counter(), Path(settings["run_dir"], "run.json").exists()
-            result = resume(settings["run_dir"]) if begun else train(to_config(settings), in_a_sweep=True)
+            result = (
+                resume(settings["run_dir"], watch=pruner) if begun else train(to_config(settings), True, watch=pruner)
+            )
         monitor = settings["eval"]["monitor"] or next(iter(result["valid"]))
         sources, seconds = RunFolder(result["run_dir"]).record()["sources"], time.perf_counter() - start
-        outcome.send({"monitor": monitor, "result": result, "seconds": seconds, "sources": sources})
+        outcome.send(
+            {"monitor": monitor, "result": result, "seconds": seconds, "sources": sources, "curve": pruner.curve}
+        )
+    except Hopeless as stopped:
+        outcome.send({"stopped": stopped.args[0], "seconds": time.perf_counter() - start, "curve": pruner.curve})
     except KeyboardInterrupt:
         pass
     except Exception as error:
@@ -61,14 +68,14 @@ def _run(settings: dict[str, Any], slots: WorkerSlots, parent: int, outcome: Any
         outcome.send({"error": message or f"{type(error).__name__}: {error}"})
 
 
-def run_trial(settings: dict[str, Any], slots: WorkerSlots) -> dict[str, Any]:
-    """Its "result" with the name of the "monitor", or its "error". A trial that was begun before is resumed."""
+def run_trial(settings: dict[str, Any], slots: WorkerSlots, pruner: Pruner) -> dict[str, Any]:
+    """Its "result" with the "monitor", its metrics when it was "stopped", or its "error". A begun one is resumed."""
     # Trials start from a server that has imported the libraries and touched no device, which saves seconds each.
     method = "forkserver" if sys.platform == "linux" else "spawn"
     multiprocessing.set_start_method(method, force=True)  # a worker of joblib's would pass on a method of its own
     multiprocessing.set_forkserver_preload(["trainer.cli.trial_server"])
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    process = multiprocessing.Process(target=_run, args=(settings, slots, os.getpid(), sender))
+    process = multiprocessing.Process(target=_run, args=(settings, slots, pruner, os.getpid(), sender))
     process.start()
     sender.close()
     try:

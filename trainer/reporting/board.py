@@ -75,7 +75,9 @@ class Board:
         if self.writer and vectors.shape[1]:
             rows = np.linspace(0, len(ids) - 1, min(len(ids), PROJECTED)).astype(np.int64)
             labels = [re.sub(r"[\t\n]", " ", printable(ids[row])) for row in rows]
-            self.writer.add_embedding(vectors.detach().cpu()[rows].numpy(), labels, tag=tag)
+            shown = vectors.detach().cpu()[rows].double().numpy()
+            shown = shown.round(4 - int(np.log10(np.nan_to_num(abs(shown).max()) or 1)))  # text is slow to write
+            self.writer.add_embedding(shown, labels, tag=tag)
 
     @_uninterrupted()
     def settings(self, groups: Mapping[str, Mapping[str, Any]], result: dict[str, Any]) -> None:

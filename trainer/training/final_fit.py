@@ -1,10 +1,12 @@
-"""Under a split by time, the newest rows before the test are the validation ones, and a model must not lack them."""
+"""A second fit, on the validation rows too."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from typing import Any
 
+from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.source import Data
 from gnn_ascend.log import log
 from trainer.problems.task import Task
 from trainer.reporting.board import Board
@@ -12,6 +14,15 @@ from trainer.storage.tensor_file import read_note
 from trainer.training.building import build_task
 from trainer.training.loop import Loop
 from trainer.training.state import State
+
+NEGLIGIBLE = 0.01  # of the training pairs
+
+
+def needs_validation_rows(data: Data, chosen: dict[str, Any]) -> bool:
+    """Under a split by time they are the newest. And choosing a blend must not leave a model with fewer pairs."""
+    if not (isinstance(data, Interactions) and len(data.valid)):
+        return False
+    return data.by_time or ("blend" in chosen and len(data.valid) > NEGLIGIBLE * len(data.train))
 
 
 def fit_with_validation(first: Loop, chosen: dict[str, Any]) -> Task:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
@@ -25,6 +25,8 @@ from trainer.training.state import State
 
 CHECKPOINT_SECONDS = 3.0  # shorter epochs are not all saved
 PROFILED_STEPS = 5
+# Gets the epoch, the best validation metrics so far, the monitored one, and whether training is over. It may raise.
+Watch = Callable[[int, dict[str, float], str, bool], None]
 
 
 class Loop:
@@ -38,6 +40,7 @@ class Loop:
             self.monitor = next(
                 iter(state.position.best_valid)
             )  # a stored run goes on by the metric that it began with
+        self.watch: Watch | None = None
         self.phases: dict[str, float] = {}  # seconds in this epoch
         self.profiles_fitting = config.profile and self.world.is_main and not self.task.steps
 
@@ -63,6 +66,8 @@ class Loop:
                 timed = self._train_epoch()
             valid = self._validate() if position.epoch % self.config.eval.every == 0 else {}
             self._report(timed, valid)
+            if self.watch and valid:
+                self.watch(position.epoch, position.best_valid, self.monitor, self._finished())
             if self._finished() or self.world.decide(time.monotonic() - saved_at > CHECKPOINT_SECONDS):
                 with self.phase("save"):
                     self.board.flush()

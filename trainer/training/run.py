@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import ops_ascend as ops
-from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.source import Data
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
@@ -34,8 +33,8 @@ from trainer.storage.inputs import BY_KIND, Inputs, described, named_in
 from trainer.training import hosts
 from trainer.training.alignment import align_vectors
 from trainer.training.building import build_task
-from trainer.training.final_fit import fit_with_validation
-from trainer.training.loop import Loop
+from trainer.training.final_fit import fit_with_validation, needs_validation_rows
+from trainer.training.loop import Loop, Watch
 from trainer.training.prepared import load_data
 from trainer.training.settings import require_validation, warn_idle
 from trainer.training.state import State
@@ -50,6 +49,7 @@ class Job:
     in_a_sweep: bool = False
     inputs: Callable[[Data], Inputs] | None = None  # where that data came from, for a new folder's record
     origin: Origin | None = None  # of a refit
+    watch: Watch | None = None
 
 
 def table_keys(tables: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -64,7 +64,9 @@ def table_keys(tables: Mapping[str, Any] | None) -> dict[str, Any]:
     return flat
 
 
-def train(config: Config, in_a_sweep: bool = False, *, tables: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def train(
+    config: Config, in_a_sweep: bool = False, *, tables: Mapping[str, Any] | None = None, watch: Watch | None = None
+) -> dict[str, Any]:
     """Train and evaluate. Return the content of metrics.json, with the folder under "run_dir".
 
     `tables` take the place of files, each under the dataset key that would name its file: `{"path": frame}`.
@@ -73,7 +75,7 @@ def train(config: Config, in_a_sweep: bool = False, *, tables: Mapping[str, Any]
     with run_log() as log_file:
         config = problem_of(config).resolved(given)
         inputs = partial(described, named_in(config.dataset, given))
-        return run_job(Job(config, partial(load_data, config, given), None, in_a_sweep, inputs), log_file)
+        return run_job(Job(config, partial(load_data, config, given), None, in_a_sweep, inputs, watch=watch), log_file)
 
 
 def resume(
@@ -83,6 +85,8 @@ def resume(
     backend: str | None = None,
     data_root: str | None = None,
     shard: str | None = None,
+    *,
+    watch: Watch | None = None,
 ) -> dict[str, Any]:
     """Continue from the last checkpoint, to the same bits as an unbroken run. A larger `epochs` extends it."""
     folder = RunFolder(run)
@@ -96,7 +100,8 @@ def resume(
     config = replace(config, train=schedule, device=device or config.device, backend=backend or config.backend)
     with run_log() as log_file:
         return run_job(
-            Job(config, folder.data, folder, folder.record().get("trial", False), origin=folder.origin()), log_file
+            Job(config, folder.data, folder, folder.record().get("trial", False), origin=folder.origin(), watch=watch),
+            log_file,
         )
 
 
@@ -162,8 +167,10 @@ def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
         )
         state.position.seconds["load"] += time.perf_counter() - start
         board = stack.enter_context(closing(Board(folder.board if world.is_main else None, state.position.epoch + 1)))
+        loop = Loop(config, state, folder, board, simulation)
+        loop.watch = job.watch
         try:
-            return _train(Loop(config, state, folder, board, simulation), fresh, warm, origin, job.in_a_sweep)
+            return _train(loop, fresh, warm, origin, job.in_a_sweep)
         except (KeyboardInterrupt, OSError):
             log_file.path = None
             log.info(f"Continue with: python -m trainer {shlex.quote(f'resume={folder.path}')}")
@@ -182,7 +189,7 @@ def _train(loop: Loop, fresh: bool, warm: WarmStart | None, origin: Origin | Non
     with loop.phase("eval"):
         chosen, valid, without_time = loop.task.choose(config.eval) or ({}, position.best_valid, {})
     # A sweep's trials are compared on validation alone, so they are spared the second fit.
-    again = isinstance(data, Interactions) and data.by_time and len(data.valid) > 0 and not trial
+    again = not trial and needs_validation_rows(data, chosen)
     task = fit_with_validation(loop, chosen) if again else loop.task
     with loop.phase("eval"):
         test = task.evaluator.metrics("test", config.eval)

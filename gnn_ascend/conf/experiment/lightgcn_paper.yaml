@@ -3,6 +3,7 @@
 defaults:
   - override /model: lightgcn
 model:
+  half: false
   dim: 64
   layers: 3
   include_input: true

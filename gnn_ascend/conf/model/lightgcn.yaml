@@ -11,12 +11,12 @@ model:
   loss: softmax
   temperature: null
   adaptive: 1.0
-  group: 1024
+  group: 512
   popularity: 0.8
   l2: 0.0
   init_std: 0.008
   smoothing: 6
-  half: false
+  half: null
   relatives: 2.0
 train:
   epochs: 5

@@ -1,15 +1,9 @@
 # @package _global_
 defaults:
+  - /parts/search
   - override /model: herec
-  - override /hydra/sweeper: optuna
 hydra:
-  mode: MULTIRUN
   sweeper:
-    direction: ${direction:${eval.monitor},${model._target_}}
-    n_trials: 20
-    n_jobs: ${trials_at_once:}
-    sampler:
-      seed: 0
     params:
       model.fusion: choice(simple, personal, nonlinear)
       model.l2_user_bias: tag(log, interval(1, 30))

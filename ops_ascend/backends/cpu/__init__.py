@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ops_ascend.backends.base import Backend
-from ops_ascend.backends.cpu.in_batch import others_softmax
+from ops_ascend.backends.cpu.in_batch import cosine_softmax
 from ops_ascend.backends.cpu.pdist import pdist, pdist_backward
 from ops_ascend.backends.cpu.propagate import propagate
 from ops_ascend.backends.cpu.sampling import reindex, sample, sample_weighted, walk
@@ -13,7 +13,7 @@ from ops_ascend.backends.cpu.search import Panels
 from ops_ascend.backends.cpu.softmax import aggregate_log_softmax, edge_softmax
 from ops_ascend.backends.cpu.spmm import scatter, spmm, spmm_extreme
 
-FUSED_WORK = 2**25  # multiply-adds, from which the kernel of `in_batch_softmax` is worth compiling
+FUSED_WORK = 2**25  # multiply-adds, from which the kernel of `cosine_softmax` is worth compiling
 
 
 class Cpu(Backend):
@@ -32,9 +32,11 @@ class Cpu(Backend):
     spmm = staticmethod(spmm)
     spmm_extreme = staticmethod(spmm_extreme)
 
-    def in_batch_softmax(self, a: Tensor, b: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor, Tensor]:
-        fused = a.dtype == torch.float32 and a.numel() * max(sizes, default=0) >= FUSED_WORK
-        return others_softmax(a, b, sizes) if fused else super().in_batch_softmax(a, b, sizes)
+    def cosine_softmax(
+        self, users: Tensor, items: Tensor, scales: Tensor, pull: float, sizes: list[int]
+    ) -> tuple[Tensor, Tensor]:
+        fused = users.dtype == items.dtype == torch.float32 and users.numel() * max(sizes, default=0) >= FUSED_WORK
+        return (cosine_softmax if fused else super().cosine_softmax)(users, items, scales, pull, sizes)
 
 
 BACKEND = Cpu()

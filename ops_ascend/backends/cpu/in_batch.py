@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numba import njit
+from numba.extending import register_jitable
 from torch import Tensor
 
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.processor import registers
 from ops_ascend.backends.cpu.vector import at, full, load, store, unpack
-from ops_ascend.backends.cpu.vector_math import exp, fold
+from ops_ascend.backends.cpu.vector_math import apply, choose, exp, fold
 from ops_ascend.runtime.host_memory import empty
 
 BLOCK = 6  # rows whose sums are in registers together
@@ -115,25 +118,101 @@ def _softmax(signature: str, lanes: int, width: int) -> Body:
     return body
 
 
-def others_softmax(a: Tensor, b: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """For float32 (n, dim) rows in groups: each s_k = Σ_{j≠k} exp(a_k·b_j), and the gradients of Σ log s_k."""
+def _lay_out(signature: str, dim: int, lanes: int, width: int) -> Body:
+    """Threads take groups. a gets the users' unit vectors times their scales; b and its panels get the items'."""
+    step = math.gcd(dim, SUMMED)
+
+    def body(packed: int, start: int, stop: int) -> None:
+        starts, users, user_row, items, item_row, scales, a, b, panels, inverses, padded = unpack(packed, signature)
+        for group in range(start, stop):
+            for place in range(padded):
+                row, cell = at(starts, group) + place, (group * padded + place) * width
+                for k in range(0, width, SUMMED):
+                    store(a, cell + k, full(a, 0, SUMMED))
+                    store(b, cell + k, full(a, 0, SUMMED))
+                if row < at(starts, group + 1):
+                    of_user = of_item = full(a, 0, step)
+                    for k in range(0, dim, step):
+                        u, v = load(users, row * user_row + k, step), load(items, row * item_row + k, step)
+                        of_user, of_item = of_user + u * u, of_item + v * v
+                    to_user, to_item = _inverse_length(of_user, a), _inverse_length(of_item, a)
+                    store(inverses, 2 * row, to_user)
+                    store(inverses, 2 * row + 1, to_item)
+                    for k in range(0, dim, step):
+                        store(a, cell + k, load(users, row * user_row + k, step) * to_user * load(scales, row, 1))
+                        store(b, cell + k, load(items, row * item_row + k, step) * to_item)
+                column = cell - place % lanes * (width - 1)
+                for k in range(width):
+                    store(panels, column + k * lanes, load(b, cell + k, 1))
+
+    return body
+
+
+@register_jitable
+def _inverse_length(squares: Any, like: Any) -> Any:
+    """As in `F.normalize`, a length counts as at least 1e-12."""
+    length = apply("sqrt", fold("sum", squares))
+    return full(like, 1, 1) / choose(length, "<", 1e-12, 1e-12, length)
+
+
+def _finish(signature: str, dim: int, width: int) -> Body:
+    """Threads take groups. The parts' gradients are summed, joined by the pair's own, and taken through the lengths."""
+    step = math.gcd(dim, SUMMED)
+
+    def body(packed: int, start: int, stop: int) -> None:
+        (starts, users, user_row, scales, b, inverses, d_a, d_b, sums, pull, padded, each,
+         losses, d_users, d_items) = unpack(packed, signature)  # fmt: skip
+        for group in range(start, stop):
+            n = at(starts, group + 1) - at(starts, group)
+            for place in range(n):
+                row, cell = at(starts, group) + place, (group * padded + place) * width
+                total, to_user = load(sums, group * padded + place, 1), load(inverses, 2 * row, 1)
+                cosine = along_user = along_item = full(b, 0, step)
+                for k in range(0, dim, step):
+                    u, v = load(users, row * user_row + k, step) * to_user, load(b, cell + k, step)
+                    d_u, d_v = load(d_a, cell + k, step) * (load(scales, row, 1) / total) - v * pull, u * -pull
+                    for part in range(group * each, group * each + -(-n // PART)):
+                        d_v = d_v + load(d_b, (part * padded + place) * width + k, step)
+                    store(d_users, row * dim + k, d_u)
+                    store(d_items, row * dim + k, d_v)
+                    cosine, along_user, along_item = cosine + u * v, along_user + u * d_u, along_item + v * d_v
+                store(losses, row, apply("log", total) - fold("sum", cosine) * pull)
+                on_user, on_item = fold("sum", along_user) * to_user, fold("sum", along_item)
+                for k in range(0, dim, step):
+                    d_u = load(d_users, row * dim + k, step) - load(users, row * user_row + k, step) * on_user
+                    d_v = load(d_items, row * dim + k, step) - load(b, cell + k, step) * on_item
+                    store(d_users, row * dim + k, d_u * to_user)
+                    store(d_items, row * dim + k, d_v * load(inverses, 2 * row + 1, 1))
+
+    return body
+
+
+def cosine_softmax(
+    users: Tensor, items: Tensor, scales: Tensor, pull: float, sizes: list[int]
+) -> tuple[Tensor, Tensor]:
+    """As the base class's, for float32. Rows may lie apart, as a batch's users and items do."""
     size, count = registers()
-    dim, lanes = a.shape[1], max(SUMMED, size // 4 * (4 if count == 32 else 2))
+    dim, lanes = users.shape[1], max(SUMMED, size // 4 * (4 if count == 32 else 2))
     while lanes > SUMMED and dim % lanes:
         lanes //= 2
     width, padded = -(-dim // lanes) * lanes, -(-(max(sizes) + BLOCK) // lanes) * lanes
-    rows = torch.cat([torch.arange(n) + group * padded for group, n in enumerate(sizes)])
-    a, b = (x.new_zeros(len(sizes) * padded, width).index_copy_(0, rows, F.pad(x, (0, width - dim))) for x in (a, b))
-    panels, each = b.view(-1, lanes, width).mT.contiguous(), -(-max(sizes) // PART)
-    parts = torch.tensor([(group, part * PART, n) for group, n in enumerate(sizes) for part in range(each)])
-    d_a, d_b, sums = torch.empty_like(a), empty((len(sizes), each, padded, width), a.dtype), a.new_empty(len(a), 1)
-    for group, n in enumerate(sizes):
-        d_b[group, -(-n // PART) :] = 0
-    scratch = empty((len(parts), STRIPE, padded + SKEW + width), a.dtype)
-    launch(_softmax, (lanes, width), np.arange(len(parts) + 1), parts, a, b, panels, d_a, d_b, sums, scratch, padded)
-    sums = sums.index_select(0, rows)
-    return (
-        sums,
-        d_a.index_select(0, rows)[:, :dim].div_(sums),
-        d_b.sum(1).view(-1, width).index_select(0, rows)[:, :dim],
+    users, items = (x if x.stride(1) == 1 else x.contiguous() for x in (users, items))
+    scales, starts = scales.float().contiguous(), torch.from_numpy(np.cumsum([0, *sizes]))
+    groups, each = np.arange(len(sizes) + 1), -(-max(sizes) // PART)
+    a, b, panels, d_a = empty((4, len(sizes), padded, width), users.dtype)
+    d_b, sums = empty((len(sizes), each, padded, width), users.dtype), users.new_empty(len(sizes), padded)
+    inverses, losses, grads = (
+        users.new_empty(len(users), 2),
+        users.new_empty(len(users)),
+        empty((2, *users.shape), users.dtype),
     )
+    parts = torch.tensor([(group, part * PART, n) for group, n in enumerate(sizes) for part in range(each)])
+    scratch, given = empty((len(parts), STRIPE, padded + SKEW + width), users.dtype), (starts, users, users.stride(0))
+    launch(
+        _lay_out, (dim, lanes, width), groups, *given, items, items.stride(0), scales, a, b, panels, inverses, padded
+    )
+    launch(_softmax, (lanes, width), np.arange(len(parts) + 1), parts, a, b, panels, d_a, d_b, sums, scratch, padded)
+    launch(
+        _finish, (dim, width), groups, *given, scales, b, inverses, d_a, d_b, sums, pull, padded, each, losses, *grads
+    )
+    return losses.sum(), grads

@@ -13,7 +13,7 @@ import ops_ascend as ops
 from gnn_ascend.models.losses import sampled_softmax
 from ops_ascend import parity
 from ops_ascend.backends.cpu import plan
-from ops_ascend.backends.cpu.in_batch import others_softmax
+from ops_ascend.backends.cpu.in_batch import cosine_softmax
 from ops_ascend.backends.cpu.row_order import row_order
 from tests.support import ROOT, cold_python
 
@@ -132,10 +132,14 @@ def test_other_processors_get_a_row_in_vector_registers(monkeypatch, triple, cpu
 
 @pytest.mark.parametrize(("sizes", "dim"), [([700, 699, 2], 64), ([289, 288], 20)])
 def test_the_fused_in_batch_softmax_equals_its_plain_form(sizes, dim):
-    a, b = leaves = [(0.3 * torch.randn(sum(sizes), dim)).requires_grad_() for _ in range(2)]
-    wanted = ((a @ b.T).exp() * torch.block_diag(*(1 - torch.eye(n) for n in sizes))).sum(1, keepdim=True)
-    found = others_softmax(a.detach(), b.detach(), sizes)
-    torch.testing.assert_close(found, (wanted, *torch.autograd.grad(wanted.log().sum(), leaves)), rtol=1e-4, atol=1e-5)
+    pairs, scales = torch.randn(sum(sizes), 2, dim, requires_grad=True), 5 * torch.rand(sum(sizes))
+    a, b = torch.nn.functional.normalize(pairs, dim=2).unbind(1)
+    others = (scales[:, None] * a @ b.T).exp() * torch.block_diag(*(1 - torch.eye(n) for n in sizes))
+    wanted = others.sum(1).log().sum() - 3 * (a * b).sum()
+    found = cosine_softmax(*pairs.detach().unbind(1), scales, 3.0, sizes)
+    torch.testing.assert_close(
+        found, (wanted, torch.autograd.grad(wanted, pairs)[0].transpose(0, 1)), rtol=1e-4, atol=1e-5
+    )
 
 
 def test_the_loss_is_the_same_on_both_sides_of_the_switch_to_that_kernel(monkeypatch):

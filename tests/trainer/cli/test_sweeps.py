@@ -1,19 +1,24 @@
 """Grids and searches, one trial at a time and side by side."""
 
+import contextlib
 import csv
 import json
 import os
 import shlex
+import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
 import torch
+import yaml
 
 from ops_ascend import devices
 from tests.support import python, started, until
+from trainer.cli.pruning import Hopeless, Pruner
 from trainer.cli.worker_slots import WorkerSlots
 
 pytestmark = pytest.mark.slow
@@ -104,3 +109,40 @@ def test_trials_side_by_side_take_free_devices(monkeypatch, launcher):
             taken.append(os.environ["LOCAL_RANK"])
     with slots.taken("npu"):
         assert [*taken, os.environ["LOCAL_RANK"]] == ["0", "1", "0"]
+
+
+def test_a_search_that_a_release_left_unfinished_goes_on_and_stops_hopeless_trials(tmp_path):
+    """stored_search/ is from 5e041b2 with Optuna 2.10: two trials have ended, and a third has begun."""
+    folder = shutil.copytree(Path(__file__).with_name("stored_search"), tmp_path / "s")
+    ended, begun = (
+        json.loads((folder / ".sweep/1.json").read_text())["row"],
+        yaml.safe_load((folder / "2/config.yaml").read_text()),
+    )
+    output = python("-m", "trainer", "resume=s", "hydra.sweeper.n_trials=4", cwd=tmp_path)
+    rows = summary(folder)
+    assert "Trial 1 has ended before" in output and [row["status"] for row in rows] == ["ok"] * 4
+    assert rows[1]["train.lr"] == ended["train.lr"] and float(rows[2]["train.lr"]) == begun["train"]["lr"]
+    assert len({row["train.lr"] for row in rows}) == 4
+
+    for number in range(3):  # rivals that no trial can match
+        record = json.loads((file := folder / f".sweep/{number}.json").read_text())
+        file.write_text(json.dumps(record | {"curve": [[1, 2.0], [2, 2.0]]}))
+    output = python("-m", "trainer", "resume=s", "hydra.sweeper.n_trials=5", cwd=tmp_path)
+    assert "4 of 5 trials finished, and 1 were stopped early" in output and summary(folder)[4]["epochs"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("monitor", "value", "epoch", "stops"),
+    [
+        ("auc", 0.4, 2, True),
+        ("auc", 0.4, 1, False),
+        ("auc", 0.5, 2, False),
+        ("rmse", 0.4, 2, False),
+        ("rmse", 0.7, 10, True),
+    ],
+)
+def test_the_median_rule(monitor, value, epoch, stops):
+    pruner = Pruner([[(1, x), (10, x)] for x in (0.1, 0.5, 0.9)])
+    with pytest.raises(Hopeless) if stops else contextlib.nullcontext():
+        pruner(epoch, {monitor: value}, monitor, False)
+    assert pruner.curve == [(epoch, value)]

@@ -1,0 +1,6 @@
+# @package _global_
+# One layer, which halves the time and costs about 1% of NDCG on validation.
+defaults:
+  - override /model: lightgcn
+model:
+  layers: 1
