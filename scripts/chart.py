@@ -26,7 +26,8 @@ from trainer.training.state import State
 DATA = Path(__file__).parents[1] / "docs/gowalla.json"
 PAPER_RESULT = 0.1830  # He et al., SIGIR 2020
 RECIPES = {
-    "Our recipe, our kernels": [],
+    "Our fast recipe, our kernels": ["experiment=lightgcn_fast"],
+    "Our default recipe, our kernels": [],
     "The paper's recipe, our kernels": ["experiment=lightgcn_paper"],
     "The paper's recipe, DGL's kernels": ["experiment=lightgcn_paper", "backend=dgl"],
 }

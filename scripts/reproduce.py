@@ -1,7 +1,7 @@
 """python scripts/reproduce.py [only=GROUP,GROUP]
 
 Train the shipped recipes and print their test metrics, as the mean over seeds from 0.
-Real data comes from GNN_ASCEND_DATA. Groups: gowalla, best, filters, lastfm, nodes, herec."""
+Real data comes from GNN_ASCEND_DATA. Groups: gowalla, fast, best, filters, lastfm, nodes, herec."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ from trainer.cli.overrides import arguments
 YELP = "model=herec dataset=yelp_hin"
 # Group -> the number of seeds, and the overrides.
 RUNS = {
-    "gowalla": [(3, "dataset=gowalla"), (3, "dataset=gowalla model.half=true")],
+    "gowalla": [(3, "dataset=gowalla")],
+    "fast": [(3, f"dataset={data} experiment=lightgcn_fast") for data in ("gowalla", "lastfm")],
     "best": [(1, "dataset=gowalla experiment=lightgcn_best")],
     "filters": [
         (1, "dataset=gowalla model=chebycf"),

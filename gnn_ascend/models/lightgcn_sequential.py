@@ -30,11 +30,8 @@ class SequentialLightGCN(LightGCN):
         damping: a link is divided by its source's count^0.5 and by its target's count^damping.
     """
 
-    operators = (
-        *LightGCN.operators,
-        "SparseRows",
-        "gsddmm",
-    )  # transitions are such a product, on a graph for one batch
+    # Transitions are such a product, on a graph for one batch.
+    operators = (*LightGCN.operators, "SparseRows", "gsddmm")
     uses = ("relations", "sequences")
     linked_items: Tensor
     link_weights: Tensor
