@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 
 # Two workers share the cores, so idle threads must sleep, not spin. This comes before anything imports torch.
@@ -20,6 +21,13 @@ def _as_in_a_command(request):
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     os.environ["GNN_ASCEND_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
+    """Searching the libraries' objects and the compiled kernels for garbage would take 0.2 s each time."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

@@ -69,7 +69,7 @@ class LightGCN(RankingModel):
         loss: str = "softmax",
         temperature: float | None = None,
         adaptive: float = 1.0,
-        group: int = 1024,
+        group: int = 512,
         popularity: float = 0.8,
         l2: float = 0.0,
         init_std: float = 0.008,

@@ -8,7 +8,8 @@ import inspect
 import types
 import typing
 from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple, Union
+from functools import cache, cached_property
+from typing import Annotated, Any, Union
 
 import pydantic
 from pydantic_core import ErrorDetails, PydanticCustomError
@@ -28,14 +29,20 @@ _WANTED = {
 }
 
 
-class Keys(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Keys:
     """The settings that a constructor takes."""
 
     kinds: dict[str, Any]
     required: set[str]
     open: bool  # whether it takes others too
 
+    @cached_property
+    def checker(self) -> pydantic.TypeAdapter:
+        return _checker(_section(self))
 
+
+@cache
 def keys_of(target: type, leading: int = 0) -> Keys:
     """Those after its `leading` arguments. A constructor with `**kwargs` also has the keys of the one it extends."""
     kinds: dict[str, Any] = {}
@@ -102,9 +109,18 @@ def _key_of(error: ErrorDetails, value: Any, key: str) -> str:
     return key.removeprefix(".")
 
 
-def _validated(value: Any, rule: Any, key: str) -> Any:
+def _checker(rule: Any) -> pydantic.TypeAdapter:
+    return pydantic.TypeAdapter(list[rule], config=_CONFIG)
+
+
+@cache
+def _checker_of(kind: Any) -> pydantic.TypeAdapter:
+    return _checker(_rule(kind))
+
+
+def _validated(value: Any, checker: pydantic.TypeAdapter, key: str) -> Any:
     try:
-        return pydantic.TypeAdapter(list[rule], config=_CONFIG).validate_python([value])[0]
+        return checker.validate_python([value])[0]
     except pydantic.ValidationError as failure:
         errors = failure.errors()
     # Each member of a union objects. The one that got furthest says the most.
@@ -123,12 +139,12 @@ def _validated(value: Any, rule: Any, key: str) -> Any:
 
 
 def convert(value: Any, kind: Any, key: str) -> Any:
-    return _validated(value, _rule(kind), key)
+    return _validated(value, _checker_of(kind), key)
 
 
 def settings_for(keys: Keys, settings: Mapping[str, Any], key: str) -> dict[str, Any]:
     """`settings` as keyword arguments."""
-    return dict(_validated(settings, _section(keys), key))
+    return dict(_validated(settings, keys.checker, key))
 
 
 def target_of(section: Mapping[str, Any], key: str) -> Any:

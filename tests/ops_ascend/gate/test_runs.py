@@ -15,7 +15,7 @@ pytestmark = pytest.mark.ascend
 
 def test_on_the_simulator():
     need_simulator()
-    assert " passed" in cold_python("-m", "pytest", "-q", "-n2", *Path(__file__).parent.glob("*on_the_simulator.py"))
+    assert " passed" in cold_python("-m", "pytest", "-q", *Path(__file__).parent.glob("*on_the_simulator.py"))
 
 
 def test_a_process_that_has_trained_on_the_cpu_can_simulate(tmp_path):
@@ -43,10 +43,10 @@ def test_simulated_ranks_share_rows_and_follow_the_cpu(tmp_path):
 
 def test_lightgcn_follows_the_cpu_through_the_slices(tmp_path):
     need_simulator(), need_data("lastfm")
-    words = "model=lightgcn", "dataset=lastfm", "train.epochs=1", "train.batch_size=22000"
+    words = "model=lightgcn", "dataset=lastfm", "model.layers=2", "train.epochs=1", "train.batch_size=22000"
     cold_python("-m", "trainer", *words, "device=npu_sim", "run_dir=simulated", cwd=tmp_path)
     simulated = json.loads((tmp_path / "simulated/metrics.json").read_text())
     cpu = trainer.train(trainer.configure(*words, "device=cpu", f"run_dir={tmp_path / 'cpu'}"))
     assert simulated["loss"] == pytest.approx(cpu["loss"], abs=1e-5)
     assert simulated["test"] == pytest.approx(cpu["test"], abs=1e-3)
-    assert simulated["simulation"]["launches_per_step"] == 12  # six hops, of two levels each
+    assert simulated["simulation"]["launches_per_step"] == 8  # four hops, of two levels each

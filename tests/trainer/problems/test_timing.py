@@ -131,11 +131,10 @@ def test_a_history_is_served_as_a_training_user_is_in_any_form_and_order(fixed, 
 
 
 def test_rows_without_times_are_the_newest_in_order(tmp_path):
-    run = train(
-        planted("transitions"), tmp_path, "model=lightgcn_sequential", "dataset.split=last", "model.transitions=3"
-    )[1]
+    words = "model=lightgcn_sequential", "model.transitions=3", "model.transitions_half_life=1items"
+    run = train(planted("transitions"), tmp_path, "dataset.split=last", *words)[1]
     for items in ([20, 100], [100, 20]):
-        assert run.recommend(k=1, history={"user": 5, "item": items}, keep_seen=True)["item"][0] == items[-1] + 7
+        assert run.recommend(k=1, history={"user": -1, "item": items}, keep_seen=True)["item"][0] == items[-1] + 7
     assert (
         run.recommend(k=1, history={"user": -1, "item": [20, 100], "time": ["2024-03-01", "2023-12-01"]})["item"][0]
         == 27
