@@ -4,7 +4,7 @@ Measure each speed target beside its peer, in one run, after checking that their
 Real data comes from GNN_ASCEND_DATA. Run it on an idle machine.
 
 Groups: lightgcn, gowalla, ranking, filters, widths, operators, layers, pyg, sage, links, gat, rgcn, apply, million,
-herec, files, scale, memory, hundred_million, ranks, sweeps, serving.
+herec, files, scale, memory, hundred_million, ranks, sweeps, search, serving.
 On device=npu and device=cuda the groups are lightgcn, gowalla, ranking and operators, and plain torch is the peer."""
 
 from __future__ import annotations
@@ -45,6 +45,7 @@ def main() -> None:
         groups |= {x.__name__: x for x in (scaling.memory, scaling.hundred_million, scaling.ranks, scaling.sweeps)}
         groups |= {
             "filters": commands.filters,
+            "search": scaling.search,
             "links": sage.links,
             "gat": sage.gat,
             "pyg": pyg.rows,

@@ -75,8 +75,8 @@ def latest_of_each(pairs: np.ndarray, times: np.ndarray | None) -> np.ndarray:
 
 
 def latest_of_keys(keys: np.ndarray, times: np.ndarray | None) -> np.ndarray:
-    if times is None and len(keys):  # a stable sort would take several times as long
-        order = np.argsort(keys)
-        return np.maximum.reduceat(order, np.flatnonzero(np.diff(keys[order], prepend=-1)))
-    order = np.lexsort((keys if times is None else times, keys))
-    return order[np.diff(keys[order], append=-1) != 0]
+    if times is not None:
+        by_time = np.argsort(times, kind="stable")
+        return by_time[latest_of_keys(keys[by_time], None)]
+    order = np.argsort(keys)  # a stable sort would take several times as long
+    return np.maximum.reduceat(order, np.flatnonzero(np.diff(keys[order], prepend=-1)))

@@ -14,6 +14,7 @@ from typing import Any
 
 import duckdb
 import torch
+import yaml
 
 from benchmarks.measure import Row, at_most, command, faster
 from benchmarks.operators import computers_settings
@@ -153,3 +154,19 @@ def sweeps(device: torch.device) -> Iterator[Row]:
             command(data, f"model.dim={dim}", "train.epochs=1")
         together = timed(data, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
         yield faster(f"8 trials with {data}, 2 at a time", together, "1 at a time", timed(data), 1.6)
+
+
+def search(device: torch.device) -> Iterator[Row]:
+    def timed(prune: bool) -> tuple[float, float]:
+        words = "sweep=lightgcn", "dataset=lastfm", "hydra.sweeper.n_trials=30", f"hydra.sweeper.prune={prune}"
+        with tempfile.TemporaryDirectory() as folder:
+            start = time.perf_counter()
+            line = sys.executable, "-m", "trainer", *words, "device=cpu", f"run_dir={folder}"
+            subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
+            found = yaml.safe_load(Path(folder, "optimization_results.yaml").read_bytes())
+            return time.perf_counter() - start, found["best_value"]
+
+    command("dataset=lastfm", "train.epochs=1")  # fills the cache of kernels
+    (pruned, best), (whole, best_of_whole) = timed(True), timed(False)
+    yield faster("A search of 30 trials on LastFM", pruned, "with every trial finished", whole, 2)
+    yield "Its best validation Recall@20", f"{best:.4f}", f"likewise: {best_of_whole:.4f}", "", ""

@@ -39,8 +39,8 @@ def rows(device: torch.device) -> Iterator[Row]:
     history = pd.DataFrame({"user": "new", "item": item_ids[::2000]})
     stock, some = item_ids[::2], {user: item_ids[user % 41 :: 41] for user in ASKED}.get
     calls = {
-        "One known user's top 20": (lambda user: run.recommend([user_ids[user]]), 2),
-        "A new user's, from a DataFrame of 21 clicks": (lambda user: run.recommend(history=history), 3),
+        "One known user's top 20": (lambda user: run.recommend([user_ids[user]]), 1.5),
+        "A new user's, from a DataFrame of 21 clicks": (lambda user: run.recommend(history=history), 2.5),
         "Among 1,000 items, others in each call": (lambda user: run.recommend([user_ids[user]], items=some(user)), 3),
         "Among 20,000 items, the same in each call": (lambda user: run.recommend([user_ids[user]], items=stock), 3),
     }

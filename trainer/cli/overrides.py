@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -64,7 +64,7 @@ def arguments(kind: type[T], usage: str) -> T:
     if len(sys.argv) < 2 or {"-h", "--help"} & set(sys.argv):
         print(usage)
         sys.exit(0 if len(sys.argv) > 1 else 2)
-    kinds = keys_of(kind).kinds
+    kinds = keys_of(cast(type, kind)).kinds
     settings: dict[str, Any] = {}
     for word in sys.argv[1:]:
         key = word.partition("=")[0]

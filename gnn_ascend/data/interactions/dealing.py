@@ -83,13 +83,15 @@ class Dealt:
         dealt: list[list[disk.Columns]] = [[], [], []]
         for part in self._events.parts:
             rows = self._events.partitions.take(("rows", part, partition))
-            place = np.select([among(x, rows["key"]) for x in keys], range(3), -1)
+            order, place = rows["key"].argsort(), np.empty(len(rows["key"]), np.int8)
+            rising = rows["key"][order]  # which are found several times as fast
+            place[order] = np.select([among(x, rising) for x in keys], range(3), -1)
             if part == "test":
                 self._count(rows["key"][place == 2])
             period = 2 if part == "test" else rows.get("late", False)
             place = np.where(place < 0, -1, np.maximum(place, period))
             for number, found in enumerate(dealt):
-                found.append({name: x[place == number] for name, x in rows.items()})
+                found.append({name: x.compress(place == number) for name, x in rows.items()})
         names = [name for name in _KEPT if name in dealt[0][0]]
         for split, found in zip(SPLITS, dealt, strict=True):
             rows = {"pairs": renumbered(np.concatenate([x["key"] for x in found]), self._numbers)}

@@ -123,7 +123,7 @@ class EventPartitions:
                     had = rows["key"]
                 else:
                     kept = liked & (self.repeats | ~among(had, rows["key"]))
-                    self.rows[part]["repeats"] += int(among(had, raw["key"]).sum())
+                    self.rows[part]["repeats"] += int(among(had, np.sort(raw["key"])).sum())
                 if part == "main" or not self.test_given:
                     self.partitions.add(("dropped", partition), key=rows["key"][~liked])
                 self.rows[part].update(distinct=len(kept), liked=int(kept.sum()))

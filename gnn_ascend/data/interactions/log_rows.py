@@ -11,6 +11,7 @@ import numpy as np
 
 from gnn_ascend.data import disk
 from gnn_ascend.data.checks import pairs_below
+from gnn_ascend.data.pairs import pack, second_of
 from gnn_ascend.errors import InputError
 
 # "pairs", in order of user and then of time; and a value for each of them under "times" (in seconds, where the log has
@@ -44,8 +45,9 @@ def user_ranges(*parts: Rows, size: int | None = None) -> Iterator[range]:
 
 def in_order(rows: Rows) -> Rows:
     """By user and then by time. Rows that tie keep their order."""
-    order = np.lexsort((*([rows["times"]] if "times" in rows else ()), rows["pairs"][:, 0]))
-    return {name: x[order] for name, x in rows.items()}
+    order = np.argsort(rows["times"], kind="stable") if "times" in rows else np.arange(len(rows["pairs"]))
+    order = order[second_of(np.sort(pack(rows["pairs"][order, 0], np.arange(len(order)))))]
+    return {name: x.take(order, 0) for name, x in rows.items()}
 
 
 def merged_rows(rows: dict[str, Rows], splits: Sequence[str], scratch: Path | None) -> dict[str, Rows]:

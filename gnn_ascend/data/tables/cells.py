@@ -18,6 +18,7 @@ from gnn_ascend.data.tables.memory import id_text, number_type
 from gnn_ascend.data.tables.rows import BadCell
 from gnn_ascend.errors import InputError
 
+SAMPLE = 2**16  # rows
 MAX_IDS = 2**28  # distinct, in one column
 MAX_ID_LENGTH = 4096
 MISSING = ("NULL", "null", "\\N", "nan", "NaN", "<NA>", "NaT", "#N/A")  # what tools write for no value
@@ -57,10 +58,17 @@ def encoded(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     return chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
 
 
-def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+def rarely_repeats(column: pa.ChunkedArray) -> bool:
+    """Whether its first rows show that finding the distinct cells would cost much and save little."""
+    return len(column) >= SAMPLE and len(encoded(column[:SAMPLE])[0]) > 0.99 * SAMPLE
+
+
+def distinct(column: pa.ChunkedArray, as_they_are: bool = False) -> tuple[pa.Array, np.ndarray]:
     """The column's cells as text, perhaps some twice, and each row's index among them."""
     if not len(column):
         return pa.array([], pa.string()), np.empty(0, np.int32)
+    if as_they_are:
+        return _texts(encodable(column).combine_chunks()), np.arange(len(column))
     cells, codes = encoded(column)
     return _texts(cells), codes
 

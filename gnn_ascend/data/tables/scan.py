@@ -1,4 +1,4 @@
-"""Read a table of any length by `read_table`'s rules. Only each column's distinct cells stay in memory."""
+"""Read a table of any length by `read_table`'s rules. Only distinct cells and times stay in memory."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from gnn_ascend.data import disk
 from gnn_ascend.data.labels import Labels
-from gnn_ascend.data.tables.cells import encodable, encoded
+from gnn_ascend.data.tables.cells import encodable, encoded, rarely_repeats
 from gnn_ascend.data.tables.columns import Column, TextFormat, locate
 from gnn_ascend.data.tables.memory import InMemory
 from gnn_ascend.data.tables.reader import Table, distinct_names, existing, log_reading, missing_marks, open_rows
@@ -21,14 +21,23 @@ from gnn_ascend.errors import InputError
 
 
 class _Cells:
-    """A column's distinct cells so far, with the first line and the number of rows of each."""
+    """A column's distinct cells so far, with the first line and the number of rows of each.
 
-    def __init__(self) -> None:
+    Times that rarely repeat are kept as they come.
+    """
+
+    def __init__(self, kind: str) -> None:
+        self.kind, self.merges = kind, True
         self.known: list[pa.Array] = []
         self.lines, self.counts = np.empty(0, np.int64), np.empty(0, np.int64)
 
     def encode(self, cells: pa.ChunkedArray, lines: np.ndarray) -> np.ndarray:
         before = len(self.lines)
+        self.merges &= bool(before) or self.kind != "time" or not rarely_repeats(cells)
+        if not self.merges:
+            self.known += encodable(cells).chunks
+            self.lines = np.concatenate([self.lines, lines])
+            return np.arange(before, len(self.lines), dtype=np.int64)
         known, codes = encoded(pa.chunked_array([*self.known, *encodable(cells).chunks]))
         self.known, codes = [known], codes[before:]
         firsts = np.maximum.accumulate(codes).searchsorted(np.arange(before, len(known), dtype=codes.dtype))
@@ -67,7 +76,7 @@ def _gathered(batches: Iterator[Batch], columns: Sequence[_Cells]) -> Iterator[B
     held, rows = [], 0
     for batch in batches:
         held.append(batch)
-        if (rows := rows + len(batch[1])) >= max(disk.BLOCK, *(2 * len(x.lines) for x in columns)):
+        if (rows := rows + len(batch[1])) >= max(disk.BLOCK, *(2 * len(x.lines) for x in columns if x.merges)):
             yield united(held)
             held, rows = [], 0
     if rows:
@@ -82,7 +91,7 @@ def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat
             locate(place, columns, source.header, source.width, False, source.usual),
             distinct_names(source),
         )
-        found, pending = {role: _Cells() for role in kinds if role in places}, dict[str, Future]()
+        found, pending = {role: _Cells(kind) for role, kind in kinds.items() if role in places}, dict[str, Future]()
 
         def store_pending() -> None:
             if pending:

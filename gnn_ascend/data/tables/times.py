@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
-from gnn_ascend.data.tables.cells import distinct, is_number, number, refuse_any
+from gnn_ascend.data.tables.cells import distinct, encoded, is_number, number, rarely_repeats, refuse_any
 from gnn_ascend.data.tables.columns import TextFormat
 from gnn_ascend.data.tables.rows import BadCell
 from gnn_ascend.errors import InputError
@@ -96,11 +96,16 @@ def _stamped(moments: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return (ticks.astype(np.longdouble) if unit == 10**9 and (ticks % 1000).any() else ticks) / unit
 
 
+def _all_match(cells: pa.Array, pattern: str) -> bool:
+    """A few cells usually tell."""
+    return all(pc.all(pc.match_substring_regex(x, pattern)).as_py() for x in (cells[:100], cells))
+
+
 def _runs_together(cells: pa.Array) -> bool:
     """Whether all are like 15032024 or 3152024: a day and a month, in either order, before the year."""
     day, month = r"(0?[1-9]|[12]\d|3[01])", r"(0?[1-9]|1[0-2])"
     return any(
-        pc.all(pc.match_substring_regex(cells, rf"^{first}{second.replace('?', '')}(19|20)\d\d$")).as_py()
+        _all_match(cells, rf"^{first}{second.replace('?', '')}(19|20)\d\d$")
         for first, second in ((day, month), (month, day))
     )
 
@@ -147,13 +152,16 @@ def is_date(cell: str) -> bool:
 def times(column: pa.ChunkedArray, form: TextFormat) -> np.ndarray:
     if pa.types.is_timestamp(column.type) and not column.null_count:
         return _stamped(column)
-    cells, codes = distinct(column)
+    cells, codes = distinct(column, rarely_repeats(column))
     if not len(cells):
         return np.empty(0)
+    digits = pc.all(pc.ascii_is_decimal(cells)).as_py()
+    if digits and not _runs_together(cells) and not _all_match(cells, COMPACT):
+        return _numbered(cells, codes)[codes]
     cells = pc.replace_substring_regex(cells, r"^(\d{1,4}) (\d\d?) (\d{4}|\d\d?)\b", r"\1/\2/\3")
     if _runs_together(cells):
         cells = pc.replace_substring_regex(cells, r"^(\d+)(\d\d)(\d{4})$", r"\1/\2/\3")
-    if pc.all(pc.match_substring_regex(cells, COMPACT)).as_py():
+    if _all_match(cells, COMPACT):
         cells = pc.replace_substring_regex(cells, r"^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)$", r"\1-\2-\3 \4:\5:\6")
         cells = pc.replace_substring_regex(cells, r"^(\d{4})(\d\d)(\d\d)(\.0)?$", r"\1-\2-\3")
     bare = np.asarray(pc.match_substring_regex(cells, _BARE))
@@ -162,7 +170,8 @@ def times(column: pa.ChunkedArray, form: TextFormat) -> np.ndarray:
     for zone in (None, "UTC") if not bare.any() else ():
         with suppress(pa.ArrowInvalid):  # then they are not all in ISO 8601
             return _stamped(cells.cast(pa.timestamp("ns", zone)))[codes]
-    values = _dated(cells, codes, form)
+    cells, places = encoded(pa.chunked_array([cells]))
+    values = _dated(cells, codes := places[codes], form)
     if bare.any():  # a bare number has no known unit, so it cannot be ordered among dates
         numeric = np.array(list(map(is_number, cells.to_pylist())))
         refuse_any(

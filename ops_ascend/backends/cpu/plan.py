@@ -15,6 +15,7 @@ PREFETCH = 16  # edges ahead
 ROW_COST = 4  # writing a row costs about as much as gathering this many
 GRAIN = 2**16  # elements below which a range is not worth a thread
 MAX_RANGES = 256
+STREAMED_BYTES = 2**23  # however large the last cache is, for a large one is shared among many cores
 
 
 def _count(work: int) -> int:
@@ -83,4 +84,4 @@ def prefetch_distance(table: torch.Tensor | None, gathered: int) -> int:
 def streams(out: torch.Tensor) -> bool:
     """Whether to write `out` past the caches, where it would only evict the rows being gathered."""
     whole_lines = out.data_ptr() % CACHE_LINE == 0 and out.shape[-1] * out.itemsize % CACHE_LINE == 0
-    return whole_lines and out.itemsize >= 4 and out.nbytes >= cache_bytes(3) // 4
+    return whole_lines and out.itemsize >= 4 and out.nbytes >= min(cache_bytes(3) // 4, STREAMED_BYTES)

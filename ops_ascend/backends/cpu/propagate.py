@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ops_ascend.backends.base import Hops
 from ops_ascend.backends.cpu.launch import Body, launch
-from ops_ascend.backends.cpu.plan import GRAIN, Tile, even_ranges, prefetch_distance, row_ranges, row_tile
+from ops_ascend.backends.cpu.plan import GRAIN, Tile, even_ranges, prefetch_distance, row_ranges, row_tile, streams
 from ops_ascend.backends.cpu.row import add_message, store_row, zeros
 from ops_ascend.backends.cpu.row_order import RowOrder, row_order
 from ops_ascend.backends.cpu.vector import at, given, prefetch, unpack
@@ -22,7 +22,7 @@ from ops_ascend.graph.adjacency import Normalised
 from ops_ascend.runtime.host_memory import empty
 
 
-def _hop(signature: str, width: int, tile: Tile, ahead: int) -> Body:
+def _hop(signature: str, width: int, tile: Tile, ahead: int, streamed: bool) -> Body:
     """out = scale * (x + Ah). Threads take ranges of rows; a row, or a tile of a very wide one, stays in registers.
 
     `rows` picks some rows, for a compact result; `nodes` names all rows where they are in the order of a `RowOrder`.
@@ -41,7 +41,7 @@ def _hop(signature: str, width: int, tile: Tile, ahead: int) -> Body:
                 lane = min(first, width - lanes)
                 if not given(x_slots):
                     prefetch(x, soon * width + lane, lanes)
-                if given(nodes):
+                if given(nodes) and not streamed:
                     prefetch(out, soon * width + lane, lanes)
                 result = zeros(out, 1, lanes, register)
                 result = add_message(result, "copy_lhs", x, at(x_slots, node) * width + lane, 0, 1, x, 0, 0, 0)
@@ -52,7 +52,7 @@ def _hop(signature: str, width: int, tile: Tile, ahead: int) -> Body:
                     result = add_message(
                         result, "mul", h, at(h_slots, at(columns, k)) * width + lane, 0, 1, weights, k, 0, 0
                     )
-                store_row(out, at(nodes, position) * width + lane, 0, result, scale, False)
+                store_row(out, at(nodes, position) * width + lane, 0, result, scale, streamed)
 
     return body
 
@@ -102,7 +102,7 @@ def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None,
             adjacency.num_edges * width < GRAIN and visits.rows is None
         ):  # every kind of hop is then one variant, as compiling takes longest
             structure, operands = _general(structure, operands, nodes)
-        constants = width, held, prefetch_distance(h, held.width)
+        constants = width, held, prefetch_distance(h, held.width), streams(out)
         launch(_hop, constants, ranges, *structure, *operands, out, scale, adjacency.num_edges - 1)
         return out
 

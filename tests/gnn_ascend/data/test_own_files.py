@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -206,3 +208,22 @@ def test_what_is_no_feature_or_no_class(write):
     nodes = "index,node,label,zip,train_mask\n" + "".join(f"{n},{n},{['NA', 'x', 'y'][n % 3]},7,1\n" for n in range(30))
     data = graph(write, nodes, "src,dst\n1,2\n", ignore=["ZIP"], unlabelled=["NA"])
     assert data.features is None and data.classes == ["x", "y"]
+
+
+@pytest.mark.parametrize("spelling", ["%s", "%Y%m%d%H%M%S", "%Y-%m-%dT%H:%M:%S", "%d.%m.%Y %H:%M:%S"])
+def test_times_that_rarely_repeat_are_read_as_they_come(spelling, tmp_path, monkeypatch):
+    monkeypatch.setattr("gnn_ascend.data.tables.cells.SAMPLE", 20)
+    monkeypatch.setattr("gnn_ascend.data.disk.BLOCK", 32)
+    monkeypatch.setattr("gnn_ascend.data.tables.text.MAX_LINE", 1000)
+    seconds = 1_700_000_000 + 9999 * np.random.default_rng(0).permutation(400) % (9999 * 350)
+    cells = [str(x) if spelling == "%s" else time.strftime(spelling, time.gmtime(x)) for x in seconds]
+    lines = [f"{n % 10},{n},{cell}\n" for n, cell in enumerate(cells)]
+    (path := tmp_path / "log.csv").write_text("".join(["user,item,time\n", *lines]))
+    data = OwnEvents(path=str(path), split="last").load(Request("ranking"))
+    names = np.array(data.item_ids + data.later_item_ids, int)
+    for rows in data.rows.values():
+        assert rows["times"].tolist() == seconds[names[rows["pairs"][:, 1]]].tolist()
+    assert sum(len(rows["times"]) for rows in data.rows.values()) == 400
+    path.write_text("".join(["user,item,time\n", *lines[:300], "1,1,soon\n", *lines[300:]]))
+    with pytest.raises(InputError, match="line 302: the time 'soon'"):
+        OwnEvents(path=str(path), split="last").load(Request("ranking"))

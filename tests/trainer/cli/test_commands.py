@@ -17,6 +17,7 @@ def test_from_a_wheel_in_a_folder_with_the_users_own_names(tmp_path):
     cold_python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
     assert (site / "ops_ascend/simulator/native_operators.txt").exists()
+    assert (site / "hydra_plugins/gnn_ascend_search/__init__.py").exists()
     for name in ("models.py", "data/__init__.py", "conf/config.yaml"):
         (work / name).parent.mkdir(parents=True, exist_ok=True)
         (work / name).write_text("this is not for the trainer")
