@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -61,6 +63,13 @@ def _continued(words: list[str]) -> list[str]:
     return [f"run_dir={folder.path}", *added, *kept] if kept[0][0] != "-" else [*kept, *added, f"run_dir={folder.path}"]
 
 
+def _prefer_own_sweeper() -> None:
+    """Hydra's Optuna plugin, where it is installed, registers schemas under the names of our files."""
+    Plugins.instance()
+    for name in ("optuna.yaml", "sampler"):
+        ConfigStore.instance().repo["hydra"]["sweeper"].pop(name, None)
+
+
 def main() -> None:
     if runs := [word for word in sys.argv[1:] if word.startswith("refit=")]:
         refit(parsed(runs[0], is_text=True)[1], *(word for word in sys.argv[1:] if word != runs[0]))
@@ -75,6 +84,7 @@ def main() -> None:
     OmegaConf.register_new_resolver("sweep_folder", sweep.claim, replace=True)
     OmegaConf.register_new_resolver("direction", direction_of, replace=True)
     OmegaConf.register_new_resolver("trials_at_once", trials_at_once, replace=True)
+    _prefer_own_sweeper()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, unprinted
 
     single: list[tuple[dict[str, Any], list[str]]] = []  # runs after Hydra returns, which would add to its errors

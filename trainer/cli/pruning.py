@@ -1,4 +1,4 @@
-"""Stop a search's hopeless trials early, by the median rule (Golovin et al., Google Vizier, KDD 2017)."""
+"""Stop a search's hopeless trials early, by Vizier's median rule (Golovin et al., KDD 2017) at the best quartile."""
 
 from __future__ import annotations
 
@@ -26,5 +26,6 @@ class Pruner:
         theirs = [reached[-1] for curve in self.rivals if (reached := [x for at, x in curve if at <= epoch])]
         if over or len(theirs) < RIVALS or epoch < GRACE * statistics.median(curve[-1][0] for curve in self.rivals):
             return
-        if (best[monitor] - statistics.median(theirs)) * (-1 if monitor in LOWER_IS_BETTER else 1) < 0:
+        lower, _, upper = statistics.quantiles(theirs, method="inclusive")
+        if best[monitor] > lower if monitor in LOWER_IS_BETTER else best[monitor] < upper:
             raise Hopeless(best)

@@ -163,7 +163,7 @@ class Sweep:
             row |= {"status": "stopped", "epochs": outcome["curve"][-1][0]}
             row |= {f"valid/{name}": value for name, value in outcome["stopped"].items()}
             print(
-                f"Trial {number} stopped after epoch {row['epochs']}: most finished trials were better by then",
+                f"Trial {number} stopped after epoch {row['epochs']}: the best trials were ahead by then",
                 flush=True,
             )
             return record | {"sources": {}}

@@ -46,11 +46,17 @@ def test_a_grid_goes_on_after_failures_and_its_best_command_repeats(tmp_path):
 
 
 def test_a_search_minimises_an_error_and_survives_a_failed_trial(tmp_path):
+    """Beside a stand-in for Hydra's own Optuna plugin."""
     pytest.importorskip("optuna")
+    (tmp_path / "hydra_plugins").mkdir()
+    (tmp_path / "hydra_plugins/theirs.py").write_text(
+        "from hydra.core.config_store import ConfigStore\n"
+        "ConfigStore.instance().store('optuna', {'_target_': 'theirs'}, 'hydra/sweeper')"
+    )
     search = "sweep=herec", "hydra.sweeper.n_trials=3", "model.factors=choice(-1,2)", "train.epochs=2", "run_dir=search"
     output = python("-m", "trainer", *search, cwd=tmp_path)
     rows = summary(tmp_path / "search")
-    assert {row["status"] for row in rows} == {"ok", "failed"}
+    assert {row["status"] for row in rows} == {"ok", "failed"} and "ConfigStore" not in output
     best = min((row for row in rows if row["status"] == "ok"), key=lambda row: float(row["valid/rmse"]))
     assert f"Best: trial {best['trial']}," in output
     assert f"best_value: {best['valid/rmse']}" in (tmp_path / "search/optimization_results.yaml").read_text()
@@ -134,14 +140,14 @@ def test_a_search_that_a_release_left_unfinished_goes_on_and_stops_hopeless_tria
 @pytest.mark.parametrize(
     ("monitor", "value", "epoch", "stops"),
     [
-        ("auc", 0.4, 2, True),
+        ("auc", 0.6, 2, True),
         ("auc", 0.4, 1, False),
-        ("auc", 0.5, 2, False),
-        ("rmse", 0.4, 2, False),
-        ("rmse", 0.7, 10, True),
+        ("auc", 0.8, 2, False),
+        ("rmse", 0.2, 2, False),
+        ("rmse", 0.4, 10, True),
     ],
 )
-def test_the_median_rule(monitor, value, epoch, stops):
+def test_a_trial_must_keep_up_with_the_best_quarter(monitor, value, epoch, stops):
     pruner = Pruner([[(1, x), (10, x)] for x in (0.1, 0.5, 0.9)])
     with pytest.raises(Hopeless) if stops else contextlib.nullcontext():
         pruner(epoch, {monitor: value}, monitor, False)
