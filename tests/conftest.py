@@ -26,8 +26,9 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True, scope="module")
 def _short_collections():
     """Searching the libraries' objects and the compiled kernels for garbage would take 0.2 s each time."""
-    gc.collect()
     gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 def pytest_collection_modifyitems(items):

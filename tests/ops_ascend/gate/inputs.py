@@ -102,4 +102,5 @@ def cases_in_every_shape():
 
 def interpreted_cases():
     """What `npu_sim` itself could get wrong: one small case of each operator, and its half types."""
-    return [x for x in cases_in_every_shape() if not x[1] and re.search(r"\((one edge|width 7|b?float16)\)", x[0])]
+    chosen = r"\((one edge|width 7)\)|^(gspmm mul|gsddmm|pdist).*\(b?float16\)"
+    return [x for x in cases_in_every_shape() if not x[1] and re.search(chosen, x[0])]

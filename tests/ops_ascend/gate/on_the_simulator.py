@@ -33,10 +33,46 @@ from trainer.training.state import State
 simulator.enable()
 
 
+@contextlib.contextmanager
+def listening(listener):
+    torch.npu.listeners.append(listener)
+    try:
+        yield
+    finally:
+        torch.npu.listeners.pop()
+
+
+def noting_kinds(found):
+    def note(kernel, programs, args, constants):
+        given = {name for name, x in zip(kernel.arg_names, args, strict=False) if x is not None}
+        found.add(
+            (kernel.fn.__name__, constants.get("OP"), constants.get("REDUCE"), *sorted(given & {"addend", "wanted"}))
+        )
+
+    return note
+
+
+def checked_before_a_run(name):
+    """The kinds of launch that the check of its model's operators makes. No kernel runs."""
+    with mock.patch.object(torch.npu, "interpret", noting_kinds(checked := set())):
+        for case in selfcheck.cases_for(trainer.configure(*MODELS[name]).model_class().operators, 8):
+            with contextlib.suppress(IndexError, RuntimeError):  # what follows a launch may need its results
+                case.on(simulator.enable())()
+    return checked
+
+
+CHECKED = (
+    "lightgcn", "lightgcn rows", "lightgcn_sequential", "lightgcn_paper", "gcn", "rgcn", "graphsage pool",
+    "graphsage on the device",
+)  # fmt: skip
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_a_run_follows_the_cpu_and_stays_on_the_device(name, tmp_path):
     cpu = train_model(name, tmp_path / "cpu", "train.epochs=2", "device=cpu")
-    simulated = train_model(name, tmp_path / "npu_sim", "train.epochs=2", "device=npu_sim")
+    with listening(noting_kinds(used := set())):
+        simulated = train_model(name, tmp_path / "npu_sim", "train.epochs=2", "device=npu_sim")
+    assert name not in CHECKED or used <= checked_before_a_run(name)
     assert simulated["loss"] == pytest.approx(cpu["loss"], abs=1e-3)
     assert simulated["test"] == pytest.approx(cpu["test"], abs=0.02)
     assert (simulated["device"], simulated["backend"], simulated["throughput"]) == ("npu_sim", "ascend", None)
@@ -77,53 +113,6 @@ def test_the_host_s_share_of_a_step_does_not_rise(name):
             task.loss(next(batches)).loss.backward(one)
             state.step()
     assert audit.enqueued <= operators and audit.launches <= launches, (audit.enqueued, audit.launches)
-
-
-@contextlib.contextmanager
-def listening(listener):
-    torch.npu.listeners.append(listener)
-    try:
-        yield
-    finally:
-        torch.npu.listeners.pop()
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "lightgcn",
-        "lightgcn rows",
-        "lightgcn_sequential",
-        "lightgcn_paper",
-        "gcn",
-        "rgcn",
-        "graphsage pool",
-        "graphsage on the device",
-    ],
-)
-def test_the_check_before_a_run_launches_all_that_the_run_does(name, tmp_path, monkeypatch):
-    def kinds(found):
-        def note(kernel, programs, args, constants):
-            given = {name for name, x in zip(kernel.arg_names, args, strict=False) if x is not None}
-            found.add(
-                (
-                    kernel.fn.__name__,
-                    constants.get("OP"),
-                    constants.get("REDUCE"),
-                    *sorted(given & {"addend", "wanted"}),
-                )
-            )
-
-        return note
-
-    used, checked = set(), set()
-    with listening(kinds(used)):
-        train_model(name, tmp_path, "train.epochs=1", "device=npu_sim")
-    monkeypatch.setattr(torch.npu, "interpret", kinds(checked))  # only the launches matter here
-    for case in selfcheck.cases_for(trainer.configure(*MODELS[name]).model_class().operators, 8):
-        with contextlib.suppress(IndexError, RuntimeError):  # what follows a launch may need its results
-            case.on(simulator.enable())()
-    assert used <= checked
 
 
 @pytest.fixture
