@@ -22,7 +22,7 @@ YELP = "model=herec dataset=yelp_hin"
 # Group -> the number of seeds, and the overrides.
 RUNS = {
     "gowalla": [(3, "dataset=gowalla")],
-    "fast": [(3, f"dataset={data} experiment=lightgcn_fast") for data in ("gowalla", "lastfm")],
+    "fast": [(3, "dataset=gowalla experiment=lightgcn_fast")],
     "best": [(1, "dataset=gowalla experiment=lightgcn_best")],
     "filters": [
         (1, "dataset=gowalla model=chebycf"),
@@ -31,7 +31,11 @@ RUNS = {
         (3, "dataset=lastfm experiment=lightgcn_filtered"),
     ],
     # On validation, the paper's recipe is best after 360 epochs.
-    "lastfm": [(3, "dataset=lastfm"), (1, "dataset=lastfm experiment=lightgcn_paper train.epochs=360")],
+    "lastfm": [
+        (3, "dataset=lastfm"),
+        (3, "dataset=lastfm experiment=lightgcn_fast"),
+        (1, "dataset=lastfm experiment=lightgcn_paper train.epochs=360"),
+    ],
     "nodes": [
         *((10, f"model={model} dataset={data}") for model in ("graphsage", "gcn") for data in ("cora", "citeseer")),
         (3, "model=graphsage model.fanouts=[25,10] train.batch_size=512 train.epochs=15 COMPUTERS"),
