@@ -43,7 +43,7 @@ def _hop(signature: str, width: int, tile: Tile, ahead: int, streamed: bool) -> 
                     prefetch(x, soon * width + lane, lanes)
                 if given(nodes) and not streamed:
                     prefetch(out, soon * width + lane, lanes)
-                result = zeros(out, 1, lanes, register)
+                result = zeros(out, 1, lanes, register, h)
                 result = add_message(result, "copy_lhs", x, at(x_slots, node) * width + lane, 0, 1, x, 0, 0, 0)
                 for k in range(begin, end):
                     if ahead and not given(h_slots):

@@ -47,7 +47,7 @@ def _spmm(
                 for first in range(0, width, lanes):
                     head, lane = min(first_head, heads - group), min(first, width - lanes)
                     x_at, w_at = head * x_head + lane * x_wide, head * w_head + lane * w_wide
-                    result = zeros(out, group, lanes, register)
+                    result = zeros(out, group, lanes, register, x)
                     for k in range(begin, end):
                         if ahead:
                             soon = min(k + ahead, last)

@@ -38,6 +38,17 @@ def test_every_operator_equals_reference(g, width, dtype, chosen):
     assert cases and {case.name: problem for case in cases if (problem := parity.mismatch(case, CPU))} == {}
 
 
+@pytest.mark.parametrize(("nodes", "edges"), [((64,), (1,)), ((2, 32), (2, 32)), ((1,), (544,))])
+def test_bfloat16_rows_that_are_held_in_pairs(nodes, edges):
+    """Small whole numbers have exact sums."""
+    g, random = parity.hub_graph(20, 30), torch.Generator().manual_seed(0)
+    x, w = (torch.randint(-2, 3, shape, generator=random).bfloat16() for shape in ((20, *nodes), (30, *edges)))
+    src, dst = g.edges()
+    messages = x[src].float() * w
+    wanted = messages.new_zeros(20, *messages.shape[1:]).index_add(0, dst, messages)
+    assert torch.equal(ops.gspmm(g, "mul", "sum", x, w).float(), wanted)
+
+
 def test_an_output_that_is_streamed_past_the_cache():
     g = parity.hub_graph(40_000, 50_000)
     assert parity.mismatch(parity.Case(ops.gspmm, (g, "copy_lhs", "sum", torch.randn(40_000, 64))), CPU) is None
