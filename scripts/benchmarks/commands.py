@@ -103,7 +103,7 @@ def files(device: torch.device) -> Iterator[Row]:
             measured.append(np.median(turns, 0))
     (ours, gigabytes), (arrow, _), timed = measured[1]
     peer = "Arrow's `read_csv` and `dictionary_encode`"
-    yield faster("A CSV of 10M rows with text ids: read, mapped and split", ours, peer, arrow, 1 / 3)
+    yield faster("A CSV of 10M rows with text ids: read, mapped and split", ours, peer, arrow, 0.33)
     yield at_most("Its peak memory", gigabytes, " GB", 1.5)
     yield at_most("Its time, against 1M rows", ours / measured[0][0, 0], "x", 11)
     yield faster("The same with 10M distinct times, split by them", timed[0], peer, arrow, None)

@@ -108,13 +108,13 @@ def rows(device: torch.device) -> Iterator[Row]:
                 agree(contenders[0](), contenders[2]())
                 ours, limit, *theirs = race(device, *contenders, seconds=0.3)
                 peers.append(min(theirs) / ours)
-                limits.append(ours / limit)
+                limits.append(limit / ours)
             ratios += peers
             what = f"{'Weighted sum' if weighted else 'Sum'} on {name}, {count} threads, widths {WIDTHS}"
             against = ", ".join(f"{x:.2f}" for x in peers)
             yield (
                 what,
-                f"{statistics.geometric_mean(limits):.2f}x the limit",
+                f"{statistics.geometric_mean(limits):.2f}x against the limit",
                 "the faster peer",
                 against,
                 "1x" + ", **missed**" * (min(peers) < 1),

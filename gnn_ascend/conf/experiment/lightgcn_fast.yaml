@@ -1,5 +1,5 @@
 # @package _global_
-# One layer, which halves the time and costs about 1% of NDCG on validation.
+# One layer, which saves 40% of the training time and costs about 1% of NDCG on validation.
 defaults:
   - override /model: lightgcn
 model:

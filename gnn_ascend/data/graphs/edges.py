@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gnn_ascend.data.graphs.targets import warn_of_twins
 from gnn_ascend.data.labels import Labels, unite
 from gnn_ascend.data.nodes import tidy_edges
 from gnn_ascend.data.pairs import contains, from_keys, pair_keys
@@ -59,6 +60,7 @@ def read_edges(
             raise InputError(
                 f"{path}: {table.names['edge_type']!r} has {len(types.names):,} types; the limit is {MAX_TYPES:,}"
             )
+        warn_of_twins(types.names, "types of edge")
         counts = np.bincount(types.codes[rows], minlength=len(types.names))
         groups = np.split(rows[types.codes[rows].argsort(kind="stable")], counts.cumsum()[:-1])
     kept, parts, sums = zip(

@@ -112,7 +112,7 @@ def read_target(
     cells = [[x if x in (trained or ()) else spelled.get(_whole(x).casefold(), x) for x in parts] for parts in cells]
     classes = [*(trained or ()), *in_order({x for parts in cells for x in parts}.difference(trained or ()))]
     index = {name: number for number, name in enumerate(classes)}
-    _warn_of_twins(classes)
+    warn_of_twins(classes)
     if kind == "class":
         if trained is None:
             _describe_classes(classes, counts)
@@ -128,11 +128,11 @@ def read_target(
     return Target(kind, classes, codes.clip(max=0), marks[codes])
 
 
-def _warn_of_twins(classes: list[str]) -> None:
+def warn_of_twins(classes: list[str], what: str = "labels") -> None:
     first: dict[str, str] = {}
     for name in classes:
         if (twin := first.setdefault(unicodedata.normalize("NFKC", _whole(name)).casefold(), name)) != name:
-            log.warning(f"the labels {twin!r} and {name!r} are kept apart; if they are one, spell them alike")
+            log.warning(f"the {what} {twin!r} and {name!r} are kept apart; if they are one, spell them alike")
             return
 
 

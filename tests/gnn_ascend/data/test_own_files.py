@@ -227,3 +227,10 @@ def test_times_that_rarely_repeat_are_read_as_they_come(spelling, tmp_path, monk
     path.write_text("".join(["user,item,time\n", *lines[:300], "1,1,soon\n", *lines[300:]]))
     with pytest.raises(InputError, match="line 302: the time 'soon'"):
         OwnEvents(path=str(path), split="last").load(Request("ranking"))
+
+
+def test_types_of_edge_that_differ_only_in_case_are_named(write, capsys):
+    nodes = write("nodes.csv", "node,label\n" + "".join(f"{n},{n % 2}\n" for n in range(10)))
+    edges = write("edges.csv", "src,dst,kind\n0,1,cites\n1,2,Cites\n2,3,likes\n")
+    OwnGraph(edges=edges, nodes=nodes, edge_type="kind").load(Request("classification", uses=("types",)))
+    assert "the types of edge 'Cites' and 'cites' are kept apart" in "".join(capsys.readouterr())
