@@ -30,11 +30,10 @@ import sys, pyarrow.compute, pyarrow.csv
 def work(): [x.dictionary_encode() for x in pyarrow.csv.read_csv(sys.argv[1]).columns[:2]]
 """
 RANK = """
-import numpy as np, torch
-from trainer.problems.ranking.lists import best_items
-factors = torch.randn(100_000, 64), torch.randn(1_000_000, 64), torch.randn(1_000_000)
-seen = np.stack([np.arange(100_000).repeat(30), np.sort(np.random.randint(0, 1_000_000, (100_000, 30))).ravel()], 1)
-def work(): list(best_items(factors, np.arange(100_000), seen, 20, None))
+import torch, ops_ascend as ops
+users, items, bias = torch.randn(100_000, 64), torch.randn(1_000_000, 64), torch.randn(1_000_000)
+seen = ops.Graph(torch.randint(1_000_000, (3_000_000,)), torch.arange(100_000).repeat(30), 1_000_000, 100_000)
+def work(): ops.topk_inner_product(users, items, 20, bias, seen)
 """
 FAST = "experiment=lightgcn_fast"
 TEN_GOWALLAS = "dataset=power_law", "dataset.users=298580", "dataset.items=409810", "dataset.edges=10500000"
@@ -75,7 +74,7 @@ def gowalla(device: torch.device) -> Iterator[Row]:
         yield faster(name, result["wall"], peer, statistics.median(epochs), round(1 / share, 2))
         yield _accuracy(results, accuracy)
         yield at_most("Its time outside training", result["wall"] - result["seconds"]["train"], " s", None)
-        yield at_most("Its checkpoints and logging", result["seconds"]["save"], " s", None)
+        yield at_most("Its checkpoints and logging", 100 * result["seconds"]["save"] / result["wall"], "%", 3)
         yield at_most("Its peak memory", result["throughput"]["peak_memory_mb"] / 1000, " GB", 1.2)
     yield at_most("Its first run after an install, which compiles", first["wall"], " s", None)
     yield at_most("`predict` for every user, against its evaluation", prediction / evaluation, "x", 2)
@@ -103,7 +102,7 @@ def files(device: torch.device) -> Iterator[Row]:
             measured.append(np.median(turns, 0))
     (ours, gigabytes), (arrow, _), timed = measured[1]
     peer = "Arrow's `read_csv` and `dictionary_encode`"
-    yield faster("A CSV of 10M rows with text ids: read, mapped and split", ours, peer, arrow, 0.33)
+    yield faster("A CSV of 10M rows with text ids: read, mapped and split", ours, peer, arrow, 1 / 3)
     yield at_most("Its peak memory", gigabytes, " GB", 1.5)
     yield at_most("Its time, against 1M rows", ours / measured[0][0, 0], "x", 11)
     yield faster("The same with 10M distinct times, split by them", timed[0], peer, arrow, None)
