@@ -1,4 +1,7 @@
-"""Plain torch in bounded chunks, on any device: the oracle of the other back ends."""
+"""The back end of plain torch operators, for any device.
+
+The other back ends are tested against it, and it lets an NPU train without triton-ascend.
+"""
 
 from ops_ascend.backends.base import Backend
 from ops_ascend.backends.reference.pdist import pdist, pdist_backward
@@ -9,6 +12,8 @@ from ops_ascend.backends.reference.top_k import SortedSearch
 
 
 class Reference(Backend):
+    """The simplest form of each operator that works in bounded memory."""
+
     pdist = staticmethod(pdist)
     pdist_backward = staticmethod(pdist_backward)
     reindex = staticmethod(reindex)

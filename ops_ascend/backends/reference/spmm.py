@@ -1,4 +1,4 @@
-"""Reduce messages into rows."""
+"""SpMM: the sum, mean, maximum or minimum of the messages on each row's edges."""
 
 from __future__ import annotations
 
@@ -9,41 +9,62 @@ import torch
 from torch import Tensor
 
 from ops_ascend.backends.layout import present, result_layout
-from ops_ascend.backends.reference.sddmm import OPS, chunks, take
+from ops_ascend.backends.reference.messages import BINARY_OPS, edge_chunks, gather_operand
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency
 
 
-def _messages(
+def _message_chunks(
     adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None
 ) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """Chunks of positions, with their rows and their messages."""
+    """Yield a range of n positions at a time, with their (n,) rows and their (n, heads, width) messages."""
     rows = adjacency.derived("rows", lambda: adjacency.rows().long())
-    for part in chunks(adjacency.num_edges, math.prod(result_layout(nodes, edges))):
-        yield part, rows[part], OPS[op](take(nodes, adjacency.columns, part), take(edges, adjacency.edge_ids, part))
+    heads, width = result_layout(nodes, edges)
+    for chunk in edge_chunks(adjacency.num_edges, heads * width):
+        messages = BINARY_OPS[op](
+            gather_operand(nodes, adjacency.columns, chunk),
+            gather_operand(edges, adjacency.edge_ids, chunk),
+        )
+        yield chunk, rows[chunk], messages
 
 
 def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
-    like = present(nodes, edges)
-    out = like.new_zeros(adjacency.num_rows, *result_layout(nodes, edges), dtype=computed_type(like))
-    for _, rows, messages in _messages(adjacency, op, nodes, edges):
+    """Sum or average each row's messages with `index_add_`; see `Backend.spmm`."""
+    operand = present(nodes, edges)
+    out = operand.new_zeros(adjacency.num_rows, *result_layout(nodes, edges), dtype=computed_type(operand))
+    for _, rows, messages in _message_chunks(adjacency, op, nodes, edges):
         out.index_add_(0, rows, messages)
-    return (out / adjacency.degrees().clamp(min=1).view(-1, 1, 1) if mean else out).to(like.dtype)
+    if mean:
+        out = out / adjacency.degrees().clamp(min=1).view(-1, 1, 1)
+    return out.to(operand.dtype)
 
 
 def spmm_extreme(
     adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
 ) -> tuple[Tensor, Tensor]:
-    like, sign, last = present(nodes, edges), 1 if reduce == "max" else -1, adjacency.num_edges
-    best = like.new_full((adjacency.num_rows, *result_layout(nodes, edges)), -math.inf, dtype=computed_type(like))
-    for _, rows, messages in _messages(adjacency, op, nodes, edges):
+    """Find each row's "max" or "min" in one pass, and its winners in a second; see `Backend.spmm_extreme`."""
+    operand = present(nodes, edges)
+    sign = 1 if reduce == "max" else -1  # a minimum is the negated maximum of the negated messages
+    shape = (adjacency.num_rows, *result_layout(nodes, edges))
+
+    maxima = operand.new_full(shape, -math.inf, dtype=computed_type(operand))
+    for _, rows, messages in _message_chunks(adjacency, op, nodes, edges):
         values = torch.where(messages.isnan(), -math.inf, sign * messages)
-        best.scatter_reduce_(0, rows.view(-1, 1, 1).expand_as(values), values, "amax")
-    first = torch.full_like(best, last, dtype=torch.int64)
-    for part, rows, messages in _messages(adjacency, op, nodes, edges):
-        won = (sign * messages == best.index_select(0, rows)) & (sign * messages > -math.inf)
-        positions = torch.arange(part.start, part.stop, device=like.device).view(-1, 1, 1)
-        first.scatter_reduce_(0, rows.view(-1, 1, 1).expand_as(won), torch.where(won, positions, last), "amin")
-    names = adjacency.columns if op == "copy_lhs" else adjacency.edge_ids_at(torch.arange(last, device=like.device))
-    winners = torch.cat([names, names.new_full((1,), -1)]).index_select(0, first.view(-1)).view(first.shape)
-    return (sign * best).to(like.dtype), winners
+        maxima.scatter_reduce_(0, rows.view(-1, 1, 1).expand_as(values), values, "amax")
+
+    no_position = adjacency.num_edges  # above every real position, so any of them replaces it
+    first_positions = torch.full_like(maxima, no_position, dtype=torch.int64)
+    for chunk, rows, messages in _message_chunks(adjacency, op, nodes, edges):
+        values = sign * messages
+        is_maximum = (values == maxima.index_select(0, rows)) & (values > -math.inf)
+        positions = torch.arange(chunk.start, chunk.stop, device=operand.device).view(-1, 1, 1)
+        candidates = torch.where(is_maximum, positions, no_position)
+        first_positions.scatter_reduce_(0, rows.view(-1, 1, 1).expand_as(candidates), candidates, "amin")
+
+    if op == "copy_lhs":
+        id_at_position = adjacency.columns
+    else:
+        id_at_position = adjacency.edge_ids_at(torch.arange(adjacency.num_edges, device=operand.device))
+    id_at_position = torch.cat([id_at_position, id_at_position.new_full((1,), -1)])  # -1 at `no_position`
+    winners = id_at_position.index_select(0, first_positions.view(-1)).view(shape)
+    return (sign * maxima).to(operand.dtype), winners
