@@ -1,9 +1,16 @@
-"""What a back end provides. It must write the abstract operators, and may override the ones composed of them."""
+"""The interface of a back end: the operators that it must write, and defaults for those that it may override.
+
+These terms are used by all back ends:
+
+- An adjacency is one direction of a graph in CSR form. A *row* is a node that receives messages, a *column* is the
+  node at an edge's other end, and a *position* is an index into `adjacency.columns`.
+- An *operand* is a tensor of node or edge features with three dimensions; see `layout.py`.
+- `op` is one of DGL's binary operators: "add", "sub", "mul", "div", "copy_lhs" or "copy_rhs".
+- The *computed type* of a tensor is the dtype that its sums are kept in: float64 for float64, and else float32.
+"""
 
 from __future__ import annotations
 
-import itertools
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,180 +18,227 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ops_ascend.backends import in_batch_softmax, weighted_sampling
 from ops_ascend.backends.counter import draw
 from ops_ascend.backends.top_k import DenseSearch, Search
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency, Normalised
 from ops_ascend.graph.graph import Graph
-from ops_ascend.graph.indexing import owners
-
-BATCHED_LOGITS, CACHED_LOGITS = 2**26, 2**19  # held at a time on an accelerator, and on a CPU
 
 
 class Hops(NamedTuple):
-    layers: int  # at least 1
+    """The settings of `Backend.propagate`."""
+
+    layers: int  # the number of multiplications by the adjacency matrix, at least 1
     include_input: bool  # whether the input is among the terms of the mean
-    gathered: torch.dtype  # of the rows that a hop reads
-
-
-def norm_name(p: float) -> str:
-    """Which kernel variant computes the p-norm."""
-    return {0.0: "zero", 1.0: "one", 2.0: "two", math.inf: "max"}.get(p, "power")
+    gathered: torch.dtype  # the dtype that features are rounded to before a hop gathers them
 
 
 class Backend(ABC):
-    """Arguments are checked and contiguous; gradients are not a back end's job.
+    """The operators' forward computations for one kind of device.
 
-    Message operands are (rows, heads or 1, width or 1). Half types accumulate in float32. The defaults use only the
-    abstract operators, and torch operators that are native on an NPU.
+    The caller has checked the arguments and made tensors contiguous, and it owns the autograd rules. Half types are
+    summed in float32. The default methods use only the abstract ones, and torch operators that are native on an NPU.
     """
 
     @abstractmethod
     def spmm(self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
-        """For each row, the sum or the mean of op(nodes[column], edges[edge id])."""
+        """Sum or average the messages `op(nodes[column], edges[edge id])` over each row's edges.
+
+        Args:
+            nodes: (num_columns, heads or 1, width or 1). None for "copy_rhs".
+            edges: (num_edges, heads or 1, width or 1), by edge id. None for "copy_lhs".
+
+        Returns:
+            (num_rows, heads, width). A row without edges gets 0.
+        """
 
     @abstractmethod
     def spmm_extreme(
         self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
     ) -> tuple[Tensor, Tensor]:
-        """Their "max" or "min", and who first reached it: the column for "copy_lhs", else the edge id; or -1."""
+        """Take the "max" or the "min" of each row's messages, which are as in `spmm`. A NaN never wins.
+
+        Returns:
+            The extremes and their winners, both (num_rows, heads, width). A winner identifies the first message that
+            reached the extreme: by its column for "copy_lhs", and else by its edge id. Where no message wins, as in
+            a row without edges, the winner is -1 and the extreme is -inf for "max" and inf for "min".
+        """
 
     @abstractmethod
     def sddmm(self, g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
-        """op(lhs, rhs) for each edge. An operand lies at "src", "dst" or "edge"."""
+        """Compute `op(lhs, rhs)` for each edge.
+
+        Args:
+            op: a binary operator other than "copy_rhs", or "dot", which sums the products over the width.
+            lhs, rhs: (nodes or edges, heads or 1, width or 1). `rhs` is None for "copy_lhs".
+            lhs_at, rhs_at: which row of that operand an edge reads: that of its "src", its "dst" or the "edge" itself.
+
+        Returns:
+            (num_edges, heads, width) by edge id. The width is 1 for "dot".
+        """
 
     @abstractmethod
     def pdist(self, x: Tensor, p: float) -> Tensor:
-        """The distances of two or more rows, in the type that x is computed in."""
+        """Return the p-norm distance of each pair of rows of x, which is (n, width) with n >= 2.
+
+        The result is (n * (n - 1) / 2,), in the order of `torch.pdist` and in the computed type of x.
+        """
 
     @abstractmethod
     def pdist_backward(self, x: Tensor, p: float, distances: Tensor, grad: Tensor) -> Tensor:
-        """Their gradient with respect to x, for p > 0."""
+        """Return the (n, width) gradient for x, given `distances = pdist(x, p)` and their gradient. p is above 0."""
 
     @abstractmethod
     def sample(self, adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
-        """`total` int64 positions: those between two offsets are distinct and lie in that node's row."""
+        """Sample edges of each node, uniformly and without replacement. All back ends choose the same ones.
+
+        Args:
+            nodes: (n,) int64 rows of the adjacency.
+            offsets: (n + 1,) int64. Node k gets `offsets[k + 1] - offsets[k]` samples, which is the lower of its
+                degree and a fan-out that all nodes share.
+            total: `offsets[-1]`, which the caller already has on the host.
+            key: the random key, from `counter.key_of`.
+
+        Returns:
+            (total,) int64 positions in the adjacency, with those of node k from `offsets[k]` on.
+        """
 
     @abstractmethod
     def reindex(self, nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The number of each neighbour, and the int64 id of each number."""
+        """Give local ids 0, 1, ... to `nodes`, and then to the other `neighbors` in order of first appearance.
+
+        Args:
+            nodes, neighbors: one-dimensional int64 global ids.
+            table: int32 scratch space with an entry for every global id, or None. It holds -1 before and after.
+
+        Returns:
+            The local id of each neighbour, and the int64 global id of each local id.
+        """
 
     def sample_weighted(
         self, adjacency: Adjacency, ends: Tensor, nodes: Tensor, offsets: Tensor, total: int, key: int
     ) -> Tensor:
-        """As `sample`. Each pick is in proportion to its weight, among the positions that are not yet taken.
+        """Sample as `sample` does, but draw each edge in proportion to its weight among those not yet drawn.
 
-        `ends` are the int32 running sums of whole weights within each row, below 2^24. A draw falls in what is left
-        of a row's sum, and is moved past each taken stretch that starts at or before it.
+        `ends` is (num_edges,) int32, by position: the running sum of integer weights within each row, below 2^24.
+        `weighted_sampling.py` explains the method.
         """
-        places, counts = owners(offsets, total), offsets.diff()
-        picks = adjacency.indptr[nodes[places]] + torch.arange(total, device=nodes.device) - offsets[places]
-        crowded = (adjacency.degrees()[nodes] > counts).nonzero().squeeze(1)
-        first, last = (adjacency.indptr[nodes[crowded] + side].long() - side for side in (0, 1))
-        marks = sizes = nodes.new_zeros(len(crowded), 0)
-        for k in range(int(counts[crowded].max()) if len(crowded) else 0):
-            drawn = draw(key, crowded, torch.full_like(crowded, k), ends[last] - sizes.sum(1))
-            before = marks <= drawn.unsqueeze(1)
-            shift, low, high = (sizes * before).sum(1), first, last
-            for _ in range(int((last - first).max()).bit_length()):
-                middle = (low + high) // 2
-                past = ends[middle] > drawn + shift
-                low, high = torch.where(past, low, middle + 1), torch.where(past, middle, high)
-            start = ends[low - 1] * (low > first)
-            size, picks[offsets[crowded] + k] = (ends[low] - start).long().unsqueeze(1), low
-            marks = torch.cat([marks - size * ~before, (start - shift).unsqueeze(1)], 1)
-            sizes = torch.cat([sizes, size], 1)
-        return picks
+        return weighted_sampling.sample_weighted(adjacency, ends, nodes, offsets, total, key)
 
     def scatter(self, values: Tensor, rows: Tensor, num_rows: int) -> Tensor:
-        """Zeros, with each values[n, c] added at [rows[n, c], c]. A row of -1 is skipped."""
+        """Add each `values[n, c]` to `out[rows[n, c], c]`, where `out` starts as (num_rows, width) zeros.
+
+        `values` and `rows` are (count, width). A value whose row is -1 is skipped.
+        """
+        # An extra first row collects the skipped values.
         out = values.new_zeros(num_rows + 1, values.shape[1], dtype=computed_type(values))
-        return out.scatter_add_(0, rows.long() + 1, values.to(out.dtype))[1:].to(values.dtype)
+        out.scatter_add_(0, rows.long() + 1, values.to(out.dtype))
+        return out[1:].to(values.dtype)
 
     def highest(self, adjacency: Adjacency, edges: Tensor) -> Tensor:
-        """The maximum of each row's edges. It may or may not keep a NaN."""
-        return self.spmm_extreme(adjacency, "copy_rhs", None, edges, "max")[0]
+        """Return the maximum of the operand `edges` over each row's edges, as (num_rows, heads, width).
+
+        Unlike `spmm_extreme` it finds no winners and may or may not keep a NaN, so a back end can make it cheaper.
+        """
+        maxima, _ = self.spmm_extreme(adjacency, "copy_rhs", None, edges, "max")
+        return maxima
 
     def edge_softmax(self, g: Graph, side: str, logits: Tensor) -> Tensor:
-        """The softmax over the edges that share their `side` end."""
-        adjacency, x = g._adjacency(side), logits.to(computed_type(logits))
-        powers = self.sddmm(g, "sub", x, "edge", self.highest(adjacency, x), side).exp_()
-        sums = self.spmm(adjacency, "copy_rhs", None, powers, False)
-        return self.sddmm(g, "div", powers, "edge", sums, side).to(logits.dtype)
+        """Take the softmax of (num_edges, 1, width) logits over the edges that share their "src" or "dst" node."""
+        adjacency = g._adjacency(side)
+        x = logits.to(computed_type(logits))
+        exponentials = self.sddmm(g, "sub", x, "edge", self.highest(adjacency, x), side).exp_()
+        sums = self.spmm(adjacency, "copy_rhs", None, exponentials, False)
+        return self.sddmm(g, "div", exponentials, "edge", sums, side).to(logits.dtype)
 
     def aggregate(self, matrix: Normalised, x: Tensor) -> Tensor:
-        """Ax, for a 2-D x."""
+        """Multiply the normalised adjacency matrix by (num_columns, width) features, giving (num_rows, width)."""
         weights = matrix.weights(computed_type(x)).view(-1, 1, 1)
         return self.spmm(matrix.adjacency.by_position(), "mul", x.unsqueeze(1), weights, False).squeeze(1)
 
     def aggregate_log_softmax(self, matrix: Normalised, x: Tensor, bias: Tensor) -> Tensor:
-        """The log-softmax of each row of Ax + bias."""
-        return (self.aggregate(matrix, x.to(computed_type(x))) + bias).log_softmax(1).to(x.dtype)
+        """Return the log-softmax of each row of `aggregate(matrix, x) + bias`. The bias is (width,)."""
+        logits = self.aggregate(matrix, x.to(computed_type(x))) + bias
+        return logits.log_softmax(1).to(x.dtype)
 
     def propagate(
         self, matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None, out_rows: Tensor | None
     ) -> Tensor:
-        """Rows `out_rows` of the mean of h, Ah, ..., A^layers h, by Horner's scheme.
+        """Return the mean of e, Ae, ..., A^layers e, where A is the square `matrix` (LightGCN's propagation).
 
-        h is the 2-D x, or else zeros with x added into `in_rows`.
+        The term e is left out unless `hops.include_input`. Horner's scheme, h <- e + Ah, keeps no earlier layer.
+
+        Args:
+            x: (num_nodes, width), which is e. With `in_rows` it is (len(in_rows), width), and e is zeros with each
+                `x[k]` added to row `in_rows[k]`. The backward pass of a call with `out_rows` has that form.
+            in_rows: int64 node ids, which may repeat, or None.
+            out_rows: the int64 ids of the rows to return, which may repeat. None returns all.
         """
-        (layers, include_input, gathered), start = hops, x.to(computed_type(x))
+        embeddings = x.to(computed_type(x))
         if in_rows is not None:
-            start = start.new_zeros(matrix.adjacency.num_rows, x.shape[1]).index_add_(0, in_rows, start)
-        h = start
-        for layer in range(layers):
-            h = self.aggregate(matrix, h.to(gathered)).to(start.dtype)
-            if include_input or layer < layers - 1:
-                h.add_(start)
-        return (h if out_rows is None else h.index_select(0, out_rows)).div_(layers + include_input).to(x.dtype)
+            num_nodes = matrix.adjacency.num_rows
+            embeddings = embeddings.new_zeros(num_nodes, x.shape[1]).index_add_(0, in_rows, embeddings)
+        h = embeddings
+        for layer in range(hops.layers):
+            h = self.aggregate(matrix, h.to(hops.gathered)).to(embeddings.dtype)
+            if hops.include_input or layer < hops.layers - 1:
+                h.add_(embeddings)
+        if out_rows is not None:
+            h = h.index_select(0, out_rows)
+        num_terms = hops.layers + int(hops.include_input)
+        return h.div_(num_terms).to(x.dtype)
 
     def search(self, items: Tensor, bias: Tensor) -> Search:
-        """Lay out finite float32 items for `topk_inner_product`."""
+        """Build an index for top-k inner product search, from finite float32 (num_items, dim) vectors and biases."""
         return DenseSearch(items, bias)
 
     def cosine_softmax(
         self, users: Tensor, items: Tensor, scales: Tensor, pull: float, sizes: list[int]
     ) -> tuple[Tensor, Tensor]:
-        """Σ_k log Σ_{j≠k} exp(scale_k cos(u_k, i_j)) - pull cos(u_k, i_k), and its (2, n, dim) gradient for u and i.
+        """Compute a softmax loss on cosines with in-batch negatives, and its gradient.
 
-        j runs over k's group, and groups are consecutive. Logits are bounded, so no maximum is subtracted.
-        Groups of one size are one batched product, for a device that waits for the host to enqueue each operator.
+        Pair k is `users[k]` and `items[k]`. Its negatives are the items j ≠ k of its group, and its loss is
+
+            log Σ_j exp(scales[k] * cos(users[k], items[j])) - pull * cos(users[k], items[k])
+
+        Args:
+            users, items: (n, dim). They need not be contiguous.
+            scales: (n,). They bound the logits, and must be too small to overflow `exp`: no maximum is subtracted.
+            pull: the weight of a pair's own cosine.
+            sizes: the sizes of consecutive groups of pairs, which add up to n.
+
+        Returns:
+            The sum of the pairs' losses, and the (2, n, dim) gradients for `users` and `items`.
         """
-        unit = torch.stack([users, items])
-        norms = torch.linalg.vector_norm(unit, dim=2, keepdim=True).clamp_(min=1e-12)
-        (u, b), scales = unit.div_(norms), scales.unsqueeze(1)
-        a, grads, sums = u * scales, torch.empty_like(unit), unit.new_empty(len(u), 1)
-        start, held = 0, CACHED_LOGITS if unit.device.type == "cpu" else BATCHED_LOGITS
-        for n, run in itertools.groupby(sizes):
-            stop, step = start + n * len(list(run)), n * max(1, held // n**2)
-            for part in (slice(first, min(first + step, stop)) for first in range(start, stop, step)):
-                a_k, b_k, d_a, d_b, sums_k = (x[part].view(-1, n, x.shape[1]) for x in (a, b, *grads, sums))
-                weights = torch.bmm(a_k, b_k.mT).exp_()
-                weights.diagonal(0, 1, 2).zero_()
-                weights.div_(torch.sum(weights, 2, keepdim=True, out=sums_k))
-                torch.bmm(weights, b_k, out=d_a)
-                torch.bmm(weights.mT, a_k, out=d_b)
-            start = stop
-        grads[0].mul_(scales)
-        grads.sub_(unit.flip(0), alpha=pull)
-        cosines = (u * b).sum(1, keepdim=True)
-        # Through the normalisation: only what is across a unit vector changes it.
-        grads.addcmul_(unit, (grads * unit).sum(2, keepdim=True), value=-1).div_(norms)
-        return sums.log_().sub_(cosines, alpha=pull).sum(), grads
+        return in_batch_softmax.cosine_softmax(users, items, scales, pull, sizes)
 
     def walk(self, adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:
-        """(starts, length + 1) nodes. All walkers take step k together, in `adjacencies[k % len(adjacencies)]`."""
+        """Take a uniform random walk of `length` steps from each of the int64 nodes `starts`.
+
+        Step k follows `adjacencies[k % len(adjacencies)]`, so several adjacencies make a meta-path.
+
+        Returns:
+            (len(starts), length + 1) int64 nodes, beginning with the start. After a dead end they are -1.
+        """
         visited = [starts]
-        for k in range(length):
-            adjacency = adjacencies[k % len(adjacencies)]
-            moves = adjacency.num_edges
-            visited.append(self.walk_step(adjacency, visited[-1], k, key) if moves else torch.full_like(starts, -1))
+        for step in range(length):
+            adjacency = adjacencies[step % len(adjacencies)]
+            if adjacency.num_edges:
+                visited.append(self.walk_step(adjacency, visited[-1], step, key))
+            else:
+                visited.append(torch.full_like(starts, -1))
         return torch.stack(visited, 1)
 
     def walk_step(self, adjacency: Adjacency, here: Tensor, step: int, key: int) -> Tensor:
-        """Where each walker goes from `here`; -1 at a dead end and after it."""
-        rows, walkers = here.clamp(min=0), torch.arange(len(here), device=here.device)
+        """Move each walker from its node in `here` to a random neighbour. The adjacency has at least one edge.
+
+        Returns (len(here),) int64 nodes, with -1 for a walker that is at a dead end or was already at -1.
+        """
+        # The clamps let stopped walkers read valid memory. What they read is discarded at the end.
+        rows = here.clamp(min=0)
+        walkers = torch.arange(len(here), device=here.device)
         degrees = adjacency.degrees()[rows].long()
         positions = adjacency.indptr[rows] + draw(key, walkers, torch.full_like(here, step), degrees.clamp(min=1))
-        there = adjacency.columns[positions.clamp(max=adjacency.num_edges - 1)].long()
-        return torch.where((here >= 0) & (degrees > 0), there, -1)
+        neighbors = adjacency.columns[positions.clamp(max=adjacency.num_edges - 1)].long()
+        return torch.where((here >= 0) & (degrees > 0), neighbors, -1)

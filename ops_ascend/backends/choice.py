@@ -1,4 +1,4 @@
-"""The choice of a back end for a call."""
+"""The choice of a back end for a call: that of the tensors' device, unless `use_backend` asks for another."""
 
 from __future__ import annotations
 
@@ -13,16 +13,20 @@ import torch
 from ops_ascend.backends.base import Backend
 from ops_ascend.checks import check_choice
 
-CHOICES = ("auto", "reference", "dgl")
-_BY_DEVICE = {"cpu": "cpu", "npu": "ascend", "cuda": "ascend"}
+CHOICES = ("auto", "reference", "dgl")  # what `use_backend` accepts
+_BACKEND_OF_DEVICE = {"cpu": "cpu", "npu": "ascend", "cuda": "ascend"}
 _requested: ContextVar[str] = ContextVar("ops_ascend backend", default="auto")
 
 
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
-    """Within the block, this thread's calls use "reference", "dgl", or "auto": the back end of the tensors' device.
+    """Make this thread's operator calls use the named back end within a `with` block.
 
-    A backward pass uses the back end of its forward pass, wherever it runs.
+    A backward pass uses the back end of its forward pass, even if it runs outside the block.
+
+    Args:
+        name: "reference" for plain torch, "dgl" for stock DGL's kernels, or "auto" for our own kernels for the
+            tensors' device.
     """
     check_choice("backend", name, CHOICES)
     token = _requested.set(name)
@@ -33,19 +37,26 @@ def use_backend(name: str) -> Iterator[None]:
 
 
 def backend_name(device: torch.device | str) -> str:
-    """The back end that a call with tensors on `device` uses now."""
-    requested, kind = _requested.get(), str(device).partition(":")[0]
-    if requested == "dgl" and kind not in ("cpu", "cuda"):
-        raise ValueError(f"stock DGL has no kernels for the device {kind}")
+    """Name the back end that a call with tensors on `device` would use now: "cpu", "ascend", "reference" or "dgl".
+
+    Raises ValueError if the requested back end has no kernels for that device.
+    """
+    requested = _requested.get()
+    device_type = str(device).partition(":")[0]
+    if requested == "dgl" and device_type not in ("cpu", "cuda"):
+        raise ValueError(f"stock DGL has no kernels for the device {device_type}")
     if requested != "auto":
         return requested
-    if kind not in _BY_DEVICE:
-        raise ValueError(f"there are no kernels for the device {kind}; ask for ops_ascend.use_backend('reference')")
-    return _BY_DEVICE[kind]
+    if device_type not in _BACKEND_OF_DEVICE:
+        raise ValueError(
+            f"there are no kernels for the device {device_type}; ask for ops_ascend.use_backend('reference')"
+        )
+    return _BACKEND_OF_DEVICE[device_type]
 
 
 @cache
 def load(name: str) -> Backend:
+    """Return the back end of that name. It is imported on first use, so that only its users need its dependencies."""
     try:
         backend: Backend = importlib.import_module(f"{__package__}.{name}").BACKEND
     except ModuleNotFoundError as error:
@@ -56,4 +67,5 @@ def load(name: str) -> Backend:
 
 
 def backend_for(device: torch.device) -> Backend:
+    """Return the back end for a call with tensors on `device`, taking `use_backend` into account."""
     return load(backend_name(device))

@@ -1,6 +1,8 @@
-"""The counter-based generator of the random operators: SplitMix64's mixing function, on signed 64-bit integers.
+"""The counter-based random number generator of the sampling operators.
 
-A draw depends on a key and two positions alone, so every back end and thread count gives the same one.
+It has no state: a draw is a hash of a key and two counters. So every back end and every thread count gives the same
+one. The hash is SplitMix64's mixing function, on signed 64-bit integers that wrap around.
+`ascend/kernels/sampling.py` repeats it in Triton.
 """
 
 from __future__ import annotations
@@ -9,24 +11,38 @@ import hashlib
 import operator
 from typing import Any
 
-GOLDEN, FIRST, SECOND = -7046029254386353131, -4658895280553007687, -7723592293110705685
+# SplitMix64's constants, written as signed integers so that they fit int64.
+GOLDEN_GAMMA = -7046029254386353131  # 0x9E3779B97F4A7C15, which is 2^64 divided by the golden ratio
+FIRST_MULTIPLIER = -4658895280553007687  # 0xBF58476D1CE4E5B9
+SECOND_MULTIPLIER = -7723592293110705685  # 0x94D049BB133111EB
 
 
 def key_of(seed: Any, *purpose: object) -> int:
-    """Unrelated keys, from any integer seed and what it is for."""
+    """Hash an integer seed of any size into a signed 64-bit key for `draw`.
+
+    `purpose` says what the key is for, such as "neighbours". One seed gives unrelated keys for different purposes.
+    """
     try:
         text = repr((operator.index(seed), *purpose))
     except TypeError:
         raise TypeError(f"seed must be an integer, got {seed!r}") from None
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little", signed=True)
+    digest = hashlib.sha256(text.encode()).digest()
+    return int.from_bytes(digest[:8], "little", signed=True)
 
 
 def draw(key: Any, item: Any, step: Any, limit: Any) -> Any:
-    """A number in [0, limit), for int64 tensors or inside a Numba kernel. The masks make the shifts logical."""
+    """Return a pseudo-random integer in [0, limit). It takes int64 tensors, or int64 scalars in a Numba kernel.
+
+    Args:
+        key: from `key_of`.
+        item: the index of whoever draws, such as a node's index in its batch.
+        step: how many draws that item has made before.
+    """
     z = key
-    for position in (item, step):
-        z = z + position * GOLDEN
-        z = (z ^ ((z >> 30) & 0x3FFFFFFFF)) * FIRST
-        z = (z ^ ((z >> 27) & 0x1FFFFFFFFF)) * SECOND
+    for count in (item, step):
+        z = z + count * GOLDEN_GAMMA
+        # `>>` copies the sign bit. Each mask clears those copies, which makes it the logical shift of SplitMix64.
+        z = (z ^ ((z >> 30) & 0x3FFFFFFFF)) * FIRST_MULTIPLIER
+        z = (z ^ ((z >> 27) & 0x1FFFFFFFFF)) * SECOND_MULTIPLIER
         z = z ^ ((z >> 31) & 0x1FFFFFFFF)
     return (z & 0x7FFFFFFFFFFFFFFF) % limit

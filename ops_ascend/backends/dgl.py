@@ -1,7 +1,7 @@
-"""Message passing on stock DGL's kernels, each in its fastest form, for comparison.
+"""The back end that runs message passing on stock DGL's kernels, each in its fastest form, for comparison.
 
-Sampling, walks, `pdist`, ranking and the gradient of max and min are torch's or our own, since a comparison needs
-the same samples. The bridge does not affect this back end.
+Sampling, walks, `pdist`, top-k search and the gradient of max and min are torch's or our own, since a comparison
+needs the same samples. `ops_ascend.dgl_bridge` does not affect this back end.
 """
 
 from __future__ import annotations
@@ -19,68 +19,94 @@ from ops_ascend.graph.adjacency import Adjacency, Normalised
 from ops_ascend.graph.graph import Graph
 from ops_ascend.runtime.dgl_import import import_dgl
 
-_sparse_ops, heterograph_index = import_dgl()._sparse_ops, import_dgl().heterograph_index
-TARGETS = {"src": "u", "dst": "v", "edge": "e"}
+_sparse_ops = import_dgl()._sparse_ops
+_heterograph_index = import_dgl().heterograph_index
+TARGETS = {"src": "u", "dst": "v", "edge": "e"}  # where an operand lies -> DGL's letter for that
+NODE_TYPES = 2  # sources and destinations are numbered apart, as in a bipartite graph
 
 
-def _index(adjacency: Adjacency, nodes: Tensor | None) -> Any:
-    """DGL's graph of an adjacency, with the rows as destinations."""
+def _graph_index(adjacency: Adjacency, nodes: Tensor | None) -> Any:
+    """Return DGL's graph index of an adjacency, with its rows as the destinations. The adjacency caches it."""
+    columns = adjacency.columns
+    num_sources = len(nodes) if nodes is not None else int(columns.max()) + 1
 
     def build() -> Any:
-        ids = adjacency.edge_ids_at(torch.arange(adjacency.num_edges, device=columns.device, dtype=columns.dtype))
-        return heterograph_index.create_unitgraph_from_csr(
-            2, sources, adjacency.num_rows, adjacency.indptr, columns.contiguous(), ids, ["coo", "csr", "csc"], True
+        positions = torch.arange(adjacency.num_edges, device=columns.device, dtype=columns.dtype)
+        return _heterograph_index.create_unitgraph_from_csr(
+            NODE_TYPES,
+            num_sources,
+            adjacency.num_rows,
+            adjacency.indptr,
+            columns.contiguous(),
+            adjacency.edge_ids_at(positions),
+            ["coo", "csr", "csc"],
+            transpose=True,
         )
 
-    columns = adjacency.columns
-    sources = len(nodes) if nodes is not None else int(columns.max()) + 1
-    return adjacency.derived(("dgl", sources, adjacency.edge_ids is None), build)
+    # `adjacency.by_position()` shares this cache but has no edge ids, so the key tells the two apart.
+    return adjacency.derived(("dgl", num_sources, adjacency.edge_ids is None), build)
 
 
-def _spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str) -> tuple[Any, Any]:
-    return _sparse_ops._gspmm(_index(adjacency, nodes), op, reduce, nodes, edges)
+def _dgl_spmm(
+    adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
+) -> tuple[Any, Any]:
+    """Run DGL's kernel. Return the result and a pair that, for "max" and "min", has the winning sources and edges."""
+    return _sparse_ops._gspmm(_graph_index(adjacency, nodes), op, reduce, nodes, edges)
 
 
-def _ours(name: str) -> Any:
-    """That method of our own back end for the device of its tensors."""
+def _forward_to_our_kernels(name: str) -> Any:
+    """Make a method that calls the method `name` of our own back end for the device of its first tensor argument."""
 
-    def method(_: Backend, *args: Any) -> Any:
-        on_cpu = next(x for x in args if isinstance(x, Tensor)).device.type == "cpu"
-        return getattr(load("cpu" if on_cpu else "ascend"), name)(*args)
+    def method(_self: Backend, *args: Any) -> Any:
+        first_tensor = next(arg for arg in args if isinstance(arg, Tensor))
+        backend = load("cpu" if first_tensor.device.type == "cpu" else "ascend")
+        return getattr(backend, name)(*args)
 
     return method
 
 
 class Dgl(Backend):
+    """Stock DGL's SpMM and SDDMM kernels, on a CPU or on CUDA."""
+
     def spmm(self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
         if not adjacency.num_edges:
             return present(nodes, edges).new_zeros(adjacency.num_rows, *result_layout(nodes, edges))
-        out = _spmm(adjacency, op, nodes, edges, "sum")[0]
-        return out.div_(adjacency.degrees().clamp(min=1).view(-1, 1, 1)) if mean else out
+        out, _ = _dgl_spmm(adjacency, op, nodes, edges, "sum")
+        if mean:
+            out.div_(adjacency.degrees().clamp(min=1).view(-1, 1, 1))
+        return out
 
     def spmm_extreme(
         self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
     ) -> tuple[Tensor, Tensor]:
-        out, (sources, edge_ids) = _spmm(adjacency, op, nodes, edges, reduce)
-        unreached = out == (-math.inf if reduce == "max" else math.inf)
-        return out, (sources if op == "copy_lhs" else edge_ids).masked_fill_(unreached, -1)
+        out, (winning_sources, winning_edges) = _dgl_spmm(adjacency, op, nodes, edges, reduce)
+        winners = winning_sources if op == "copy_lhs" else winning_edges
+        initial_value = -math.inf if reduce == "max" else math.inf
+        return out, winners.masked_fill_(out == initial_value, -1)
 
     def sddmm(self, g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
         def build() -> Any:
-            ends = g._end("src").contiguous(), g._end("dst")
-            return heterograph_index.create_unitgraph_from_coo(2, g.num_src, g.num_dst, *ends, ["coo", "csr", "csc"])
+            return _heterograph_index.create_unitgraph_from_coo(
+                NODE_TYPES, g.num_src, g.num_dst, g._end("src").contiguous(), g._end("dst"), ["coo", "csr", "csc"]
+            )
 
         index = g._adjacency("dst").derived("dgl edges", build)
         return _sparse_ops._gsddmm(index, op, lhs, rhs, TARGETS[lhs_at], TARGETS[rhs_at])
 
     def aggregate(self, matrix: Normalised, x: Tensor) -> Tensor:
-        """An unweighted sum between two scalings, which DGL computes ten times as fast as a weighted one."""
-        here, there = (scale.unsqueeze(1) for scale in matrix.scales(x.dtype))
-        return self.spmm(matrix.adjacency, "copy_lhs", (x * there).unsqueeze(1), None, False).squeeze(1).mul_(here)
+        """Scale the features, sum them and scale the sums: DGL's plain sum is ten times as fast as its weighted one."""
+        row_scales, column_scales = matrix.scales(x.dtype)
+        scaled = x * column_scales.unsqueeze(1)
+        sums = self.spmm(matrix.adjacency, "copy_lhs", scaled.unsqueeze(1), None, mean=False).squeeze(1)
+        return sums.mul_(row_scales.unsqueeze(1))
 
-    pdist, pdist_backward, search = _ours("pdist"), _ours("pdist_backward"), _ours("search")
-    sample, sample_weighted = _ours("sample"), _ours("sample_weighted")
-    reindex, walk = _ours("reindex"), _ours("walk")
+    pdist = _forward_to_our_kernels("pdist")
+    pdist_backward = _forward_to_our_kernels("pdist_backward")
+    reindex = _forward_to_our_kernels("reindex")
+    sample = _forward_to_our_kernels("sample")
+    sample_weighted = _forward_to_our_kernels("sample_weighted")
+    search = _forward_to_our_kernels("search")
+    walk = _forward_to_our_kernels("walk")
 
 
 BACKEND = Dgl()

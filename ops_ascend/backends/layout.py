@@ -1,4 +1,8 @@
-"""The one layout of operands that kernels know: (rows, heads or 1, width or 1)."""
+"""The one layout in which back ends get node and edge features.
+
+An operand is a contiguous (nodes or edges, heads, width) tensor, or None if the operator does not read it. Where
+`heads` or `width` is 1, it broadcasts against the other operand.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +10,25 @@ from torch import Tensor
 
 
 def result_layout(*operands: Tensor | None) -> tuple[int, int]:
-    """Heads and width of a result, from operands in the kernels' layout."""
-    given = [x for x in operands if x is not None]
-    return max(x.shape[1] for x in given), max(x.shape[2] for x in given)
+    """Return the (heads, width) that the operands broadcast to. Those that are None are ignored."""
+    tensors = [x for x in operands if x is not None]
+    heads = max(x.shape[1] for x in tensors)
+    width = max(x.shape[2] for x in tensors)
+    return heads, width
 
 
 def present(*operands: Tensor | None) -> Tensor:
-    """The first operand that is given. It stands for the type and device of all."""
+    """Return the first operand that is not None. Callers take the result's dtype and device from it."""
     return next(x for x in operands if x is not None)
 
 
 def strides(x: Tensor | None) -> tuple[int, int]:
-    """Elements from row to row and from head to head of a contiguous operand; 0 where heads share values."""
+    """Return an operand's (row stride, head stride), in elements, or (0, 0) for None.
+
+    With a single head the head stride is 0, so that a kernel reads the same values for every head of the result.
+    """
     if x is None:
         return 0, 0
-    return x.shape[1] * x.shape[2], x.shape[2] if x.shape[1] > 1 else 0
+    _, heads, width = x.shape
+    head_stride = width if heads > 1 else 0
+    return heads * width, head_stride

@@ -1,7 +1,13 @@
-"""The shapes that each Triton kernel comes in, and which of them a device uses.
+"""The variants that the Triton kernels come in, and each device's order of preference among them.
 
-Modelled cycles set the first order. `doctor --tune` replaces it by the device's own timings, and the check
-before a run strikes out a shape that is wrong there.
+The manual and some names here call a variant a "shape". Kernels are grouped in four families: "rows" (reductions over
+each row's edges), "edges" (a value for each edge), "pdist" and "sampling". Each family has a tiled variant, which is
+the fast one, and a plain one that can serve every call.
+
+A device starts with the order that the cycle model gives. `python -m ops_ascend.doctor --tune` replaces that by the
+device's own timings, and the check before a run removes a variant whose results are wrong there.
+
+This module is outside `ascend/` so that it can be imported without Triton.
 """
 
 from __future__ import annotations
@@ -21,23 +27,28 @@ from ops_ascend.runtime.cache import cache_folder
 
 
 @dataclass(frozen=True)
-class Shape:
-    tiled: bool  # whether it takes a tile of rows, edges, pairs or picks at a time
-    warps: int = 1  # of a CUDA program
-    grain: int = 256  # edges, rows or pairs below which a program is not worth starting
-    cells: int | None = None  # of a tile of slices, where it is not sized for the Unified Buffer
+class Variant:
+    """One way to run a family of kernels: tiled or not, and with which launch settings."""
+
+    tiled: bool  # whether a program takes many rows, edges, pairs or samples at a time, or one
+    warps: int = 1  # per program, on CUDA
+    min_work: int = 256  # the fewest edges, rows or pairs that are worth a program of their own
+    tile_elements: int | None = None  # in a tile of `reduce_slices`. None sizes it for an NPU's Unified Buffer
 
 
+# The keys are stored on disk, in each device's order.
 SHAPES = {
-    "slices": Shape(True),
-    "tiles": Shape(True, warps=4),
-    "plain": Shape(False, grain=64),
-    "slices of 512": Shape(True, warps=2, cells=512),
-    "slices of 1024": Shape(True, warps=4, cells=1024),
-    "tiles, 2 warps": Shape(True, warps=2, grain=128),
-    "tiles, 8 warps": Shape(True, warps=8, grain=1024),
+    "slices": Variant(tiled=True),
+    "tiles": Variant(tiled=True, warps=4),
+    "plain": Variant(tiled=False, min_work=64),
+    "slices of 512": Variant(tiled=True, warps=2, tile_elements=512),
+    "slices of 1024": Variant(tiled=True, warps=4, tile_elements=1024),
+    "tiles, 2 warps": Variant(tiled=True, warps=2, min_work=128),
+    "tiles, 8 warps": Variant(tiled=True, warps=8, min_work=1024),
 }
-Order = Mapping[str, tuple[str, ...]]  # a family of kernels -> its shapes, best first
+Order = Mapping[str, tuple[str, ...]]  # a family of kernels -> the names of its variants, best first
+
+# The order by modelled cost, which an NPU uses until it is tuned.
 BY_MODEL: Order = {
     "rows": ("slices", "plain"),
     "edges": ("tiles", "plain"),
@@ -49,56 +60,72 @@ _ON_CUDA: Order = {
     "rows": ("slices of 512", "slices of 1024", "plain"),
     "edges": (*BY_MODEL["edges"], "tiles, 2 warps", "tiles, 8 warps"),
 }
-_orders: dict[torch.device, Order] = {}
+_orders: dict[torch.device, Order] = {}  # the order in force on each device that this process has used
 
 
 def candidates(device: torch.device) -> Order:
+    """Return all variants that may be tried on this kind of device, in their untuned order."""
     return _ON_CUDA if device.type == "cuda" else BY_MODEL
 
 
 def fingerprint(device: torch.device) -> str:
-    """Of the chip, the versions and the kernels' source. What was found for one does not hold for another."""
-    here = Path(__file__)
-    files = [here, here.with_name("slice_plan.py"), *sorted(here.with_name("ascend").glob("**/*.py"))]
-    facts = devices.label(device).partition(":")[0], devices.describe(device), [path.read_text() for path in files]
+    """Hash the chip, the library versions and the kernels' source into 24 hex digits.
+
+    Stored orders and passed checks are filed under it, since they hold only as long as none of those changes.
+    """
+    this_file = Path(__file__)
+    source_files = [this_file, this_file.with_name("slice_plan.py")]
+    source_files += sorted(this_file.with_name("ascend").glob("**/*.py"))
+    device_type = devices.label(device).partition(":")[0]
+    facts = (device_type, devices.describe(device), [path.read_text() for path in source_files])
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
 
 
 def record_of(device: torch.device) -> Path:
+    """Return the path of the JSON file in which `keep` stores this device's order. It may not exist."""
     return cache_folder("checks") / f"shapes-{fingerprint(device)}.json"
 
 
 def order_on(device: torch.device) -> Order:
+    """Return the order of variants in force on a device: the stored one if there is one, and else the untuned one."""
     if device not in _orders:
-        record = record_of(device)
+        path = record_of(device)
         try:
-            stored = json.loads(record.read_bytes()) if record.exists() else candidates(device)
-            _orders[device] = {family: tuple(stored[family]) for family in BY_MODEL}
+            order = json.loads(path.read_bytes()) if path.exists() else candidates(device)
+            _orders[device] = {family: tuple(order[family]) for family in BY_MODEL}
         except (ValueError, KeyError, TypeError):
-            raise OSError(f"{record} is damaged; delete it") from None
+            raise OSError(f"{path} is damaged; delete it") from None
     return _orders[device]
 
 
 def keep(device: torch.device, order: Order) -> None:
-    """Use that order from now on, in later processes too."""
-    _orders[device], record = order, record_of(device)
-    record.parent.mkdir(parents=True, exist_ok=True)
-    partial = record.with_suffix(f".{os.getpid()}")
-    partial.write_text(json.dumps(order, indent=1))
-    partial.replace(record)
+    """Use `order` on this device from now on, and store it for later processes."""
+    path = record_of(device)
+    _orders[device] = order
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Write and then rename, so that no other process reads half a file.
+    temporary = path.with_suffix(f".{os.getpid()}")
+    temporary.write_text(json.dumps(order, indent=1))
+    temporary.replace(path)
 
 
 @contextmanager
 def trying(device: torch.device, changes: Order) -> Iterator[None]:
-    """For the whole process, since a backward pass runs on a thread of torch's."""
-    before = order_on(device)
-    _orders[device] = {**before, **changes}
+    """Replace the order of the families in `changes` within a `with` block, without storing it.
+
+    This affects all threads, because torch runs a backward pass on a thread of its own.
+    """
+    previous = order_on(device)
+    _orders[device] = {**previous, **changes}
     try:
         yield
     finally:
-        _orders[device] = before
+        _orders[device] = previous
 
 
-def shape_of(device: torch.device, family: str, may_tile: bool = True) -> Shape:
-    """The best one that suits a call. Every order has a shape that is not tiled, and that suits all."""
+def best_variant(device: torch.device, family: str, may_tile: bool = True) -> Variant:
+    """Return a family's first variant on this device, or its first untiled one if the call cannot be tiled.
+
+    Every order has an untiled variant.
+    """
     return next(SHAPES[name] for name in order_on(device)[family] if may_tile or not SHAPES[name].tiled)

@@ -1,17 +1,25 @@
-"""A graph's rows in slices: one vector pass adds an edge to each row of a slice (Kreutzer et al., SELL-C, 2014).
+"""The plan by which the kernel `reduce_slices` reduces many rows of a graph at once.
 
-The rows of a slice should be equally long. So the first level cuts hubs into pieces, sorts all rows and pieces by
-length, and stores a partial result for each. The last level takes the rows in their own order and gathers those
-results. Levels between them merge the pieces of hubs. A graph whose rows are even enough needs only the last level.
+A *slice* is a group of rows that are reduced together (Kreutzer et al., SELL-C, 2014). In step k, one vector pass adds
+the k-th entry of each of its rows. A slice takes as many steps as its longest row has entries, so its rows should be
+about equally long. A plan arranges that in *levels*, each of which is one launch:
 
-The plan is made on the host, from the degrees alone. No level scatters its results, since the 910B waits for each
-scattered row to land before it stores the next.
+1. The first level cuts long rows (hubs) into *pieces*, sorts all rows and pieces by length, and stores a partial result
+   for each.
+2. While some hub has too many partial results, a merge level reduces those to fewer in the same way.
+3. The last level takes the rows in their own order. The entries of a row are now its partial results.
+
+A graph whose rows are even enough needs only the last level, which then reads the graph's edges.
+
+Every level stores its results in order, and the next one gathers them. No level scatters, since the 910B waits for each
+scattered row to land before it stores the next. The plan is made on the host, from the degrees alone.
 """
 
 from __future__ import annotations
 
 import heapq
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,98 +28,207 @@ from torch import Tensor
 from ops_ascend.runtime.transfer import upload
 
 HEIGHT = 128  # rows in a slice. A kernel takes as many of them at a time as fit its tile
-MERGE_HEIGHT = 16  # in the levels that merge pieces, which have few rows to share among the cores
-CUT_SHARE = 0.75  # of a core's steps: a longer row is cut into pieces
-SHORTEST_CUT, LONGEST_CUT = 32, 1024  # bounds on the length of a piece
-LAUNCH_STEPS = 12  # steps of a slice that cost about as much as one more launch
-RAGGED_COST, TASK_COST = 2, 1  # in whole steps: a step that some rows sit out, and a task's start and end
+MERGE_HEIGHT = 16  # the same in merge levels, which have few rows to share among the cores
+
+# A row is cut into pieces if it alone would take over this fraction of a core's steps, or the other cores would idle.
+MAX_PIECE_FRACTION = 0.75
+# That limit on a piece's length is kept within these bounds. Merge levels always use the lower one.
+SHORTEST_PIECE_LIMIT = 32
+LONGEST_PIECE_LIMIT = 1024
+
+# Costs, in steps that every row of a slice takes part in.
+LAUNCH_COST = 12  # one more level
+RAGGED_STEP_COST = 2  # a step past the end of some rows, whose fetched values must be cleared
+TASK_COST = 1  # the start and the end of a task
 
 
 @dataclass(frozen=True)
 class Level:
-    """Slot (s, k, r) holds the k-th entry of row r of slice s. A row's spare slots repeat a valid entry."""
+    """The rows of one launch, grouped into slices. A row is a range of positions in the level's input.
+
+    The kernel reads that input by *slot*: slice after slice, within a slice step after step, and within a step row
+    after row. So the entries of one step lie side by side. A row that is shorter than its slice has spare slots. They
+    repeat a valid position, so that the kernel can fetch every slot.
+    """
 
     starts: np.ndarray  # (slices, height) the position of each row's first entry
-    lengths: np.ndarray  # (slices, height)
-    rows: int  # without those that fill up the last slice
-    sources: np.ndarray | None  # position -> row of the partial results. None where the entries are the graph's edges
+    lengths: np.ndarray  # (slices, height) each row's number of entries
+    num_rows: int  # without the empty rows that fill up the last slice
+    sources: np.ndarray | None  # position -> index of a partial result. None where the entries are the graph's edges
 
     @classmethod
-    def of(cls, starts: np.ndarray, lengths: np.ndarray, height: int, sources: np.ndarray | None) -> Level:
-        padded = (np.pad(x, (0, -len(x) % height)).reshape(-1, height) for x in (starts * (lengths > 0), lengths))
-        return cls(next(padded), next(padded), len(lengths), sources)
+    def from_rows(cls, starts: np.ndarray, lengths: np.ndarray, height: int, sources: np.ndarray | None) -> Level:
+        """Group rows, given by (num_rows,) starts and lengths, into slices of `height` in the order that they have."""
+        # An empty row may start past the last position, so its spare slots repeat position 0 instead.
+        starts = np.where(lengths > 0, starts, 0)
+        padding = (0, -len(lengths) % height)
+        return cls(
+            starts=np.pad(starts, padding).reshape(-1, height),
+            lengths=np.pad(lengths, padding).reshape(-1, height),
+            num_rows=len(lengths),
+            sources=sources,
+        )
 
     @property
     def height(self) -> int:
+        """The number of rows in each slice."""
         return self.lengths.shape[1]
 
     def positions(self, device: torch.device, dtype: torch.dtype) -> Tensor:
-        """Of each slot's entry. The device computes them, since there is one for each edge."""
-        steps = self.lengths.max(1)
-        slices = np.repeat(np.arange(len(steps)), steps)
-        step = np.arange(len(slices)) - (steps.cumsum() - steps)[slices]
-        arrays = self.starts, self.starts + np.maximum(self.lengths - 1, 0), slices, step[:, None]
-        first, last, owner, offset = (upload(torch.from_numpy(x).to(dtype), device) for x in arrays)
-        return torch.minimum(first.index_select(0, owner).add_(offset), last.index_select(0, owner)).view(-1)
+        """Return the position that each slot reads, as (slots,). Spare slots repeat their row's last position.
+
+        There are at least as many slots as edges, so the host computes only what is per row or per step.
+        """
+
+        def to_device(array: np.ndarray) -> Tensor:
+            return upload(torch.from_numpy(array).to(dtype), device)
+
+        steps_per_slice = self.lengths.max(1)
+        host_slice_of_step = np.repeat(np.arange(len(steps_per_slice)), steps_per_slice)
+        host_step_in_slice = np.arange(len(host_slice_of_step)) - _sums_before(steps_per_slice)[host_slice_of_step]
+
+        first_positions = to_device(self.starts)
+        last_positions = to_device(self.starts + np.maximum(self.lengths - 1, 0))
+        slice_of_step = to_device(host_slice_of_step)
+        step_in_slice = to_device(host_step_in_slice[:, None])
+        positions = first_positions.index_select(0, slice_of_step).add_(step_in_slice)  # (steps, height)
+        return torch.minimum(positions, last_positions.index_select(0, slice_of_step)).view(-1)
 
     def schedule(self, tile: int, most_programs: int, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Each program's range of tasks, as (programs + 1,) bounds, and the (tasks, 4) tasks.
+        """Cut the slices into tasks of `tile` rows, which must divide the height, and balance those among programs.
 
-        A task is `tile` rows of a slice: its first row, its first slot, the steps that all its rows take, and
-        all its steps.
+        Returns:
+            bounds: (programs + 1,) int64. Program p runs `tasks[bounds[p]:bounds[p + 1]]`.
+            tasks: (tasks, 4) int64. For each: its first row, its first slot, the length of its shortest row, and the
+                length of its longest row, which is its number of steps.
         """
-        steps, first_rows = self.lengths.max(1), np.arange(0, self.rows, tile)
-        first_slots = (steps.cumsum() - steps)[first_rows // self.height] * self.height + first_rows % self.height
-        # Rows past the end are never read, so they need not sit a step out.
-        whole, total = (f.reduceat(self.lengths.ravel()[: self.rows], first_rows) for f in (np.minimum, np.maximum))
-        order, bounds = _deal(whole + RAGGED_COST * (total - whole) + TASK_COST, most_programs)
-        tasks = np.stack([first_rows, first_slots, whole, total], 1)[order]
-        on_device = (upload(torch.from_numpy(x.astype(np.int64)), device) for x in (bounds, tasks))
-        return next(on_device), next(on_device)
+        first_rows = np.arange(0, self.num_rows, tile)
+        slices, rows_in_slice = np.divmod(first_rows, self.height)
+        steps_before_slice = _sums_before(self.lengths.max(1))
+        first_slots = steps_before_slice[slices] * self.height + rows_in_slice
 
+        # Nobody reads the results of the rows that fill up the last slice, so they do not make a step ragged.
+        lengths = self.lengths.ravel()[: self.num_rows]
+        shortest = np.minimum.reduceat(lengths, first_rows)
+        longest = np.maximum.reduceat(lengths, first_rows)
+        costs = shortest + RAGGED_STEP_COST * (longest - shortest) + TASK_COST
 
-def _deal(costs: np.ndarray, most_programs: int) -> tuple[np.ndarray, np.ndarray]:
-    """The dearest task that is left goes to the least loaded program. Gives the tasks' order, and programs' bounds."""
-    dearest_first = np.argsort(-costs, kind="stable")
-    if len(costs) <= most_programs:
-        return dearest_first, np.arange(len(costs) + 1)
-    loads, owners = [(0, program) for program in range(most_programs)], []
-    for cost in costs[dearest_first].tolist():
-        load, program = loads[0]
-        heapq.heapreplace(loads, (load + cost, program))
-        owners.append(program)
-    return dearest_first[np.argsort(owners, kind="stable")], np.append(0, np.bincount(owners).cumsum())
-
-
-def _even_enough(lengths: np.ndarray, cut: int, cores: int) -> bool:
-    """Whether the slowest core would be done with the rows as they lie about as soon as with one more level."""
-    steps = np.maximum.reduceat(lengths, np.arange(0, len(lengths), HEIGHT))
-    as_they_lie = max(steps.sum() / cores, steps.max())
-    when_sorted = max((lengths.sum() + len(lengths)) / HEIGHT / cores, min(steps.max(), cut))
-    return bool(as_they_lie <= when_sorted + LAUNCH_STEPS)
+        order, bounds = _balance(costs, most_programs)
+        tasks = np.stack([first_rows, first_slots, shortest, longest], 1)[order]
+        return (
+            upload(torch.from_numpy(bounds.astype(np.int64)), device),
+            upload(torch.from_numpy(tasks.astype(np.int64)), device),
+        )
 
 
 def make_plan(indptr: np.ndarray, cores: int) -> list[Level]:
-    """The levels for rows with at least one edge in all, where `cores` slices are under way at a time.
+    """Return the levels that reduce the rows of a CSR matrix with at least one entry, in the order of their launches.
 
-    The partial results of a level lie after those of the levels before, a whole number of slices each.
+    All levels but the last write to one buffer of partial results. Each appends a result for every row of its slices,
+    including the rows that fill up the last slice.
+
+    Args:
+        indptr: (num_rows + 1,) the offsets of the rows.
+        cores: how many slices the device works on at a time.
     """
-    starts, lengths = indptr[:-1].astype(np.int64), np.diff(indptr).astype(np.int64)
-    cut = int(np.clip(CUT_SHARE * lengths.sum() / (HEIGHT * cores), SHORTEST_CUT, LONGEST_CUT))
+    # Each row's entries are a range of the graph's positions at first, and a range of `sources` after the first level.
+    starts = indptr[:-1].astype(np.int64)
+    lengths = np.diff(indptr).astype(np.int64)
+    sources = np.empty(0, np.int64)
+
+    # Every slice takes HEIGHT entries a step, so a core has about `lengths.sum() / (HEIGHT * cores)` steps.
+    piece_limit = MAX_PIECE_FRACTION * lengths.sum() / (HEIGHT * cores)
+    piece_limit = int(np.clip(piece_limit, SHORTEST_PIECE_LIMIT, LONGEST_PIECE_LIMIT))
+    if _is_even_enough(lengths, piece_limit, cores):
+        return [Level.from_rows(starts, lengths, HEIGHT, None)]
+
     levels: list[Level] = []
-    sources, stored = np.empty(0, np.int64), 0
-    while not _even_enough(lengths, 1 if levels else cut, cores):
-        rows = np.flatnonzero(lengths > 1) if levels else np.arange(len(lengths))
-        pieces = np.maximum(-(-lengths[rows] // (SHORTEST_CUT if levels else cut)), 1)
-        owners, firsts = np.repeat(np.arange(len(rows)), pieces), pieces.cumsum() - pieces
-        number, length, count = np.arange(len(owners)) - firsts[owners], lengths[rows][owners], pieces[owners]
-        begin, end = number * length // count, (number + 1) * length // count
-        order = np.argsort((begin - end).astype(np.int16), kind="stable")
-        height, entries = (MERGE_HEIGHT, sources) if levels else (HEIGHT, None)
-        levels.append(Level.of((starts[rows][owners] + begin)[order], (end - begin)[order], height, entries))
-        # From here on, each of those rows is the list of its pieces' results.
-        results = np.empty_like(order)
-        results[order] = stored + np.arange(len(order))
-        starts[rows], lengths[rows] = len(sources) + firsts, pieces
-        sources, stored = np.append(sources, results), stored + levels[-1].lengths.size
-    return [*levels, Level.of(starts, lengths, HEIGHT, sources if levels else None)]
+    num_partial_results = 0
+    while True:
+        if not levels:
+            rows = np.arange(len(lengths))
+            pieces = _cut_into_pieces(starts, lengths, piece_limit)
+            level = Level.from_rows(pieces.starts, pieces.lengths, HEIGHT, None)
+        else:
+            rows = np.flatnonzero(lengths > 1)  # a row with a single partial result has nothing to merge
+            pieces = _cut_into_pieces(starts[rows], lengths[rows], SHORTEST_PIECE_LIMIT)
+            level = Level.from_rows(pieces.starts, pieces.lengths, MERGE_HEIGHT, sources)
+        levels.append(level)
+
+        # From here on, the entries of each of those rows are the partial results of its pieces.
+        starts[rows] = len(sources) + _sums_before(pieces.per_row)
+        lengths[rows] = pieces.per_row
+        sources = np.append(sources, num_partial_results + pieces.ranks)
+        num_partial_results += level.lengths.size
+
+        # At best, a merge level would leave each row with one entry.
+        if _is_even_enough(lengths, 1, cores):
+            return [*levels, Level.from_rows(starts, lengths, HEIGHT, sources)]
+
+
+class _Pieces(NamedTuple):
+    """Rows cut into pieces, and the pieces sorted from longest to shortest."""
+
+    starts: np.ndarray  # (pieces,) in sorted order
+    lengths: np.ndarray  # (pieces,) in sorted order
+    ranks: np.ndarray  # (pieces,) for each piece, row after row, its index in the sorted order
+    per_row: np.ndarray  # (rows,) each row's number of pieces
+
+
+def _cut_into_pieces(starts: np.ndarray, lengths: np.ndarray, limit: int) -> _Pieces:
+    """Cut each row into the fewest nearly equal pieces of at most `limit` entries. An empty row is one empty piece."""
+    per_row = np.maximum(-(-lengths // limit), 1)
+    row_of_piece = np.repeat(np.arange(len(lengths)), per_row)
+    index_in_row = np.arange(len(row_of_piece)) - _sums_before(per_row)[row_of_piece]
+    row_length = lengths[row_of_piece]
+    pieces_in_row = per_row[row_of_piece]
+    begin = index_in_row * row_length // pieces_in_row
+    end = (index_in_row + 1) * row_length // pieces_in_row
+    piece_lengths = end - begin
+
+    # The lengths fit int16, for which NumPy's stable sort is a radix sort.
+    longest_first = np.argsort(-piece_lengths.astype(np.int16), kind="stable")
+    ranks = np.empty_like(longest_first)
+    ranks[longest_first] = np.arange(len(longest_first))
+    piece_starts = starts[row_of_piece] + begin
+    return _Pieces(piece_starts[longest_first], piece_lengths[longest_first], ranks, per_row)
+
+
+def _is_even_enough(lengths: np.ndarray, piece_limit: int, cores: int) -> bool:
+    """Return whether the rows, in their present order, would be done about as soon as with one more level.
+
+    Either way, the slowest core takes the larger of an equal share of all steps and the steps of the longest slice.
+    """
+    steps_per_slice = np.maximum.reduceat(lengths, np.arange(0, len(lengths), HEIGHT))
+    longest = steps_per_slice.max()
+    steps_unsorted = max(steps_per_slice.sum() / cores, longest)
+
+    # Sorted slices have next to no spare slots, but each row's partial result is one more entry to gather.
+    entries_sorted = lengths.sum() + len(lengths)
+    steps_sorted = max(entries_sorted / HEIGHT / cores, min(longest, piece_limit))
+    return bool(steps_unsorted <= steps_sorted + LAUNCH_COST)
+
+
+def _balance(costs: np.ndarray, most_programs: int) -> tuple[np.ndarray, np.ndarray]:
+    """Assign tasks to programs greedily: the costliest task that is left goes to the least loaded program.
+
+    Returns:
+        The indices of the tasks, program after program, and the (programs + 1,) bounds of each program's part of them.
+    """
+    costliest_first = np.argsort(-costs, kind="stable")
+    if len(costs) <= most_programs:
+        return costliest_first, np.arange(len(costs) + 1)
+    load_heap = [(0, program) for program in range(most_programs)]
+    program_of_task = []
+    for cost in costs[costliest_first].tolist():
+        load, program = load_heap[0]
+        heapq.heapreplace(load_heap, (load + cost, program))
+        program_of_task.append(program)
+    order = costliest_first[np.argsort(program_of_task, kind="stable")]
+    bounds = np.append(0, np.bincount(program_of_task).cumsum())
+    return order, bounds
+
+
+def _sums_before(counts: np.ndarray) -> np.ndarray:
+    """Return the exclusive prefix sum: for each count, the sum of those before it."""
+    return counts.cumsum() - counts

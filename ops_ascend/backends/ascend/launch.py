@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ops_ascend import npu
-from ops_ascend.backends.shapes import Shape
+from ops_ascend.backends.shapes import Variant
 
 CUDA_PROGRAMS = 2**15  # enough to hide the latency of each gather
 CUDA_SLICES = 256  # about as many as a large GPU has under way
@@ -33,8 +33,8 @@ def slices_at_once(device: torch.device) -> int:
     return CUDA_SLICES if device.type == "cuda" else most_programs(device)
 
 
-def programs_for(device: torch.device, shape: Shape, work: int) -> int:
-    return max(1, min(most_programs(device), work // shape.grain))
+def programs_for(device: torch.device, shape: Variant, work: int) -> int:
+    return max(1, min(most_programs(device), work // shape.min_work))
 
 
 def lanes_for(device: torch.device, width: int) -> int:
@@ -69,7 +69,7 @@ class Launch(NamedTuple):
                 x.zero_()
 
 
-def launch(kernel: Any, shape: Shape, programs: int, *args: Any, **constants: Any) -> None:
+def launch(kernel: Any, shape: Variant, programs: int, *args: Any, **constants: Any) -> None:
     """Huawei's launcher takes any pointer, runs on the current device and aborts on an empty grid: so check."""
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
     devices = {tensor.device for tensor in tensors}

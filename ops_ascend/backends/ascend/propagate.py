@@ -11,7 +11,7 @@ from ops_ascend.backends.ascend.reduction import Finish, Messages
 from ops_ascend.backends.ascend.rows import reduce_by_rows
 from ops_ascend.backends.ascend.spmm import reduce_into
 from ops_ascend.backends.base import Hops
-from ops_ascend.backends.shapes import shape_of
+from ops_ascend.backends.shapes import best_variant
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency, Normalised
 from ops_ascend.graph.indexing import assign
@@ -46,9 +46,9 @@ def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None,
     finish = Finish("hop", out, None, x if include_input else None, layers + include_input)
     if out_rows is None:
         return reduce_into(adjacency, messages, finish)
-    if shape_of(x.device, "rows").tiled and not _has_few_edges(adjacency, len(out_rows)):
+    if best_variant(x.device, "rows").tiled and not _has_few_edges(adjacency, len(out_rows)):
         reduce_into(adjacency, messages, finish)
     else:
         wanted = assign(torch.zeros(nodes, dtype=torch.int32, device=x.device), out_rows, 1)
-        reduce_by_rows(shape_of(x.device, "rows", may_tile=False), adjacency, messages, finish, wanted)
+        reduce_by_rows(best_variant(x.device, "rows", may_tile=False), adjacency, messages, finish, wanted)
     return out.index_select(0, out_rows)

@@ -10,7 +10,7 @@ from ops_ascend.backends.ascend.launch import TILES, lanes_for, launch, programs
 from ops_ascend.backends.ascend.operands import is_wide, with_slack
 from ops_ascend.backends.ascend.reduction import Finish, Messages
 from ops_ascend.backends.layout import present, result_layout, strides
-from ops_ascend.backends.shapes import Shape
+from ops_ascend.backends.shapes import Variant
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency
 
@@ -19,7 +19,7 @@ STEP = 8  # fetches that are issued before the first is used
 
 
 def reduce_by_rows(
-    shape: Shape, adjacency: Adjacency, messages: Messages, finish: Finish, wanted: Tensor | None = None
+    shape: Variant, adjacency: Adjacency, messages: Messages, finish: Finish, wanted: Tensor | None = None
 ) -> None:
     """`wanted` has 1 for each row that is needed, and 0 for the others."""
     (op, nodes, edges, matrix, has_slack), out = messages, finish.out
@@ -28,7 +28,7 @@ def reduce_by_rows(
         edges = matrix.weights(computed_type(out)).view(-1, 1, 1)
     (heads, width), work = result_layout(nodes, edges), adjacency.num_edges + adjacency.num_rows
     programs, pieces, piece_winners = programs_for(out.device, shape, work), None, None
-    if programs > 1 and (adjacency.longest or work) > max(shape.grain, HUB_SHARE * work / programs):
+    if programs > 1 and (adjacency.longest or work) > max(shape.min_work, HUB_SHARE * work / programs):
         pieces = out.new_empty(2 * programs, heads * width, dtype=computed_type(out))
         piece_winners = None if finish.winners is None else finish.winners.new_empty(pieces.shape)
     outputs = out, finish.winners, pieces, piece_winners

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ops_ascend.backends.ascend.kernels.sampling import next_nodes, pick_positions, pick_weighted
 from ops_ascend.backends.ascend.launch import launch, programs_for
-from ops_ascend.backends.shapes import shape_of
+from ops_ascend.backends.shapes import best_variant
 from ops_ascend.graph.adjacency import Adjacency
 from ops_ascend.graph.indexing import assign, stable_order
 
@@ -34,7 +34,7 @@ def _picks(kernel: Any, adjacency: Adjacency, nodes: Tensor, offsets: Tensor, to
     if fanout > SLOTS[-1]:
         raise ValueError(f"fanout must be -1 or at most {SLOTS[-1]} on {nodes.device}; sample on the CPU for more")
     slots = next(size for size in SLOTS if size >= fanout)
-    shape, out = shape_of(nodes.device, "sampling"), adjacency.indptr.new_empty(total)
+    shape, out = best_variant(nodes.device, "sampling"), adjacency.indptr.new_empty(total)
     programs = min(len(nodes), programs_for(nodes.device, shape, total))
     args = adjacency.indptr, nodes, offsets, out, len(nodes), *rest
     launch(kernel, shape, programs, *args, SLOTS=slots, TILED=shape.tiled)
@@ -65,7 +65,7 @@ def reindex(nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Ten
 
 
 def walk_step(adjacency: Adjacency, here: Tensor, step: int, key: int) -> Tensor:
-    shape, there = shape_of(here.device, "sampling"), adjacency.columns.new_empty(len(here))
+    shape, there = best_variant(here.device, "sampling"), adjacency.columns.new_empty(len(here))
     args = adjacency.indptr, adjacency.columns, here, there, len(here), step, key
     launch(next_nodes, shape, programs_for(here.device, shape, len(here)), *args, TILE=WALKERS if shape.tiled else 1)
     return there.long()

@@ -8,7 +8,7 @@ from ops_ascend.backends.ascend.kernels.sddmm import edge_tiles, edge_values
 from ops_ascend.backends.ascend.launch import lanes_for, launch, programs_for, tile_for
 from ops_ascend.backends.ascend.operands import Runs, is_wide
 from ops_ascend.backends.layout import result_layout, strides
-from ops_ascend.backends.shapes import shape_of
+from ops_ascend.backends.shapes import best_variant
 from ops_ascend.graph.graph import Graph
 
 
@@ -18,7 +18,7 @@ def sddmm(g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_a
     out = lhs.new_empty(n, heads, 1 if op == "dot" else width)
     if not n * heads * width:
         return out.zero_()
-    shape = shape_of(g.device, "edges")
+    shape = best_variant(g.device, "edges")
     programs, a_ids, b_ids = programs_for(g.device, shape, n), g._ids_at(lhs_at), g._ids_at(rhs_at)
     if not shape.tiled:
         operands = a_ids, lhs, *strides(lhs), b_ids, rhs, *strides(rhs)

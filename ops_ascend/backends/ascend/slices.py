@@ -12,7 +12,7 @@ from ops_ascend.backends.ascend.kernels.slices import reduce_slices
 from ops_ascend.backends.ascend.launch import launch, most_programs, slices_at_once, tile_for
 from ops_ascend.backends.ascend.operands import Runs
 from ops_ascend.backends.ascend.reduction import Finish, Messages
-from ops_ascend.backends.shapes import Shape
+from ops_ascend.backends.shapes import Variant
 from ops_ascend.backends.slice_plan import HEIGHT, Level, make_plan
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency
@@ -97,7 +97,7 @@ def _walk(adjacency: Adjacency, level: int, tile: int) -> tuple[int, tuple]:
 
 
 def _launch_level(
-    shape: Shape,
+    shape: Variant,
     adjacency: Adjacency,
     level: int,
     source: _Source,
@@ -112,19 +112,19 @@ def _launch_level(
         finish.winners is not None,
         finish.addend is not None,
     )
-    cells = shape.cells or TILE_CELLS // 2 ** sum(more_tiles)
+    cells = shape.tile_elements or TILE_CELLS // 2 ** sum(more_tiles)
     tile = min(max(cells // lanes, 1), HEIGHT if adjacency.short_lived else _plan(adjacency)[level].height)
     programs, walk = _walk(adjacency, level, tile)
     results = adjacency.indptr, rows, finish.addend, finish.terms, finish.out, finish.winners
     launch(
         reduce_slices, shape, programs, *source.arguments, *results, *source.runs[:2], out_head, *walk,
         OP=source.op, X_KIND=source.x_kind, W_KIND=source.w_kind, REDUCE=finish.reduce,
-        BY_SCALAR=tile in (16, 32) and not (shape.cells or adjacency.short_lived),
+        BY_SCALAR=tile in (16, 32) and not (shape.tile_elements or adjacency.short_lived),
         **source.runs.constants(finish.out.device), TILE=tile, LANES=lanes,
     )  # fmt: skip
 
 
-def reduce_by_slices(shape: Shape, adjacency: Adjacency, messages: Messages, finish: Finish) -> None:
+def reduce_by_slices(shape: Variant, adjacency: Adjacency, messages: Messages, finish: Finish) -> None:
     runs, dtype = Runs.of(messages.nodes, messages.edges), computed_type(finish.out)
     lanes = tile_for(max(runs.width, 2) if finish.reduce == "log_softmax" else runs.width)["LANES"]
     source = _edges(adjacency, messages, runs, lanes, dtype)

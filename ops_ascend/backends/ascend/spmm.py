@@ -10,7 +10,7 @@ from ops_ascend.backends.ascend.launch import TILES
 from ops_ascend.backends.ascend.reduction import Finish, Messages
 from ops_ascend.backends.ascend.rows import reduce_by_rows
 from ops_ascend.backends.layout import present, result_layout
-from ops_ascend.backends.shapes import shape_of
+from ops_ascend.backends.shapes import best_variant
 from ops_ascend.graph.adjacency import Adjacency, Normalised
 
 
@@ -18,7 +18,7 @@ def reduce_into(adjacency: Adjacency, messages: Messages, finish: Finish) -> Ten
     out = finish.out
     if out.numel():
         fits = finish.reduce != "log_softmax" or out.shape[1] <= max(TILES)
-        shape = shape_of(out.device, "rows", may_tile=fits and slices.suits(adjacency))
+        shape = best_variant(out.device, "rows", may_tile=fits and slices.suits(adjacency))
         (slices.reduce_by_slices if shape.tiled else reduce_by_rows)(shape, adjacency, messages, finish)
     return out
 

@@ -7,7 +7,7 @@ from typing import Any
 from numba.extending import register_jitable
 from torch import Tensor
 
-from ops_ascend.backends.base import norm_name
+from ops_ascend.backends.norms import norm_name
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.plan import even_ranges
 from ops_ascend.backends.cpu.vector import full, load, store, unpack

@@ -17,7 +17,7 @@ from ops_ascend.graph.adjacency import Adjacency
 from ops_ascend.runtime.host_memory import empty
 
 draw = register_jitable(error_model="numpy")(counter.draw)
-GOLDEN = counter.GOLDEN
+GOLDEN = counter.GOLDEN_GAMMA
 DRAW_COST = 16  # in elements of a gathered row
 WALKERS = 2**14  # walk together, so that their steps stay in the cache until they are laid out by walker
 

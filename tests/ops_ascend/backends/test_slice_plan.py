@@ -1,4 +1,4 @@
-"""The plan of slices, followed in NumPy."""
+"""The slice plan, carried out in NumPy as the kernel would."""
 
 import numpy as np
 import pytest
@@ -21,27 +21,31 @@ DEGREES = {
 def test_following_a_plan_sums_each_row(kind, seed, tile, cores):
     random = np.random.default_rng(seed)
     indptr = np.append(0, DEGREES[kind](random).cumsum())
-    values, partials = random.integers(1, 2**30, indptr[-1]), np.empty(0, int)
+    values = random.integers(1, 2**30, indptr[-1])
+    partials = np.empty(0, int)
     for level in plan.make_plan(indptr, cores):
-        positions, rows = level.positions(CPU, torch.int32).numpy(), np.arange(min(tile, level.height))
+        positions = level.positions(CPU, torch.int32).numpy()
+        tile_rows = np.arange(min(tile, level.height))
         by_slot = values[positions] if level.sources is None else partials[level.sources[positions]]
-        bounds, tasks = level.schedule(len(rows), cores, CPU)
+        bounds, tasks = level.schedule(len(tile_rows), cores, CPU)
         assert bounds[0] == 0 and bounds[-1] == len(tasks) and len(bounds) <= cores + 1 and (bounds.diff() > 0).all()
         out = np.zeros(level.lengths.size, int)
-        for row, slot, whole, steps in tasks.tolist():
+        for first_row, first_slot, full_steps, steps in tasks.tolist():
+            rows = first_row + tile_rows
             step = np.arange(steps)[:, None]
-            taken = (step < whole) | (step < level.lengths.ravel()[row + rows])
-            out[row + rows] += (by_slot[slot + step * level.height + rows] * taken).sum(0)
+            has_entry = (step < full_steps) | (step < level.lengths.ravel()[rows])
+            out[rows] += (by_slot[first_slot + step * level.height + tile_rows] * has_entry).sum(0)
         partials = np.append(partials, out)
-    assert out[: len(indptr) - 1].tolist() == np.diff(np.append(0, values.cumsum())[indptr]).tolist()
+    row_sums = np.diff(np.append(0, values.cumsum())[indptr])
+    assert out[: len(indptr) - 1].tolist() == row_sums.tolist()
 
 
 def test_no_core_waits_for_a_hub():
     degrees = np.append(np.random.default_rng(0).integers(5, 30, 50_000), 300_000)
-    first, *_ = plan.make_plan(np.append(0, degrees.cumsum()), 40)
-    bounds, tasks = first.schedule(plan.HEIGHT, 40, CPU)
-    slots = plan.HEIGHT * np.add.reduceat(tasks[:, 3].numpy(), bounds[:-1].numpy())
-    assert slots.max() < 1.1 * degrees.sum() / 40
+    first_level, *_ = plan.make_plan(np.append(0, degrees.cumsum()), 40)
+    bounds, tasks = first_level.schedule(plan.HEIGHT, 40, CPU)
+    slots_per_core = plan.HEIGHT * np.add.reduceat(tasks[:, 3].numpy(), bounds[:-1].numpy())
+    assert slots_per_core.max() < 1.1 * degrees.sum() / 40
 
 
 def test_even_rows_take_one_launch():

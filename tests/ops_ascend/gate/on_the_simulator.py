@@ -185,7 +185,7 @@ def test_only_a_variant_s_first_launch_holds_the_build_lock(monkeypatch):
 
 @pytest.mark.parametrize("logits", [2**26, 16])
 def test_the_batched_loss_equals_the_cpu_s(monkeypatch, logits):
-    monkeypatch.setattr("ops_ascend.backends.base.BATCHED_LOGITS", logits)
+    monkeypatch.setattr("ops_ascend.backends.in_batch_softmax.BATCHED_LOGITS", logits)
     inputs, results = [torch.randn(14, 4), torch.randn(14, 4), torch.rand(14) + 0.5], []
     for device in ("cpu", "npu"):
         users, items, logit_scale = (x.to(device, copy=True) for x in inputs)
