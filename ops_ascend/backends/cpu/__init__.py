@@ -1,4 +1,12 @@
-"""Numba kernels for x86 and Arm CPUs."""
+"""The back end for x86 and Arm CPUs: kernels that Numba compiles for the processor at hand.
+
+Each operator's module has a kernel, which is serial over a range of rows or edges, and the function that launches it.
+They build on these modules:
+
+- `launch.py` says what a kernel is, and compiles it. `threads.py` shares its ranges among threads.
+- `vector.py`, `vector_math.py` and `row_sum.py` have the SIMD primitives that kernels are written in.
+- `plan.py` chooses ranges, tile sizes and prefetch distances, from the facts in `processor.py`.
+"""
 
 import torch
 from torch import Tensor
@@ -7,36 +15,44 @@ from ops_ascend.backends.base import Backend
 from ops_ascend.backends.cpu.in_batch import cosine_softmax
 from ops_ascend.backends.cpu.pdist import pdist, pdist_backward
 from ops_ascend.backends.cpu.propagate import propagate
-from ops_ascend.backends.cpu.sampling import reindex, sample, sample_weighted, walk
+from ops_ascend.backends.cpu.reindex import reindex
+from ops_ascend.backends.cpu.sampling import sample, sample_weighted, walk
+from ops_ascend.backends.cpu.scatter import scatter
 from ops_ascend.backends.cpu.sddmm import sddmm
-from ops_ascend.backends.cpu.search import Panels
+from ops_ascend.backends.cpu.search import PanelSearch
 from ops_ascend.backends.cpu.softmax import aggregate_log_softmax, edge_softmax
-from ops_ascend.backends.cpu.spmm import scatter, spmm, spmm_extreme
+from ops_ascend.backends.cpu.spmm import spmm, spmm_extreme
 
-FUSED_WORK = 2**25  # multiply-adds, from which the kernel of `cosine_softmax` is worth compiling
+# From this many multiply-adds in the logits of a batch, the kernel of `cosine_softmax` is worth compiling.
+FUSED_WORK = 2**25
 
 
 class Cpu(Backend):
+    """Numba kernels, on as many threads as torch uses."""
+
+    aggregate_log_softmax = staticmethod(aggregate_log_softmax)
+    edge_softmax = staticmethod(edge_softmax)
     pdist = staticmethod(pdist)
     pdist_backward = staticmethod(pdist_backward)
     propagate = staticmethod(propagate)
     reindex = staticmethod(reindex)
     sample = staticmethod(sample)
     sample_weighted = staticmethod(sample_weighted)
-    walk = staticmethod(walk)
-    sddmm = staticmethod(sddmm)
-    aggregate_log_softmax = staticmethod(aggregate_log_softmax)
-    edge_softmax = staticmethod(edge_softmax)
-    search = staticmethod(Panels)
     scatter = staticmethod(scatter)
+    sddmm = staticmethod(sddmm)
+    search = staticmethod(PanelSearch)
     spmm = staticmethod(spmm)
     spmm_extreme = staticmethod(spmm_extreme)
+    walk = staticmethod(walk)
 
     def cosine_softmax(
         self, users: Tensor, items: Tensor, scales: Tensor, pull: float, sizes: list[int]
     ) -> tuple[Tensor, Tensor]:
-        fused = users.dtype == items.dtype == torch.float32 and users.numel() * max(sizes, default=0) >= FUSED_WORK
-        return (cosine_softmax if fused else super().cosine_softmax)(users, items, scales, pull, sizes)
+        """Use the fused kernel for a large float32 batch, and torch's operators for any other."""
+        is_float32 = users.dtype == items.dtype == torch.float32
+        if is_float32 and users.numel() * max(sizes, default=0) >= FUSED_WORK:
+            return cosine_softmax(users, items, scales, pull, sizes)
+        return super().cosine_softmax(users, items, scales, pull, sizes)
 
 
 BACKEND = Cpu()

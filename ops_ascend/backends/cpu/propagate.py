@@ -1,115 +1,176 @@
-"""LightGCN's propagation by Horner's scheme: h <- x + Ah, once per layer.
+"""LightGCN's propagation by Horner's scheme: each hop computes h <- x + Ah in one kernel.
 
-The last hop computes only the rows that are asked for. An input that is zero outside a few rows, as a batch's
-gradient is, stays compact: a table of slots sends every other node to one row of zeros, which never leaves L1.
+Two things make a training step cheaper than a pass over the whole graph:
+
+- The last hop computes only the rows that are asked for.
+- An input that is zero outside a few rows, as a batch's gradient is, stays *compact*. It holds a row of zeros and then
+  those few rows, and a table of *slots* maps each node to its row. The row of zeros never leaves the L1 cache.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ops_ascend.backends.base import Hops
 from ops_ascend.backends.cpu.launch import Body, launch
-from ops_ascend.backends.cpu.plan import GRAIN, Tile, even_ranges, prefetch_distance, row_ranges, row_tile, streams
-from ops_ascend.backends.cpu.row import add_message, store_row, zeros
-from ops_ascend.backends.cpu.row_order import RowOrder, row_order
-from ops_ascend.backends.cpu.vector import at, given, prefetch, unpack
+from ops_ascend.backends.cpu.plan import (
+    MIN_RANGE_WORK,
+    RowTile,
+    even_ranges,
+    prefetch_distance,
+    row_ranges,
+    row_tile,
+    should_stream,
+)
+from ops_ascend.backends.cpu.row_order import row_order
+from ops_ascend.backends.cpu.row_sum import add_message, store_sum, zero_sum
+from ops_ascend.backends.cpu.vector import at, is_present, prefetch, unpack
 from ops_ascend.checks import computed_type
-from ops_ascend.graph.adjacency import Normalised
+from ops_ascend.graph.adjacency import Adjacency, Normalised
 from ops_ascend.runtime.host_memory import empty
 
 
-def _hop(signature: str, width: int, tile: Tile, ahead: int, streamed: bool) -> Body:
-    """out = scale * (x + Ah). Threads take ranges of rows; a row, or a tile of a very wide one, stays in registers.
+class _Features(NamedTuple):
+    """A vector for each node: that of node v is `values[slots[v]]`, or `values[v]` without slots."""
 
-    `rows` picks some rows, for a compact result; `nodes` names all rows where they are in the order of a `RowOrder`.
+    values: Tensor
+    slots: Tensor | None = None
+
+
+def _hop_kernel(signature: str, width: int, tile: RowTile, ahead: int, streamed: bool) -> Body:
+    """Build the kernel for `out = scale * (x + Ah)`. It prefetches `ahead` edges ahead, or not at all for 0.
+
+    Threads take ranges of rows. A row's sum, or a tile of a very wide one, stays in registers while its edges pass.
+
+    These arguments of the body may be None. At least one of the first two always is.
+        wanted_rows: the only rows to compute. `out` then has just one row for each.
+        node_of_row: the node of each row, where the adjacency is that of a `RowOrder`.
+        x: None leaves that term out.
+        x_slots, h_slots: as in `_Features`.
     """
-    _, lanes, register = tile
+    _, tile_width, register_lanes = tile
 
     def body(packed: int, start: int, stop: int) -> None:
-        indptr, columns, weights, rows, nodes, x, x_slots, h, h_slots, out, scale, last = unpack(packed, signature)
-        for position in range(start, stop):
-            row, soon = at(rows, position), at(nodes, at(rows, min(position + 2, stop - 1)))
-            node = at(nodes, row)
-            begin, end = at(indptr, row), at(indptr, row + 1)
-            # Prefetching runs on into the next row to be computed.
-            gap = at(indptr, at(rows, min(position + 1, stop - 1))) - end if given(rows) else 0
-            for first in range(0, width, lanes):
-                lane = min(first, width - lanes)
-                if not given(x_slots):
-                    prefetch(x, soon * width + lane, lanes)
-                if given(nodes) and not streamed:
-                    prefetch(out, soon * width + lane, lanes)
-                result = zeros(out, 1, lanes, register, h)
-                result = add_message(result, "copy_lhs", x, at(x_slots, node) * width + lane, 0, 1, x, 0, 0, 0)
-                for k in range(begin, end):
-                    if ahead and not given(h_slots):
-                        later = k + ahead + (gap if k + ahead >= end else 0)
-                        prefetch(h, at(columns, min(later, last)) * width + lane, lanes)
-                    result = add_message(
-                        result, "mul", h, at(h_slots, at(columns, k)) * width + lane, 0, 1, weights, k, 0, 0
-                    )
-                store_row(out, at(nodes, position) * width + lane, 0, result, scale, streamed)
+        (
+            indptr, columns, weights, wanted_rows, node_of_row,
+            x, x_slots, h, h_slots, out, scale, last_position,
+        ) = unpack(packed, signature)  # fmt: skip
+        for index in range(start, stop):
+            row = at(wanted_rows, index)
+            upcoming_node = at(node_of_row, at(wanted_rows, min(index + 2, stop - 1)))
+            node = at(node_of_row, row)
+            begin = at(indptr, row)
+            end = at(indptr, row + 1)
+            # Past this row's end, prefetching jumps over the edges of rows that are not wanted.
+            gap_to_next_row = 0
+            if is_present(wanted_rows):
+                gap_to_next_row = at(indptr, at(wanted_rows, min(index + 1, stop - 1))) - end
+            for tile_start in range(0, width, tile_width):
+                feature = min(tile_start, width - tile_width)
+                if not is_present(x_slots):
+                    prefetch(x, upcoming_node * width + feature, tile_width)
+                if is_present(node_of_row) and not streamed:
+                    prefetch(out, upcoming_node * width + feature, tile_width)
+                total = zero_sum(out, 1, tile_width, register_lanes, h)
+                # With one head, every head stride is 0. "copy_lhs" does not read its right operand.
+                x_offset = at(x_slots, node) * width + feature
+                total = add_message(total, "copy_lhs", x, x_offset, 0, 1, x, 0, 0, 0)
+                for position in range(begin, end):
+                    if ahead and not is_present(h_slots):
+                        upcoming = position + ahead + (gap_to_next_row if position + ahead >= end else 0)
+                        prefetch(h, at(columns, min(upcoming, last_position)) * width + feature, tile_width)
+                    h_offset = at(h_slots, at(columns, position)) * width + feature
+                    total = add_message(total, "mul", h, h_offset, 0, 1, weights, position, 0, 0)
+                store_sum(out, at(node_of_row, index) * width + feature, 0, total, scale, streamed)
 
     return body
 
 
-def _slots(rows: Tensor, num_rows: int) -> tuple[Tensor, Tensor]:
-    """The distinct rows in order, and for each node 1 + its place among them, or 0."""
-    used = torch.zeros(num_rows, dtype=torch.bool, device="cpu").index_fill_(0, rows, True)
-    return used.nonzero().squeeze(1), used.cumsum(0, dtype=torch.int32).mul_(used)
+def _hop(
+    adjacency: Adjacency,
+    weights: Tensor,
+    addend: _Features | None,
+    h: _Features,
+    out_dtype: torch.dtype,
+    scale: float = 1.0,
+    wanted_rows: Tensor | None = None,
+) -> Tensor:
+    """Return `scale * (addend + Ah)` for all nodes, or only for `wanted_rows`. A has `weights`, by position."""
+    num_nodes = adjacency.num_rows
+    width = h.values.shape[1]
+    if wanted_rows is None:
+        out = empty((num_nodes, width), out_dtype)
+        ordered, node_of_row = row_order(adjacency.by_position(), h.values)
+        ranges = row_ranges(ordered, width)
+    else:
+        out = empty((len(wanted_rows), width), out_dtype)
+        ordered = adjacency
+        node_of_row = None
+        mean_degree = adjacency.num_edges // num_nodes
+        ranges = even_ranges(len(wanted_rows), len(wanted_rows) * width * (1 + mean_degree))
+    ordered_weights = weights
+    if node_of_row is not None:
+        ordered_weights = ordered.derived(("weights", weights.dtype), lambda: weights[ordered.edge_ids])
+
+    # Each combination of absent arguments is compiled apart, and on a small graph compiling takes longest.
+    # So there they are spelled out, and the hops share their compiled code.
+    if adjacency.num_edges * width < MIN_RANGE_WORK and node_of_row is None:
+        all_nodes = torch.arange(num_nodes, dtype=torch.int32, device="cpu")
+        if addend is None:
+            addend = _Features(h.values.new_zeros(1, width), torch.zeros_like(all_nodes))
+        elif addend.slots is None:
+            addend = _Features(addend.values, all_nodes)
+        if h.slots is None:
+            h = _Features(h.values, all_nodes)
+        if wanted_rows is None:
+            wanted_rows = all_nodes.long()
+
+    x, x_slots = (None, None) if addend is None else addend
+    tile = row_tile(1, width, weights.dtype)
+    constants = (width, tile, prefetch_distance(h.values, tile.width), should_stream(out))
+    launch(
+        _hop_kernel, constants, ranges,
+        ordered.indptr, ordered.columns, ordered_weights, wanted_rows, node_of_row,
+        x, x_slots, h.values, h.slots, out, scale, adjacency.num_edges - 1,
+    )  # fmt: skip
+    return out
 
 
-def _general(structure: tuple[Any, ...], operands: tuple[Any, ...], nodes: int) -> tuple[Any, Any]:
-    """The same arguments, with each one that may be absent spelled out."""
-    (*lists, rows, visits), (x, x_slots, h, h_slots) = structure, operands
-    everyone = torch.arange(nodes, dtype=torch.int32, device="cpu")
-    if x is None:
-        x, x_slots = h.new_zeros(1, h.shape[1]), torch.zeros_like(everyone)
-    x_slots, h_slots = (everyone if slots is None else slots for slots in (x_slots, h_slots))
-    return (*lists, everyone.long() if rows is None else rows, visits), (x, x_slots, h, h_slots)
+def _distinct_and_slots(rows: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
+    """Return the distinct `rows` in ascending order, and (num_nodes,) int32 slots: 1 + the index among them, or 0."""
+    is_used = torch.zeros(num_nodes, dtype=torch.bool, device="cpu").index_fill_(0, rows, True)
+    distinct_rows = is_used.nonzero().squeeze(1)
+    slots = is_used.cumsum(0, dtype=torch.int32).mul_(is_used)
+    return distinct_rows, slots
 
 
 def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None, out_rows: Tensor | None) -> Tensor:
-    adjacency, weights, result = matrix.adjacency, matrix.weights(computed_type(x)), x.dtype
-    (layers, include_input, gathered), nodes, width = hops, adjacency.num_rows, x.shape[1]
-    x_slots = None
-    if in_rows is not None:
-        distinct, x_slots = _slots(in_rows, nodes)
-        slots = x_slots.index_select(0, in_rows).long()
-        x = weights.new_zeros(len(distinct) + 1, width).index_add_(0, slots, x.to(weights.dtype))
+    """Return the mean of the layers x, Ax, ..., with one launch for each hop; see `Backend.propagate`."""
+    adjacency = matrix.adjacency
+    weights = matrix.weights(computed_type(x))
+    if in_rows is None:
+        embeddings = _Features(x)
+    else:
+        distinct_rows, slots = _distinct_and_slots(in_rows, adjacency.num_rows)
+        compact = weights.new_zeros(1 + len(distinct_rows), x.shape[1])
+        compact.index_add_(0, slots.index_select(0, in_rows).long(), x.to(weights.dtype))
+        embeddings = _Features(compact, slots)
 
-    first = empty(x.shape, gathered).copy_(x) if gathered.itemsize < x.itemsize else x
+    h = embeddings
+    if hops.gathered.itemsize < h.values.itemsize:
+        rounded = empty(h.values.shape, hops.gathered).copy_(h.values)
+        h = _Features(rounded, h.slots)
+    for _ in range(hops.layers - 1):
+        h = _Features(_hop(adjacency, weights, embeddings, h, hops.gathered))
 
-    def hop(h: Tensor, rows: Tensor | None, last: bool) -> Tensor:
-        dtype, scale = (result, 1 / (layers + include_input)) if last else (gathered, 1.0)
-        out = empty((nodes if rows is None else len(rows), width), dtype)
-        visits = row_order(adjacency.by_position(), h) if rows is None else RowOrder(adjacency)
-        route, entries = visits.adjacency, weights
-        if visits.rows is not None:
-            entries = route.derived(("weights", weights.dtype), lambda: weights[route.edge_ids])
-        if rows is None:
-            ranges = row_ranges(route, width)
-        else:
-            ranges = even_ranges(len(rows), len(rows) * width * (1 + adjacency.num_edges // nodes))
-        structure = route.indptr, route.columns, entries, rows, visits.rows
-        added = (x, x_slots) if include_input or not last else (None, None)
-        held, operands = row_tile(1, width, weights.dtype), (*added, h, x_slots if h is first else None)
-        if (
-            adjacency.num_edges * width < GRAIN and visits.rows is None
-        ):  # every kind of hop is then one variant, as compiling takes longest
-            structure, operands = _general(structure, operands, nodes)
-        constants = width, held, prefetch_distance(h, held.width), streams(out)
-        launch(_hop, constants, ranges, *structure, *operands, out, scale, adjacency.num_edges - 1)
-        return out
-
-    h = first
-    for _ in range(layers - 1):
-        h = hop(h, None, False)
+    # The last hop also divides by the number of terms.
+    last_addend = embeddings if hops.include_input else None
+    scale = 1 / (hops.layers + int(hops.include_input))
     if out_rows is None:
-        return hop(h, None, True)
-    distinct, slots = _slots(out_rows, nodes)
-    return hop(h, distinct, True).index_select(0, slots.index_select(0, out_rows) - 1)
+        return _hop(adjacency, weights, last_addend, h, x.dtype, scale)
+    distinct_rows, slots = _distinct_and_slots(out_rows, adjacency.num_rows)
+    out = _hop(adjacency, weights, last_addend, h, x.dtype, scale, distinct_rows)
+    return out.index_select(0, slots.index_select(0, out_rows) - 1)

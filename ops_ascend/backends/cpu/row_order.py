@@ -1,6 +1,6 @@
-"""An order in which to compute rows, so that rows with the same neighbours find them still in the cache.
+"""An order in which to compute a graph's rows, so that rows with the same neighbours find them still in the cache.
 
-Each row is summed as before and stored in its own place, so the order changes no bit of a result.
+Rows are grouped by community. Each is summed as before and stored in its own place, so no bit of a result changes.
 """
 
 from __future__ import annotations
@@ -18,80 +18,115 @@ from ops_ascend.backends.cpu.vector import at, put, unpack
 from ops_ascend.graph.adjacency import Adjacency
 from ops_ascend.graph.indexing import offsets_of, owners, stable_order
 
-ROUNDS = 3  # more found no better order
-CACHED_BYTES = 4 * cache_bytes(2)  # a smaller table gains too little
-RECENT = cache_bytes(2) // 256  # gathers, for which a row of 64 floats stays in L2
-PAYS_AFTER = 8  # passes over the graph, which is about what an order costs to find
+LABEL_ROUNDS = 3  # of label propagation. More give no better order
+MIN_TABLE_BYTES = 4 * cache_bytes(2)  # a smaller table of features gains too little
+GATHERS_IN_CACHE = cache_bytes(2) // 256  # a row of 64 floats stays in L2 while this many others are gathered
+PASSES_BEFORE_REORDERING = 8  # finding an order costs about as much as this many passes over the graph
+MAX_MISS_RATIO = 0.9  # an order that keeps more of the cache misses does not pay for its scattered writes
 
 
 class RowOrder(NamedTuple):
-    adjacency: Adjacency  # with its rows in the order of the visits
-    rows: Tensor | None = None  # the row of each visit; None is the plain order
+    """An adjacency with its rows in the order in which to compute them."""
+
+    adjacency: Adjacency
+    rows: Tensor | None = None  # for each of its rows, the original row. None if the order is unchanged
 
 
-def _vote(signature: str) -> Body:
-    """A round of label propagation (Raghavan et al., 2007): each row takes its neighbours' commonest label."""
+def row_order(adjacency: Adjacency, table: Tensor | None) -> RowOrder:
+    """Return the order for a pass over the graph that gathers rows of the features `table`, and count that pass.
+
+    The order stays unchanged unless the graph is square, the table is large and the graph has been used often.
+    """
+    if table is None or len(table) != adjacency.num_rows or table.nbytes < MIN_TABLE_BYTES or not adjacency.num_edges:
+        return RowOrder(adjacency)
+    num_passes = adjacency.derived("cpu passes", lambda: [0])  # a list, so that the cached count can change
+    num_passes[0] += 1
+    if num_passes[0] <= PASSES_BEFORE_REORDERING:
+        return RowOrder(adjacency)
+    order = adjacency.derived("cpu row_order", lambda: _order_by_community(adjacency))
+    if order is None:
+        return RowOrder(adjacency)
+    if adjacency.edge_ids is None:
+        return order
+
+    # The cached order also serves `adjacency.by_position()`, so it has positions where this caller needs edge ids.
+    positions = order.adjacency.edge_ids
+    assert positions is not None
+    edge_ids = adjacency.derived("cpu row_order's edge ids", lambda: adjacency.edge_ids_at(positions))
+    return RowOrder(replace(order.adjacency, edge_ids=edge_ids), order.rows)
+
+
+def _order_by_community(adjacency: Adjacency) -> RowOrder | None:
+    """Sort the rows of a square adjacency by community, or return None if that would save too few cache misses.
+
+    The edge ids of the result are positions in `adjacency`.
+    """
+    indptr = adjacency.indptr
+    columns = adjacency.columns
+    num_nodes = adjacency.num_rows
+    node_ids = torch.arange(num_nodes, dtype=indptr.dtype, device="cpu")
+    labels = node_ids.clone()
+    for _ in range(LABEL_ROUNDS):
+        launch(_vote_kernel, (), np.array([0, num_nodes]), indptr, columns, labels, torch.zeros_like(labels))
+
+    # The two sides of a bipartite graph share no neighbour, so all rows of one side come before those of the other.
+    # Where one side has all the lower ids, a node's first neighbour tells which side it is on.
+    first_neighbors = columns[indptr[:-1].clamp(max=adjacency.num_edges - 1)]
+    is_upper_side = first_neighbors < node_ids
+    rows = stable_order(is_upper_side * num_nodes + labels, 2 * num_nodes)
+
+    # All edges of a row move by the same distance, which gives the old position of each new one.
+    new_indptr = offsets_of(adjacency.degrees()[rows])
+    row_shifts = indptr[rows] - new_indptr[:-1]
+    positions = row_shifts[owners(new_indptr, adjacency.num_edges)]
+    positions += torch.arange(adjacency.num_edges, dtype=indptr.dtype, device="cpu")
+    reordered = Adjacency(new_indptr, columns[positions], positions)
+    if _estimate_misses(reordered) < MAX_MISS_RATIO * _estimate_misses(adjacency):
+        return RowOrder(reordered, rows)
+    return None
+
+
+def _vote_kernel(signature: str) -> Body:
+    """Build a round of label propagation (Raghavan et al., 2007): each row takes its neighbours' commonest label.
+
+    It runs on one thread, since it updates `labels` in place. `votes` has a zero for each label, before and after.
+    """
 
     def body(packed: int, start: int, stop: int) -> None:
         indptr, columns, labels, votes = unpack(packed, signature)
         for row in range(start, stop):
-            best, most = at(labels, row), 0
-            for k in range(at(indptr, row), at(indptr, row + 1)):
-                label = at(labels, at(columns, k))
+            best_label = at(labels, row)
+            most_votes = 0
+            for position in range(at(indptr, row), at(indptr, row + 1)):
+                label = at(labels, at(columns, position))
                 put(votes, label, at(votes, label) + 1)
-                if at(votes, label) > most:
-                    best, most = label, at(votes, label)
-            for k in range(at(indptr, row), at(indptr, row + 1)):
-                put(votes, at(labels, at(columns, k)), 0)
-            put(labels, row, best)
+                if at(votes, label) > most_votes:
+                    best_label = label
+                    most_votes = at(votes, label)
+            for position in range(at(indptr, row), at(indptr, row + 1)):
+                put(votes, at(labels, at(columns, position)), 0)
+            put(labels, row, best_label)
 
     return body
 
 
-def _count_misses(signature: str) -> Body:
-    def body(packed: int, start: int, stop: int) -> None:
-        columns, cached_until, misses, recent = unpack(packed, signature)
-        for k in range(start, stop):
-            put(misses, 0, at(misses, 0) + (k >= at(cached_until, at(columns, k))))
-            put(cached_until, at(columns, k), k + recent)
-
-    return body
-
-
-def _misses(adjacency: Adjacency) -> int:
-    cached_until, misses = (torch.zeros(n, dtype=torch.int64, device="cpu") for n in (adjacency.num_rows, 1))
-    launch(_count_misses, (), np.array([0, adjacency.num_edges]), adjacency.columns, cached_until, misses, RECENT)
+def _estimate_misses(adjacency: Adjacency) -> int:
+    """Count the gathers of one pass whose column was not gathered within the last `GATHERS_IN_CACHE`."""
+    evicted_at = torch.zeros(adjacency.num_rows, dtype=torch.int64, device="cpu")
+    misses = torch.zeros(1, dtype=torch.int64, device="cpu")
+    one_range = np.array([0, adjacency.num_edges])
+    launch(_count_misses_kernel, (), one_range, adjacency.columns, evicted_at, misses, GATHERS_IN_CACHE)
     return int(misses)
 
 
-def _by_community(adjacency: Adjacency) -> RowOrder | None:
-    """Its edge ids are positions in `adjacency`. None where it would save too few misses to pay for its own jumps."""
-    indptr, columns, n = adjacency.indptr, adjacency.columns, adjacency.num_rows
-    labels = torch.arange(n, dtype=indptr.dtype, device="cpu")
-    # The two sides of a bipartite graph share no neighbour, so each gets a turn of its own.
-    side = columns[indptr[:-1].clamp(max=adjacency.num_edges - 1)] < labels
-    for _ in range(ROUNDS):
-        launch(_vote, (), np.array([0, n]), indptr, columns, labels, torch.zeros_like(labels))
-    rows = stable_order(side * n + labels, 2 * n)
-    starts = offsets_of(adjacency.degrees()[rows])
-    positions = (indptr[rows] - starts[:-1])[owners(starts, adjacency.num_edges)]
-    positions += torch.arange(adjacency.num_edges, dtype=indptr.dtype, device="cpu")
-    route = Adjacency(starts, columns[positions], positions)
-    return RowOrder(route, rows) if _misses(route) < 0.9 * _misses(adjacency) else None
+def _count_misses_kernel(signature: str) -> Body:
+    """Build the serial kernel of `_estimate_misses`. Column c leaves the cache at the position `evicted_at[c]`."""
 
+    def body(packed: int, start: int, stop: int) -> None:
+        columns, evicted_at, misses, lifetime = unpack(packed, signature)
+        for position in range(start, stop):
+            is_miss = position >= at(evicted_at, at(columns, position))
+            put(misses, 0, at(misses, 0) + is_miss)
+            put(evicted_at, at(columns, position), position + lifetime)
 
-def row_order(adjacency: Adjacency, table: Tensor | None) -> RowOrder:
-    """The order for a pass that gathers rows of `table`. Only a square graph that is used often gets its own."""
-    if table is None or len(table) != adjacency.num_rows or table.nbytes < CACHED_BYTES or not adjacency.num_edges:
-        return RowOrder(adjacency)
-    passes = adjacency.derived("cpu passes", lambda: [0])
-    passes[0] += 1
-    if passes[0] <= PAYS_AFTER:
-        return RowOrder(adjacency)
-    found = adjacency.derived("cpu row_order", lambda: _by_community(adjacency))
-    if found is None or adjacency.edge_ids is None:
-        return found or RowOrder(adjacency)
-    positions = found.adjacency.edge_ids
-    assert positions is not None
-    edge_ids = adjacency.derived("cpu row_order's edge ids", lambda: adjacency.edge_ids_at(positions))
-    return RowOrder(replace(found.adjacency, edge_ids=edge_ids), found.rows)
+    return body

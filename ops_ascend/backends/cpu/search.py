@@ -1,7 +1,18 @@
-"""The highest inner products of each query with a table's rows, exactly, with no matrix of scores.
+"""Exact top-k inner product search, without a matrix of scores.
 
-A score is its bias plus its products, added in the order of the columns. So it has the same bits whichever other
-queries are asked with it. A score and its row are one int64 key, which sorts by score and then by the lower row.
+Items are stored in *panels*: `PANEL_ITEMS` consecutive items, transposed to (dim, PANEL_ITEMS). One vector
+multiply-add then advances the scores of a whole panel by one feature. A score is its bias plus its products, added in
+the order of the features, so it has the same bits whichever other queries are asked with it.
+
+Each query keeps its k best in a heap (`score_heap.py`). Most panels never reach it, since none of their scores is above
+the query's *threshold*, which is its k-th best score so far. Both kernels take these arguments:
+
+    panels: (panels, dim, lanes) item vectors, and `bias`: (panels * lanes,).
+    panel_ids: the `num_panels` panels to search, or None for all.
+    exclude_offsets, exclude_items: for each heap, the items that may not enter it.
+    scratch: (heaps, 2 * lanes) float32. For each heap, room for one panel's scores, and then its threshold.
+    scratch_bits: the same memory as int32, through which scores become keys and back.
+    heaps: (heaps, k) keys.
 """
 
 from __future__ import annotations
@@ -12,202 +23,262 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba.extending import register_jitable
 from torch import Tensor
 
-from ops_ascend.backends.cpu.launch import Body, launch
-from ops_ascend.backends.cpu.plan import even_ranges
-from ops_ascend.backends.cpu.processor import cache_bytes, registers
+from ops_ascend.backends.cpu.launch import Argument, Body, launch
+from ops_ascend.backends.cpu.plan import ceil_div, even_ranges
+from ops_ascend.backends.cpu.processor import AVX512, cache_bytes, registers
+from ops_ascend.backends.cpu.score_heap import (
+    EMPTY_KEY,
+    LOWER_HALF,
+    SORTABLE_MINUS_INF,
+    best_of_heaps,
+    offer_scores,
+    sortable,
+)
 from ops_ascend.backends.cpu.vector import at, full, load, put, store, unpack
-from ops_ascend.backends.cpu.vector_math import exceeds, fold
+from ops_ascend.backends.cpu.vector_math import any_above, reduce_lanes
 from ops_ascend.backends.top_k import ItemLists
 
-LANES = 64 if registers()[0] == 64 else 16  # rows in a panel: with a block's sums, it fills the registers
-BLOCK = 6  # queries whose sums are in registers together
-CACHED = cache_bytes(2) // 16  # floats of panels that stay in L2 while a thread's queries pass
-SHARE = 2**21  # values of panels that are worth a thread to a lone query
-FIRST_PANELS = 64  # at most, that a lone query takes in the order of their ceilings
-LARGEST = 1e15  # length of a query or a row, up to which no ceiling can overflow
-LAST_ROW = 2**32 - 1
+BLOCK_QUERIES = 6  # queries whose scores for a panel are in registers together; `_batch_kernel` spells them out
+PANEL_ITEMS = 64 if registers() == AVX512 else 16  # so many that the scores of a block fill the registers
+CACHED_FLOATS = cache_bytes(2) // 16  # of panels: a quarter of L2, where they stay while a thread's queries pass
+
+# For a single query:
+SHARE = 2**21  # the elements of panels that are worth a thread of their own
+MAX_FIRST_PANELS = 64  # the most panels that are visited in the order of their upper bounds
+MAX_MAGNITUDE = 1e15  # of a query's norm and an item's quantisation step. Below it, no upper bound can overflow
 
 
-@register_jitable
-def _sortable(bits: Any) -> Any:
-    """A float32's bits as an integer that sorts as the float does, and back."""
-    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+def _batch_kernel(signature: str, lanes: int, cached_floats: int) -> Body:
+    """Build the kernel for a batch of queries, which is padded to whole blocks of six. Each query has a heap.
 
-
-NOTHING = _sortable(int(np.float32(-np.inf).view(np.int32))) << 32 | LAST_ROW
-
-
-@register_jitable
-def _replace_least(heaps: Any, first: int, k: int, key: int) -> None:
-    place = 0
-    while 2 * place + 1 < k:
-        child = 2 * place + 1
-        if child + 1 < k and at(heaps, first + child + 1) < at(heaps, first + child):
-            child += 1
-        if at(heaps, first + child) >= key:
-            break
-        put(heaps, first + place, at(heaps, first + child))
-        place = child
-    put(heaps, first + place, key)
-
-
-@register_jitable
-def _offer(
-    bits: Any, at_bits: int, row: int, lanes: int, query: int, starts: Any, hidden: Any, heaps: Any, k: int
-) -> None:
-    """Those of a panel's scores that beat the query's k-th best, and are not hidden from it, enter its heap."""
-    for lane in range(lanes):
-        key = _sortable(at(bits, at_bits + lane)) << 32 | LAST_ROW - row - lane
-        if key > at(heaps, query * k):
-            low, high = at(starts, query), at(starts, query + 1)
-            while low < high:
-                middle = (low + high) // 2
-                low, high = (middle + 1, high) if at(hidden, middle) < row + lane else (low, middle)
-            if low == at(starts, query + 1) or at(hidden, low) != row + lane:
-                _replace_least(heaps, query * k, k, key)
-
-
-def _search(signature: str, lanes: int, lone: bool, cached: int) -> Body:
-    """Threads take ranges of blocks of six queries. Their sums for one panel stay in registers.
-
-    A `lone` query comes as `count` copies instead, each of which takes a share of the panels. It would spend its time
-    reading them, so it reads their `Coarse` copy, which gives each a ceiling that none of its scores can pass. It then
-    takes the panels with the highest ceilings, and any other whose ceiling reaches its k-th best.
-
-    Each query has a row of `floats`, which `bits` also shows: room for a panel's scores, then its k-th best.
+    Threads take ranges of blocks. A block's scores for one panel stay in registers. All of a thread's blocks pass over
+    a chunk of panels while it is in the L2 cache, before the next chunk is read.
     """
 
     def body(packed: int, start: int, stop: int) -> None:
-        (queries, count, panels, bias, chosen, total, width, starts, hidden, floats, bits, heaps, k,
-         steps, codes, errors, length, margin, ceilings, ceiling_bits) = unpack(packed, signature)  # fmt: skip
+        (
+            queries, num_queries, panels, bias, panel_ids, num_panels, dim,
+            exclude_offsets, exclude_items, scratch, scratch_bits, heaps, k,
+        ) = unpack(packed, signature)  # fmt: skip
 
-        def consider(scores: Any, query: int, panel: int) -> None:
-            if query < count and exceeds(scores, load(floats, query * 2 * lanes + lanes, 1)):
-                store(floats, query * 2 * lanes, scores)
-                _offer(bits, query * 2 * lanes, panel * lanes, lanes, query, starts, hidden, heaps, k)
-                # Out of order, a score that only ties with the k-th best may have the lower row.
-                least = max((at(heaps, query * k) >> 32) - 2 * lone, NOTHING >> 32)
-                put(bits, query * 2 * lanes + lanes, _sortable(least))
+        def update_heap(scores: Any, query: int, panel: int) -> None:
+            scores_offset = query * 2 * lanes
+            threshold_offset = scores_offset + lanes
+            if query < num_queries and any_above(scores, load(scratch, threshold_offset, 1)):
+                store(scratch, scores_offset, scores)
+                offer_scores(
+                    scratch_bits, scores_offset, panel * lanes, lanes, query, exclude_offsets, exclude_items, heaps, k
+                )
+                threshold = max(at(heaps, query * k) >> 32, SORTABLE_MINUS_INF)
+                put(scratch_bits, threshold_offset, sortable(threshold))
 
-        def visit(query: int, place: int) -> None:
-            if exceeds(load(ceilings, place, 1), load(floats, query * 2 * lanes + lanes, 1)):
-                panel = at(chosen, place)
-                a = load(bias, panel * lanes, lanes)
-                for column in range(width):
-                    a = a + load(panels, (panel * width + column) * lanes, lanes) * load(queries, column, 1)
-                consider(a, query, panel)
-            put(ceiling_bits, place, _sortable(NOTHING >> 32))
-
-        if lone:
-            for query in range(start, stop):
-                places = range(total * query // count, total * (query + 1) // count)
-                for place in places:
-                    panel, a = at(chosen, place), full(steps, 0.0, lanes)
-                    for column in range(width):
-                        a = a + load(codes, (panel * width + column) * lanes, lanes) * load(queries, column, 1)
-                    a = a * load(steps, panel * lanes, lanes) + load(errors, panel * lanes, lanes) * length
-                    store(ceilings, place, fold("max", a + load(bias, panel * lanes, lanes)) + margin)
-                for _ in range(min(k, FIRST_PANELS, len(places))):
-                    highest = NOTHING
-                    for place in places:
-                        highest = max(highest, _sortable(at(ceiling_bits, place)) << 32 | place)
-                    if highest > NOTHING:
-                        visit(query, highest & LAST_ROW)
-                for place in places:
-                    visit(query, place)
-            return
-        group = max(1, cached // (lanes * max(width, 1)))
-        for first in range(0, total, group):
-            for query in range(start * BLOCK, stop * BLOCK, BLOCK):
-                for place in range(first, min(first + group, total)):
-                    panel = at(chosen, place)
-                    a = b = c = d = e = f = load(bias, panel * lanes, lanes)
-                    for column in range(width):
-                        rows, cell = load(panels, (panel * width + column) * lanes, lanes), query * width + column
-                        a = a + rows * load(queries, cell, 1)
-                        b = b + rows * load(queries, cell + width, 1)
-                        c = c + rows * load(queries, cell + 2 * width, 1)
-                        d = d + rows * load(queries, cell + 3 * width, 1)
-                        e = e + rows * load(queries, cell + 4 * width, 1)
-                        f = f + rows * load(queries, cell + 5 * width, 1)
-                    consider(a, query, panel)
-                    consider(b, query + 1, panel)
-                    consider(c, query + 2, panel)
-                    consider(d, query + 3, panel)
-                    consider(e, query + 4, panel)
-                    consider(f, query + 5, panel)
+        chunk_panels = max(1, cached_floats // (lanes * max(dim, 1)))
+        for chunk_start in range(0, num_panels, chunk_panels):
+            for query in range(start * BLOCK_QUERIES, stop * BLOCK_QUERIES, BLOCK_QUERIES):
+                for index in range(chunk_start, min(chunk_start + chunk_panels, num_panels)):
+                    panel = at(panel_ids, index)
+                    scores_0 = scores_1 = scores_2 = scores_3 = scores_4 = scores_5 = load(bias, panel * lanes, lanes)
+                    for feature in range(dim):
+                        item_values = load(panels, (panel * dim + feature) * lanes, lanes)
+                        offset = query * dim + feature
+                        scores_0 = scores_0 + item_values * load(queries, offset, 1)
+                        scores_1 = scores_1 + item_values * load(queries, offset + dim, 1)
+                        scores_2 = scores_2 + item_values * load(queries, offset + 2 * dim, 1)
+                        scores_3 = scores_3 + item_values * load(queries, offset + 3 * dim, 1)
+                        scores_4 = scores_4 + item_values * load(queries, offset + 4 * dim, 1)
+                        scores_5 = scores_5 + item_values * load(queries, offset + 5 * dim, 1)
+                    update_heap(scores_0, query, panel)
+                    update_heap(scores_1, query + 1, panel)
+                    update_heap(scores_2, query + 2, panel)
+                    update_heap(scores_3, query + 3, panel)
+                    update_heap(scores_4, query + 4, panel)
+                    update_heap(scores_5, query + 5, panel)
 
     return body
 
 
-class Coarse:
-    """Panels in 8 bits: a row x is about step * codes, and a query q scores at most step * q·codes + |q| * error.
+def _single_query_kernel(signature: str, lanes: int) -> Body:
+    """Build the kernel for one query, which would spend its time reading the panels, and so skips most of them.
 
-    By Cauchy and Schwarz the error is |x - step * codes|, plus what float32 can lose in either sum.
+    Threads take shards of the panels, and each shard has a heap. One panel's scores stay in registers. A first pass
+    over the `QuantisedPanels`, which are a quarter of the size, gives each panel an upper bound on its scores. Exact
+    scores are then computed only for panels whose bound is above the threshold.
+
+    `upper_bounds` is (num_panels,) float32 scratch space, and `upper_bound_bits` is the same memory as int32.
+    """
+
+    def body(packed: int, start: int, stop: int) -> None:
+        (
+            query, num_shards, panels, bias, panel_ids, num_panels, dim,
+            exclude_offsets, exclude_items, scratch, scratch_bits, heaps, k,
+            steps, codes, errors, query_norm, bias_error, upper_bounds, upper_bound_bits,
+        ) = unpack(packed, signature)  # fmt: skip
+
+        def visit(shard: int, index: int) -> None:
+            """Score a panel exactly if its bound is high enough. Then clear the bound, so that it is visited once."""
+            scores_offset = shard * 2 * lanes
+            threshold_offset = scores_offset + lanes
+            if any_above(load(upper_bounds, index, 1), load(scratch, threshold_offset, 1)):
+                panel = at(panel_ids, index)
+                scores = load(bias, panel * lanes, lanes)
+                for feature in range(dim):
+                    scores = scores + load(panels, (panel * dim + feature) * lanes, lanes) * load(query, feature, 1)
+                if any_above(scores, load(scratch, threshold_offset, 1)):
+                    store(scratch, scores_offset, scores)
+                    offer_scores(
+                        scratch_bits, scores_offset, panel * lanes, lanes,
+                        shard, exclude_offsets, exclude_items, heaps, k,
+                    )  # fmt: skip
+                    # Panels come out of order, so a score that only ties with the k-th best may have the lower item.
+                    # The threshold is therefore two floats below that score. One would not do: below 0 comes -0.
+                    threshold = max((at(heaps, shard * k) >> 32) - 2, SORTABLE_MINUS_INF)
+                    put(scratch_bits, threshold_offset, sortable(threshold))
+            put(upper_bound_bits, index, sortable(SORTABLE_MINUS_INF))
+
+        for shard in range(start, stop):
+            indices = range(num_panels * shard // num_shards, num_panels * (shard + 1) // num_shards)
+            for index in indices:
+                panel = at(panel_ids, index)
+                dots = full(steps, 0.0, lanes)
+                for feature in range(dim):
+                    dots = dots + load(codes, (panel * dim + feature) * lanes, lanes) * load(query, feature, 1)
+                bounds = dots * load(steps, panel * lanes, lanes) + load(errors, panel * lanes, lanes) * query_norm
+                bounds = bounds + load(bias, panel * lanes, lanes)
+                store(upper_bounds, index, reduce_lanes("max", bounds) + bias_error)
+
+            # The panels with the highest bounds come first, which raises the threshold early for the rest.
+            for _ in range(min(k, MAX_FIRST_PANELS, len(indices))):
+                highest = EMPTY_KEY  # a bound in the upper half, and its index in the lower half
+                for index in indices:
+                    highest = max(highest, (sortable(at(upper_bound_bits, index)) << 32) | index)
+                if highest > EMPTY_KEY:
+                    visit(shard, highest & LOWER_HALF)
+            for index in indices:
+                visit(shard, index)
+
+    return body
+
+
+class QuantisedPanels:
+    """The panels in 8 bits, with what is needed to bound every exact score from above.
+
+    An item's vector x is about `step * codes`. By the Cauchy-Schwarz inequality, a query q scores it at most
+
+        step * (q · codes) + ‖q‖ * error + bias + bias_error
+
+    where `error` is ‖x - step * codes‖ plus what float32 can lose in the exact or the quantised sum, and `bias_error`
+    is what it can lose of any bias.
     """
 
     def __init__(self, panels: Tensor, bias: np.ndarray) -> None:
-        rounding, self.steps = (panels.shape[1] + 8) * 2.0**-21, panels.abs().amax(1).div_(127).clamp_(min=1e-30)
-        self.codes, self.errors = torch.empty_like(panels, dtype=torch.int8), torch.empty_like(self.steps)
-        for x, steps, codes, errors in zip(*(x.split(256) for x in (panels, *self.tensors())), strict=True):
-            codes.copy_((x / steps.unsqueeze(1)).round_())
-            x = x.double()
-            errors.copy_((x - codes * steps.double().unsqueeze(1)).norm(dim=1) + rounding * x.norm(dim=1))
-        self.margin = rounding * float(np.abs(bias[bias > -np.inf]).max(initial=0)) + 1e-30
-        self.bounded = float(self.steps.max()) < LARGEST
+        dim = panels.shape[1]
+        relative_rounding = (dim + 8) * 2.0**-21  # a sum has about `dim` roundings, each of at most 2^-24
+        self.steps = panels.abs().amax(1).div_(127).clamp_(min=1e-30)  # (panels, lanes); never 0, as it is a divisor
+        self.codes = torch.empty_like(panels, dtype=torch.int8)  # (panels, dim, lanes)
+        self.errors = torch.empty_like(self.steps)
+        for start in range(0, len(panels), 256):  # in chunks, so that the float64 copies stay small
+            chunk = slice(start, start + 256)
+            steps = self.steps[chunk].unsqueeze(1)
+            self.codes[chunk] = (panels[chunk] / steps).round_()
+            exact = panels[chunk].double()
+            residuals = exact - self.codes[chunk] * steps.double()
+            self.errors[chunk] = residuals.norm(dim=1) + relative_rounding * exact.norm(dim=1)
+        largest_bias = float(np.abs(bias[bias > -np.inf]).max(initial=0))
+        self.bias_error = relative_rounding * largest_bias + 1e-30
+        self.has_finite_bounds = float(self.steps.max()) < MAX_MAGNITUDE
 
-    def tensors(self) -> tuple[Tensor, Tensor, Tensor]:
-        return self.steps, self.codes, self.errors
 
-
-class Panels:
-    """Finite float32 rows with a bias each, laid out for `best`. Threads may share it."""
+class PanelSearch:
+    """The CPU's `Search`: finite float32 items, each with a bias, laid out in panels. Threads may share one."""
 
     def __init__(self, items: Tensor, bias: Tensor) -> None:
-        padding, self.width = -len(items) % LANES, items.shape[1]
-        panels = np.pad(items.numpy(), ((0, padding), (0, 0))).reshape(
-            (len(items) + padding) // LANES, LANES, self.width
-        )
-        self.panels = torch.from_numpy(panels.transpose(0, 2, 1)).clone(memory_format=torch.contiguous_format)
-        self.bias = np.pad((bias + 0).numpy(), (0, padding), constant_values=-np.inf)  # adding 0 turns -0 into 0
+        num_items, self.dim = items.shape
+        num_panels = ceil_div(num_items, PANEL_ITEMS)
+        padding = num_panels * PANEL_ITEMS - num_items
+        by_panel = np.pad(items.numpy(), ((0, padding), (0, 0))).reshape(num_panels, PANEL_ITEMS, self.dim)
+        self.panels = torch.from_numpy(by_panel.transpose(0, 2, 1)).clone(memory_format=torch.contiguous_format)
+        # Adding 0 turns -0 into 0, since their keys would not tie. A bias of -inf keeps the padding out of every heap.
+        self.bias = np.pad((bias + 0).numpy(), (0, padding), constant_values=-np.inf)
 
     @cached_property
-    def _coarse(self) -> Coarse:
-        return Coarse(self.panels, self.bias)
+    def _quantised(self) -> QuantisedPanels:
+        return QuantisedPanels(self.panels, self.bias)
 
     def best(
         self, queries: Tensor, k: int, exclude: ItemLists, among: np.ndarray | None, batch_size: int
     ) -> tuple[Tensor, Tensor]:
-        """It holds no scores but each query's k best, so `batch_size` does not matter."""
-        (starts, hidden), rows = exclude, queries.numpy()
-        bias, chosen, length = self.bias, None, math.hypot(*rows[0].tolist())
-        lone = len(rows) == 1 and 0 < length < LARGEST and self._coarse.bounded
-        if among is not None:
-            bias, used = np.full_like(bias, -np.inf), np.zeros(len(self.panels), bool)
-            bias[among], used[among // LANES] = self.bias[among], True
-            chosen = torch.from_numpy(np.flatnonzero(used))
-        total = (self.panels if chosen is None else chosen).shape[0]
-        work, blocks = total * LANES * self.width, -(-len(rows) // BLOCK)
-        if lone:
-            count = max(1, min(torch.get_num_threads(), work // SHARE))
-            ranges = np.arange(count + 1)
-            starts, hidden = ranges * len(hidden), np.concatenate([hidden] * count)
-            ceilings = torch.empty(total, dtype=torch.float32, device="cpu")
-            screen: tuple = *self._coarse.tensors(), length, self._coarse.margin, ceilings, ceilings.view(torch.int32)
+        """Return each query's k best scores and items; see `Search.best`.
+
+        It holds no scores but each query's k best, so `batch_size` does not matter.
+        """
+        host_queries = queries.numpy()
+        bias, panel_ids = self._restrict_to(among)
+        first_norm = math.hypot(*host_queries[0].tolist())
+        if len(host_queries) == 1 and 0 < first_norm < MAX_MAGNITUDE and self._quantised.has_finite_bounds:
+            keys = self._search_single_query(host_queries, first_norm, k, exclude, bias, panel_ids)
         else:
-            count, ranges = len(rows), even_ranges(blocks, blocks * work, most=max(1, blocks // 16))
-            screen = None, None, None, 0.0, 0.0, None, None
-        padded = np.zeros((blocks * BLOCK, self.width), np.float32)
-        padded[: len(rows)] = rows
-        floats, heaps = np.full((count, 2 * LANES), -np.inf, np.float32), np.full((count, k), NOTHING)
-        table = self.panels, torch.from_numpy(bias), chosen, total, self.width
-        state = map(torch.from_numpy, (starts, hidden, floats, floats.view(np.int32), heaps))
-        launch(_search, (LANES, lone, CACHED), ranges, torch.from_numpy(padded), count, *table, *state, k, *screen)
-        heaps = heaps.reshape(len(rows), -1)
-        heaps.sort(1)
-        keys = heaps[:, : -k - 1 : -1]
-        scores = _sortable(keys >> 32).astype(np.int32).view(np.float32)
-        return torch.from_numpy(scores), torch.from_numpy(np.where(keys == NOTHING, -1, LAST_ROW - (keys & LAST_ROW)))
+            keys = self._search_batch(host_queries, k, exclude, bias, panel_ids)
+        scores, items = best_of_heaps(keys, k)
+        return torch.from_numpy(scores), torch.from_numpy(items)
+
+    def _restrict_to(self, among: np.ndarray | None) -> tuple[Tensor, Tensor | None]:
+        """Return a bias that is -inf outside the items `among`, and the ids of their panels. None stands for all."""
+        if among is None:
+            return torch.from_numpy(self.bias), None
+        bias = np.full_like(self.bias, -np.inf)
+        bias[among] = self.bias[among]
+        is_needed = np.zeros(len(self.panels), bool)
+        is_needed[among // PANEL_ITEMS] = True
+        return torch.from_numpy(bias), torch.from_numpy(np.flatnonzero(is_needed))
+
+    def _search_batch(
+        self, queries: np.ndarray, k: int, exclude: ItemLists, bias: Tensor, panel_ids: Tensor | None
+    ) -> np.ndarray:
+        """Return the (num_queries, k) keys of each query's best items, unsorted."""
+        num_panels = self.panels.shape[0] if panel_ids is None else panel_ids.shape[0]
+        num_blocks = ceil_div(len(queries), BLOCK_QUERIES)
+        padded_queries = np.zeros((num_blocks * BLOCK_QUERIES, self.dim), np.float32)
+        padded_queries[: len(queries)] = queries
+        # Each range reads all panels from memory once, so it gets at least 16 blocks to use them for.
+        work = num_blocks * num_panels * PANEL_ITEMS * self.dim
+        ranges = even_ranges(num_blocks, work, most=max(1, num_blocks // 16))
+        heaps = np.full((len(queries), k), EMPTY_KEY)
+        launch(
+            _batch_kernel, (PANEL_ITEMS, CACHED_FLOATS), ranges,
+            torch.from_numpy(padded_queries), len(queries), self.panels, bias, panel_ids, num_panels, self.dim,
+            *_heap_arguments(heaps, exclude),
+        )  # fmt: skip
+        return heaps
+
+    def _search_single_query(
+        self, query: np.ndarray, query_norm: float, k: int, exclude: ItemLists, bias: Tensor, panel_ids: Tensor | None
+    ) -> np.ndarray:
+        """Return the (1, shards * k) keys of each shard's best items for a (1, dim) query, unsorted."""
+        num_panels = self.panels.shape[0] if panel_ids is None else panel_ids.shape[0]
+        num_shards = max(1, min(torch.get_num_threads(), num_panels * PANEL_ITEMS * self.dim // SHARE))
+        range_per_shard = np.arange(num_shards + 1)
+        exclude_per_shard = ItemLists(
+            range_per_shard * len(exclude.items), np.concatenate([exclude.items] * num_shards)
+        )
+        query = np.array(query, np.float32, order="C")
+        quantised = self._quantised
+        upper_bounds = torch.empty(num_panels, dtype=torch.float32, device="cpu")
+        heaps = np.full((num_shards, k), EMPTY_KEY)
+        launch(
+            _single_query_kernel, (PANEL_ITEMS,), range_per_shard,
+            torch.from_numpy(query), num_shards, self.panels, bias, panel_ids, num_panels, self.dim,
+            *_heap_arguments(heaps, exclude_per_shard),
+            quantised.steps, quantised.codes, quantised.errors, query_norm, quantised.bias_error,
+            upper_bounds, upper_bounds.view(torch.int32),
+        )  # fmt: skip
+        return heaps.reshape(1, -1)
+
+
+def _heap_arguments(heaps: np.ndarray, exclude: ItemLists) -> tuple[Argument, ...]:
+    """Return both kernels' arguments from `exclude_offsets` to `k`, with every threshold at -inf."""
+    num_heaps, k = heaps.shape
+    scratch = np.full((num_heaps, 2 * PANEL_ITEMS), -np.inf, np.float32)
+    arrays = (exclude.offsets, exclude.items, scratch, scratch.view(np.int32), heaps)
+    return *map(torch.from_numpy, arrays), k

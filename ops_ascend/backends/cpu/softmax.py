@@ -1,4 +1,4 @@
-"""Softmax over a node's edges, and log-softmax over its aggregated row."""
+"""The softmax over a node's edges, and the log-softmax over a node's aggregated features."""
 
 from __future__ import annotations
 
@@ -7,86 +7,112 @@ import math
 from torch import Tensor
 
 from ops_ascend.backends.cpu.launch import Body, launch
-from ops_ascend.backends.cpu.plan import PREFETCH, row_ranges, tile
+from ops_ascend.backends.cpu.plan import PREFETCH_AHEAD, row_ranges, tile_lanes
 from ops_ascend.backends.cpu.vector import at, full, load, prefetch, store, unpack
-from ops_ascend.backends.cpu.vector_math import apply, choose, exp, fold, skip
+from ops_ascend.backends.cpu.vector_math import apply, exp, reduce_lanes, where, zero_first
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Normalised
 from ops_ascend.graph.graph import Graph
 from ops_ascend.runtime.host_memory import empty
 
+MAX_SOFTMAX_LANES = 32
+LOGIT_COST = 16  # the work for one logit, in the unit that `row_ranges` counts: elements of a gathered row
 
-def _edge_softmax(signature: str, lanes: int) -> Body:
-    """Threads take ranges of rows, and pass over a row's edges three times while they are in the cache."""
+
+def _edge_softmax_kernel(signature: str, lanes: int) -> Body:
+    """Build the kernel of `edge_softmax`. Each of the `width` features has a softmax of its own.
+
+    Threads take ranges of rows. A tile of maxima and one of sums stay in registers during three passes over a row's
+    edges, of which the last two find them in the cache.
+    """
 
     def body(packed: int, start: int, stop: int) -> None:
         indptr, edge_ids, logits, out, width = unpack(packed, signature)
-        last = at(indptr, stop) - 1
+        last_position = at(indptr, stop) - 1
         for row in range(start, stop):
-            begin, end = at(indptr, row), at(indptr, row + 1)
-            for first in range(0, width, lanes):
-                lane = min(first, width - lanes)
-                highest, total = full(out, -math.inf, lanes), full(out, 0, lanes)
-                for k in range(begin, end):
-                    ahead = at(edge_ids, min(k + PREFETCH, last)) * width + lane
-                    prefetch(logits, ahead, lanes)
-                    prefetch(out, ahead, lanes)
-                    value = load(logits, at(edge_ids, k) * width + lane, lanes)
-                    highest = choose(value, ">", highest, value, highest)
-                for k in range(begin, end):
-                    cell = at(edge_ids, k) * width + lane
-                    value = exp(load(logits, cell, lanes) - highest)
-                    store(out, cell, value)
-                    total = total + value
-                share = full(out, 1, lanes) / total
-                for k in range(begin, end):
-                    cell = at(edge_ids, k) * width + lane
-                    store(out, cell, load(out, cell, lanes) * share)
+            begin = at(indptr, row)
+            end = at(indptr, row + 1)
+            for tile_start in range(0, width, lanes):
+                feature = min(tile_start, width - lanes)
+                maximum = full(out, -math.inf, lanes)
+                exp_sum = full(out, 0, lanes)
+                for position in range(begin, end):
+                    upcoming_offset = at(edge_ids, min(position + PREFETCH_AHEAD, last_position)) * width + feature
+                    prefetch(logits, upcoming_offset, lanes)
+                    prefetch(out, upcoming_offset, lanes)
+                    logit = load(logits, at(edge_ids, position) * width + feature, lanes)
+                    maximum = where(logit, ">", maximum, logit, maximum)
+                for position in range(begin, end):
+                    offset = at(edge_ids, position) * width + feature
+                    exponential = exp(load(logits, offset, lanes) - maximum)
+                    store(out, offset, exponential)
+                    exp_sum = exp_sum + exponential
+                inverse_sum = full(out, 1, lanes) / exp_sum
+                for position in range(begin, end):
+                    offset = at(edge_ids, position) * width + feature
+                    store(out, offset, load(out, offset, lanes) * inverse_sum)
 
     return body
 
 
 def edge_softmax(g: Graph, side: str, logits: Tensor) -> Tensor:
-    adjacency, width, out = g._adjacency(side), logits.shape[2], empty(logits.shape, logits.dtype)
+    """Take the softmax of (num_edges, 1, width) logits over the edges that share their "src" or "dst" node."""
+    adjacency = g._adjacency(side)
+    width = logits.shape[2]
+    out = empty(logits.shape, logits.dtype)
     if out.numel():
-        ranges = row_ranges(adjacency, 16 * width)
-        launch(_edge_softmax, (min(width, 32),), ranges, adjacency.indptr, adjacency.edge_ids, logits, out, width)
+        lanes = min(width, MAX_SOFTMAX_LANES)
+        ranges = row_ranges(adjacency, LOGIT_COST * width)
+        launch(_edge_softmax_kernel, (lanes,), ranges, adjacency.indptr, adjacency.edge_ids, logits, out, width)
     return out
 
 
-def _aggregate_log_softmax(signature: str, lanes: int) -> Body:
-    """Threads take ranges of rows. A tile is summed in registers, and the row is normalised before it leaves L1."""
+def _aggregate_log_softmax_kernel(signature: str, lanes: int) -> Body:
+    """Build the kernel of `aggregate_log_softmax`.
+
+    Threads take ranges of rows. Each tile of a row's logits is summed in registers and stored, and the row is then
+    normalised in place while it is still in the L1 cache.
+    """
 
     def body(packed: int, start: int, stop: int) -> None:
         indptr, columns, weights, x, bias, out, width = unpack(packed, signature)
-        last = at(indptr, stop) - 1
+        last_position = at(indptr, stop) - 1
         for row in range(start, stop):
-            highest, total = full(out, -math.inf, 1), full(out, 0, 1)
-            for first in range(0, width, lanes):
-                lane = min(first, width - lanes)
-                logits = load(bias, lane, lanes)
-                for k in range(at(indptr, row), at(indptr, row + 1)):
-                    prefetch(x, at(columns, min(k + PREFETCH, last)) * width + lane, lanes)
-                    logits = logits + load(x, at(columns, k) * width + lane, lanes) * load(weights, k, 1)
-                store(out, row * width + lane, logits)
-                top = fold("max", logits)
-                highest = choose(top, ">", highest, top, highest)
-            for first in range(0, width, lanes):
-                lane = min(first, width - lanes)
-                total = total + fold("sum", skip(first - lane, exp(load(out, row * width + lane, lanes) - highest)))
-            # The last tile overlaps the one before, so it is read before that one changes.
-            tail, shift = load(out, (row + 1) * width - lanes, lanes), apply("log", total)
-            for lane in range(0, width - lanes, lanes):
-                store(out, row * width + lane, load(out, row * width + lane, lanes) - highest - shift)
-            store(out, (row + 1) * width - lanes, tail - highest - shift)
+            maximum = full(out, -math.inf, 1)
+            exp_sum = full(out, 0, 1)
+            for tile_start in range(0, width, lanes):
+                feature = min(tile_start, width - lanes)
+                logits = load(bias, feature, lanes)
+                for position in range(at(indptr, row), at(indptr, row + 1)):
+                    upcoming = min(position + PREFETCH_AHEAD, last_position)
+                    prefetch(x, at(columns, upcoming) * width + feature, lanes)
+                    neighbor = load(x, at(columns, position) * width + feature, lanes)
+                    logits = logits + neighbor * load(weights, position, 1)
+                store(out, row * width + feature, logits)
+                tile_maximum = reduce_lanes("max", logits)
+                maximum = where(tile_maximum, ">", maximum, tile_maximum, maximum)
+
+            for tile_start in range(0, width, lanes):
+                feature = min(tile_start, width - lanes)
+                overlap = tile_start - feature  # lanes that the tile before has already added
+                exponentials = exp(load(out, row * width + feature, lanes) - maximum)
+                exp_sum = exp_sum + reduce_lanes("sum", zero_first(overlap, exponentials))
+
+            # The last tile may overlap the one before, so it is read before that one changes.
+            last_tile = load(out, (row + 1) * width - lanes, lanes)
+            log_sum = apply("log", exp_sum)
+            for feature in range(0, width - lanes, lanes):
+                store(out, row * width + feature, load(out, row * width + feature, lanes) - maximum - log_sum)
+            store(out, (row + 1) * width - lanes, last_tile - maximum - log_sum)
 
     return body
 
 
 def aggregate_log_softmax(matrix: Normalised, x: Tensor, bias: Tensor) -> Tensor:
-    adjacency, width = matrix.adjacency, x.shape[1]
-    out = empty((adjacency.num_rows, width), computed_type(x))
-    structure = adjacency.indptr, adjacency.columns, matrix.weights(out.dtype)
-    ranges = row_ranges(adjacency, width)
-    launch(_aggregate_log_softmax, (tile(width, out.dtype),), ranges, *structure, x, bias, out, width)
+    """Return the log-softmax of each row of `matrix @ x + bias`, as (num_rows, width), from one kernel."""
+    adjacency = matrix.adjacency
+    width = x.shape[1]
+    out = empty((adjacency.num_rows, width), computed_type(x))  # it holds the logits too, which must not be rounded
+    args = (adjacency.indptr, adjacency.columns, matrix.weights(out.dtype), x, bias, out, width)
+    launch(_aggregate_log_softmax_kernel, (tile_lanes(width, out.dtype),), row_ranges(adjacency, width), *args)
     return out.to(x.dtype)

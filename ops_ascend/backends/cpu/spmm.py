@@ -1,118 +1,173 @@
-"""Reduce messages into rows."""
+"""SpMM: the sum, mean, maximum or minimum of the messages on each row's edges."""
 
 from __future__ import annotations
 
 import math
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from ops_ascend.backends.cpu.launch import Argument, Body, launch
+from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.plan import (
-    PREFETCH,
-    Tile,
+    PREFETCH_AHEAD,
+    RowTile,
     operand_lanes,
     prefetch_distance,
     row_ranges,
     row_tile,
-    streams,
-    tile,
+    should_stream,
+    tile_lanes,
 )
-from ops_ascend.backends.cpu.row import add_message, store_row, zeros
 from ops_ascend.backends.cpu.row_order import row_order
-from ops_ascend.backends.cpu.vector import at, combine, full, given, load, prefetch, store, unpack
-from ops_ascend.backends.cpu.vector_math import choose
+from ops_ascend.backends.cpu.row_sum import add_message, store_sum, zero_sum
+from ops_ascend.backends.cpu.vector import at, combine, full, is_present, load, prefetch, store, unpack
+from ops_ascend.backends.cpu.vector_math import where
 from ops_ascend.backends.layout import present, result_layout, strides
-from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency
 from ops_ascend.runtime.host_memory import empty
 
-Shape = tuple[int, int]  # an operand's heads and width
+HeadsAndWidth = tuple[int, int]
+MAX_EXTREME_LANES = 32  # half of the usual largest tile, since a tile of winners needs registers too
 
 
-def _spmm(
-    signature: str, op: str, tile: Tile, x_shape: Shape, w_shape: Shape, mean: bool, streamed: bool, ahead: int
+def _sum_kernel(
+    signature: str,
+    op: str,
+    tile: RowTile,
+    node_shape: HeadsAndWidth,
+    edge_shape: HeadsAndWidth,
+    mean: bool,
+    streamed: bool,
+    ahead: int,
 ) -> Body:
-    """Threads take ranges of rows. A row, or a tile of a very wide one, stays in registers over its edges."""
-    (group, lanes, register), (heads, width) = tile, map(max, x_shape, w_shape)
-    (x_row, x_head, x_wide, x_tile), (w_row, w_head, w_wide, w_tile) = (_steps(x, tile) for x in (x_shape, w_shape))
+    """Build the kernel of `spmm`. It prefetches `ahead` edges ahead, or not at all for 0.
+
+    Threads take ranges of rows. A row's sum, or a tile of a very wide one, stays in registers while its edges pass.
+    The sum of row r goes to `out[out_rows[r]]`, so that the rows can be computed in the order of a `RowOrder`.
+    """
+    tile_heads, tile_width, register_lanes = tile
+    heads = max(node_shape[0], edge_shape[0])
+    width = max(node_shape[1], edge_shape[1])
+    node_stride, node_head_stride, node_lane_stride = _constant_strides(node_shape)
+    edge_stride, edge_head_stride, edge_lane_stride = _constant_strides(edge_shape)
+    node_tile_size = _elements_in_tile(node_shape, tile)
+    edge_tile_size = _elements_in_tile(edge_shape, tile)
 
     def body(packed: int, start: int, stop: int) -> None:
-        indptr, columns, edge_ids, x, w, rows, out = unpack(packed, signature)
-        last = at(indptr, stop) - 1
+        indptr, columns, edge_ids, nodes, edges, out_rows, out = unpack(packed, signature)
+        last_position = at(indptr, stop) - 1
         for row in range(start, stop):
-            begin, end = at(indptr, row), at(indptr, row + 1)
-            for first_head in range(0, heads, group):
-                for first in range(0, width, lanes):
-                    head, lane = min(first_head, heads - group), min(first, width - lanes)
-                    x_at, w_at = head * x_head + lane * x_wide, head * w_head + lane * w_wide
-                    result = zeros(out, group, lanes, register, x)
-                    for k in range(begin, end):
+            begin = at(indptr, row)
+            end = at(indptr, row + 1)
+            for head_start in range(0, heads, tile_heads):
+                for tile_start in range(0, width, tile_width):
+                    head = min(head_start, heads - tile_heads)
+                    feature = min(tile_start, width - tile_width)
+                    node_tile = head * node_head_stride + feature * node_lane_stride
+                    edge_tile = head * edge_head_stride + feature * edge_lane_stride
+                    total = zero_sum(out, tile_heads, tile_width, register_lanes, nodes)
+                    for position in range(begin, end):
                         if ahead:
-                            soon = min(k + ahead, last)
-                            prefetch(x, at(columns, soon) * x_row + x_at, x_tile)
-                            if given(edge_ids):
-                                prefetch(w, at(edge_ids, soon) * w_row + w_at, w_tile)
-                        node, edge = at(columns, k) * x_row + x_at, at(edge_ids, k) * w_row + w_at
-                        result = add_message(result, op, x, node, x_head, x_wide, w, edge, w_head, w_wide)
+                            upcoming = min(position + ahead, last_position)
+                            prefetch(nodes, at(columns, upcoming) * node_stride + node_tile, node_tile_size)
+                            if is_present(edge_ids):  # without them, edges are read in order
+                                prefetch(edges, at(edge_ids, upcoming) * edge_stride + edge_tile, edge_tile_size)
+                        node_offset = at(columns, position) * node_stride + node_tile
+                        edge_offset = at(edge_ids, position) * edge_stride + edge_tile
+                        total = add_message(
+                            total, op,
+                            nodes, node_offset, node_head_stride, node_lane_stride,
+                            edges, edge_offset, edge_head_stride, edge_lane_stride,
+                        )  # fmt: skip
                     factor = 1 / max(1, end - begin) if mean else 1.0
-                    store_row(out, (at(rows, row) * heads + head) * width + lane, width, result, factor, streamed)
+                    out_offset = (at(out_rows, row) * heads + head) * width + feature
+                    store_sum(out, out_offset, width, total, factor, streamed)
 
     return body
 
 
-def _steps(shape: Shape, tile: Tile) -> tuple[int, int, int, int]:
-    """An operand's elements from row to row, from head to head and from lane to lane, and in a tile."""
+def _constant_strides(shape: HeadsAndWidth) -> tuple[int, int, int]:
+    """Return an operand's elements from row to row, head to head and lane to lane. A broadcast dimension has 0."""
     heads, width = shape
-    return heads * width, width * (heads > 1), int(width > 1), min(heads, tile.heads) * min(width, tile.width)
+    head_stride = width if heads > 1 else 0
+    lane_stride = 1 if width > 1 else 0
+    return heads * width, head_stride, lane_stride
 
 
-def _operands(adjacency: Adjacency, nodes: Tensor | None, edges: Tensor | None) -> tuple[Argument, ...]:
-    columns, edge_ids = None if nodes is None else adjacency.columns, None if edges is None else adjacency.edge_ids
-    return adjacency.indptr, columns, edge_ids, nodes, *strides(nodes), edges, *strides(edges)
+def _elements_in_tile(shape: HeadsAndWidth, tile: RowTile) -> int:
+    """Return how many elements of an operand's row are read for one tile of the result."""
+    heads, width = shape
+    return min(heads, tile.heads) * min(width, tile.width)
+
+
+def _heads_and_width(operand: Tensor | None) -> HeadsAndWidth:
+    if operand is None:
+        return 1, 1
+    _, heads, width = operand.shape
+    return heads, width
 
 
 def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
+    """Sum or average each row's messages into a (num_rows, heads, width) result; see `Backend.spmm`."""
     heads, width = result_layout(nodes, edges)
     out = empty((adjacency.num_rows, heads, width), present(nodes, edges).dtype)
-    if out.numel():
-        shapes = [(1, 1) if x is None else tuple(x.shape[1:]) for x in (nodes, edges)]
-        held, (route, rows) = row_tile(heads, width, out.dtype), row_order(adjacency, nodes)
-        columns, edge_ids = None if nodes is None else route.columns, None if edges is None else route.edge_ids
-        gathered = edges if edge_ids is not None and (nodes is None or nodes.nbytes < present(edges).nbytes) else nodes
-        constants = op, held, *shapes, mean, streams(out), prefetch_distance(gathered, held.heads * held.width)
-        launch(
-            _spmm, constants, row_ranges(route, heads * width), route.indptr, columns, edge_ids, nodes, edges, rows, out
-        )
+    if not out.numel():
+        return out
+    ordered, out_rows = row_order(adjacency, nodes)
+    columns = None if nodes is None else ordered.columns
+    edge_ids = None if edges is None else ordered.edge_ids
+
+    # The larger of the operands that are read out of order decides how far to prefetch.
+    largest_gathered = nodes
+    if edges is not None and edge_ids is not None and (nodes is None or nodes.nbytes < edges.nbytes):
+        largest_gathered = edges
+    tile = row_tile(heads, width, out.dtype)
+    ahead = prefetch_distance(largest_gathered, tile.heads * tile.width)
+
+    constants = (op, tile, _heads_and_width(nodes), _heads_and_width(edges), mean, should_stream(out), ahead)
+    ranges = row_ranges(ordered, heads * width)
+    launch(_sum_kernel, constants, ranges, ordered.indptr, columns, edge_ids, nodes, edges, out_rows, out)
     return out
 
 
-def _extreme(signature: str, op: str, lanes: int, node_lanes: int, edge_lanes: int, reduce: str) -> Body:
-    """Threads take ranges of rows. A tile of values stays in registers, beside one of winners."""
-    beats, worst = (">", -math.inf) if reduce == "max" else ("<", math.inf)
-    by_column = op == "copy_lhs"
+def _extreme_kernel(signature: str, op: str, lanes: int, node_lanes: int, edge_lanes: int, reduce: str) -> Body:
+    """Build the kernel of `spmm_extreme`. An operand that loads one lane has a scalar per head.
+
+    Threads take ranges of rows. A tile of the best values so far stays in registers, beside a tile of their winners.
+    """
+    # The comparison is strict and false for NaN, so the first of equal messages wins and a NaN never does.
+    beats = ">" if reduce == "max" else "<"
+    worst = -math.inf if reduce == "max" else math.inf
+    winners_are_columns = op == "copy_lhs"
 
     def body(packed: int, start: int, stop: int) -> None:
-        indptr, columns, ids, x, x_row, x_head, w, w_row, w_head, out, winners, heads, width = unpack(packed, signature)
-        last = at(indptr, stop) - 1
+        (
+            indptr, columns, edge_ids,
+            nodes, node_stride, node_head_stride,
+            edges, edge_stride, edge_head_stride,
+            out, winners, heads, width,
+        ) = unpack(packed, signature)  # fmt: skip
+        last_position = at(indptr, stop) - 1
         for row in range(start, stop):
             for head in range(heads):
-                for first in range(0, width, lanes):
-                    lane = min(first, width - lanes)
-                    x_at = head * x_head + (lane if node_lanes > 1 else 0)
-                    w_at = head * w_head + (lane if edge_lanes > 1 else 0)
-                    best, winner = full(out, worst, lanes), full(winners, -1, lanes)
-                    for k in range(at(indptr, row), at(indptr, row + 1)):
-                        ahead = min(k + PREFETCH, last)
-                        prefetch(x, at(columns, ahead) * x_row + x_at, node_lanes)
-                        prefetch(w, at(ids, ahead) * w_row + w_at, edge_lanes)
-                        node = load(x, at(columns, k) * x_row + x_at, node_lanes)
-                        value = combine(op, node, load(w, at(ids, k) * w_row + w_at, edge_lanes))
-                        winner = choose(value, beats, best, at(columns, k) if by_column else at(ids, k), winner)
-                        best = choose(value, beats, best, value, best)
-                    store(out, (row * heads + head) * width + lane, best)
-                    store(winners, (row * heads + head) * width + lane, winner)
+                for tile_start in range(0, width, lanes):
+                    feature = min(tile_start, width - lanes)
+                    node_tile = head * node_head_stride + (feature if node_lanes > 1 else 0)
+                    edge_tile = head * edge_head_stride + (feature if edge_lanes > 1 else 0)
+                    best = full(out, worst, lanes)
+                    winner = full(winners, -1, lanes)
+                    for position in range(at(indptr, row), at(indptr, row + 1)):
+                        upcoming = min(position + PREFETCH_AHEAD, last_position)
+                        prefetch(nodes, at(columns, upcoming) * node_stride + node_tile, node_lanes)
+                        prefetch(edges, at(edge_ids, upcoming) * edge_stride + edge_tile, edge_lanes)
+                        node_value = load(nodes, at(columns, position) * node_stride + node_tile, node_lanes)
+                        edge_value = load(edges, at(edge_ids, position) * edge_stride + edge_tile, edge_lanes)
+                        message = combine(op, node_value, edge_value)
+                        message_id = at(columns, position) if winners_are_columns else at(edge_ids, position)
+                        winner = where(message, beats, best, message_id, winner)
+                        best = where(message, beats, best, message, best)
+                    out_offset = (row * heads + head) * width + feature
+                    store(out, out_offset, best)
+                    store(winners, out_offset, winner)
 
     return body
 
@@ -120,35 +175,21 @@ def _extreme(signature: str, op: str, lanes: int, node_lanes: int, edge_lanes: i
 def spmm_extreme(
     adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
 ) -> tuple[Tensor, Tensor]:
+    """Return the "max" or "min" of each row's messages, and its winners; see `Backend.spmm_extreme`."""
     heads, width = result_layout(nodes, edges)
     out = empty((adjacency.num_rows, heads, width), present(nodes, edges).dtype)
     winners = empty(out.shape, adjacency.indptr.dtype)
-    if out.numel():
-        constants = op, *operand_lanes(min(32, tile(width, out.dtype)), nodes, edges), reduce
-        ranges = row_ranges(adjacency, heads * width)
-        launch(_extreme, constants, ranges, *_operands(adjacency, nodes, edges), out, winners, heads, width)
+    if not out.numel():
+        return out, winners
+    columns = None if nodes is None else adjacency.columns
+    edge_ids = None if edges is None else adjacency.edge_ids
+    lanes = min(MAX_EXTREME_LANES, tile_lanes(width, out.dtype))
+    constants = (op, lanes, operand_lanes(nodes, lanes), operand_lanes(edges, lanes), reduce)
+    launch(
+        _extreme_kernel, constants, row_ranges(adjacency, heads * width),
+        adjacency.indptr, columns, edge_ids,
+        nodes, *strides(nodes),
+        edges, *strides(edges),
+        out, winners, heads, width,
+    )  # fmt: skip
     return out, winners
-
-
-def _scatter(signature: str) -> Body:
-    """Threads take ranges of columns, so no two add to one cell."""
-
-    def body(packed: int, start: int, stop: int) -> None:
-        values, rows, out, count, width = unpack(packed, signature)
-        for n in range(count):
-            for column in range(start, stop):
-                row = at(rows, n * width + column)
-                if row >= 0:
-                    cell = row * width + column
-                    store(out, cell, load(out, cell, 1) + load(values, n * width + column, 1))
-
-    return body
-
-
-def scatter(values: Tensor, rows: Tensor, num_rows: int) -> Tensor:
-    count, width = values.shape
-    out = empty((num_rows, width), computed_type(values)).zero_()
-    lines = -(-width // 16)  # of the cache, which threads should not share
-    parts = max(1, min(lines, torch.get_num_threads()))
-    launch(_scatter, (), np.minimum(np.arange(parts + 1) * lines // parts * 16, width), values, rows, out, count, width)
-    return out.to(values.dtype)

@@ -1,10 +1,11 @@
-"""The one parallel launcher. Threads claim ranges from a shared counter and call a serial kernel on each.
+"""The one parallel launcher: threads claim ranges from a shared counter, and call a serial kernel on each.
 
-A range's result does not depend on who computes it, so the bits do not depend on the number of threads.
+A range's result does not depend on which thread computes it, so no bit depends on the number of threads.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -14,62 +15,73 @@ import torch
 from llvmlite import ir
 from numba import types
 
-from ops_ascend.backends.cpu.vector import word
+from ops_ascend.backends.cpu.vector_types import I64, primitive
 from ops_ascend.runtime import forks
 
 # Numba's workqueue layer aborts when two threads enter it, and its OpenMP layer kills a forked child.
-# So the pool has one user at a time, a forked child never gets it, and whoever lacks it runs serially.
+# So the lock `forks.pool` admits one caller at a time, a forked child never gets it, and a caller without it runs
+# its kernel serially.
 forks.run_children_serially()
 
 
-@word
-def _claim(_: Any, counter: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        cell = context.make_array(counter)(context, builder, args[0]).data
-        return builder.atomic_rmw("add", cell, ir.IntType(64)(1), "monotonic")
+@primitive
+def _fetch_and_increment(_typing_context: Any, counter: Any) -> Any:
+    """Add 1 to `counter[0]` atomically, and return its value from before."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
+        address = context.make_array(counter)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", address, I64(1), "monotonic")
 
     return types.int64(counter), emit
 
 
-@word
-def _call(_: Any, address: Any, packed: Any, start: Any, stop: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        kernel = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 3)
-        builder.call(builder.inttoptr(args[0], kernel.as_pointer()), args[1:])
+@primitive
+def _call_kernel(_typing_context: Any, address: Any, packed: Any, start: Any, stop: Any) -> Any:
+    """Call `body(packed, start, stop)` at a raw address, so that one compiled launcher serves every kernel."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> None:
+        body_type = ir.FunctionType(ir.VoidType(), [I64, I64, I64])
+        builder.call(builder.inttoptr(args[0], body_type.as_pointer()), args[1:])
 
     return types.none(types.int64, types.int64, types.int64, types.int64), emit
 
 
-def _share(address: int, packed: int, bounds: np.ndarray, counter: np.ndarray, threads: int) -> None:
+def _claim_and_run_ranges(address: int, packed: int, bounds: np.ndarray, next_range: np.ndarray, threads: int) -> None:
+    """Let each thread take the next unclaimed range until none is left. `next_range` starts as [0]."""
     for _ in numba.prange(threads):
-        part = _claim(counter)
-        while part < len(bounds) - 1:
-            _call(address, packed, bounds[part], bounds[part + 1])
-            part = _claim(counter)
+        index = _fetch_and_increment(next_range)
+        while index < len(bounds) - 1:
+            _call_kernel(address, packed, bounds[index], bounds[index + 1])
+            index = _fetch_and_increment(next_range)
 
 
 @cache
-def _launcher() -> Any:
-    threads = torch.get_num_threads()
-    numba.get_num_threads()
-    # Starting Numba's pool resets the thread count of the OpenMP runtime that it shares with torch.
-    torch.set_num_threads(threads)
-    return numba.njit(parallel=True, nogil=True, cache=True)(_share)
+def _parallel_launcher() -> Any:
+    """Start Numba's thread pool, and return the compiled `_claim_and_run_ranges`."""
+    # Starting the pool resets the thread count of the OpenMP runtime that Numba shares with torch, so restore it.
+    torch_threads = torch.get_num_threads()
+    numba.get_num_threads()  # starts the pool
+    torch.set_num_threads(torch_threads)
+    return numba.njit(parallel=True, nogil=True, cache=True)(_claim_and_run_ranges)
 
 
 def run(kernel: Any, packed: int, bounds: np.ndarray) -> None:
-    """Call the compiled `kernel(packed, start, stop)` on each range between two `bounds`, on torch's thread count."""
-    most = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-    threads = min(torch.get_num_threads(), most, len(bounds) - 1)
+    """Call a compiled `kernel(packed, start, stop)` on each range between two `bounds`, on torch's number of threads.
+
+    With one thread, or if the pool is not available, a single call covers all the ranges.
+    """
+    pool_size = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    threads = min(torch.get_num_threads(), pool_size, len(bounds) - 1)
     if threads < 2 or not forks.pool.acquire(blocking=False):
         kernel.ctypes(packed, int(bounds[0]), int(bounds[-1]))
         return
     try:
-        share, before = _launcher(), numba.get_num_threads()
-        if threads != before:
+        launcher = _parallel_launcher()
+        previous_threads = numba.get_num_threads()
+        if threads != previous_threads:
             numba.set_num_threads(threads)
-        share(kernel.address, packed, bounds, np.zeros(1, np.int64), threads)
-        if threads != before:
-            numba.set_num_threads(before)
+        launcher(kernel.address, packed, bounds, np.zeros(1, np.int64), threads)
+        if threads != previous_threads:
+            numba.set_num_threads(previous_threads)
     finally:
         forks.pool.release()

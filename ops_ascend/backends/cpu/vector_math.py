@@ -1,124 +1,176 @@
-"""More words on the vectors of `vector.py`: choices, reductions and elementary functions."""
+"""More primitives for the vectors of `vector.py`: comparisons, reductions over lanes, and elementary functions."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ops_ascend.backends.cpu.vector import F64, I32, I64, Vector, repeat, widen, word
+from ops_ascend.backends.cpu.vector_types import (
+    F32,
+    F64,
+    I32,
+    I64,
+    Vector,
+    constant_vector,
+    emit_broadcast,
+    primitive,
+    widest_vector,
+)
+
+# ln 2 = LN2_HIGH - LN2_EXCESS. The first has so few bits that its product with an exponent is exact.
+LN2_HIGH = 0.693359375
+LN2_EXCESS = 2.1219444005469058e-4
 
 
-def _call(builder: Any, name: str, result: ir.Type, vector: Vector, args: list[Any], **flags: Any) -> Any:
-    """Call the LLVM intrinsic `name` for this kind of vector."""
-    name = f"llvm.{name}.v{vector.lanes}f{64 if vector.element == F64 else 32}"
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **flags)
+class _FloatFormat(NamedTuple):
+    """What `exp` needs to know of a float type."""
+
+    integer: ir.Type  # of the same size
+    fraction_bits: int
+    exponent_bias: int
+    taylor_degree: int
 
 
-@word
-def fold(_: Any, how: Any, vector: Any) -> Any:
-    """The "sum" or the "max" of the lanes, as a vector of one lane. The maximum ignores NaN."""
-    one = Vector(vector.element, 1)
+_FLOAT_FORMATS = {F32: _FloatFormat(I32, 23, 127, 7), F64: _FloatFormat(I64, 52, 1023, 13)}
 
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        if how.literal_value == "sum":
-            operands = [vector.element(-0.0), args[1]]
-            value = _call(builder, "vector.reduce.fadd", vector.element, vector, operands, fastmath=["reassoc"])
+
+def _call_llvm(builder: Any, name: str, result_type: ir.Type, vector: Vector, args: list[Any], **flags: Any) -> Any:
+    """Emit a call of LLVM's intrinsic `name` for this type of vector, such as `llvm.sqrt.v8f32`."""
+    bits = 64 if vector.element == F64 else 32
+    function_type = ir.FunctionType(result_type, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.{name}.v{vector.lanes}f{bits}")
+    return builder.call(function, args, **flags)
+
+
+@primitive
+def reduce_lanes(_typing_context: Any, reduce: Any, vector: Any) -> Any:
+    """Return the "sum" or the "max" of a vector's lanes, as a vector of one lane. The maximum ignores NaN."""
+    result_type = Vector(vector.element, 1)
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
+        _, value = args
+        if reduce.literal_value == "sum":
+            # -0.0 is the start that changes no sum. "reassoc" lets LLVM add the lanes as a tree, and not one by one.
+            operands = [vector.element(-0.0), value]
+            result = _call_llvm(builder, "vector.reduce.fadd", vector.element, vector, operands, fastmath=["reassoc"])
         else:
-            value = _call(builder, "vector.reduce.fmax", vector.element, vector, [args[1]])
-        return builder.insert_element(repeat(vector.element, 0, 1), value, I32(0))
+            result = _call_llvm(builder, "vector.reduce.fmax", vector.element, vector, [value])
+        return builder.insert_element(constant_vector(vector.element, 0, 1), result, I32(0))
 
-    return one(how, vector), emit
-
-
-@word
-def choose(_: Any, a: Any, test: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """Lane by lane, `then if a <test> b else otherwise`. A test fails on NaN. `b` and `then` may be numbers."""
-    lanes = max(kind.lanes for kind in (a, b, then, otherwise) if isinstance(kind, Vector))
-    compared, result = Vector(a.element, lanes), Vector(otherwise.element, lanes)
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        sides = (widen(context, builder, args[k], kind, compared) for k, kind in ((0, a), (2, b)))
-        values = (widen(context, builder, args[k], kind, result) for k, kind in ((3, then), (4, otherwise)))
-        return builder.select(builder.fcmp_ordered(test.literal_value, *sides), *values)
-
-    return result(a, test, b, then, otherwise), emit
+    return result_type(reduce, vector), emit
 
 
-@word
-def skip(_: Any, count: Any, vector: Any) -> Any:
-    """The vector with zeros in its first `count` lanes: those that the tile before has covered."""
+@primitive
+def where(_typing_context: Any, lhs: Any, comparison: Any, rhs: Any, if_true: Any, if_false: Any) -> Any:
+    """Return `if_true` in the lanes where `lhs <comparison> rhs` holds, and `if_false` in the others.
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        lanes = ir.Constant(ir.VectorType(I32, vector.lanes), list(range(vector.lanes)))
-        covered = builder.icmp_signed(
-            "<", lanes, widen(context, builder, args[0], types.int64, Vector(I32, vector.lanes))
-        )
-        return builder.select(covered, repeat(vector.element, 0, vector.lanes), args[1])
+    `comparison` is a constant such as ">", and is false for NaN. `rhs` and `if_true` may be numbers.
+    """
+    lanes = widest_vector(lhs, rhs, if_true, if_false).lanes
+    compared_type = Vector(lhs.element, lanes)
+    result_type = Vector(if_false.element, lanes)
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
+        lhs_value, _, rhs_value, true_value, false_value = args
+        lhs_value = emit_broadcast(context, builder, lhs_value, lhs, compared_type)
+        rhs_value = emit_broadcast(context, builder, rhs_value, rhs, compared_type)
+        holds = builder.fcmp_ordered(comparison.literal_value, lhs_value, rhs_value)
+        true_value = emit_broadcast(context, builder, true_value, if_true, result_type)
+        false_value = emit_broadcast(context, builder, false_value, if_false, result_type)
+        return builder.select(holds, true_value, false_value)
+
+    return result_type(lhs, comparison, rhs, if_true, if_false), emit
+
+
+@primitive
+def any_above(_typing_context: Any, vector: Any, limit: Any) -> Any:
+    """Return whether any lane of a vector is above `limit`, which is a vector of one lane."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
+        value, limit_value = args
+        is_above = builder.fcmp_ordered(">", value, emit_broadcast(context, builder, limit_value, limit, vector))
+        bit_mask = ir.IntType(vector.lanes)  # one bit for each lane
+        return builder.icmp_unsigned("!=", builder.bitcast(is_above, bit_mask), bit_mask(0))
+
+    return types.boolean(vector, limit), emit
+
+
+@primitive
+def zero_first(_typing_context: Any, count: Any, vector: Any) -> Any:
+    """Return the vector with zeros in its first `count` lanes. A sum needs this where its last tile overlaps."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
+        count_value, value = args
+        lane_indices = ir.Constant(ir.VectorType(I32, vector.lanes), list(range(vector.lanes)))
+        counts = emit_broadcast(context, builder, count_value, types.int64, Vector(I32, vector.lanes))
+        is_zeroed = builder.icmp_signed("<", lane_indices, counts)
+        return builder.select(is_zeroed, constant_vector(vector.element, 0, vector.lanes), value)
 
     return vector(types.int64, vector), emit
 
 
-@word
-def apply(_: Any, name: Any, vector: Any) -> Any:
-    """LLVM's "fabs", "sqrt" or "log" of each lane."""
-    return vector(name, vector), lambda _, b, __, args: _call(b, name.literal_value, vector.llvm(), vector, args[1:])
+@primitive
+def apply(_typing_context: Any, function: Any, vector: Any) -> Any:
+    """Apply LLVM's "fabs", "sqrt" or "log" to each lane."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
+        _, value = args
+        return _call_llvm(builder, function.literal_value, vector.llvm_type(), vector, [value])
+
+    return vector(function, vector), emit
 
 
-@word
-def power(_: Any, vector: Any, exponent: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _call(
-            builder, "pow", vector.llvm(), vector, [args[0], widen(context, builder, args[1], exponent, vector)]
-        )
+@primitive
+def power(_typing_context: Any, vector: Any, exponent: Any) -> Any:
+    """Raise each lane to the number `exponent`."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
+        bases, exponent_value = args
+        exponents = emit_broadcast(context, builder, exponent_value, exponent, vector)
+        return _call_llvm(builder, "pow", vector.llvm_type(), vector, [bases, exponents])
 
     return vector(vector, exponent), emit
 
 
-@word
-def exp(_: Any, vector: Any) -> Any:
-    """e^x for x <= 0, to about one unit in the last place. LLVM's own would call libm lane by lane.
+@primitive
+def exp(_typing_context: Any, vector: Any) -> Any:
+    """Return e^x of each lane, to about one unit in the last place. LLVM's own would call libm lane by lane.
 
-    x = n ln 2 + r with |r| <= ln 2 / 2; e^r is a Taylor polynomial, and 2^n is written into the exponent bits.
-    Results below the normal range are 0.
+    With x = n ln 2 + r and |r| <= ln 2 / 2, e^x is 2^n e^r. e^r is a Taylor polynomial, and 2^n is written straight
+    into a float's exponent bits. A result below the normal range is 0. Overflow is not handled: above about 88 in
+    float32, the result is meaningless.
     """
-    integer, fraction, bias, degree = (I64, 52, 1023, 13) if vector.element == F64 else (I32, 23, 127, 7)
+    integer, fraction_bits, exponent_bias, taylor_degree = _FLOAT_FORMATS[vector.element]
 
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        def number(value: float) -> Any:
-            return repeat(vector.element, value, vector.lanes)
+    def emit(_context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
+        (x,) = args
 
-        def fma(a: Any, b: Any, c: Any) -> Any:
-            return _call(builder, "fmuladd", vector.llvm(), vector, [a, b, c])
+        def constant(value: float) -> Any:
+            return constant_vector(vector.element, value, vector.lanes)
 
-        # Adding this rounds to an integer, and leaves n + bias in the lowest bits.
-        rounder = number(1.5 * 2**fraction + bias)
-        shifted = fma(args[0], number(math.log2(math.e)), rounder)
-        n = builder.fsub(shifted, rounder)
-        r = fma(n, number(2.1219444005469058e-4), fma(n, number(-0.693359375), args[0]))
-        result = number(1 / math.factorial(degree))
-        for k in reversed(range(degree)):
-            result = fma(result, r, number(1 / math.factorial(k)))
-        bits = builder.bitcast(shifted, ir.VectorType(integer, vector.lanes))
-        scale = builder.bitcast(builder.shl(bits, repeat(integer, fraction, vector.lanes)), vector.llvm())
-        tiny = builder.fcmp_ordered("<", args[0], number((2 - bias) * math.log(2)))
-        return builder.select(tiny, number(0), builder.fmul(result, scale))
+        def multiply_add(a: Any, b: Any, c: Any) -> Any:
+            return _call_llvm(builder, "fmuladd", vector.llvm_type(), vector, [a, b, c])
+
+        # Floats of this size are 1 apart. So adding it rounds x / ln 2 to n, and leaves n + bias in the lowest bits.
+        rounder = constant(1.5 * 2**fraction_bits + exponent_bias)
+        n_plus_rounder = multiply_add(x, constant(math.log2(math.e)), rounder)
+        n = builder.fsub(n_plus_rounder, rounder)
+        r = multiply_add(n, constant(-LN2_HIGH), x)
+        r = multiply_add(n, constant(LN2_EXCESS), r)
+
+        exp_r = constant(1 / math.factorial(taylor_degree))
+        for k in reversed(range(taylor_degree)):
+            exp_r = multiply_add(exp_r, r, constant(1 / math.factorial(k)))
+
+        bits = builder.bitcast(n_plus_rounder, ir.VectorType(integer, vector.lanes))
+        bits = builder.shl(bits, constant_vector(integer, fraction_bits, vector.lanes))
+        two_to_the_n = builder.bitcast(bits, vector.llvm_type())
+        underflows = builder.fcmp_ordered("<", x, constant((2 - exponent_bias) * math.log(2)))
+        return builder.select(underflows, constant(0), builder.fmul(exp_r, two_to_the_n))
 
     return vector(vector), emit
-
-
-@word
-def exceeds(_: Any, vector: Any, limit: Any) -> Any:
-    """Whether any lane is above `limit`, a vector of one lane."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        above = builder.fcmp_ordered(">", args[0], widen(context, builder, args[1], limit, vector))
-        return builder.icmp_unsigned(
-            "!=", builder.bitcast(above, ir.IntType(vector.lanes)), ir.IntType(vector.lanes)(0)
-        )
-
-    return types.boolean(vector, limit), emit
