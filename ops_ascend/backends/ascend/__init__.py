@@ -1,6 +1,7 @@
-"""Triton kernels for Ascend NPUs. The same ones serve CUDA and, in Triton's interpreter, the simulated NPU.
+"""The back end of Triton kernels for Ascend NPUs. The same kernels serve CUDA, and the simulated NPU's interpreter.
 
-Each module here launches kernels from `kernels/`, which import nothing but Triton.
+The modules here run on the host: they choose a variant (see `backends/shapes.py`), prepare the arguments and launch.
+The kernels are in `kernels/`, which imports nothing but Triton, and whose docstring introduces the chip.
 """
 
 from torch import Tensor
@@ -8,14 +9,17 @@ from torch import Tensor
 from ops_ascend.backends.ascend.launch import lanes_for
 from ops_ascend.backends.ascend.pdist import pdist, pdist_backward
 from ops_ascend.backends.ascend.propagate import propagate
-from ops_ascend.backends.ascend.sampling import reindex, sample, sample_weighted, walk_step
+from ops_ascend.backends.ascend.reindex import reindex
+from ops_ascend.backends.ascend.sampling import sample, sample_weighted, walk_step
 from ops_ascend.backends.ascend.sddmm import sddmm
-from ops_ascend.backends.ascend.spmm import aggregate, highest, spmm, spmm_extreme
+from ops_ascend.backends.ascend.spmm import aggregate, fused_aggregate_log_softmax, highest, spmm, spmm_extreme
 from ops_ascend.backends.base import Backend
 from ops_ascend.graph.adjacency import Normalised
 
 
 class Ascend(Backend):
+    """Triton kernels, on an NPU or a GPU."""
+
     aggregate = staticmethod(aggregate)
     highest = staticmethod(highest)
     pdist = staticmethod(pdist)
@@ -24,15 +28,20 @@ class Ascend(Backend):
     reindex = staticmethod(reindex)
     sample = staticmethod(sample)
     sample_weighted = staticmethod(sample_weighted)
-    walk_step = staticmethod(walk_step)
     sddmm = staticmethod(sddmm)
     spmm = staticmethod(spmm)
     spmm_extreme = staticmethod(spmm_extreme)
+    walk_step = staticmethod(walk_step)
 
     def aggregate_log_softmax(self, matrix: Normalised, x: Tensor, bias: Tensor) -> Tensor:
-        """Fused where a row fits one tile. A kernel may not read back what it stored, so others take two passes."""
-        fits = x.shape[1] <= lanes_for(x.device, x.shape[1])
-        return aggregate(matrix, x, bias) if fits else super().aggregate_log_softmax(matrix, x, bias)
+        """Fuse the log-softmax into the reduction if a row fits one vector, and else apply it afterwards.
+
+        To normalise a wider row, the kernel would have to read back what it stored, which may be stale on the chip.
+        """
+        width = x.shape[1]
+        if width <= lanes_for(x.device, width):
+            return fused_aggregate_log_softmax(matrix, x, bias)
+        return super().aggregate_log_softmax(matrix, x, bias)
 
 
 BACKEND = Ascend()

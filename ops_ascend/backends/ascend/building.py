@@ -1,4 +1,4 @@
-"""Build kernels side by side, ahead of their first launches. Left to itself, Triton builds one at a time."""
+"""Parallel compilation of kernels, ahead of their first launches. Left to itself, Triton builds one at a time."""
 
 from __future__ import annotations
 
@@ -11,39 +11,50 @@ from typing import Any
 import torch
 
 from ops_ascend import npu
-from ops_ascend.backends.ascend.launch import Launch, built, rehearsed
+from ops_ascend.backends.ascend.launch import Launch, built, dry_run_launches
 
-MOST_BUILDS = 16  # at a time. Each runs a C++ compiler on torch's headers, which takes about a gigabyte
+MAX_PARALLEL_BUILDS = 16  # each runs a C++ compiler on torch's headers, which takes about a gigabyte
 
 
 def unbuilt(calls: Iterable[Callable[[], Any]]) -> list[Launch]:
-    """A launch of each variant that those calls need, and that this process has not built. None is made."""
-    noted: list[Launch] = []
-    token = rehearsed.set(noted)
+    """Run `calls` with their launches skipped, and return one launch for each specialisation that is not yet built."""
+    launches: list[Launch] = []
+    token = dry_run_launches.set(launches)
     try:
-        with torch.autograd.set_multithreading_enabled(False):  # or backward passes would launch in earnest
+        # A backward pass on one of torch's own threads would not see the context variable, and would really launch.
+        with torch.autograd.set_multithreading_enabled(False):
             for call in calls:
-                with suppress(Exception):  # it fails again when it is made, and is reported then
+                with suppress(Exception):  # it fails again in the real run, and is reported then
                     call()
     finally:
-        rehearsed.reset(token)
-    return [launch for variant, launch in {x.variant(): x for x in noted}.items() if variant not in built]
+        dry_run_launches.reset(token)
+    by_specialisation = {launch.specialisation(): launch for launch in launches}
+    return [launch for specialisation, launch in by_specialisation.items() if specialisation not in built]
 
 
-def _build(launch: Launch) -> None:
-    """A failure is left for the launch itself to report."""
+def _build_one(launch: Launch) -> None:
+    """Compile the kernel of a launch without running it. A failure is left for the real launch to report."""
     with suppress(Exception), torch.get_device_module(launch.device).device(launch.device):
         compiled = launch.kernel.warmup(*launch.args, grid=(1,), **launch.constants)
-        compiled[1, 1, 1]  # builds its launcher, and launches nothing
-        built.add(launch.variant())
+        compiled[1, 1, 1]  # indexing by a grid builds the kernel's launcher, and launches nothing
+        built.add(launch.specialisation())
 
 
 def build(launches: list[Launch]) -> Generator[None]:
-    """Yields once for each kernel that is done. The compilers are other processes, so threads suffice."""
-    with npu.build_lock(), ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_BUILDS), "kernel builder") as pool:
-        yield from map(_build, launches[:1])  # alone, since it precompiles a header that the others need
+    """Compile the kernels of `launches` in parallel, and yield once as each is done, for a progress bar.
+
+    Closing the generator cancels the builds that have not started.
+    """
+    # The compilers are other processes, so threads suffice.
+    workers = min(os.cpu_count() or 1, MAX_PARALLEL_BUILDS)
+    with npu.build_lock(), ThreadPoolExecutor(workers, thread_name_prefix="kernel builder") as pool:
+        if launches:
+            _build_one(launches[0])  # alone, since it precompiles a header that the others need
+            yield
         try:
-            for done in as_completed([pool.submit(_build, launch) for launch in launches[1:]]):
-                yield done.result()
+            futures = [pool.submit(_build_one, launch) for launch in launches[1:]]
+            for future in as_completed(futures):
+                future.result()
+                yield
         finally:
             pool.shutdown(cancel_futures=True)

@@ -1,4 +1,4 @@
-"""LightGCN's propagation by Horner's scheme. A hop has its weights, the layer sum and the mean in its kernels."""
+"""LightGCN's propagation by Horner's scheme: each hop, h <- x + Ah, is one reduction with the addition fused in."""
 
 from __future__ import annotations
 
@@ -6,49 +6,66 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ops_ascend.backends.ascend.launch import TILES
-from ops_ascend.backends.ascend.reduction import Finish, Messages
+from ops_ascend.backends.ascend.launch import MAX_TILE_LANES
+from ops_ascend.backends.ascend.reduction import Messages, Reduction
 from ops_ascend.backends.ascend.rows import reduce_by_rows
-from ops_ascend.backends.ascend.spmm import reduce_into
+from ops_ascend.backends.ascend.spmm import reduce_messages
 from ops_ascend.backends.base import Hops
 from ops_ascend.backends.shapes import best_variant
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency, Normalised
 from ops_ascend.graph.indexing import assign
 
-FEW_EDGES = 0.15  # the share of the edges below which their rows, one by one, cost less than all rows in slices
+# Rows that hold less than this fraction of the edges cost less one by one than all rows do in slices.
+FEW_EDGES_FRACTION = 0.15
 
 
-def _has_few_edges(adjacency: Adjacency, rows: int) -> bool:
-    """Whether that many rows are expected to, if each is drawn in proportion to its degree, as a batch's are."""
+def _is_cheaper_row_by_row(adjacency: Adjacency, num_wanted: int) -> bool:
+    """Estimate whether `num_wanted` rows of a batch hold so few edges that computing only them pays.
+
+    Counting their edges would wait for the device. So the rows are taken to be drawn in proportion to their degrees,
+    as the ends of a batch's edges are.
+    """
     if adjacency.short_lived:
         return True
-    degrees, counts = adjacency.derived(
+    degrees, rows_per_degree = adjacency.derived(
         "degree counts", lambda: np.unique(np.diff(adjacency.indptr_on_host().numpy()), return_counts=True)
     )
-    shares = degrees / max(adjacency.num_edges, 1)
-    return bool(counts * shares @ (1 - (1 - shares) ** rows) < FEW_EDGES)
+    edge_fraction = degrees / max(adjacency.num_edges, 1)  # of one such row, and so its chance in one draw
+    chance_of_being_wanted = 1 - (1 - edge_fraction) ** num_wanted
+    expected_fraction = (rows_per_degree * edge_fraction) @ chance_of_being_wanted
+    return bool(expected_fraction < FEW_EDGES_FRACTION)
 
 
 def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None, out_rows: Tensor | None) -> Tensor:
-    (layers, include_input, gathered), adjacency, result = hops, matrix.adjacency, x.dtype
-    nodes, width = adjacency.num_rows, x.shape[1]
+    """Return the mean of the layers x, Ax, ..., with one reduction for each hop; see `Backend.propagate`."""
+    adjacency = matrix.adjacency
+    num_nodes = adjacency.num_rows
+    width = x.shape[1]
+    embeddings = x
     if in_rows is not None:
-        x = x.to(computed_type(x))
-        x = x.new_zeros(nodes, width).index_add_(0, in_rows, x)
-    h = x.to(gathered) if gathered.itemsize < x.itemsize else x
-    for layer in range(layers - 1):  # with room for the next hop to gather past the end
-        out = x.new_empty(nodes * width + max(TILES), dtype=gathered)[: nodes * width]
-        messages = Messages("mul", h.view(nodes, 1, width), matrix=matrix, has_slack=layer > 0)
-        h = reduce_into(adjacency, messages, Finish("hop", out, addend=x))
-    out = x.new_empty(nodes, width, dtype=result)
-    messages = Messages("mul", h.view(nodes, 1, width), matrix=matrix, has_slack=layers > 1)
-    finish = Finish("hop", out, None, x if include_input else None, layers + include_input)
+        values = x.to(computed_type(x))
+        embeddings = values.new_zeros(num_nodes, width).index_add_(0, in_rows, values)
+
+    h = embeddings
+    if hops.gathered.itemsize < h.itemsize:
+        h = h.to(hops.gathered)
+    for layer in range(hops.layers - 1):
+        # Each result is allocated with slack, so that the next hop can gather it without a copy.
+        out = x.new_empty(num_nodes * width + MAX_TILE_LANES, dtype=hops.gathered)[: num_nodes * width]
+        messages = Messages("mul", h.view(num_nodes, 1, width), matrix=matrix, nodes_have_slack=layer > 0)
+        h = reduce_messages(adjacency, messages, Reduction("hop", out, addend=embeddings))
+
+    # The last hop also divides by the number of terms.
+    out = x.new_empty(num_nodes, width)
+    messages = Messages("mul", h.view(num_nodes, 1, width), matrix=matrix, nodes_have_slack=hops.layers > 1)
+    addend = embeddings if hops.include_input else None
+    last_hop = Reduction("hop", out, addend=addend, divisor=hops.layers + int(hops.include_input))
     if out_rows is None:
-        return reduce_into(adjacency, messages, finish)
-    if best_variant(x.device, "rows").tiled and not _has_few_edges(adjacency, len(out_rows)):
-        reduce_into(adjacency, messages, finish)
+        return reduce_messages(adjacency, messages, last_hop)
+    if best_variant(x.device, "rows").tiled and not _is_cheaper_row_by_row(adjacency, len(out_rows)):
+        reduce_messages(adjacency, messages, last_hop)
     else:
-        wanted = assign(torch.zeros(nodes, dtype=torch.int32, device=x.device), out_rows, 1)
-        reduce_by_rows(best_variant(x.device, "rows", may_tile=False), adjacency, messages, finish, wanted)
+        is_wanted = assign(torch.zeros(num_nodes, dtype=torch.int32, device=x.device), out_rows, 1)
+        reduce_by_rows(best_variant(x.device, "rows", may_tile=False), adjacency, messages, last_hop, is_wanted)
     return out.index_select(0, out_rows)

@@ -1,4 +1,4 @@
-"""A reduction as both of its shapes take it."""
+"""The description of a reduction over each row's edges, which both of its variants take."""
 
 from __future__ import annotations
 
@@ -10,20 +10,26 @@ from ops_ascend.graph.adjacency import Normalised
 
 
 class Messages(NamedTuple):
-    """op(nodes[column], edges[edge id]) at each position."""
+    """The input of a reduction: the message `op(nodes[column], edges[edge id])` at each position of an adjacency."""
 
     op: str
     nodes: Tensor | None
     edges: Tensor | None = None
-    matrix: Normalised | None = None  # its entries stand for `edges`, in whichever order a shape reads them
-    has_slack: bool = False  # whether the memory of `nodes` goes on for a tile's width past its end
+    matrix: Normalised | None = None  # its weights stand in for `edges`, in whichever order a variant reads them
+    nodes_have_slack: bool = False  # whether the memory of `nodes` goes on for `MAX_TILE_LANES` past its end
 
 
-class Finish(NamedTuple):
-    """What is done to a row's result, and where it goes; see `kernels.rows._store_whole`."""
+class Reduction(NamedTuple):
+    """How each row's messages are reduced, and where the result goes.
+
+    `reduce` is "sum", "mean", "max", "min", or one of two sums with a last step fused in:
+
+    - "hop" gives `(sum + addend[row]) / divisor`, for `propagate`. `addend` has the shape of `out`, or is None.
+    - "log_softmax" gives `log_softmax(sum + addend)`. `addend` is a (width,) bias.
+    """
 
     reduce: str
     out: Tensor
-    winners: Tensor | None = None
+    winners: Tensor | None = None  # like `out`; see `Backend.spmm_extreme`. "min" needs it, and "max" may have it
     addend: Tensor | None = None
-    terms: int = 1
+    divisor: int = 1

@@ -1,4 +1,4 @@
-"""The simple shape of a reduction: a row at a time. It needs no plan, and suits every call."""
+"""The launches of a reduction's plain variant, which takes a row at a time. It needs no plan, and suits every call."""
 
 from __future__ import annotations
 
@@ -6,40 +6,77 @@ from torch import Tensor
 
 from ops_ascend.backends.ascend.kernels.rows import merge_pieces
 from ops_ascend.backends.ascend.kernels.spmm import reduce_rows
-from ops_ascend.backends.ascend.launch import TILES, lanes_for, launch, programs_for, tile_for
+from ops_ascend.backends.ascend.launch import MAX_TILE_LANES, lanes_for, launch, programs_for, tile_lanes_for
 from ops_ascend.backends.ascend.operands import is_wide, with_slack
-from ops_ascend.backends.ascend.reduction import Finish, Messages
+from ops_ascend.backends.ascend.reduction import Messages, Reduction
 from ops_ascend.backends.layout import present, result_layout, strides
 from ops_ascend.backends.shapes import Variant
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency
 
-HUB_SHARE = 1 / 8  # of a program's work. With no longer row, cuts between rows are even enough, and nothing is merged
-STEP = 8  # fetches that are issued before the first is used
+# If no row is longer than this fraction of a program's work, cuts between rows are even enough, and no row is split.
+MAX_UNSPLIT_FRACTION = 1 / 8
+FETCHES_IN_FLIGHT = 8  # how many messages are requested before the first is used
+
+
+def _must_split_rows(variant: Variant, adjacency: Adjacency, programs: int) -> bool:
+    """Return whether a row may be so long that programs must share it, at the cost of a second launch to merge."""
+    if programs == 1:
+        return False
+    work = adjacency.num_edges + adjacency.num_rows
+    longest = adjacency.longest if adjacency.longest else work  # without a bound, assume the worst
+    return longest > max(variant.min_work, MAX_UNSPLIT_FRACTION * work / programs)
 
 
 def reduce_by_rows(
-    shape: Variant, adjacency: Adjacency, messages: Messages, finish: Finish, wanted: Tensor | None = None
+    variant: Variant, adjacency: Adjacency, messages: Messages, reduction: Reduction, is_wanted: Tensor | None = None
 ) -> None:
-    """`wanted` has 1 for each row that is needed, and 0 for the others."""
-    (op, nodes, edges, matrix, has_slack), out = messages, finish.out
+    """Fill `reduction.out` with one launch, and a second one if rows are split among programs.
+
+    `is_wanted` is (num_rows,) int32, with 1 for each row to compute and 0 for each to leave undefined. None is all.
+    """
+    out = reduction.out
+    nodes = messages.nodes
+    edges = messages.edges
+    columns = None if nodes is None else adjacency.columns
     edge_ids = None if edges is None else adjacency.edge_ids
-    if matrix:
-        edges = matrix.weights(computed_type(out)).view(-1, 1, 1)
-    (heads, width), work = result_layout(nodes, edges), adjacency.num_edges + adjacency.num_rows
-    programs, pieces, piece_winners = programs_for(out.device, shape, work), None, None
-    if programs > 1 and (adjacency.longest or work) > max(shape.min_work, HUB_SHARE * work / programs):
+    if messages.matrix is not None:
+        edges = messages.matrix.weights(computed_type(out)).view(-1, 1, 1)  # by position, so they need no edge ids
+    heads, width = result_layout(nodes, edges)
+
+    programs = programs_for(out.device, variant, adjacency.num_edges + adjacency.num_rows)
+    pieces = None
+    piece_winners = None
+    if _must_split_rows(variant, adjacency, programs):
         pieces = out.new_empty(2 * programs, heads * width, dtype=computed_type(out))
-        piece_winners = None if finish.winners is None else finish.winners.new_empty(pieces.shape)
-    outputs = out, finish.winners, pieces, piece_winners
-    results = adjacency.indptr, adjacency.num_rows, finish.addend, finish.terms, *outputs
-    unmasked = is_wide(nodes) and width <= max(TILES)
-    lanes = tile_for(width)["LANES"] if unmasked else lanes_for(out.device, width)
-    table = with_slack(present(nodes), width, lanes) if unmasked and not has_slack else nodes
-    operands = None if nodes is None else adjacency.columns, table, *strides(nodes), edge_ids, edges, *strides(edges)
-    variant = {"OP": op, "X_WIDE": is_wide(nodes), "W_WIDE": is_wide(edges), "REDUCE": finish.reduce}
-    sizes = {"STEP": STEP, "X_SLACK": unmasked, "LANES": lanes}
-    launch(reduce_rows, shape, programs, *operands, *results, heads, width, wanted, **variant, **sizes)
+        if reduction.winners is not None:
+            piece_winners = reduction.winners.new_empty(pieces.shape)
+
+    # Fetches overlap only if they have no mask. So node rows that fit one vector are read whole, into slack.
+    reads_into_slack = is_wide(nodes) and width <= MAX_TILE_LANES
+    node_table = nodes
+    if reads_into_slack:
+        lanes = tile_lanes_for(width)
+        if not messages.nodes_have_slack:
+            node_table = with_slack(present(nodes), width, lanes)
+    else:
+        lanes = lanes_for(out.device, width)
+
+    result_arguments = (
+        adjacency.indptr, adjacency.num_rows, reduction.addend, reduction.divisor,
+        out, reduction.winners, pieces, piece_winners,
+    )  # fmt: skip
+    launch(
+        reduce_rows, variant, programs,
+        columns, node_table, *strides(nodes),
+        edge_ids, edges, *strides(edges),
+        *result_arguments, heads, width, is_wanted,
+        OP=messages.op, NODES_WIDE=is_wide(nodes), EDGES_WIDE=is_wide(edges), REDUCE=reduction.reduce,
+        UNROLL=FETCHES_IN_FLIGHT, NODES_HAVE_SLACK=reads_into_slack, LANES=lanes,
+    )  # fmt: skip
     if pieces is not None:
-        lanes = lanes_for(out.device, heads * width)
-        launch(merge_pieces, shape, programs, *results, heads * width, REDUCE=finish.reduce, LANES=lanes)
+        out_width = heads * width
+        launch(
+            merge_pieces, variant, programs, *result_arguments, out_width,
+            REDUCE=reduction.reduce, LANES=lanes_for(out.device, out_width),
+        )  # fmt: skip

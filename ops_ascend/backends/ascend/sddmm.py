@@ -1,11 +1,11 @@
-"""Compute one value per edge."""
+"""SDDMM: a value for each edge, from the features of its ends or of the edge itself."""
 
 from __future__ import annotations
 
 from torch import Tensor
 
 from ops_ascend.backends.ascend.kernels.sddmm import edge_tiles, edge_values
-from ops_ascend.backends.ascend.launch import lanes_for, launch, programs_for, tile_for
+from ops_ascend.backends.ascend.launch import TILE_ROWS, lanes_for, launch, programs_for, tile_lanes_for
 from ops_ascend.backends.ascend.operands import Runs, is_wide
 from ops_ascend.backends.layout import result_layout, strides
 from ops_ascend.backends.shapes import best_variant
@@ -13,22 +13,42 @@ from ops_ascend.graph.graph import Graph
 
 
 def sddmm(g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
-    (heads, width), n = result_layout(lhs, rhs), g.num_edges
-    op = "mul" if op == "dot" and width == 1 else op
-    out = lhs.new_empty(n, heads, 1 if op == "dot" else width)
-    if not n * heads * width:
-        return out.zero_()
-    shape = best_variant(g.device, "edges")
-    programs, a_ids, b_ids = programs_for(g.device, shape, n), g._ids_at(lhs_at), g._ids_at(rhs_at)
-    if not shape.tiled:
-        operands = a_ids, lhs, *strides(lhs), b_ids, rhs, *strides(rhs)
-        variant = {"OP": op, "A_WIDE": is_wide(lhs), "B_WIDE": is_wide(rhs), "LANES": lanes_for(g.device, width)}
-        launch(edge_values, shape, programs, *operands, out, n, heads, width, **variant)
+    """Compute `op(lhs, rhs)` for each edge, as (num_edges, heads, width or 1); see `Backend.sddmm`."""
+    heads, width = result_layout(lhs, rhs)
+    num_edges = g.num_edges
+    if op == "dot" and width == 1:
+        op = "mul"  # there is nothing to sum
+    out = lhs.new_empty(num_edges, heads, 1 if op == "dot" else width)
+    if num_edges * heads * width == 0:
+        return out.zero_()  # a dot over no features is 0
+    variant = best_variant(g.device, "edges")
+    programs = programs_for(g.device, variant, num_edges)
+    lhs_ids = g._ids_at(lhs_at)
+    rhs_ids = g._ids_at(rhs_at)
+
+    if not variant.tiled:
+        launch(
+            edge_values, variant, programs,
+            lhs_ids, lhs, *strides(lhs),
+            rhs_ids, rhs, *strides(rhs),
+            out, num_edges, heads, width,
+            OP=op, LHS_WIDE=is_wide(lhs), RHS_WIDE=is_wide(rhs), LANES=lanes_for(g.device, width),
+        )  # fmt: skip
         return out
+
+    if rhs is None:
+        rhs_ids = None  # or the kernel would load them for nothing
     runs = Runs.of(lhs, rhs, by_head=op == "dot")
-    tile = tile_for(runs.width)
-    a, b = (runs.operand(x, tile["LANES"], ids is not None) for ids, x in ((a_ids, lhs), (b_ids, rhs)))
-    both = a_ids, *a, None if rhs is None else b_ids, *b
-    kinds = {"A_KIND": runs.kind(lhs), "B_KIND": runs.kind(rhs), "PARTIAL": op == "dot" and width % tile["LANES"] > 0}
-    launch(edge_tiles, shape, programs, *both, out, n, *runs[:2], OP=op, **kinds, **runs.constants(g.device), **tile)
-    return out.view(heads, n, 1).transpose(0, 1).contiguous() if op == "dot" and heads > 1 else out
+    lanes = tile_lanes_for(runs.width)
+    # An operand without ids is read in order and with a mask, so it needs no slack.
+    launch(
+        edge_tiles, variant, programs,
+        lhs_ids, *runs.arguments(lhs, lanes, needs_slack=lhs_ids is not None),
+        rhs_ids, *runs.arguments(rhs, lanes, needs_slack=rhs_ids is not None),
+        out, num_edges, runs.num_runs, runs.width,
+        OP=op, LHS_KIND=runs.kind(lhs), RHS_KIND=runs.kind(rhs), SPARE_LANES=op == "dot" and width % lanes > 0,
+        **runs.constants(g.device), TILE=TILE_ROWS[lanes], LANES=lanes,
+    )  # fmt: skip
+    if op == "dot" and heads > 1:  # the kernel has written the dots head by head
+        return out.view(heads, num_edges, 1).transpose(0, 1).contiguous()
+    return out

@@ -320,8 +320,10 @@ def test_a_lightgcn_run_builds_few_kernels_and_knows_them_ahead(monkeypatch):
     operators = set(LightGCN.operators) - LightGCN.unused_operators({})
     calls = [functools.partial(selfcheck.run, case, simulator.enable()) for case in selfcheck.cases_for(operators, 64)]
     made = set()
-    with listening(lambda kernel, _, args, constants: made.add(launch.Launch(kernel, None, args, constants).variant())):
-        ahead = {x.variant() for x in building.unbuilt(calls)}
+    with listening(
+        lambda kernel, _, args, constants: made.add(launch.Launch(kernel, None, args, constants).specialisation())
+    ):
+        ahead = {x.specialisation() for x in building.unbuilt(calls)}
         assert not made
         for call in calls:
             call()
@@ -347,4 +349,4 @@ def test_kernels_are_built_side_by_side_after_the_first(monkeypatch):
     monkeypatch.setattr(torch.npu, "device", contextlib.nullcontext, raising=False)
     launches = [launch.Launch(mock.Mock(warmup=warmup), simulator.enable(), (n,), {}) for n in range(4)]
     assert len(list(building.build(launches))) == 4
-    assert building.built == {x.variant() for x in launches[:3]}
+    assert building.built == {x.specialisation() for x in launches[:3]}

@@ -1,42 +1,53 @@
-"""How rows are shared among programs: equal runs of rows plus non-zeros (Merrill and Garland, SC 2016).
+"""How the plain reduction shares a graph among programs (Merrill and Garland's merge path, SC 2016).
 
-Each program finds its own two cuts by bisection, so a graph needs no plan.
+Each row and each edge counts as one unit of *work*, so row r starts after `indptr[r] + r` units. *Cuts* divide the work
+equally: program p works from cut p to cut p + 1. Each finds its two cuts by bisection, so a graph needs no plan.
 """
 
 import triton
 import triton.language as tl
 
-from .tiles import at
+from .scalars import at
 
 
 @triton.jit
-def run_length(indptr: tl.tensor, rows: tl.tensor) -> tl.tensor:
-    return (at(indptr, rows) + rows + tl.num_programs(0) - 1) // tl.num_programs(0)
+def work_per_program(indptr: tl.tensor, num_rows: tl.tensor) -> tl.tensor:
+    """Return the units of work from one cut to the next."""
+    return (at(indptr, num_rows) + num_rows + tl.num_programs(0) - 1) // tl.num_programs(0)
 
 
 @triton.jit
-def row_at(indptr: tl.tensor, rows: tl.tensor, work: tl.tensor) -> tl.tensor:
-    """The last row that starts within that much work; `rows` where it covers them all."""
-    low, high = tl.cast(rows * 0, tl.int64), tl.cast(rows + 1, tl.int64)
+def row_at_work(indptr: tl.tensor, num_rows: tl.tensor, work: tl.tensor) -> tl.tensor:
+    """Return the last row that starts after at most `work` units, or `num_rows` if that is all the work or more."""
+    low = tl.cast(num_rows * 0, tl.int64)
+    high = tl.cast(num_rows + 1, tl.int64)
     while high - low > 1:
         middle = (low + high) // 2
         if at(indptr, middle) + middle <= work:
             low = middle
         else:
             high = middle
-    return tl.minimum(low, rows)  # it is no higher, but triton-ascend 3.2.0 aborts on a loop from a `while`'s result
+    # The minimum changes nothing, but triton-ascend 3.2.0 aborts if a `for` starts from the bare result of a `while`.
+    return tl.minimum(low, num_rows)
 
 
 @triton.jit
-def span_of(indptr: tl.tensor, rows: tl.tensor, pieces: tl.tensor) -> tuple:
-    """This program's first and last row, and its range of positions. Only with `pieces` is a row ever cut."""
-    start = tl.program_id(0) * run_length(indptr, rows)
-    stop = start + run_length(indptr, rows)
-    first, last = row_at(indptr, rows, start), row_at(indptr, rows, stop)
+def rows_between_cuts(indptr: tl.tensor, num_rows: tl.tensor, pieces: tl.tensor) -> tuple:
+    """Return this program's first row and last row, inclusive, and the (start, stop) of its positions.
+
+    If `pieces` is None, each cut moves back to the start of its row. Otherwise a cut may split a row.
+    """
+    work_start = tl.program_id(0) * work_per_program(indptr, num_rows)
+    work_stop = work_start + work_per_program(indptr, num_rows)
+    first_row = row_at_work(indptr, num_rows, work_start)
+    last_row = row_at_work(indptr, num_rows, work_stop)
     if pieces is None:
-        low, high = at(indptr, first), at(indptr, last)
-        last -= 1
+        start = at(indptr, first_row)
+        stop = at(indptr, last_row)
+        last_row -= 1
     else:
-        first, last = tl.minimum(first, rows - 1), tl.minimum(last, rows - 1)
-        low, high = tl.minimum(start - first, at(indptr, first + 1)), tl.minimum(stop - last, at(indptr, last + 1))
-    return first, last, low, high
+        first_row = tl.minimum(first_row, num_rows - 1)
+        last_row = tl.minimum(last_row, num_rows - 1)
+        start = tl.minimum(work_start - first_row, at(indptr, first_row + 1))
+        stop = tl.minimum(work_stop - last_row, at(indptr, last_row + 1))
+    return first_row, last_row, start, stop

@@ -1,15 +1,23 @@
-"""What the reductions share: a row's result, from its start to its store, and the merging of rows that were cut."""
+"""The life of one row's result in a reduction: its start, its updates, its store, and the merge of a split row.
+
+`Reduction` in `reduction.py` explains REDUCE and the arguments `out`, `winners`, `addend` and `divisor`.
+
+A row that a cut may split (see `cuts.py`) has a partial result from each program that works on it. These go to
+`pieces`, which is (2 * programs, out_width): program p writes that of its first row at 2p, and that of its last row,
+if it is another, at 2p + 1. `piece_winners` holds their winners.
+"""
 
 import triton
 import triton.language as tl
 
-from .cuts import row_at, run_length
-from .tiles import at, filled, lanes_below, padded, widened
+from .cuts import row_at_work, work_per_program
+from .scalars import at
+from .tiles import filled, lanes_below, padded, widened
 
 
 @triton.jit
 def start_row(out: tl.tensor, indptr: tl.tensor, REDUCE: tl.constexpr, LANES: tl.constexpr) -> tuple:
-    """The result of no messages, and its winners."""
+    """Return the (LANES,) result and winners of no messages. The two pointers only give their types."""
     if REDUCE == "max":
         result = filled(out, float("-inf"), LANES)
     elif REDUCE == "min":
@@ -20,94 +28,111 @@ def start_row(out: tl.tensor, indptr: tl.tensor, REDUCE: tl.constexpr, LANES: tl
 
 
 @triton.jit
-def take_in(
-    result: tl.tensor, winner: tl.tensor, value: tl.tensor, name: tl.tensor, winners: tl.tensor, REDUCE: tl.constexpr
-) -> tuple:
-    """One more message. The first to reach an extreme keeps it, and NaN never wins.
+def accumulate(
+    result: tl.tensor, winner: tl.tensor, message: tl.tensor, message_id: tl.tensor, winners: tl.tensor,
+    REDUCE: tl.constexpr,
+) -> tuple:  # fmt: skip
+    """Return `result` and `winner` after one more message. It works on vectors and on tiles.
 
-    A maximum with no `winners` is cheaper, and may or may not keep a NaN.
+    With a `winners` pointer, the first message to reach an extreme keeps it, and NaN never wins. Without one, `winner`
+    stays as it is, and a maximum is cheaper but may or may not keep a NaN. A minimum always needs `winners`.
     """
     if winners is not None:
         if REDUCE == "max":
-            wins = value > result
+            wins = message > result
         else:
-            wins = value < result
-        result, winner = tl.where(wins, value, result), tl.where(wins, name, winner)
+            wins = message < result
+        result = tl.where(wins, message, result)
+        winner = tl.where(wins, message_id, winner)
     elif REDUCE == "max":
-        result = tl.maximum(result, value)
+        result = tl.maximum(result, message)
     else:
-        result += value
+        result += message
     return result, winner
 
 
 @triton.jit
-def _store_whole(
-    result: tl.tensor, winner: tl.tensor, row: tl.tensor, column: tl.tensor, count: tl.tensor, columns: tl.tensor,
-    indptr: tl.tensor, addend: tl.tensor, terms: tl.tensor, out: tl.tensor, winners: tl.tensor,
+def _finish_row(
+    result: tl.tensor, winner: tl.tensor, row: tl.tensor, feature: tl.tensor, count: tl.tensor, out_width: tl.tensor,
+    indptr: tl.tensor, addend: tl.tensor, divisor: tl.tensor, out: tl.tensor, winners: tl.tensor,
     REDUCE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Finish `count` of a row's `columns`. "hop" adds the row of `addend` and divides by `terms`."""
-    cell, lane, inside = row * columns + column, tl.arange(0, LANES), lanes_below(count, LANES)
+    """Apply REDUCE's last step to the result of all a row's messages, and store up to `count` lanes at `feature`."""
+    offset = row * out_width + feature
+    lane = tl.arange(0, LANES)
+    mask = lanes_below(count, LANES)
     if REDUCE == "mean":
-        result = result / tl.maximum(at(indptr, row + 1) - at(indptr, row), 1).to(tl.int32).to(result.dtype)
+        degree = at(indptr, row + 1) - at(indptr, row)
+        result = result / tl.maximum(degree, 1).to(tl.int32).to(result.dtype)
     if REDUCE == "hop":
         if addend is not None:
-            result = result + widened(tl.load(addend + cell + lane, mask=inside))
-        result = result / terms.to(tl.int32).to(result.dtype)
-    if REDUCE == "log_softmax":
-        result = padded(result + widened(tl.load(addend + lane, mask=inside)), count, float("-inf"), LANES)
+            result = result + widened(tl.load(addend + offset + lane, mask=mask))
+        result = result / divisor.to(tl.int32).to(result.dtype)
+    if REDUCE == "log_softmax":  # the whole row is in this one vector
+        result = padded(result + widened(tl.load(addend + lane, mask=mask)), count, float("-inf"), LANES)
         result = result - tl.max(result, 0)
         result = result - tl.log(tl.broadcast_to(tl.sum(tl.exp(result), 0), (LANES,)))
-    tl.store(out + cell + lane, result.to(out.dtype.element_ty), mask=inside)
+    tl.store(out + offset + lane, result.to(out.dtype.element_ty), mask=mask)
     if winners is not None:
-        tl.store(winners + cell + lane, winner, mask=inside)
+        tl.store(winners + offset + lane, winner, mask=mask)
 
 
 @triton.jit
 def store_row(
-    result: tl.tensor, winner: tl.tensor, row: tl.tensor, column: tl.tensor, count: tl.tensor, columns: tl.tensor,
-    first_row: tl.tensor, last_row: tl.tensor, indptr: tl.tensor, addend: tl.tensor, terms: tl.tensor,
+    result: tl.tensor, winner: tl.tensor, row: tl.tensor, feature: tl.tensor, count: tl.tensor, out_width: tl.tensor,
+    first_row: tl.tensor, last_row: tl.tensor, indptr: tl.tensor, addend: tl.tensor, divisor: tl.tensor,
     out: tl.tensor, winners: tl.tensor, pieces: tl.tensor, piece_winners: tl.tensor,
     REDUCE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """The rows at a program's two cuts may be shared with others. Those go to `pieces`, for `merge_pieces`."""
+    """Finish a row that this program has whole. With `pieces`, its first and last row go there for `merge_pieces`."""
     if pieces is None:
-        _store_whole(result, winner, row, column, count, columns, indptr, addend, terms, out, winners, REDUCE, LANES)
+        _finish_row(
+            result, winner, row, feature, count, out_width, indptr, addend, divisor, out, winners, REDUCE, LANES
+        )
     elif (row > first_row) & (row < last_row):
-        _store_whole(result, winner, row, column, count, columns, indptr, addend, terms, out, winners, REDUCE, LANES)
+        _finish_row(
+            result, winner, row, feature, count, out_width, indptr, addend, divisor, out, winners, REDUCE, LANES
+        )
     else:
-        cell = (2 * tl.program_id(0).to(tl.int64) + tl.minimum(row - first_row, 1)) * columns + column
-        tl.store(pieces + cell + tl.arange(0, LANES), result, mask=lanes_below(count, LANES))
+        piece = 2 * tl.program_id(0).to(tl.int64) + tl.minimum(row - first_row, 1)
+        offset = piece * out_width + feature
+        tl.store(pieces + offset + tl.arange(0, LANES), result, mask=lanes_below(count, LANES))
         if winners is not None:
-            tl.store(piece_winners + cell + tl.arange(0, LANES), winner, mask=lanes_below(count, LANES))
+            tl.store(piece_winners + offset + tl.arange(0, LANES), winner, mask=lanes_below(count, LANES))
 
 
-@triton.jit(do_not_specialize=["rows", "terms", "columns"])
+@triton.jit(do_not_specialize=["num_rows", "divisor", "out_width"])
 def merge_pieces(
-    indptr: tl.tensor, rows: tl.int64, addend: tl.tensor, terms: tl.int64,
-    out: tl.tensor, winners: tl.tensor, pieces: tl.tensor, piece_winners: tl.tensor, columns: tl.int64,
+    indptr: tl.tensor, num_rows: tl.int64, addend: tl.tensor, divisor: tl.int64,
+    out: tl.tensor, winners: tl.tensor, pieces: tl.tensor, piece_winners: tl.tensor, out_width: tl.int64,
     REDUCE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A row's first cut merges its pieces in order: the previous program's last row, then the first rows after.
+    """Merge the pieces that `reduce_rows` stored, and finish their rows. It needs the same number of programs.
 
-    There are no atomics, so the result is the same every time.
+    Program p takes the row at cut p, if no earlier cut lies in that row. Program 0 also takes the last cut. One vector
+    of the result stays in the Unified Buffer while the row's pieces pass in order. There are no atomics, so the result
+    is the same every time.
     """
-    lane, programs, each = tl.arange(0, LANES), tl.num_programs(0).to(tl.int64), run_length(indptr, rows)
+    lane = tl.arange(0, LANES)
+    programs = tl.num_programs(0).to(tl.int64)
+    cut_spacing = work_per_program(indptr, num_rows)
     for cut in range(tl.program_id(0).to(tl.int64), programs + 1, programs):
-        row = tl.minimum(row_at(indptr, rows, cut * each), rows - 1)
-        if (cut - 1) * each < at(indptr, row) + row:
-            stop = (at(indptr, row + 1) + row + each) // each
-            for first in range(0, columns, LANES):
-                inside = lanes_below(columns - first, LANES)
+        row = tl.minimum(row_at_work(indptr, num_rows, cut * cut_spacing), num_rows - 1)
+        if (cut - 1) * cut_spacing < at(indptr, row) + row:  # the cut before lies before this row
+            first_program_after_row = (at(indptr, row + 1) + row + cut_spacing) // cut_spacing
+            for feature in range(0, out_width, LANES):
+                mask = lanes_below(out_width - feature, LANES)
                 result, winner = start_row(out, indptr, REDUCE, LANES)
-                for owner in range(tl.maximum(cut - 1, 0), stop):
-                    piece = (2 * owner + tl.maximum(cut - owner, 0)) * columns + first
-                    value = tl.load(pieces + piece + lane, mask=inside)
-                    names = winner
+                for program in range(tl.maximum(cut - 1, 0), first_program_after_row):
+                    # It is the last row of the program before the cut, and the first row of those after it.
+                    piece = 2 * program + tl.maximum(cut - program, 0)
+                    offset = piece * out_width + feature
+                    piece_result = tl.load(pieces + offset + lane, mask=mask)
+                    piece_winner = winner  # unused without `winners`
                     if winners is not None:
-                        names = tl.load(piece_winners + piece + lane, mask=inside)
-                    result, winner = take_in(result, winner, value, names, winners, REDUCE)
-                _store_whole(
-                    result, winner, row, first, columns - first, columns, indptr, addend, terms, out, winners,
-                    REDUCE, LANES,
+                        piece_winner = tl.load(piece_winners + offset + lane, mask=mask)
+                    result, winner = accumulate(result, winner, piece_result, piece_winner, winners, REDUCE)
+                _finish_row(
+                    result, winner, row, feature, out_width - feature, out_width,
+                    indptr, addend, divisor, out, winners, REDUCE, LANES,
                 )  # fmt: skip

@@ -1,14 +1,20 @@
-"""Random choices of edges. Each is a chain of dependent single loads, so it is the scalar unit's work."""
+"""Random choices of edges: neighbour sampling, with and without weights, and the steps of random walks.
+
+Each choice is a chain of dependent single loads, so it is the scalar unit's work. The tiled variants differ from the
+plain ones only in collecting results in the Unified Buffer, to store them with one DMA and not one each.
+"""
 
 import triton
 import triton.language as tl
 
-from .tiles import at, lanes_below, share_of
+from .scalars import at, program_range
+from .tiles import lanes_below
 
 
 @triton.jit
-def _mix(z: tl.tensor, position: tl.tensor) -> tl.tensor:
-    z = z + tl.cast(position, tl.int64) * -7046029254386353131
+def _mix(z: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """Advance SplitMix64's state by `count`, and mix it. `backends/counter.py` explains the constants and masks."""
+    z = z + tl.cast(count, tl.int64) * -7046029254386353131
     z = (z ^ ((z >> 30) & 0x3FFFFFFFF)) * -4658895280553007687
     z = (z ^ ((z >> 27) & 0x1FFFFFFFFF)) * -7723592293110705685
     return z ^ ((z >> 31) & 0x1FFFFFFFF)
@@ -16,128 +22,149 @@ def _mix(z: tl.tensor, position: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _draw(key: tl.tensor, item: tl.tensor, step: tl.tensor, limit: tl.tensor) -> tl.tensor:
-    """`ops_ascend.backends.counter.draw`, on int64 scalars."""
+    """Return the same integer in [0, limit) as `ops_ascend.backends.counter.draw`, for int64 scalars."""
     return (_mix(_mix(key, item), step) & 0x7FFFFFFFFFFFFFFF) % limit
 
 
 @triton.jit
-def _pick_all(
-    out: tl.tensor, first: tl.tensor, begin: tl.tensor, wanted: tl.tensor, SLOTS: tl.constexpr, TILED: tl.constexpr
+def _store_all_positions(
+    out: tl.tensor, out_start: tl.tensor, begin: tl.tensor, count: tl.tensor, LANES: tl.constexpr, TILED: tl.constexpr
 ) -> None:
-    slot = tl.arange(0, SLOTS)
+    """Store `begin`, `begin + 1`, ... for a node that keeps all its `count` edges, which may be more than LANES."""
+    lane = tl.arange(0, LANES)
     if TILED:
-        for k in range(0, wanted, SLOTS):
-            whole = (begin + k).to(out.dtype.element_ty) + slot
-            tl.store(out + first + k + slot, whole, mask=lanes_below(wanted - k, SLOTS))
+        for k in range(0, count, LANES):
+            positions = (begin + k).to(out.dtype.element_ty) + lane
+            tl.store(out + out_start + k + lane, positions, mask=lanes_below(count - k, LANES))
     else:
-        for k in range(wanted):
-            tl.store(out + first + k, (begin + k).to(out.dtype.element_ty))
+        for k in range(count):
+            tl.store(out + out_start + k, (begin + k).to(out.dtype.element_ty))
 
 
-@triton.jit(do_not_specialize=["count", "key"])
-def pick_positions(
-    indptr: tl.tensor, nodes: tl.tensor, offsets: tl.tensor, out: tl.tensor, count: tl.int64, key: tl.int64,
-    SLOTS: tl.constexpr, TILED: tl.constexpr,
+@triton.jit(do_not_specialize=["num_nodes", "key"])
+def uniform_samples(
+    indptr: tl.tensor, nodes: tl.tensor, offsets: tl.tensor, out: tl.tensor, num_nodes: tl.int64, key: tl.int64,
+    LANES: tl.constexpr, TILED: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Programs take equal ranges of nodes. Floyd's algorithm keeps a node's picks in the Unified Buffer.
+    """Write the positions of `Backend.sample` to `out`, by Floyd's algorithm as `reference.sampling.sample` has it.
 
-    TILED stores them with one DMA, not one each.
+    Programs take equal ranges of nodes. A node's samples stay in the Unified Buffer, in a lane each, so LANES must be
+    at least the fan-out.
     """
-    start, stop = share_of(count)
-    slot = tl.arange(0, SLOTS)
-    for place in range(start, stop):
-        begin, first = at(indptr, at(nodes, place)), at(offsets, place)
-        degree, wanted = at(indptr, at(nodes, place) + 1) - begin, at(offsets, place + 1) - first
-        if wanted == degree:
-            _pick_all(out, first, begin, wanted, SLOTS, TILED)
+    start, stop = program_range(num_nodes)
+    lane = tl.arange(0, LANES)
+    for index in range(start, stop):
+        begin = at(indptr, at(nodes, index))
+        out_start = at(offsets, index)
+        degree = at(indptr, at(nodes, index) + 1) - begin
+        count = at(offsets, index + 1) - out_start
+        if count == degree:
+            _store_all_positions(out, out_start, begin, count, LANES, TILED)
         else:
-            picks = tl.full((SLOTS,), -1, indptr.dtype.element_ty)
-            for k in range(wanted):
-                top = degree - wanted + k
-                pick = _draw(key, place, k, top + 1)
-                taken = tl.max(tl.where(picks == pick.to(picks.dtype), 1.0, 0.0), 0)
-                if taken > 0:
-                    pick = top
-                picks = tl.where(slot == tl.cast(k, tl.int32), pick.to(picks.dtype), picks)
+            samples = tl.full((LANES,), -1, indptr.dtype.element_ty)  # counted from the start of the row
+            for k in range(count):
+                top = degree - count + k
+                sample = _draw(key, index, k, top + 1)
+                is_taken = tl.max(tl.where(samples == sample.to(samples.dtype), 1.0, 0.0), 0)
+                if is_taken > 0:
+                    sample = top
+                samples = tl.where(lane == tl.cast(k, tl.int32), sample.to(samples.dtype), samples)
                 if not TILED:
-                    tl.store(out + first + k, (begin + pick).to(out.dtype.element_ty))
+                    tl.store(out + out_start + k, (begin + sample).to(out.dtype.element_ty))
             if TILED:
-                tl.store(out + first + slot, picks + begin.to(picks.dtype), mask=lanes_below(wanted, SLOTS))
+                tl.store(out + out_start + lane, samples + begin.to(samples.dtype), mask=lanes_below(count, LANES))
 
 
-@triton.jit(do_not_specialize=["count", "halvings", "key"])
-def pick_weighted(
-    indptr: tl.tensor, nodes: tl.tensor, offsets: tl.tensor, out: tl.tensor, count: tl.int64, key: tl.int64,
-    ends: tl.tensor, halvings: tl.int64, SLOTS: tl.constexpr, TILED: tl.constexpr,
+@triton.jit(do_not_specialize=["num_nodes", "bisection_steps", "key"])
+def weighted_samples(
+    indptr: tl.tensor, nodes: tl.tensor, offsets: tl.tensor, out: tl.tensor, num_nodes: tl.int64, key: tl.int64,
+    ends: tl.tensor, bisection_steps: tl.int64, LANES: tl.constexpr, TILED: tl.constexpr,
 ) -> None:  # fmt: skip
-    """As `pick_positions`, by the method of `Backend.sample_weighted`.
+    """Write the positions of `Backend.sample_weighted` to `out`, by the method of `backends/weighted_sampling.py`.
 
-    The taken stretches stay in the Unified Buffer as floats, which hold whole numbers below 2^24 exactly.
+    Programs take equal ranges of nodes. A node's samples stay in the Unified Buffer, in a lane each, and so do the
+    intervals that they cut out. Those are floats, which the vector unit compares, and which are exact below 2^24.
+    `bisection_steps` must suffice for the longest row.
     """
-    start, stop = share_of(count)
-    slot = tl.arange(0, SLOTS)
-    for place in range(start, stop):
-        begin, first = at(indptr, at(nodes, place)), at(offsets, place)
-        degree, wanted = at(indptr, at(nodes, place) + 1) - begin, at(offsets, place + 1) - first
-        if wanted == degree:
-            _pick_all(out, first, begin, wanted, SLOTS, TILED)
+    start, stop = program_range(num_nodes)
+    lane = tl.arange(0, LANES)
+    for index in range(start, stop):
+        begin = at(indptr, at(nodes, index))
+        out_start = at(offsets, index)
+        degree = at(indptr, at(nodes, index) + 1) - begin
+        count = at(offsets, index + 1) - out_start
+        if count == degree:
+            _store_all_positions(out, out_start, begin, count, LANES, TILED)
         else:
-            picks = tl.full((SLOTS,), -1, indptr.dtype.element_ty)
-            marks, sizes = tl.full((SLOTS,), 0, tl.float32), tl.full((SLOTS,), 0, tl.float32)
-            left = at(ends, begin + degree - 1)
-            for k in range(wanted):
-                drawn = _draw(key, place, k, left)
-                before = marks <= drawn.to(tl.float32)
-                shift = tl.sum(tl.where(before, sizes, 0.0), 0).to(tl.int64)
-                low, high, below = begin, begin + degree - 1, degree * 0
-                for _ in range(halvings):
+            positions = tl.full((LANES,), -1, indptr.dtype.element_ty)
+            cut_points = tl.full((LANES,), 0, tl.float32)
+            cut_lengths = tl.full((LANES,), 0, tl.float32)
+            weight_left = at(ends, begin + degree - 1)
+            for k in range(count):
+                point = _draw(key, index, k, weight_left)
+                cut_before = cut_points <= point.to(tl.float32)
+                shift = tl.sum(tl.where(cut_before, cut_lengths, 0.0), 0).to(tl.int64)
+
+                # Bisect for the edge that owns the shifted point. Further steps change nothing once it is found.
+                low = begin
+                high = begin + degree - 1
+                interval_start = degree * 0
+                for _ in range(bisection_steps):
                     middle = (low + high) >> 1
-                    reached = at(ends, middle)
-                    if reached > drawn + shift:
+                    middle_end = at(ends, middle)
+                    if middle_end > point + shift:
                         high = middle
                     else:
-                        low, below = middle + 1, reached
-                size, here = at(ends, low) - below, slot == tl.cast(k, tl.int32)
-                marks = tl.where(before, marks, marks - size.to(tl.float32))
-                marks = tl.where(here, (below - shift).to(tl.float32), marks)
-                sizes = tl.where(here, size.to(tl.float32), sizes)
-                picks = tl.where(here, low.to(picks.dtype), picks)
-                left -= size
+                        low = middle + 1
+                        interval_start = middle_end
+
+                # Cut its interval out, which moves the later cuts down, and record it in lane k.
+                length = at(ends, low) - interval_start
+                is_lane_k = lane == tl.cast(k, tl.int32)
+                cut_points = tl.where(cut_before, cut_points, cut_points - length.to(tl.float32))
+                cut_points = tl.where(is_lane_k, (interval_start - shift).to(tl.float32), cut_points)
+                cut_lengths = tl.where(is_lane_k, length.to(tl.float32), cut_lengths)
+                positions = tl.where(is_lane_k, low.to(positions.dtype), positions)
+                weight_left -= length
                 if not TILED:
-                    tl.store(out + first + k, low.to(out.dtype.element_ty))
+                    tl.store(out + out_start + k, low.to(out.dtype.element_ty))
             if TILED:
-                tl.store(out + first + slot, picks, mask=lanes_below(wanted, SLOTS))
+                tl.store(out + out_start + lane, positions, mask=lanes_below(count, LANES))
 
 
 @triton.jit
 def _next_node(
     indptr: tl.tensor, columns: tl.tensor, node: tl.tensor, walker: tl.tensor, step: tl.tensor, key: tl.tensor
 ) -> tl.tensor:
+    """Return a random neighbour of `node`, or -1 if it has none or is -1 itself."""
     if node >= 0:
         begin = at(indptr, node)
         degree = at(indptr, node + 1) - begin
-        node = degree * 0 - 1
+        node = degree * 0 - 1  # -1, as an int64
         if degree > 0:
             node = at(columns, begin + _draw(key, walker, step, degree))
     return node
 
 
-@triton.jit(do_not_specialize=["count", "step", "key"])
+@triton.jit(do_not_specialize=["num_walkers", "step", "key"])
 def next_nodes(
-    indptr: tl.tensor, columns: tl.tensor, here: tl.tensor, out: tl.tensor, count: tl.int64, step: tl.int64,
-    key: tl.int64, TILE: tl.constexpr,
+    indptr: tl.tensor, columns: tl.tensor, current_nodes: tl.tensor, out: tl.tensor, num_walkers: tl.int64,
+    step: tl.int64, key: tl.int64, TILE: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Programs take equal ranges of walkers, and move each one step. TILE results leave in one DMA."""
-    start, stop = share_of(count)
-    slot = tl.arange(0, TILE)
+    """Move each walker one step from its node in `current_nodes`, and write its new node to `out`.
+
+    Programs take equal ranges of walkers. The results of TILE walkers collect in the Unified Buffer.
+    """
+    start, stop = program_range(num_walkers)
+    lane = tl.arange(0, TILE)
     for first in range(start, stop, TILE):
         if TILE == 1:
-            tl.store(
-                out + first, _next_node(indptr, columns, at(here, first), first, step, key).to(out.dtype.element_ty)
-            )
+            target = out + first
+            node = _next_node(indptr, columns, at(current_nodes, first), first, step, key)
+            tl.store(target, node.to(out.dtype.element_ty))
         else:
             nodes = tl.full((TILE,), -1, out.dtype.element_ty)
             for walker in range(first, tl.minimum(first + TILE, stop)):
-                node = _next_node(indptr, columns, at(here, walker), walker, step, key)
-                nodes = tl.where(slot == tl.cast(walker - first, tl.int32), node.to(nodes.dtype), nodes)
-            tl.store(out + first + slot, nodes, mask=lanes_below(stop - first, TILE))
+                node = _next_node(indptr, columns, at(current_nodes, walker), walker, step, key)
+                nodes = tl.where(lane == tl.cast(walker - first, tl.int32), node.to(nodes.dtype), nodes)
+            tl.store(out + first + lane, nodes, mask=lanes_below(stop - first, TILE))

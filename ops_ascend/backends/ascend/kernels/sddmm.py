@@ -1,117 +1,134 @@
-"""Compute one value per edge."""
+"""SDDMM: a value for each edge, in a plain and a tiled variant.
+
+An edge reads the row `lhs_ids[edge]` of `lhs`, or the row `edge` if `lhs_ids` is None. So with `rhs`.
+"""
 
 import triton
 import triton.language as tl
 
-from .tiles import (
-    aligned,
-    at,
-    combine,
-    fetch,
-    filled,
-    gather,
-    kept,
-    lanes_below,
-    one_if_positive,
-    padded,
-    rows_of,
-    share_of,
+from .fetches import fetch_tile, fetch_vector, rows_of_tile
+from .scalars import aligned, at, program_range
+from .tiles import combine, filled, kept, lanes_below, one_if_positive, padded
+
+
+@triton.jit(
+    do_not_specialize=["lhs_stride", "lhs_head_stride", "rhs_stride", "rhs_head_stride", "num_edges", "heads", "width"]
 )
-
-
-@triton.jit(do_not_specialize=["a_row", "a_head", "b_row", "b_head", "edges", "heads", "width"])
 def edge_values(
-    a_ids: tl.tensor, a: tl.tensor, a_row: tl.int64, a_head: tl.int64,
-    b_ids: tl.tensor, b: tl.tensor, b_row: tl.int64, b_head: tl.int64,
-    out: tl.tensor, edges: tl.int64, heads: tl.int64, width: tl.int64,
-    OP: tl.constexpr, A_WIDE: tl.constexpr, B_WIDE: tl.constexpr, LANES: tl.constexpr,
+    lhs_ids: tl.tensor, lhs: tl.tensor, lhs_stride: tl.int64, lhs_head_stride: tl.int64,
+    rhs_ids: tl.tensor, rhs: tl.tensor, rhs_stride: tl.int64, rhs_head_stride: tl.int64,
+    out: tl.tensor, num_edges: tl.int64, heads: tl.int64, width: tl.int64,
+    OP: tl.constexpr, LHS_WIDE: tl.constexpr, RHS_WIDE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Programs take equal ranges of edges. A tile of each operand, and a dot's sums, stay in the Unified Buffer."""
-    start, stop = share_of(edges)
+    """Write `OP(lhs, rhs)` to `out`, which is (num_edges, heads, width), or (num_edges, heads) for "dot".
+
+    Programs take equal ranges of edges, one edge at a time. A vector of each operand stays in the Unified Buffer, and
+    for "dot" one of running sums. An operand that is not WIDE has a scalar for each head.
+    """
+    start, stop = program_range(num_edges)
     for edge in range(start, stop):
         for head in range(heads):
             products = filled(out, 0.0, LANES)
-            for first in range(0, width, LANES):
-                inside = lanes_below(width - first, LANES)
-                value = fetch(a + at(a_ids, edge) * a_row + head * a_head, first, inside, A_WIDE, LANES)
+            for feature in range(0, width, LANES):
+                mask = lanes_below(width - feature, LANES)
+                lhs_row = lhs + at(lhs_ids, edge) * lhs_stride + head * lhs_head_stride
+                value = fetch_vector(lhs_row, feature, mask, LHS_WIDE, LANES)
                 if OP != "copy_lhs":
-                    other = fetch(b + at(b_ids, edge) * b_row + head * b_head, first, inside, B_WIDE, LANES)
-                    value = combine(value, other, OP)
+                    rhs_row = rhs + at(rhs_ids, edge) * rhs_stride + head * rhs_head_stride
+                    value = combine(value, fetch_vector(rhs_row, feature, mask, RHS_WIDE, LANES), OP)
                 if OP == "dot":
-                    products += padded(value, width - first, 0.0, LANES)
+                    products += padded(value, width - feature, 0.0, LANES)
                 else:
-                    cell = (edge * heads + head) * width + first
-                    tl.store(out + cell + tl.arange(0, LANES), value.to(out.dtype.element_ty), mask=inside)
+                    offset = (edge * heads + head) * width + feature
+                    tl.store(out + offset + tl.arange(0, LANES), value.to(out.dtype.element_ty), mask=mask)
             if OP == "dot":
-                total = tl.sum(products, 0, keep_dims=True)
-                tl.store(out + edge * heads + head + tl.arange(0, 1), total.to(out.dtype.element_ty))
+                dot = tl.sum(products, 0, keep_dims=True)
+                tl.store(out + edge * heads + head + tl.arange(0, 1), dot.to(out.dtype.element_ty))
 
 
 @triton.jit
 def _edge_tile(
-    base: tl.tensor, count: tl.tensor,
-    a_ids: tl.tensor, a: tl.tensor, a_row: tl.tensor, a_head: tl.tensor,
-    b_ids: tl.tensor, b: tl.tensor, b_row: tl.tensor, b_head: tl.tensor,
-    out: tl.tensor, edges: tl.tensor, runs: tl.tensor, width: tl.tensor,
-    OP: tl.constexpr, A_KIND: tl.constexpr, B_KIND: tl.constexpr, PARTIAL: tl.constexpr, SPAN: tl.constexpr,
+    first_edge: tl.tensor, count: tl.tensor,
+    lhs_ids: tl.tensor, lhs: tl.tensor, lhs_stride: tl.tensor, lhs_run_stride: tl.tensor,
+    rhs_ids: tl.tensor, rhs: tl.tensor, rhs_stride: tl.tensor, rhs_run_stride: tl.tensor,
+    out: tl.tensor, num_edges: tl.tensor, num_runs: tl.tensor, width: tl.tensor,
+    OP: tl.constexpr, LHS_KIND: tl.constexpr, RHS_KIND: tl.constexpr, SPARE_LANES: tl.constexpr, SPAN: tl.constexpr,
     TILE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`count` edges from `base` on; None is a whole tile."""
-    slot, lane = tl.arange(0, TILE), tl.arange(0, LANES)
-    inside = lanes_below(edges - base, TILE)
-    a_rows, b_rows = rows_of(a_ids, base, count, TILE), rows_of(b_ids, base, count, TILE)
-    for run in range(runs):
-        sums = filled(out, 0.0, TILE)
-        for first in range(0, width, LANES):
-            values = gather(
-                a_ids, a_rows, a + run * a_head, a_row, base, count, first, width, A_KIND, SPAN, TILE, LANES
-            )
+    """Compute and store `count` edges from `first_edge` on. A `count` of None is a whole tile."""
+    tile_row = tl.arange(0, TILE)
+    lane = tl.arange(0, LANES)
+    edge_mask = lanes_below(num_edges - first_edge, TILE)
+    lhs_rows = rows_of_tile(lhs_ids, first_edge, count, TILE)
+    rhs_rows = rows_of_tile(rhs_ids, first_edge, count, TILE)
+    for run in range(num_runs):
+        dots = filled(out, 0.0, TILE)
+        for feature in range(0, width, LANES):
+            values = fetch_tile(
+                lhs_ids, lhs_rows, lhs + run * lhs_run_stride, lhs_stride, first_edge, count, feature, width,
+                LHS_KIND, SPAN, TILE, LANES,
+            )  # fmt: skip
             if OP != "copy_lhs":
-                others = gather(
-                    b_ids, b_rows, b + run * b_head, b_row, base, count, first, width, B_KIND, SPAN, TILE, LANES
-                )
-                values = combine(values, others, OP)
+                rhs_values = fetch_tile(
+                    rhs_ids, rhs_rows, rhs + run * rhs_run_stride, rhs_stride, first_edge, count, feature, width,
+                    RHS_KIND, SPAN, TILE, LANES,
+                )  # fmt: skip
+                values = combine(values, rhs_values, OP)
             if OP == "dot":
-                if PARTIAL:
-                    real = one_if_positive(tl.minimum(width - first, LANES).to(tl.int32) - lane)
-                    values = kept(values, real[None, :], "sum")
-                sums += tl.sum(values, 1)
+                if SPARE_LANES:  # they hold whatever follows the run in memory
+                    is_in_run = one_if_positive(tl.minimum(width - feature, LANES).to(tl.int32) - lane)
+                    values = kept(values, is_in_run[None, :], "sum")
+                dots += tl.sum(values, 1)
             elif LANES == 1:
-                tl.store(out + base + slot, values.to(out.dtype.element_ty), mask=inside)
+                tl.store(out + first_edge + tile_row, values.to(out.dtype.element_ty), mask=edge_mask)
             else:
-                cells = out + (base * runs + run) * width + first + slot[:, None] * (runs * width) + lane[None, :]
-                mask = inside[:, None] & lanes_below(width - first, LANES)[None, :]
-                tl.store(cells, values.to(out.dtype.element_ty), mask=mask)
+                corner = out + (first_edge * num_runs + run) * width + feature
+                pointers = corner + tile_row[:, None] * (num_runs * width) + lane[None, :]
+                mask = edge_mask[:, None] & lanes_below(width - feature, LANES)[None, :]
+                tl.store(pointers, values.to(out.dtype.element_ty), mask=mask)
         if OP == "dot":
-            tl.store(out + run * edges + base + slot, sums.to(out.dtype.element_ty), mask=inside)
+            tl.store(out + run * num_edges + first_edge + tile_row, dots.to(out.dtype.element_ty), mask=edge_mask)
 
 
-@triton.jit(do_not_specialize=["a_row", "a_head", "b_row", "b_head", "edges", "runs", "width"])
+@triton.jit(
+    do_not_specialize=["lhs_stride", "lhs_run_stride", "rhs_stride", "rhs_run_stride", "num_edges", "num_runs", "width"]
+)
 def edge_tiles(
-    a_ids: tl.tensor, a: tl.tensor, a_row: tl.int64, a_head: tl.int64,
-    b_ids: tl.tensor, b: tl.tensor, b_row: tl.int64, b_head: tl.int64,
-    out: tl.tensor, edges: tl.int64, runs: tl.int64, width: tl.int64,
-    OP: tl.constexpr, A_KIND: tl.constexpr, B_KIND: tl.constexpr, PARTIAL: tl.constexpr, ALIGN: tl.constexpr,
+    lhs_ids: tl.tensor, lhs: tl.tensor, lhs_stride: tl.int64, lhs_run_stride: tl.int64,
+    rhs_ids: tl.tensor, rhs: tl.tensor, rhs_stride: tl.int64, rhs_run_stride: tl.int64,
+    out: tl.tensor, num_edges: tl.int64, num_runs: tl.int64, width: tl.int64,
+    OP: tl.constexpr, LHS_KIND: tl.constexpr, RHS_KIND: tl.constexpr, SPARE_LANES: tl.constexpr, ALIGN: tl.constexpr,
     SPAN: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Programs take equal ranges of whole tiles of edges: both operands' fetches, then one store.
+    """Write `OP(lhs, rhs)` to `out`, which is (num_edges, num_runs, width), for TILE edges at a time.
 
-    The last takes the edges that are left too. Only those get masked loads, which wait for the vector unit.
-    A dot writes (runs, edges), so that its results are one DMA too. PARTIAL says that its last lanes are spare.
+    For "dot", `out` is (num_runs, num_edges) instead, so that a tile's results leave in one DMA too.
+
+    Programs take equal ranges of whole tiles. A tile of each operand is fetched into the Unified Buffer, and one store
+    follows. The last program also takes the edges that are left over. Only those get masked gathers, which must wait
+    for the vector unit.
+
+    Args:
+        num_runs, width, LHS_KIND, RHS_KIND, ALIGN, SPAN: see `Runs` in `operands.py`.
+        SPARE_LANES: for "dot", whether LANES does not divide the width.
     """
     width = aligned(width, ALIGN)
-    if A_KIND == "row":
-        a_row, a_head = aligned(a_row, ALIGN), aligned(a_head, ALIGN)
-    if B_KIND == "row":
-        b_row, b_head = aligned(b_row, ALIGN), aligned(b_head, ALIGN)
-    start, stop = share_of(edges // TILE)
+    if LHS_KIND == "vector":
+        lhs_stride = aligned(lhs_stride, ALIGN)
+        lhs_run_stride = aligned(lhs_run_stride, ALIGN)
+    if RHS_KIND == "vector":
+        rhs_stride = aligned(rhs_stride, ALIGN)
+        rhs_run_stride = aligned(rhs_run_stride, ALIGN)
+    start, stop = program_range(num_edges // TILE)
     for tile in range(start, stop):
         _edge_tile(
-            tl.cast(tile, tl.int64) * TILE, None, a_ids, a, a_row, a_head, b_ids, b, b_row, b_head,
-            out, edges, runs, width, OP, A_KIND, B_KIND, PARTIAL, SPAN, TILE, LANES,
+            tl.cast(tile, tl.int64) * TILE, None,
+            lhs_ids, lhs, lhs_stride, lhs_run_stride, rhs_ids, rhs, rhs_stride, rhs_run_stride,
+            out, num_edges, num_runs, width, OP, LHS_KIND, RHS_KIND, SPARE_LANES, SPAN, TILE, LANES,
         )  # fmt: skip
-    if (tl.program_id(0) == tl.num_programs(0) - 1) & (edges % TILE > 0):
+    if (tl.program_id(0) == tl.num_programs(0) - 1) & (num_edges % TILE > 0):
         _edge_tile(
-            edges - edges % TILE, edges % TILE, a_ids, a, a_row, a_head, b_ids, b, b_row, b_head,
-            out, edges, runs, width, OP, A_KIND, B_KIND, PARTIAL, SPAN, TILE, LANES,
+            num_edges - num_edges % TILE, num_edges % TILE,
+            lhs_ids, lhs, lhs_stride, lhs_run_stride, rhs_ids, rhs, rhs_stride, rhs_run_stride,
+            out, num_edges, num_runs, width, OP, LHS_KIND, RHS_KIND, SPARE_LANES, SPAN, TILE, LANES,
         )  # fmt: skip

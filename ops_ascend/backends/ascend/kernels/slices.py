@@ -1,178 +1,223 @@
-"""Reduce messages into TILE rows at once. A step fetches one edge of each row, and one vector pass takes them in.
+"""The tiled variant of a reduction, which takes TILE rows at once.
 
-The rows' results stay in the Unified Buffer, beside two tiles of fetched rows that take turns.
+`backends/slice_plan.py` explains slices, levels, slots and tasks.
 """
 
 import triton
 import triton.language as tl
 
-from .rows import take_in
-from .tiles import (
-    aligned,
-    at,
-    between,
-    by_edge,
-    cells_of,
-    combine,
-    filled,
-    in_sixteens,
-    kept,
-    lanes_below,
-    one_if_positive,
-    picked,
-    share_of,
-    widened,
-)
+from .fetches import gather_operand, gather_vectors, in_sixteens
+from .rows import accumulate
+from .scalars import aligned, at, program_range
+from .tiles import as_column, combine, filled, kept, lanes_below, lanes_between, one_if_positive, widened
 
 
 @triton.jit
 def _start_tile(
-    number: tl.tensor, out: tl.tensor, indptr: tl.tensor, REDUCE: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr
-) -> tuple:
-    """The results of no messages, and their winners. With one lane, the rows lie along the vector.
+    loop_index: tl.tensor, out: tl.tensor, indptr: tl.tensor,
+    REDUCE: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
+) -> tuple:  # fmt: skip
+    """Return the tiles of results and of winners for no messages. The two pointers only give their types.
 
-    A constant tile would be kept in the Unified Buffer for the whole launch, so these seem to depend on `number`, which
-    is not negative.
+    A constant tile would take room in the Unified Buffer for the whole launch. So these are computed from `loop_index`,
+    which may be any number that is not negative and that changes from tile to tile.
     """
-    zero = tl.minimum(number, 0).to(tl.int32)
-    start, winner = zero.to(filled(out, 0.0, 1).dtype), (zero - 1).to(indptr.dtype.element_ty)
+    zero = tl.minimum(loop_index, 0).to(tl.int32)
+    identity = zero.to(filled(out, 0.0, 1).dtype)
+    no_winner = (zero - 1).to(indptr.dtype.element_ty)
     if REDUCE == "max":
-        start -= float("inf")
+        identity -= float("inf")
     if REDUCE == "min":
-        start += float("inf")
+        identity += float("inf")
     if LANES == 1:
-        result, winners = tl.broadcast_to(start, (TILE,)), tl.broadcast_to(winner, (TILE,))
+        result = tl.broadcast_to(identity, (TILE,))
+        winner = tl.broadcast_to(no_winner, (TILE,))
     else:
-        result, winners = tl.broadcast_to(start, (TILE, LANES)), tl.broadcast_to(winner, (TILE, LANES))
-    return result, winners
+        result = tl.broadcast_to(identity, (TILE, LANES))
+        winner = tl.broadcast_to(no_winner, (TILE, LANES))
+    return result, winner
 
 
 @triton.jit
-def _cells(rows: tl.tensor, count: tl.tensor, columns: tl.tensor, TILE: tl.constexpr, LANES: tl.constexpr) -> tuple:
-    """The places of a tile in a table of `columns`, and the mask of its first `rows` and `count` lanes."""
-    cells, inside = tl.arange(0, TILE), lanes_below(rows, TILE)
+def _tile_offsets(
+    rows_left: tl.tensor, features_left: tl.tensor, stride: tl.tensor, TILE: tl.constexpr, LANES: tl.constexpr
+) -> tuple:
+    """Return a tile's offsets from its corner in a table with that row stride, and the mask of those in the table."""
+    offsets = tl.arange(0, TILE)
+    mask = lanes_below(rows_left, TILE)
     if LANES > 1:
-        cells = cells[:, None] * columns + tl.arange(0, LANES)[None, :]
-        inside = inside[:, None] & lanes_below(count, LANES)[None, :]
-    return cells, inside
+        offsets = offsets[:, None] * stride + tl.arange(0, LANES)[None, :]
+        mask = mask[:, None] & lanes_below(features_left, LANES)[None, :]
+    return offsets, mask
 
 
 @triton.jit
 def _log_softmax(logits: tl.tensor, count: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
-    """Of the first `count` lanes of each row."""
-    logits = tl.where(between(count * 0, count, LANES)[None, :], logits, float("-inf"))
+    """Take the log-softmax over the first `count` lanes of each row of a (TILE, LANES) tile."""
+    logits = tl.where(lanes_between(count * 0, count, LANES)[None, :], logits, float("-inf"))
     logits -= tl.max(logits, 1)[:, None]
     return logits - tl.log(tl.sum(tl.exp(logits), 1))[:, None]
 
 
 @triton.jit
-def _ids(
-    ids: tl.tensor, base: tl.tensor, positions: tl.tensor, BY_SCALAR: tl.constexpr, TILE: tl.constexpr
+def _ids_of_step(
+    ids: tl.tensor, slot: tl.tensor, positions: tl.tensor, BY_SCALAR: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tensor:
-    """A step's ids: those at `positions`, or else the TILE from `base` on."""
+    """Load the (TILE,) ids of one step. With a plan, `positions` is None and they are consecutive from `slot` on.
+
+    Without a plan they are `ids[positions]`, or the positions themselves if `ids` is None.
+    """
     if positions is not None:
         if ids is None:
-            found = tl.reshape(positions, (TILE,))
+            step_ids = tl.reshape(positions, (TILE,))
         else:
-            found = tl.reshape(tl.load(ids + positions), (TILE,))
-    elif BY_SCALAR:  # the minimum changes nothing, but hides from the compiler that one DMA would do
-        places = tl.arange(0, TILE // 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
-        found = tl.reshape(tl.load(ids + base + tl.minimum(places, TILE)), (TILE,))
+            step_ids = tl.reshape(tl.load(ids + positions), (TILE,))
+    elif BY_SCALAR:
+        # The minimum changes nothing, but it hides from the compiler that one DMA would do.
+        tile_rows = tl.arange(0, TILE // 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+        step_ids = tl.reshape(tl.load(ids + slot + tl.minimum(tile_rows, TILE)), (TILE,))
     else:
-        found = tl.load(ids + base + tl.arange(0, TILE))
-    return found
+        step_ids = tl.load(ids + slot + tl.arange(0, TILE))
+    return step_ids
 
 
 @triton.jit(
-    do_not_specialize=["x_row", "x_head", "w_row", "w_head", "rows", "terms", "runs", "width", "out_head", "height"]
-)
+    do_not_specialize=[
+        "node_stride", "node_run_stride", "edge_stride", "edge_run_stride",
+        "num_rows", "divisor", "num_runs", "width", "out_run_stride", "height",
+    ]
+)  # fmt: skip
 def reduce_slices(
-    columns: tl.tensor, x: tl.tensor, x_row: tl.int64, x_head: tl.int64,
-    edge_ids: tl.tensor, w: tl.tensor, w_row: tl.int64, w_head: tl.int64, x_winners: tl.tensor,
-    indptr: tl.tensor, rows: tl.int64, addend: tl.tensor, terms: tl.int64, out: tl.tensor, winners: tl.tensor,
-    runs: tl.int64, width: tl.int64, out_head: tl.int64,
+    columns: tl.tensor, nodes: tl.tensor, node_stride: tl.int64, node_run_stride: tl.int64,
+    edge_ids: tl.tensor, edges: tl.tensor, edge_stride: tl.int64, edge_run_stride: tl.int64, node_winners: tl.tensor,
+    indptr: tl.tensor, num_rows: tl.int64, addend: tl.tensor, divisor: tl.int64, out: tl.tensor, winners: tl.tensor,
+    num_runs: tl.int64, width: tl.int64, out_run_stride: tl.int64,
     bounds: tl.tensor, tasks: tl.tensor, lengths: tl.tensor, height: tl.int64,
-    OP: tl.constexpr, X_KIND: tl.constexpr, W_KIND: tl.constexpr, REDUCE: tl.constexpr, BY_SCALAR: tl.constexpr,
+    OP: tl.constexpr, NODE_KIND: tl.constexpr, EDGE_KIND: tl.constexpr, REDUCE: tl.constexpr, BY_SCALAR: tl.constexpr,
     ALIGN: tl.constexpr, SPAN: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """One level of a plan; see `slice_plan.Level`.
+    """Reduce the rows of one level of a plan into `out`, which is (num_rows, num_runs, out_run_stride).
 
-    `columns` and `edge_ids` lie by slot, and with no `edge_ids` so do the weights `w`. Where `x` holds partial results,
-    `x_winners` holds their winners. BY_SCALAR has the scalar unit read the columns, for tiles of so few rows that a
-    wait for their DMA would be a large share of a step.
+    A program takes tasks of TILE rows. In each step it fetches one message for each of those rows, and one vector pass
+    adds them all. The tile of results stays in the Unified Buffer, beside two tiles of fetched rows that take turns.
 
-    With no plan, it reads the graph's own compressed rows, and every tile takes `height` steps.
+    Without a plan, `bounds`, `tasks` and `lengths` are None. Programs then take equal ranges of the graph's own rows,
+    `columns` and `edge_ids` lie by position, and every task takes `height` steps.
+
+    Args:
+        columns, edge_ids: by slot, the rows of `nodes` and `edges` to read. If `edge_ids` is None in a plan, `edges`
+            has a scalar for each slot.
+        nodes: the node operand in the first level, and partial results in later ones.
+        node_winners: the winners of those partial results, or None.
+        addend, divisor, out, winners, REDUCE: see `Reduction` in `reduction.py`.
+        num_runs, width, NODE_KIND, EDGE_KIND, ALIGN, SPAN: see `Runs` in `operands.py`.
+        bounds, tasks: from `Level.schedule`.
+        lengths, height: each row's number of entries, and the rows in a slice.
+        BY_SCALAR: whether the scalar unit loads the columns. That is for tiles of so few rows that the wait for the
+            columns' DMA would be a large part of a step.
     """
-    slot, out_head = tl.arange(0, TILE), aligned(out_head, ALIGN)
-    if X_KIND == "row":
-        x_row, x_head = aligned(x_row, ALIGN), aligned(x_head, ALIGN)
-    if W_KIND == "row":
-        w_row, w_head = aligned(w_row, ALIGN), aligned(w_head, ALIGN)
+    tile_row = tl.arange(0, TILE)
+    out_run_stride = aligned(out_run_stride, ALIGN)
+    if NODE_KIND == "vector":
+        node_stride = aligned(node_stride, ALIGN)
+        node_run_stride = aligned(node_run_stride, ALIGN)
+    if EDGE_KIND == "vector":
+        edge_stride = aligned(edge_stride, ALIGN)
+        edge_run_stride = aligned(edge_run_stride, ALIGN)
     if tasks is None:
-        start, stop = share_of((rows + TILE - 1) // TILE)
+        start, stop = program_range((num_rows + TILE - 1) // TILE)
     else:
-        start, stop = at(bounds, tl.program_id(0)), at(bounds, tl.program_id(0) + 1)
+        start = at(bounds, tl.program_id(0))
+        stop = at(bounds, tl.program_id(0) + 1)
+
     for task in range(start, stop):
+        # `row` is the task's first row. Every one of its rows has an entry in the first `full_steps` steps.
         if tasks is None:
-            row, steps, last = tl.cast(task, tl.int64) * TILE, height, tl.load(indptr + rows) - 1
-            firsts = tl.load(indptr + row + slot, mask=lanes_below(rows - row, TILE), other=0)
-            degrees = tl.load(indptr + row + 1 + slot, mask=lanes_below(rows - row, TILE), other=0) - firsts
-            begin, whole = row * 0, row * 0
+            row = tl.cast(task, tl.int64) * TILE
+            steps = height
+            last_position = tl.load(indptr + num_rows) - 1
+            row_starts = tl.load(indptr + row + tile_row, mask=lanes_below(num_rows - row, TILE), other=0)
+            row_ends = tl.load(indptr + row + 1 + tile_row, mask=lanes_below(num_rows - row, TILE), other=0)
+            row_lengths = row_ends - row_starts
+            first_slot = row * 0
+            full_steps = row * 0
         else:
-            row, begin = at(tasks, 4 * task), at(tasks, 4 * task + 1)
-            whole, steps = at(tasks, 4 * task + 2), at(tasks, 4 * task + 3)
-        if REDUCE == "mean":
-            counts = tl.load(indptr + row + 1 + slot, mask=lanes_below(rows - row, TILE))
-            counts -= tl.load(indptr + row + slot, mask=lanes_below(rows - row, TILE))
-        for run in range(runs):
-            for first in range(0, width, LANES):
-                corner = (row * runs + run) * out_head + first
-                cells, inside = _cells(rows - row, out_head - first, runs * out_head, TILE, LANES)
-                result, winner = _start_tile(row + run + first, out, indptr, REDUCE, TILE, LANES)
+            row = at(tasks, 4 * task)
+            first_slot = at(tasks, 4 * task + 1)
+            full_steps = at(tasks, 4 * task + 2)
+            steps = at(tasks, 4 * task + 3)
+        if REDUCE == "mean":  # in a last level, a row's entries are partial results and not its edges
+            degrees = tl.load(indptr + row + 1 + tile_row, mask=lanes_below(num_rows - row, TILE))
+            degrees -= tl.load(indptr + row + tile_row, mask=lanes_below(num_rows - row, TILE))
+
+        for run in range(num_runs):
+            for feature in range(0, width, LANES):
+                corner = (row * num_runs + run) * out_run_stride + feature
+                offsets, mask = _tile_offsets(
+                    num_rows - row, out_run_stride - feature, num_runs * out_run_stride, TILE, LANES
+                )
+                result, winner = _start_tile(row + run + feature, out, indptr, REDUCE, TILE, LANES)
                 if REDUCE == "hop" and addend is not None:
-                    added = widened(tl.load(addend + corner + cells, mask=inside))
+                    addend_tile = widened(tl.load(addend + corner + offsets, mask=mask))
+
                 for step in range(steps):
-                    base, positions = begin + step * height, None
-                    if tasks is None:
-                        positions = tl.minimum(in_sixteens(firsts, TILE) + tl.cast(step, firsts.dtype), last)
+                    slot = first_slot + step * height
+                    positions = None
+                    if tasks is None:  # past its end, a row reads those of later rows, which are cleared below
+                        positions = in_sixteens(row_starts, TILE) + tl.cast(step, row_starts.dtype)
+                        positions = tl.minimum(positions, last_position)
+
+                    # Both operands' ids are requested before either gather, so that they share one wait.
                     if OP != "copy_lhs":
                         if edge_ids is None and tasks is not None:
-                            other = by_edge(widened(tl.load(w + base + slot)), LANES)
+                            edge_operand = as_column(widened(tl.load(edges + slot + tile_row)), LANES)
                         else:
-                            edges = _ids(edge_ids, base, positions, False, TILE)
+                            edge_rows = _ids_of_step(edge_ids, slot, positions, False, TILE)
                     if OP != "copy_rhs":
-                        sources = _ids(columns, base, positions, BY_SCALAR, TILE)
-                        value = picked(x + run * x_head, sources, x_row, first, width, X_KIND, SPAN, TILE, LANES)
+                        node_rows = _ids_of_step(columns, slot, positions, BY_SCALAR, TILE)
+                        messages = gather_operand(
+                            nodes + run * node_run_stride, node_rows, node_stride, feature, width,
+                            NODE_KIND, SPAN, TILE, LANES,
+                        )  # fmt: skip
                     if OP != "copy_lhs":
                         if edge_ids is not None or tasks is None:
-                            other = picked(w + run * w_head, edges, w_row, first, width, W_KIND, SPAN, TILE, LANES)
+                            edge_operand = gather_operand(
+                                edges + run * edge_run_stride, edge_rows, edge_stride, feature, width,
+                                EDGE_KIND, SPAN, TILE, LANES,
+                            )  # fmt: skip
                         if OP == "copy_rhs":
-                            value = other
+                            messages = edge_operand
                         else:
-                            value = combine(value, other, OP)
-                    if step >= whole:
+                            messages = combine(messages, edge_operand, OP)
+
+                    # A row that has ended fetched a value that is not its own, and may be a NaN or an infinity.
+                    if step >= full_steps:
                         if tasks is not None:
-                            degrees = tl.load(lengths + row + slot)
-                        live = one_if_positive(degrees.to(tl.int32) - tl.cast(step, tl.int32))
-                        value = kept(value, by_edge(live, LANES), REDUCE)
-                    name = winner
-                    if x_winners is not None:
-                        name = cells_of(x_winners + run * x_head, sources, x_row, first, TILE, LANES)
+                            row_lengths = tl.load(lengths + row + tile_row)
+                        has_entry = one_if_positive(row_lengths.to(tl.int32) - tl.cast(step, tl.int32))
+                        messages = kept(messages, as_column(has_entry, LANES), REDUCE)
+
+                    message_ids = winner  # unused without `winners`
+                    if node_winners is not None:
+                        message_ids = gather_vectors(
+                            node_winners + run * node_run_stride, node_rows, node_stride, feature, TILE, LANES
+                        )
                     elif winners is not None:
                         if OP == "copy_lhs":
-                            name = by_edge(_ids(columns, base, positions, False, TILE), LANES)
+                            message_ids = as_column(_ids_of_step(columns, slot, positions, False, TILE), LANES)
                         else:
-                            name = by_edge(edges, LANES)
-                    result, winner = take_in(result, winner, value, name, winners, REDUCE)
+                            message_ids = as_column(edge_rows, LANES)
+                    result, winner = accumulate(result, winner, messages, message_ids, winners, REDUCE)
+
                 if REDUCE == "mean":
-                    result *= by_edge(1.0 / tl.maximum(counts.to(tl.int32).to(result.dtype), 1.0), LANES)
+                    result *= as_column(1.0 / tl.maximum(degrees.to(tl.int32).to(result.dtype), 1.0), LANES)
                 if REDUCE == "hop":
                     if addend is not None:
-                        result += added
-                    result *= 1.0 / terms.to(tl.int32).to(result.dtype)
-                if REDUCE == "log_softmax":
+                        result += addend_tile
+                    result *= 1.0 / divisor.to(tl.int32).to(result.dtype)
+                if REDUCE == "log_softmax":  # whole rows are in this one tile
                     bias = widened(tl.load(addend + tl.arange(0, LANES), mask=lanes_below(width, LANES)))
                     result = _log_softmax(result + bias[None, :], width, LANES)
-                tl.store(out + corner + cells, result.to(out.dtype.element_ty), mask=inside)
+                tl.store(out + corner + offsets, result.to(out.dtype.element_ty), mask=mask)
                 if winners is not None:
-                    tl.store(winners + corner + cells, winner, mask=inside)
+                    tl.store(winners + corner + offsets, winner, mask=mask)

@@ -1,73 +1,113 @@
-"""Reduce messages into one row at a time, with no plan. A program works between two cuts."""
+"""The plain variant of a reduction, which takes one row at a time and needs no plan."""
 
 import triton
 import triton.language as tl
 
-from .cuts import span_of
-from .rows import start_row, store_row, take_in
-from .tiles import at, combine, fetch, lanes_below
+from .cuts import rows_between_cuts
+from .fetches import fetch_vector
+from .rows import accumulate, start_row, store_row
+from .scalars import at
+from .tiles import combine, lanes_below
 
 
 @triton.jit
-def _message(
-    k: tl.tensor, columns: tl.tensor, x: tl.tensor, x_row: tl.tensor, x_head: tl.tensor,
-    edge_ids: tl.tensor, w: tl.tensor, w_row: tl.tensor, w_head: tl.tensor,
-    head: tl.tensor, first: tl.tensor, inside: tl.tensor, X_SLACK: tl.constexpr,
-    OP: tl.constexpr, X_WIDE: tl.constexpr, W_WIDE: tl.constexpr, LANES: tl.constexpr,
+def _fetch_message(
+    position: tl.tensor, head: tl.tensor, feature: tl.tensor, mask: tl.tensor,
+    columns: tl.tensor, nodes: tl.tensor, node_stride: tl.tensor, node_head_stride: tl.tensor,
+    edge_ids: tl.tensor, edges: tl.tensor, edge_stride: tl.tensor, edge_head_stride: tl.tensor,
+    OP: tl.constexpr, NODES_WIDE: tl.constexpr, EDGES_WIDE: tl.constexpr, NODES_HAVE_SLACK: tl.constexpr,
+    LANES: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
+    """Return LANES features of one head of the message `OP(nodes[column], edges[edge id])` at a position."""
     if OP != "copy_rhs":
-        if X_SLACK:  # a masked row is zeroed first, which ends the overlap of fetches
-            value = fetch(x + at(columns, k) * x_row + head * x_head, first, None, X_WIDE, LANES)
+        node_row = nodes + at(columns, position) * node_stride + head * node_head_stride
+        if NODES_HAVE_SLACK:  # a masked load has its buffer cleared first, which ends the overlap of fetches
+            message = fetch_vector(node_row, feature, None, NODES_WIDE, LANES)
         else:
-            value = fetch(x + at(columns, k) * x_row + head * x_head, first, inside, X_WIDE, LANES)
+            message = fetch_vector(node_row, feature, mask, NODES_WIDE, LANES)
     if OP != "copy_lhs":
-        edge = fetch(w + at(edge_ids, k) * w_row + head * w_head, first, inside, W_WIDE, LANES)
+        edge_row = edges + at(edge_ids, position) * edge_stride + head * edge_head_stride
+        edge_value = fetch_vector(edge_row, feature, mask, EDGES_WIDE, LANES)
         if OP == "copy_rhs":
-            value = edge
+            message = edge_value
         else:
-            value = combine(value, edge, OP)
-    return value
+            message = combine(message, edge_value, OP)
+    return message
 
 
-@triton.jit(do_not_specialize=["x_row", "x_head", "w_row", "w_head", "rows", "terms", "heads", "width"])
+@triton.jit
+def _accumulate_positions(
+    result: tl.tensor, winner: tl.tensor, start: tl.tensor, stop: tl.tensor, UNROLL: tl.constexpr,
+    head: tl.tensor, feature: tl.tensor, mask: tl.tensor, winners: tl.tensor,
+    columns: tl.tensor, nodes: tl.tensor, node_stride: tl.tensor, node_head_stride: tl.tensor,
+    edge_ids: tl.tensor, edges: tl.tensor, edge_stride: tl.tensor, edge_head_stride: tl.tensor,
+    OP: tl.constexpr, NODES_WIDE: tl.constexpr, EDGES_WIDE: tl.constexpr, NODES_HAVE_SLACK: tl.constexpr,
+    REDUCE: tl.constexpr, LANES: tl.constexpr,
+) -> tuple:  # fmt: skip
+    """Return `result` and `winner` after the messages from `start` to `stop`, which are a multiple of UNROLL."""
+    for position in range(start, stop, UNROLL):
+        for k in tl.static_range(UNROLL):
+            message = _fetch_message(
+                position + k, head, feature, mask,
+                columns, nodes, node_stride, node_head_stride, edge_ids, edges, edge_stride, edge_head_stride,
+                OP, NODES_WIDE, EDGES_WIDE, NODES_HAVE_SLACK, LANES,
+            )  # fmt: skip
+            if OP == "copy_lhs":
+                message_id = at(columns, position + k)
+            else:
+                message_id = at(edge_ids, position + k)
+            result, winner = accumulate(result, winner, message, message_id.to(winner.dtype), winners, REDUCE)
+    return result, winner
+
+
+@triton.jit(
+    do_not_specialize=[
+        "node_stride", "node_head_stride", "edge_stride", "edge_head_stride", "num_rows", "divisor", "heads", "width",
+    ]
+)  # fmt: skip
 def reduce_rows(
-    columns: tl.tensor, x: tl.tensor, x_row: tl.int64, x_head: tl.int64,
-    edge_ids: tl.tensor, w: tl.tensor, w_row: tl.int64, w_head: tl.int64,
-    indptr: tl.tensor, rows: tl.int64, addend: tl.tensor, terms: tl.int64,
+    columns: tl.tensor, nodes: tl.tensor, node_stride: tl.int64, node_head_stride: tl.int64,
+    edge_ids: tl.tensor, edges: tl.tensor, edge_stride: tl.int64, edge_head_stride: tl.int64,
+    indptr: tl.tensor, num_rows: tl.int64, addend: tl.tensor, divisor: tl.int64,
     out: tl.tensor, winners: tl.tensor, pieces: tl.tensor, piece_winners: tl.tensor,
-    heads: tl.int64, width: tl.int64, wanted: tl.tensor,
-    OP: tl.constexpr, X_WIDE: tl.constexpr, W_WIDE: tl.constexpr, REDUCE: tl.constexpr, STEP: tl.constexpr,
-    X_SLACK: tl.constexpr, LANES: tl.constexpr,
+    heads: tl.int64, width: tl.int64, is_wanted: tl.tensor,
+    OP: tl.constexpr, NODES_WIDE: tl.constexpr, EDGES_WIDE: tl.constexpr, REDUCE: tl.constexpr, UNROLL: tl.constexpr,
+    NODES_HAVE_SLACK: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Row by row. A row's result stays in the Unified Buffer, and its edges are fetched STEP at a time.
+    """Reduce each row's messages into `out`, which is (num_rows, heads, width).
 
-    With `wanted`, rows that have a 0 there are skipped, and their results are undefined.
+    A program takes the rows between its two cuts (`cuts.py`), one at a time. LANES features of a row's result stay in
+    the Unified Buffer, while its messages are fetched UNROLL at a time. `rows.py` explains the outputs.
+
+    Args:
+        is_wanted: (num_rows,) 1 or 0, or None for all rows. The result of a row with a 0 is undefined.
+        NODES_WIDE, EDGES_WIDE: whether that operand has a vector for each head, and not a scalar.
+        NODES_HAVE_SLACK: whether `nodes` may be read past its end, and so needs no mask.
     """
-    first_row, last_row, low, high = span_of(indptr, rows, pieces)
+    first_row, last_row, program_start, program_stop = rows_between_cuts(indptr, num_rows, pieces)
     for row in range(first_row, last_row + 1):
-        begin, end = tl.maximum(at(indptr, row), low), tl.minimum(at(indptr, row + 1), high)
-        whole, heads_wanted = end - (end - begin) % STEP, heads
-        if wanted is not None:
-            heads_wanted = heads * at(wanted, row)
-        for head in range(heads_wanted):
-            for first in range(0, width, LANES):
-                inside = lanes_below(width - first, LANES)
+        begin = tl.maximum(at(indptr, row), program_start)
+        end = tl.minimum(at(indptr, row + 1), program_stop)
+        unrolled_end = end - (end - begin) % UNROLL
+        wanted_heads = heads
+        if is_wanted is not None:
+            wanted_heads = heads * at(is_wanted, row)  # with 0, the loop skips the row
+        for head in range(wanted_heads):
+            for feature in range(0, width, LANES):
+                mask = lanes_below(width - feature, LANES)
                 result, winner = start_row(out, indptr, REDUCE, LANES)
-                for phase in tl.static_range(1 + (STEP > 1)):  # whole steps, then the rest one by one
-                    for k in range(
-                        begin + phase * (whole - begin), whole + phase * (end - whole), STEP - phase * (STEP - 1)
-                    ):
-                        for j in tl.static_range(STEP - phase * (STEP - 1)):
-                            value = _message(
-                                k + j, columns, x, x_row, x_head, edge_ids, w, w_row, w_head, head, first, inside,
-                                X_SLACK, OP, X_WIDE, W_WIDE, LANES,
-                            )  # fmt: skip
-                            if OP == "copy_lhs":
-                                name = at(columns, k + j)
-                            else:
-                                name = at(edge_ids, k + j)
-                            result, winner = take_in(result, winner, value, name.to(winner.dtype), winners, REDUCE)
+                result, winner = _accumulate_positions(
+                    result, winner, begin, unrolled_end, UNROLL, head, feature, mask, winners,
+                    columns, nodes, node_stride, node_head_stride, edge_ids, edges, edge_stride, edge_head_stride,
+                    OP, NODES_WIDE, EDGES_WIDE, NODES_HAVE_SLACK, REDUCE, LANES,
+                )  # fmt: skip
+                if UNROLL > 1:  # the rest, one by one
+                    result, winner = _accumulate_positions(
+                        result, winner, unrolled_end, end, 1, head, feature, mask, winners,
+                        columns, nodes, node_stride, node_head_stride, edge_ids, edges, edge_stride, edge_head_stride,
+                        OP, NODES_WIDE, EDGES_WIDE, NODES_HAVE_SLACK, REDUCE, LANES,
+                    )  # fmt: skip
                 store_row(
-                    result, winner, row, head * width + first, width - first, heads * width, first_row, last_row,
-                    indptr, addend, terms, out, winners, pieces, piece_winners, REDUCE, LANES,
+                    result, winner, row, head * width + feature, width - feature, heads * width, first_row, last_row,
+                    indptr, addend, divisor, out, winners, pieces, piece_winners, REDUCE, LANES,
                 )  # fmt: skip

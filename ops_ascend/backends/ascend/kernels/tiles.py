@@ -1,46 +1,22 @@
-"""What the kernels share: shares of work, and tiles of operands."""
+"""Operations on vectors and tiles that are already in the Unified Buffer: types, masks and padding."""
 
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def share_of(count: tl.tensor) -> tuple:
-    """This program's range of `count` things."""
-    each = (count + tl.num_programs(0) - 1) // tl.num_programs(0)
-    start = tl.minimum(tl.program_id(0) * each, count)
-    return start, tl.minimum(start + each, count)
-
-
-@triton.jit
-def at(ids: tl.tensor, position: tl.tensor) -> tl.tensor:
-    """ids[position], or the position itself where ids is None; as an int64 scalar."""
-    if ids is None:
-        found = tl.cast(position, tl.int64)
+def widened(values: tl.tensor) -> tl.tensor:
+    """Convert values to the type that sums are kept in: float64 for float64, and else float32."""
+    if values.dtype == tl.float64:
+        result = values
     else:
-        found = tl.load(ids + position).to(tl.int64)
-    return found
-
-
-@triton.jit
-def aligned(size: tl.tensor, ALIGN: tl.constexpr) -> tl.tensor:
-    """The same multiple of ALIGN, in a form that shows it to the compiler; see `operands.Runs.constants`."""
-    return size // ALIGN * ALIGN
-
-
-@triton.jit
-def widened(value: tl.tensor) -> tl.tensor:
-    """In the type that sums are kept in."""
-    if value.dtype == tl.float64:
-        result = value
-    else:
-        result = value.to(tl.float32)
+        result = values.to(tl.float32)
     return result
 
 
 @triton.jit
 def filled(like: tl.tensor, value: tl.constexpr, LANES: tl.constexpr) -> tl.tensor:
-    """A tile of `value`, in the type that sums of the memory at `like` are kept in."""
+    """Return a (LANES,) vector of `value`, in the type that `widened` gives for elements at the pointer `like`."""
     if like.dtype.element_ty == tl.float64:
         result = tl.full((LANES,), value, tl.float64)
     else:
@@ -49,17 +25,8 @@ def filled(like: tl.tensor, value: tl.constexpr, LANES: tl.constexpr) -> tl.tens
 
 
 @triton.jit
-def fetch(cell: tl.tensor, first: tl.tensor, inside: tl.tensor, WIDE: tl.constexpr, LANES: tl.constexpr) -> tl.tensor:
-    """One DMA of a row from column `first` on, or else the scalar unit's load of `cell`, in every lane."""
-    if WIDE:
-        tile = widened(tl.load(cell + first + tl.arange(0, LANES), mask=inside))
-    else:
-        tile = widened(tl.broadcast_to(tl.load(cell), (LANES,)))
-    return tile
-
-
-@triton.jit
 def combine(lhs: tl.tensor, rhs: tl.tensor, OP: tl.constexpr) -> tl.tensor:
+    """Apply "add", "sub", "div" or "mul" to each lane. "dot" multiplies too, and leaves the sum to the caller."""
     if OP == "add":
         result = lhs + rhs
     elif OP == "sub":
@@ -72,60 +39,8 @@ def combine(lhs: tl.tensor, rhs: tl.tensor, OP: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def lanes_below(count: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
-    """The only kind of mask that a store may have. It becomes the length of a DMA."""
-    return tl.arange(0, LANES) < tl.minimum(count, LANES).to(tl.int32)
-
-
-@triton.jit
-def padded(tile: tl.tensor, count: tl.tensor, value: tl.constexpr, LANES: tl.constexpr) -> tl.tensor:
-    """`value` from lane `count` on. Lanes are compared as floats, since an integer `<` would be a scalar loop."""
-    return tl.where(
-        tl.arange(0, LANES).to(tl.float32) < tl.minimum(count, LANES).to(tl.int32).to(tl.float32), tile, value
-    )
-
-
-@triton.jit
-def places(COUNT: tl.constexpr) -> tl.tensor:
-    """0, 1, ... as floats, which compare on the vector unit."""
-    return tl.arange(0, COUNT).to(tl.float32)
-
-
-@triton.jit
-def between(start: tl.tensor, stop: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
-    """Whether each place is in that range: a condition for `tl.where`, and no mask for a load or a store."""
-    low, high = tl.maximum(start, 0).to(tl.int32), tl.minimum(stop, COUNT).to(tl.int32)
-    return (places(COUNT) >= low.to(tl.float32)) & (places(COUNT) < high.to(tl.float32))
-
-
-@triton.jit
-def one_if_positive(numbers: tl.tensor) -> tl.tensor:
-    """And else 0. A comparison of integers would be a scalar loop."""
-    return tl.minimum(tl.maximum(numbers, 0), 1)
-
-
-@triton.jit
-def kept(values: tl.tensor, keep: tl.tensor, REDUCE: tl.constexpr) -> tl.tensor:
-    """`values` where `keep` is 1. Where it is 0, what changes no such reduction: 0 or an infinity.
-
-    A float times 0 would keep a NaN, and `tl.where` takes five passes to spread its condition. So bits are multiplied.
-    """
-    if values.dtype == tl.float64:
-        bits, lowest, highest = values.to(tl.int64, bitcast=True), -(2**52), 2**63 - 2**52
-    else:
-        bits, lowest, highest = values.to(tl.int32, bitcast=True), -(2**23), 2**31 - 2**23
-    factor = keep.to(bits.dtype)
-    bits *= factor
-    if REDUCE == "max":
-        bits += (1 - factor) * lowest
-    if REDUCE == "min":
-        bits += (1 - factor) * highest
-    return bits.to(values.dtype, bitcast=True)
-
-
-@triton.jit
-def by_edge(values: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
-    """A value for each edge of a tile, shaped to meet the tile."""
+def as_column(values: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
+    """Shape (TILE,) values, one for each row of a tile, so that they broadcast against the tile."""
     if LANES == 1:
         result = values
     else:
@@ -134,89 +49,58 @@ def by_edge(values: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def rows_of(ids: tl.tensor, base: tl.tensor, count: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    """The ids of `count` edges from `base` on, then zeros; with no ids, their places in the tile, then the last.
+def lanes_below(count: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
+    """Return the mask of the first `count` lanes. It becomes a DMA's length, and is the only mask a store may have."""
+    return tl.arange(0, LANES) < tl.minimum(count, LANES).to(tl.int32)
 
-    A gather reads masked places too, so all must be valid. Ask for all operands' at once: they then share one wait.
+
+@triton.jit
+def _float_lane_indices(LANES: tl.constexpr) -> tl.tensor:
+    """Return 0, 1, ... as floats. The vector unit compares floats, whereas integers would take a scalar loop."""
+    return tl.arange(0, LANES).to(tl.float32)
+
+
+@triton.jit
+def lanes_between(start: tl.tensor, stop: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
+    """Return whether `start <= lane < stop` for each lane. It is for `tl.where`, and not a mask for memory."""
+    low = tl.maximum(start, 0).to(tl.int32)
+    high = tl.minimum(stop, LANES).to(tl.int32)
+    return (_float_lane_indices(LANES) >= low.to(tl.float32)) & (_float_lane_indices(LANES) < high.to(tl.float32))
+
+
+@triton.jit
+def padded(vector: tl.tensor, count: tl.tensor, value: tl.constexpr, LANES: tl.constexpr) -> tl.tensor:
+    """Return the (LANES,) vector with `value` in every lane from `count` on."""
+    is_kept = _float_lane_indices(LANES) < tl.minimum(count, LANES).to(tl.int32).to(tl.float32)
+    return tl.where(is_kept, vector, value)
+
+
+@triton.jit
+def one_if_positive(integers: tl.tensor) -> tl.tensor:
+    """Return 1 for each positive integer and 0 for the others. It clamps, since comparing would take a scalar loop."""
+    return tl.minimum(tl.maximum(integers, 0), 1)
+
+
+@triton.jit
+def kept(values: tl.tensor, keep: tl.tensor, REDUCE: tl.constexpr) -> tl.tensor:
+    """Return `values` where `keep` is 1, and the reduction's identity where it is 0: -inf, inf, or for a sum 0.
+
+    A float times 0 would keep a NaN, and `tl.where` takes five passes to spread a condition for each row over a tile.
+    So the floats' bits are multiplied as integers.
     """
-    if count is None:
-        rows = tl.arange(0, TILE)
-        if ids is not None:
-            rows = tl.load(ids + base + rows)
-    elif ids is None:
-        rows = tl.minimum(tl.arange(0, TILE), (tl.minimum(count, TILE) - 1).to(tl.int32))
+    # An infinity has all its exponent bits set and no fraction bits. These are those patterns as signed integers.
+    if values.dtype == tl.float64:
+        bits = values.to(tl.int64, bitcast=True)
+        minus_inf_bits = -(2**52)
+        plus_inf_bits = 2**63 - 2**52
     else:
-        rows = tl.load(ids + base + tl.arange(0, TILE), mask=lanes_below(count, TILE), other=0)
-    return rows
-
-
-@triton.jit
-def in_sixteens(ids: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    """For addresses that the scalar unit loads from one by one. A loop over 16 is short enough to be unrolled."""
-    if TILE > 16:
-        grouped = tl.reshape(ids, (TILE // 16, 16))
-    else:
-        grouped = ids
-    return grouped
-
-
-@triton.jit
-def scalars_at(table: tl.tensor, rows: tl.tensor, stride: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    return tl.reshape(tl.load(table + in_sixteens(rows, TILE).to(tl.int64) * stride), (TILE,))
-
-
-@triton.jit
-def cells_of(
-    table: tl.tensor, rows: tl.tensor, stride: tl.tensor, first: tl.tensor, TILE: tl.constexpr, LANES: tl.constexpr
-) -> tl.tensor:
-    """LANES columns of each of those rows, from `first` on: a DMA a row, back to back."""
-    if LANES == 1:
-        tile = scalars_at(table, rows, 1, TILE)
-    else:
-        tile = tl.load(table + first + (rows.to(tl.int64) * stride)[:, None] + tl.arange(0, LANES)[None, :])
-    return tile
-
-
-@triton.jit
-def picked(
-    table: tl.tensor, rows: tl.tensor, stride: tl.tensor, first: tl.tensor, width: tl.tensor,
-    KIND: tl.constexpr, SPAN: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
-    """An operand's `rows`, as (TILE, LANES) or as one of those; see `operands.Runs`."""
-    if KIND == "row":
-        tile = widened(cells_of(table, rows, stride, first, TILE, LANES))
-    elif KIND == "one":
-        tile = by_edge(widened(scalars_at(table, rows, 1, TILE)), LANES)
-    elif SPAN >= LANES:
-        tile = by_edge(widened(scalars_at(table + first // SPAN, rows, stride, TILE)), LANES)
-    else:
-        heads = tl.minimum(tl.arange(0, LANES // SPAN), ((width - first) // SPAN - 1).to(tl.int32))
-        scalars = widened(tl.load(table + first // SPAN + (rows.to(tl.int64) * stride)[:, None] + heads[None, :]))
-        spans = tl.reshape(scalars, (TILE * (LANES // SPAN), 1))
-        tile = tl.reshape(tl.broadcast_to(spans, (TILE * (LANES // SPAN), SPAN)), (TILE, LANES))
-    return tile
-
-
-@triton.jit
-def gather(
-    ids: tl.tensor, rows: tl.tensor, table: tl.tensor, stride: tl.tensor, base: tl.tensor, count: tl.tensor,
-    first: tl.tensor, width: tl.tensor, KIND: tl.constexpr, SPAN: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
-    """As `picked`, for `count` edges from `base` on. `rows` come from `rows_of`. With no `ids`, one DMA may do."""
-    slot = tl.arange(0, TILE)
-    if ids is not None:
-        tile = picked(table, rows, stride, first, width, KIND, SPAN, TILE, LANES)
-    elif KIND == "one":
-        if count is None:
-            tile = by_edge(widened(tl.load(table + base + slot)), LANES)
-        else:
-            tile = by_edge(widened(tl.load(table + base + slot, mask=lanes_below(count, TILE))), LANES)
-    elif KIND == "row":
-        cells = table + base * stride + first + slot[:, None] * stride + tl.arange(0, LANES)[None, :]
-        inside = lanes_below(width - first, LANES)[None, :]
-        if count is not None:
-            inside = lanes_below(count, TILE)[:, None] & inside
-        tile = widened(tl.load(cells, mask=inside))
-    else:
-        tile = picked(table + base * stride, rows, stride, first, width, KIND, SPAN, TILE, LANES)
-    return tile
+        bits = values.to(tl.int32, bitcast=True)
+        minus_inf_bits = -(2**23)
+        plus_inf_bits = 2**31 - 2**23
+    factor = keep.to(bits.dtype)
+    bits *= factor
+    if REDUCE == "max":
+        bits += (1 - factor) * minus_inf_bits
+    if REDUCE == "min":
+        bits += (1 - factor) * plus_inf_bits
+    return bits.to(values.dtype, bitcast=True)
