@@ -1,6 +1,6 @@
 """From a kernel's final IR to machine code for this host, which runs its control flow against `clocks.c`.
 
-The IR calls the 910B's library, which `ascendnpu-ir` ships as bitcode. ItemFilter LLVM inlines and optimises the two.
+The IR calls the 910B's library, which `ascendnpu-ir` ships as bitcode. Stock LLVM inlines and optimises the two.
 Then each instruction of the chip becomes a call that charges for it, and so does each run of scalar instructions.
 """
 
