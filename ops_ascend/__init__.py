@@ -1,4 +1,8 @@
-"""Sparse message-passing operators, with DGL's arguments, for CPUs and Ascend NPUs."""
+"""Sparse message-passing operators, with DGL's arguments, for CPUs and Ascend NPUs.
+
+Build a `Graph`, then call an operator such as `gspmm` with it and with ordinary tensors. The tensors' device picks the
+back end, unless `use_backend` asks for another.
+"""
 
 import ops_ascend.runtime.autoload  # noqa: F401  # must come before anything imports torch
 from ops_ascend import devices as devices

@@ -1,4 +1,4 @@
-"""Choose a device by name, and ask any kind of device the same questions."""
+"""One interface to CPUs, NPUs, GPUs and the simulated NPU: choose a device by name, then seed, query or profile it."""
 
 from __future__ import annotations
 
@@ -13,18 +13,22 @@ import psutil
 import torch
 
 from ops_ascend import npu
-from ops_ascend.install import Unavailable, advice, cann_version, installed, triton_problem
+from ops_ascend.install import Unavailable, cann_version, install_advice, installed_version, triton_problem
 
-PACKAGES = ("gnn-ascend", "numpy", "numba", "torch_npu", "triton-ascend", "triton", "dgl")
+REPORTED_PACKAGES = ("gnn-ascend", "numpy", "numba", "torch_npu", "triton-ascend", "triton", "dgl")
 
 
 def choose(name: str, kernels: bool = True, index: int = 0) -> torch.device:
-    """Make ready "auto", "cpu", "npu", "npu:N", "cuda", "cuda:N" or "npu_sim", or raise `Unavailable`.
+    """Check that the named device can be used, make it the current one, and return it.
 
     Args:
-        name: "auto" is an NPU if there is one, else a GPU, else the CPU.
-        kernels: whether the Triton kernels must work there too. The `reference` back end needs none.
-        index: the device to take where the name has no number.
+        name: "auto", "cpu", "npu", "npu:N", "cuda", "cuda:N" or "npu_sim". "auto" is an NPU if there is one, else a
+            GPU, else the CPU.
+        kernels: Whether the Triton kernels must work there too. The `reference` back end needs none.
+        index: The number of the device to take if `name` has none.
+
+    Raises:
+        Unavailable: If the device cannot be used. The message lists what is missing.
     """
     if not re.fullmatch(r"auto|cpu|npu_sim|(npu|cuda)(:\d{1,3})?", name):
         raise Unavailable(f"device must be one of auto, cpu, npu, npu:N, cuda, cuda:N, npu_sim; got {name!r}")
@@ -35,112 +39,145 @@ def choose(name: str, kernels: bool = True, index: int = 0) -> torch.device:
         from ops_ascend import simulator
 
         return simulator.enable()
-    kind, _, number = name.partition(":")
-    for_device, for_kernels = _missing(kind)
-    if for_device or (kernels and for_kernels):
-        problems = "".join(f"\n  - {problem}" for problem in for_device + for_kernels * kernels)
-        problems += f"\n{advice(cann_version())}" if kind == "npu" else ""
+
+    device_type, _, number = name.partition(":")
+    if number:
+        index = int(number)
+    problems, kernel_problems = _missing_requirements(device_type)
+    if kernels:
+        problems = problems + kernel_problems
+    if problems:
+        details = "".join(f"\n  - {problem}" for problem in problems)
+        if device_type == "npu":
+            details += f"\n{install_advice(cann_version())}"
         raise Unavailable(
-            f"device={name} cannot be used:{problems}\nUse device=cpu, or device=npu_sim to check a model without "
+            f"device={name} cannot be used:{details}\nUse device=cpu, or device=npu_sim to check a model without "
             "an NPU. Where the device works but Triton does not, use backend=reference."
         )
-    module, device = torch.get_device_module(kind), torch.device(kind, int(number or index))
-    if int(number or index) >= module.device_count():
-        raise Unavailable(f"there is no {device}: this machine has {module.device_count()}, numbered from 0")
-    module.set_device(device)
-    if kind == "npu":
-        npu.prepare()
+
+    device_module = torch.get_device_module(device_type)
+    device = torch.device(device_type, int(index))
+    if index >= device_module.device_count():
+        raise Unavailable(f"there is no {device}: this machine has {device_module.device_count()}, numbered from 0")
+    device_module.set_device(device)
+    if device_type == "npu":
+        npu.disable_private_layouts()
     return device
 
 
 def preferred(name: str) -> str:
-    """What "auto" stands for on this machine. Any other name stands for itself."""
+    """Resolve the device name "auto" to "npu", "cuda" or "cpu", the first that works here. Return others unchanged."""
     if name != "auto":
         return name
-    return "npu" if not npu.missing_for_device() else "cuda" if torch.cuda.is_available() else "cpu"
+    if not npu.missing_for_device():
+        return "npu"
+    if torch.cuda.is_available():
+        return "cuda"
+    return "cpu"
 
 
 def count(kind: str) -> int:
-    """The accelerators of that kind that can be used; 0 for any other name."""
-    usable = not npu.missing_for_device() if kind == "npu" else kind == "cuda" and torch.cuda.is_available()
-    return int(torch.get_device_module(kind).device_count()) if usable else 0
+    """Count the usable accelerators of the device type `kind`, "npu" or "cuda". Any other name gives 0."""
+    if kind == "npu" and not npu.missing_for_device():
+        return int(torch.get_device_module("npu").device_count())
+    if kind == "cuda" and torch.cuda.is_available():
+        return torch.cuda.device_count()
+    return 0
 
 
-def _missing(kind: str) -> tuple[list[str], list[str]]:
-    if kind == "npu":
+def _missing_requirements(device_type: str) -> tuple[list[str], list[str]]:
+    """List what keeps torch from using an "npu" or a "cuda" device, and what keeps Triton from running there."""
+    if device_type == "npu":
         return npu.missing_for_device(), npu.missing_for_kernels()
     if not torch.cuda.is_available():
         return [f"torch {torch.__version__} sees no CUDA device"], []
     problem = triton_problem("nvidia")
-    return [], [f"Triton's CUDA back end does not load ({problem}); install triton, without triton-ascend"] * bool(
-        problem
-    )
+    if problem:
+        return [], [f"Triton's CUDA back end does not load ({problem}); install triton, without triton-ascend"]
+    return [], []
 
 
 def label(device: torch.device) -> str:
+    """Return the device's name for logs and reports, such as "npu:0". The simulated NPU is "npu_sim"."""
     return "npu_sim" if npu.is_simulated(device) else str(device)
 
 
+def _computes_on_host(device: torch.device) -> bool:
+    return device.type == "cpu" or npu.is_simulated(device)
+
+
 def describe(device: torch.device) -> dict[str, str]:
-    """The chip, and the version of everything that computes on it."""
-    facts = {"python": platform.python_version(), "torch": str(torch.__version__)}
-    facts |= {package: version for package in PACKAGES if (version := installed(package))}
-    if device.type == "cpu" or npu.is_simulated(device):
-        return {"chip": f"{platform.machine()} CPU", **facts}
-    toolkit = {"cann": npu.cann_version()} if device.type == "npu" else {"cuda": str(torch.version.cuda)}
-    return {"chip": torch.get_device_module(device).get_device_name(device.index), **facts, **toolkit}
+    """Return the name of the device's chip, under "chip", and the version of each package that computes on it.
+
+    A package that is not installed is left out. An NPU adds "cann", and a GPU adds "cuda".
+    """
+    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    for package in REPORTED_PACKAGES:
+        version = installed_version(package)
+        if version:
+            versions[package] = version
+    if _computes_on_host(device):
+        return {"chip": f"{platform.machine()} CPU", **versions}
+    if device.type == "npu":
+        versions["cann"] = npu.cann_version()
+    else:
+        versions["cuda"] = str(torch.version.cuda)
+    return {"chip": torch.get_device_module(device).get_device_name(device.index), **versions}
 
 
 def synchronize(device: torch.device) -> None:
+    """Wait until the device has finished all the work that is queued on it."""
     if device.type != "cpu":
         torch.get_device_module(device).synchronize(device)
 
 
-def _is_host(device: torch.device) -> bool:
-    return device.type == "cpu" or npu.is_simulated(device)
-
-
 def seed(device: torch.device, number: int) -> None:
-    """Seed the CPU's generator and this device's. `torch.manual_seed` would seed every other device's too."""
+    """Seed the CPU's generator and this device's with `number`. `torch.manual_seed` would seed every device."""
     torch.default_generator.manual_seed(number)
-    if not _is_host(device):
-        with torch.get_device_module(device).device(device):
-            torch.get_device_module(device).manual_seed(number)
+    if not _computes_on_host(device):
+        device_module = torch.get_device_module(device)
+        with device_module.device(device):
+            device_module.manual_seed(number)
 
 
 def private_random(device: torch.device) -> AbstractContextManager[None]:
-    """A context that leaves those two generators as it found them."""
-    if _is_host(device):
+    """Return a context that, on exit, restores the state of the CPU's random generator and of this device's."""
+    if _computes_on_host(device):
         return torch.random.fork_rng([])
     return torch.random.fork_rng([device.index], device_type=device.type)
 
 
 def peak_memory(device: torch.device) -> int:
-    """Bytes: the most that tensors took on an accelerator, or the process's highest resident size."""
-    if not _is_host(device):
+    """Return the most bytes that tensors have taken on an accelerator, or on a CPU the process's peak resident size."""
+    if not _computes_on_host(device):
         return int(torch.get_device_module(device).max_memory_allocated(device))
     if sys.platform == "win32":
         return int(psutil.Process().memory_info().peak_wset)
     if sys.platform == "linux":  # getrusage would include the parent's size at the fork
-        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+        status = Path("/proc/self/status").read_text()
+        kibibytes = int(status.partition("VmHWM:")[2].split()[0])
+        return 1024 * kibibytes
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def free_memory(device: torch.device) -> int:
-    if _is_host(device):
+    """Return the bytes that new tensors could take on the device, counting what torch has cached but does not use."""
+    if _computes_on_host(device):
         return int(psutil.virtual_memory().available)
-    module = torch.get_device_module(device)
-    return int(module.mem_get_info(device.index)[0] + module.memory_reserved(device) - module.memory_allocated(device))
+    device_module = torch.get_device_module(device)
+    unreserved = device_module.mem_get_info(device.index)[0]
+    cached = device_module.memory_reserved(device) - device_module.memory_allocated(device)
+    return int(unreserved + cached)
 
 
 def profiler(device: torch.device, folder: Path) -> Any:
-    """A context that traces with the device's own profiler, and writes into `folder` when it ends."""
+    """Return a context that traces its block with the device's profiler, and writes the trace into `folder` on exit."""
     if device.type == "npu" and not npu.is_simulated(device):
         return npu.profiler(folder)
-    kinds = torch.profiler.ProfilerActivity
-    activities = [kinds.CPU, kinds.CUDA] if device.type == "cuda" else [kinds.CPU]
-    return torch.profiler.profile(
-        activities=activities, on_trace_ready=torch.profiler.tensorboard_trace_handler(str(folder))
-    )
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    if device.type == "cuda":
+        activities.append(torch.profiler.ProfilerActivity.CUDA)
+    write_trace = torch.profiler.tensorboard_trace_handler(str(folder))
+    return torch.profiler.profile(activities=activities, on_trace_ready=write_trace)

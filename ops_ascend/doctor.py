@@ -1,4 +1,4 @@
-"""python -m ops_ascend.doctor: check every operator on a device."""
+"""The entry point of `python -m ops_ascend.doctor`, which checks every operator on a device."""
 
 import sys
 

@@ -1,4 +1,8 @@
-"""What is installed, which releases belong together on an Atlas server, and the commands that install them."""
+"""The releases that belong together on an Atlas server, what is installed, and the commands that install them.
+
+CANN is Huawei's toolkit for Ascend NPUs, as CUDA is for GPUs. torch_npu adds the device "npu" to torch, and
+triton-ascend compiles Triton kernels for it. Each release of CANN works with certain releases of those two.
+"""
 
 from __future__ import annotations
 
@@ -16,19 +20,29 @@ CANN_FOLDERS = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/late
 
 
 class Unavailable(RuntimeError):
-    """The device that was asked for cannot be used. The message says what is missing."""
+    """The error for a device that was asked for and cannot be used. Its message says what is missing."""
 
 
 class Stack(NamedTuple):
-    """The releases for one CANN. A torch_npu needs the torch whose version it starts with."""
+    """The package releases that work with one release of CANN.
+
+    Attributes:
+        cann: CANN's major and minor version.
+        torch_npu: The releases of torch_npu. Each needs the torch whose version it starts with. The first is advised,
+            unless another suits the installed torch.
+        triton_ascend: The release of triton-ascend.
+        on_pypi: Whether PyPI has that triton-ascend. If not, it comes from Huawei's index.
+        newest_python: The newest Python that has wheels of that triton-ascend and of NumPy 1.26.
+    """
 
     cann: str
-    torch_npu: tuple[str, ...]  # the first is advised, unless the installed torch suits another
+    torch_npu: tuple[str, ...]
     triton_ascend: str
-    on_pypi: bool  # or else that triton-ascend comes from Huawei's index
-    newest_python: str  # that has wheels of it, and of NumPy 1.26
+    on_pypi: bool
+    newest_python: str
 
 
+# Oldest first.
 STACKS = (
     Stack("8.5", ("2.7.1.post2", "2.8.0.post2", "2.9.0"), "3.2.0", True, "3.11"),
     Stack("9.0", ("2.7.1.post4", "2.8.0.post4", "2.9.0.post2", "2.10.0"), "3.2.1", False, "3.12"),
@@ -37,87 +51,126 @@ STACKS = (
 )
 
 
-def installed(package: str) -> str | None:
+def installed_version(package: str) -> str | None:
+    """Return the version of an installed package without importing it, or None if it is not installed."""
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
         return None
 
 
-def _numbers(version: str, count: int = 3) -> tuple[int, ...]:
-    """CANN's versions, such as 8.3.RC1, are not Python's."""
-    return tuple(map(int, re.findall(r"\d+", version)[:count]))
+def _version_numbers(version: str, count: int = 3) -> tuple[int, ...]:
+    """Return the first `count` numbers in a version. CANN's versions, such as 8.3.RC1, do not follow Python's rules."""
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:count])
 
 
-def _torch_of(version: str) -> str:
-    """Of a version of torch or of torch_npu."""
-    return ".".join(map(str, _numbers(version)))
+def _torch_release(version: str) -> str:
+    """Return the torch release in a version of torch or torch_npu: "2.7.1" for "2.7.1+cpu" or "2.7.1.post2"."""
+    return ".".join(str(number) for number in _version_numbers(version))
 
 
 def cann_version() -> str | None:
-    """From CANN's own record, since torch_npu may be missing or may not load."""
-    for folder in [os.environ["ASCEND_HOME_PATH"]] if os.environ.get("ASCEND_HOME_PATH") else CANN_FOLDERS:
+    """Return the version of the installed CANN, or None if there is none.
+
+    It is read from CANN's install record, since torch_npu may be missing or may not load.
+    """
+    home = os.environ.get("ASCEND_HOME_PATH")
+    folders = (home,) if home else CANN_FOLDERS
+    for folder in folders:
         for record in sorted(Path(folder).glob("*-linux/ascend_toolkit_install.info")):
-            if found := re.search(r"^version=(\d+\.\d\S*)", record.read_text(errors="replace"), re.MULTILINE):
-                return found[1]
+            match = re.search(r"^version=(\d+\.\d\S*)", record.read_text(errors="replace"), re.MULTILINE)
+            if match:
+                return match[1]
     return None
 
 
 def stack_for(cann: str) -> Stack | None:
-    """A CANN that is newer than the table gets its last row, and an older one none."""
-    return next((x for x in reversed(STACKS) if _numbers(x.cann) <= _numbers(cann, 2)), None)
+    """Return the releases for a version of CANN. One newer than `STACKS` gets the last entry, and an older one None."""
+    for stack in reversed(STACKS):
+        if _version_numbers(stack.cann) <= _version_numbers(cann, 2):
+            return stack
+    return None
 
 
-def commands(stack: Stack, torch: str | None = None) -> list[str]:
-    """The same on x86 and on Arm: PyPI's torch may be a CUDA build on either, and would bring its own Triton."""
-    torch_npu = next((x for x in stack.torch_npu if torch and _torch_of(x) == _torch_of(torch)), stack.torch_npu[0])
-    index = "" if stack.on_pypi else f" --extra-index-url {HUAWEI_INDEX}"
+def install_commands(stack: Stack, torch_version: str | None = None) -> list[str]:
+    """Return the pip commands that install `stack`, keeping the release of `torch_version` if the stack supports it.
+
+    They are the same on x86 and on Arm. They ask for torch's CPU build, because PyPI's torch may be a CUDA build on
+    either, which would bring its own Triton.
+    """
+    torch_npu = stack.torch_npu[0]
+    for release in stack.torch_npu:
+        if torch_version and _torch_release(release) == _torch_release(torch_version):
+            torch_npu = release
+            break
+    extra_index = "" if stack.on_pypi else f" --extra-index-url {HUAWEI_INDEX}"
     return [
-        f"pip install torch=={_torch_of(torch_npu)}+cpu --index-url {TORCH_INDEX}",
+        f"pip install torch=={_torch_release(torch_npu)}+cpu --index-url {TORCH_INDEX}",
         "pip uninstall -y triton triton-ascend",
-        f'pip install ".[npu]" torch_npu=={torch_npu} triton-ascend=={stack.triton_ascend}{index}',
+        f'pip install ".[npu]" torch_npu=={torch_npu} triton-ascend=={stack.triton_ascend}{extra_index}',
     ]
 
 
-def advice(cann: str | None) -> str:
-    """How to install for that CANN."""
-    if not (cann and (stack := stack_for(cann))):
+def install_advice(cann: str | None) -> str:
+    """Return a message that tells the user what to install for this version of CANN. None means that there is none."""
+    stack = stack_for(cann) if cann else None
+    if cann is None or stack is None:
         return f"Install CANN {STACKS[0].cann} or later and source its set_env.sh; then `doctor` gives the commands."
-    too_new = sys.version_info[:2] > _numbers(stack.newest_python)
-    python = f" with Python {stack.newest_python} or older," * too_new
-    known = _numbers(cann, 2) == _numbers(stack.cann)
-    heading = f"For CANN {cann}," if known else f"CANN {cann} is newer than we know. To try the newest releases,"
-    return "\n    ".join([f"{heading}{python} run in this project's folder:", *commands(stack, installed("torch"))])
+    if _version_numbers(cann, 2) == _version_numbers(stack.cann):
+        heading = f"For CANN {cann},"
+    else:
+        heading = f"CANN {cann} is newer than we know. To try the newest releases,"
+    if sys.version_info[:2] > _version_numbers(stack.newest_python):
+        heading += f" with Python {stack.newest_python} or older,"
+    commands = install_commands(stack, installed_version("torch"))
+    return "\n    ".join([f"{heading} run in this project's folder:", *commands])
 
 
 def pairing_problem(versions: dict[str, str]) -> str | None:
-    """Why those versions do not belong together, as far as is known. Newer ones get the benefit of the doubt."""
-    torch_npu, triton, cann = (versions.get(name, "") for name in ("torch_npu", "triton-ascend", "cann"))
-    if torch_npu and _torch_of(torch_npu) != _torch_of(versions["torch"]):
+    """Return why these versions do not work together, or None if no clash is known.
+
+    A release that is newer than those in `STACKS` gets the benefit of the doubt.
+
+    Args:
+        versions: The version of "torch", and those of "torch_npu", "triton-ascend" and "cann" that are installed.
+    """
+    torch_npu = versions.get("torch_npu", "")
+    triton = versions.get("triton-ascend", "")
+    cann = versions.get("cann", "")
+    if torch_npu and _torch_release(torch_npu) != _torch_release(versions["torch"]):
         return f"torch_npu {torch_npu} needs the same version of torch, not {versions['torch']}"
-    if not _numbers(cann):
+    if not _version_numbers(cann):  # CANN is missing, or its version is "unknown"
         return None
-    if not (stack := stack_for(cann)):
+    stack = stack_for(cann)
+    if stack is None:
         return f"CANN {cann} is older than {STACKS[0].cann}, the first that the kernels are compiled for"
-    if any(torch_npu.partition("+")[0] in x.torch_npu for x in STACKS[: STACKS.index(stack)]):
+    older_stacks = STACKS[: STACKS.index(stack)]
+    if any(torch_npu.partition("+")[0] in older.torch_npu for older in older_stacks):
         return f"torch_npu {torch_npu} is for an older CANN; {stack.cann} pairs with {', '.join(stack.torch_npu)}"
-    if triton and _numbers(triton) < _numbers(stack.triton_ascend):
+    if triton and _version_numbers(triton) < _version_numbers(stack.triton_ascend):
         return f"triton-ascend {triton} is for an older CANN; {stack.cann} pairs with {stack.triton_ascend}"
     return None
 
 
-def cannot_build(cann: str | None) -> bool:
-    """The one pair that is known to fail: triton-ascend 3.2.0 does not compile its launcher against CANN 9."""
-    return _numbers(installed("triton-ascend") or "") == (3, 2, 0) and _numbers(cann or "", 1) >= (9,)
+def triton_cannot_build(cann: str | None) -> bool:
+    """Return whether the installed triton-ascend is known to fail with this version of CANN.
+
+    There is one such pair: triton-ascend 3.2.0 does not compile its launcher against CANN 9 or later.
+    """
+    triton = installed_version("triton-ascend")
+    if triton is None or cann is None:
+        return False
+    return _version_numbers(triton) == (3, 2, 0) and _version_numbers(cann, 1) >= (9,)
 
 
 def triton_problem(backend: str) -> str | None:
-    """Why Triton's back end "ascend" or "nvidia" does not load.
+    """Import Triton's back end "ascend" or "nvidia". Return the error as text, or None if it loads.
 
-    triton and triton-ascend write the same files, and the second may require the first, so their presence says nothing.
+    The list of installed packages cannot answer this: triton and triton-ascend write the same files, and the second
+    may require the first.
     """
     try:
         importlib.import_module(f"triton._C.libtriton.{backend}")
-    except Exception as error:  # a mix of two installs raises anything
+    except Exception as error:  # a mix of two installs can raise any type of error
         return f"{type(error).__name__}: {error}"
     return None

@@ -1,4 +1,7 @@
-"""All that is particular to torch_npu and CANN. The calls were checked against the source of torch_npu 2.7.1."""
+"""Everything that is particular to torch_npu and CANN: what they need installed, and the calls into them.
+
+The calls were checked against the source of torch_npu 2.7.1.
+"""
 
 from __future__ import annotations
 
@@ -20,11 +23,12 @@ from ops_ascend import install
 from ops_ascend.install import Unavailable as Unavailable
 from ops_ascend.runtime.autoload import import_torch_npu
 
-SIMULATED_CORES = 40
+SIMULATED_CORES = 40  # the vector cores of the simulated NPU
+_ROW_MAJOR_FORMATS = (0, 2, 30)  # torch_npu's codes for the layouts NCHW, ND and NCDHW
 
 
 def missing_for_device() -> list[str]:
-    """What keeps torch from using an NPU. If nothing does, torch_npu is loaded."""
+    """List what keeps torch from using an NPU, as messages for the user. If nothing does, torch_npu is now loaded."""
     missing = []
     if not os.environ.get("ASCEND_HOME_PATH"):
         missing.append("CANN is not set up (ASCEND_HOME_PATH is empty); install it and source its set_env.sh")
@@ -33,99 +37,141 @@ def missing_for_device() -> list[str]:
     if missing:
         return missing
     try:
-        module = import_torch_npu().npu
-    except Exception as error:  # its C++ half raises anything
+        device_module = import_torch_npu().npu
+    except Exception as error:  # its C++ extension can raise any type of error
         return [f"torch_npu does not load with torch {torch.__version__} and this CANN: {error}"]
-    return [] if module.is_available() else ["no NPU is visible; check the driver with `npu-smi info`"]
-
-
-def _triton_cache() -> Path:
-    return Path(os.environ.get("TRITON_CACHE_DIR") or Path(os.environ.get("TRITON_HOME") or Path.home(), ".triton"))
-
-
-def build_lock() -> filelock.BaseFileLock:
-    """To hold while triton-ascend may build. It stores a header before it precompiles it, and others then go ahead."""
-    return filelock.FileLock(_triton_cache() / "ops_ascend.lock")
-
-
-def _missing_of_triton() -> list[str]:
-    absent, cann = "triton-ascend is not installed", install.cann_version()
-    if not (install.installed("triton-ascend") or os.environ.get("ASCEND_HOME_PATH")):
-        return [absent]  # and another Triton stays unloaded, so that `npu_sim` can still be chosen
-    if problem := install.triton_problem("ascend"):
-        broken = f"Triton's Ascend back end does not load ({problem}); a later install of triton may have replaced it"
-        return [broken if install.installed("triton-ascend") else absent]
-    return [f"triton-ascend 3.2.0 cannot build kernels on CANN {cann}"] * install.cannot_build(cann)
+    if not device_module.is_available():
+        return ["no NPU is visible; check the driver with `npu-smi info`"]
+    return []
 
 
 def missing_for_kernels() -> list[str]:
-    """What keeps triton-ascend from building and launching a kernel."""
-    folder = Path(os.environ.get("TRITON_NPU_COMPILER_PATH") or os.devnull)
+    """List what keeps triton-ascend from building and launching a kernel, as messages for the user."""
+    missing = []
+    if not importlib.util.find_spec("pybind11"):
+        missing.append("pybind11, which triton-ascend imports, is not installed")
+    if not (importlib.util.find_spec("attr") and importlib.util.find_spec("decorator")):
+        missing.append("CANN imports attrs and decorator; install both")
+    if not (shutil.which(os.getenv("CC", "g++")) or shutil.which("clang++")):
+        missing.append("there is no C++ compiler; install g++ or clang++")
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        missing.append("Python's headers are missing; install python3-dev")
+    if not _has_cann_compiler("bisheng", "ccec"):
+        missing.append("CANN's bisheng is not on the path; source set_env.sh")
+    if not _has_cann_compiler("bishengir-compile", "npuc"):
+        missing.append("CANN's bishengir-compile is not on the path")
     cache = _triton_cache()
-    needs = {
-        "pybind11, which triton-ascend imports, is not installed": importlib.util.find_spec("pybind11"),
-        "CANN imports attrs and decorator; install both": all(map(importlib.util.find_spec, ("attr", "decorator"))),
-        "there is no C++ compiler; install g++ or clang++": any(map(shutil.which, (os.getenv("CC", "g++"), "clang++"))),
-        "Python's headers are missing; install python3-dev": Path(sysconfig.get_path("include"), "Python.h").exists(),
-        "CANN's bisheng is not on the path; source set_env.sh": shutil.which("bisheng") or (folder / "ccec").exists(),
-        "CANN's bishengir-compile is not on the path": shutil.which("bishengir-compile") or (folder / "npuc").exists(),
-        f"Triton cannot write its cache in {cache}; set TRITON_CACHE_DIR": os.access(
-            next(path for path in (cache.absolute(), *cache.absolute().parents) if path.exists()), os.W_OK
-        ),
-    }
-    return _missing_of_triton() + [problem for problem, met in needs.items() if not met]
+    if not _can_write_in(cache):
+        missing.append(f"Triton cannot write its cache in {cache}; set TRITON_CACHE_DIR")
+    return _triton_ascend_problems() + missing
 
 
-def _module() -> Any:
+def _has_cann_compiler(name_on_path: str, name_in_folder: str) -> bool:
+    """Return whether a compiler is on the PATH, or under its other name in the folder TRITON_NPU_COMPILER_PATH."""
+    if shutil.which(name_on_path):
+        return True
+    folder = os.environ.get("TRITON_NPU_COMPILER_PATH")
+    if not folder:
+        return False
+    return Path(folder, name_in_folder).exists()
+
+
+def _can_write_in(folder: Path) -> bool:
+    """Return whether `folder` is writable or, if it does not exist yet, can be created."""
+    folder = folder.absolute()
+    nearest_existing = next(path for path in (folder, *folder.parents) if path.exists())
+    return os.access(nearest_existing, os.W_OK)
+
+
+def _triton_ascend_problems() -> list[str]:
+    """List what is wrong with the triton-ascend package itself: at most one message."""
+    is_installed = install.installed_version("triton-ascend")
+    if not is_installed and not os.environ.get("ASCEND_HOME_PATH"):
+        # Return before the import below. Once an upstream Triton is loaded, `npu_sim` can no longer be chosen.
+        return ["triton-ascend is not installed"]
+    problem = install.triton_problem("ascend")
+    if problem and not is_installed:
+        return ["triton-ascend is not installed"]
+    if problem:
+        return [f"Triton's Ascend back end does not load ({problem}); a later install of triton may have replaced it"]
+    cann = install.cann_version()
+    if install.triton_cannot_build(cann):
+        return [f"triton-ascend 3.2.0 cannot build kernels on CANN {cann}"]
+    return []
+
+
+def _triton_cache() -> Path:
+    cache = os.environ.get("TRITON_CACHE_DIR")
+    if cache:
+        return Path(cache)
+    home = os.environ.get("TRITON_HOME") or Path.home()
+    return Path(home, ".triton")
+
+
+def build_lock() -> filelock.BaseFileLock:
+    """Return the file lock to hold while triton-ascend may build, so that processes that share a cache take turns.
+
+    triton-ascend stores a header in its cache before it has precompiled it. Without the lock, another process would
+    see the header and go ahead too early.
+    """
+    return filelock.FileLock(_triton_cache() / "ops_ascend.lock")
+
+
+def _device_module() -> Any:
+    """Return `torch.npu`, which torch_npu or the simulator provides."""
     return torch.get_device_module("npu")
 
 
 def is_simulated(device: torch.device) -> bool:
-    return device.type == "npu" and getattr(_module(), "simulated", False)
+    """Return whether `device` is the simulated NPU, which has the type "npu" but computes on the CPU."""
+    return device.type == "npu" and getattr(_device_module(), "simulated", False)
 
 
-def prepare() -> None:
-    # Triton's launcher knows nothing of torch_npu's private layouts.
-    _module().config.allow_internal_format = False
+def disable_private_layouts() -> None:
+    """Make torch_npu keep tensors row-major. Triton's launcher knows nothing of its private memory layouts."""
+    _device_module().config.allow_internal_format = False
 
 
 def require_plain_layout(tensors: Iterable[torch.Tensor]) -> None:
-    """A program that skipped `prepare` may hold tensors in a private layout, which a kernel would misread."""
-    layout_of = importlib.import_module("torch_npu").get_npu_format
-    if any(int(layout_of(tensor)) not in (0, 2, 30) for tensor in tensors):  # NCHW, ND and NCDHW are row-major
+    """Raise ValueError if a tensor is in one of torch_npu's private memory layouts, which a kernel would misread.
+
+    A program can hold such tensors if it did not call `devices.choose`.
+    """
+    get_format = importlib.import_module("torch_npu").get_npu_format
+    if any(int(get_format(tensor)) not in _ROW_MAJOR_FORMATS for tensor in tensors):
         raise ValueError("a tensor has a private NPU layout; first set torch.npu.config.allow_internal_format = False")
 
 
 def vector_cores(device: torch.device) -> int:
+    """Return the number of vector cores of an NPU, real or simulated."""
     if is_simulated(device):
         return SIMULATED_CORES
     from triton.runtime import driver
 
-    with build_lock(), _module().device(device):
+    with build_lock(), _device_module().device(device):
         return int(driver.active.utils.get_device_properties(device.index)["num_vectorcore"])
 
 
 def cann_version() -> str:
-    """For a device that works."""
-    if found := install.cann_version():
-        return found
-    return str(importlib.import_module("torch_npu.npu.utils").get_cann_version("CANN")) or "unknown"
+    """Return CANN's version from its install record, else from torch_npu, else "unknown". torch_npu must work."""
+    version = install.cann_version()
+    if not version:
+        version = str(importlib.import_module("torch_npu.npu.utils").get_cann_version("CANN"))
+    return version or "unknown"
 
 
 @contextmanager
 def profiler(folder: Path) -> Iterator[None]:
-    """Traces the host and the NPU, and writes into `folder` when it ends.
-
-    torch_npu refuses a path with characters such as `=` or `(`, so it gets a temporary one. A trace that stops before
-    its schedule has ended may be incomplete, so the whole block is one step.
-    """
-    module = importlib.import_module("torch_npu.profiler")
-    with tempfile.TemporaryDirectory(dir="/tmp") as staged:
-        with module.profile(
-            activities=[module.ProfilerActivity.CPU, module.ProfilerActivity.NPU],
-            schedule=module.schedule(wait=0, warmup=0, active=1, repeat=1),
-            on_trace_ready=module.tensorboard_trace_handler(staged),
+    """Trace the host and the NPU within the block, and write the trace into `folder` when the block ends."""
+    npu_profiler = importlib.import_module("torch_npu.profiler")
+    # torch_npu refuses a path with characters such as `=` or `(`, so it writes to a temporary one.
+    with tempfile.TemporaryDirectory(dir="/tmp") as staging_folder:
+        with npu_profiler.profile(
+            activities=[npu_profiler.ProfilerActivity.CPU, npu_profiler.ProfilerActivity.NPU],
+            # A trace that stops before its schedule has ended may be incomplete, so the whole block is one step.
+            schedule=npu_profiler.schedule(wait=0, warmup=0, active=1, repeat=1),
+            on_trace_ready=npu_profiler.tensorboard_trace_handler(staging_folder),
         ) as trace:
             yield
             trace.step()
-        shutil.copytree(staged, folder, dirs_exist_ok=True)
+        shutil.copytree(staging_folder, folder, dirs_exist_ok=True)

@@ -1,4 +1,7 @@
-"""Every operator on small seeded inputs, and its comparison with the `reference` back end on the CPU."""
+"""Parity cases: a call of every operator on small seeded inputs, and its comparison with the `reference` back end.
+
+The tests, `doctor` and the check before a run all take their cases from here.
+"""
 
 from __future__ import annotations
 
@@ -27,8 +30,9 @@ from ops_ascend.operators.structure import edge_ids, from_csr, row_neighbors, ro
 from ops_ascend.operators.top_k import topk_inner_product
 from ops_ascend.operators.walks import random_walk
 
+# The relative error allowed for each dtype. The same fraction of a result's largest value is allowed as absolute error.
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
-# The cases that can be asked for apart from their operator's others.
+# The names of the cases that can be asked for alone, without the other cases of their operator.
 VARIANTS = (
     "gspmm copy_lhs sum", "gspmm copy_lhs mean", "gspmm copy_lhs max", "gspmm mul sum", "gspmm mul sum, 2 heads",
     "gsddmm dot", "gsddmm add", "pdist p=2",
@@ -37,16 +41,26 @@ VARIANTS = (
 )  # fmt: skip
 
 
-class NoReference(RuntimeError):
-    """The oracle itself failed, which says nothing of the kernel."""
+class ReferenceFailed(RuntimeError):
+    """The error for a case that the `reference` back end could not compute. It says nothing about the kernel."""
 
 
 @dataclass(frozen=True)
 class Case:
+    """One call of an operator, which can be run on any device.
+
+    Attributes:
+        function: The operator.
+        args: Its positional arguments, on the CPU.
+        variant: What tells this case from the operator's others, such as "copy_lhs sum".
+        precision: The dtype whose tolerance applies, if the operator computes in a lower one than it returns.
+        differentiable: Whether the gradients of the float arguments are computed too.
+    """
+
     function: Callable[..., Any]
-    args: tuple[Any, ...]  # on the CPU
+    args: tuple[Any, ...]
     variant: str = ""
-    precision: torch.dtype | None = None  # where it is lower than that of the results
+    precision: torch.dtype | None = None
     differentiable: bool = True
 
     @property
@@ -54,74 +68,105 @@ class Case:
         return f"{self.function.__name__} {self.variant}".strip()
 
     def on(self, device: torch.device) -> Callable[[], list[Tensor]]:
-        """Move the arguments. The result computes the outputs, followed by the gradients of the float arguments."""
-        args: list[Any] = [x.to(device) if isinstance(x, Tensor | Graph) else x for x in self.args]
-        floats = [self.differentiable and isinstance(x, Tensor) and x.is_floating_point() for x in args]
-        args = [x.detach().requires_grad_() if is_float else x for x, is_float in zip(args, floats, strict=True)]
-        leaves = [x for x in args if isinstance(x, Tensor) and x.requires_grad]
-        upstream: list[Tensor] = []
+        """Move the arguments to `device`, and return a function that runs the case there.
+
+        That function returns the operator's outputs, followed by the gradients of its float arguments.
+        """
+        args: list[Any] = [arg.to(device) if isinstance(arg, Tensor | Graph) else arg for arg in self.args]
+        for position, arg in enumerate(args):
+            if self.differentiable and isinstance(arg, Tensor) and arg.is_floating_point():
+                args[position] = arg.detach().requires_grad_()
+        leaves = [arg for arg in args if isinstance(arg, Tensor) and arg.requires_grad]
+        grad_output: Tensor | None = None  # made by the first run, so that later runs time only the operator
 
         def run() -> list[Tensor]:
+            nonlocal grad_output
             out = self.function(*args)
             if not leaves:
-                return _tensors(out)
-            if not upstream:
-                upstream.append(
-                    torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(device, out.dtype)
-                )
-            return [out, *torch.autograd.grad(out, leaves, upstream)]
+                return _flatten_result(out)
+            if grad_output is None:
+                generator = torch.Generator().manual_seed(1)
+                grad_output = torch.randn(out.shape, generator=generator).to(device, out.dtype)
+            return [out, *torch.autograd.grad(out, leaves, grad_output)]
 
         return run
 
 
-def _tensors(result: Any) -> list[Tensor]:
+def _flatten_result(result: Any) -> list[Tensor]:
+    """List the tensors in an operator's result, which may be nested. A graph gives its sources and destinations."""
     if isinstance(result, Graph):
         return list(result.edges())
-    return [result] if isinstance(result, Tensor) else [x for part in result for x in _tensors(part)]
+    if isinstance(result, Tensor):
+        return [result]
+    return [tensor for part in result for tensor in _flatten_result(part)]
 
 
 def mismatch(case: Case, device: torch.device) -> str | None:
-    """How the device's own back end differs from the reference, or None. Ids must be equal."""
+    """Run `case` on `device` and with the `reference` back end on the CPU. Describe the first difference, if any.
+
+    Floats must agree within `TOLERANCE`, and ids must be equal.
+
+    Returns:
+        The description, or None if all results agree.
+
+    Raises:
+        ReferenceFailed: If the reference cannot compute the case.
+    """
     try:
         with use_backend("reference"):
-            expected = case.on(torch.device("cpu"))()
+            expected_results = case.on(torch.device("cpu"))()
     except Exception as error:
-        raise NoReference(
+        raise ReferenceFailed(
             f"`reference` cannot compute {case.name} on the CPU: {type(error).__name__}: {error}"
         ) from error
-    for number, (got, wanted) in enumerate(zip(case.on(device)(), expected, strict=True)):
-        tolerance = TOLERANCE.get(case.precision or wanted.dtype, 0)
-        largest = float(wanted.detach().nan_to_num(0, 0, 0).abs().max()) if wanted.numel() else 0
+    actual_results = case.on(device)()
+    for number, (actual, expected) in enumerate(zip(actual_results, expected_results, strict=True)):
+        tolerance = TOLERANCE.get(case.precision or expected.dtype, 0)
+        largest = 0.0
+        if expected.numel() > 0:
+            largest = float(expected.detach().nan_to_num(nan=0, posinf=0, neginf=0).abs().max())
         try:
-            torch.testing.assert_close(got.cpu(), wanted, rtol=tolerance, atol=tolerance * largest, equal_nan=True)
+            torch.testing.assert_close(actual.cpu(), expected, rtol=tolerance, atol=tolerance * largest, equal_nan=True)
         except AssertionError as error:
-            return f"result {number}: {' '.join(str(error).split())}"
+            one_line = " ".join(str(error).split())
+            return f"result {number}: {one_line}"
     return None
 
 
 def hub_graph(nodes: int, edges: int, every: int = 2) -> Graph:
-    """Unsorted edges with duplicates. One in `every` enters node 1, and the first and last node get none."""
+    """Build a seeded random graph that is awkward for kernels: unsorted, with duplicates, a hub and isolated nodes.
+
+    Args:
+        nodes: The number of nodes. The first and the last have no edges.
+        edges: The number of edges.
+        every: One edge in this many is redirected into node 1, the hub.
+    """
     src, dst = torch.randint(1, nodes - 1, (2, edges), generator=torch.Generator().manual_seed(0))
-    return Graph(src, dst.index_fill(0, torch.arange(0, edges, every), 1), nodes, nodes)
+    dst = dst.index_fill(0, torch.arange(0, edges, every), 1)
+    return Graph(src, dst, nodes, nodes)
 
 
 def block_graph(nodes: int, fanout: int) -> Graph:
-    """As a sampled block: it gets no plan, its rows have up to `fanout` edges, and half of them leave node 1."""
-    counts = torch.where(torch.arange(nodes) % 3 == 0, torch.arange(nodes) // 3 % fanout, fanout)
-    src = hub_graph(nodes, int(counts.sum()))._end("dst")
-    return Graph._from_offsets(offsets_of(counts.int()), src, nodes, fanout)
+    """Build a seeded graph of `nodes` nodes that back ends treat as a sampled block: they make no work plan for it.
+
+    Every third node has fewer than `fanout` in-edges, and the others have `fanout`. Half of all edges leave node 1.
+    """
+    is_short = torch.arange(nodes) % 3 == 0
+    in_degrees = torch.where(is_short, torch.arange(nodes) // 3 % fanout, fanout)
+    src = hub_graph(nodes, int(in_degrees.sum()))._end("dst")
+    return Graph._from_offsets(offsets_of(in_degrees.int()), src, nodes, longest=fanout)
 
 
 def structure_cases(g: Graph) -> Iterator[Case]:
-    """The operators that have no kernel of their own. They rest on the device's torch operators."""
+    """Yield a case on `g` for each operator that has no kernel of its own, and uses the device's torch operators."""
     ids = torch.arange(g.num_src).flip(0)[:3]
     yield Case(to_csr, (g,))
     yield Case(from_csr, to_csr(g))
     yield Case(row_neighbors, (g, 1))
-    for function in (row_nnz, slice_rows):
-        yield Case(function, (g, ids))
-    for of_cells in (edge_ids, slice_matrix):
-        yield Case(of_cells, (g, ids, ids.roll(1)))
+    yield Case(row_nnz, (g, ids))
+    yield Case(slice_rows, (g, ids))
+    yield Case(edge_ids, (g, ids, ids.roll(1)))
+    yield Case(slice_matrix, (g, ids, ids.roll(1)))
     yield Case(select_ids, (ids, torch.tensor([1, 1, 0])))
     yield Case(cast_ids, (ids, 32))
     yield Case(id_arithmetic, ("div", ids, 2))
@@ -129,38 +174,63 @@ def structure_cases(g: Graph) -> Iterator[Case]:
 
 
 def cases(g: Graph, width: int, dtype: torch.dtype = torch.float32) -> Iterator[Case]:
-    """Each operator, in the variants that models use. g has as many sources as destinations."""
-    random, nodes, edges = torch.Generator().manual_seed(0), g.num_src, g.num_edges
+    """Yield cases for each operator that runs kernels, in the variants that models use.
 
-    def values(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=random).to(dtype)
+    Args:
+        g: A graph on the CPU with as many source as destination nodes.
+        width: The number of features of a node.
+        dtype: The type of the float arguments.
+    """
+    generator = torch.Generator().manual_seed(0)
+    num_nodes, num_edges = g.num_src, g.num_edges
 
-    x, ids = values(nodes, width), torch.randint(nodes, (nodes,), generator=random)
+    def randn(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator).to(dtype)
+
+    x = randn(num_nodes, width)
+    ids = torch.randint(num_nodes, (num_nodes,), generator=generator)
+
+    # Message passing.
     for reduce in ("sum", "mean", "max"):
         yield Case(gspmm, (g, "copy_lhs", reduce, x), f"copy_lhs {reduce}")
-    yield Case(gspmm, (g, "mul", "sum", x, values(edges, 1)), "mul sum")
-    yield Case(gspmm, (g, "mul", "sum", values(nodes, 2, width), values(edges, 2, 1)), "mul sum, 2 heads")
+    yield Case(gspmm, (g, "mul", "sum", x, randn(num_edges, 1)), "mul sum")
+    yield Case(gspmm, (g, "mul", "sum", randn(num_nodes, 2, width), randn(num_edges, 2, 1)), "mul sum, 2 heads")
     for op in ("dot", "add"):
-        yield Case(gsddmm, (g, op, x, values(nodes, width)), op)
-    yield Case(edge_softmax, (g, values(edges, min(width, 8))))
-    yield Case(segment_reduce, (g.in_degrees(), values(edges, min(width, 2**24 // max(edges, 1))), "min"), "min")
+        yield Case(gsddmm, (g, op, x, randn(num_nodes, width)), op)
+    yield Case(edge_softmax, (g, randn(num_edges, min(width, 8))))
+    segment_width = min(width, 2**24 // max(num_edges, 1))  # at most 2^24 values in all, however large the graph
+    yield Case(segment_reduce, (g.in_degrees(), randn(num_edges, segment_width), "min"), "min")
+
+    # The normalised adjacency. After `x`, `propagate` takes: layers, rows, include_input, half.
     yield Case(propagate, (g, x, 2), "all rows")
     yield Case(propagate, (g, x, 2, ids), "some rows")
     yield Case(propagate, (g, x, 2, ids, False), "without the input")
-    yield Case(propagate, (g, x, 2, ids, False, True), "half", torch.bfloat16)
+    yield Case(propagate, (g, x, 2, ids, False, True), "half", precision=torch.bfloat16)
     yield Case(propagate, (g, x, 2, torch.tensor([1])), "one row")
     yield Case(propagate, (g, x, 2, torch.tensor([1]), False), "one row without the input")
     yield Case(aggregate, (g, x))
-    yield Case(aggregate_log_softmax, (g, x, values(width)))
+    yield Case(aggregate_log_softmax, (g, x, randn(width)))
+
+    num_points = min(num_nodes // 16 + 4, 1024)  # few, since the pairs grow with their square
     for p in (0, 1, 2, 3, math.inf):
-        yield Case(pdist, (x[: min(nodes // 16 + 4, 1024)], p), f"p={p}")
-    yield Case(sample_neighbors, (g, ids.index_fill(0, torch.tensor(0), 1), 5, 1))
-    weights = torch.randint(1, 50, (edges,), generator=random)
-    yield Case(sample_neighbors, (g, ids.index_fill(0, torch.tensor(0), 1), 3, 1, weights), "weighted")
+        yield Case(pdist, (x[:num_points], p), f"p={p}")
+
+    # Sampling. The first node to sample for is node 1, the hub of `hub_graph`.
+    hub_first = ids.index_fill(0, torch.tensor(0), 1)
+    yield Case(sample_neighbors, (g, hub_first, 5, 1))
+    weights = torch.randint(1, 50, (num_edges,), generator=generator)
+    yield Case(sample_neighbors, (g, hub_first, 3, 1, weights), "weighted")
     neighbors, counts, _ = sample_neighbors(g, ids, 3)
     yield Case(reindex, (ids, neighbors, counts))
-    yield Case(reindex, (ids, neighbors, counts, torch.full((nodes,), -1, dtype=torch.int32)), "with a table")
-    whole = (values(nodes, width).round(), values(nodes, width).round(), min(nodes, 20), values(nodes).round(), g)
-    yield Case(topk_inner_product, whole, differentiable=False)  # whole numbers, so that all ties are exact
+    table = torch.full((num_nodes,), -1, dtype=torch.int32)
+    yield Case(reindex, (ids, neighbors, counts, table), "with a table")
+
+    # Whole numbers make every score exact, so that all back ends see the same ties.
+    queries = randn(num_nodes, width).round()
+    items = randn(num_nodes, width).round()
+    bias = randn(num_nodes).round()
+    yield Case(topk_inner_product, (queries, items, min(num_nodes, 20), bias, g), differentiable=False)
+
     yield Case(random_walk, (g, ids, 3, 1))
-    yield Case(skip_gram, (random_walk(g, ids[: nodes // 4 + 1], 3), nodes, width, 2, 2))
+    walks = random_walk(g, ids[: num_nodes // 4 + 1], 3)
+    yield Case(skip_gram, (walks, num_nodes, width, 2, 2))

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ops_ascend.checks import as_count, as_ids, check_device, id_limit
+from ops_ascend.checks import as_count, as_ids, check_device, check_id_range
 from ops_ascend.graph import file as graph_file
 from ops_ascend.graph.adjacency import Adjacency
 from ops_ascend.graph.indexing import bare, lasting
@@ -33,8 +33,8 @@ class Graph:
         if src.shape != dst.shape:
             raise ValueError(f"src and dst must have the same length, got {len(src)} and {len(dst)}")
         check_device("dst", dst, src.device)
-        num_src = id_limit("src", src, None if num_src is None else as_count("num_src", num_src))
-        num_dst = id_limit("dst", dst, None if num_dst is None else as_count("num_dst", num_dst))
+        num_src = check_id_range("src", src, None if num_src is None else as_count("num_src", num_src))
+        num_dst = check_id_range("dst", dst, None if num_dst is None else as_count("num_dst", num_dst))
         index = index_type(num_src, num_dst, len(src))
         # Copies, so that the caller cannot change ids after they are checked.
         with lasting():
@@ -67,7 +67,7 @@ class Graph:
             check_device(name, ids, torch.device("cpu"))
         if not len(offsets) or offsets[0] != 0 or offsets[-1] != len(src) or bool((offsets[1:] < offsets[:-1]).any()):
             raise ValueError(f"offsets must rise from 0 to the length of src, {len(src)}")
-        num_src = id_limit("src", src, as_count("num_src", num_src))
+        num_src = check_id_range("src", src, as_count("num_src", num_src))
         index = index_type(num_src, len(offsets), len(src))
         with lasting():
             kept = (bare(ids).to(index, copy=copy and device.type == "cpu").contiguous() for ids in (offsets, src))

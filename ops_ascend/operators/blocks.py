@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ops_ascend.backends.choice import backend_for
 from ops_ascend.backends.counter import key_of
-from ops_ascend.checks import ids_below
+from ops_ascend.checks import as_ids_below
 from ops_ascend.graph.graph import Graph, check_graph, index_type
 from ops_ascend.graph.indexing import assign, offsets_of, owners
 from ops_ascend.operators.sampling import sample_positions
@@ -86,7 +86,7 @@ class NeighborLoader:
 
     def _sampled(self, nodes: Any, seed: int, shown: Tensor | None) -> Batch:
         g, adjacency, blocks, weights, types = self.g, self.g._adjacency("dst"), [], [], []
-        seeds = nodes = ids_below("nodes", nodes, g.num_dst, g.device)
+        seeds = nodes = as_ids_below("nodes", nodes, g.num_dst, g.device)
         for layer, fanout in reversed(list(enumerate(self.fanouts))):
             positions, offsets, counts = sample_positions(g, nodes, fanout, key_of(seed, layer), self._weights)
             if shown is not None:
@@ -134,7 +134,7 @@ class NeighborLoader:
     def _prepare(self, nodes: Tensor, seed: int, hidden: Tensor | None) -> Batch:
         g, shown = self.g, None
         if hidden is not None:
-            hidden = ids_below("without", upload(hidden, g.device), g.num_edges, g.device)
+            hidden = as_ids_below("without", upload(hidden, g.device), g.num_edges, g.device)
             shown = assign(self._shown, hidden, False)
         try:
             batch = self._sampled(upload(nodes, g.device), seed, shown)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ops_ascend.backends.base import Backend, Hops
 from ops_ascend.backends.choice import backend_for
-from ops_ascend.checks import as_count, as_features, as_ids, check_device, computed_type, id_limit
+from ops_ascend.checks import as_count, as_features, as_ids, check_device, check_id_range, computed_type
 from ops_ascend.graph.adjacency import Normalised
 from ops_ascend.graph.graph import Graph, check_graph
 from ops_ascend.operators.autocast import follows_autocast
@@ -72,7 +72,7 @@ def propagate(
         check_device("rows", rows, g.device)
         # On an accelerator this would wait for the host. There `rows` reaches only torch's own checked indexing.
         if rows.device.type == "cpu":
-            id_limit("rows", rows, g.num_dst)
+            check_id_range("rows", rows, g.num_dst)
     if layers == 0 or x.numel() == 0:
         return x.clone() if rows is None else x.index_select(0, rows)
     hops = Hops(layers, bool(include_input), torch.bfloat16 if half else computed_type(x))

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ops_ascend.checks import as_ids, check_choice, check_device, ids_below
+from ops_ascend.checks import as_ids, as_ids_below, check_choice, check_device
 
 _ARITHMETIC: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "add": torch.add,
@@ -24,7 +24,7 @@ _COMPARISONS = {"lt": torch.lt, "le": torch.le, "gt": torch.gt, "ge": torch.ge, 
 def select_ids(ids: Any, index: Any) -> Tensor:
     """ids[index]. An index out of range raises; a negative one does not wrap."""
     ids = as_ids("ids", ids)
-    return ids.index_select(0, ids_below("index", index, len(ids), ids.device))
+    return ids.index_select(0, as_ids_below("index", index, len(ids), ids.device))
 
 
 def cast_ids(ids: Any, bits: int) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ops_ascend.checks import as_count, as_features, as_ids, id_limit
+from ops_ascend.checks import as_count, as_features, as_ids, check_id_range
 from ops_ascend.graph.graph import Graph, check_graph, index_type
 from ops_ascend.graph.indexing import lasting
 from ops_ascend.operators.autocast import follows_autocast
@@ -42,7 +42,7 @@ class TypedEdges:
         types = as_ids("types", types).cpu()
         if len(types) != g.num_edges:
             raise ValueError(f"types must have {g.num_edges} entries, one per edge; got {len(types)}")
-        self.g, self.num_types = g, id_limit("types", types, as_count("num_types", num_types))
+        self.g, self.num_types = g, check_id_range("types", types, as_count("num_types", num_types))
         with lasting():
             self._arrange(*(x.numpy() for x in (*g.to("cpu").edges(), types.long())))
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ops_ascend.backends.choice import backend_for
 from ops_ascend.backends.counter import key_of
-from ops_ascend.checks import as_count, as_counts, as_ids, check_device, id_limit, ids_below
+from ops_ascend.checks import as_count, as_ids, as_ids_below, as_lengths, check_device, check_id_range
 from ops_ascend.graph.graph import INT32_ROOM, Graph, check_graph
 from ops_ascend.graph.indexing import offsets_of, owners
 from ops_ascend.operators.sampling_weights import SamplingWeights
@@ -31,7 +31,7 @@ def sample_neighbors(
     check_graph(g)
     adjacency, sampling_weights = g._adjacency("dst"), None if weights is None else SamplingWeights.of(g, weights)
     positions, _, counts = sample_positions(
-        g, ids_below("nodes", nodes, g.num_dst, g.device), fanout, seed, sampling_weights
+        g, as_ids_below("nodes", nodes, g.num_dst, g.device), fanout, seed, sampling_weights
     )
     return adjacency.columns.index_select(0, positions).long(), counts, adjacency.edge_ids_at(positions)
 
@@ -67,7 +67,7 @@ def reindex(nodes: Any, neighbors: Any, counts: Any, table: Tensor | None = None
         Each edge's source and destination in the new numbers, and the id of each number. All are int64.
     """
     nodes, neighbors = (dense.long().contiguous() for dense in (as_ids("nodes", nodes), as_ids("neighbors", neighbors)))
-    counts, total = as_counts("counts", counts)
+    counts, total = as_lengths("counts", counts)
     check_device("neighbors", neighbors, nodes.device)
     check_device("counts", counts, nodes.device)
     if len(counts) != len(nodes) or total != len(neighbors):
@@ -81,7 +81,7 @@ def reindex(nodes: Any, neighbors: Any, counts: Any, table: Tensor | None = None
         if not isinstance(table, Tensor) or table.dtype != torch.int32 or table.dim() != 1 or not table.is_contiguous():
             raise TypeError("table must be a contiguous, one-dimensional int32 tensor")
         check_device("table", table, nodes.device)
-        id_limit("nodes", nodes, len(table))
-        id_limit("neighbors", neighbors, len(table))
+        check_id_range("nodes", nodes, len(table))
+        check_id_range("neighbors", neighbors, len(table))
     src, all_nodes = backend_for(nodes.device).reindex(nodes, neighbors, table)
     return src.long(), owners(offsets_of(counts.long(), total), total), all_nodes

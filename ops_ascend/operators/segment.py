@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ops_ascend.checks import as_counts, as_features, check_choice
+from ops_ascend.checks import as_features, as_lengths, check_choice
 from ops_ascend.graph.graph import Graph, index_type
 from ops_ascend.graph.indexing import offsets_of
 from ops_ascend.operators.spmm import REDUCERS, gspmm, zero_empty_rows
@@ -21,7 +21,7 @@ def segment_reduce(seglen: Any, value: Tensor, reducer: str = "sum") -> Tensor:
     An empty segment gives 0. `seglen` may stay on the CPU, where checking it does not stall an accelerator.
     """
     check_choice("reducer", reducer, REDUCERS)
-    seglen, total = as_counts("seglen", seglen)
+    seglen, total = as_lengths("seglen", seglen)
     value = as_features("value", value, total, "element that seglen counts", None)
     offsets = upload(offsets_of(seglen.to(index_type(total, len(seglen)))), value.device)
     # Each row is an edge into its segment. "copy_rhs" never reads the sources, so one number stands for them all.

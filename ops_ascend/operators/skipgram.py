@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ops_ascend.backends.choice import backend_for
 from ops_ascend.backends.counter import key_of
-from ops_ascend.checks import as_count, id_limit
+from ops_ascend.checks import as_count, check_id_range
 from ops_ascend.graph.graph import Graph
 from ops_ascend.graph.indexing import assign
 from ops_ascend.runtime.transfer import upload
@@ -51,7 +51,7 @@ def skip_gram(
             raise ValueError(f"{name} must be at least 1")
     if not 0 < lr < math.inf:
         raise ValueError(f"lr must be above 0 and finite, got {lr}")
-    id_limit("walks", walks[walks != -1], num_nodes)
+    check_id_range("walks", walks[walks != -1], num_nodes)
     device, length = walks.device, walks.shape[1]
     # Row 0 of each table stands for the padding, and never moves.
     walks = walks[(walks >= 0).sum(1) > 1].int() + 1

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ops_ascend.checks import ids_below
+from ops_ascend.checks import as_ids_below
 from ops_ascend.graph.graph import Graph, index_type
 from ops_ascend.operators.sampling import sample_positions
 from ops_ascend.operators.spmm import gspmm
@@ -43,7 +43,7 @@ class SparseRows:
         return SparseRows(g := self.g.to(device), upload(self.values, g.device))
 
     def take(self, rows: Any) -> SparseRows:
-        positions, offsets, _ = sample_positions(self.g, ids_below("rows", rows, len(self), self.device), -1, 0)
+        positions, offsets, _ = sample_positions(self.g, as_ids_below("rows", rows, len(self), self.device), -1, 0)
         columns, index = self.g._end("src").index_select(0, positions), index_type(len(positions), *self.shape)
         g = Graph._from_offsets(offsets.to(index), columns.to(index), self.g.num_src)
         return SparseRows(g, self.values.index_select(0, positions))

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ops_ascend.checks import as_count, as_counts, as_ids, check_device, ids_below
+from ops_ascend.checks import as_count, as_ids, as_ids_below, as_lengths, check_device
 from ops_ascend.graph.graph import Graph, check_graph
 from ops_ascend.graph.indexing import offsets_of, owners, stable_order
 
@@ -27,11 +27,11 @@ def from_csr(indptr: Any, indices: Any, edge_ids: Any = None, num_dst: int | Non
     """The inverse of `to_csr`. Without `edge_ids`, edges are numbered as they are stored."""
     indptr, indices = as_ids("indptr", indptr).long(), as_ids("indices", indices)
     check_device("indices", indices, indptr.device)
-    if not len(indptr) or int(indptr[0]) or as_counts("each step of indptr", indptr.diff())[1] != len(indices):
+    if not len(indptr) or int(indptr[0]) or as_lengths("each step of indptr", indptr.diff())[1] != len(indices):
         raise ValueError(f"indptr must run from 0 to {len(indices)}, the length of indices")
     rows = owners(indptr, len(indices))
     if edge_ids is not None:
-        edge_ids = ids_below("edge_ids", edge_ids, len(indices), indptr.device)
+        edge_ids = as_ids_below("edge_ids", edge_ids, len(indices), indptr.device)
         order = stable_order(edge_ids, len(indices))
         if not torch.equal(edge_ids.index_select(0, order), torch.arange(len(indices), device=indptr.device)):
             raise ValueError(f"edge_ids must hold each of 0 to {len(indices) - 1} once")
@@ -42,19 +42,22 @@ def from_csr(indptr: Any, indices: Any, edge_ids: Any = None, num_dst: int | Non
 def row_nnz(g: Graph, rows: Any) -> Tensor:
     """The number of edges in each of `rows`."""
     check_graph(g)
-    return g._adjacency("src").degrees().index_select(0, ids_below("rows", rows, g.num_src, g.device)).long()
+    return g._adjacency("src").degrees().index_select(0, as_ids_below("rows", rows, g.num_src, g.device)).long()
 
 
 def row_neighbors(g: Graph, row: int) -> tuple[Tensor, Tensor]:
     """The columns and the ids of one row's edges."""
     check_graph(g)
-    return _expand(g, "src", ids_below("row", [as_count("row", row)], g.num_src, g.device))[1:]
+    return _expand(g, "src", as_ids_below("row", [as_count("row", row)], g.num_src, g.device))[1:]
 
 
 def edge_ids(g: Graph, rows: Any, columns: Any) -> Tensor:
     """The id of the edge at each (row, column): the lowest among duplicates, or -1 where there is none."""
     check_graph(g)
-    rows, columns = ids_below("rows", rows, g.num_src, g.device), ids_below("columns", columns, g.num_dst, g.device)
+    rows, columns = (
+        as_ids_below("rows", rows, g.num_src, g.device),
+        as_ids_below("columns", columns, g.num_dst, g.device),
+    )
     if rows.shape != columns.shape:
         raise ValueError(f"rows and columns must have the same length, got {len(rows)} and {len(columns)}")
     if not g.num_edges:
@@ -74,7 +77,7 @@ def edge_ids(g: Graph, rows: Any, columns: Any) -> Tensor:
 def slice_rows(g: Graph, rows: Any) -> tuple[Graph, Tensor]:
     """The graph whose row k is `rows[k]`, and each of its edges' id in g. Rows may repeat."""
     check_graph(g)
-    rows = ids_below("rows", rows, g.num_src, g.device)
+    rows = as_ids_below("rows", rows, g.num_src, g.device)
     places, columns, ids = _expand(g, "src", rows)
     return Graph(places, columns, len(rows), g.num_dst), ids
 
@@ -82,7 +85,7 @@ def slice_rows(g: Graph, rows: Any) -> tuple[Graph, Tensor]:
 def slice_matrix(g: Graph, rows: Any, columns: Any) -> tuple[Graph, Tensor]:
     """`slice_rows`, with column k being `columns[k]` too."""
     part, part_ids = slice_rows(g, rows)
-    columns = ids_below("columns", columns, g.num_dst, g.device)
+    columns = as_ids_below("columns", columns, g.num_dst, g.device)
     places, sources, ids = _expand(part, "dst", columns)
     return Graph(sources, places, part.num_src, len(columns)), part_ids.index_select(0, ids)
 

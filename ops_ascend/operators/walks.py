@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ops_ascend.backends.choice import backend_for
 from ops_ascend.backends.counter import key_of
-from ops_ascend.checks import as_count, ids_below
+from ops_ascend.checks import as_count, as_ids_below
 from ops_ascend.graph.graph import Graph
 from ops_ascend.operators.transforms import uncompiled
 
@@ -35,7 +35,7 @@ def random_walk(graphs: Graph | Sequence[Graph], starts: Any, length: int, seed:
                 f"graphs do not join: step {k} ends among {before.num_dst} nodes, "
                 f"but step {k + 1} starts among {after.num_src}"
             )
-    starts = ids_below("starts", starts, steps[0].num_src, device)
+    starts = as_ids_below("starts", starts, steps[0].num_src, device)
     adjacencies = [g._adjacency("src") for g in steps]
     if not len(starts):
         return torch.empty(0, length + 1, dtype=torch.int64, device=device)

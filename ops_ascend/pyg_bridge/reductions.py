@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ops_ascend.checks import FLOATS
+from ops_ascend.checks import FLOAT_DTYPES
 from ops_ascend.graph.graph import Graph
 from ops_ascend.operators.autocast import widest
 from ops_ascend.operators.softmax import edge_softmax
@@ -21,7 +21,7 @@ REDUCERS = {"sum": "sum", "add": "sum", "mean": "mean", "max": "max", "amax": "m
 
 
 def are_floats(x: Any) -> bool:
-    return is_plain(x) and x.dtype in FLOATS and x.dim() > 0
+    return is_plain(x) and x.dtype in FLOAT_DTYPES and x.dim() > 0
 
 
 def reduced(g: Graph, reduce: str, nodes: Tensor | None, edges: Tensor | None) -> Tensor:

@@ -24,7 +24,7 @@ def _check(case: parity.Case, device: torch.device, timed: bool) -> tuple[bool, 
         if not timed:
             return True, "ok"
         ours = tune.milliseconds(case.on(device), device)
-    except parity.NoReference as error:
+    except parity.ReferenceFailed as error:
         return True, f"{UNCHECKED}  {error}"
     except Exception as error:  # the report goes on to the other operators
         return False, f"FAILED  {type(error).__name__}: {error}"
@@ -79,7 +79,7 @@ def main(argv: list[str] | None = None) -> int:
     if device.type == "cpu":
         print("\nThis checks the CPU back end." + " For an NPU:" * bool(needs), *needs, sep="\n  - ")
     if needs or (cann and not problems):
-        print(install.advice(cann))
+        print(install.install_advice(cann))
     if given.tune and (device.type == "cpu" or npu.is_simulated(device)):
         problems.append(f"--tune needs an NPU or a GPU: {devices.label(device)} has no kernel shapes to time.")
     elif given.tune:

@@ -83,7 +83,7 @@ def first_problem(cases: Iterable[parity.Case], device: torch.device) -> tuple[p
     for case in cases:
         try:
             problem = parity.mismatch(case, device)
-        except parity.NoReference as error:
+        except parity.ReferenceFailed as error:
             raise Unavailable(f"{error}. No kernel can be checked; repair the install of torch") from None
         except Exception as error:  # a compiler or a launcher raises anything
             problem = f"{type(error).__name__}: {error}"

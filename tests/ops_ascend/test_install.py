@@ -1,4 +1,4 @@
-"""Atlas servers, mocked: CANN's files, and packages with the metadata that the real ones have."""
+"""The install checks and advice, on mocked Atlas servers that have CANN's files and the real packages' metadata."""
 
 import sysconfig
 from pathlib import Path
@@ -20,8 +20,8 @@ npu = types.SimpleNamespace(
 torch.utils.rename_privateuse1_backend("npu")
 torch._register_device_module("npu", npu)
 """
-# Run by `python -m trainer`, up to its first kernel.
-COMMAND = """
+# Runs `python -m trainer`, and stops it before its first kernel.
+TRAINER_PROGRAM = """
 import platform, runpy, sys, torch
 platform.machine, torch.__version__ = lambda: {machine!r}, {torch!r}
 from ops_ascend.verify import selfcheck
@@ -31,38 +31,49 @@ runpy.run_module("trainer", run_name="__main__")
 """
 
 
-def server(folder, cann, packages, ascend_backend=True):
-    """Writes one, and gives its environment."""
+def mock_server(folder, cann, packages, has_ascend_backend):
+    """Write a server's CANN, compilers and `packages` (name -> version) in `folder`. Return its environment."""
+    triton_backend = "ascend" if has_ascend_backend else "nvidia"
     files = {
         "cann/aarch64-linux/ascend_toolkit_install.info": f"package_name=Ascend-cann-toolkit\nversion={cann}\n",
         "site/triton/__init__.py": "",
-        f"site/triton/_C/libtriton/{'ascend' if ascend_backend else 'nvidia'}.py": "",
-        **{f"site/{name}.py": "has = lambda _: False" for name in ("pybind11", "attr", "decorator")},
-        **{f"bin/{name}": "" for name in ("bisheng", "bishengir-compile", "g++")},
-        **({"site/torch_npu.py": TORCH_NPU} if "torch_npu" in packages else {}),
+        f"site/triton/_C/libtriton/{triton_backend}.py": "",
+        "site/torch_npu.py": TORCH_NPU,
     }
+    for module in ("pybind11", "attr", "decorator"):
+        files[f"site/{module}.py"] = "has = lambda _: False"
+    for compiler in ("bisheng", "bishengir-compile", "g++"):
+        files[f"bin/{compiler}"] = ""
     for name, version in packages.items():
         files[f"site/{name.replace('-', '_')}-{version}.dist-info/METADATA"] = f"Name: {name}\nVersion: {version}\n"
     for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-        (folder / name).chmod(0o755)
-    paths = {"ASCEND_HOME_PATH": folder / "cann", "PATH": folder / "bin", "TRITON_CACHE_DIR": folder / "triton"}
-    return {name: str(path) for name, path in paths.items()} | {"PYTHONPATH": f"{folder / 'site'}:{ROOT}"}
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(0o755)
+    return {
+        "ASCEND_HOME_PATH": str(folder / "cann"),
+        "PATH": str(folder / "bin"),
+        "TRITON_CACHE_DIR": str(folder / "triton"),
+        "PYTHONPATH": f"{folder / 'site'}:{ROOT}",
+    }
 
 
-def start(folder, cann, torch_npu, triton_ascend, machine="aarch64", succeeds=True, **options):
+def start_trainer(folder, cann, torch_npu, triton_ascend, machine="aarch64", succeeds=True, has_ascend_backend=True):
+    """Start the trainer on a mocked server with these versions, and return what it printed."""
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         pytest.skip("this Python has no headers")
     packages = {"torch_npu": torch_npu, "triton-ascend": triton_ascend}
-    packages |= {} if triton_ascend == "3.2.0" else {"triton": "3.5.0"}
-    code = COMMAND.format(machine=machine, torch=torch_npu.partition(".post")[0] + "+cpu")
-    return cold_python("-c", code, cwd=folder, succeeds=succeeds, **server(folder, cann, packages, **options))
+    if triton_ascend != "3.2.0":  # later releases require upstream Triton
+        packages["triton"] = "3.5.0"
+    environment = mock_server(folder, cann, packages, has_ascend_backend)
+    program = TRAINER_PROGRAM.format(machine=machine, torch=torch_npu.partition(".post")[0] + "+cpu")
+    return cold_python("-c", program, cwd=folder, succeeds=succeeds, **environment)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "row",
+    "versions",
     [
         ("8.5.0", "2.7.1.post2", "3.2.0", "x86_64"),
         ("9.0.0", "2.7.1.post4", "3.2.1"),
@@ -72,26 +83,28 @@ def start(folder, cann, torch_npu, triton_ascend, machine="aarch64", succeeds=Tr
     ],
     ids=str,
 )
-def test_the_command_starts_on_each_row_and_on_a_newer_one(tmp_path, row):
-    output = start(tmp_path, *row)
-    assert "It reached the check of its kernels on npu:0" in output and "Warning" not in output
+def test_the_trainer_starts_on_each_stack_and_on_a_newer_one(tmp_path, versions):
+    output = start_trainer(tmp_path, *versions)
+    assert "It reached the check of its kernels on npu:0" in output
+    assert "Warning" not in output
 
 
 @pytest.mark.slow
-def test_triton_ascend_3_2_0_on_cann_9_is_refused_with_the_cure(tmp_path):
-    output = start(tmp_path, "9.1.0", "2.7.1.post8", "3.2.0", succeeds=False)
+def test_triton_ascend_3_2_0_on_cann_9_is_refused_with_the_commands_to_run(tmp_path):
+    output = start_trainer(tmp_path, "9.1.0", "2.7.1.post8", "3.2.0", succeeds=False)
     assert "cannot build kernels on CANN 9.1.0" in output
     assert f"triton-ascend==3.2.2 --extra-index-url {install.HUAWEI_INDEX}" in output
 
 
 @pytest.mark.slow
-def test_a_back_end_that_upstream_triton_replaced_is_refused_with_the_cure(tmp_path):
-    output = start(tmp_path, "9.0.0", "2.7.1.post4", "3.2.1", succeeds=False, ascend_backend=False)
-    assert "Ascend back end does not load" in output and "pip uninstall -y triton triton-ascend" in output
+def test_a_back_end_that_upstream_triton_replaced_is_refused_with_the_commands_to_run(tmp_path):
+    output = start_trainer(tmp_path, "9.0.0", "2.7.1.post4", "3.2.1", succeeds=False, has_ascend_backend=False)
+    assert "Ascend back end does not load" in output
+    assert "pip uninstall -y triton triton-ascend" in output
 
 
 @pytest.mark.parametrize(
-    ("torch", "torch_npu", "triton", "cann", "problem"),
+    ("torch", "torch_npu", "triton", "cann", "expected"),
     [
         ("2.7.1+cpu", "2.7.1.post2", "3.2.0", "8.5.0", None),
         ("2.7.1+cpu", "2.7.1.post10", "3.6.0", "9.1.1", None),
@@ -102,20 +115,24 @@ def test_a_back_end_that_upstream_triton_replaced_is_refused_with_the_cure(tmp_p
         ("2.7.1", "2.7.1", "3.2.0", "unknown", None),
     ],
 )
-def test_pairing(torch, torch_npu, triton, cann, problem):
-    found = install.pairing_problem({"torch": torch, "torch_npu": torch_npu, "triton-ascend": triton, "cann": cann})
-    assert found is None if problem is None else problem in found
+def test_versions_that_clash_are_explained(torch, torch_npu, triton, cann, expected):
+    problem = install.pairing_problem({"torch": torch, "torch_npu": torch_npu, "triton-ascend": triton, "cann": cann})
+    if expected is None:
+        assert problem is None
+    else:
+        assert expected in problem
 
 
 def test_the_commands_keep_a_torch_that_suits():
     stack = install.stack_for("9.1.0")
-    assert "torch==2.9.0+cpu" in install.commands(stack, "2.9.0+cu128")[0]
-    assert "torch_npu==2.9.0.post6" in install.commands(stack, "2.9.0")[2]
-    assert "torch_npu==2.7.1.post8" in install.commands(stack, "2.6.0")[2]
+    assert "torch==2.9.0+cpu" in install.install_commands(stack, "2.9.0+cu128")[0]
+    assert "torch_npu==2.9.0.post6" in install.install_commands(stack, "2.9.0")[2]
+    assert "torch_npu==2.7.1.post8" in install.install_commands(stack, "2.6.0")[2]
 
 
-@pytest.mark.parametrize("stack", install.STACKS, ids=lambda x: x.cann)
+@pytest.mark.parametrize("stack", install.STACKS, ids=lambda stack: stack.cann)
 def test_the_manual_has_each_row_and_its_commands(stack):
     manual = (ROOT / "docs/ascend.md").read_text()
     assert f"| {stack.cann} | {', '.join(stack.torch_npu)} | {stack.triton_ascend}" in manual
-    assert all(command in manual for command in install.commands(stack))
+    for command in install.install_commands(stack):
+        assert command in manual
