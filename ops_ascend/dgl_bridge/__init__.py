@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ops_ascend.runtime.dgl_import import import_dgl
-from ops_ascend.runtime.patches import Hooks, Patches, require_hooks
+from ops_ascend.runtime.patches import Hooks, Patches, require_targets
 
 __all__ = ["disable", "enable"]
 SUPPORTED = ("1.1.3", "2.1.0")
@@ -29,13 +29,13 @@ def hooks() -> tuple[Hooks, Hooks]:
 
 def enable() -> None:
     """Take over DGL's message passing, in modules that are already imported too. A second call does nothing."""
-    if _patches.originals:
+    if _patches.active:
         return
     dgl = import_dgl()
     single, everywhere = hooks()
-    require_hooks("DGL", dgl, SUPPORTED, [*single, *everywhere])
-    _patches.in_place(single)
-    _patches.throughout("dgl", everywhere)
+    require_targets("DGL", dgl, SUPPORTED, [*single, *everywhere])
+    _patches.replace_attributes(single)
+    _patches.replace_throughout("dgl", everywhere)
 
 
 def disable() -> None:

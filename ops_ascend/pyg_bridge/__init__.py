@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 
-from ops_ascend.runtime.patches import Patches, require_hooks
+from ops_ascend.runtime.patches import Patches, require_targets
 
 __all__ = ["disable", "enable"]
 SUPPORTED = ("2.7.0", "2.8.1")
@@ -13,7 +13,7 @@ _patches = Patches()
 
 def enable() -> None:
     """Take over PyG's message passing, in layers that exist already too. A second call does nothing."""
-    if _patches.originals:
+    if _patches.active:
         return
     try:
         pyg = importlib.import_module("torch_geometric")
@@ -21,10 +21,10 @@ def enable() -> None:
         raise ModuleNotFoundError(f"{error}; install the extra `pyg`", name=error.name) from None
     from ops_ascend.pyg_bridge import graphs, layers, reductions
 
-    require_hooks("PyG", pyg, SUPPORTED, [*layers.HOOKS, *reductions.HOOKS, *graphs.HOOKS])
-    _patches.in_place(layers.HOOKS)
-    _patches.throughout("torch_geometric", reductions.HOOKS)
-    _patches.throughout("torch_geometric.nn.conv", graphs.HOOKS)
+    require_targets("PyG", pyg, SUPPORTED, [*layers.HOOKS, *reductions.HOOKS, *graphs.HOOKS])
+    _patches.replace_attributes(layers.HOOKS)
+    _patches.replace_throughout("torch_geometric", reductions.HOOKS)
+    _patches.replace_throughout("torch_geometric.nn.conv", graphs.HOOKS)
 
 
 def disable() -> None:

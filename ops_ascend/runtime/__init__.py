@@ -1,1 +1,1 @@
-"""Devices, the NPU's set-up, transfers, and the loading of libraries."""
+"""What the operators need from the process: loading libraries, host memory, copies to a device, forks and caches."""

@@ -1,4 +1,4 @@
-"""Where downloads and reusable results are kept."""
+"""The place on disk where downloads and reusable results are kept."""
 
 from __future__ import annotations
 
@@ -9,4 +9,6 @@ import platformdirs
 
 
 def cache_folder(name: str) -> Path:
-    return Path(os.environ.get("GNN_ASCEND_CACHE") or platformdirs.user_cache_dir("gnn-ascend"), name)
+    """Return the subfolder `name` of GNN_ASCEND_CACHE, or else of the user's cache folder. It is not created."""
+    root = os.environ.get("GNN_ASCEND_CACHE") or platformdirs.user_cache_dir("gnn-ascend")
+    return Path(root, name)

@@ -1,4 +1,4 @@
-"""Import DGL beside a torch that is newer than it."""
+"""An import of DGL that works beside a torch that is newer than DGL."""
 
 from __future__ import annotations
 
@@ -14,11 +14,21 @@ import torch
 
 
 def import_dgl() -> Any:
-    """DGL 2 does not import without a GraphBolt library for this very torch. Message passing needs none."""
+    """Import and return `dgl`, with an empty module in place of `dgl.graphbolt` if that could not load.
+
+    DGL 2 does not import without a GraphBolt library built for this very release of torch. Message passing needs none.
+    """
     os.environ.setdefault("DGLBACKEND", "pytorch")
-    spec = None if "dgl" in sys.modules else importlib.util.find_spec("dgl")
-    if spec is not None and spec.origin is not None:
-        folder = Path(spec.origin).with_name("graphbolt")
-        if folder.is_dir() and not any(folder.glob(f"*pytorch_{torch.__version__.partition('+')[0]}.*")):
-            sys.modules.setdefault("dgl.graphbolt", types.ModuleType("dgl.graphbolt"))
+    if "dgl" not in sys.modules and _graphbolt_cannot_load():
+        sys.modules.setdefault("dgl.graphbolt", types.ModuleType("dgl.graphbolt"))
     return importlib.import_module("dgl")
+
+
+def _graphbolt_cannot_load() -> bool:
+    """Return whether the installed DGL has GraphBolt, but no library of it for this release of torch."""
+    spec = importlib.util.find_spec("dgl")
+    if spec is None or spec.origin is None:
+        return False
+    folder = Path(spec.origin).with_name("graphbolt")
+    torch_release = torch.__version__.partition("+")[0]
+    return folder.is_dir() and not any(folder.glob(f"*pytorch_{torch_release}.*"))

@@ -1,6 +1,7 @@
-"""OpenMP's threads do not survive a fork, and a child that enters the pool waits for them for ever.
+"""The guard that keeps a forked process out of its parent's thread pool.
 
-So a forked child runs torch and the CPU kernels on one thread, as the workers of torch's `DataLoader` do.
+OpenMP's threads do not survive a fork, and a child that enters the pool waits for them for ever. So a forked child runs
+torch and the CPU kernels on one thread, as the workers of torch's `DataLoader` do.
 """
 
 from __future__ import annotations
@@ -11,25 +12,30 @@ from functools import cache
 
 import torch
 
-pool = threading.Lock()  # held by whoever uses the kernels' threads
-_unused = threading.Event()
+# Held by the call that is using the CPU kernels' threads. A call that cannot take it runs serially.
+pool = threading.Lock()
+_no_threads_used = threading.Event()
 
 
-def _in_child() -> None:
-    if _unused.is_set():
-        _unused.clear()
+def _after_fork_in_child() -> None:
+    if _no_threads_used.is_set():
+        _no_threads_used.clear()  # this child may start threads, so its own children get the guard again
         return
-    pool.acquire(blocking=False)
+    pool.acquire(blocking=False)  # and never release it, so that every kernel runs serially
     torch.set_num_threads(1)
 
 
-@cache
+@cache  # so that the hook is registered once
 def run_children_serially() -> None:
+    """Make every process that is forked from now on run torch and the CPU kernels on one thread."""
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_in_child)
+        os.register_at_fork(after_in_child=_after_fork_in_child)
 
 
 def declare_no_threads_used() -> None:
-    """For a server that only imports, and then forks. Its children may start threads of their own."""
+    """Promise that this process never starts a thread pool, so that the children it forks may start their own.
+
+    It is for a fork server, which only imports modules and then forks.
+    """
     run_children_serially()
-    _unused.set()
+    _no_threads_used.set()

@@ -1,4 +1,4 @@
-"""Large buffers on the host."""
+"""Large buffers in the host's memory, on huge pages where the system has them."""
 
 from __future__ import annotations
 
@@ -8,37 +8,51 @@ import mmap
 import torch
 from torch import Tensor
 
-CACHE_LINE = 64
-HUGE_PAGE = 2**21
-_ADVICE = getattr(mmap, "MADV_HUGEPAGE", None)  # Linux only
-_libc = None if _ADVICE is None else ctypes.CDLL(None)
+CACHE_LINE = 64  # bytes
+HUGE_PAGE = 2**21  # bytes
+_MADV_HUGEPAGE = getattr(mmap, "MADV_HUGEPAGE", None)  # Linux only
+_libc = None if _MADV_HUGEPAGE is None else ctypes.CDLL(None)
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """`torch.empty`, on huge pages where Linux grants them.
+    """Allocate an uninitialised CPU tensor, like `torch.empty`, and ask Linux to back a large one with huge pages.
 
     With small pages, faulting in a fresh output costs as much as filling it, and later gathers miss the TLB.
     """
     out = torch.empty(shape, dtype=dtype, device="cpu")
+    # Wherever it starts, a buffer of two huge pages contains a whole aligned one.
     if _libc is not None and out.nbytes >= 2 * HUGE_PAGE:
-        skip = -out.data_ptr() % mmap.PAGESIZE
-        _libc.madvise(ctypes.c_void_p(out.data_ptr() + skip), ctypes.c_size_t(out.nbytes - skip), _ADVICE)
+        bytes_to_boundary = -out.data_ptr() % mmap.PAGESIZE  # madvise needs an address at the start of a page
+        address = ctypes.c_void_p(out.data_ptr() + bytes_to_boundary)
+        length = ctypes.c_size_t(out.nbytes - bytes_to_boundary)
+        _libc.madvise(address, length, _MADV_HUGEPAGE)
     return out
 
 
 def gather_rows(table: Tensor, rows: Tensor) -> Tensor:
-    """table[rows], into such a buffer unless it needs a gradient."""
-    out = None if table.requires_grad else empty((len(rows), *table.shape[1:]), table.dtype)
+    """Return `table[rows]` for CPU tensors, in a buffer from `empty` unless `table` needs a gradient."""
+    if table.requires_grad:  # autograd does not allow `out=`
+        return torch.index_select(table, 0, rows)
+    out = empty((len(rows), *table.shape[1:]), table.dtype)
     return torch.index_select(table, 0, rows, out=out)
 
 
 def empty_like(tensor: Tensor, rows: int | None = None) -> Tensor:
-    """On its device, perhaps with another number of rows. On the host it is such a buffer."""
-    shape = (len(tensor) if rows is None else rows, *tensor.shape[1:])
-    return empty(shape, tensor.dtype) if tensor.device.type == "cpu" else tensor.new_empty(shape)
+    """Allocate an uninitialised tensor with the shape, dtype and device of `tensor`. On the CPU it comes from `empty`.
+
+    Args:
+        tensor: The tensor to imitate.
+        rows: The size of the result's first axis, if it is to differ.
+    """
+    if rows is None:
+        rows = len(tensor)
+    shape = (rows, *tensor.shape[1:])
+    if tensor.device.type == "cpu":
+        return empty(shape, tensor.dtype)
+    return tensor.new_empty(shape)
 
 
 def trim() -> None:
-    """Give freed memory back to the system. glibc keeps what lies between blocks that are still in use."""
-    if hasattr(_libc, "malloc_trim"):
-        _libc.malloc_trim(0)  # type: ignore[union-attr]
+    """Give freed memory back to the system. By itself glibc keeps what lies between blocks that are still in use."""
+    if _libc is not None and hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)

@@ -1,4 +1,8 @@
-"""Replace parts of another library, and put them back."""
+"""Reversible replacement of another library's functions (monkey-patching), for the DGL and PyG bridges.
+
+A *target* names what to replace, as "module:attribute" or "module:Class.attribute". A *hook* is a function that takes
+the target's original value and returns its replacement.
+"""
 
 from __future__ import annotations
 
@@ -8,21 +12,35 @@ from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
 from typing import Any
 
-# "module:attribute" or "module:Class.attribute" -> what makes its replacement from the original.
-Hooks = Mapping[str, Callable[[Any], Any]]
-_INHERITED = object()
+Hooks = Mapping[str, Callable[[Any], Any]]  # target -> hook
+_INHERITED = object()  # recorded as the original of an attribute that a class only inherits
 
 
-def place_of(name: str) -> tuple[Any, str]:
-    module, _, path = name.partition(":")
-    owner, _, attribute = path.rpartition(".")
-    return getattr(sys.modules.get(module), owner, None) if owner else sys.modules.get(module), attribute
+def resolve_target(target: str) -> tuple[Any, str]:
+    """Split "module:attribute" or "module:Class.attribute" into the module or class, and the attribute's name.
+
+    Nothing is imported. The first result is None if the module is not loaded or lacks the class.
+    """
+    module_name, _, path = target.partition(":")
+    class_name, _, attribute = path.rpartition(".")
+    owner = sys.modules.get(module_name)
+    if class_name:
+        return getattr(owner, class_name, None), attribute
+    return owner, attribute
 
 
-def require_hooks(title: str, library: ModuleType, supported: Collection[str], names: Collection[str]) -> None:
-    """Refuse a version that lacks one of those places, and warn of any other that is not `supported`."""
+def require_targets(title: str, library: ModuleType, supported: Collection[str], targets: Collection[str]) -> None:
+    """Raise RuntimeError if a library lacks one of the `targets` to patch, and warn if its version is untested.
+
+    Args:
+        title: The library's name in messages, such as "DGL".
+        library: Its top-level module.
+        supported: The versions that are tested.
+        targets: What the bridge replaces, as `resolve_target` takes them.
+    """
     version = library.__version__
-    if missing := [name for name in names if not hasattr(*place_of(name))]:
+    missing = [target for target in targets if not hasattr(*resolve_target(target))]
+    if missing:
         raise RuntimeError(
             f"{title} {version} lacks the hooks {', '.join(missing)}; use {title} {' or '.join(supported)}"
         )
@@ -33,29 +51,46 @@ def require_hooks(title: str, library: ModuleType, supported: Collection[str], n
 
 
 class Patches:
+    """A record of replaced attributes, from which `undo` restores the originals."""
+
     def __init__(self) -> None:
-        self.originals: list[tuple[Any, str, Any]] = []
+        self._originals: list[tuple[Any, str, Any]] = []  # owner, attribute and original value, oldest first
+
+    @property
+    def active(self) -> bool:
+        """Whether anything is replaced at present."""
+        return bool(self._originals)
 
     def _replace(self, owner: Any, attribute: str, value: Any) -> None:
-        self.originals.append((owner, attribute, vars(owner).get(attribute, _INHERITED)))
+        original = vars(owner).get(attribute, _INHERITED)
+        self._originals.append((owner, attribute, original))
         setattr(owner, attribute, value)
 
-    def in_place(self, hooks: Hooks) -> None:
-        for name, hook in hooks.items():
-            self._replace(*place_of(name), hook(getattr(*place_of(name))))
+    def replace_attributes(self, hooks: Hooks) -> None:
+        """Replace each target with what its hook makes of it, only in the module or class that the target names."""
+        for target, hook in hooks.items():
+            owner, attribute = resolve_target(target)
+            self._replace(owner, attribute, hook(getattr(owner, attribute)))
 
-    def throughout(self, package: str, hooks: Hooks) -> None:
-        """For functions that the package's modules import by name, so that each has a reference of its own."""
-        found = {name: getattr(*place_of(name)) for name in hooks}
-        replacements = {id(original): hooks[name](original) for name, original in found.items()}
-        for module in [x for name, x in sys.modules.items() if f"{name}.".startswith(f"{package}.")]:
+    def replace_throughout(self, package: str, hooks: Hooks) -> None:
+        """Replace each target with what its hook makes of it, in every loaded module of `package` that refers to it.
+
+        This is for functions that the package's modules import by name, so that each has a reference of its own.
+        """
+        replacements = {}  # by the original's id, since a module's other values may not be hashable
+        for target, hook in hooks.items():
+            original = getattr(*resolve_target(target))
+            replacements[id(original)] = hook(original)
+        modules = [module for name, module in sys.modules.items() if name == package or name.startswith(f"{package}.")]
+        for module in modules:
             for attribute, value in list(vars(module).items()):
                 if id(value) in replacements:
                     self._replace(module, attribute, replacements[id(value)])
 
     def undo(self) -> None:
-        while self.originals:
-            owner, attribute, original = self.originals.pop()
+        """Restore everything that was replaced, newest first."""
+        while self._originals:
+            owner, attribute, original = self._originals.pop()
             if original is _INHERITED:
                 delattr(owner, attribute)
             else:

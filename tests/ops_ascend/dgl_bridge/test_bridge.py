@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import ops_ascend as ops
 from ops_ascend import dgl_bridge
-from ops_ascend.runtime.patches import place_of
+from ops_ascend.runtime.patches import resolve_target
 from tests.ops_ascend.dgl_bridge import programs
 from tests.ops_ascend.dgl_bridge.layers import LAYERS, D, batch_of_two, prepared, results
 from tests.support import ROOT, need, need_dgl, python
@@ -59,7 +59,7 @@ def test_every_hook_takes_the_arguments_of_what_it_replaces(dgl):
 
     for hooks in dgl_bridge.hooks():
         for name, hook in hooks.items():
-            original = getattr(*place_of(name))
+            original = getattr(*resolve_target(name))
             stock = getattr(dgl.backend.pytorch, name.partition(":")[2], original) if "backend" in name else original
             assert parameters(hook(original)) == parameters(stock), name
 

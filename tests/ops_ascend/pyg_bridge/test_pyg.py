@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import ops_ascend as ops
 from ops_ascend import pyg_bridge
-from ops_ascend.runtime.patches import place_of
+from ops_ascend.runtime.patches import resolve_target
 from tests.support import need_pyg, python
 
 need_pyg()
@@ -94,7 +94,7 @@ def test_hooks_have_their_originals_signatures_and_go_away(nn, monkeypatch):
     from ops_ascend.pyg_bridge import layers, reductions
 
     def hooked():
-        return [getattr(*place_of(name)) for name in (*reductions.HOOKS, *list(layers.HOOKS)[1:])]
+        return [getattr(*resolve_target(name)) for name in (*reductions.HOOKS, *list(layers.HOOKS)[1:])]
 
     def parameters(function):
         code = getattr(function, "__wrapped__", function)  # past `uncompiled`
