@@ -1,4 +1,4 @@
-"""The graph: its structure, its conversions and its file."""
+"""The sparse graph: its structure, the compressed form that kernels read, and its file format."""
 
 from ops_ascend.graph.graph import Graph
 

@@ -1,4 +1,4 @@
-"""One direction of a graph in compressed rows: the form that kernels read."""
+"""One direction of a graph in compressed sparse rows (CSR), which is the form that kernels read."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ops_ascend.graph.indexing import lasting, offsets_of, owners, stable_order
+from ops_ascend.graph.caching import cacheable_tensors
+from ops_ascend.graph.indexing import offsets_of, owners, stable_order
 from ops_ascend.runtime.transfer import upload
 
 T = TypeVar("T")
@@ -17,20 +18,36 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Adjacency:
-    """Row r owns the positions `indptr[r]:indptr[r + 1]`, in order of edge id."""
+    """A graph's edges in compressed sparse rows, grouped by the node at one of their ends.
 
-    indptr: Tensor  # (rows + 1,)
-    columns: Tensor  # (edges,) the node at the other end
-    edge_ids: Tensor | None  # (edges,), or None where each position is its own edge id
-    longest: int | None = None  # no row has more edges; known off the CPU where that needed no wait
-    short_lived: bool = False  # it serves one step, as a sampled block does, so a plan would not pay
-    host_indptr: Tensor | None = None  # where it came from the host
+    A *row* is a node at that end, and a *column* is a node at the other. A *position* is an index into `columns`.
+    Row r has the positions `indptr[r]:indptr[r + 1]`, in order of edge id.
+
+    Attributes:
+        indptr: (num_rows + 1,) the position at which each row starts, and then `num_edges`.
+        columns: (num_edges,) the column at each position.
+        edge_ids: (num_edges,) the edge id at each position. None if every position equals its edge id.
+        longest: An upper bound on the edges of a row. None if it is unknown: it is set only where finding it needed
+            no wait for an accelerator.
+        short_lived: Whether it serves one training step only, as a sampled block does, so that a work plan would cost
+            more than it saves.
+        host_indptr: A copy of `indptr` on the CPU, if the adjacency was moved from there.
+    """
+
+    indptr: Tensor
+    columns: Tensor
+    edge_ids: Tensor | None
+    longest: int | None = None
+    short_lived: bool = False
+    host_indptr: Tensor | None = None
     _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
     def from_pairs(cls, rows: Tensor, columns: Tensor, num_rows: int, short_lived: bool = False) -> Adjacency:
-        """Compress pairs of valid ids. On an accelerator nothing waits for the host."""
-        indptr = offsets_of(rows.new_zeros(num_rows).index_add_(0, rows, torch.ones_like(rows)))
+        """Compress the edges (rows[k], columns[k]), whose ids must be valid. This never waits for an accelerator."""
+        degrees = rows.new_zeros(num_rows).index_add_(0, rows, torch.ones_like(rows))
+        indptr = offsets_of(degrees)
+        # Edges that are sorted already need no edge ids. Only a CPU can test for that without a wait.
         if rows.device.type == "cpu" and bool((rows[1:] >= rows[:-1]).all()):
             return cls(indptr, columns, None, short_lived=short_lived)
         order = stable_order(rows, num_rows)
@@ -45,61 +62,85 @@ class Adjacency:
         return self.columns.shape[0]
 
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
-        """Build once, and keep, something that depends on the structure alone, such as a work plan."""
+        """Return the value cached under `key`, calling `build()` to make it the first time.
+
+        It is for values that depend on the structure alone, such as a work plan.
+        """
         if key not in self._derived:
-            with lasting():
+            with cacheable_tensors():
+                # If two threads build at once, `setdefault` gives both the same value.
                 self._derived.setdefault(key, build())
         value: T = self._derived[key]
         return value
 
     def degrees(self) -> Tensor:
+        """Return the number of edges in each row, (num_rows,). The tensor is cached, so do not change it."""
         return self.derived("degrees", lambda: self.indptr[1:] - self.indptr[:-1])
 
     def counts(self, dtype: torch.dtype) -> Tensor:
-        """The degrees as floats, with 1 for an empty row."""
+        """Return the divisors of a mean over each row, (num_rows,): the degrees in `dtype`, with 1 for an empty row."""
         return self.derived(("counts", dtype), lambda: self.degrees().clamp(min=1).to(dtype))
 
     def rows(self) -> Tensor:
-        """The row of each position."""
+        """Compute the row of each position, (num_edges,)."""
         return owners(self.indptr, self.num_edges)
 
     def edge_ids_at(self, positions: Tensor) -> Tensor:
-        return positions if self.edge_ids is None else self.edge_ids.index_select(0, positions).to(positions.dtype)
+        """Return the edge id at each of `positions`, in the dtype of `positions`."""
+        if self.edge_ids is None:
+            return positions
+        return self.edge_ids.index_select(0, positions).to(positions.dtype)
 
     def by_position(self) -> Adjacency:
-        """The same rows and work plans, for edge data that is in this adjacency's own order."""
+        """Return a view for edge data that is ordered by position, not by edge id. It shares the cached work plans."""
         return replace(self, edge_ids=None)
 
     def to(self, device: torch.device) -> Adjacency:
+        """Return a copy on `device`, with an empty cache. A move from the CPU also sets `longest` and `host_indptr`."""
         edge_ids = None if self.edge_ids is None else upload(self.edge_ids, device)
-        host_indptr = self.indptr if self.indptr.device.type == "cpu" else self.host_indptr
-        longest = int(self.degrees().max()) if host_indptr is self.indptr and self.num_rows else self.longest
-        on_device = upload(self.indptr, device), upload(self.columns, device), edge_ids
-        return Adjacency(*on_device, longest, self.short_lived, host_indptr)
+        host_indptr = self.host_indptr
+        longest = self.longest
+        if self.indptr.device.type == "cpu":
+            host_indptr = self.indptr
+            if self.num_rows > 0:
+                longest = int(self.degrees().max())
+        indptr = upload(self.indptr, device)
+        columns = upload(self.columns, device)
+        return Adjacency(indptr, columns, edge_ids, longest, self.short_lived, host_indptr)
 
     def indptr_on_host(self) -> Tensor:
-        """For a graph that was built on an accelerator, this waits for it."""
+        """Return `indptr` on the CPU. If the adjacency was built on an accelerator, this waits for that device."""
         return self.indptr.cpu() if self.host_indptr is None else self.host_indptr
 
 
 @dataclass(frozen=True)
 class Normalised:
-    """The matrix with 1 / sqrt(degree of the row * degree of the column) at each position of `adjacency`."""
+    """A symmetrically normalised adjacency matrix: each edge has the value 1 / sqrt(row degree * column degree).
+
+    Attributes:
+        adjacency: The edges, grouped by the matrix's rows.
+        transpose: The same edges, grouped by its columns.
+    """
 
     adjacency: Adjacency
     transpose: Adjacency
 
     def scales(self, dtype: torch.dtype) -> tuple[Tensor, ...]:
-        """The factors of the rows, and those of the columns."""
-        sides = self.adjacency, self.transpose
-        return self.adjacency.derived(("scales", dtype), lambda: tuple(side.counts(dtype).rsqrt() for side in sides))
+        """Return 1 / sqrt(degree) of the rows, (num_rows,), and of the columns, (num_columns,). Degree 0 gives 1."""
+
+        def build() -> tuple[Tensor, Tensor]:
+            return self.adjacency.counts(dtype).rsqrt(), self.transpose.counts(dtype).rsqrt()
+
+        return self.adjacency.derived(("scales", dtype), build)
 
     def weights(self, dtype: torch.dtype) -> Tensor:
-        """The entries, by position."""
+        """Return the matrix's value at each position of `adjacency`, (num_edges,). The tensor is cached."""
 
         def build() -> Tensor:
-            here, there = self.scales(dtype)
-            return here.index_select(0, self.adjacency.rows()) * there.index_select(0, self.adjacency.columns)
+            row_scales, column_scales = self.scales(dtype)
+            row_factors = row_scales.index_select(0, self.adjacency.rows())
+            column_factors = column_scales.index_select(0, self.adjacency.columns)
+            return row_factors * column_factors
 
         return self.adjacency.derived(("weights", dtype), build)
 

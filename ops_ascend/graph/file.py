@@ -1,4 +1,7 @@
-"""The file of a saved graph: safetensors with the edges, the sizes, a format version and a checksum."""
+"""The file format of a saved graph.
+
+It is a safetensors file with the tensors "src", "dst" and "sizes". Its metadata has a format version and a checksum.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,8 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-FORMAT = 1
+FORMAT_VERSION = 1
+_VERSION_KEY = "ops_ascend.Graph"
 
 
 def _checksum(tensors: dict[str, Tensor]) -> str:
@@ -21,29 +25,34 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
 
 
 def write(path: Path, tensors: dict[str, Tensor]) -> None:
-    """A file that is already there is replaced only by a whole new one."""
-    content = safetensors.torch.save(tensors, {"ops_ascend.Graph": str(FORMAT), "sha256": _checksum(tensors)})
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    """Write a graph's CPU tensors "src", "dst" and "sizes" to `path`. An old file stays until the new one is whole."""
+    metadata = {_VERSION_KEY: str(FORMAT_VERSION), "sha256": _checksum(tensors)}
+    content = safetensors.torch.save(tensors, metadata)
+    partial_path = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_bytes(content)
-        partial.replace(path)
+        partial_path.write_bytes(content)
+        partial_path.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        partial_path.unlink(missing_ok=True)
 
 
 def read(path: Path) -> dict[str, Tensor]:
+    """Return the tensors that `write` stored. Raise ValueError if the file is damaged or has a newer format."""
     if not path.is_file():
         raise FileNotFoundError(f"path {path} is not a file")
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  # not a dict
-        version = int(metadata["ops_ascend.Graph"])
-        intact = version > FORMAT or metadata["sha256"] == _checksum(tensors)
+        version = int(metadata[_VERSION_KEY])
+        # A newer format may have other tensors, so its checksum is not computed.
+        checksum_matches = version <= FORMAT_VERSION and metadata["sha256"] == _checksum(tensors)
     except (safetensors.SafetensorError, KeyError, ValueError, TypeError) as error:
         raise ValueError(f"path {path} is damaged or is not a saved graph: {error}") from None
-    if version > FORMAT:
-        raise ValueError(f"path {path} has format {version}, but this version reads up to {FORMAT}; upgrade gnn-ascend")
-    if not intact:
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"path {path} has format {version}, but this version reads up to {FORMAT_VERSION}; upgrade gnn-ascend"
+        )
+    if not checksum_matches:
         raise ValueError(f"path {path} is damaged: its checksum does not match")
     return tensors

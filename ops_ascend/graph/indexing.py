@@ -1,52 +1,66 @@
-"""Index arithmetic on ids that are known to be valid, from operators that are native and never wait on an NPU."""
+"""Index arithmetic on ids that are known to be valid.
+
+On an NPU these functions never wait for the device, and they avoid torch operators that run on its AI CPU: the slow
+general-purpose cores that take, among others, integer sorts and sums of int64.
+"""
 
 from __future__ import annotations
-
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
-EXACT_FLOATS = 2**24
+FLOAT32_EXACT_LIMIT = 2**24  # float32 holds every integer up to this one exactly
 
 
-def offsets_of(counts: Tensor, most: int | None = None) -> Tensor:
-    """0, then the running sums. An NPU sums int64 on its slow AI CPU, so it gets int32 if the `most` in all fits."""
-    kind = torch.int32 if counts.device.type == "npu" and most is not None and most < 2**31 else counts.dtype
-    return torch.cat([counts.new_zeros(1, dtype=kind), counts.to(kind).cumsum(0, dtype=kind)]).to(counts.dtype)
+def offsets_of(counts: Tensor, max_total: int | None = None) -> Tensor:
+    """Turn the lengths of consecutive segments into their offsets: [2, 0, 3] gives [0, 2, 2, 5].
+
+    Args:
+        counts: (n,) integer lengths.
+        max_total: An upper bound on their sum, if one is known. If it fits in int32, an NPU sums in int32, which
+            stays off its AI CPU.
+
+    Returns:
+        (n + 1,) offsets, always in the dtype of `counts`.
+    """
+    sum_dtype = counts.dtype
+    if counts.device.type == "npu" and max_total is not None and max_total < 2**31:
+        sum_dtype = torch.int32
+    zero = counts.new_zeros(1, dtype=sum_dtype)
+    return torch.cat([zero, counts.to(sum_dtype).cumsum(0, dtype=sum_dtype)]).to(counts.dtype)
 
 
 def owners(offsets: Tensor, total: int) -> Tensor:
-    """For each position below `total`, the range between two `offsets` that holds it."""
+    """Return the index of the segment that holds each position: the offsets [0, 2, 2, 5] give [0, 0, 2, 2, 2].
+
+    Args:
+        offsets: (n + 1,) offsets of consecutive segments, as from `offsets_of`.
+        total: The last offset. The caller gives it because reading it would wait for an accelerator.
+
+    Returns:
+        (total,) segment indices, in the dtype of `offsets`.
+    """
     if offsets.device.type == "cpu":
         return torch.repeat_interleave(offsets.diff(), output_size=total)
-    ends = offsets[1:]  # `searchsorted` would run on an NPU's slow AI CPU
-    kind = torch.int32 if len(ends) < 2**31 else torch.int64  # and so would sums of int64
-    starts = ends.new_zeros(total + 1, dtype=kind).index_add_(0, ends, torch.ones_like(ends, dtype=kind))
-    return starts[:total].cumsum(0, dtype=kind).to(ends.dtype)
+    # A position's segment is the number of segments that end at or before it. `searchsorted` would find that on the
+    # AI CPU, so count the ends at each position and take the running sum, in int32 if possible.
+    ends = offsets[1:]
+    sum_dtype = torch.int32 if len(ends) < 2**31 else torch.int64
+    ends_at_position = ends.new_zeros(total + 1, dtype=sum_dtype)
+    ends_at_position.index_add_(0, ends, torch.ones_like(ends, dtype=sum_dtype))
+    return ends_at_position[:total].cumsum(0, dtype=sum_dtype).to(ends.dtype)
 
 
 def assign(vector: Tensor, places: Tensor, value: float) -> Tensor:
-    """vector[places] = value, and the vector. On an NPU `index_fill_` rewrites it all, and each core scans `places`."""
+    """Set `vector[places] = value` in place, for a 1-D `vector` and int64 indices `places`, and return `vector`."""
     if vector.device.type != "npu":
         return vector.index_fill_(0, places, value)
+    # On an NPU `index_fill_` rewrites the whole vector, and each core scans all of `places`.
     return vector.index_put_((places,), vector.new_full((), value))
 
 
 def stable_order(ids: Tensor, limit: int) -> Tensor:
-    """A stable argsort of ids below `limit`. An NPU sorts integers slowly, so it gets floats where they are exact."""
-    keys = ids.float() if ids.device.type == "npu" and limit <= EXACT_FLOATS else ids
-    return torch.sort(keys, stable=True).indices
-
-
-@contextmanager
-def lasting() -> Iterator[None]:
-    """For tensors that a graph keeps. They must outlive an inference mode or a transform of `torch.func`."""
-    with torch._C._DisableFuncTorch(), torch.inference_mode(False):
-        yield
-
-
-def bare(ids: Tensor) -> Tensor:
-    """Without the wrappers that `torch.func` puts on a tensor, which hide its memory."""
-    return torch.func.debug_unwrap(ids)
+    """Return the int64 indices that sort `ids` and keep equal ones in their order. All ids must be below `limit`."""
+    if ids.device.type == "npu" and limit <= FLOAT32_EXACT_LIMIT:
+        ids = ids.float()  # integers would be sorted on the AI CPU
+    return torch.sort(ids, stable=True).indices

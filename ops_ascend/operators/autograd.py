@@ -15,7 +15,7 @@ from torch import Tensor
 from ops_ascend.backends.base import Backend
 from ops_ascend.backends.layout import result_layout
 from ops_ascend.checks import computed_type
-from ops_ascend.graph.graph import Graph, opposite
+from ops_ascend.graph.graph import Graph, opposite_side
 from ops_ascend.operators.transforms import Operator
 
 PRODUCTS = ("mul", "div", "dot")  # the operators whose gradients need their operands
@@ -54,9 +54,11 @@ class NodeSum(Operator):
         d_nodes = d_edges = None
         if ctx.needs_input_grad[-2]:
             back = op if op in PRODUCTS else "copy_lhs"
-            d_nodes = NodeSum.apply(backend, g, opposite(side), False, back, grad, edges).sum_to_size(ctx.shapes[0])
+            d_nodes = NodeSum.apply(backend, g, opposite_side(side), False, back, grad, edges).sum_to_size(
+                ctx.shapes[0]
+            )
         if ctx.needs_input_grad[-1] and op in PRODUCTS:
-            d_edges = _edge_product(backend, g, nodes, opposite(side), grad, side, ctx.shapes[1])
+            d_edges = _edge_product(backend, g, nodes, opposite_side(side), grad, side, ctx.shapes[1])
         elif ctx.needs_input_grad[-1]:
             per_node = grad.sum_to_size(len(grad), *ctx.shapes[1][1:])
             d_edges = EdgeOp.apply(backend, g, "copy_lhs", side, "edge", per_node, None)
@@ -121,7 +123,7 @@ def _collect(
     """The edges' `grad`, times `factor` if there is one, summed into an operand of `shape` that lies `at`."""
     if at == "edge":
         out = grad if factor is None else _edge_product(backend, g, grad, "edge", factor, factor_at, shape)
-    elif factor is not None and factor_at == opposite(at):
+    elif factor is not None and factor_at == opposite_side(at):
         out = NodeSum.apply(backend, g, at, False, "mul", factor, grad)
     elif factor is not None and factor_at == "edge":
         out = NodeSum.apply(backend, g, at, False, "copy_rhs", None, grad * factor)

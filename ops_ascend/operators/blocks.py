@@ -16,7 +16,7 @@ from torch import Tensor
 from ops_ascend.backends.choice import backend_for
 from ops_ascend.backends.counter import key_of
 from ops_ascend.checks import as_ids_below
-from ops_ascend.graph.graph import Graph, check_graph, index_type
+from ops_ascend.graph.graph import Graph, check_graph, index_dtype
 from ops_ascend.graph.indexing import assign, offsets_of, owners
 from ops_ascend.operators.sampling import sample_positions
 from ops_ascend.operators.sampling_weights import SamplingWeights
@@ -103,7 +103,7 @@ class NeighborLoader:
             if self._types is not None:
                 types.append(self._types.index_select(0, adjacency.edge_ids_at(positions)))
             src, nodes = backend_for(g.device).reindex(nodes, adjacency.columns.index_select(0, positions), self._table)
-            index = index_type(len(src), len(nodes))
+            index = index_dtype(len(src), len(nodes))
             longest = adjacency.longest if fanout == -1 else min(fanout, adjacency.longest or fanout)
             blocks.append(Graph._from_offsets(offsets.to(index), src.to(index), len(nodes), longest))
         return Batch(blocks[::-1], nodes, None, seeds, weights[::-1] or None, types[::-1] or None)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ops_ascend.checks import as_count, as_features, as_ids, check_id_range
-from ops_ascend.graph.graph import Graph, check_graph, index_type
-from ops_ascend.graph.indexing import lasting
+from ops_ascend.graph.caching import cacheable_tensors
+from ops_ascend.graph.graph import Graph, check_graph, index_dtype
 from ops_ascend.operators.autocast import follows_autocast
 from ops_ascend.operators.spmm import gspmm
 from ops_ascend.operators.transforms import uncompiled
@@ -43,7 +43,7 @@ class TypedEdges:
         if len(types) != g.num_edges:
             raise ValueError(f"types must have {g.num_edges} entries, one per edge; got {len(types)}")
         self.g, self.num_types = g, check_id_range("types", types, as_count("num_types", num_types))
-        with lasting():
+        with cacheable_tensors():
             self._arrange(*(x.numpy() for x in (*g.to("cpu").edges(), types.long())))
 
     def _arrange(self, src: np.ndarray, dst: np.ndarray, types: np.ndarray) -> None:
@@ -66,7 +66,7 @@ class TypedEdges:
             inner = np.append(rows[pair_of[edges]], rows[copied])
             outer = np.append((dst if late else src)[edges], nodes[copied])
             starts, ends = (inner, outer) if late else (outer, inner)
-            order, index = ends.argsort(kind="stable"), index_type(num_src, num_dst, len(ends))
+            order, index = ends.argsort(kind="stable"), index_dtype(num_src, num_dst, len(ends))
             offsets = np.append(0, np.bincount(ends, minlength=num_dst).cumsum())
             build = Graph._from_offsets if g._adjacency("dst").short_lived else Graph.from_offsets
             graph = build(torch.from_numpy(offsets).to(index), torch.from_numpy(starts[order]).to(index), num_src)

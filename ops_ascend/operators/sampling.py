@@ -10,7 +10,7 @@ from torch import Tensor
 from ops_ascend.backends.choice import backend_for
 from ops_ascend.backends.counter import key_of
 from ops_ascend.checks import as_count, as_ids, as_ids_below, as_lengths, check_device, check_id_range
-from ops_ascend.graph.graph import INT32_ROOM, Graph, check_graph
+from ops_ascend.graph.graph import INT32_INDEX_LIMIT, Graph, check_graph
 from ops_ascend.graph.indexing import offsets_of, owners
 from ops_ascend.operators.sampling_weights import SamplingWeights
 from ops_ascend.operators.transforms import uncompiled
@@ -75,8 +75,8 @@ def reindex(nodes: Any, neighbors: Any, counts: Any, table: Tensor | None = None
             f"counts must have {len(nodes)} entries, one per node, that add up to the {len(neighbors)} neighbors; "
             f"got {len(counts)} that add up to {total}"
         )
-    if len(nodes) + total >= INT32_ROOM:
-        raise ValueError(f"nodes and neighbors must hold fewer than {INT32_ROOM:,} ids in all")
+    if len(nodes) + total >= INT32_INDEX_LIMIT:
+        raise ValueError(f"nodes and neighbors must hold fewer than {INT32_INDEX_LIMIT:,} ids in all")
     if table is not None:
         if not isinstance(table, Tensor) or table.dtype != torch.int32 or table.dim() != 1 or not table.is_contiguous():
             raise TypeError("table must be a contiguous, one-dimensional int32 tensor")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ops_ascend.checks import as_ids_below
-from ops_ascend.graph.graph import Graph, index_type
+from ops_ascend.graph.graph import Graph, index_dtype
 from ops_ascend.operators.sampling import sample_positions
 from ops_ascend.operators.spmm import gspmm
 from ops_ascend.runtime.transfer import upload
@@ -44,7 +44,7 @@ class SparseRows:
 
     def take(self, rows: Any) -> SparseRows:
         positions, offsets, _ = sample_positions(self.g, as_ids_below("rows", rows, len(self), self.device), -1, 0)
-        columns, index = self.g._end("src").index_select(0, positions), index_type(len(positions), *self.shape)
+        columns, index = self.g._end("src").index_select(0, positions), index_dtype(len(positions), *self.shape)
         g = Graph._from_offsets(offsets.to(index), columns.to(index), self.g.num_src)
         return SparseRows(g, self.values.index_select(0, positions))
 

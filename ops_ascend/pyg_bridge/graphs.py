@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from ops_ascend.graph.caching import cacheable_tensors
 from ops_ascend.graph.graph import Graph
-from ops_ascend.graph.indexing import lasting
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ def notes_on(ids: Tensor) -> dict[Hashable, Any]:
         or notes.version != version
         or not (torch.equal(notes.copy, owner) if on_host else version is not None)
     ):
-        with lasting():
+        with cacheable_tensors():
             notes = _notes[owner] = _Notes(version, owner.clone() if on_host else None)
     built: dict[Hashable, Any] = notes.built.setdefault((ids.storage_offset(), ids.shape, ids.stride()), {})
     return built
@@ -59,7 +59,7 @@ def notes_on(ids: Tensor) -> dict[Hashable, Any]:
 def once(ids: Tensor, key: Hashable, build: Callable[[], T]) -> T:
     """The result must not refer to `ids`, which would then never be freed."""
     if key not in (built := notes_on(ids)):
-        with lasting():
+        with cacheable_tensors():
             built[key] = build()
     value: T = built[key]
     return value
@@ -95,7 +95,7 @@ def _remembered(original: Callable[..., Any]) -> Callable[..., Any]:
         built, key = notes_on(edge_index), (original, values is None, others)
         kept, versions = built.get(key, (None, None))
         if kept is None or versions != _versions(kept):
-            with lasting():
+            with cacheable_tensors():
                 ends, weights = original(edge_index, None, **given)
                 kept = None if ends is edge_index else ends, weights if values is None else None
             built[key] = kept, _versions(kept)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing, RGCNConv, aggr
 
-from ops_ascend.graph.indexing import lasting
+from ops_ascend.graph.caching import cacheable_tensors
 from ops_ascend.operators.relational import TypedEdges, relational_aggregate
 from ops_ascend.operators.transforms import uncompiled
 from ops_ascend.pyg_bridge.graphs import are_ids, graph_of, notes_on, once
@@ -137,7 +137,7 @@ def _typed_edges(
     g, types = graph_of(edge_index, False, *sizes), once(edge_type, "mark", object)
     built, key = notes_on(edge_index), ("typed", sizes, layer.num_relations, dtype)
     if key not in built or built[key][0] is not types:
-        with lasting():
+        with cacheable_tensors():
             _, groups, counts = (edge_type.cpu().long() * sizes[1] + edge_index[1].cpu()).unique(False, True, True)
             built[key] = (
                 types,
