@@ -11,7 +11,7 @@ from torch import Tensor
 from ops_ascend.backends.layout import present
 from ops_ascend.dgl_bridge.conversions import graph_of, joined
 from ops_ascend.graph.graph import Graph
-from ops_ascend.operators.autocast import is_autocasting, widest
+from ops_ascend.operators.autocast import is_autocasting, widest_dtype
 from ops_ascend.operators.ids import select_ids
 from ops_ascend.operators.sddmm import gsddmm
 from ops_ascend.operators.segment import segment_reduce
@@ -30,7 +30,7 @@ def _computed(function: Callable[..., Tensor], op: str, lhs: Tensor | None, rhs:
     device = present(*operands).device
     if not is_autocasting(device.type):
         return function(device, *operands)
-    dtype = widest(*(x for x in operands if x is not None))
+    dtype = widest_dtype(*(x for x in operands if x is not None))
     dtype = dtype if device.type == "cpu" or dtype == torch.float64 else torch.get_autocast_dtype(device.type)
     with torch.autocast(device.type, enabled=False):
         return function(device, *(None if x is None else x.to(dtype) for x in operands))

@@ -1,1 +1,1 @@
-"""The public functions. They check their arguments and own the gradients; back ends compute."""
+"""The public operators. They check their arguments and define the gradients, and leave the arithmetic to a back end."""

@@ -1,4 +1,7 @@
-"""DGL's broadcasting, reduced to the one layout that kernels know: (rows, heads or 1, width or 1)."""
+"""DGL's broadcasting rules, reduced to the one layout that kernels know: (rows, heads or 1, width or 1).
+
+Axis 0 of an operand counts nodes or edges, and does not broadcast. The axes after it are its *feature shape*.
+"""
 
 from __future__ import annotations
 
@@ -10,49 +13,93 @@ import torch
 from torch import Tensor
 
 
-def feature_shape(lhs: Tensor, rhs: Tensor) -> tuple[int, ...]:
-    """The shape of one row of the result: shapes are aligned on the right, after axis 0."""
-    if lhs.dtype != rhs.dtype:
-        raise TypeError(f"lhs and rhs must have the same type, got {lhs.dtype} and {rhs.dtype}")
-    pairs = list(itertools.zip_longest(lhs.shape[:0:-1], rhs.shape[:0:-1], fillvalue=1))[::-1]
-    if any(a != b and 1 not in (a, b) for a, b in pairs):
-        raise ValueError(f"lhs {tuple(lhs.shape)} and rhs {tuple(rhs.shape)} do not broadcast after their first axis")
-    return tuple(b if a == 1 else a for a, b in pairs)
-
-
-def flat(x: Tensor) -> Tensor:
-    """An operand with no partner, in the kernels' layout."""
+def as_single_head(x: Tensor) -> Tensor:
+    """Reshape (rows, ...) to (rows, 1, width), the kernels' layout for an operand that needs no broadcasting."""
     return x.reshape(x.shape[0], 1, math.prod(x.shape[1:]))
 
 
-def broadcast(apply: Callable[[Tensor, Tensor], Tensor], lhs: Tensor, rhs: Tensor, dot: bool = False) -> Tensor:
-    """Call `apply` on the operands in the kernels' layout, and give its result the broadcast shape.
+def call_broadcasting(
+    function: Callable[[Tensor, Tensor], Tensor], lhs: Tensor, rhs: Tensor, dot: bool = False
+) -> Tensor:
+    """Call `function` on two operands reshaped to the kernels' layout, and give its result their broadcast shape.
 
-    Neighbouring axes that broadcast alike merge into one. Two such runs are heads and width. Where there
-    are more, the first axis is looped over, so that no operand is ever expanded. With `dot`, the last axis
-    is the width, and `apply` sums it.
+    Neighbouring axes that broadcast in the same way merge into one. If at most two axes remain, they are the heads and
+    the width. If more remain, the first feature axis is looped over, so that no operand is copied to a larger size.
+
+    Args:
+        function: Takes two operands of shape (rows, heads or 1, width or 1), and returns (out_rows, heads, width).
+        lhs: (rows, ...) the left operand.
+        rhs: (rows, ...) the right operand, of the same dtype. Its number of rows may differ.
+        dot: Whether `function` sums over the width. The last axis then is the width, and has size 1 in the result.
     """
-    shape = feature_shape(lhs, rhs)
-    given = f"lhs {tuple(lhs.shape)} and rhs {tuple(rhs.shape)}"
-    lhs, rhs = (x.reshape(x.shape[0], *(1,) * (len(shape) + 1 - x.dim()), *x.shape[1:]) for x in (lhs, rhs))
-    axes = list(zip(lhs.shape[1:], rhs.shape[1:], strict=True))
-    summed = [[axes.pop()]] if dot and axes else []
-    if summed and lhs.shape[-1] != rhs.shape[-1]:
-        raise ValueError(f"for dot, {given} must have the same last axis")
-    result = (*shape[:-1], 1) if summed else shape
-    alike = itertools.groupby((pair for pair in axes if pair != (1, 1)), key=lambda pair: (pair[0] == 1, pair[1] == 1))
-    runs = [list(run) for _, run in alike] + summed
-    if 0 in shape:
-        out = apply(flat(lhs)[:, :, :0], flat(rhs)[:, :, :0])
-        out = out.expand(-1, -1, math.prod(result)) if dot else out
-    elif len(runs) > 2:
-        lhs, rhs = (x.expand(-1, shape[0], *x.shape[2:]) for x in (lhs, rhs))
-        out = torch.stack([broadcast(apply, a, b, dot) for a, b in zip(lhs.unbind(1), rhs.unbind(1), strict=True)], 1)
+    lhs_shape, rhs_shape = lhs.shape, rhs.shape
+    feature_shape = _broadcast_feature_shape(lhs, rhs)
+    lhs = _pad_feature_axes(lhs, len(feature_shape))
+    rhs = _pad_feature_axes(rhs, len(feature_shape))
+    axes = list(zip(lhs.shape[1:], rhs.shape[1:], strict=True))  # each feature axis's size in lhs and in rhs
+    if dot and axes:
+        if lhs.shape[-1] != rhs.shape[-1]:
+            raise ValueError(f"for dot, lhs {tuple(lhs_shape)} and rhs {tuple(rhs_shape)} must have the same last axis")
+        merged_axes = [*_merge_axes(axes[:-1]), axes[-1]]  # the summed axis must stay apart
+        out_shape = (*feature_shape[:-1], 1)
     else:
-        runs = [[], [], *runs][-2:]
-        lhs, rhs = (
-            x.reshape(x.shape[0], *(math.prod(pair[side] for pair in run) for run in runs))
-            for side, x in enumerate((lhs, rhs))
-        )
-        out = apply(lhs, rhs)
-    return out.reshape(out.shape[0], *result)
+        merged_axes = _merge_axes(axes)
+        out_shape = feature_shape
+
+    if 0 in feature_shape:
+        # There is nothing to compute. The call still gives the number of rows, and connects the result to autograd.
+        out = function(as_single_head(lhs)[:, :, :0], as_single_head(rhs)[:, :, :0])
+        if dot:
+            out = out.expand(-1, -1, math.prod(out_shape))
+    elif len(merged_axes) > 2:
+        lhs = lhs.expand(-1, feature_shape[0], *lhs.shape[2:])
+        rhs = rhs.expand(-1, feature_shape[0], *rhs.shape[2:])
+        slices = zip(lhs.unbind(1), rhs.unbind(1), strict=True)
+        out = torch.stack([call_broadcasting(function, left, right, dot) for left, right in slices], dim=1)
+    else:
+        missing_axes = [(1, 1)] * (2 - len(merged_axes))
+        (lhs_heads, rhs_heads), (lhs_width, rhs_width) = missing_axes + merged_axes
+        lhs = lhs.reshape(lhs.shape[0], lhs_heads, lhs_width)
+        rhs = rhs.reshape(rhs.shape[0], rhs_heads, rhs_width)
+        out = function(lhs, rhs)
+    return out.reshape(out.shape[0], *out_shape)
+
+
+def _broadcast_feature_shape(lhs: Tensor, rhs: Tensor) -> tuple[int, ...]:
+    """Return the shape to which the two feature shapes broadcast, aligned on the right. Raise if they do not."""
+    if lhs.dtype != rhs.dtype:
+        raise TypeError(f"lhs and rhs must have the same type, got {lhs.dtype} and {rhs.dtype}")
+    sizes_from_right = []
+    for lhs_size, rhs_size in itertools.zip_longest(reversed(lhs.shape[1:]), reversed(rhs.shape[1:]), fillvalue=1):
+        if lhs_size != rhs_size and lhs_size != 1 and rhs_size != 1:
+            raise ValueError(
+                f"lhs {tuple(lhs.shape)} and rhs {tuple(rhs.shape)} do not broadcast after their first axis"
+            )
+        sizes_from_right.append(rhs_size if lhs_size == 1 else lhs_size)
+    return tuple(reversed(sizes_from_right))
+
+
+def _pad_feature_axes(x: Tensor, num_axes: int) -> Tensor:
+    """Insert axes of size 1 after axis 0, until `x` has `num_axes` feature axes."""
+    padding = (1,) * (num_axes + 1 - x.dim())
+    return x.reshape(x.shape[0], *padding, *x.shape[1:])
+
+
+def _merge_axes(axes: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Merge neighbouring axes in which the same operand, or neither, has size 1. Drop those in which both have.
+
+    An axis is its size in lhs and in rhs. So [(2, 2), (3, 3), (1, 1), (4, 1)] becomes [(6, 6), (4, 1)].
+    """
+    merged: list[tuple[int, int]] = []
+    previous_pattern = None
+    for lhs_size, rhs_size in axes:
+        if lhs_size == 1 and rhs_size == 1:
+            continue
+        pattern = (lhs_size == 1, rhs_size == 1)
+        if pattern == previous_pattern:
+            lhs_so_far, rhs_so_far = merged[-1]
+            merged[-1] = (lhs_so_far * lhs_size, rhs_so_far * rhs_size)
+        else:
+            merged.append((lhs_size, rhs_size))
+        previous_pattern = pattern
+    return merged

@@ -1,4 +1,4 @@
-"""Checked operations on arrays of ids."""
+"""Operations on arrays of ids that raise an error where torch would wrap around."""
 
 from __future__ import annotations
 
@@ -22,13 +22,36 @@ _COMPARISONS = {"lt": torch.lt, "le": torch.le, "gt": torch.gt, "ge": torch.ge, 
 
 
 def select_ids(ids: Any, index: Any) -> Tensor:
-    """ids[index]. An index out of range raises; a negative one does not wrap."""
+    """Return `ids[index]`, after checking every index.
+
+    Args:
+        ids: (n,) int32 or int64 values, as a tensor, an array or a list.
+        index: (m,) indices into `ids`.
+
+    Returns:
+        (m,) values, with the dtype of `ids`.
+
+    Raises:
+        ValueError: If an index is outside [0, n). A negative one does not count from the end.
+    """
     ids = as_ids("ids", ids)
-    return ids.index_select(0, as_ids_below("index", index, len(ids), ids.device))
+    index = as_ids_below("index", index, len(ids), ids.device)
+    return ids.index_select(0, index)
 
 
 def cast_ids(ids: Any, bits: int) -> Tensor:
-    """The ids in 32 or 64 bits. One that does not fit raises OverflowError."""
+    """Convert ids to int32 or int64, after checking that they fit.
+
+    Args:
+        ids: (n,) int32 or int64 values, as a tensor, an array or a list.
+        bits: 32 or 64.
+
+    Returns:
+        (n,) the same values. A tensor that has that dtype already is not copied.
+
+    Raises:
+        OverflowError: If an id does not fit in 32 bits.
+    """
     ids = as_ids("ids", ids)
     if bits not in (32, 64):
         raise ValueError(f"bits must be 32 or 64, got {bits!r}")
@@ -39,27 +62,49 @@ def cast_ids(ids: Any, bits: int) -> Tensor:
 
 
 def id_arithmetic(op: str, lhs: Any, rhs: Any) -> Tensor:
-    """Element-wise "add", "sub", "mul", "div", "mod", or a comparison "lt", "le", "gt", "ge", "eq", "ne".
+    """Apply an arithmetic operation or a comparison to ids, element by element, and check for overflow.
 
-    `rhs` is an array as long as `lhs`, or one integer. Division rounds down, as in NumPy. A result that does
-    not fit the operands' type raises OverflowError.
+    Args:
+        op: "add", "sub", "mul", "div" or "mod"; or a comparison, "lt", "le", "gt", "ge", "eq" or "ne". Division rounds
+            down, as in NumPy.
+        lhs: (n,) int32 or int64 values, as a tensor, an array or a list.
+        rhs: (n,) values likewise, or one integer for all of `lhs`.
+
+    Returns:
+        (n,) booleans for a comparison. Otherwise (n,) integers in the wider of the two dtypes, or in that of `lhs` if
+        `rhs` is one integer.
+
+    Raises:
+        OverflowError: If a result does not fit in that dtype.
+        ZeroDivisionError: If "div" or "mod" meets a zero in `rhs`.
     """
     check_choice("op", op, [*_ARITHMETIC, *_COMPARISONS])
     lhs = as_ids("lhs", lhs)
-    rhs = torch.full_like(lhs, int(rhs), dtype=torch.int64) if (one := isinstance(rhs, numbers.Integral)) else rhs
-    rhs = as_ids("rhs", rhs)
+    if isinstance(rhs, numbers.Integral):
+        rhs = torch.full_like(lhs, int(rhs), dtype=torch.int64)
+        result_bits = 8 * lhs.itemsize
+    else:
+        rhs = as_ids("rhs", rhs)
+        result_bits = 8 * max(lhs.itemsize, rhs.itemsize)
     check_device("rhs", rhs, lhs.device)
     if lhs.shape != rhs.shape:
         raise ValueError(f"lhs and rhs must have the same length, got {len(lhs)} and {len(rhs)}")
     if op in _COMPARISONS:
         return _COMPARISONS[op](lhs, rhs)
-    if op in ("div", "mod") and bool((rhs == 0).any()):
-        raise ZeroDivisionError("rhs holds a zero")
-    # The lowest int64 over -1 traps the processor, so the divisor 1 and a sign stand in for -1.
-    flip = (rhs == -1) & (op in ("div", "mod"))
-    out = _ARITHMETIC[op](lhs.long(), torch.where(flip, 1, rhs).long())
-    out = torch.where(flip, -out, out)
-    # A result that wrapped lies about 2^64 or more from its estimate in floats.
-    if op != "mod" and bool(((_ARITHMETIC[op](lhs.float(), rhs.float()) - out.float()).abs() > 2.0**62).any()):
-        raise OverflowError(f"{op} of lhs and rhs does not fit in 64 bits")
-    return cast_ids(out, 8 * max(lhs.itemsize, 0 if one else rhs.itemsize))
+
+    operation = _ARITHMETIC[op]
+    if op in ("div", "mod"):
+        if bool((rhs == 0).any()):
+            raise ZeroDivisionError("rhs holds a zero")
+        # Dividing the lowest int64 by -1 traps the processor. So divide by 1 there, and change the sign afterwards.
+        is_minus_one = rhs == -1
+        out = operation(lhs.long(), torch.where(is_minus_one, 1, rhs).long())
+        out = torch.where(is_minus_one, -out, out)
+    else:
+        out = operation(lhs.long(), rhs.long())
+    if op != "mod":  # a remainder always fits
+        # A result that wrapped lies about 2^64 or more from its estimate in floats.
+        estimate = operation(lhs.float(), rhs.float())
+        if bool(((estimate - out.float()).abs() > 2.0**62).any()):
+            raise OverflowError(f"{op} of lhs and rhs does not fit in 64 bits")
+    return cast_ids(out, result_bits)

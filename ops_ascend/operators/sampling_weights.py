@@ -1,4 +1,4 @@
-"""Edge weights, prepared for sampling."""
+"""Edge weights, converted to the whole numbers that weighted neighbour sampling draws from."""
 
 from __future__ import annotations
 
@@ -12,28 +12,45 @@ from ops_ascend.graph.graph import Graph
 from ops_ascend.graph.indexing import offsets_of
 from ops_ascend.runtime.transfer import upload
 
-UNITS = 2**23  # that a node's weights are rounded to in all. Whole numbers give every back end the same picks
+# A node's in-edges share about this many whole units, in proportion to their weights. With whole numbers every back
+# end samples the same edges.
+UNITS_PER_NODE = 2**23
+MAX_WEIGHT = 1e38  # weights are kept in float32, which ends at 3.4e38
 
 
 class SamplingWeights(NamedTuple):
-    ends: Tensor  # by position: the running sum of the units in its row
-    weights: Tensor  # by position, as given, in float32
-    sums: Tensor  # of each row's weights
+    """A graph's edge weights on its device, in the order of its adjacency by destination.
+
+    Attributes:
+        cumulative_units: (num_edges,) int32, the running sum of the units, which starts again at each node.
+        edge_weights: (num_edges,) the weights as given, in float32.
+        node_totals: (num_dst,) the sum of each node's in-edge weights, in float32.
+    """
+
+    cumulative_units: Tensor
+    edge_weights: Tensor
+    node_totals: Tensor
 
     @classmethod
-    def of(cls, g: Graph, weights: Any) -> SamplingWeights:
-        """The host computes them once. Every edge gets at least one unit."""
+    def from_edge_weights(cls, g: Graph, weights: Any) -> SamplingWeights:
+        """Check (num_edges,) positive `weights` in edge-id order, and convert them. The work is done on the CPU."""
         if isinstance(weights, Tensor) and weights.device.type != "cpu":
             check_device("weights", weights, g.device)
-        values, adjacency = torch.as_tensor(weights).detach().cpu().double(), g.to("cpu")._adjacency("dst")
+        values = torch.as_tensor(weights).detach().cpu().double()
+        adjacency = g.to("cpu")._adjacency("dst")
         if values.shape != (g.num_edges,):
             raise ValueError(f"weights must have the shape ({g.num_edges},), one per edge; got {tuple(values.shape)}")
-        if not bool(((values > 0) & (values < 1e38)).all()):
+        if not bool(((values > 0) & (values < MAX_WEIGHT)).all()):
             raise ValueError("weights must be above 0 and finite")
-        if g.num_edges and int(adjacency.degrees().max()) >= UNITS:
-            raise ValueError(f"weighted sampling takes nodes with fewer than {UNITS:,} in-edges")
-        values, rows = values[adjacency.edge_ids_at(torch.arange(g.num_edges))], adjacency.rows()
-        sums = values.new_zeros(g.num_dst).index_add_(0, rows, values)
-        running = offsets_of((values / sums[rows] * UNITS).long().clamp_(min=1))
-        ends = (running[1:] - running[adjacency.indptr[rows]]).int()
-        return cls(*(upload(x, g.device) for x in (ends, values.float(), sums.float())))
+        # Every edge gets at least one unit. This limit keeps a node's units below 2^24, as the back ends need.
+        if g.num_edges > 0 and int(adjacency.degrees().max()) >= UNITS_PER_NODE:
+            raise ValueError(f"weighted sampling takes nodes with fewer than {UNITS_PER_NODE:,} in-edges")
+
+        values = values[adjacency.edge_ids_at(torch.arange(g.num_edges))]
+        dst = adjacency.rows()
+        node_totals = values.new_zeros(g.num_dst).index_add_(0, dst, values)
+        units_before = offsets_of((values / node_totals[dst] * UNITS_PER_NODE).long().clamp_(min=1))
+        # Subtracting the units before a node's first edge makes the running sum start again there.
+        cumulative_units = (units_before[1:] - units_before[adjacency.indptr[dst]]).int()
+        on_host = (cumulative_units, values.float(), node_totals.float())
+        return cls(*(upload(tensor, g.device) for tensor in on_host))

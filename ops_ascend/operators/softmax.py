@@ -1,4 +1,4 @@
-"""Softmax over the edges of each node."""
+"""The softmax over the edges of each node, as graph attention uses it."""
 
 from __future__ import annotations
 
@@ -11,35 +11,47 @@ from ops_ascend.backends.choice import backend_for
 from ops_ascend.checks import as_features, check_choice
 from ops_ascend.graph.graph import Graph, check_graph
 from ops_ascend.operators.autocast import follows_autocast
-from ops_ascend.operators.autograd import EdgeOp, NodeSum, dense
-from ops_ascend.operators.broadcast import flat
-from ops_ascend.operators.transforms import Operator, uncompiled
+from ops_ascend.operators.autograd import EdgeOp, NodeSum, materialize
+from ops_ascend.operators.broadcast import as_single_head
+from ops_ascend.operators.transforms import TransformableFunction, exclude_from_compile
 
 
-@uncompiled
+@exclude_from_compile
 @follows_autocast("float32")
 def edge_softmax(g: Graph, logits: Tensor, norm_by: str = "dst") -> Tensor:
-    """out[e] = exp(logits[e]) / Σ exp(logits[f]) over the edges f that share e's "dst" or "src" node.
+    """Compute a softmax over the edges of each node, as `dgl.ops.edge_softmax` does.
 
-    `logits` is (num_edges, ...) in edge-id order, as in `dgl.ops.edge_softmax`.
+        out[e] = exp(logits[e]) / Σ exp(logits[f]) over the edges f that have the same `norm_by` node as e
+
+    Args:
+        g: The graph.
+        logits: (num_edges, ...) scores in edge-id order. Each element of a row, such as each attention head, gets its
+            own softmax.
+        norm_by: "dst" to normalise over each node's in-edges, or "src" to normalise over its out-edges.
+
+    Returns:
+        (num_edges, ...) probabilities, with the shape of `logits`.
     """
     check_graph(g)
     check_choice("norm_by", norm_by, ("dst", "src"))
     logits = as_features("logits", logits, g.num_edges, "edge", g.device)
-    return _EdgeSoftmax.apply(backend_for(g.device), g, norm_by, flat(logits)).reshape(logits.shape)
+    out = _EdgeSoftmax.apply(backend_for(g.device), g, norm_by, as_single_head(logits))
+    return out.reshape(logits.shape)
 
 
-class _EdgeSoftmax(Operator):
+class _EdgeSoftmax(TransformableFunction):
     @staticmethod
     def forward(ctx: Any, backend: Backend, g: Graph, side: str, logits: Tensor) -> Tensor:
-        out = backend.edge_softmax(g, side, dense(logits))
-        ctx.call = backend, g, side
+        out = backend.edge_softmax(g, side, materialize(logits))
+        ctx.settings = (backend, g, side)
         ctx.save_for_backward(out)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        backend, g, side = ctx.call
+        backend, g, side = ctx.settings
         (out,) = ctx.saved_tensors
-        expected = NodeSum.apply(backend, g, side, False, "copy_rhs", None, out * grad)
-        return None, None, None, EdgeOp.apply(backend, g, "sub", "edge", side, grad, expected).mul_(out)
+        # grad_logits[e] = out[e] * (grad[e] - Σ out[f] * grad[f]), over the edges f of the same node.
+        weighted_mean = NodeSum.apply(backend, g, side, False, "copy_rhs", None, out * grad)
+        grad_logits = EdgeOp.apply(backend, g, "sub", "edge", side, grad, weighted_mean).mul_(out)
+        return None, None, None, grad_logits

@@ -11,57 +11,84 @@ from ops_ascend.backends.top_k import MOST_QUERIES, ItemLists
 from ops_ascend.checks import as_count, as_features, check_device
 from ops_ascend.graph.graph import Graph, check_graph
 from ops_ascend.operators.autocast import follows_autocast
-from ops_ascend.operators.transforms import uncompiled
+from ops_ascend.operators.transforms import exclude_from_compile
 
 
-@uncompiled
+@exclude_from_compile
 @follows_autocast("float32")
 def topk_inner_product(
     queries: Tensor, items: Tensor, k: int, bias: Tensor | None = None, exclude: Graph | None = None
 ) -> tuple[Tensor, Tensor]:
-    """For each query, the k items with the highest query·item + bias, best first. Ties go to the lower item.
+    """Find each query's k highest-scoring items, exactly and in bounded memory.
+
+        score[q, i] = queries[q] · items[i] + bias[i]
+
+    Ties go to the item with the lower index. A query's result does not depend on the other queries.
 
     Args:
-        queries: (n, dim) finite vectors.
-        items: (m, dim) finite vectors.
-        bias: (m,).
-        exclude: a graph with an edge from an item to each query that may not get it.
+        queries: (num_queries, dim) finite vectors.
+        items: (num_items, dim) finite vectors.
+        k: How many items to return for each query.
+        bias: (num_items,) a term for each item, which may be -inf. None stands for zeros.
+        exclude: A graph with `num_items` sources and `num_queries` destinations. An edge i -> q keeps item i out of
+            query q's result.
 
     Returns:
-        float32 scores, which have no gradient, and int64 items, each (n, min(k, m)). Where a query runs out of items
-        they are -inf and -1. A query's result does not depend on the other queries.
+        The float32 scores, which have no gradient, and the int64 item indices. Each is
+        (num_queries, min(k, num_items)), best first. Where a query runs out of items they are -inf and -1.
+
+    Raises:
+        ValueError: If a vector is not finite, `bias` holds NaN or +inf, or the shapes do not agree.
     """
-    index, queries = TopKIndex(items, bias), _vectors("queries", queries)
+    index = TopKIndex(items, bias)
+    queries = _as_finite_vectors("queries", queries)
     if exclude is None:
         return index.search(queries, k)
     check_graph(exclude)
     if (exclude.num_src, exclude.num_dst) != (len(items), len(queries)):
         raise ValueError(f"exclude must have {len(items)} sources, the items, and {len(queries)} destinations")
-    rows = exclude.to("cpu")._adjacency("dst")
-    lists = ItemLists(rows.indptr.long().numpy(), rows.columns.long().numpy())
-    return index.search(queries, k, lists._replace(items=lists.items[np.lexsort((lists.items, lists.rows()))]))
+    return index.search(queries, k, _excluded_items(exclude))
 
 
-def _vectors(name: str, x: Tensor) -> Tensor:
+def _excluded_items(exclude: Graph) -> ItemLists:
+    """Convert a graph from items to queries into each query's items, in rising order."""
+    by_query = exclude.to("cpu")._adjacency("dst")
+    unsorted = ItemLists(by_query.indptr.long().numpy(), by_query.columns.long().numpy())
+    order = np.lexsort((unsorted.items, unsorted.rows()))  # by query, then by item
+    return ItemLists(unsorted.offsets, unsorted.items[order])
+
+
+def _as_finite_vectors(name: str, x: Tensor) -> Tensor:
+    """Check that `x` is a 2-D tensor of finite floats, and return it detached and in float32."""
     if not isinstance(x, Tensor) or x.dim() != 2 or not x.is_floating_point():
         raise TypeError(f"{name} must be a two-dimensional tensor of floats")
     x = x.detach().float()
-    if not bool(x.sum().isfinite()):
+    if not bool(x.sum().isfinite()):  # any NaN or infinity shows in the sum
         raise ValueError(f"{name} must be finite")
     return x
 
 
 class TopKIndex:
-    """Items that are checked and laid out once for many searches, on the back end in use. Threads may share it."""
+    """Item vectors that are checked and laid out once, for many searches like `topk_inner_product`.
+
+    It keeps the back end that is in use when it is built. Threads may share it.
+
+    Args:
+        items: (num_items, dim) finite vectors.
+        bias: (num_items,) a term that is added to each item's score, and may be -inf. None stands for zeros.
+    """
 
     def __init__(self, items: Tensor, bias: Tensor | None = None) -> None:
-        items = _vectors("items", items)
-        bias = items.new_zeros(len(items)) if bias is None else as_features("bias", bias, len(items), "item", None)
-        check_device("bias", bias, items.device)
+        items = _as_finite_vectors("items", items)
+        self.num_items, self.dim = items.shape
+        self.device = items.device
+        if bias is None:
+            bias = items.new_zeros(self.num_items)
+        else:
+            bias = as_features("bias", bias, self.num_items, "item", self.device)
         if bias.dim() != 1 or not bool((bias < torch.inf).all()):
             raise ValueError("bias must be one-dimensional, with no NaN and no +inf")
-        (self.count, self.width), self.device = items.shape, items.device
-        self._search = backend_for(items.device).search(items, bias.detach().float())
+        self._search = backend_for(self.device).search(items, bias.detach().float())
 
     def search(
         self,
@@ -71,19 +98,25 @@ class TopKIndex:
         among: np.ndarray | None = None,
         batch_size: int = MOST_QUERIES,
     ) -> tuple[Tensor, Tensor]:
-        """As `topk_inner_product`, for float32 queries that are known to be finite. Nothing waits for an accelerator.
+        """Find each query's k highest-scoring items, without waiting for an accelerator.
 
         Args:
-            exclude: each query's barred items.
-            among: the only items that may be given.
-            batch_size: at most that many queries' scores are held at a time.
+            queries: (num_queries, dim) float32 vectors. The caller must know that they are finite.
+            k: How many items to return for each query.
+            exclude: For each query, the items that it must not get.
+            among: The indices of the only items that may be returned. None allows all.
+            batch_size: The most queries whose scores are held at a time.
+
+        Returns:
+            The scores and the item indices, as `topk_inner_product` returns them.
         """
         check_device("queries", queries, self.device)
-        count, k = queries.shape[0], min(as_count("k", k), self.count)
-        if queries.shape != (count, self.width):
-            raise ValueError(f"queries must have the items' width, {self.width}; got {tuple(queries.shape)}")
+        num_queries = queries.shape[0]
+        k = min(as_count("k", k), self.num_items)
+        if queries.shape != (num_queries, self.dim):
+            raise ValueError(f"queries must have the items' width, {self.dim}; got {tuple(queries.shape)}")
+        if k == 0 or num_queries == 0:
+            return queries.new_empty(num_queries, k), queries.new_empty(num_queries, k, dtype=torch.int64)
         if exclude is None:
-            exclude = ItemLists(np.zeros(count + 1, np.int64), np.empty(0, np.int64))
-        if not (k and count):
-            return queries.new_empty(count, k), queries.new_empty(count, k, dtype=torch.int64)
+            exclude = ItemLists(np.zeros(num_queries + 1, np.int64), np.empty(0, np.int64))
         return self._search.best(queries, k, exclude, among, batch_size)

@@ -1,4 +1,4 @@
-"""What lets the operators serve `torch.func` and `torch.compile`, at no cost to a plain call."""
+"""Support for `torch.compile` and for the transforms of `torch.func`, made so that a plain call stays fast."""
 
 from __future__ import annotations
 
@@ -12,57 +12,76 @@ import torch
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def uncompiled(function: F) -> F:
-    """`torch.compile` ends its graph at this function, and does not try to trace a kernel's launch."""
+def exclude_from_compile(function: F) -> F:
+    """Decorate `function` so that `torch.compile` breaks its graph there, and does not trace a kernel's launch."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)(*args, **kwargs)
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(function)(*args, **kwargs)
+        return function(*args, **kwargs)
 
     return cast(F, call)
 
 
-def _under_a_transform() -> bool:
-    """There every new tensor is a wrapper."""
+def _inside_func_transform() -> bool:
+    """Return whether a transform of `torch.func` is running. Inside one, every new tensor is a wrapper."""
     probe = torch.empty(0, device="cpu")
     return torch.func.debug_unwrap(probe) is not probe
 
 
-class Operator(torch.autograd.Function):
-    """`torch.func` needs a `setup_context`, which would slow every call, so under it a twin with one is applied.
+class TransformableFunction(torch.autograd.Function):
+    """An autograd function, written with `forward(ctx, ...)`, that also works under `torch.func.grad` and `vjp`.
 
-    A subclass counts its inputs from the end in `needs_input_grad`.
+    `torch.func` needs a separate `setup_context`, which would slow every call. So only inside a transform, `apply`
+    runs an adapter that has one.
+
+    The adapter adds an input at the front. A subclass must therefore index `ctx.needs_input_grad` from the end.
     """
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
-        if _under_a_transform():
-            return _twin(cls).apply(SimpleNamespace(), *args)
+        """Run `forward` on `args` and record it for autograd, through the adapter if a transform is running."""
+        if _inside_func_transform():
+            return _adapter_for(cls).apply(SimpleNamespace(), *args)
         return super().apply(*args)
 
 
 @functools.cache
-def _twin(operator: Any) -> Any:
-    class Twin(torch.autograd.Function):
+def _adapter_for(function: Any) -> Any:
+    """Build an autograd function with a `setup_context` that computes the same as `function`.
+
+    Its `forward` gets no `ctx`, so it gives `function.forward` a stand-in. What that stores on the stand-in reaches
+    `setup_context` through an extra first input, `record`.
+    """
+
+    class Adapter(torch.autograd.Function):
         @staticmethod
         def forward(record: Any, *args: Any) -> Any:
             saved: list[Any] = []
-            ctx = SimpleNamespace(needs_input_grad=[True] * len(args), save_for_backward=lambda *x: saved.extend(x))
-            out = operator.forward(ctx, *args)
-            # The transform passes on its own wrappers of the inputs and the output, so those are saved by place.
-            places = {id(x): place for place, x in enumerate((*args, out))}
-            record.saved = [(places.get(id(x)), x) for x in saved]
-            record.notes = {name: x for name, x in vars(ctx).items() if not hasattr(torch.autograd.Function, name)}
+            stand_in = SimpleNamespace(
+                needs_input_grad=[True] * len(args), save_for_backward=lambda *tensors: saved.extend(tensors)
+            )
+            out = function.forward(stand_in, *args)
+            # `setup_context` must save the transform's own wrappers of the inputs and the output. So note the position
+            # of each saved tensor among those, or None if it is neither.
+            position_by_id = {id(value): position for position, value in enumerate((*args, out))}
+            record.saved = [(position_by_id.get(id(tensor)), tensor) for tensor in saved]
+            record.attributes = {
+                name: value for name, value in vars(stand_in).items() if not hasattr(torch.autograd.Function, name)
+            }
             return out
 
         @staticmethod
         def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-            record, *tensors = *inputs, output
-            vars(ctx).update(record.notes)
-            ctx.save_for_backward(*(x if place is None else tensors[place] for place, x in record.saved))
+            record, *args = inputs
+            wrapped = [*args, output]
+            vars(ctx).update(record.attributes)
+            saved = [tensor if position is None else wrapped[position] for position, tensor in record.saved]
+            ctx.save_for_backward(*saved)
 
         @staticmethod
         def backward(ctx: Any, grad: Any) -> Any:
-            return None, *operator.backward(ctx, grad)
+            return None, *function.backward(ctx, grad)
 
-    return Twin
+    return Adapter

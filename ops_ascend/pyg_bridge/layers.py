@@ -14,7 +14,7 @@ from torch_geometric.nn import MessagePassing, RGCNConv, aggr
 
 from ops_ascend.graph.caching import cacheable_tensors
 from ops_ascend.operators.relational import TypedEdges, relational_aggregate
-from ops_ascend.operators.transforms import uncompiled
+from ops_ascend.operators.transforms import exclude_from_compile
 from ops_ascend.pyg_bridge.graphs import are_ids, graph_of, notes_on, once
 from ops_ascend.pyg_bridge.messages import Copy, copied_argument
 from ops_ascend.pyg_bridge.reductions import are_floats, reduced
@@ -110,7 +110,7 @@ def _fusing(propagate: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return propagate
     names = list(_parameters(propagate))
 
-    @uncompiled
+    @exclude_from_compile
     @functools.wraps(propagate)
     def fusing(self: Any, *args: Any, **kwargs: Any) -> Tensor:
         given = dict(zip(names, args, strict=False)) | kwargs
@@ -150,7 +150,7 @@ def _typed_edges(
 def _rgcn(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """PyG's masks the edges anew for each type, on every call."""
 
-    @uncompiled
+    @exclude_from_compile
     @functools.wraps(original)
     def forward(self: Any, x: Any, edge_index: Any, edge_type: Any = None) -> Tensor:
         sources, own = x if isinstance(x, tuple) else (x, x)

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from ops_ascend.checks import FLOAT_DTYPES
 from ops_ascend.graph.graph import Graph
-from ops_ascend.operators.autocast import widest
+from ops_ascend.operators.autocast import widest_dtype
 from ops_ascend.operators.softmax import edge_softmax
 from ops_ascend.operators.spmm import gspmm, zero_empty_rows
-from ops_ascend.operators.transforms import uncompiled
+from ops_ascend.operators.transforms import exclude_from_compile
 from ops_ascend.pyg_bridge.graphs import are_ids, groups_of, is_plain
 
 REDUCERS = {"sum": "sum", "add": "sum", "mean": "mean", "max": "max", "amax": "max", "min": "min", "amin": "min"}
@@ -27,7 +27,7 @@ def are_floats(x: Any) -> bool:
 def reduced(g: Graph, reduce: str, nodes: Tensor | None, edges: Tensor | None) -> Tensor:
     """In the type that PyG's own products and sums give. A node with no edge gets 0."""
     op = "copy_rhs" if nodes is None else "copy_lhs" if edges is None else "mul"
-    dtype = widest(*(x for x in (nodes, edges) if x is not None))
+    dtype = widest_dtype(*(x for x in (nodes, edges) if x is not None))
     with torch.autocast(g.device.type, enabled=False):
         out = gspmm(g, op, reduce, *(None if x is None else x.to(dtype) for x in (nodes, edges)))
     return zero_empty_rows(g, out) if reduce in ("max", "min") else out
@@ -41,7 +41,7 @@ def _suits(src: Any, index: Any, dim: int) -> bool:
 
 
 def _scatter(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    @uncompiled
+    @exclude_from_compile
     @functools.wraps(original)
     def scatter(src: Tensor, index: Tensor, dim: int = 0, dim_size: int | None = None, reduce: str = "sum") -> Tensor:
         if reduce not in REDUCERS or not _suits(src, index, dim):
@@ -53,7 +53,7 @@ def _scatter(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _softmax(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    @uncompiled
+    @exclude_from_compile
     @functools.wraps(original)
     def softmax(src: Tensor, index: Any = None, ptr: Any = None, num_nodes: int | None = None, dim: int = 0) -> Tensor:
         if not _suits(src, index, dim):

@@ -6,43 +6,56 @@ import ops_ascend as ops
 from ops_ascend.backends.top_k import DenseSearch, ItemLists
 from ops_ascend.operators.top_k import TopKIndex
 
-SIZES = [(1, 1, 1, 1), (7, 50, 3, 50), (250, 3000, 40, 9), (5, 40, 0, 3), (1, 30_000, 40, 9)]
+each_size = pytest.mark.parametrize(
+    ("num_queries", "num_items", "dim", "k"),
+    [(1, 1, 1, 1), (7, 50, 3, 50), (250, 3000, 40, 9), (5, 40, 0, 3), (1, 30_000, 40, 9)],
+)
 
 
-def problem(queries, rows, width):
-    """Small whole numbers, so that there are many ties and all are exact."""
-    random = np.random.default_rng(rows)
-    shapes = (queries, width), (rows, width), rows
-    return *(torch.tensor(random.integers(-2, 3, x)).float() for x in shapes), random.random((queries, rows)) < 0.3
+def random_inputs(num_queries, num_items, dim):
+    """Return queries, items, biases and a (num_queries, num_items) mask of excluded pairs.
+
+    The values are small whole numbers, so that there are many ties and all are exact.
+    """
+    rng = np.random.default_rng(num_items)
+    queries = torch.tensor(rng.integers(-2, 3, (num_queries, dim))).float()
+    items = torch.tensor(rng.integers(-2, 3, (num_items, dim))).float()
+    bias = torch.tensor(rng.integers(-2, 3, num_items)).float()
+    excluded = rng.random((num_queries, num_items)) < 0.3
+    return queries, items, bias, excluded
 
 
-def require_a_stable_sort(found, scores, hidden, k):
-    scores = np.where(hidden, -np.inf, scores)
-    wanted = np.argsort(-scores, 1, kind="stable")[:, :k]
-    best = np.take_along_axis(scores, wanted, 1)
-    assert np.array_equal(found[0], best) and np.array_equal(found[1], np.where(best > -np.inf, wanted, -1))
+def assert_equals_a_stable_sort(result, all_scores, excluded, k):
+    scores, indices = result
+    all_scores = np.where(excluded, -np.inf, all_scores)
+    expected_indices = np.argsort(-all_scores, 1, kind="stable")[:, :k]
+    expected_scores = np.take_along_axis(all_scores, expected_indices, 1)
+    assert np.array_equal(scores, expected_scores)
+    assert np.array_equal(indices, np.where(expected_scores > -np.inf, expected_indices, -1))
 
 
-@pytest.mark.parametrize(("queries", "rows", "width", "k"), SIZES)
-@pytest.mark.parametrize("backend", ["auto", "reference"])
-def test_equals_a_stable_sort_with_ties_and_unordered_repeated_exclusions(queries, rows, width, k, backend):
-    left, right, bias, hidden = problem(queries, rows, width)
-    pairs = np.random.default_rng(0).permutation(np.tile(np.argwhere(hidden), (2, 1)))
-    with ops.use_backend(backend):
-        found = ops.topk_inner_product(left, right, k, bias, ops.Graph(pairs[:, 1], pairs[:, 0], rows, queries))
-        require_a_stable_sort(ops.topk_inner_product(left, right, k + rows), left @ right.T, False, rows)
-    require_a_stable_sort(found, left @ right.T + bias, hidden, k)
+@each_size
+def test_equals_a_stable_sort_with_ties_and_unordered_repeated_exclusions(each_backend, num_queries, num_items, dim, k):
+    queries, items, bias, excluded = random_inputs(num_queries, num_items, dim)
+    each_pair_twice = np.tile(np.argwhere(excluded), (2, 1))
+    pairs = np.random.default_rng(0).permutation(each_pair_twice)
+    exclude = ops.Graph(pairs[:, 1], pairs[:, 0], num_items, num_queries)
+    result = ops.topk_inner_product(queries, items, k, bias, exclude)
+    assert_equals_a_stable_sort(result, queries @ items.T + bias, excluded, k)
+
+    more_than_all = ops.topk_inner_product(queries, items, k + num_items)
+    assert_equals_a_stable_sort(more_than_all, queries @ items.T, excluded=False, k=num_items)
 
 
-@pytest.mark.parametrize(("queries", "rows", "width", "k"), SIZES)
+@each_size
 @pytest.mark.parametrize("as_on_an_accelerator", [False, True])
-def test_among_some_items(queries, rows, width, k, as_on_an_accelerator):
-    left, right, bias, hidden = problem(queries, rows, width)
-    allowed = np.random.default_rng(0).random(rows) < 0.2
-    exclude = ItemLists(np.append(0, hidden.sum(1).cumsum()), hidden.nonzero()[1].copy())
-    search = DenseSearch(right, bias).best if as_on_an_accelerator else TopKIndex(right, bias).search
-    found = search(left, k, exclude, np.flatnonzero(allowed), 100)
-    require_a_stable_sort(found, left @ right.T + bias, hidden | ~allowed, k)
+def test_among_some_items(num_queries, num_items, dim, k, as_on_an_accelerator):
+    queries, items, bias, excluded = random_inputs(num_queries, num_items, dim)
+    allowed = np.random.default_rng(0).random(num_items) < 0.2
+    exclude = ItemLists(np.append(0, excluded.sum(1).cumsum()), excluded.nonzero()[1].copy())
+    search = DenseSearch(items, bias).best if as_on_an_accelerator else TopKIndex(items, bias).search
+    result = search(queries, k, exclude, np.flatnonzero(allowed), 100)
+    assert_equals_a_stable_sort(result, queries @ items.T + bias, excluded | ~allowed, k)
 
 
 @pytest.mark.parametrize(
@@ -57,19 +70,25 @@ def test_among_some_items(queries, rows, width, k, as_on_an_accelerator):
     ],
 )
 def test_bad_arguments_are_named(changes, message):
+    arguments = {"queries": torch.ones(2, 3), "items": torch.ones(5, 3), "k": 2} | changes
     with pytest.raises((ValueError, TypeError), match=message):
-        ops.topk_inner_product(**{"queries": torch.ones(2, 3), "items": torch.ones(5, 3), "k": 2} | changes)
+        ops.topk_inner_product(**arguments)
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_lone_query_has_the_bits_that_it_has_in_a_batch(seed, monkeypatch):
-    """Alone it skips most rows, by bounds from 8 bits. Here rows differ by less than those bits, at any scale."""
+    """A lone query skips most items, by bounds from an 8-bit copy. These items differ by less, at any scale."""
     monkeypatch.setattr("ops_ascend.backends.cpu.search.SHARE", 2**21 if seed % 2 else 1)
-    random = torch.Generator().manual_seed(seed)
-    noise, scale = 10.0 ** -(seed % 6 * 2), (1e-22, 1e-3, 1.0, 1e17)[seed % 4]
-    items = scale * (torch.randn(9, generator=random) + noise * torch.randn(3000, 9, generator=random))
-    queries, bias = torch.randn(4, 9, generator=random), (seed % 3) * (1e4 + torch.rand(3000, generator=random) / 100)
+    generator = torch.Generator().manual_seed(seed)
+    spread = 10.0 ** -(seed % 6 * 2)
+    scale = (1e-22, 1e-3, 1.0, 1e17)[seed % 4]
+    items = scale * (torch.randn(9, generator=generator) + spread * torch.randn(3000, 9, generator=generator))
+    queries = torch.randn(4, 9, generator=generator)
+    bias = (seed % 3) * (1e4 + torch.rand(3000, generator=generator) / 100)
     index = TopKIndex(items, bias)
     for k in (1, 20, 200):
-        alone = zip(*(index.search(query[None], k) for query in queries), strict=True)
-        assert all(map(torch.equal, map(torch.cat, alone), index.search(queries, k)))
+        batch_scores, batch_indices = index.search(queries, k)
+        for number, query in enumerate(queries):
+            scores, indices = index.search(query[None], k)
+            assert torch.equal(scores, batch_scores[number, None])
+            assert torch.equal(indices, batch_indices[number, None])

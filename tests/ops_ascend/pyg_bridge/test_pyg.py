@@ -97,7 +97,7 @@ def test_hooks_have_their_originals_signatures_and_go_away(nn, monkeypatch):
         return [getattr(*resolve_target(name)) for name in (*reductions.HOOKS, *list(layers.HOOKS)[1:])]
 
     def parameters(function):
-        code = getattr(function, "__wrapped__", function)  # past `uncompiled`
+        code = getattr(function, "__wrapped__", function)  # past `exclude_from_compile`
         return [(x.name, x.default) for x in inspect.signature(code, follow_wrapped=False).parameters.values()]
 
     before = hooked()
