@@ -1,4 +1,4 @@
-"""What the operators issued on the simulated device would cost on a real one."""
+"""Counts of the torch operators that run on the simulated NPU, and of those that would be costly on a real one."""
 
 from __future__ import annotations
 
@@ -6,115 +6,133 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
-from importlib import resources
 from typing import Any
 
 import torch
 from torch import Tensor
 
-VERSIONS = ("2.7.1", "2.13.0")
-# The host must see their result, or its size, before it can go on.
-_WAITING = {
+from ops_ascend.simulator.native_operators import TORCH_NPU_VERSIONS, runs_on_npu
+
+# The host must see the result of these operators, or its size, before it can go on.
+_WAITING_OPERATORS = {
     "_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "repeat_interleave",
     "_unique2", "unique_dim", "unique_consecutive",
 }  # fmt: skip
-# torch_npu registers these, but copies to the host inside.
-_ON_THE_HOST = {"scatter_reduce", "scatter_reduce_", "_embedding_bag_per_sample_weights_backward"}
-# Native, but the order of their float additions changes from run to run.
-_UNORDERED = {"index_add", "scatter_add", "embedding_dense_backward"}
-_audits: list[Audit] = []
+# These run on the NPU, but the order of their float additions changes from run to run.
+_UNORDERED_OPERATORS = {"index_add", "scatter_add", "embedding_dense_backward"}
+_active_audits: list[Audit] = []
 
 
 @dataclass
 class Audit:
+    """What a block of code asked of the simulated NPU. `watch` fills it in.
+
+    Attributes:
+        operators: The calls of each aten operator, by a name such as "add.Tensor".
+        waits: How often the host would wait for the device, by reason.
+        enqueued: The calls that give the device work, which views and allocations do not.
+        launches: The launches of Triton kernels.
+        on_ai_cpu: The calls that would run on the AI CPU, the NPU's slow general-purpose cores, by operator.
+        wasteful: The calls of `index_fill_`, which on an NPU rewrites its whole tensor and may wait.
+        unordered: The calls whose float sums would differ from run to run, by operator.
+    """
+
     operators: Counter[str] = field(default_factory=Counter)
     waits: Counter[str] = field(default_factory=Counter)
-    enqueued: int = 0  # operators that give the device work: not views or allocations
-    launches: int = 0  # of Triton kernels
-    on_ai_cpu: Counter[str] = field(default_factory=Counter)  # native, but on the NPU's slow general cores
-    wasteful: Counter[str] = field(default_factory=Counter)  # `index_fill_` rewrites the whole tensor, and may wait
+    enqueued: int = 0
+    launches: int = 0
+    on_ai_cpu: Counter[str] = field(default_factory=Counter)
+    wasteful: Counter[str] = field(default_factory=Counter)
     unordered: Counter[str] = field(default_factory=Counter)
 
     def fallbacks(self) -> dict[str, list[str]]:
-        """Each operator that would run on the CPU, with the versions of torch_npu in which it would."""
-        lacking = {name: [v for v in VERSIONS if not runs_on_npu(name, v)] for name in sorted(self.operators)}
-        return {name: versions for name, versions in lacking.items() if versions}
+        """Map each called operator that torch_npu would run on the CPU to the versions of torch_npu that would."""
+        fallbacks = {}
+        for name in sorted(self.operators):
+            versions = [version for version in TORCH_NPU_VERSIONS if not runs_on_npu(name, version)]
+            if versions:
+                fallbacks[name] = versions
+        return fallbacks
 
 
 @contextmanager
 def watch(audit: Audit) -> Iterator[Audit]:
-    """Count into `audit` within the block."""
-    _audits.append(audit)
+    """Add everything that the block asks of the simulated NPU to the counts in `audit`, and yield `audit`."""
+    _active_audits.append(audit)
     try:
         yield audit
     finally:
-        _audits.pop()
+        _active_audits.pop()
 
 
-def record(func: Any, args: tuple, kwargs: dict[str, Any]) -> None:
-    name = func.name().removeprefix("aten::")
-    base = name.partition(".")[0].rstrip("_")
-    floats = bool(args) and isinstance(args[0], Tensor) and args[0].is_floating_point()
-    for audit in _audits:
-        audit.operators[name] += 1
-        audit.enqueued += not (func.is_view or "empty" in base or base in ("_unsafe_view", "squeeze", "unsqueeze"))
-        if _on_ai_cpu(base, args, kwargs):
-            audit.on_ai_cpu[base] += 1
-        if base == "index_fill":
-            audit.wasteful[base] += 1
-        if floats and (base in _UNORDERED or (base == "index_put" and args[3:4] == (True,))):
-            audit.unordered[base] += 1
-        if reason := _wait(name.partition(".")[0], args, kwargs):
+def record_operator(func: Any, args: tuple, kwargs: dict[str, Any]) -> None:
+    """Count one call of the aten operator `func` in every audit that is watching."""
+    full_name = func.name().removeprefix("aten::")  # such as "add_.Tensor"
+    name = full_name.partition(".")[0]  # "add_"
+    base_name = name.rstrip("_")  # "add"
+    for audit in _active_audits:
+        audit.operators[full_name] += 1
+        if _gives_device_work(func, base_name):
+            audit.enqueued += 1
+        if _runs_on_ai_cpu(base_name, args, kwargs):
+            audit.on_ai_cpu[base_name] += 1
+        if base_name == "index_fill":
+            audit.wasteful[base_name] += 1
+        if _sums_in_changing_order(base_name, args):
+            audit.unordered[base_name] += 1
+        reason = _reason_to_wait(name, args, kwargs)
+        if reason is not None:
             audit.waits[reason] += 1
 
 
-def _on_ai_cpu(name: str, args: tuple, kwargs: dict[str, Any]) -> bool:
-    if name in ("sort", "argsort"):
-        return not args[0].is_floating_point()
-    if name == "cumsum":  # with no type given, integers are summed as int64
-        return bool(kwargs.get("dtype", args[0].dtype if args[0].is_floating_point() else torch.int64) == torch.int64)
-    return name == "searchsorted" or (name == "index_add" and args[0].dtype == torch.int64)
-
-
 def record_launch() -> None:
-    for audit in _audits:
+    """Count one launch of a Triton kernel in every audit that is watching."""
+    for audit in _active_audits:
         audit.launches += 1
 
 
-def _wait(name: str, args: tuple, kwargs: dict[str, Any]) -> str | None:
-    if name in _WAITING:
-        return "item" if name == "_local_scalar_dense" else name
-    if name == "_to_copy" and str(kwargs.get("device")) == "cpu" or name == "copy_" and args[0].device.type == "cpu":
-        return "copy to the host"
-    if name == "copy_" and isinstance(args[1], Tensor) and args[1].device.type == "cpu" and args[1].dim():
-        return None if args[2:] == (True,) else "blocking copy to the device"
-    if name in ("index", "index_put", "index_put_") and any(x is not None and x.dtype == torch.bool for x in args[1]):
-        return "indexing by a mask"
-    return None
+def _gives_device_work(func: Any, base_name: str) -> bool:
+    is_view = func.is_view or base_name in ("_unsafe_view", "squeeze", "unsqueeze")
+    is_allocation = "empty" in base_name
+    return not is_view and not is_allocation
 
 
-@cache
-def _native(version: str) -> frozenset[str]:
-    lines = resources.files(__package__).joinpath("native_operators.txt").read_text().splitlines()
-    entries = (line.split() for line in lines if not line.startswith("#"))
-    return frozenset(name for name, *only in entries if not only or version in only)
+def _runs_on_ai_cpu(base_name: str, args: tuple, kwargs: dict[str, Any]) -> bool:
+    if base_name in ("sort", "argsort"):
+        return not args[0].is_floating_point()
+    if base_name == "cumsum":
+        default_dtype = args[0].dtype if args[0].is_floating_point() else torch.int64  # as torch sums integers
+        return bool(kwargs.get("dtype", default_dtype) == torch.int64)
+    if base_name == "index_add":
+        return bool(args[0].dtype == torch.int64)
+    return base_name == "searchsorted"
 
 
-def runs_on_npu(name: str, version: str) -> bool:
-    """Whether that torch_npu has a kernel for the aten operator `name[.overload]`, or torch builds it from others."""
-    base, native = name.partition(".")[0], _native(version)
-
-    def has(key: str) -> bool:
-        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(name if "::" in name else f"aten::{name}", key))
-
-    if base in _ON_THE_HOST:
+def _sums_in_changing_order(base_name: str, args: tuple) -> bool:
+    if not args or not isinstance(args[0], Tensor) or not args[0].is_floating_point():
         return False
-    if name in native:
-        return True
-    if has("CompositeExplicitAutogradNonFunctional") and has("CPU"):  # a structured operator runs its out= form
-        forms = torch._C._jit_get_schemas_for_operator(f"aten::{base.rstrip('_')}")
-        return any(f"{base.rstrip('_')}.{x.overload_name}" in native for x in forms if x.arguments[-1].is_out)
-    return any(
-        has(f"Composite{kind}") for kind in ("ExplicitAutograd", "ImplicitAutograd", "ExplicitAutogradNonFunctional")
-    )
+    if base_name == "index_put":  # its arguments: tensor, indices, values, accumulate
+        return len(args) > 3 and bool(args[3])
+    return base_name in _UNORDERED_OPERATORS
+
+
+def _reason_to_wait(name: str, args: tuple, kwargs: dict[str, Any]) -> str | None:
+    """Return why this call would make the host wait for the device, or None if it would not."""
+    if name == "_local_scalar_dense":
+        return "item"
+    if name in _WAITING_OPERATORS:
+        return name
+    if name == "_to_copy" and str(kwargs.get("device")) == "cpu":
+        return "copy to the host"
+    if name == "copy_":
+        target, source = args[:2]
+        non_blocking = len(args) > 2 and args[2]
+        if target.device.type == "cpu":
+            return "copy to the host"
+        if isinstance(source, Tensor) and source.device.type == "cpu" and source.dim() > 0 and not non_blocking:
+            return "blocking copy to the device"
+    if name in ("index", "index_put", "index_put_"):
+        indices = args[1]
+        if any(index is not None and index.dtype == torch.bool for index in indices):
+            return "indexing by a mask"
+    return None

@@ -1,4 +1,4 @@
-"""Tensors that claim to be on `npu:0` and compute on a CPU tensor inside."""
+"""Tensors that claim to be on `npu:0`, and compute on a CPU tensor inside."""
 
 from __future__ import annotations
 
@@ -11,23 +11,30 @@ from torch import Tensor
 from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map
 
-from ops_ascend.simulator import audit, features
+from ops_ascend.simulator import audit
 
 aten = torch.ops.aten
-DEVICE: Any = None  # "npu" is no device's name until `register_factories`
-_COPIES = {aten.copy_, aten._to_copy}
-_INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}  # their indices may be on the CPU
-_UNINITIALISED = {aten.empty, aten.empty_strided, aten.empty_like, aten.new_empty, aten.new_empty_strided}
-_libraries: list[Any] = []  # a library's kernels last as long as it does
+DEVICE: Any = None  # `register` sets it to npu:0. Until then torch knows no device of that name
+_COPY_OPERATORS = {aten.copy_, aten._to_copy}
+_INDEXING_OPERATORS = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+_UNINITIALISED_FACTORIES = {aten.empty, aten.empty_strided, aten.empty_like, aten.new_empty, aten.new_empty_strided}
 
 
 class SimulatedTensor(Tensor):
+    """A tensor on the simulated NPU. It has no memory of its own, and runs every operator on the CPU tensor `host`."""
+
     host: Tensor
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, host: Tensor) -> SimulatedTensor:
-        layout = {"strides": host.stride(), "storage_offset": host.storage_offset(), "dtype": host.dtype}
-        wrapper = Tensor._make_wrapper_subclass(cls, host.shape, device=DEVICE, **layout)  # type: ignore[arg-type]
+        wrapper = Tensor._make_wrapper_subclass(
+            cls,
+            host.shape,
+            strides=host.stride(),
+            storage_offset=host.storage_offset(),
+            dtype=host.dtype,
+            device=DEVICE,
+        )
         wrapper.host = host
         return wrapper
 
@@ -39,63 +46,93 @@ class SimulatedTensor(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        kwargs, packet = kwargs or {}, func.overloadpacket
-        if func.namespace == "c10d":  # gloo stands in for HCCL. An exchange works in place
-            return func(*tree_map(host_of, args), **kwargs)
-        operands = () if packet in _COPIES else (args[0], args[2:]) if packet in _INDEXING else (args, kwargs)
-        if any(isinstance(x, Tensor) and _plain(x) and x.dim() for x in tree_leaves(operands)):
-            raise RuntimeError(f"{func} expected all tensors to be on npu:0, but found one on the cpu")
-        result = _compute(func, *args, **kwargs)
-        if packet is aten.copy_:
+        if kwargs is None:
+            kwargs = {}
+        if func.namespace == "c10d":
+            # gloo stands in for HCCL, Huawei's library of collectives. They work in place, so nothing needs wrapping.
+            return func(*tree_map(unwrap_strictly, args), **kwargs)
+        _check_same_device(func, args, kwargs)
+        result = _run_on_host(func, *args, **kwargs)
+        if func.overloadpacket is aten.copy_:
             return args[0]
-        if result is None or (kwargs.get("device") or DEVICE).type == "cpu":
+        result_device = kwargs.get("device")
+        if result is None or (result_device is not None and result_device.type == "cpu"):
             return result
         return return_and_correct_aliasing(func, args, kwargs, tree_map(_wrap, result))
 
 
-def _plain(x: object) -> bool:
-    return not isinstance(x, SimulatedTensor)
+def _check_same_device(func: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """Raise RuntimeError for a CPU tensor among the operands, unless torch allows it there.
+
+    It does in a copy, as an index, and as a scalar with no dimensions.
+    """
+    if func.overloadpacket in _COPY_OPERATORS:
+        return
+    if func.overloadpacket in _INDEXING_OPERATORS:
+        indexed, _indices, *others = args
+        operands = tree_leaves((indexed, others))
+    else:
+        operands = tree_leaves((args, kwargs))
+    if any(_is_real_tensor(operand) and operand.dim() > 0 for operand in operands):
+        raise RuntimeError(f"{func} expected all tensors to be on npu:0, but found one on the cpu")
 
 
-def _wrap(x: Any) -> Any:
-    return SimulatedTensor(x) if isinstance(x, Tensor) else x
+def _is_real_tensor(value: object) -> bool:
+    return isinstance(value, Tensor) and not isinstance(value, SimulatedTensor)
 
 
-def _unwrap(x: Any) -> Any:
-    return x if _plain(x) else x.host
+def _wrap(value: Any) -> Any:
+    return SimulatedTensor(value) if isinstance(value, Tensor) else value
 
 
-def _compute(func: Any, *args: Any, **kwargs: Any) -> Any:
-    audit.record(func, args, kwargs)
-    args, kwargs = tree_map(_unwrap, (args, kwargs))
-    result = func(*args, **({**kwargs, "device": "cpu"} if "device" in kwargs else kwargs))
-    if func.overloadpacket in _UNINITIALISED and result.dtype != torch.bool:
-        result.fill_(math.nan if result.is_floating_point() else torch.iinfo(result.dtype).max)
-    return result
+def _unwrap(value: Any) -> Any:
+    return value.host if isinstance(value, SimulatedTensor) else value
 
 
-def host_of(argument: Any) -> Any:
-    """A kernel's argument as the interpreter needs it."""
-    if isinstance(argument, Tensor) and _plain(argument):
+def unwrap_strictly(argument: Any) -> Any:
+    """Return the CPU tensor inside a simulated tensor, and a non-tensor unchanged. Raise for any other tensor."""
+    if _is_real_tensor(argument):
         raise RuntimeError(f"a kernel on npu:0 was given a tensor on {argument.device}")
     return _unwrap(argument)
 
 
-def register_factories() -> None:
-    """Operators with no tensor to dispatch on. torch builds all other factories from these."""
+def _run_on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
+    """Record a call of the aten operator `func` for the audit, run it on the CPU, and return the CPU result."""
+    audit.record_operator(func, args, kwargs)
+    args, kwargs = tree_map(_unwrap, (args, kwargs))
+    if "device" in kwargs:
+        kwargs["device"] = "cpu"
+    result = func(*args, **kwargs)
+    if func.overloadpacket in _UNINITIALISED_FACTORIES and result.dtype != torch.bool:
+        # Fill it with values that show in the results if something reads them.
+        poison = math.nan if result.is_floating_point() else torch.iinfo(result.dtype).max
+        result.fill_(poison)
+    return result
+
+
+def _create(factory: Any, *args: Any, **kwargs: Any) -> Tensor:
+    return SimulatedTensor(_run_on_host(factory, *args, **kwargs))
+
+
+def _copy_from(source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
+    _run_on_host(aten.copy_.default, target, source, non_blocking)
+    return target
+
+
+def register(aten_library: torch.library.Library) -> None:
+    """Set `DEVICE`, and register in `aten_library` the operators that do not reach `__torch_dispatch__`.
+
+    Factories have no tensor to dispatch on. torch builds all the others from the few that are registered here.
+    """
     global DEVICE
     DEVICE = torch.device("npu", 0)
-
-    def create(func: Any, *args: Any, **kwargs: Any) -> Tensor:
-        return SimulatedTensor(_compute(func, *args, **kwargs))
-
-    def copy_from(source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
-        _compute(aten.copy_.default, target, source, non_blocking)
-        return target
-
-    library = torch.library.Library("aten", "IMPL")
-    ranges = aten.arange.default, aten.arange.start, aten.arange.start_step
-    for func in (aten.empty.memory_format, aten.empty_strided.default, *ranges):
-        library.impl(func, partial(create, func), "PrivateUse1")
-    library.impl("_copy_from", copy_from, "PrivateUse1")
-    _libraries.extend([library, *features.register()])
+    factories = (
+        aten.empty.memory_format,
+        aten.empty_strided.default,
+        aten.arange.default,
+        aten.arange.start,
+        aten.arange.start_step,
+    )
+    for factory in factories:
+        aten_library.impl(factory, partial(_create, factory), "PrivateUse1")
+    aten_library.impl("_copy_from", _copy_from, "PrivateUse1")
