@@ -1,1 +1,1 @@
-"""Proof that a device computes rightly: the parity cases, the check before a run, and `doctor`."""
+"""Checks that a device computes correctly: the check before a run, the `doctor` command, and its tuning of kernels."""

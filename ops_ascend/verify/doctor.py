@@ -1,10 +1,12 @@
-"""`python -m ops_ascend.doctor`: versions, then every operator against the reference, as a report for a bug."""
+"""`python -m ops_ascend.doctor`: a report of the installed versions and of every operator's check on a device."""
 
 from __future__ import annotations
 
 import argparse
 import platform
+from collections import Counter
 from functools import partial
+from typing import Literal, NamedTuple
 
 import torch
 
@@ -12,78 +14,150 @@ from ops_ascend import devices, install, npu, parity
 from ops_ascend.backends.choice import backend_name, use_backend
 from ops_ascend.verify import selfcheck, tune
 
-UNCHECKED = "UNCHECKED"
-AT_EVERY_SIZE = ("gspmm mul sum", "gspmm copy_lhs max")  # each variant takes seconds to build
+SMALL_GRAPH = (24, 200)  # nodes and edges
+LARGE_GRAPH = (4000, 80_000)
+# Only these cases are repeated at other widths and dtypes, since each kernel that this needs takes seconds to build.
+REPEATED_CASES = ("gspmm mul sum", "gspmm copy_lhs max")
+Outcome = Literal["passed", "failed", "unchecked"]  # "unchecked": the reference itself failed
 
 
-def _check(case: parity.Case, device: torch.device, timed: bool) -> tuple[bool, str]:
-    """Whether the kernel is free of blame, and the verdict."""
+class _Section(NamedTuple):
+    """One part of the report: parity cases that share a graph, a width and a dtype."""
+
+    title: str
+    cases: list[parity.Case]
+    timed: bool
+
+
+def _section(graph_size: tuple[int, int], width: int, dtype: torch.dtype, timed: bool = False) -> _Section:
+    num_nodes, num_edges = graph_size
+    title = f"{num_nodes:,} nodes, {num_edges:,} edges, width {width}, {dtype}; forward and backward"
+    cases = list(parity.cases(parity.hub_graph(num_nodes, num_edges), width, dtype))
+    return _Section(title, cases, timed)
+
+
+def _sections_for(device: torch.device) -> list[_Section]:
+    """Choose what to check: every case once, and on a real accelerator a few again at other widths and dtypes."""
+    if npu.is_simulated(device):  # it is slow, and its times would mean nothing
+        return [_section(SMALL_GRAPH, 64, torch.float32)]
+    sections = [_section(LARGE_GRAPH, 64, torch.float32, timed=True)]
+    if device.type == "cpu":
+        return sections
+    widths_and_dtypes = [(width, torch.float32) for width in (1, 100, 1100)]
+    widths_and_dtypes += [(64, torch.float16), (64, torch.bfloat16)]
+    for width, dtype in widths_and_dtypes:
+        section = _section(SMALL_GRAPH, width, dtype)
+        sections.append(section._replace(cases=[case for case in section.cases if case.name in REPEATED_CASES]))
+    return sections
+
+
+def _check_case(case: parity.Case, device: torch.device, timed: bool) -> tuple[Outcome, str]:
+    """Compare one case with the reference, and time both if `timed`. Return the outcome and its text to print."""
     try:
-        if problem := parity.mismatch(case, device):
-            return False, f"WRONG  {problem}"
+        difference = parity.mismatch(case, device)
+        if difference:
+            return "failed", f"WRONG  {difference}"
         if not timed:
-            return True, "ok"
-        ours = tune.milliseconds(case.on(device), device)
+            return "passed", "ok"
+        milliseconds = tune.milliseconds(case.on(device), device)
     except parity.ReferenceFailed as error:
-        return True, f"{UNCHECKED}  {error}"
+        return "unchecked", f"UNCHECKED  {error}"
     except Exception as error:  # the report goes on to the other operators
-        return False, f"FAILED  {type(error).__name__}: {error}"
+        return "failed", f"FAILED  {type(error).__name__}: {error}"
     with use_backend("reference"):
-        return True, f"ok  {ours:9.2f} ms {tune.peer_time(lambda: case.on(device), device)}"
+        reference_time = tune.time_baseline(lambda: case.on(device), device)
+    return "passed", f"ok  {milliseconds:9.2f} ms {reference_time}"
 
 
 def _check_operators(device: torch.device) -> list[str]:
-    """Print a line per case, and return what is amiss."""
-    simulated, wrong, unchecked = npu.is_simulated(device), 0, 0
-    sizes = (24, 200) if simulated else (4000, 80_000)
-    rounds = [(sizes, 64, torch.float32, not simulated)]
-    if device.type != "cpu" and not simulated:
-        rounds += [((24, 200), width, torch.float32, False) for width in (1, 100, 1100)]
-        rounds += [((24, 200), 64, dtype, False) for dtype in (torch.float16, torch.bfloat16)]
-    cases = [list(parity.cases(parity.hub_graph(*sizes), width, dtype)) for sizes, width, dtype, _ in rounds]
-    cases[1:] = ([case for case in some if case.name in AT_EVERY_SIZE] for some in cases[1:])
-    selfcheck.build_kernels([partial(selfcheck.run, case, device) for some in cases for case in some], device)
-    for ((nodes, edges), width, dtype, timed), some in zip(rounds, cases, strict=True):
-        print(f"\n{nodes:,} nodes, {edges:,} edges, width {width}, {dtype}; forward and backward")
-        if timed:
+    """Check the operators and print a line for each case. Return the problems, as messages for the user."""
+    sections = _sections_for(device)
+    calls = [partial(selfcheck.run, case, device) for section in sections for case in section.cases]
+    selfcheck.build_kernels(calls, device)
+
+    outcomes: Counter[Outcome] = Counter()
+    for section in sections:
+        print(f"\n{section.title}")
+        if section.timed:
             print(f"  {'':34}{backend_name(device):>12} {'plain torch':>12}")
-        for case in some:
-            right, verdict = _check(case, device, timed)
-            wrong, unchecked = wrong + (not right), unchecked + verdict.startswith(UNCHECKED)
-            print(f"  {case.name:30} {verdict}", flush=True)
-    problems = [f"{wrong} checks failed. Train with backend=reference, and send us this report."] * bool(wrong)
-    return problems + [f"{unchecked} cases could not be checked, as `reference` itself failed."] * bool(unchecked)
+        for case in section.cases:
+            outcome, text = _check_case(case, device, section.timed)
+            outcomes[outcome] += 1
+            print(f"  {case.name:30} {text}", flush=True)
+
+    problems = []
+    if outcomes["failed"]:
+        problems.append(f"{outcomes['failed']} checks failed. Train with backend=reference, and send us this report.")
+    if outcomes["unchecked"]:
+        problems.append(f"{outcomes['unchecked']} cases could not be checked, as `reference` itself failed.")
+    return problems
+
+
+def _print_versions(device: torch.device) -> str | None:
+    """Print the system, the device, the versions and any known clash among them. Return CANN's version, if any."""
+    versions = devices.describe(device)
+    cann = versions.get("cann") or install.cann_version()
+    if cann:
+        versions["cann"] = cann
+    lines = {
+        "system": platform.platform(),
+        "device": devices.label(device),
+        "backend": backend_name(device),
+        "threads": torch.get_num_threads(),
+        **versions,
+    }
+    clash = install.pairing_problem(versions)
+    if clash:
+        lines["versions"] = clash
+    elif cann:
+        lines["versions"] = "none is known to clash"
+    for name, value in lines.items():
+        print(f"{name:15}{value}")
+    return cann
+
+
+def _print_advice(device: torch.device, cann: str | None) -> None:
+    """Print what an NPU would need if `device` is the CPU, and the commands that install the releases for `cann`."""
+    missing = []
+    if device.type == "cpu":
+        missing = npu.missing_for_device() + npu.missing_for_kernels()
+        heading = "\nThis checks the CPU back end."
+        if missing:
+            heading += " For an NPU:"
+        print(heading, *missing, sep="\n  - ")
+    if missing or cann:
+        print(install.install_advice(cann))
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Run the command with the arguments `argv`, or the process's own. Return 1 if it found a problem, and else 0."""
     parser = argparse.ArgumentParser(prog="python -m ops_ascend.doctor", description=__doc__)
     parser.add_argument("device", nargs="?", default="auto", help="auto, cpu, npu, npu:N, cuda, cuda:N or npu_sim")
     parser.add_argument("--tune", action="store_true", help="time each shape of each kernel, and keep the fastest")
-    given = parser.parse_args(argv)
-    name = given.device.removeprefix("device=")
+    options = parser.parse_args(argv)
+
+    problems = []
     try:
-        device, problems = devices.choose(name), []
+        device = devices.choose(options.device.removeprefix("device="))  # the trainer's spelling works too
     except install.Unavailable as error:
-        device, problems = torch.device("cpu"), [str(error)]
-    facts = devices.describe(device)
-    heading = {"system": platform.platform(), "device": devices.label(device), "backend": backend_name(device)}
-    for key, value in {**heading, "threads": torch.get_num_threads(), **facts}.items():
-        print(f"{key:15}{value}")
-    cann = facts.get("cann") or install.cann_version()
-    if cann and "cann" not in facts:
-        print(f"{'cann':15}{cann}")
-    mismatch = install.pairing_problem({**facts, "cann": cann or ""})
-    if cann or mismatch:
-        print(f"{'versions':15}{mismatch or 'none is known to clash'}")
-    needs = npu.missing_for_device() + npu.missing_for_kernels() if device.type == "cpu" and not problems else []
-    if device.type == "cpu":
-        print("\nThis checks the CPU back end." + " For an NPU:" * bool(needs), *needs, sep="\n  - ")
-    if needs or (cann and not problems):
-        print(install.install_advice(cann))
-    if given.tune and (device.type == "cpu" or npu.is_simulated(device)):
-        problems.append(f"--tune needs an NPU or a GPU: {devices.label(device)} has no kernel shapes to time.")
-    elif given.tune:
-        problems += tune.tune(device)
+        device = torch.device("cpu")
+        problems.append(str(error))
+    cann = _print_versions(device)
+    if problems:  # the error says what is missing, and is printed at the end
+        print("\nThis checks the CPU back end.")
+    else:
+        _print_advice(device, cann)
+
+    if options.tune:
+        if device.type == "cpu" or npu.is_simulated(device):
+            problems.append(f"--tune needs an NPU or a GPU: {devices.label(device)} has no kernel shapes to time.")
+        else:
+            problems += tune.tune(device)
     problems += _check_operators(device)
-    print("", *problems or ["Every operator agrees with the reference."], sep="\n")
-    return 1 if problems else 0
+
+    print()
+    if problems:
+        print(*problems, sep="\n")
+        return 1
+    print("Every operator agrees with the reference.")
+    return 0

@@ -1,4 +1,8 @@
-"""Check operators on an accelerator before trusting them: Huawei's compiler has known silent faults."""
+"""The check of an accelerator's kernels before a run trusts them. Huawei's compiler has known faults that are silent.
+
+Each family of kernels comes in several variants, which `backends/shapes.py` and the messages call *shapes*. A device
+has an *order* of them, best first. A variant that fails the check is dropped from that order.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,6 @@ import hashlib
 import itertools
 import json
 import warnings
-from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
@@ -20,132 +23,202 @@ from ops_ascend.backends.choice import backend_name
 from ops_ascend.checks import check_choice
 from ops_ascend.install import Unavailable
 
-# What can be checked, and the cases that do it where they have another name.
+# The public operators that can be checked by name.
 OPERATORS = (
     "aggregate", "aggregate_log_softmax", "cast_ids", "edge_ids", "edge_softmax", "from_csr", "gsddmm", "gspmm",
     "id_arithmetic", "NeighborLoader", "pdist", "propagate", "random_walk", "reindex", "row_neighbors", "row_nnz",
     "sample_blocks", "sample_neighbors", "segment_reduce", "select_ids", "skip_gram", "slice_matrix", "slice_rows",
     "relational_aggregate", "SparseRows", "to_csr", "topk_inner_product",
 )  # fmt: skip
+# The operators that have no parity case of their own, and the case that runs the same kernels.
 _CHECKED_BY = {
     "NeighborLoader": "sample_blocks",
     "SparseRows": "gspmm mul sum",
     "relational_aggregate": "gspmm mul sum",
 }
-# The operators that make graphs for one step, which take kernels of their own.
-_SHORT_LIVED = {"NeighborLoader", "SparseRows", "sample_blocks", "sample_neighbors"}
-Track = Callable[[Iterable[None], int, str], AbstractContextManager[Iterable[None]]]  # things, their count, and a title
+# The operators that make graphs for one step. Such a graph gets no work plan, and so takes other kernels.
+_MAKE_SHORT_LIVED_GRAPHS = {"NeighborLoader", "SparseRows", "sample_blocks", "sample_neighbors"}
+# A progress display. It takes the steps, their number and a title, and gives a context that yields the same steps.
+ProgressTracker = Callable[[Iterable[None], int, str], AbstractContextManager[Iterable[None]]]
 
 
 def is_known(name: str) -> bool:
-    """Whether that is an operator, or one of its cases as `doctor` prints them, such as "gspmm copy_lhs sum"."""
+    """Return whether `name` can be checked: an operator, or one of `parity.VARIANTS` such as "gspmm copy_lhs sum"."""
     return name in OPERATORS or name in parity.VARIANTS
 
 
 def cases_for(operators: Collection[str] | None, width: int) -> list[parity.Case]:
-    """The parity cases of the named operators or cases, or of all, on graphs that take each way through the kernels."""
+    """Build the parity cases that check some operators, on small graphs that take every path through their kernels.
+
+    Args:
+        operators: Names for which `is_known` holds. None stands for all operators.
+        width: The number of features of a node.
+    """
     names = set(OPERATORS if operators is None else operators)
     for name in sorted(names - set(parity.VARIANTS)):
         check_choice("an operator", name, OPERATORS)
-    wanted = {_CHECKED_BY.get(x, x) for x in names}
-    small, large = parity.hub_graph(24, 60, 4), parity.hub_graph(24, 2000, 4)  # plans of one level, and of three
+
+    small = parity.hub_graph(24, 60, 4)  # its work plan has one level
+    large = parity.hub_graph(24, 2000, 4)  # and this one's has three
     cases = [*parity.cases(small, width), *parity.cases(large, width), *parity.structure_cases(small)]
-    if names & _SHORT_LIVED:
-        on_a_block = parity.cases(parity.block_graph(200, 4), width)
-        cases += (case for case in on_a_block if case.function.__name__ in ("gspmm", "edge_softmax"))
-    return [case for case in cases if {case.function.__name__, case.name} & wanted]
+    if names & _MAKE_SHORT_LIVED_GRAPHS:
+        block_cases = parity.cases(parity.block_graph(200, 4), width)
+        cases += [case for case in block_cases if case.function.__name__ in ("gspmm", "edge_softmax")]
+    selected = {_CHECKED_BY.get(name, name) for name in names}
+    return [case for case in cases if case.function.__name__ in selected or case.name in selected]
 
 
 def run(case: parity.Case, device: torch.device) -> None:
+    """Run a parity case once on `device`, forward and backward, and discard its results."""
     case.on(device)()
 
 
-def _bar(things: Iterable[None], total: int, title: str) -> AbstractContextManager[Iterable[None]]:
+def _progress_bar(steps: Iterable[None], total: int, title: str) -> AbstractContextManager[Iterable[None]]:
     from rich.progress import track
 
     print(title, flush=True)
-    return nullcontext(track(things, "", total, transient=True))
+    return nullcontext(track(steps, "", total, transient=True))
 
 
-def build_kernels(calls: Iterable[Callable[[], object]], device: torch.device, track: Track = _bar) -> None:
-    """Build side by side all that those calls will launch."""
+def build_kernels(
+    calls: Iterable[Callable[[], object]], device: torch.device, track: ProgressTracker = _progress_bar
+) -> None:
+    """Compile, in parallel, every Triton kernel that `calls` would launch on `device`, and show progress with `track`.
+
+    It does nothing if the device's back end compiles no Triton kernels.
+    """
     if backend_name(device) != "ascend" or npu.is_simulated(device):
         return
     from ops_ascend.backends.ascend import building
 
-    if launches := building.unbuilt(calls):
-        title = f"Building {len(launches)} kernels for {device}; Triton keeps them for later runs"
-        with closing(building.build(launches)) as builds, track(builds, len(launches), title) as tracked:
-            deque(tracked, 0)
+    launches = building.unbuilt(calls)
+    if not launches:
+        return
+    title = f"Building {len(launches)} kernels for {device}; Triton keeps them for later runs"
+    with closing(building.build(launches)) as builds, track(builds, len(launches), title) as tracked_builds:
+        for _ in tracked_builds:  # iterating drives the builds
+            pass
 
 
 def first_problem(cases: Iterable[parity.Case], device: torch.device) -> tuple[parity.Case, str] | None:
+    """Return the first case that raises or differs from the reference on `device`, with a description; or None.
+
+    Raises:
+        Unavailable: If the reference itself fails, so that nothing can be checked.
+    """
     for case in cases:
         try:
             problem = parity.mismatch(case, device)
         except parity.ReferenceFailed as error:
             raise Unavailable(f"{error}. No kernel can be checked; repair the install of torch") from None
-        except Exception as error:  # a compiler or a launcher raises anything
+        except Exception as error:  # a compiler or a launcher can raise any type of error
             problem = f"{type(error).__name__}: {error}"
         if problem:
             return case, problem
     return None
 
 
-def _without_some_shapes(order: shapes.Order) -> list[shapes.Order]:
-    """Orders that lack some of those shapes, the least changed first. Each keeps one that suits every call."""
-    choices = []
-    for names in order.values():
-        kept = (x for count in range(len(names), 0, -1) for x in itertools.combinations(names, count))
-        by_effect: dict[tuple[str, str], tuple[str, ...]] = {}
-        for subset in kept:
-            if general := [name for name in subset if not shapes.SHAPES[name].tiled]:
-                by_effect.setdefault((subset[0], general[0]), subset)
-        choices.append(list(by_effect.values()))
-    others = [dict(zip(order, names, strict=True)) for names in itertools.product(*choices)][1:]
-    return sorted(others, key=lambda other: -sum(map(len, other.values())))
+def _usable_subsets(variants: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """List the subsets of one family's `variants` that are worth trying, the whole of them first.
+
+    A call takes the first variant, or the first untiled one if it cannot be tiled. So a subset needs an untiled
+    variant, and of the subsets that agree in those two, only the largest is listed.
+    """
+    subset_by_effect: dict[tuple[str, str], tuple[str, ...]] = {}
+    for size in range(len(variants), 0, -1):
+        for subset in itertools.combinations(variants, size):
+            untiled = [name for name in subset if not shapes.SHAPES[name].tiled]
+            if untiled:
+                subset_by_effect.setdefault((subset[0], untiled[0]), subset)
+    return list(subset_by_effect.values())
 
 
-def _give_way(case: parity.Case, problem: str, device: torch.device) -> bool:
-    """Strike out the shapes without which `case` is right, if there are such."""
+def _reduced_orders(order: shapes.Order) -> list[shapes.Order]:
+    """List the usable orders that lack some of the variants in `order`. Those that lack the fewest come first."""
+    subsets_by_family = [_usable_subsets(variants) for variants in order.values()]
+    orders: list[shapes.Order] = [
+        dict(zip(order, subsets, strict=True)) for subsets in itertools.product(*subsets_by_family)
+    ]
+
+    def num_variants(reduced: shapes.Order) -> int:
+        return sum(len(variants) for variants in reduced.values())
+
+    return sorted(orders[1:], key=num_variants, reverse=True)  # the first is `order` itself
+
+
+def _drop_failing_variants(case: parity.Case, problem: str, device: torch.device) -> bool:
+    """Look for kernel variants without which `case` passes. If there are some, warn and drop them for good.
+
+    Returns:
+        Whether any were dropped.
+    """
     order = shapes.order_on(device)
-    for other in _without_some_shapes(order) if backend_name(device) == "ascend" else ():
-        with shapes.trying(device, other):
+    if backend_name(device) != "ascend":  # only the Triton kernels have variants
+        return False
+    for reduced in _reduced_orders(order):
+        with shapes.trying(device, reduced):
             if first_problem([case], device):
                 continue
-        struck = [f"{name!r} for {family}" for family in order for name in order[family] if name not in other[family]]
+        dropped = []
+        for family, variants in order.items():
+            dropped += [f"{name!r} for {family}" for name in variants if name not in reduced[family]]
         warnings.warn(
             f"{case.name} fails its check on {devices.label(device)} ({problem}), so the kernel shape "
-            f"{' and '.join(struck)} gives way to the next. Please report the output of `python -m ops_ascend.doctor`.",
+            f"{' and '.join(dropped)} gives way to the next. "
+            "Please report the output of `python -m ops_ascend.doctor`.",
             stacklevel=3,
         )
-        shapes.keep(device, other)
+        shapes.keep(device, reduced)
         return True
     return False
 
 
+def _pass_marker(device: torch.device, operators: Collection[str] | None, width: int, cache: Path) -> Path:
+    """Return the path of the empty file that says that this check has passed, with the device's present variants."""
+    operator_names = None if operators is None else sorted(operators)
+    key = json.dumps([shapes.fingerprint(device), shapes.order_on(device), operator_names, width])
+    return cache / f"passed-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
+
+
 def check_once(
-    device: torch.device, operators: Collection[str] | None, width: int, cache: Path, track: Track = _bar
+    device: torch.device,
+    operators: Collection[str] | None,
+    width: int,
+    cache: Path,
+    track: ProgressTracker = _progress_bar,
 ) -> bool:
-    """Compare the named operators, or all, with the reference. Return whether that had to be done.
+    """Compare operators on `device` with the reference, unless the same check has passed before.
 
-    A pass is remembered in the folder `cache` for this chip, these versions, this kernel source and these shapes.
+    A kernel variant that fails is dropped with a warning, if another passes in its place.
+
+    Args:
+        device: The device to check.
+        operators: Names for which `is_known` holds. None stands for all operators.
+        width: The number of features of a node.
+        cache: The folder in which a pass is recorded. It holds for this chip, these versions, this source of the
+            kernels and these variants.
+        track: Shows the progress of building the kernels.
+
+    Returns:
+        True if the check ran, and False if an earlier pass was found.
+
+    Raises:
+        Unavailable: If an operator is wrong with every variant.
     """
-
-    def record() -> Path:
-        facts = shapes.fingerprint(device), shapes.order_on(device), operators and sorted(operators), width
-        return cache / f"passed-{hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]}"
-
-    if record().exists():
+    if _pass_marker(device, operators, width, cache).exists():
         return False
     cases = cases_for(operators, width)
     build_kernels([partial(run, case, device) for case in cases], device, track)
-    while found := first_problem(cases, device):
-        if not _give_way(*found, device):
+    while True:  # after dropping a variant, check all cases again with the one that takes its place
+        failure = first_problem(cases, device)
+        if failure is None:
+            break
+        case, problem = failure
+        if not _drop_failing_variants(case, problem, device):
             raise Unavailable(
-                f"{found[0].name} fails its check on {devices.label(device)} ({found[1]}). Use backend=reference, "
+                f"{case.name} fails its check on {devices.label(device)} ({problem}). Use backend=reference, "
                 "and report the output of `python -m ops_ascend.doctor`."
             )
     cache.mkdir(parents=True, exist_ok=True)
-    record().touch()
+    _pass_marker(device, operators, width, cache).touch()  # its name has changed if a variant was dropped
     return True

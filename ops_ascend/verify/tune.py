@@ -1,4 +1,8 @@
-"""Let the device choose among the shapes of each kernel: check them all, time the right ones, and keep their order."""
+"""`doctor --tune`: check every variant of each Triton kernel on a device, time the correct ones, and store their order.
+
+`backends/shapes.py` and the printed report call a variant a *shape*. A *family* is a group of kernels that share one
+choice of variant. A *baseline* is another implementation, such as torch's or DGL's, that is timed for comparison.
+"""
 
 from __future__ import annotations
 
@@ -20,120 +24,163 @@ from ops_ascend.install import Unavailable
 from ops_ascend.runtime.dgl_import import import_dgl
 from ops_ascend.verify import selfcheck
 
-NODES, EDGES, WIDTHS = 70_000, 1_600_000, (16, 64, 256)  # Gowalla's size
-# A family of kernels -> the cases that are timed in each of its shapes. The check before a run covers its other cases.
-FAMILIES = {
+# The graph that is timed has about the size of the Gowalla dataset's.
+NODES = 70_000
+EDGES = 1_600_000
+WIDTHS = (16, 64, 256)
+TIMED_RUNS = 5
+# For each family, the parity cases that are timed in every variant. The check before a run covers its other cases.
+TIMED_CASES = {
     "rows": ("gspmm copy_lhs sum", "gspmm mul sum", "propagate without the input"),
     "edges": ("gsddmm dot",),
     "pdist": ("pdist p=2",),
     "sampling": ("sample_neighbors", "random_walk"),
 }
+CasesByNameAndWidth = dict[tuple[str, int], parity.Case]
 
 
 def milliseconds(run: Callable[[], Any], device: torch.device) -> float:
-    times = []
-    for _ in range(6):
+    """Return the median time of `run()` in milliseconds, after one warm-up call and with `device` synchronised."""
+    seconds = []
+    for _ in range(1 + TIMED_RUNS):
         start = time.perf_counter()
         run()
         devices.synchronize(device)
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times[1:])
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds[1:])
 
 
-def peer_time(prepare: Callable[[], Callable[[], Any]], device: torch.device) -> str:
-    """A peer's failure is its own, and no fault of ours."""
+def time_baseline(prepare: Callable[[], Callable[[], Any]], device: torch.device) -> str:
+    """Time the function that `prepare()` returns, and return the time as text for a report.
+
+    If either raises, the text says so. A baseline's failure is no fault of our kernels, and must not end the report.
+    """
     try:
         return f"{milliseconds(prepare(), device):9.2f} ms"
     except Exception as error:
-        return f"cannot run here ({type(error).__name__}: {str(error).strip().partition(chr(10))[0][:80]})"
+        first_line = str(error).strip().partition("\n")[0]
+        return f"cannot run here ({type(error).__name__}: {first_line[:80]})"
+
+
+def _prepare_dgl_baseline(case: parity.Case, device: torch.device) -> Callable[[], Any]:
+    """Return a function that runs `case` with the operator of the same name in `dgl.ops`."""
+    name = case.function.__name__
+    dgl_operator = getattr(import_dgl().ops, name)
+    g, *args = case.args
+    dgl_graph = g.to_dgl().int().to(device)
+    if name == "gspmm" and len(args) == 3:
+        args.append(None)  # DGL has no default for `rhs`
+    return replace(case, function=partial(dgl_operator, dgl_graph), args=tuple(args)).on(device)
+
+
+def _prepare_torch_baseline(case: parity.Case, device: torch.device) -> Callable[[], Any]:
+    """Return a function that runs a "pdist" case with `torch.pdist`, or a plain sum as torch's sparse product."""
+    if case.function.__name__ == "pdist":
+        return replace(case, function=torch.pdist).on(device)
+    g, _op, _reduce, x = case.args
+    src, dst = g.edges()
+    entries = torch.stack([dst, src])
+    matrix = torch.sparse_coo_tensor(entries, torch.ones(len(src)), (NODES, NODES), check_invariants=True)
+    return parity.Case(partial(torch.mm, matrix.to_sparse_csr().to(device)), (x,)).on(device)
+
+
+def _print_baselines(case: parity.Case, device: torch.device) -> None:
+    with use_backend("reference"):
+        print(f"    {'plain torch':18}{time_baseline(partial(case.on, device), device)}")
+    if case.name in ("gspmm copy_lhs sum", "pdist p=2"):
+        print(f"    {'torch, its own':18}{time_baseline(partial(_prepare_torch_baseline, case, device), device)}")
+    if case.function.__name__ in ("gspmm", "gsddmm", "edge_softmax"):
+        print(f"    {'DGL':18}{time_baseline(partial(_prepare_dgl_baseline, case, device), device)}", flush=True)
 
 
 def _skewed_graph() -> Graph:
-    random = torch.Generator().manual_seed(0)
-    src, dst = torch.randperm(NODES, generator=random)[(NODES * torch.rand(2, EDGES, generator=random) ** 2).long()]
+    """Build a seeded random graph in which a few nodes have many edges."""
+    generator = torch.Generator().manual_seed(0)
+    node_of_rank = torch.randperm(NODES, generator=generator)  # spreads the hubs over the ids
+    ranks = (NODES * torch.rand(2, EDGES, generator=generator) ** 2).long()  # squaring favours low ranks
+    src, dst = node_of_rank[ranks]
     return Graph(src, dst, NODES, NODES)
 
 
-def _on_dgl(case: parity.Case, device: torch.device) -> Callable[[], Any]:
-    function, graph = getattr(import_dgl().ops, case.function.__name__), case.args[0].to_dgl().int().to(device)
-    absent = [None] * (case.function.__name__ == "gspmm" and len(case.args) == 4)
-    return replace(case, function=partial(function, graph), args=(*case.args[1:], *absent)).on(device)
+def _cases_by_family() -> dict[str, CasesByNameAndWidth]:
+    g = _skewed_graph()
+    cases: dict[str, CasesByNameAndWidth] = {family: {} for family in TIMED_CASES}
+    for width in WIDTHS:
+        for case in parity.cases(g, width):
+            for family, case_names in TIMED_CASES.items():
+                if family == "sampling" and width != WIDTHS[0]:  # it reads no features, so one width is enough
+                    continue
+                if case.name in case_names:
+                    cases[family][case.name, width] = case
+    return cases
 
 
-def _on_torch(case: parity.Case, device: torch.device) -> Callable[[], Any]:
-    """A sum as torch's sparse product, or `pdist` as its own."""
-    if case.function.__name__ == "pdist":
-        return replace(case, function=torch.pdist).on(device)
-    src, dst = case.args[0].edges()
-    matrix = torch.sparse_coo_tensor(
-        torch.stack([dst, src]), torch.ones(len(src)), (NODES, NODES), check_invariants=True
-    )
-    return parity.Case(partial(torch.mm, matrix.to_sparse_csr().to(device)), case.args[3:]).on(device)
+def _using_variant(family: str, variant: str, device: torch.device) -> AbstractContextManager[None]:
+    """Return a context in which `family` uses `variant`. Calls that a tiled variant cannot take go to the plain one."""
+    return shapes.trying(device, {family: (variant, "plain")})
 
 
-def _print_peers(case: parity.Case, device: torch.device) -> None:
-    with use_backend("reference"):
-        print(f"    {'plain torch':18}{peer_time(partial(case.on, device), device)}")
-    if case.name in ("gspmm copy_lhs sum", "pdist p=2"):
-        print(f"    {'torch, its own':18}{peer_time(partial(_on_torch, case, device), device)}")
-    if case.function.__name__ in ("gspmm", "gsddmm", "edge_softmax"):
-        print(f"    {'DGL':18}{peer_time(partial(_on_dgl, case, device), device)}", flush=True)
-
-
-def _in_shape(family: str, name: str, device: torch.device) -> AbstractContextManager[None]:
-    """A tiled shape leaves some calls to the plain one."""
-    return shapes.trying(device, {family: (name, "plain")})
-
-
-def _run_in_shape(family: str, name: str, case: parity.Case, device: torch.device) -> None:
-    with _in_shape(family, name, device):
+def _run_with_variant(family: str, variant: str, case: parity.Case, device: torch.device) -> None:
+    with _using_variant(family, variant, device):
         selfcheck.run(case, device)
 
 
-def _right_shapes(family: str, cases: list[parity.Case], device: torch.device) -> list[str]:
-    right = []
-    for name in shapes.candidates(device)[family]:
-        with _in_shape(family, name, device):
-            if found := selfcheck.first_problem(cases, device):
-                print(f"  {name}: WRONG in {found[0].name}: {found[1]}")
-            else:
-                right.append(name)
-    return right
+def _correct_variants(family: str, cases: list[parity.Case], device: torch.device) -> list[str]:
+    """Return the family's variants that agree with the reference on all `cases`, and print the others' faults."""
+    correct = []
+    for variant in shapes.candidates(device)[family]:
+        with _using_variant(family, variant, device):
+            failure = selfcheck.first_problem(cases, device)
+        if failure is None:
+            correct.append(variant)
+        else:
+            case, problem = failure
+            print(f"  {variant}: WRONG in {case.name}: {problem}")
+    return correct
+
+
+def _fastest_first(
+    family: str, variants: list[str], cases: CasesByNameAndWidth, device: torch.device
+) -> tuple[str, ...]:
+    """Time `variants` on `cases`, print the times beside the baselines', and sort by their geometric mean."""
+    times: dict[str, list[float]] = {variant: [] for variant in variants}
+    for (name, width), case in cases.items():
+        print(f"  {name}, width {width}")
+        for variant in variants:
+            with _using_variant(family, variant, device):
+                elapsed = milliseconds(case.on(device), device)
+            times[variant].append(elapsed)
+            print(f"    {variant:18}{elapsed:9.2f} ms")
+        _print_baselines(case, device)
+    return tuple(sorted(variants, key=lambda variant: statistics.geometric_mean(times[variant])))
 
 
 def tune(device: torch.device) -> list[str]:
-    """Print the timings, store each family's order by their geometric mean, and return what is amiss."""
-    g, problems = _skewed_graph(), list[str]()
-    work: dict[str, dict[tuple[str, int], parity.Case]] = {family: {} for family in FAMILIES}
-    for width in WIDTHS:
-        for case in parity.cases(g, width):
-            for family, timed in FAMILIES.items():
-                if case.name in timed and (family != "sampling" or width == WIDTHS[0]):
-                    work[family][case.name, width] = case
-    shaped = ((family, name) for family in FAMILIES for name in shapes.candidates(device)[family])
-    selfcheck.build_kernels(
-        [partial(_run_in_shape, *x, case, device) for x in shaped for case in work[x[0]].values()], device
-    )
-    for family, cases in work.items():
+    """Time each family's correct kernel variants on an accelerator, print the times, and store their order.
+
+    Returns:
+        The problems that were found, as messages for the user.
+    """
+    cases_by_family = _cases_by_family()
+    calls = []
+    for family, cases in cases_by_family.items():
+        for variant in shapes.candidates(device)[family]:
+            calls += [partial(_run_with_variant, family, variant, case, device) for case in cases.values()]
+    selfcheck.build_kernels(calls, device)
+
+    problems: list[str] = []
+    for family, cases in cases_by_family.items():
         print(f"\nShapes for {family}: {NODES:,} nodes, {EDGES:,} edges; forward and backward", flush=True)
         try:
-            right = _right_shapes(family, list(cases.values()), device)
+            variants = _correct_variants(family, list(cases.values()), device)
         except Unavailable as error:
             return [*problems, str(error)]
-        if "plain" not in right:
+        if "plain" not in variants:  # it is the one that takes every call, so no order can do without it
             problems.append(
                 f"The plain shape for {family} is wrong. Train with backend=reference, and send us this report."
             )
             continue
-        times: dict[str, list[float]] = {name: [] for name in right}
-        for (_, width), case in cases.items():
-            print(f"  {case.name}, width {width}")
-            for name in right:
-                with _in_shape(family, name, device):
-                    times[name].append(milliseconds(case.on(device), device))
-                print(f"    {name:18}{times[name][-1]:9.2f} ms")
-            _print_peers(case, device)
-        order = tuple(sorted(right, key=lambda name: statistics.geometric_mean(times[name])))
+        order = _fastest_first(family, variants, cases, device)
         shapes.keep(device, {**shapes.order_on(device), family: order})
         print(f"  Kept: {', then '.join(order)}")
     print(f"\nThe choice is stored in {shapes.record_of(device)}")
