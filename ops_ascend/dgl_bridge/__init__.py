@@ -1,43 +1,49 @@
-"""Run unchanged DGL programs on these kernels: call `enable()`, and `g.to("npu")` works too."""
+"""A bridge that runs unchanged DGL programs on these kernels. After `enable()`, `g.to("npu")` works too."""
 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
-from typing import Any
 
 from ops_ascend.runtime.dgl_import import import_dgl
 from ops_ascend.runtime.patches import Hooks, Patches, require_targets
 
 __all__ = ["disable", "enable"]
-SUPPORTED = ("1.1.3", "2.1.0")
+SUPPORTED_VERSIONS = ("1.1.3", "2.1.0")
 _patches = Patches()
 
 
-def hooks() -> tuple[Hooks, Hooks]:
-    """Those that replace one attribute, and those that replace a function in all of DGL's modules."""
+def collect_hooks() -> tuple[Hooks, Hooks]:
+    """Import the parts of DGL that the bridge patches, and return its hooks in two groups.
+
+    Returns:
+        The hooks that replace one attribute each, and those that replace a function in all of DGL's modules.
+    """
     for module in ("dgl.nn.pytorch", "dgl.geometry", "dgl.dataloading", "dgl.data"):
         importlib.import_module(module)
-    from ops_ascend.dgl_bridge import conversions, kernels, loading, npu_graphs, on_the_host
+    from ops_ascend.dgl_bridge import conversions, host_calls, kernels, loading, npu_graphs
 
-    def instead(function: Callable[..., Any]) -> Callable[[Any], Any]:
-        return lambda original: function
-
-    single = {name: instead(function) for name, function in kernels.HOOKS.items()}
-    return single | conversions.HOOKS | npu_graphs.HOOKS | loading.HOOKS, on_the_host.hooks()
+    attribute_hooks = {**kernels.HOOKS, **conversions.HOOKS, **npu_graphs.HOOKS, **loading.HOOKS}
+    return attribute_hooks, host_calls.collect_hooks()
 
 
 def enable() -> None:
-    """Take over DGL's message passing, in modules that are already imported too. A second call does nothing."""
+    """Make DGL pass messages with these kernels, and accept "npu" as a device. A second call does nothing.
+
+    It patches DGL for the whole process, including the modules of DGL that are imported already. On a version of DGL
+    that is not tested, it warns.
+
+    Raises:
+        RuntimeError: If this version of DGL lacks a function that the bridge replaces.
+    """
     if _patches.active:
         return
     dgl = import_dgl()
-    single, everywhere = hooks()
-    require_targets("DGL", dgl, SUPPORTED, [*single, *everywhere])
-    _patches.replace_attributes(single)
-    _patches.replace_throughout("dgl", everywhere)
+    attribute_hooks, package_hooks = collect_hooks()
+    require_targets("DGL", dgl, SUPPORTED_VERSIONS, [*attribute_hooks, *package_hooks])
+    _patches.replace_attributes(attribute_hooks)
+    _patches.replace_throughout("dgl", package_hooks)
 
 
 def disable() -> None:
-    """Give DGL its own kernels back. A second call does nothing."""
+    """Undo `enable`, so that DGL uses its own kernels again. A second call does nothing."""
     _patches.undo()

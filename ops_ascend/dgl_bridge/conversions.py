@@ -1,4 +1,8 @@
-"""Our graphs for DGL's. They live in the cache of DGL's graph index, which a mutation replaces or clears."""
+"""Cached conversions of DGL's graphs to ours.
+
+DGL keeps a graph's structure in a *graph index*, `g._graph`. Conversions are stored in that index's own cache, which
+DGL replaces or clears when the graph changes, so they never go stale. A *relation* is DGL's number for an edge type.
+"""
 
 from __future__ import annotations
 
@@ -9,41 +13,47 @@ import torch
 
 from ops_ascend.graph.graph import Graph
 
-KEY = "ops_ascend"
+CACHE_KEY = "ops_ascend"  # starts each of our keys in DGL's cache
 
 
-def _holder(index: Any, relation: int) -> dict[str, Graph]:
-    holder: dict[str, Graph] = index._cache.setdefault((KEY, relation), {})
-    return holder
+def _cache_entry(graph_index: Any, relation: int) -> dict[str, Graph]:
+    """Return the dict that holds a relation's conversion under "graph". It can be shared before it is filled."""
+    entry: dict[str, Graph] = graph_index._cache.setdefault((CACHE_KEY, relation), {})
+    return entry
 
 
-def graph_of(index: Any, relation: int, device: torch.device) -> Graph:
-    holder = _holder(index, relation)
-    if "graph" not in holder:
-        holder.setdefault("graph", Graph._from_dgl_index(index, relation))
-    return holder["graph"].to(device)
+def relation_graph(graph_index: Any, relation: int, device: torch.device) -> Graph:
+    """Return one relation of a DGL graph index as our `Graph` on `device`, converting it on first use."""
+    entry = _cache_entry(graph_index, relation)
+    if "graph" not in entry:
+        entry.setdefault("graph", Graph._from_dgl_index(graph_index, relation))
+    return entry["graph"].to(device)
 
 
-def joined(index: Any, relations: list[int], side: str, device: torch.device) -> Graph:
-    """The edges of several relations in turn, each into its `side` end, which has the same type in all."""
-    key = KEY, side, *relations
-    if key not in index._cache:
-        parts = [Graph._from_dgl_index(index, relation) for relation in relations]
-        ends = torch.cat([part._end(side) for part in parts])
-        index._cache[key] = Graph(torch.zeros_like(ends), ends, 1, parts[0]._sizes[side])
-    graph: Graph = index._cache[key]
+def merged_graph(graph_index: Any, relations: list[int], side: str, device: torch.device) -> Graph:
+    """Return one graph that groups the edges of several relations by their node on `side`, for a softmax across them.
+
+    The relations must have the same node type on `side`, "src" or "dst". Those nodes are the result's destinations.
+    Its edges follow each other relation by relation, and all leave one dummy source.
+    """
+    key = (CACHE_KEY, side, *relations)
+    if key not in graph_index._cache:
+        parts = [Graph._from_dgl_index(graph_index, relation) for relation in relations]
+        nodes = torch.cat([part._end(side) for part in parts])
+        graph_index._cache[key] = Graph(torch.zeros_like(nodes), nodes, 1, parts[0]._sizes[side])
+    graph: Graph = graph_index._cache[key]
     return graph.to(device)
 
 
-def _sharing(get_relation_graph: Callable[[Any, int], Any]) -> Callable[[Any, int], Any]:
-    """`update_all` makes a new index for the relation on every call. It gets its parent's conversion."""
+def _wrap_get_relation_graph(original: Callable[[Any, int], Any]) -> Callable[[Any, int], Any]:
+    """Make the index of a single relation share its parent's conversion. `update_all` makes a new one on every call."""
 
-    def shared(self: Any, etype: int) -> Any:
-        child = get_relation_graph(self, etype)
-        child._cache[KEY, 0] = _holder(self, etype)
+    def get_relation_graph(self: Any, etype: int) -> Any:
+        child = original(self, etype)
+        child._cache[CACHE_KEY, 0] = _cache_entry(self, etype)
         return child
 
-    return shared
+    return get_relation_graph
 
 
-HOOKS = {"dgl.heterograph_index:HeteroGraphIndex.get_relation_graph": _sharing}
+HOOKS = {"dgl.heterograph_index:HeteroGraphIndex.get_relation_graph": _wrap_get_relation_graph}

@@ -1,4 +1,8 @@
-"""DGL's internal entry points to its kernels, on our operators."""
+"""Replacements for DGL's internal entry points to its kernels, which call our operators.
+
+Each replacement keeps the parameter names of the function that it replaces. There `gidx` and `g` are a graph index, the
+object in which DGL keeps a graph's structure. A `_hetero` function takes all relations of a graph at once.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ops_ascend.backends.layout import present
-from ops_ascend.dgl_bridge.conversions import graph_of, joined
+from ops_ascend.dgl_bridge.conversions import merged_graph, relation_graph
 from ops_ascend.graph.graph import Graph
 from ops_ascend.operators.autocast import is_autocasting, widest_dtype
 from ops_ascend.operators.ids import select_ids
@@ -18,62 +22,85 @@ from ops_ascend.operators.segment import segment_reduce
 from ops_ascend.operators.softmax import edge_softmax
 from ops_ascend.operators.spmm import gspmm, reduce_messages
 
-ALL = "__ALL__"  # DGL's word for every edge
+ALL_EDGES = "__ALL__"  # DGL's value of `eids` for every edge
 
 
-def _computed(function: Callable[..., Tensor], op: str, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
-    """`function(device, lhs, rhs)`, on the operands that `op` uses.
+def _call_with_dgl_casts(function: Callable[..., Tensor], op: str, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
+    """Return `function(device, lhs, rhs)`, with None for an operand that `op` does not use, and with DGL's autocast.
 
-    Under an accelerator's autocast DGL casts them down, and so do we. On a CPU it does not, and the wider type wins.
+    Under autocast on an accelerator, DGL casts operands to the lower precision. On a CPU it does not, and the wider
+    dtype wins.
     """
-    operands = [None if op == "copy_rhs" else lhs, None if op == "copy_lhs" else rhs]
-    device = present(*operands).device
+    if op == "copy_rhs":
+        lhs = None
+    elif op == "copy_lhs":
+        rhs = None
+    device = present(lhs, rhs).device
     if not is_autocasting(device.type):
-        return function(device, *operands)
-    dtype = widest_dtype(*(x for x in operands if x is not None))
-    dtype = dtype if device.type == "cpu" or dtype == torch.float64 else torch.get_autocast_dtype(device.type)
+        return function(device, lhs, rhs)
+    dtype = widest_dtype(*(x for x in (lhs, rhs) if x is not None))
+    if device.type != "cpu" and dtype != torch.float64:
+        dtype = torch.get_autocast_dtype(device.type)
     with torch.autocast(device.type, enabled=False):
-        return function(device, *(None if x is None else x.to(dtype) for x in operands))
+        lhs = None if lhs is None else lhs.to(dtype)
+        rhs = None if rhs is None else rhs.to(dtype)
+        return function(device, lhs, rhs)
+
+
+def _relation_spmm(
+    spmm: Callable[..., Tensor], gidx: Any, relation: int, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None
+) -> Tensor:
+    """Run `spmm`, which is `gspmm` or `reduce_messages`, on one relation."""
+
+    def run(device: torch.device, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
+        return spmm(relation_graph(gidx, relation, device), op, reduce, lhs, rhs)
+
+    return _call_with_dgl_casts(run, op, lhs, rhs)
+
+
+def _relation_sddmm(
+    gidx: Any, relation: int, op: str, lhs: Tensor | None, rhs: Tensor | None, lhs_target: str, rhs_target: str
+) -> Tensor:
+    def run(device: torch.device, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
+        return gsddmm(relation_graph(gidx, relation, device), op, lhs, rhs, lhs_target, rhs_target)
+
+    return _call_with_dgl_casts(run, op, lhs, rhs)
+
+
+def _softmax_with_dgl_casts(g: Graph, logits: Tensor, norm_by: str) -> Tensor:
+    def run(device: torch.device, logits: Tensor, unused: None) -> Tensor:
+        return edge_softmax(g, logits, norm_by)
+
+    return _call_with_dgl_casts(run, "copy_lhs", logits, None)
 
 
 def _gspmm(gidx: Any, op: str, reduce_op: str, lhs_data: Tensor | None, rhs_data: Tensor | None) -> Tensor:
-    return _computed(lambda device, *x: gspmm(graph_of(gidx, 0, device), op, reduce_op, *x), op, lhs_data, rhs_data)
+    return _relation_spmm(gspmm, gidx, 0, op, reduce_op, lhs_data, rhs_data)
 
 
 def _gsddmm(
     gidx: Any, op: str, lhs_data: Tensor | None, rhs_data: Tensor | None, lhs_target: str = "u", rhs_target: str = "v"
 ) -> Tensor:
-    return _on_edges(gidx, 0, op, lhs_data, rhs_data, lhs_target, rhs_target)
+    return _relation_sddmm(gidx, 0, op, lhs_data, rhs_data, lhs_target, rhs_target)
 
 
-def _on_edges(index: Any, relation: int, op: str, lhs: Tensor | None, rhs: Tensor | None, *targets: str) -> Tensor:
-    return _computed(lambda device, a, b: gsddmm(graph_of(index, relation, device), op, a, b, *targets), op, lhs, rhs)
-
-
-def _into_nodes(index: Any, relation: int, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
-    return _computed(
-        lambda device, *x: reduce_messages(graph_of(index, relation, device), op, reduce, *x), op, lhs, rhs
-    )
-
-
-def _edge_softmax(gidx: Any, logits: Tensor, eids: Any = ALL, norm_by: str = "dst") -> Tensor:
-    g = graph_of(gidx, 0, logits.device)
-    if isinstance(eids, Tensor):
-        src, dst = (select_ids(end, eids.to(g.device)) for end in g.edges())
+def _edge_softmax(gidx: Any, logits: Tensor, eids: Any = ALL_EDGES, norm_by: str = "dst") -> Tensor:
+    g = relation_graph(gidx, 0, logits.device)
+    if isinstance(eids, Tensor):  # only these edges take part
+        src, dst = (select_ids(nodes, eids.to(g.device)) for nodes in g.edges())
         g = Graph(src, dst, g.num_src, g.num_dst)
-    return _softmax(g, logits, norm_by)
+    return _softmax_with_dgl_casts(g, logits, norm_by)
 
 
-def _softmax(g: Graph, logits: Tensor, norm_by: str = "dst") -> Tensor:
-    return _computed(lambda device, x, _: edge_softmax(g, x, norm_by), "copy_lhs", logits, None)
+class _JoinOutputs(torch.autograd.Function):
+    """The identity on several tensors, which makes them the outputs of one autograd node, as they are in DGL.
 
-
-class _Together(torch.autograd.Function):
-    """Makes its arguments the results of one operation, as they are in DGL: an unused one's gradient is zeros."""
+    The inputs of a relation whose output the loss does not use then get a gradient of zeros, and not None.
+    """
 
     @staticmethod
-    def forward(ctx: Any, *outs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(out.detach() for out in outs)
+    def forward(ctx: Any, *outputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(output.detach() for output in outputs)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
@@ -81,70 +108,100 @@ class _Together(torch.autograd.Function):
 
 
 def _gspmm_hetero(g: Any, op: str, reduce_op: str, lhs_len: int, *data: Tensor | None) -> tuple[Tensor, ...]:
-    """`data` has `lhs_len` entries by node type, then one per relation. Those into one type are reduced together."""
-    outs: dict[int, Tensor] = {}
+    """Reduce the messages of all relations, and return a result for each node type. It is empty if no relation enters.
+
+    `data` has `lhs_len` node features, by node type, and then the edge features, by relation.
+    """
+    by_node_type: dict[int, Tensor] = {}
     for relation in range(g.number_of_etypes()):
-        source, target = g.metagraph.find_edge(relation)
-        out = _into_nodes(g, relation, op, reduce_op, data[source], data[lhs_len + relation])
-        if (before := outs.get(target)) is not None:
-            out = (
-                before + out
-                if reduce_op == "sum"
-                else torch.where(out > before if reduce_op == "max" else out < before, out, before)
-            )
-        outs[target] = out
-    return _Together.apply(*(outs.get(kind, torch.tensor([])) for kind in range(g.number_of_ntypes())))
+        src_type, dst_type = g.metagraph.find_edge(relation)
+        # Not `gspmm`: the zeros that it gives for a relation with no edges could win "max" or "min" below.
+        out = _relation_spmm(reduce_messages, g, relation, op, reduce_op, data[src_type], data[lhs_len + relation])
+        if dst_type in by_node_type:
+            out = _combine_relations(reduce_op, by_node_type[dst_type], out)
+        by_node_type[dst_type] = out
+    outputs = [by_node_type.get(node_type, torch.tensor([])) for node_type in range(g.number_of_ntypes())]
+    return _JoinOutputs.apply(*outputs)
+
+
+def _combine_relations(reduce: str, earlier: Tensor, later: Tensor) -> Tensor:
+    """Reduce the results of two relations into the same node type. In a tie the earlier one gets the whole gradient."""
+    if reduce == "sum":
+        return earlier + later
+    later_wins = later > earlier if reduce == "max" else later < earlier
+    return torch.where(later_wins, later, earlier)
 
 
 def _gsddmm_hetero(
     g: Any, op: str, lhs_len: int, lhs_target: str = "u", rhs_target: str = "v", *data: Tensor | None
 ) -> tuple[Tensor, ...]:
-    outs = []
+    """Compute a value on each edge, and return a result for each relation.
+
+    `data` has `lhs_len` left operands and then the right ones, each by node type or by relation as its target says.
+    """
+    outputs = []
     for relation in range(g.number_of_etypes()):
-        places = dict(zip("uve", (*g.metagraph.find_edge(relation), relation), strict=True))
-        lhs = None if op == "copy_rhs" else data[places[lhs_target]]
-        rhs = None if op == "copy_lhs" else data[lhs_len + places[rhs_target]]
-        outs.append(_on_edges(g, relation, op, lhs, rhs, lhs_target, rhs_target))
-    return _Together.apply(*outs)
+        src_type, dst_type = g.metagraph.find_edge(relation)
+        index_of_target = {"u": src_type, "v": dst_type, "e": relation}
+        lhs = None if op == "copy_rhs" else data[index_of_target[lhs_target]]
+        rhs = None if op == "copy_lhs" else data[lhs_len + index_of_target[rhs_target]]
+        outputs.append(_relation_sddmm(g, relation, op, lhs, rhs, lhs_target, rhs_target))
+    return _JoinOutputs.apply(*outputs)
 
 
-def _edge_softmax_hetero(gidx: Any, eids: Any = ALL, norm_by: str = "dst", *logits: Tensor) -> tuple[Tensor, ...]:
-    """A node's edges compete across relations."""
+def _edge_softmax_hetero(gidx: Any, eids: Any = ALL_EDGES, norm_by: str = "dst", *logits: Tensor) -> tuple[Tensor, ...]:
+    """Compute one softmax over each node's edges in all relations together, and return a result for each relation."""
     if isinstance(eids, Tensor):
         raise ValueError("eids cannot be given for a graph with several relations")
-    groups: dict[int, list[int]] = {}
+    relations_by_node_type: dict[int, list[int]] = {}
     for relation in range(gidx.number_of_etypes()):
-        groups.setdefault(gidx.metagraph.find_edge(relation)[norm_by == "dst"], []).append(relation)
-    outs: dict[int, Tensor] = {}
-    for relations in groups.values():
+        src_type, dst_type = gidx.metagraph.find_edge(relation)
+        node_type = dst_type if norm_by == "dst" else src_type
+        relations_by_node_type.setdefault(node_type, []).append(relation)
+
+    by_relation: dict[int, Tensor] = {}
+    for relations in relations_by_node_type.values():
         parts = [logits[relation] for relation in relations]
-        scores = _softmax(joined(gidx, relations, norm_by, parts[0].device), torch.cat(parts))
-        outs.update(zip(relations, scores.split(list(map(len, parts))), strict=True))
-    return _Together.apply(*(outs[relation] for relation in sorted(outs)))
+        g = merged_graph(gidx, relations, norm_by, parts[0].device)
+        probabilities = _softmax_with_dgl_casts(g, torch.cat(parts), "dst")
+        split_probabilities = probabilities.split([len(part) for part in parts])
+        by_relation.update(zip(relations, split_probabilities, strict=True))
+    return _JoinOutputs.apply(*(by_relation[relation] for relation in sorted(by_relation)))
 
 
 def _segment_reduce(op: str, x: Tensor, offsets: Tensor) -> Tensor:
     return segment_reduce(offsets.cpu().diff(), x, op)
 
 
+# The next two are dense products and need no kernel of ours. DGL would hand an NPU's tensors to its own library.
+
+
 def _segment_mm(A: Tensor, B: Tensor, seglen_A: Tensor) -> Tensor:
-    """This and `_gather_mm` are dense, but DGL would hand an NPU's tensors to its own library."""
-    return torch.cat([rows @ weight for rows, weight in zip(A.split(seglen_A.tolist()), B, strict=False)])
+    """Multiply the k-th segment of A's rows, of length seglen_A[k], by the matrix B[k]."""
+    segments = A.split(seglen_A.tolist())
+    return torch.cat([segment @ weight for segment, weight in zip(segments, B, strict=False)])
 
 
 def _gather_mm(A: Tensor, B: Tensor, idx_A: Tensor | None = None, idx_B: Tensor | None = None) -> Tensor:
-    a, b = (x if ids is None else x.index_select(0, ids) for x, ids in ((A, idx_A), (B, idx_B)))
-    return torch.bmm(a.unsqueeze(1), b).squeeze(1)
+    """Return out[k] = A[idx_A[k]] @ B[idx_B[k]]. An index that is None stands for k itself."""
+    vectors = A if idx_A is None else A.index_select(0, idx_A)
+    matrices = B if idx_B is None else B.index_select(0, idx_B)
+    return torch.bmm(vectors.unsqueeze(1), matrices).squeeze(1)
 
 
-HOOKS: dict[str, Callable[..., Any]] = {
-    "dgl.ops.spmm:gspmm_internal": _gspmm,
-    "dgl.ops.spmm:gspmm_internal_hetero": _gspmm_hetero,
-    "dgl.ops.sddmm:gsddmm_internal": _gsddmm,
-    "dgl.ops.sddmm:gsddmm_internal_hetero": _gsddmm_hetero,
-    "dgl.ops.edge_softmax:edge_softmax_internal": _edge_softmax,
-    "dgl.ops.edge_softmax:edge_softmax_hetero_internal": _edge_softmax_hetero,
-    "dgl.backend:segment_reduce": _segment_reduce,
-    "dgl.backend:segment_mm": _segment_mm,
-    "dgl.backend:gather_mm": _gather_mm,
+def _replace_with(replacement: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Return a hook that has no use for the original function."""
+    return lambda original: replacement
+
+
+HOOKS = {
+    "dgl.ops.spmm:gspmm_internal": _replace_with(_gspmm),
+    "dgl.ops.spmm:gspmm_internal_hetero": _replace_with(_gspmm_hetero),
+    "dgl.ops.sddmm:gsddmm_internal": _replace_with(_gsddmm),
+    "dgl.ops.sddmm:gsddmm_internal_hetero": _replace_with(_gsddmm_hetero),
+    "dgl.ops.edge_softmax:edge_softmax_internal": _replace_with(_edge_softmax),
+    "dgl.ops.edge_softmax:edge_softmax_hetero_internal": _replace_with(_edge_softmax_hetero),
+    "dgl.backend:segment_reduce": _replace_with(_segment_reduce),
+    "dgl.backend:segment_mm": _replace_with(_segment_mm),
+    "dgl.backend:gather_mm": _replace_with(_gather_mm),
 }
