@@ -1,9 +1,11 @@
-"""What follows from a tensor of ids is built once. It lasts until that tensor changes or is freed."""
+"""Our graphs for PyG's tensors of ids, and the cache that keeps them.
+
+PyG has no graph object: a layer gets its `edge_index` anew on every call. So whatever is computed from a tensor of ids
+is cached with that tensor, until the tensor changes or is freed.
+"""
 
 from __future__ import annotations
 
-import functools
-import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -16,103 +18,89 @@ from ops_ascend.graph.caching import cacheable_tensors
 from ops_ascend.graph.graph import Graph
 
 T = TypeVar("T")
+MAX_BASE_RATIO = 4  # a view shares its base's cache if the base is at most this many times as large
 
 
 @dataclass
-class _Notes:
-    version: int | None  # None for a tensor from inference mode, which counts no changes
-    copy: Tensor | None  # on the CPU, where NumPy and `.data` change a tensor without counting it
-    built: dict[Hashable, Any] = field(default_factory=dict)
+class _TensorCache:
+    """What has been computed from one tensor, and what is needed to notice that the tensor has changed.
+
+    Attributes:
+        version: torch's count of the tensor's changes in place. None for a tensor from inference mode, which has none.
+        snapshot: A copy of a CPU tensor, since NumPy and `.data` can change it without that count. None on an NPU.
+        by_view: For each view of the tensor, the cached values by their keys.
+    """
+
+    version: int | None
+    snapshot: Tensor | None
+    by_view: dict[Hashable, dict[Hashable, Any]] = field(default_factory=dict)
+
+    def is_current(self, tensor: Tensor, version: int | None) -> bool:
+        """Return whether `tensor`, whose count of changes is now `version`, is known to be unchanged."""
+        if version != self.version:
+            return False
+        if self.snapshot is not None:
+            return torch.equal(self.snapshot, tensor)
+        return version is not None
 
 
-_notes = WeakTensorKeyDictionary()
+_caches = WeakTensorKeyDictionary()  # tensor -> _TensorCache
 
 
-def is_plain(x: object) -> bool:
-    """Whether the bridge takes it: a dense tensor on the CPU or an NPU, and none of PyG's own kinds."""
-    ordinary = isinstance(x, Tensor) and not type(x).__module__.startswith(("torch_geometric", "torch._"))
-    return ordinary and isinstance(x, Tensor) and x.layout == torch.strided and x.device.type in ("cpu", "npu")
+def cache_for(ids: Tensor) -> dict[Hashable, Any]:
+    """Return the dict for values that are computed from `ids`. Once `ids` has changed, it is a new and empty one.
 
-
-def are_ids(x: Any, dimensions: int) -> bool:
-    return is_plain(x) and x.dtype in (torch.int32, torch.int64) and x.dim() == dimensions
-
-
-def notes_on(ids: Tensor) -> dict[Hashable, Any]:
-    """A place for what follows from its present values. Views such as `edge_index[1]` are kept with their base."""
+    A view such as `edge_index[1]` is a new tensor each time, so its dict is kept with its base.
+    """
     owner = ids if ids._base is None else ids._base
-    version, on_host = None if owner.is_inference() else owner._version, owner.device.type == "cpu"
-    if owner.numel() > 4 * ids.numel():  # a slice of a long list, such as a batch of it
+    version = None if owner.is_inference() else owner._version
+    # A small slice, such as one batch of a long list, is not worth a comparison of the whole base.
+    if owner.numel() > MAX_BASE_RATIO * ids.numel():
         owner = ids
-    notes = _notes.get(owner)
-    if (
-        notes is None
-        or notes.version != version
-        or not (torch.equal(notes.copy, owner) if on_host else version is not None)
-    ):
+    cache: _TensorCache | None = _caches.get(owner)
+    if cache is None or not cache.is_current(owner, version):
         with cacheable_tensors():
-            notes = _notes[owner] = _Notes(version, owner.clone() if on_host else None)
-    built: dict[Hashable, Any] = notes.built.setdefault((ids.storage_offset(), ids.shape, ids.stride()), {})
-    return built
+            snapshot = owner.clone() if owner.device.type == "cpu" else None
+        cache = _TensorCache(version, snapshot)
+        _caches[owner] = cache
+    view = (ids.storage_offset(), ids.shape, ids.stride())
+    return cache.by_view.setdefault(view, {})
 
 
-def once(ids: Tensor, key: Hashable, build: Callable[[], T]) -> T:
-    """The result must not refer to `ids`, which would then never be freed."""
-    if key not in (built := notes_on(ids)):
+def cached(ids: Tensor, key: Hashable, build: Callable[[], T]) -> T:
+    """Return the value cached with `ids` under `key`, calling `build()` to make it if there is none.
+
+    The value must not refer to `ids`, which would then never be freed.
+    """
+    cache = cache_for(ids)
+    if key not in cache:
         with cacheable_tensors():
-            built[key] = build()
-    value: T = built[key]
+            cache[key] = build()
+    value: T = cache[key]
     return value
 
 
-def graph_of(edge_index: Tensor, flipped: bool, num_src: int, num_dst: int) -> Graph:
+def edge_index_graph(edge_index: Tensor, flipped: bool, num_src: int, num_dst: int) -> Graph:
+    """Return the cached graph of a (2, num_edges) `edge_index`. Edges go from row 0 to row 1, or back if `flipped`."""
+
     def build() -> Graph:
-        ends = edge_index.cpu()  # an NPU sorts integers slowly
-        return Graph(ends[int(flipped)], ends[int(not flipped)], num_src, num_dst).to(edge_index.device)
+        on_host = edge_index.cpu()  # an NPU sorts integers slowly
+        src_row, dst_row = (1, 0) if flipped else (0, 1)
+        return Graph(on_host[src_row], on_host[dst_row], num_src, num_dst).to(edge_index.device)
 
-    return once(edge_index, ("graph", flipped, num_src, num_dst), build)
-
-
-def groups_of(index: Tensor, count: int | None) -> Graph:
-    """Each entry is an edge into its group."""
-    return once(
-        index, ("groups", count), lambda: Graph(torch.zeros_like(x := index.cpu()), x, 1, count).to(index.device)
-    )
+    return cached(edge_index, ("graph", flipped, num_src, num_dst), build)
 
 
-def _remembered(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Layers add self-loops and normalise on every call. They get the same `edge_index` back, and so the same graph."""
-    signature = inspect.signature(original)
-    first, second = list(signature.parameters)[:2]
+def grouping_graph(index: Tensor, num_groups: int | None) -> Graph:
+    """Return the cached graph whose edge k goes from one dummy source into the group `index[k]`.
 
-    @functools.wraps(original)
-    def remembered(*args: Any, **kwargs: Any) -> Any:
-        given = signature.bind(*args, **kwargs).arguments
-        edge_index, values = given.pop(first), given.pop(second, None)
-        others = tuple((name, x) for name, x in given.items() if not isinstance(x, Tensor))
-        if not are_ids(edge_index, 2) or (values is None and len(others) < len(given)) or torch.compiler.is_compiling():
-            return original(*args, **kwargs)
-        built, key = notes_on(edge_index), (original, values is None, others)
-        kept, versions = built.get(key, (None, None))
-        if kept is None or versions != _versions(kept):
-            with cacheable_tensors():
-                ends, weights = original(edge_index, None, **given)
-                kept = None if ends is edge_index else ends, weights if values is None else None
-            built[key] = kept, _versions(kept)
-        return edge_index if kept[0] is None else kept[0], kept[1] if values is None else original(*args, **kwargs)[1]
+    Args:
+        index: (n,) the group of each entry.
+        num_groups: The number of groups. None stands for the largest in `index`, plus one.
+    """
 
-    return remembered
+    def build() -> Graph:
+        groups = index.cpu()
+        return Graph(torch.zeros_like(groups), groups, 1, num_groups).to(index.device)
 
-
-def _versions(tensors: tuple[Tensor | None, ...]) -> list[int]:
-    return [x._version for x in tensors if x is not None]
-
-
-HOOKS = dict.fromkeys(
-    (
-        "torch_geometric.nn.conv.gcn_conv:gcn_norm",
-        "torch_geometric.utils:add_self_loops",
-        "torch_geometric.utils:remove_self_loops",
-    ),
-    _remembered,
-)
+    return cached(index, ("groups", num_groups), build)

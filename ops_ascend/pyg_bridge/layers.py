@@ -1,4 +1,8 @@
-"""A layer's gather, message and aggregation as one SpMM, where that is sure to give the same."""
+"""The fusion of a PyG layer's gather, `message` and `aggregate` into one SpMM, where that is sure to give the same.
+
+PyG's `propagate` gathers a row of features for each edge, such as `x_j` from `x`, passes them through the layer's
+`message`, and reduces the results. If `message` only scales `x_j`, one SpMM does all that with no tensor of that size.
+"""
 
 from __future__ import annotations
 
@@ -12,173 +16,173 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing, RGCNConv, aggr
 
-from ops_ascend.graph.caching import cacheable_tensors
-from ops_ascend.operators.relational import TypedEdges, relational_aggregate
+from ops_ascend.graph.graph import Graph
 from ops_ascend.operators.transforms import exclude_from_compile
-from ops_ascend.pyg_bridge.graphs import are_ids, graph_of, notes_on, once
-from ops_ascend.pyg_bridge.messages import Copy, copied_argument
-from ops_ascend.pyg_bridge.reductions import are_floats, reduced
+from ops_ascend.pyg_bridge.graphs import edge_index_graph
+from ops_ascend.pyg_bridge.messages import FactorRecorder, scaled_argument
+from ops_ascend.pyg_bridge.reductions import reduce_like_pyg
+from ops_ascend.pyg_bridge.tensors import is_float_tensor, is_id_tensor
 
-REDUCERS = {
+REDUCER_OF_AGGREGATION = {
     aggr.SumAggregation: "sum",
     aggr.MeanAggregation: "mean",
     aggr.MaxAggregation: "max",
     aggr.MinAggregation: "min",
 }
-_STEPS = ("propagate", "message", "aggregate")
+# Where a layer keeps the user's hooks on the steps that fusion would skip.
+_HOOK_ATTRIBUTES = (
+    "_propagate_forward_pre_hooks",
+    "_propagate_forward_hooks",
+    "_message_forward_pre_hooks",
+    "_message_forward_hooks",
+    "_aggregate_forward_pre_hooks",
+    "_aggregate_forward_hooks",
+)
 
 
-def _reducer(layer: Any, edge_index: Any) -> str | None:
-    """None where a step is the layer's own or is watched, or where the edges are not a plain `edge_index`."""
-    watched = any(getattr(layer, f"_{step}_forward{when}_hooks") for step in _STEPS for when in ("_pre", ""))
-    own = _function(layer.aggregate) is not MessagePassing.aggregate or layer.explain or layer.decomposed_layers > 1
-    plain = are_ids(edge_index, 2) and len(edge_index) == 2 and edge_index.shape[1] > 0
-    return REDUCERS.get(type(layer.aggr_module)) if plain and not (watched or own) else None
-
-
-def _function(method: Any) -> Any:
+def function_of(method: Any) -> Any:
+    """Return the function behind a bound method, or None for any other value."""
     return getattr(method, "__func__", None)
+
+
+def fusable_reducer(layer: Any, edge_index: Any) -> str | None:
+    """Return the layer's aggregation as a reducer of `gspmm`, or None if PyG itself must run the layer's steps.
+
+    PyG must if the layer has its own `aggregate`, has hooks, is being explained or has `decomposed_layers`, and if the
+    edges are not a plain `edge_index` with at least one edge.
+    """
+    if any(getattr(layer, attribute) for attribute in _HOOK_ATTRIBUTES):
+        return None
+    if function_of(layer.aggregate) is not MessagePassing.aggregate or layer.explain or layer.decomposed_layers > 1:
+        return None
+    if not is_id_tensor(edge_index, 2) or len(edge_index) != 2 or edge_index.shape[1] == 0:
+        return None
+    return REDUCER_OF_AGGREGATION.get(type(layer.aggr_module))
 
 
 @functools.lru_cache(512)
 def _parameters(function: Callable[..., Any]) -> dict[str, bool]:
-    """After `self`, each with whether it must be given."""
-    return {name: x.default is x.empty for name, x in list(inspect.signature(function).parameters.items())[1:]}
+    """Map the name of each of a method's parameters after `self` to whether it is required."""
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    return {parameter.name: parameter.default is parameter.empty for parameter in parameters}
 
 
-def _arguments(function: Callable[..., Any], given: dict[str, Any]) -> dict[str, Any] | None:
-    """None if it needs any that PyG itself would make."""
-    wanted = _parameters(function)
-    made = [
-        name
-        for name in wanted
-        if name not in given and (wanted[name] or name in MessagePassing.special_args or name.endswith(("_i", "_j")))
-    ]
-    return None if made else {name: given[name] for name in wanted if name in given}
+def _select_arguments(function: Callable[..., Any], available: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the `available` arguments that `function` takes, or None if it takes one that only PyG can supply."""
+    arguments = {}
+    for name, is_required in _parameters(function).items():
+        if name in available:
+            arguments[name] = available[name]
+        elif is_required or name in MessagePassing.special_args or name.endswith(("_i", "_j")):
+            return None
+    return arguments
 
 
-def _fused(layer: Any, edge_index: Any, size: Any, given: dict[str, Any]) -> Tensor | None:
-    message, update = _function(layer.message), _function(layer.update)
-    if not (message and update and (reduce := _reducer(layer, edge_index))):
+def _fused_propagate(layer: Any, edge_index: Any, size: Any, kwargs: dict[str, Any]) -> Tensor | None:
+    """Compute `layer.propagate(edge_index, size, **kwargs)` with one SpMM. Return None if that might differ."""
+    message = function_of(layer.message)
+    update = function_of(layer.update)
+    if message is None or update is None:
         return None
-    unsorted = message is RGCNConv.message and given.get("edge_type_ptr") is None
-    if not (name := "x_j" if unsorted else copied_argument(message)):
+    reduce = fusable_reducer(layer, edge_index)
+    if reduce is None:
         return None
-    x: Any
-    sizes: list[Any]
-    source, sizes, x = int(layer.flow == "target_to_source"), list(size or (None, None)), given.get(name[:-2])
-    pair = list(x) if isinstance(x, tuple | list) else [x if side == source else None for side in (0, 1)]
-    inputs = next(iter(_parameters(update)))
-    for_message, for_update = _arguments(message, given | {name: Copy()}), _arguments(update, given | {inputs: None})
-    if (
-        len(pair) != 2
-        or not are_floats(x := pair[source])
-        or x.device != edge_index.device
-        or None in (for_message, for_update)
-    ):
+    if message is RGCNConv.message and kwargs.get("edge_type_ptr") is None:
+        gathered_name: str | None = "x_j"  # which this `message` then returns unchanged
+    else:
+        gathered_name = scaled_argument(message)
+    if gathered_name is None:
         return None
-    assert for_message is not None and for_update is not None
-    if not -x.dim() <= (dim := layer.node_dim) < x.dim():
+
+    # PyG takes features as one tensor, or as a pair with an entry for each row of `edge_index`.
+    src_side = 1 if layer.flow == "target_to_source" else 0
+    features: Any = kwargs.get(gathered_name.removesuffix("_j"))
+    if not isinstance(features, tuple | list):
+        features = (features, None) if src_side == 0 else (None, features)
+    if len(features) != 2:
         return None
-    for side, rows in enumerate(pair):
-        if isinstance(rows, Tensor):
-            layer._set_size(sizes, side, rows)
-    g = graph_of(
-        edge_index, bool(source), sizes[source], sizes[source] if sizes[1 - source] is None else sizes[1 - source]
-    )
-    factor = layer.message(**for_message).factor
+    x = features[src_side]
+    if not is_float_tensor(x) or x.device != edge_index.device or not -x.dim() <= layer.node_dim < x.dim():
+        return None
+
+    aggregated_name = next(iter(_parameters(update)))  # `update` takes the aggregated messages first
+    message_arguments = _select_arguments(message, kwargs | {gathered_name: FactorRecorder()})
+    update_arguments = _select_arguments(update, kwargs | {aggregated_name: None})
+    if message_arguments is None or update_arguments is None:
+        return None
+
+    g = _layer_graph(layer, edge_index, size, features, src_side)
+    factor = layer.message(**message_arguments).factor
+    update_arguments[aggregated_name] = _aggregate_scaled(layer, g, reduce, x, factor)
+    return layer.update(**update_arguments)
+
+
+def _layer_graph(layer: Any, edge_index: Tensor, size: Any, features: Any, src_side: int) -> Graph:
+    """Return the graph along which the layer's messages flow, with the numbers of nodes that PyG would infer."""
+    sizes: list[Any] = list(size) if size else [None, None]
+    for side, side_features in enumerate(features):
+        if isinstance(side_features, Tensor):
+            layer._set_size(sizes, side, side_features)  # fills the size in, or raises if it differs
+    num_src = sizes[src_side]
+    num_dst = sizes[1 - src_side]
+    if num_dst is None:
+        num_dst = num_src
+    return edge_index_graph(edge_index, src_side == 1, num_src, num_dst)
+
+
+def _aggregate_scaled(layer: Any, g: Graph, reduce: str, x: Tensor, factor: Any) -> Tensor:
+    """Reduce the messages `factor * x_j` at their destinations, along the layer's `node_dim`. None stands for 1."""
+    node_dim = layer.node_dim
     if factor is not None:
         factor = torch.as_tensor(factor, device=x.device)
         factor = factor.to(torch.result_type(factor, x))
-        if factor.dim() > x.dim():  # the message has more axes than the features
-            return layer.update(**for_update | {inputs: _unfused(layer, g, x, factor)})
-        factor = factor.reshape(*(1,) * (x.dim() - factor.dim()), *factor.shape).movedim(dim, 0)
+        if factor.dim() > x.dim():  # the messages have more axes than the features, so build them as PyG does
+            src, dst = g.edges()
+            return layer.aggregate(factor * x.index_select(node_dim, src), dst, dim_size=g.num_dst)
+        # Align the factor with `x_j` as broadcasting would, then give it a first axis with a row for each edge.
+        leading_axes = (1,) * (x.dim() - factor.dim())
+        factor = factor.reshape(*leading_axes, *factor.shape).movedim(node_dim, 0)
         factor = factor.expand(g.num_edges, *factor.shape[1:])
-    out = reduced(g, reduce, x.movedim(dim, 0), factor).movedim(0, dim).contiguous()
-    return layer.update(**for_update | {inputs: out})
-
-
-def _unfused(layer: Any, g: Any, x: Tensor, factor: Tensor) -> Tensor:
-    src, dst = g.edges()
-    return layer.aggregate(factor * x.index_select(layer.node_dim, src), dst, dim_size=g.num_dst)
+    out = reduce_like_pyg(g, reduce, x.movedim(node_dim, 0), factor)
+    return out.movedim(0, node_dim).contiguous()
 
 
 @functools.lru_cache(256)
-def _fusing(propagate: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """PyG writes a `propagate` for each class, with that class's arguments. One that a user wrote is left alone."""
-    if propagate is not MessagePassing.propagate and not propagate.__module__.endswith("_propagate"):
+def _with_fusion(propagate: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Wrap one of PyG's own `propagate` functions so that it tries fusion first. Return a user's own unchanged."""
+    # PyG generates a `propagate` for each class, with that class's arguments, in a module of this name.
+    is_generated = propagate.__module__.endswith("_propagate")
+    if propagate is not MessagePassing.propagate and not is_generated:
         return propagate
-    names = list(_parameters(propagate))
+    parameter_names = list(_parameters(propagate))
 
     @exclude_from_compile
     @functools.wraps(propagate)
-    def fusing(self: Any, *args: Any, **kwargs: Any) -> Tensor:
-        given = dict(zip(names, args, strict=False)) | kwargs
-        out = _fused(self, given.pop("edge_index", None), given.pop("size", None), given)
-        return propagate(self, *args, **kwargs) if out is None else out
+    def propagate_with_fusion(self: Any, *args: Any, **kwargs: Any) -> Tensor:
+        arguments = dict(zip(parameter_names, args, strict=False)) | kwargs
+        edge_index = arguments.pop("edge_index", None)
+        size = arguments.pop("size", None)
+        out = _fused_propagate(self, edge_index, size, arguments)
+        if out is None:
+            return propagate(self, *args, **kwargs)
+        return out
 
-    return fusing
+    return propagate_with_fusion
 
 
-def _lookup(original: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
-    """PyG sets `propagate` on each class and on some layers, so the one place to meet them all is their lookup."""
+def _wrap_getattribute(original: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
+    """Make every lookup of a layer's `propagate` give the version with fusion.
+
+    PyG sets `propagate` on each class and on some single layers, so the lookup is the one place that meets them all.
+    """
 
     def __getattribute__(self: Any, name: str) -> Any:
-        found = original(self, name)
-        return MethodType(_fusing(found.__func__), self) if name == "propagate" and _function(found) else found
+        value = original(self, name)
+        if name == "propagate" and function_of(value) is not None:
+            return MethodType(_with_fusion(value.__func__), self)
+        return value
 
     return __getattribute__
 
 
-def _typed_edges(
-    layer: Any, edge_index: Tensor, edge_type: Tensor, sizes: tuple[int, int], dtype: torch.dtype
-) -> tuple[TypedEdges, Tensor]:
-    """With each edge's share in the mean over its destination's edges of its type."""
-    g, types = graph_of(edge_index, False, *sizes), once(edge_type, "mark", object)
-    built, key = notes_on(edge_index), ("typed", sizes, layer.num_relations, dtype)
-    if key not in built or built[key][0] is not types:
-        with cacheable_tensors():
-            _, groups, counts = (edge_type.cpu().long() * sizes[1] + edge_index[1].cpu()).unique(False, True, True)
-            built[key] = (
-                types,
-                TypedEdges(g, edge_type, layer.num_relations),
-                (1 / counts.double()[groups]).to(dtype).to(g.device),
-            )
-    return built[key][1:]
-
-
-def _rgcn(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """PyG's masks the edges anew for each type, on every call."""
-
-    @exclude_from_compile
-    @functools.wraps(original)
-    def forward(self: Any, x: Any, edge_index: Any, edge_type: Any = None) -> Tensor:
-        sources, own = x if isinstance(x, tuple) else (x, x)
-        reduce = _reducer(self, edge_index)
-        steps = _function(self.message), _function(self.update), self.flow
-        usual = steps == (RGCNConv.message, MessagePassing.update, "source_to_target") and reduce in ("sum", "mean")
-        usual = usual and are_floats(sources) and are_floats(own) and are_ids(edge_type, 1)
-        if not usual or once(
-            edge_type,
-            ("strays", self.num_relations),
-            lambda: bool(((edge_type < 0) | (edge_type >= self.num_relations)).any()),
-        ):
-            return original(self, x, edge_index, edge_type)
-        weight = self.weight
-        if self.num_bases is not None:
-            weight = torch.tensordot(self.comp, weight, 1)
-        elif self.num_blocks is not None:
-            apart = torch.eye(self.num_blocks, dtype=weight.dtype).to(weight.device)[:, None, :, None]
-            weight = (weight.unsqueeze(3) * apart).flatten(3).flatten(1, 2)
-        edges, shares = _typed_edges(self, edge_index, edge_type, (len(sources), len(own)), weight.dtype)
-        out = relational_aggregate(edges, sources, weight, shares if reduce == "mean" else None).to(weight.dtype)
-        out = out if self.root is None else out + own @ self.root
-        return out if self.bias is None else out + self.bias
-
-    return forward
-
-
-HOOKS: dict[str, Callable[[Any], Any]] = {
-    "torch_geometric.nn:MessagePassing.__getattribute__": _lookup,
-    "torch_geometric.nn:RGCNConv.forward": _rgcn,
-}
+HOOKS: dict[str, Callable[[Any], Any]] = {"torch_geometric.nn:MessagePassing.__getattribute__": _wrap_getattribute}

@@ -1,4 +1,8 @@
-"""Recognise a layer's `message` that is a copy of the sources' rows, perhaps times weights, and find those weights."""
+"""Recognition of a layer's `message` that only scales the sources' features, as in `return weight.view(-1, 1) * x_j`.
+
+`scaled_argument` reads the function's source to prove that it has this form. Calling it with a `FactorRecorder` in
+place of `x_j` then gives the factor, without gathering any features.
+"""
 
 from __future__ import annotations
 
@@ -12,44 +16,61 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Copy:
-    """Stands in for `x_j`, and only notes what it is multiplied by."""
+class FactorRecorder:
+    """A stand-in for `x_j` that only records what it is multiplied by. `factor` is None until then."""
 
     factor: Any = None
 
-    def __mul__(self, other: Any) -> Copy:
-        return Copy(other if self.factor is None else self.factor * other)
+    def __mul__(self, other: Any) -> FactorRecorder:
+        if self.factor is None:
+            return FactorRecorder(other)
+        return FactorRecorder(self.factor * other)
 
     __rmul__ = __mul__
 
 
-def _uses(node: ast.AST, name: str) -> int:
-    return sum(isinstance(x, ast.Name) and x.id == name for x in ast.walk(node))
-
-
-def _is_product(node: ast.expr | None, name: str) -> bool:
-    """Whether that name is exactly one factor of it, whichever way a condition goes."""
-    if isinstance(node, ast.IfExp):
-        return not _uses(node.test, name) and _is_product(node.body, name) and _is_product(node.orelse, name)
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
-        sides = (node.left, node.right), (node.right, node.left)
-        return any(_is_product(own, name) and not _uses(other, name) for own, other in sides)
-    return isinstance(node, ast.Name) and node.id == name
-
-
 @functools.lru_cache(256)
-def copied_argument(message: Callable[..., Any]) -> str | None:
-    """Its one argument such as `x_j`, if its source shows that it only ever returns a product with that."""
+def scaled_argument(message: Callable[..., Any]) -> str | None:
+    """Return the name of `message`'s gathered argument, such as "x_j", if it only ever returns multiples of that.
+
+    The result is None if the function takes any other gathered argument, uses this one in any other way, or has no
+    source to read.
+    """
     gathered = [name for name in inspect.signature(message).parameters if name.endswith(("_i", "_j"))]
-    if len(gathered) != 1 or not gathered[0].endswith("_j") or hasattr(message, "__wrapped__"):
+    if len(gathered) != 1 or not gathered[0].endswith("_j"):
+        return None
+    if hasattr(message, "__wrapped__"):  # the source would not show what its decorator does
         return None
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(message)))
     except (OSError, TypeError, SyntaxError):
         return None
-    name, returns = gathered[0], [x for x in ast.walk(tree) if isinstance(x, ast.Return)]
-    nested = sum(isinstance(x, ast.FunctionDef | ast.Lambda) for x in ast.walk(tree)) > 1
-    only_returned = _uses(tree, name) == sum(_uses(x, name) for x in returns)
-    return (
-        name if returns and only_returned and not nested and all(_is_product(x.value, name) for x in returns) else None
-    )
+
+    name = gathered[0]
+    num_functions = sum(isinstance(node, ast.FunctionDef | ast.Lambda) for node in ast.walk(tree))
+    if num_functions > 1:  # a nested function's returns are not those of `message`
+        return None
+    returns = [node for node in ast.walk(tree) if isinstance(node, ast.Return)]
+    uses_in_returns = sum(_count_uses(node, name) for node in returns)
+    if not returns or _count_uses(tree, name) != uses_in_returns:
+        return None
+    if not all(_is_multiple_of(node.value, name) for node in returns):
+        return None
+    return name
+
+
+def _count_uses(tree: ast.AST, name: str) -> int:
+    return sum(isinstance(node, ast.Name) and node.id == name for node in ast.walk(tree))
+
+
+def _is_multiple_of(expression: ast.expr | None, name: str) -> bool:
+    """Return whether `expression` is a product with the variable `name` as exactly one factor, in every branch."""
+    if isinstance(expression, ast.IfExp):
+        if _count_uses(expression.test, name) > 0:
+            return False
+        return _is_multiple_of(expression.body, name) and _is_multiple_of(expression.orelse, name)
+    if isinstance(expression, ast.BinOp) and isinstance(expression.op, ast.Mult):
+        if _count_uses(expression.right, name) == 0:
+            return _is_multiple_of(expression.left, name)
+        return _count_uses(expression.left, name) == 0 and _is_multiple_of(expression.right, name)
+    return isinstance(expression, ast.Name) and expression.id == name

@@ -1,4 +1,4 @@
-"""PyG's `scatter` and `softmax`, which its pooling and any layer's aggregation call."""
+"""PyG's `scatter` and `softmax` on our operators. Its pooling calls them, and so does any layer that is not fused."""
 
 from __future__ import annotations
 
@@ -9,60 +9,76 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ops_ascend.checks import FLOAT_DTYPES
 from ops_ascend.graph.graph import Graph
 from ops_ascend.operators.autocast import widest_dtype
 from ops_ascend.operators.softmax import edge_softmax
 from ops_ascend.operators.spmm import gspmm, zero_empty_rows
 from ops_ascend.operators.transforms import exclude_from_compile
-from ops_ascend.pyg_bridge.graphs import are_ids, groups_of, is_plain
+from ops_ascend.pyg_bridge.graphs import grouping_graph
+from ops_ascend.pyg_bridge.tensors import is_float_tensor, is_id_tensor
 
+# PyG's names for a reduction, and those of `gspmm`.
 REDUCERS = {"sum": "sum", "add": "sum", "mean": "mean", "max": "max", "amax": "max", "min": "min", "amin": "min"}
 
 
-def are_floats(x: Any) -> bool:
-    return is_plain(x) and x.dtype in FLOAT_DTYPES and x.dim() > 0
+def reduce_like_pyg(g: Graph, reduce: str, nodes: Tensor | None, edges: Tensor | None) -> Tensor:
+    """Reduce nodes[u] * edges[e] over the edges e: u -> v into each node v, with PyG's conventions.
 
+    The result has the wider of the operands' dtypes, even under autocast. A node with no in-edges gets 0.
 
-def reduced(g: Graph, reduce: str, nodes: Tensor | None, edges: Tensor | None) -> Tensor:
-    """In the type that PyG's own products and sums give. A node with no edge gets 0."""
-    op = "copy_rhs" if nodes is None else "copy_lhs" if edges is None else "mul"
+    Args:
+        g: The graph.
+        reduce: "sum", "mean", "max" or "min".
+        nodes: (num_src, ...) node features, or None to reduce `edges` alone.
+        edges: (num_edges, ...) edge features, or None to reduce `nodes` alone.
+    """
+    if nodes is None:
+        op = "copy_rhs"
+    elif edges is None:
+        op = "copy_lhs"
+    else:
+        op = "mul"
     dtype = widest_dtype(*(x for x in (nodes, edges) if x is not None))
     with torch.autocast(g.device.type, enabled=False):
-        out = gspmm(g, op, reduce, *(None if x is None else x.to(dtype) for x in (nodes, edges)))
-    return zero_empty_rows(g, out) if reduce in ("max", "min") else out
+        nodes = None if nodes is None else nodes.to(dtype)
+        edges = None if edges is None else edges.to(dtype)
+        out = gspmm(g, op, reduce, nodes, edges)
+    if reduce in ("max", "min"):
+        return zero_empty_rows(g, out)
+    return out
 
 
-def _suits(src: Any, index: Any, dim: int) -> bool:
-    """Anything else, mistakes too, is PyG's to handle."""
-    if not (are_floats(src) and are_ids(index, 1) and -src.dim() <= dim < src.dim()):
+def _is_supported(src: Any, index: Any, dim: int) -> bool:
+    """Return whether the bridge can group `src` by `index` along `dim`. Other calls, mistaken ones too, go to PyG."""
+    if not is_float_tensor(src) or not is_id_tensor(index, 1) or not -src.dim() <= dim < src.dim():
         return False
-    return bool(src.shape[dim] == len(index) > 0 and src.device == index.device)
+    return bool(len(index) > 0 and src.shape[dim] == len(index) and src.device == index.device)
 
 
-def _scatter(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _wrap_scatter(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @exclude_from_compile
     @functools.wraps(original)
     def scatter(src: Tensor, index: Tensor, dim: int = 0, dim_size: int | None = None, reduce: str = "sum") -> Tensor:
-        if reduce not in REDUCERS or not _suits(src, index, dim):
+        if reduce not in REDUCERS or not _is_supported(src, index, dim):
             return original(src, index, dim, dim_size, reduce)
-        g = groups_of(index, None if dim_size is None else int(dim_size))
-        return reduced(g, REDUCERS[reduce], None, src.movedim(dim, 0)).movedim(0, dim).contiguous()
+        g = grouping_graph(index, None if dim_size is None else int(dim_size))
+        out = reduce_like_pyg(g, REDUCERS[reduce], None, src.movedim(dim, 0))
+        return out.movedim(0, dim).contiguous()
 
     return scatter
 
 
-def _softmax(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _wrap_softmax(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @exclude_from_compile
     @functools.wraps(original)
     def softmax(src: Tensor, index: Any = None, ptr: Any = None, num_nodes: int | None = None, dim: int = 0) -> Tensor:
-        if not _suits(src, index, dim):
+        if not _is_supported(src, index, dim):
             return original(src, index, ptr, num_nodes, dim)
-        g = groups_of(index, None if num_nodes is None else int(num_nodes))
-        with torch.autocast("cpu", enabled=False):  # where PyG's keeps its input's type
+        g = grouping_graph(index, None if num_nodes is None else int(num_nodes))
+        with torch.autocast("cpu", enabled=False):  # on a CPU, PyG's softmax keeps its input's dtype under autocast
             return edge_softmax(g, src.movedim(dim, 0)).movedim(0, dim).contiguous()
 
     return softmax
 
 
-HOOKS = {"torch_geometric.utils:scatter": _scatter, "torch_geometric.utils:softmax": _softmax}
+HOOKS = {"torch_geometric.utils:scatter": _wrap_scatter, "torch_geometric.utils:softmax": _wrap_softmax}

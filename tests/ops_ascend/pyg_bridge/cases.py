@@ -1,7 +1,6 @@
-"""PyG programs. Each gives the same with the bridge on any device as without it on the CPU."""
+"""PyG layers with inputs. Each must give the same with the bridge, on any device, as without it on the CPU."""
 
 import copy
-import itertools
 
 import torch
 from torch.testing import assert_close
@@ -10,10 +9,12 @@ from torch_geometric.utils import add_self_loops, degree
 
 from ops_ascend import pyg_bridge
 
-N, E, D = 9, 30, 4
+NUM_NODES = 9
+NUM_EDGES = 30
+WIDTH = 4
 
 
-class OwnCopy(nn.MessagePassing):
+class CustomScaledCopy(nn.MessagePassing):
     def forward(self, x, edge_index, w):
         edge_index, w = add_self_loops(edge_index, w, num_nodes=len(x))
         return self.propagate(edge_index, x=x, w=w / degree(edge_index[1], dtype=x.dtype)[edge_index[1]])
@@ -25,7 +26,7 @@ class OwnCopy(nn.MessagePassing):
         return summed + x
 
 
-class OwnDifference(nn.MessagePassing):
+class CustomDifference(nn.MessagePassing):
     def forward(self, x, edge_index):
         return self.propagate(edge_index, x=x)
 
@@ -33,12 +34,12 @@ class OwnDifference(nn.MessagePassing):
         return (x_j - x_i).tanh()
 
 
-class OwnSquare(OwnDifference):
+class CustomSquare(CustomDifference):
     def message(self, x_j):
         return x_j * x_j
 
 
-class OwnPropagate(nn.MessagePassing):
+class CustomPropagate(nn.MessagePassing):
     def forward(self, x, edge_index):
         return self.propagate(edge_index, x=x)
 
@@ -49,81 +50,105 @@ class OwnPropagate(nn.MessagePassing):
         return x_j
 
 
-class Pooled(torch.nn.Module):
+class AllPoolings(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.attention = nn.aggr.AttentionalAggregation(torch.nn.Linear(D, 1))
+        self.attention = nn.aggr.AttentionalAggregation(torch.nn.Linear(WIDTH, 1))
 
     def forward(self, x, batch):
         pools = nn.global_add_pool, nn.global_mean_pool, nn.global_max_pool
         return torch.cat([*(pool(x, batch, 4) for pool in pools), self.attention(x, batch, dim_size=4)])
 
 
-BACK = {"flow": "target_to_source"}
-# Inputs: x features, s a stack of them, p a pair with more destinations, e edges, w weights, a attributes, t types.
-COPIES = {
-    "gcn": (lambda: nn.GCNConv(D, D), "xe"),
-    "gcn weighted": (lambda: nn.GCNConv(D, D, improved=True), "xew"),
-    "gcn backwards": (lambda: nn.GCNConv(D, D, **BACK), "xew"),
-    "gcn stacked": (lambda: nn.GCNConv(D, D), "sew"),
-    "sage": (lambda: nn.SAGEConv(D, D), "xe"),
-    "sage bipartite max": (lambda: nn.SAGEConv(D, D, "max"), "pe"),
-    "gin": (lambda: nn.GINConv(torch.nn.Linear(D, D), train_eps=True), "xe"),
-    "gin backwards": (lambda: nn.GINConv(torch.nn.Linear(D, D), **BACK), "xe"),
-    "gat": (lambda: nn.GATConv(D, D, 2), "xe"),
-    "gat bipartite": (lambda: nn.GATConv((D, D), D, 2, edge_dim=2), "pea"),
-    "gat backwards, no loops": (lambda: nn.GATConv(D, D, add_self_loops=False, **BACK), "xe"),
+REVERSED_FLOW = {"flow": "target_to_source"}
+# A case is a function that builds the layer, and a letter for each of its inputs, as `make_inputs` lists them.
+# The layers that the bridge runs without gathering features for each edge.
+FUSED_CASES = {
+    "gcn": (lambda: nn.GCNConv(WIDTH, WIDTH), "xe"),
+    "gcn weighted": (lambda: nn.GCNConv(WIDTH, WIDTH, improved=True), "xew"),
+    "gcn backwards": (lambda: nn.GCNConv(WIDTH, WIDTH, **REVERSED_FLOW), "xew"),
+    "gcn stacked": (lambda: nn.GCNConv(WIDTH, WIDTH), "sew"),
+    "sage": (lambda: nn.SAGEConv(WIDTH, WIDTH), "xe"),
+    "sage bipartite max": (lambda: nn.SAGEConv(WIDTH, WIDTH, "max"), "pe"),
+    "gin": (lambda: nn.GINConv(torch.nn.Linear(WIDTH, WIDTH), train_eps=True), "xe"),
+    "gin backwards": (lambda: nn.GINConv(torch.nn.Linear(WIDTH, WIDTH), **REVERSED_FLOW), "xe"),
+    "gat": (lambda: nn.GATConv(WIDTH, WIDTH, 2), "xe"),
+    "gat bipartite": (lambda: nn.GATConv((WIDTH, WIDTH), WIDTH, 2, edge_dim=2), "pea"),
+    "gat backwards, no loops": (lambda: nn.GATConv(WIDTH, WIDTH, add_self_loops=False, **REVERSED_FLOW), "xe"),
     "lightgcn": (lambda: nn.LGConv(), "xe"),
     "lightgcn weighted": (lambda: nn.LGConv(), "xew"),
-    "rgcn": (lambda: nn.RGCNConv(D, D, 3), "xet"),
-    "rgcn bipartite bases": (lambda: nn.RGCNConv((D, D), D, 3, 2, aggr="add"), "pet"),
-    "rgcn blocks": (lambda: nn.RGCNConv(D, 6, 3, num_blocks=2), "xet"),
-    "rgcn max": (lambda: nn.RGCNConv(D, D, 2, aggr="max"), "xet"),
-    "rgcn featureless": (lambda: nn.RGCNConv(N, D, 2), "0et"),
+    "rgcn": (lambda: nn.RGCNConv(WIDTH, WIDTH, 3), "xet"),
+    "rgcn bipartite bases": (lambda: nn.RGCNConv((WIDTH, WIDTH), WIDTH, 3, 2, aggr="add"), "pet"),
+    "rgcn blocks": (lambda: nn.RGCNConv(WIDTH, 6, 3, num_blocks=2), "xet"),
+    "rgcn max": (lambda: nn.RGCNConv(WIDTH, WIDTH, 2, aggr="max"), "xet"),
+    "rgcn featureless": (lambda: nn.RGCNConv(NUM_NODES, WIDTH, 2), "0et"),
     "appnp": (lambda: nn.APPNP(2, 0.1), "xe"),
-    "own copy": (lambda: OwnCopy("min"), "xew"),
+    "custom copy": (lambda: CustomScaledCopy("min"), "xew"),
 }
-OTHERS = {
-    "gatv2": (lambda: nn.GATv2Conv(D, D, 2), "xe"),
-    "transformer": (lambda: nn.TransformerConv(D, D, 2), "xe"),
-    "several aggregations": (lambda: nn.SAGEConv(D, D, ["mean", "std", "min"]), "xe"),
-    "decomposed": (lambda: nn.GCNConv(D, D, decomposed_layers=2), "xe"),
-    "own difference": (lambda: OwnDifference("max"), "xe"),
-    "own square": (lambda: OwnSquare("mean"), "xe"),
-    "own propagate": (lambda: OwnPropagate(), "xe"),
-    "pooling": (Pooled, "xb"),
+# The layers that only get our `scatter` and `softmax`.
+UNFUSED_CASES = {
+    "gatv2": (lambda: nn.GATv2Conv(WIDTH, WIDTH, 2), "xe"),
+    "transformer": (lambda: nn.TransformerConv(WIDTH, WIDTH, 2), "xe"),
+    "several aggregations": (lambda: nn.SAGEConv(WIDTH, WIDTH, ["mean", "std", "min"]), "xe"),
+    "decomposed": (lambda: nn.GCNConv(WIDTH, WIDTH, decomposed_layers=2), "xe"),
+    "custom difference": (lambda: CustomDifference("max"), "xe"),
+    "custom square": (lambda: CustomSquare("mean"), "xe"),
+    "custom propagate": (lambda: CustomPropagate(), "xe"),
+    "pooling": (AllPoolings, "xb"),
 }
-CASES = COPIES | OTHERS
+CASES = FUSED_CASES | UNFUSED_CASES
 
 
-def inputs_of(kinds, device):
-    """Node 8 has no edge. There are self-loops and repeats, and graph 2 of the batch is empty."""
+def make_inputs(codes, device):
+    """Return a seeded input for each letter in `codes`, and the float tensors to take gradients for.
+
+    Node 8 has no edge. There are self-loops and duplicate edges, and graph 2 of the batch is empty.
+    """
     torch.manual_seed(1)
-    edges = torch.randint(N - 1, (2, E))
-    edges[:, :3] = torch.tensor([[0, 1, 1], [0, 2, 2]])
-    floats = {"x": (N, D), "y": (N + 2, D), "s": (2, N, D), "w": (E,), "a": (E, 2)}
-    made = {
-        kind: (torch.rand(shape) - 0.5 * (kind != "w")).to(device).requires_grad_() for kind, shape in floats.items()
+    edge_index = torch.randint(NUM_NODES - 1, (2, NUM_EDGES))
+    edge_index[:, :3] = torch.tensor([[0, 1, 1], [0, 2, 2]])
+
+    def leaf(*shape, lowest=-0.5):
+        return (torch.rand(shape) + lowest).to(device).requires_grad_()
+
+    features = leaf(NUM_NODES, WIDTH)
+    dst_features = leaf(NUM_NODES + 2, WIDTH)
+    stacked_features = leaf(2, NUM_NODES, WIDTH)
+    edge_weights = leaf(NUM_EDGES, lowest=0)
+    edge_attributes = leaf(NUM_EDGES, 2)
+    inputs = {
+        "x": features,
+        "p": (features, dst_features),  # a pair, for a bipartite graph with more destinations
+        "s": stacked_features,
+        "e": edge_index.to(device),
+        "w": edge_weights,
+        "a": edge_attributes,
+        "t": torch.randint(2, (NUM_EDGES,)).to(device),  # edge types
+        "b": torch.tensor([0, 0, 0, 1, 1, 3, 3, 3, 3]).to(device),  # each node's graph in a batch
+        "0": None,
     }
-    ids = {"e": edges, "t": torch.randint(2, (E,)), "b": torch.tensor([0, 0, 0, 1, 1, 3, 3, 3, 3])}
-    given = {kind: x.to(device) for kind, x in ids.items()} | made | {"p": (made["x"], made["y"]), "0": None}
-    return [given[kind] for kind in kinds], list(made.values())
+    leaves = [features, dst_features, stacked_features, edge_weights, edge_attributes]
+    return [inputs[code] for code in codes], leaves
 
 
-def results(layer, kinds, device):
-    layer, (inputs, leaves) = copy.deepcopy(layer).to(device), inputs_of(kinds, device)
-    outs = [layer(*inputs) for _ in range(2)]  # the second call finds what the first built
-    grads = torch.autograd.grad(sum(outs).sin().sum(), [*leaves, *layer.parameters()], allow_unused=True)
-    return [x if x is None else x.cpu() for x in itertools.chain(outs, grads)]
+def outputs_and_gradients(layer, input_codes, device):
+    """Run a copy of `layer` twice on `device`, and return its outputs and all gradients on the CPU."""
+    layer = copy.deepcopy(layer).to(device)
+    inputs, leaves = make_inputs(input_codes, device)
+    outputs = [layer(*inputs) for _ in range(2)]  # the second call uses what the first cached
+    grads = torch.autograd.grad(sum(outputs).sin().sum(), [*leaves, *layer.parameters()], allow_unused=True)
+    return [None if tensor is None else tensor.cpu() for tensor in (*outputs, *grads)]
 
 
-def compare(name, device, within):
-    make, kinds = CASES[name]
+def compare(name, device, context):
+    """Assert that a case gives the same with the bridge, on `device` and inside `context`, as stock PyG on the CPU."""
+    make_layer, input_codes = CASES[name]
     torch.manual_seed(0)
-    wanted = results(layer := make(), kinds, "cpu")
+    layer = make_layer()
+    expected = outputs_and_gradients(layer, input_codes, "cpu")
     pyg_bridge.enable()
     try:
-        with within:
-            assert_close(results(layer, kinds, device), wanted, rtol=1e-3, atol=1e-4)
+        with context:
+            assert_close(outputs_and_gradients(layer, input_codes, device), expected, rtol=1e-3, atol=1e-4)
     finally:
         pyg_bridge.disable()
