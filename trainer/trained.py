@@ -47,17 +47,15 @@ class Trained:
     def __init__(self, folder: RunFolder, device: str, backend: str, ranks: World | None = None) -> None:
         """`ranks` share the lists that `predict` writes."""
         self.folder, self.config = folder, replace(folder.config(), device=device, backend=backend)
-        self._world, self._ranks, self._reader = (
-            World(choose_device(device, backend)),
-            ranks,
-            Reader(self.config.dataset),
-        )
+        self._world = World(choose_device(device, backend))
+        self._ranks = ranks
         forks.run_children_serially()
         if not folder.weights.exists():
             raise InputError(f"{folder.path} has no {folder.weights.name} yet; finish it with resume={folder.path}")
         self.config = replace(self.config, model=folder.model_config().model)
         self._own = self.predictor = self._load(needs_model=False)  # `on_graph` changes only the second
         self._own.rotation = folder.stored_rotation()
+        self._reader = Reader(self.config.dataset, self._own.schema())
 
     def _load(self, needs_model: bool) -> Predictor:
         config, world = self.config, self._world
@@ -136,10 +134,10 @@ class Trained:
         """`user,rank,item,score`: each user's best k allowed items. A list of merely popular items has NaN for scores.
 
         Args:
-            users: ids. By default those in `history`, or else all.
+            users: ids. By default those in a table of `items`, or else in `history`, or else all.
             history: a table of user and item, for new users or to add to known ones. It may have the columns time
                 and weight. Without times, its rows are the newest, in order.
-            items: the only items that may be given.
+            items: the only items that may be given. A table of user and item gives each user their own.
             exclude: a table of user and item that may not be given.
             keep_seen: whether a user may get what they have in the data or in `history`.
         """
@@ -160,7 +158,7 @@ class Trained:
     def _reading(self, columns: Mapping[str, str | int] | None, form: TextFormat | None) -> Reader:
         if unknown := set(columns or ()) - set(roles := self.predictor.roles):
             raise InputError(f"unknown key columns.{min(unknown)}; this run reads {', '.join(roles)}")
-        return Reader(self.config.dataset, columns or {}, form or TextFormat())
+        return replace(self._reader, given=columns or {}, form=form or TextFormat())
 
     def predict(
         self,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import mmap
-import sys
 import tempfile
 import weakref
 from collections import defaultdict
@@ -15,7 +14,7 @@ import numpy as np
 
 BLOCK = 2**21  # rows held at a time
 Columns = dict[str, np.ndarray]
-_ours: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()  # nothing writes to these
+_ours: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()  # those that `mapped` made
 
 
 def mapped(path: Any, **layout: Any) -> np.ndarray:
@@ -37,18 +36,54 @@ def is_mapped(array: np.ndarray) -> bool:
 
 
 def release(*arrays: np.ndarray) -> None:
-    """Let go of the pages of `mapped` arrays that were read, or of them all. They come back on their next use."""
-    for mapping in map(_mapping, arrays) if arrays else list(_ours):
-        if mapping is not None and sys.platform != "win32":
-            mapping.madvise(mmap.MADV_DONTNEED)
+    """Free the memory of those `mapped` arrays, or of all mapped files. Their pages come back on the next use.
+
+    A page that was written to exists only in memory, so it is kept.
+    """
+    if not arrays:
+        for mapping in list(_ours):
+            _drop_unwritten_pages(mapping, 0, len(mapping))
+    for array in arrays:
+        owner = _mapping(array)
+        if owner is not None and array.size:
+            first_element = array.ctypes.data - _address(owner)
+            extents = (np.array(array.shape) - 1) * array.strides  # in bytes; negative along a reversed axis
+            start = first_element + int(extents.clip(max=0).sum())
+            stop = first_element + int(extents.clip(min=0).sum()) + array.itemsize
+            _drop_unwritten_pages(owner, start, stop)
+
+
+def _address(mapping: mmap.mmap) -> int:
+    return np.frombuffer(mapping, np.uint8).ctypes.data
+
+
+def _drop_unwritten_pages(mapping: mmap.mmap, start: int, stop: int) -> None:
+    """Drop the pages that hold those bytes of the mapping, except written ones.
+
+    Only Linux tells which those are. Elsewhere nothing is dropped, and the system frees pages when it needs them.
+    """
+    first_page = start // mmap.PAGESIZE
+    pages = -(-stop // mmap.PAGESIZE) - first_page
+    try:
+        with open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
+            pagemap.seek(8 * (_address(mapping) // mmap.PAGESIZE + first_page))
+            entries = np.frombuffer(pagemap.read(8 * pages), np.uint64)
+    except OSError:
+        return
+    # The top three bits of a page's entry say that it is in memory, that it is in swap, and that it is the file's.
+    flags = entries >> np.uint64(61)
+    is_written = (flags != 0) & (flags % 2 == 0)
+    edges = np.flatnonzero(np.diff(is_written, prepend=True, append=True)) + first_page
+    for first, end in edges.reshape(-1, 2).tolist():
+        mapping.madvise(mmap.MADV_DONTNEED, first * mmap.PAGESIZE, (end - first) * mmap.PAGESIZE)
 
 
 def blocks(array: np.ndarray, overlap: int = 0) -> Iterator[np.ndarray]:
-    """Its rows, some at a time."""
+    """Yield the array's rows a block at a time, and release each block after its use. Blocks share `overlap` rows."""
     step = max(1, 2 * BLOCK // max(2, array[:1].size))
     for start in range(0, len(array), step):
         yield array[start : start + step + overlap]
-        release(array)
+        release(array[start : start + step + overlap])
 
 
 def save_blocks(path: Path, parts: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> None:

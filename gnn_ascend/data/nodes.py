@@ -12,6 +12,7 @@ import scipy.sparse
 from typing_extensions import Self
 
 from gnn_ascend.data.checks import distinct_names, indices_below, pairs_below, require_rows
+from gnn_ascend.data.extremes import clip_and_count, usual_range
 from gnn_ascend.data.pairs import distinct_pairs, latest_of_each, pair_keys
 from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.errors import InputError, require_choice
@@ -113,7 +114,17 @@ class Nodes:
             kind: _checked_features(f"features of {kind}", x, self.other_ids[kind])
             for kind, x in self.other_features.items()
         }
+        data._clip_targets()
         return data
+
+    def _clip_targets(self) -> None:
+        """Clip the extreme numbers of the nodes that train or validate. The test's stay as they are."""
+        if self.target != "number" or self.values is None:
+            return
+        nodes = np.concatenate([self.train, self.valid])
+        targets = self.values[nodes, 0]
+        self.values = self.values.copy()
+        self.values[nodes, 0] = clip_and_count(targets, usual_range(targets), "targets")
 
     def whole(self, scratch: Path | None = None) -> Self:
         """A copy in which every node of a split trains."""
@@ -123,6 +134,7 @@ class Nodes:
             self.valid[:0],
             self.test[:0],
         )
+        data._clip_targets()
         return data
 
     def describe(self) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.interactions.event_partitions import Stream
@@ -14,7 +14,9 @@ from gnn_ascend.data.source import Request, cacheable, hashes
 from gnn_ascend.data.tables import Column, InMemory, TextFormat
 from gnn_ascend.data.tables.reader import has_column, offers
 from gnn_ascend.data.tables.scan import Scan, scan_table
-from gnn_ascend.data.tables.times import moment
+from gnn_ascend.data.tables.schema import TableSchema, TimeSchema
+from gnn_ascend.data.tables.time_column import find_time_column
+from gnn_ascend.data.tables.times import read_time_setting
 from gnn_ascend.errors import InputError, no_effect
 from gnn_ascend.log import log
 
@@ -49,47 +51,102 @@ class OwnEvents(Splitting, TextFormat):
             files, sources = {}, {}
         self._note_unread(request)
 
-        # A column that nothing uses is not read, so what is in it cannot stop a run.
-        columns = [Column("user", given=self.user), Column("item", given=self.item)]
-        rated = request.task == "rating" or self.min_rating is not None
-        if rated or self.rating is not None:
-            columns.append(Column("rating", "number", self.rating, required=rated))
-        dated = [Column("time", "time", self.time)] * self._reads_times(path, columns, rated)
-        weighed = [weight_column(self.weight, self.events)] * (self.weight is not None or bool(self.events))
-        scan = scan_table(path, columns + dated + weighed, self, request.scratch)
+        columns = self._columns(path, request)
+        scan = scan_table(path, columns, self, request.scratch)
+        schema = scan.table.schema
+        self._note_time_settings(schema)
         test = None
         if test_path is not None:
-            more = [x for x in dated + weighed if offers(test_path, [*columns, x], self, x.role)]
-            test = self._events(scan_table(test_path, columns + more, self, request.scratch))
+            test = self._events(self._scan_test_file(test_path, columns, schema, request))
         relations = {
             name: read_relation(name, sources[name], file, self, scan.table.names) for name, file in files.items()
         }
         data = self.build(request, self._events(scan), test, relations)
         data.sources = hashes(path, test_path, *sources.values())
+        data.table_schema = schema.to_json()
         return data
 
-    def _events(self, scan: Scan) -> Stream:
-        columns, place = scan.table.columns, scan.table.path
-        if weighted := "weight" in columns:
-            columns["weight"] = weights_of(columns["weight"], self.events, place)
-            if not columns["weight"].any():
-                raise InputError(f"every row of {place} has the weight 0")
-            if skipped := scan.drop_zeros("weight"):
-                log.info(f"{place}: {skipped:,} rows have the weight 0, and are left out")
-        return Stream(columns["user"], columns["item"], scan.batches, "rating" in columns, "time" in columns, weighted)
+    def _id_columns(self, schema: TableSchema) -> list[Column]:
+        return [Column(role, given=getattr(self, role), schema=schema, skips_empty=True) for role in ("user", "item")]
 
-    def _reads_times(self, path: str | InMemory, columns: list[Column], rated: bool) -> bool:
-        """Where ratings count, times tell which of a pair's is the latest, whatever the split."""
+    def _columns(self, path: str | InMemory, request: Request) -> list[Column]:
+        """Return the columns to read. One that nothing uses is left unread, so what is in it cannot stop a run."""
+        schema = request.schema
+        columns = self._id_columns(schema)
+        uses_ratings = request.task == "rating" or self.min_rating is not None
+        if uses_ratings or self.rating is not None:
+            columns.append(Column("rating", "number", self.rating, required=uses_ratings, schema=schema))
+        time = self._time_column(path, columns, uses_ratings, schema)
+        if time is not None:
+            columns.append(time)
+        if self.weight is not None or self.events:
+            columns.append(replace(weight_column(self.weight, self.events), schema=schema))
+        return columns
+
+    def _time_column(
+        self, path: str | InMemory, others: list[Column], uses_ratings: bool, schema: TableSchema
+    ) -> Column | None:
+        """Return the column of times, or None if the log is read without times."""
         if self.time == NO_TIMES:
             if self.split in ("last", "time"):
                 raise InputError(f"dataset.split={self.split} needs times, but dataset.time is {NO_TIMES}")
-            return False
-        if self.split in ("last", "time") or self.time is not None or self.cut is not None:
-            return True
-        return (self.split == "auto" or rated) and offers(path, columns, self, "time")
+            return None
+        column = Column("time", "time", self.time, schema=schema, skips_empty=True)
+        if self.time is not None or "time" in schema.positions:
+            return column
+        is_needed = self.split in ("last", "time") or any((self.cut, self.time_format, self.time_unit))
+        # Where ratings count, times tell which of a pair's is the latest, whatever the split.
+        is_wanted = self.split == "auto" or uses_ratings or "time" in schema.columns
+        if not is_needed and (schema.positions or not is_wanted):
+            return None
+        if offers(path, others, self, "time"):
+            return column
+        heading = find_time_column(path, others, self)
+        if heading is not None:
+            return replace(column, given=heading)
+        return column if is_needed or "time" in schema.columns else None
 
-    def _cut_time(self) -> float:
-        return moment("dataset.cut", self.cut or "", self)
+    def _scan_test_file(
+        self, path: str | InMemory, columns: list[Column], schema: TableSchema, request: Request
+    ) -> Scan:
+        """Read it with the main table's schema. It may lack the times and the weights."""
+        columns = [replace(column, schema=schema) for column in columns]
+        required = [column for column in columns if column.role not in ("time", "weight")]
+        optional = [column for column in columns if column.role in ("time", "weight")]
+        present = [column for column in optional if offers(path, [*required, column], self, column.role)]
+        return scan_table(path, required + present, self, request.scratch)
+
+    def _events(self, scan: Scan) -> Stream:
+        columns = scan.table.columns
+        if "weight" in columns:
+            columns["weight"] = weights_of(columns["weight"], self.events, scan.table.path)
+            if not columns["weight"].any():
+                raise InputError(f"every row of {scan.table.path} has the weight 0")
+        return Stream(
+            columns["user"],
+            columns["item"],
+            scan.batches,
+            rated="rating" in columns,
+            timed="time" in columns,
+            weighted="weight" in columns,
+            weights_are_settings=bool(self.events),
+            time_schema=scan.table.schema.column("time").times,
+        )
+
+    def _cut_time(self, schema: TimeSchema) -> float:
+        return read_time_setting("dataset.cut", self.cut or "", self, schema)
+
+    def _note_time_settings(self, schema: TableSchema) -> None:
+        """Say how bare numbers were taken, since that is a guess, and warn of settings for times that were not read."""
+        if "time" not in schema.positions:
+            unused = [f"dataset.{key}" for key in ("time_format", "time_unit") if getattr(self, key) is not None]
+            no_effect(unused, "without a column of times")
+            return
+        times = schema.column("time").times
+        if self.time_unit is None and times.is_order:
+            log.info("The times are plain numbers, so they only give an order; dataset.time_unit gives them a unit")
+        elif self.time_unit is None and times.unit == "days":
+            log.info("Plain numbers among the times are a spreadsheet's serial dates; dataset.time_unit changes that")
 
     def files(self, request: Request) -> list[str | None]:
         related = [x if isinstance(x, str) else x.path for x in self.relations.values() if request.takes_relations]

@@ -58,7 +58,7 @@ class OwnGraph(LinkShares, OtherKinds):
         require_choice("dataset.target", self.target, ("auto", *TARGETS))
         if self.train + self.valid >= 1:
             raise InputError(f"dataset.train={self.train} and dataset.valid={self.valid} leave no share for testing")
-        table = None if nodes is None else self._node_table(nodes, request.links, files)
+        table = None if nodes is None else self._node_table(nodes, request, files)
         recipe: dict[str, Any] = {"names": dict(table.names) if table else {}, "columns": None}
         data = self._structure(edges, nodes, table, typed, request, recipe)
 
@@ -75,9 +75,11 @@ class OwnGraph(LinkShares, OtherKinds):
             train = np.arange(len(data.labels)) if request.links else train
             reader = self._about(table) if files else self
             data.features = reader._features(table, given, target, train, request.recipe, recipe, request.scratch)
-        self._note_idle(table, given is not None, data.features is not None, typed, edges is not None, bool(files))
         data.sources = hashes(edges, nodes, given)
-        return self._with_other_kinds(data, table, files, request) if files else data
+        if files:
+            data = self._with_other_kinds(data, table, files, request)
+        self._note_idle(table, given is not None, data, typed, edges is not None, bool(files))
+        return data
 
     def files(self, request: Request) -> list[str | None]:
         related = [x if isinstance(x, str) else x.path for x in self.relations.values()]
@@ -90,10 +92,12 @@ class OwnGraph(LinkShares, OtherKinds):
             *self.node_features.values(),
         ]
 
-    def _node_table(self, nodes: str | InMemory, links: bool, relations: Collection[str]) -> Table:
+    def _node_table(self, nodes: str | InMemory, request: Request, relations: Collection[str]) -> Table:
+        headings = request.recipe.get("headings") or request.recipe.get("names", {})
         kinds = [self.node_type] if self.node_type else kinds_in(relations)
-        node = Column("node", given=self.node, aliases=tuple(kinds), preferred=self.node_type)
-        wanted = [node, Column("label", "text", self.label, required=not links)]
+        node = Column("node", given=self.node, aliases=tuple(kinds), preferred=headings.get("node", self.node_type))
+        label = Column("label", "text", self.label, required=not request.links, preferred=headings.get("label"))
+        wanted = [node, label]
         return read_table(nodes, [*wanted, Column("split", "text", self.split, required=False)], self, others=True)
 
     def _structure(
@@ -110,7 +114,8 @@ class OwnGraph(LinkShares, OtherKinds):
         data = Nodes(ids or [], [], none.reshape(0, 2), None, none, none, none, none, edge_types=none, recipe=recipe)
         spelled = [table.columns["node"]] if table else []
         if edges is not None:
-            columns = [Column(role, given=getattr(self, role)) for role in ENDS]
+            headings = request.recipe.get("headings") or request.recipe.get("names", {})
+            columns = [Column(role, given=getattr(self, role), preferred=headings.get(role)) for role in ENDS]
             columns += [Column("weight", "number", self.weight)] * (self.weight is not None)
             columns += [Column("edge_type", given=self.edge_type)] * (typed and self.edge_type is not None)
             found = read_edges(edges, columns, self, ids, nodes, self.symmetric)
@@ -157,8 +162,10 @@ class OwnGraph(LinkShares, OtherKinds):
         return [f"dataset.{name}" for name in names if getattr(self, name) != getattr(OwnGraph(), name)]
 
     def _note_idle(
-        self, table: Table | None, file: bool, features: bool, typed: bool, edges: bool, relations: bool
+        self, table: Table | None, file: bool, data: Nodes, typed: bool, edges: bool, relations: bool
     ) -> None:
+        recipe = data.recipe
+        features = data.features is not None
         no_effect([] if typed else self._changed("edge_type"), "on this model; rgcn takes types")
         no_effect([] if edges else self._changed("src", "dst", "weight", "edge_type"), "without dataset.edges")
         no_effect(
@@ -170,4 +177,10 @@ class OwnGraph(LinkShares, OtherKinds):
         if (table is None or file) and not relations:
             reason = "beside dataset.features" if file else "without dataset.nodes"
             no_effect(self._changed("ignore", "columns", *["node"] * (not file)), reason)
+        fitted = [
+            *(recipe["columns"] or ()),
+            *(x for kind in recipe.get("kinds", {}).values() for x in kind.get("columns", ())),
+        ]
+        if not any(column["kind"] == "date" for column in fitted):
+            no_effect(self._changed("time_format", "time_unit"), "without a column of dates")
         no_effect([] if features or relations else self._changed("normalise"), "without features")

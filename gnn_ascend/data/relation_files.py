@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from gnn_ascend.data.interactions.metapaths import relation_types
 from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.source import Request
 from gnn_ascend.data.tables import Column, InMemory, TextFormat, read_table
 from gnn_ascend.data.tables.columns import USUAL_NAMES
+from gnn_ascend.data.tables.rows import EmptyFile
 from gnn_ascend.errors import InputError
 
 
@@ -34,9 +37,16 @@ def read_relation(
     if len(file.columns) not in (0, 2):
         raise InputError(f"{setting} must list two columns, got {file.columns}")
     columns = []
-    for side, kind in enumerate(relation_types(name)):
+    kinds = relation_types(name)
+    for side, kind in enumerate(kinds):
         aliases = (kind, f"{kind}s", f"{kind[:-1]}ies", *USUAL_NAMES.get(kind, "").split(), known.get(kind, kind))
+        if kinds[0] == kinds[1]:  # only headings such as source and target can tell its ends apart
+            aliases = tuple(USUAL_NAMES[("src", "dst")[side]].split()) + aliases
         given = file.columns[side] if file.columns else None
         columns.append(Column(f"{('first', 'second')[side]} id ({kind})", "text", given, setting, aliases=aliases))
-    table = read_table(source, columns, form, by_order=True)
+    try:
+        table = read_table(source, columns, form, by_order=True, may_be_empty=True)
+    except EmptyFile:
+        nothing = Labels([], np.empty(0, np.int32))
+        return nothing, nothing
     return table.columns[columns[0].role], table.columns[columns[1].role]

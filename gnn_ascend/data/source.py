@@ -18,6 +18,7 @@ from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.data.tables import InMemory
 from gnn_ascend.data.tables.parquet import parquet_parts
+from gnn_ascend.data.tables.schema import TableSchema
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
@@ -38,6 +39,7 @@ class Request:
     links: bool = False  # whether a model on nodes learns from edges, and so needs no labels
     recipe: dict[str, Any] = field(default_factory=dict)  # what a refit keeps of `Nodes.recipe`
     scratch: Path | None = None  # a folder for rows that need not be in memory. It lasts until the data is stored
+    schema: TableSchema = TableSchema()  # in a refit, how the old run read its log
 
     @property
     def walks(self) -> bool:

@@ -31,6 +31,10 @@ from gnn_ascend.models.scorers import Folding as Folding
 from ops_ascend import Graph
 
 WIDE, WIDE_DROPOUT = 256, 0.6  # more features than that get that input dropout, unless it is set
+# Of a layer's output, as measured on a CPU: what a layer keeps for the backward pass, and what lives only for a moment.
+PLAIN_COPIES = 3
+RESIDUAL_COPIES = 5
+PASSING_COPIES = 3
 
 
 class RankingArguments(NamedTuple):
@@ -327,6 +331,18 @@ class NodeModel(Model):
         stacked = any(isinstance(layer, ResidualLayer) for layer in self.layers)
         idle = {} if stacked else dict.fromkeys(("residual", "norm"), "on layers that do not come from `stack`")
         return idle | dict.fromkeys(keys, f"with model.objective={self.objective}")
+
+    def activation_values(self, sizes: list[tuple[int, int]]) -> int:
+        """Return about how many floats a training step holds at its peak, for the check of memory before a run.
+
+        Args:
+            sizes: for each layer from the input on, the nodes that it computes and the edges that it reads.
+        """
+        is_residual = any(isinstance(layer, ResidualLayer) for layer in self.layers)
+        widths = [self._layout[0]] * len(sizes) if is_residual else self.widths[1:]
+        outputs = [nodes * width for (nodes, _), width in zip(sizes, widths, strict=False)]
+        kept = RESIDUAL_COPIES if is_residual else PLAIN_COPIES
+        return kept * sum(outputs) + PASSING_COPIES * max(outputs)
 
     def give_raw(self) -> None:
         self.raw = True

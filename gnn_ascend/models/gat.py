@@ -15,6 +15,7 @@ from gnn_ascend.models.dropout import dropout
 from gnn_ascend.models.layer_inputs import Features, Weighted, destinations, projected
 
 SLOPE = 0.2
+ATTENTION_COPIES = 3  # values that a step keeps for each edge and head
 
 
 class GATConv(nn.Module):
@@ -73,9 +74,14 @@ class GAT(NodeModel):
         require_share({"model.attention_dropout": attention_dropout})
         super().__init__(num_nodes, num_features, num_classes, dim * heads, layers, dropout, input_dropout, **shared)
         self.set_fanouts(fanouts)
+        self.heads = heads
         self.stack(
             lambda inputs, outputs, last: GATConv(inputs, *((outputs, 1) if last else (dim, heads)), attention_dropout)
         )
+
+    def activation_values(self, sizes: list[tuple[int, int]]) -> int:
+        attention = ATTENTION_COPIES * self.heads * sum(edges for _, edges in sizes)
+        return super().activation_values(sizes) + attention
 
     def activation(self, x: Tensor) -> Tensor:
         return F.elu(x)

@@ -18,6 +18,8 @@ from ops_ascend.runtime.transfer import upload
 
 AGGREGATORS = ("mean", "gcn", "pool", "lstm")
 GATHER_COST = 8  # multiply-adds of a dense product that take as long as one gathered element
+POOL_COPIES = 3  # of a node's input, that a step keeps
+LSTM_COPIES = 9  # of each neighbour's
 
 
 class SAGEConv(nn.Module):
@@ -132,6 +134,17 @@ class GraphSAGE(NodeModel):
             raise InputError("model.inductive needs features: a node that training never sees has no learned embedding")
         self.inductive = inductive
         self.stack(lambda inputs, outputs, _: SAGEConv(inputs, outputs, aggregator))
+
+    def activation_values(self, sizes: list[tuple[int, int]]) -> int:
+        values = super().activation_values(sizes)
+        convolutions = [module for module in self.layers.modules() if isinstance(module, SAGEConv)]
+        for convolution, (nodes, edges) in zip(convolutions, sizes, strict=False):
+            width = convolution.fc_neigh.in_features
+            if convolution.aggregator == "pool":
+                values += POOL_COPIES * nodes * width
+            elif convolution.aggregator == "lstm":
+                values += LSTM_COPIES * edges * width
+        return values
 
     def takes_sparse(self) -> bool:
         """Only a mean commutes with the first product."""

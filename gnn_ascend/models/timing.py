@@ -13,29 +13,49 @@ import scipy.sparse
 import torch
 
 from gnn_ascend.errors import InputError, require_at_least
+from gnn_ascend.log import log
 from gnn_ascend.models.histories import Histories
 from gnn_ascend.models.scorers import DotProduct, Factors, Vectors
 from ops_ascend.runtime.transfer import upload
 
 Strength = float | Literal["auto"]
-SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
+SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400, "millisecond": 1e-3}
+COUNTED_UNITS = ("item", "step")  # a user's rows; and the numbers of a log whose times are only an order
+SHORT_UNITS = {"s": "second", "m": "minute", "ms": "millisecond", "h": "hour", "d": "day", "w": "week", "i": "item"}
+SHORT_UNITS |= {"sec": "second", "msec": "millisecond", "min": "minute", "hr": "hour", "wk": "week"}
 FEW = 0.1  # added to a recent count under its logarithm
 
 
 class HalfLife(NamedTuple):
+    """The age at which a row's weight has halved.
+
+    Attributes:
+        length: in items, in steps, or for any unit of time in seconds.
+        unit: "item", "step", or the unit of time that it was given in.
+    """
+
     length: float
-    in_items: bool  # or else in seconds
+    unit: str
 
     @classmethod
     def parse(cls, text: str, key: str = "a half-life") -> HalfLife:
-        found = re.fullmatch(r"(\d+\.?\d*(?:e[-+]?\d+)?|inf)[ _]*([a-z]+?)s?", text.strip().lower())
-        units = [unit for unit in ("item", *SECONDS) if found and unit.startswith(found[2])]
-        if not (found and units and float(found[1]) > 0):
-            raise InputError(f"{key} must be auto, or such as 4items, 12hours or 7days; got {text!r}")
-        return cls(float(found[1]) * SECONDS.get(units[0], 1), units[0] == "item")
+        """Read a setting such as "4items" or "7days". `key` names it in the error."""
+        match = re.fullmatch(r"(\d+\.?\d*(?:e[-+]?\d+)?|inf)[ _]*([a-z]+)", text.strip().lower())
+        if match and float(match[1]) > 0 and not text.endswith("M"):  # pandas writes months so
+            word = match[2] if len(match[2]) < 3 else match[2].removesuffix("s")
+            unit = SHORT_UNITS.get(word, word)
+            if unit in SECONDS or unit in COUNTED_UNITS:
+                return cls(float(match[1]) * SECONDS.get(unit, 1), unit)
+        raise InputError(f"{key} must be auto, or such as 4items, 12hours, 7days or 3steps; got {text!r}")
+
+    @property
+    def in_items(self) -> bool:
+        return self.unit == "item"
 
     def __str__(self) -> str:
-        unit = "item" if self.in_items else next((x for x in ("day", "hour") if self.length >= SECONDS[x]), "second")
+        unit = self.unit
+        if unit in SECONDS:
+            unit = next((name for name in ("day", "hour") if self.length >= SECONDS[name]), "second")
         return f"{self.length / SECONDS.get(unit, 1):.3g}{unit}s"
 
 
@@ -63,6 +83,24 @@ class Timing:
                     raise InputError(f"model.trend_half_life must be a time, such as 7days; got {value!r}")
             elif value != "auto":
                 require_at_least(0, {f"model.{name}": value})
+
+    def require_units(self, times_are_order: bool) -> None:
+        """Refuse a half-life in days on a log whose times are only an order, and one in steps on a log with dates."""
+        for part in ("recency", "trend", "repeat", "transitions"):
+            text = getattr(self, f"{part}_half_life")
+            if text == "auto" or getattr(self, part) == 0:
+                continue
+            setting = f"model.{part}_half_life={text}"
+            unit = HalfLife.parse(text).unit
+            if unit == "step" and not times_are_order:
+                raise InputError(f"{setting} is for times that are only an order, but this log's times have a unit")
+            if unit == "second" and times_are_order:
+                log.warning(f"the log's times are only an order, so {setting} counts each step of it as one")
+            elif unit in SECONDS and times_are_order:
+                raise InputError(
+                    f"{setting} needs times with a unit, but the log's are plain numbers. "
+                    "Say what they count with dataset.time_unit, or give the half-life in steps or items"
+                )
 
 
 KEYS = tuple(field.name for field in fields(Timing))

@@ -58,9 +58,15 @@ def _continued(words: list[str]) -> list[str]:
         return words
     folder.require_harmless(before)
     added = [word for word in words if word not in (*named, "-m", "--multirun")]
-    keys = {word.partition("=")[0] for word in added}
-    kept = [x for x in before if x.partition("=")[0] not in keys and not re.match(r"run_dir=|hydra\.sweep\.dir=", x)]
-    return [f"run_dir={folder.path}", *added, *kept] if kept[0][0] != "-" else [*kept, *added, f"run_dir={folder.path}"]
+    replacements = {word.partition("=")[0]: word for word in added}
+    # The words keep their order, by which a sweep knows the command that began it.
+    kept = [word for word in before if not re.match(r"run_dir=|hydra\.sweep\.dir=", word)]
+    kept = [replacements.get(word.partition("=")[0], word) for word in kept]
+    overrides = [f"run_dir={folder.path}", *(word for word in added if word not in kept)]
+    # Hydra takes its overrides in one run of words, before the flags or after them.
+    if kept and kept[0].startswith("-"):
+        return [*kept, *overrides]
+    return [*overrides, *kept]
 
 
 def _prefer_own_sweeper() -> None:

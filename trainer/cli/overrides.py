@@ -17,7 +17,7 @@ T = TypeVar("T")
 # Their values are names that users did not choose for Hydra's grammar, such as `sales (2).csv` or `用户`.
 _TEXT_KEYS = re.compile(
     r"\+*(run_dir|resume|refit|data_root|data_url|columns\.\w+|dataset\.(path|test_path|edges|nodes|features|separator|decimal"
-    r"|user|item|rating|time|cut|src|dst|node|label|split|weight|edge_type|node_type|node_(?:tables|features)\.\w+|relations\.[\w-]+(?:\.path)?))=(?!['\"]|null$|\d+$|\$?\{)(.+)"
+    r"|user|item|rating|time|time_format|cut|src|dst|node|label|split|weight|edge_type|node_type|node_(?:tables|features)\.\w+|relations\.[\w-]+(?:\.path)?))=(?!['\"]|null$|\d+$|\$?\{)(.+)"
 )
 
 

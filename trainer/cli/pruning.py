@@ -1,31 +1,53 @@
-"""Stop a search's hopeless trials early, by Vizier's median rule (Golovin et al., KDD 2017) at the best quartile."""
+"""Stop a search's hopeless trials early, with Optuna's `PercentilePruner`."""
 
 from __future__ import annotations
 
+import math
 import statistics
 from dataclasses import dataclass, field
 
 from trainer.config.settings import LOWER_IS_BETTER
+from trainer.storage.position import Position
 
 Curve = list[tuple[int, float]]  # after each validation: the epoch, and the best value so far
-RIVALS = 3  # that must have finished
-GRACE = 0.2  # of their epochs, before which no trial is judged
+KEPT_PERCENT = 25  # of the finished trials, with which a trial must keep up
+FEWEST_RIVALS = 3  # trials that must have finished
+WARMUP_SHARE = 0.2  # of their epochs, before which no trial is judged
 
 
-class Hopeless(Exception):
-    """Its argument is the trial's best validation metrics."""
+class TrialPruned(Exception):
+    """The trial is behind the others. Its argument is the trial's best validation metrics."""
 
 
 @dataclass
 class Pruner:
-    rivals: list[Curve]  # of the trials that finished
+    """Watches one trial's training, and raises `TrialPruned` if the trial falls behind.
+
+    Attributes:
+        rivals: the curves of the trials that have finished. With none, nothing is pruned.
+        curve: the watched trial's, with any epochs from before it was resumed.
+    """
+
+    rivals: list[Curve]
     curve: Curve = field(default_factory=list)
 
-    def __call__(self, epoch: int, best: dict[str, float], monitor: str, over: bool) -> None:
-        self.curve.append((epoch, best[monitor]))
-        theirs = [reached[-1] for curve in self.rivals if (reached := [x for at, x in curve if at <= epoch])]
-        if over or len(theirs) < RIVALS or epoch < GRACE * statistics.median(curve[-1][0] for curve in self.rivals):
-            return
-        lower, _, upper = statistics.quantiles(theirs, method="inclusive")
-        if best[monitor] > lower if monitor in LOWER_IS_BETTER else best[monitor] < upper:
-            raise Hopeless(best)
+    def __call__(self, position: Position, monitor: str, is_over: bool) -> None:
+        self.curve = position.curve
+        if self.rivals and not is_over and self._should_prune(position.epoch, position.best_valid[monitor], monitor):
+            raise TrialPruned(position.best_valid)
+
+    def _should_prune(self, epoch: int, best: float, monitor: str) -> bool:
+        """Ask Optuna, in a study that holds only this epoch. A rival that stopped earlier keeps its last value."""
+        import optuna
+
+        warmup = math.ceil(WARMUP_SHARE * statistics.median(curve[-1][0] for curve in self.rivals))
+        pruner = optuna.pruners.PercentilePruner(KEPT_PERCENT, FEWEST_RIVALS, warmup)
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        study = optuna.create_study(direction="minimize" if monitor in LOWER_IS_BETTER else "maximize", pruner=pruner)
+        for curve in self.rivals:
+            reached = [value for at, value in curve if at <= epoch]
+            if reached:
+                study.add_trial(optuna.trial.create_trial(value=reached[-1], intermediate_values={epoch: reached[-1]}))
+        trial = study.ask()
+        trial.report(best, epoch)
+        return bool(trial.should_prune())

@@ -6,6 +6,7 @@ from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Transformer
+from hydra.errors import HydraException
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from gnn_ascend.errors import InputError
@@ -40,8 +41,23 @@ def space_of(words: list[str]) -> tuple[dict[str, BaseDistribution], dict[str, s
 
 
 def value_in(distribution: BaseDistribution, stored: object) -> Any:
-    """The value that was written as that, or None if the distribution has none such."""
+    """Return the distribution's value for a setting as an override spelled it, or as a run's config holds it.
+
+    Returns None if the distribution has no such value.
+    """
     if isinstance(distribution, CategoricalDistribution):
-        spelled = {str(stored).lower().strip("'\""), "null" if stored is None else ""}
-        return next((x for x in distribution.choices if str(x).lower().strip("'\"") in spelled or x == stored), None)
-    return float(str(stored)) if isinstance(distribution, FloatDistribution) else int(str(stored))
+        wanted = [stored, _parse_value(stored)]
+        return next((choice for choice in distribution.choices if _parse_value(choice) in wanted), None)
+    if isinstance(distribution, FloatDistribution):
+        return float(str(stored))
+    return int(str(stored))
+
+
+def _parse_value(value: object) -> Any:
+    """Return what Hydra makes of an override's value, such as the list in "[5,5]"."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return OverridesParser.create().parse_overrides([f"key={value}"])[0].value()
+    except HydraException:  # it is text that an override would have quoted
+        return value

@@ -18,7 +18,7 @@ import psutil
 from gnn_ascend.log import printed
 from trainer.cli.command import message_for, prepare_process
 from trainer.cli.compose import to_config
-from trainer.cli.pruning import Hopeless, Pruner
+from trainer.cli.pruning import Pruner, TrialPruned
 from trainer.cli.worker_slots import WorkerSlots
 
 
@@ -51,14 +51,16 @@ def _run(settings: dict[str, Any], slots: WorkerSlots, pruner: Pruner, parent: i
         ):
             start, begun = time.perf_counter(), Path(settings["run_dir"], "run.json").exists()
             result = (
-                resume(settings["run_dir"], watch=pruner) if begun else train(to_config(settings), True, watch=pruner)
+                resume(settings["run_dir"], watch=pruner)
+                if begun
+                else train(to_config(settings), in_a_sweep=True, watch=pruner)
             )
         monitor = settings["eval"]["monitor"] or next(iter(result["valid"]))
         sources, seconds = RunFolder(result["run_dir"]).record()["sources"], time.perf_counter() - start
         outcome.send(
             {"monitor": monitor, "result": result, "seconds": seconds, "sources": sources, "curve": pruner.curve}
         )
-    except Hopeless as stopped:
+    except TrialPruned as stopped:
         outcome.send({"stopped": stopped.args[0], "seconds": time.perf_counter() - start, "curve": pruner.curve})
     except KeyboardInterrupt:
         pass

@@ -16,6 +16,7 @@ import torch.nn.functional as F
 import ops_ascend as ops
 from gnn_ascend.data.pairs import pack
 from gnn_ascend.data.splits import SPLITS
+from gnn_ascend.data.tables.schema import TableSchema
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 from gnn_ascend.models.scorers import require_finite
@@ -66,6 +67,10 @@ class Predictor(ABC, Generic[M, D]):
     @abstractmethod
     def predict(self, reader: Reader, input: File, pairs: File, options: ListOptions, ranks: World | None) -> Chunks:
         """What `python -m trainer.predict` writes for those files. `ranks` may share the work."""
+
+    def schema(self) -> TableSchema:
+        """Return how the run read its log, by which it reads a caller's tables too."""
+        return TableSchema()
 
     def refuse(self, wanted: str) -> NoReturn:
         raise InputError(f"{wanted} needs a run on users and items, but this one is about nodes")

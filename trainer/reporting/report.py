@@ -25,10 +25,13 @@ def warn_if_poor(result: dict[str, Any], baseline_name: str, lower_is_better: Co
     if (result["loss"] or 0) > DIVERGED:
         log.warning(f"training diverged: the loss ended at {result['loss']:.3g}; lower train.lr")
     for name, ours in list(result["test"].items())[:1]:
-        theirs = result["baseline"][name]
+        baselines = {baseline_name: result["baseline"], "recently popular": result.get("recent_baseline")}
+        values = {title: metrics[name] for title, metrics in baselines.items() if metrics}
+        title = (min if name in lower_is_better else max)(values, key=values.__getitem__)
+        theirs = values[title]
         if (ours >= theirs > 0) if name in lower_is_better else (ours <= theirs < 1):
             log.warning(
-                f"the model is no better than its baseline ({baseline_name}): test {name} {ours:.4g} against "
+                f"the model is no better than its baseline ({title}): test {name} {ours:.4g} against "
                 f"{theirs:.4g}. Check the data's columns, train.lr and train.epochs"
             )
         elif (alone := result.get("features_baseline")) and alone[name] > ours:

@@ -13,9 +13,11 @@ import numpy as np
 
 from gnn_ascend.data.tables import Column, InMemory, TextFormat, read_table
 from gnn_ascend.data.tables.cells import labels
-from gnn_ascend.data.tables.columns import locate, plain
+from gnn_ascend.data.tables.columns import locate
+from gnn_ascend.data.tables.counters import is_row_counter
 from gnn_ascend.data.tables.memory import id_text
-from gnn_ascend.data.tables.reader import BOOKKEEPING, read_header
+from gnn_ascend.data.tables.reader import read_header
+from gnn_ascend.data.tables.schema import TableSchema
 from gnn_ascend.data.tables.text import NotText
 from gnn_ascend.errors import InputError
 from trainer.serving.ids import Ids
@@ -56,13 +58,13 @@ def _plain(values: Any) -> list[Any]:
     return list(values)
 
 
-def _texts(values: Any, where: str, role: str) -> list[str]:
+def _texts(values: Any, where: str, role: str, may_be_empty: bool = False) -> list[str]:
     values = _plain(values)
     kinds = set(map(type, values))
     if any(issubclass(kind, list | tuple | dict | set | np.ndarray) for kind in kinds):
         raise InputError(f"{where} must hold one {role} id in each place, got {values[0]!r}")
     texts = list(map(str if kinds == {int} else str.strip if kinds == {str} else id_text, values))
-    if "" in texts:
+    if not may_be_empty and "" in texts:
         raise InputError(f"{where}, row at position {texts.index('')}: the {role} is empty")
     return texts
 
@@ -77,15 +79,32 @@ def is_sequence(x: Any) -> bool:
 
 @dataclass(frozen=True)
 class Reader:
-    """`trained` are the run's dataset settings, whose names of columns hold here too, unless others are `given`."""
+    """Reads what a caller gives to a loaded run, as that run read its own tables.
+
+    Attributes:
+        trained: the run's settings under `dataset`.
+        schema: what reading the run's log decided.
+        given: the columns that the caller names, by role. They come before the run's.
+        form: the format settings that the caller gives. They come before the run's too.
+    """
 
     trained: Mapping[str, Any]
+    schema: TableSchema = TableSchema()
     given: Mapping[str, str | int] = field(default_factory=dict)
     form: TextFormat = field(default_factory=TextFormat)
 
     def column(self, role: str, required: bool = True) -> Column:
-        aliases = str(self.trained.get(role)), "id"
-        return Column(role, "id", self.given.get(role), f"columns.{role}", required, aliases[: 1 + (role == "node")])
+        """Return the column of ids for that role."""
+        aliases = ("id",) if role == "node" else ()
+        return self.as_in_training(Column(role, "id", self.given.get(role), f"columns.{role}", required, aliases))
+
+    def as_in_training(self, column: Column) -> Column:
+        """Return a column that is found by the heading that training read, or by a usual one, and is read as it was."""
+        setting = self.trained.get(column.role)
+        heading = self.schema.heading(column.role) or (setting if isinstance(setting, str) else None)
+        # A request has other columns than the log, so the log's positions hold only where neither has a header.
+        schema = self.schema if self.schema.header is None else TableSchema(columns=self.schema.columns)
+        return replace(column, preferred=heading, schema=schema)
 
     def sequence(self, source: Any, where: str, role: str, known: Container[str] = ()) -> list[str]:
         """A lone id counts as a list of one. A `Path` or a table gives its column for that role."""
@@ -95,15 +114,44 @@ class Reader:
             return self.table(source, where, [role])[role]
         return _texts(source if is_sequence(source) else [source], where, role)
 
-    def table(self, source: Any, where: str, roles: Sequence[str], known: Container[str] = ()) -> IdColumns:
-        """Also from the path of a file, or from a sequence of rows."""
+    def headings(self, source: Any, where: str) -> list[str]:
+        """Return the headings of a table or a file, or none for anything else."""
+        if isinstance(source, str | os.PathLike):
+            with suppress(InputError):  # reading it will say what is wrong
+                columns = [replace(self.column(role, required=False), given=None) for role in ("user", "item")]
+                columns[1] = replace(columns[1], required=True)
+                return self.in_its_format(lambda form: read_header(Path(source), columns, form)) or []
+            return []
+        if isinstance(source, Mapping):
+            return list(map(str, source))
+        if hasattr(source, "iloc") and source.ndim == 2:
+            return [str(name) for name in (*source.index.names, *source.columns) if name is not None]
+        return InMemory(where, source).arrow().column_names if _is_table(source) else []
+
+    def holds_pairs(self, source: Any, where: str) -> bool:
+        """Return whether `source` has a user for each item: as a table, as a `Path`, or as a list of rows."""
+        if isinstance(source, list | tuple | np.ndarray):
+            return len(source) > 0 and isinstance(source[0], list | tuple | np.ndarray) and len(source[0]) == 2
+        headings = [] if isinstance(source, str) else self.headings(source, where)
+        user = self.column("user")
+        return len(headings) > 1 and (isinstance(user.given, int) or bool(user.matches(headings)))
+
+    def table(
+        self, source: Any, where: str, roles: Sequence[str], known: Container[str] = (), may_lack: str | None = None
+    ) -> IdColumns:
+        """Return the ids of a table, of the path of a file, or of a sequence of rows.
+
+        `may_lack` is a role whose cells may be empty in memory. They become "".
+        """
         columns = [self.column(role) for role in roles]
         if isinstance(source, str | os.PathLike):
             return self.file(source, columns, known)
         if isinstance(source, list | tuple | np.ndarray):
             if not all(isinstance(row, list | tuple | np.ndarray) and len(row) == len(roles) for row in source):
                 raise InputError(f"{where} must be a table of {' and '.join(roles)}, or a list of such rows")
-            return {role: _texts([row[k] for row in source], where, role) for k, role in enumerate(roles)}
+            return {
+                role: _texts([row[k] for row in source], where, role, role == may_lack) for k, role in enumerate(roles)
+            }
         if not (
             isinstance(source, Mapping)
             or (hasattr(source, "iloc") and source.ndim == 2 and source.index.names == [None])
@@ -120,7 +168,7 @@ class Reader:
             else locate(where, columns, header, len(keys), by_order="src" in roles)
         )
         cells = {role: source[keys[places[role]]] for role in roles}
-        asked = {role: _texts(x, where, role) for role, x in cells.items() if is_sequence(x)}
+        asked = {role: _texts(x, where, role, role == may_lack) for role, x in cells.items() if is_sequence(x)}
         rows = max(map(len, asked.values()), default=1)  # a lone id stands in every row
         asked = {role: asked[role] if role in asked else _texts([x], where, role) * rows for role, x in cells.items()}
         if len(set(map(len, asked.values()))) > 1:
@@ -148,14 +196,16 @@ class Reader:
             table = self.in_its_format(lambda form: read_table(Path(path), [self.column(beside)], form, others=True))
             for name, column in table.others.items():
                 cells = labels(column, exact=False).names
-                if not BOOKKEEPING.fullmatch(plain(name)) and 2 * sum(cell in known for cell in cells) > len(cells):
+                if not is_row_counter(name, column) and 2 * sum(cell in known for cell in cells) > len(cells):
                     return name
         return None
 
     def in_its_format(self, read: Callable[[TextFormat], T]) -> T:
         """A file is written as the run's own were, unless `form` says otherwise or it is valid UTF-8."""
-        shared = ("decimal", "day_first", "year_first", "missing")
-        unset = [key for key in shared if key in self.trained and getattr(self.form, key) is None]
+        shared: tuple[str, ...] = ("decimal", "day_first", "year_first", "missing", "time_format", "time_unit")
+        if self.form.time_format or self.form.time_unit:  # either takes the place of both
+            shared = shared[:-2]
+        unset = [key for key in shared if self.trained.get(key) is not None and getattr(self.form, key) is None]
         form = replace(self.form, **{key: self.trained[key] for key in unset})
         try:
             return read(form)

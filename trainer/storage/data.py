@@ -27,7 +27,8 @@ from trainer.storage.schema import Fields, Schema
 
 _SINCE_3 = ("by_time", "repeats", "later_user_ids", "later_item_ids", "rows", "test_rows")
 _PAIRS: tuple[str, ...] = ("user_ids", "item_ids", *SPLITS, "test_given", "filtered", "filtered_user_ids", "sources")
-_PAIRS += ("id_types", *_SINCE_3)
+_SINCE_4 = ("disliked", "table_schema", "extreme_share")
+_PAIRS += ("id_types", *_SINCE_3, *_SINCE_4)
 _NETWORK = (*_PAIRS, "relations", "sizes", "metapaths", "other_ids", "held_relations")
 _NODES: tuple[str, ...] = ("node_ids", "classes", "edges", "features", "labels", *SPLITS, "sources", "id_types")
 _NODES += ("target", "values", "weights", "recipe", "relations", "edge_types", "other_ids", "other_features")
@@ -43,7 +44,7 @@ KINDS: dict[str, tuple[type[Data], tuple[str, ...]]] = {
 
 def _from_1(fields: Fields) -> Fields:
     """Version 1 holds pairs in their source's order, and the fields of a subclass too. Its ids were text."""
-    names = set(KINDS[fields["kind"]][1]) - set(_SINCE_3)
+    names = set(KINDS[fields["kind"]][1]) - {*_SINCE_3, *_SINCE_4}
     kept = {name: x for name, x in fields.items() if name == "kind" or name in names}
     for split in SPLITS if kept["kind"] != "nodes" else ():
         pairs = np.asarray(kept[split], np.int32).reshape(-1, 2)
@@ -60,7 +61,16 @@ def _from_2(fields: Fields) -> Fields:
     return fields
 
 
-SCHEMA = Schema("schema", {1: _from_1, 2: _from_2})
+def _from_3(fields: Fields) -> Fields:
+    """Version 3 stored no table's schema. It took bare times for seconds, and a log's span from all of its rows."""
+    if fields["kind"] in ("nodes", "links"):
+        return fields
+    was_timed = "times" in fields.get("rows", {}).get("train", ())
+    columns = {"time": {"times": {"unit": "s"}}} if was_timed else {}
+    return fields | {"table_schema": {"columns": columns}, "extreme_share": 0.0}
+
+
+SCHEMA = Schema("schema", {1: _from_1, 2: _from_2, 3: _from_3})
 
 
 def save_array(path: Path, array: np.ndarray) -> None:

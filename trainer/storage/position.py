@@ -4,11 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from trainer.storage.schema import Fields, Schema
 
-FIELDS = ("epoch", "step", "loss", "best_epoch", "best_valid", "stale", "seconds", "timed", "stages")
-SCHEMA = Schema("schema", {})
+FIELDS: tuple[str, ...] = ("epoch", "step", "loss", "best_epoch", "best_valid", "stale", "seconds", "timed", "stages")
+FIELDS += ("curve", "chosen")
+
+
+def _from_1(note: Fields) -> Fields:
+    """Version 1 had no `curve` and no `chosen`, which get their defaults."""
+    return note
+
+
+SCHEMA = Schema("schema", {1: _from_1})
 
 
 @dataclass
@@ -26,6 +35,8 @@ class Position:
         default_factory=lambda: dict.fromkeys(("seconds", "steps", "samples", "edges"), 0.0)
     )
     stages: dict[str, float] = field(default_factory=dict)  # throughput of the work before the first epoch
+    curve: list[tuple[int, float]] = field(default_factory=list)  # each validation's epoch and best value so far
+    chosen: dict[str, Any] | None = None  # in a second fit, the settings that the first one chose
 
     def note(self) -> Fields:
         return SCHEMA.stamped({name: getattr(self, name) for name in FIELDS})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from gnn_ascend.data.interactions import Interactions
@@ -10,6 +11,7 @@ from gnn_ascend.data.source import Data
 from gnn_ascend.log import log
 from trainer.problems.task import Task
 from trainer.reporting.board import Board
+from trainer.storage.position import Position
 from trainer.storage.tensor_file import read_note
 from trainer.training.building import build_task
 from trainer.training.loop import Loop
@@ -25,10 +27,17 @@ def needs_validation_rows(data: Data, chosen: dict[str, Any]) -> bool:
     return data.by_time or ("blend" in chosen and len(data.valid) > NEGLIGIBLE * len(data.train))
 
 
+def _can_continue(checkpoint: Path, epochs: int, chosen: dict[str, Any]) -> bool:
+    if not checkpoint.exists():
+        return False
+    position = Position.from_note(read_note(checkpoint), checkpoint)
+    return position.epoch <= epochs and position.chosen == chosen
+
+
 def fit_with_validation(first: Loop, chosen: dict[str, Any]) -> Task:
     """Train anew on the training and validation rows, with the epochs and the settings that `first` has chosen.
 
-    No epoch depends on how many follow, so its checkpoint also serves a run that is extended.
+    No epoch depends on how many follow, so its checkpoint also serves an extended run that chooses the same settings.
     """
     config, position, folder, world = first.config, first.state.position, first.folder, first.world
     epochs = position.best_epoch or position.epoch
@@ -37,13 +46,14 @@ def fit_with_validation(first: Loop, chosen: dict[str, Any]) -> Task:
     schedule = replace(config.train, epochs=max(epochs, 1), patience=None)
     config = replace(config, model=config.model | chosen, train=schedule, profile=False)
     checkpoint = folder.final_checkpoint
-    begun = world.decide(checkpoint.exists() and read_note(checkpoint)["epoch"] <= epochs)
+    begun = world.decide(_can_continue(checkpoint, epochs, chosen))
     state = State(build_task(config, folder.data_with_validation(), world, not begun), schedule)
     loop = Loop(config, state, folder, Board(None, 1), first.simulation)
     loop.checkpoint = checkpoint
     if begun:
         state.load(checkpoint)
     else:
+        state.position.chosen = chosen
         loop.prepare()
     loop.fit()
     for phase, seconds in state.position.seconds.items():

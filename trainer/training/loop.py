@@ -21,12 +21,13 @@ from trainer.problems.task import Task
 from trainer.reporting.board import Board
 from trainer.reporting.progress import tracking
 from trainer.run_folder import RunFolder
+from trainer.storage.position import Position
 from trainer.training.state import State
 
 CHECKPOINT_SECONDS = 3.0  # shorter epochs are not all saved
 PROFILED_STEPS = 5
-# Gets the epoch, the best validation metrics so far, the monitored one, and whether training is over. It may raise.
-Watch = Callable[[int, dict[str, float], str, bool], None]
+# Gets the position after each validation, the monitored metric's name, and whether training is over. It may raise.
+Watch = Callable[[Position, str, bool], None]
 
 
 class Loop:
@@ -66,8 +67,10 @@ class Loop:
                 timed = self._train_epoch()
             valid = self._validate() if position.epoch % self.config.eval.every == 0 else {}
             self._report(timed, valid)
+            if valid:
+                position.curve.append((position.epoch, position.best_valid[self.monitor]))
             if self.watch and valid:
-                self.watch(position.epoch, position.best_valid, self.monitor, self._finished())
+                self.watch(position, self.monitor, self._finished())
             if self._finished() or self.world.decide(time.monotonic() - saved_at > CHECKPOINT_SECONDS):
                 with self.phase("save"):
                     self.board.flush()
@@ -75,6 +78,8 @@ class Loop:
                 saved_at = time.monotonic()
             self.board.scalars("seconds", self.phases, position.epoch)
             self.phases = {}
+        if self.watch:  # a resumed run may have had no epoch left
+            self.watch(position, self.monitor, True)
         if position.epoch < self.config.train.epochs:
             log.info(f"Stopped early: validation {self.monitor} was best at epoch {position.best_epoch}")
         elif position.epoch % self.config.eval.every:

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 import gnn_ascend.data
 from gnn_ascend.data.source import CACHEABLE, Data, Request, hashes, load_checked
+from gnn_ascend.data.tables.schema import TableSchema
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import copied_to, log
 from ops_ascend.runtime.cache import cache_folder
@@ -64,12 +65,17 @@ def _by_content(setting: Any, digests: dict[str, str]) -> Any:
 
 
 def load_data(
-    config: Config, tables: dict[str, Any], whole: bool = False, recipe: dict[str, Any] | None = None
+    config: Config,
+    tables: dict[str, Any],
+    whole: bool = False,
+    recipe: dict[str, Any] | None = None,
+    schema: TableSchema | None = None,
 ) -> Data:
     root = Path(config.data_root).expanduser() if config.data_root else cache_folder("datasets")
     model, source = config.model_class(), config.source()
     request = Request(model.task, config.seed, root, config.data_url, tables, whole, uses=model.uses)
     request = replace(request, links=problem_of(config).holds_out_links, recipe=recipe or {})
+    request = replace(request, schema=schema or TableSchema())
     files = source.files(request) if type(source) in CACHEABLE and not tables else None  # type: ignore[attr-defined]
     paths = {str(name): Path(name).expanduser() for name in files or () if name}
     if files is None or not all(path.is_file() or path.is_dir() for path in paths.values()):
@@ -83,7 +89,7 @@ def load_data(
             raise InputError(f"{changed[0]} changed while it was read; start again when it is whole")
         return data
 
-    asked = model.task, config.seed, whole, model.uses, request.links, recipe
+    asked = model.task, config.seed, whole, model.uses, request.links, recipe, request.schema.to_json()
     data = _prepared(
         [_by_content(config.dataset, digests), [*digests.values()], asked], load, [*map(str, paths.values())]
     )

@@ -8,10 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gnn_ascend.data.graphs.node_features import kinds_only
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.network import Network
 from gnn_ascend.data.nodes import Nodes
+from gnn_ascend.data.own_events import NO_TIMES
 from gnn_ascend.data.source import Data, sha256
+from gnn_ascend.data.tables.columns import plain
+from gnn_ascend.data.tables.schema import TableSchema
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 from trainer.config.settings import Config
@@ -22,11 +26,12 @@ from trainer.run_folder import Origin, RunFolder
 from trainer.storage.inputs import Inputs, described, named_in, recorded, typed_paths, with_paths
 from trainer.training.prepared import load_data, whole_of
 from trainer.training.run import Job, run_job, table_keys
+from trainer.training.turnover import check_turnover
 
 WARM_SHARE = 3  # a warm start takes one epoch for this many
 _KEYS = {
-    "warm": bool, "run_dir": str, "device": str, "backend": str, "data_root": str, "seed": int, "profile": bool,
-    "train.epochs": int, "train.shard": str,
+    "warm": bool, "force": bool, "run_dir": str, "device": str, "backend": str, "data_root": str, "seed": int,
+    "profile": bool, "train.epochs": int, "train.shard": str,
 }  # fmt: skip
 _SPLITTING = ("dataset.train", "dataset.valid", "dataset.split", "dataset.cut")
 
@@ -59,13 +64,46 @@ def _reads_again(old: RunFolder, inputs: Inputs, dataset: dict[str, Any]) -> boo
     return readable
 
 
-def _newer_data(old: RunFolder, config: Config, tables: dict[str, Any], warm: bool) -> Data:
+def _newer_data(old: RunFolder, config: Config, tables: dict[str, Any], warm: bool, force: bool) -> Data:
+    """Load all rows of the new data, read as the old run read its own, and compare the two."""
     require_source(config.dataset)
-    recipe = {}
-    if config.model_class().task == "classification" and isinstance(before := old.data(), Nodes):
-        # Old weights need the old features. The first release took the columns of numbers, and stored no recipe.
-        recipe = {"target": before.target} | ((before.recipe or {"only_numbers": True}) if warm else {})
-    return load_data(config, tables, True, recipe)
+    before = old.data()
+    recipe: dict[str, Any] = {}
+    schema = TableSchema()
+    if isinstance(before, Nodes):
+        recipe = _recipe_to_keep(before, warm)
+    else:
+        schema = before.schema
+    data = load_data(config, tables, True, recipe, schema)
+    if isinstance(before, Interactions) and isinstance(data, Interactions):
+        _require_same_columns(before, data, config.dataset)
+    check_turnover(before, data, old.path, force)
+    return data
+
+
+def _recipe_to_keep(before: Nodes, warm: bool) -> dict[str, Any]:
+    """Return what a refit keeps of how the old run's tables became its graph."""
+    if warm:  # old weights need the old features. The first release took the columns of numbers, and stored no recipe
+        return {"target": before.target} | (before.recipe or {"only_numbers": True})
+    return {"target": before.target} | kinds_only(before.recipe)
+
+
+def _require_same_columns(before: Interactions, data: Interactions, dataset: dict[str, Any]) -> None:
+    """Refuse a log without the times or the weights that the old run had, unless the user has turned them off."""
+    turned_off = {
+        "times": dataset.get("time") == NO_TIMES,
+        "weights": "weight" in dataset and dataset["weight"] is None and not dataset.get("events"),
+    }
+    for column in ("times", "weights"):
+        if before.has(column) and not data.has(column):
+            if not turned_off[column]:
+                raise InputError(f"the run was trained with {column}, and the new data has none")
+            log.warning(f"the run was measured with {column}, which this refit does without")
+    for role in before.schema.positions:
+        old_heading = before.schema.heading(role)
+        heading = data.schema.heading(role)
+        if old_heading and heading and plain(old_heading) != plain(heading):
+            log.info(f"The {role} is read from the column {heading!r}, where the run read {old_heading!r}")
 
 
 def refit(run: str | Path, changes: Mapping[str, Any], tables: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -90,6 +128,7 @@ def _job(old: RunFolder, changes: Mapping[str, Any], given: dict[str, Any]) -> J
                 f"a refit keeps the settings that were measured, so {key} cannot be given; "
                 f"only {', '.join(_KEYS)} and the dataset's keys can"
             )
+    force = settings.pop("force", False)
     warm, here, results = settings.pop("warm", False), str(old.path.resolve()), old.results()
     best, chosen = results["best_epoch"] or results["epochs"], results.get("chosen", {})
     if not best and (idle := ["warm"] * warm + ["train.epochs"] * ("train.epochs" in settings)):
@@ -110,6 +149,7 @@ def _job(old: RunFolder, changes: Mapping[str, Any], given: dict[str, Any]) -> J
     new_source = given or any(key.startswith("dataset.") or key == "data_root" for key in changes)
     if not (new_source or _reads_again(old, inputs, dataset)):
         log.info(f"Refitting on the data that {old.path} holds")
+        log.info("It is the same data, so no id is lost or gained")
         return Job(config, partial(whole_of, old), inputs=lambda _: inputs, origin=origin)
     for key in (key for key, x in inputs.items() if x["path"] is None):
         if key not in {*given, *typed_paths(dataset)} and f"dataset.{key}" not in changes:
@@ -117,5 +157,5 @@ def _job(old: RunFolder, changes: Mapping[str, Any], given: dict[str, Any]) -> J
                 f"{old.path} was given a table for dataset.{key}, or a link that it did not record; "
                 "a refit on new data needs a table or a file for it"
             )
-    load = partial(_newer_data, old, config, given, warm)
+    load = partial(_newer_data, old, config, given, warm, force)
     return Job(config, load, inputs=partial(described, named_in(dataset, given)), origin=origin)

@@ -65,7 +65,7 @@ def table_keys(tables: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def train(
-    config: Config, in_a_sweep: bool = False, *, tables: Mapping[str, Any] | None = None, watch: Watch | None = None
+    config: Config, tables: Mapping[str, Any] | None = None, *, in_a_sweep: bool = False, watch: Watch | None = None
 ) -> dict[str, Any]:
     """Train and evaluate. Return the content of metrics.json, with the folder under "run_dir".
 

@@ -42,13 +42,15 @@ class WarmStart:
         for kind, names in _ids(data).items():
             index = index_of(self.old_ids[kind])
             self.sources[kind] = found = np.array([index.get(name, -1) for name in names])
-            if found.max() < 0 and not (isinstance(data, Nodes) and data.features is not None):
-                raise InputError(
-                    f"warm=true finds no {kind} in common: the data has {names[0]!r}, "
-                    f"and {folder.path} has {self.old_ids[kind][0]!r}"
-                )
             log.info(
                 f"Warm start: {(found >= 0).sum():,} {kind}s keep their weights, and {(found < 0).sum():,} are new"
+            )
+        has_features = isinstance(data, Nodes) and data.features is not None
+        if not has_features and all(rows.max() < 0 for rows in self.sources.values()):
+            kind, names = next(iter(_ids(data).items()))
+            raise InputError(
+                f"warm=true finds no {' and no '.join(self.sources)} in common: the data has the {kind} {names[0]!r}, "
+                f"and {folder.path} has {self.old_ids[kind][0]!r}. Refit without it"
             )
 
     @cached_property

@@ -6,3 +6,5 @@ decimal: null
 day_first: null
 year_first: null
 missing: null
+time_format: null
+time_unit: null

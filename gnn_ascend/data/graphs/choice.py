@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from gnn_ascend.data.graphs.kinds import KINDS, NO_NUMBER, kind_of
-from gnn_ascend.data.graphs.node_table import mask_columns
+from gnn_ascend.data.graphs.node_table import is_split_column
 from gnn_ascend.data.graphs.targets import Target
-from gnn_ascend.data.graphs.transform import Fitted, fit_column, named, width_of
+from gnn_ascend.data.graphs.transform import Fitted, fit_column, named, require_columns, width_of
 from gnn_ascend.data.pairs import pack
 from gnn_ascend.data.tables import Table, TextFormat
 from gnn_ascend.data.tables.cells import distinct, is_number, numbers
 from gnn_ascend.data.tables.columns import plain
-from gnn_ascend.data.tables.reader import BOOKKEEPING
+from gnn_ascend.data.tables.counters import is_row_counter
+from gnn_ascend.data.tables.schema import ColumnSchema
 from gnn_ascend.errors import InputError, require_choice
 from gnn_ascend.log import log
 
 SHOWN = 40  # columns
 RARE = 3  # nodes
+CODE_ENDINGS = ("", "id", "idx", "index", "code", "enc", "encoded")  # of the heading of a copy of the label
 _LEFT_OUT_THEN = re.compile(r"unnamed0|index|(train|val|valid|test)mask|(label|class)(id|idx|index|code)?")
 
 
@@ -60,15 +62,29 @@ def fit_only_numbers(table: Table, ignored: Collection[str], train: np.ndarray, 
         wanted = plain(name) not in map(plain, ignored) and not _LEFT_OUT_THEN.fullmatch(plain(name))
         if wanted and 2 * sum(map(is_number, cells)) > len(cells):
             with table.naming(f"column {name!r}"):
-                fitted = fit_column(name, "number", column, train, form)
+                fitted = fit_column(name, "number", column, train, form, ColumnSchema())
             columns += [fitted | {"gaps": False}] if fitted else []
     return columns
 
 
 def fit_columns(
-    table: Table, kinds: Mapping[str, str], target: Target, train: np.ndarray, form: TextFormat
+    table: Table,
+    kinds: Mapping[str, str],
+    target: Target,
+    train: np.ndarray,
+    form: TextFormat,
+    decided: Sequence[Fitted] = (),
 ) -> list[Fitted]:
-    """`kinds` overrides what columns, by name, would be taken for. Each column's fate is logged."""
+    """Choose the columns that become features, and fit each on the rows `train`. Each column's fate is logged.
+
+    Args:
+        kinds: what the user says that some columns hold, by name.
+        decided: the name, kind and schema of each column that an earlier run used. The table must have them.
+    """
+    ignored = {plain(name) for name, kind in kinds.items() if kind == "ignore"}
+    decided = [column for column in decided if plain(column["name"]) not in ignored]
+    require_columns(table, decided)
+    earlier = {named(table, column["name"]): column for column in decided}
     given = {}
     for name, chosen in kinds.items():
         require_choice(f"dataset.columns.{name}", chosen, KINDS)
@@ -80,19 +96,25 @@ def fit_columns(
             log.warning(f"{table.path} has no column {name!r} to ignore")
         given[named(table, name)] = chosen
     columns, lines, label = [], [], plain(table.names.get("label", "label"))
-    masks = mask_columns(table)
-    copies = [label + end for end in ("id", "idx", "index", "code", "enc", "encoded")]
+    copies = [stem + ending for stem in (label, "label", "class") for ending in CODE_ENDINGS]
     for name, column in table.others.items():
         setting = f"dataset.columns.{plain(name) or name}"
         with table.naming(f"column {name!r}", f". To say what it holds, set {setting} to one of {', '.join(KINDS)}"):
-            counter = BOOKKEEPING.fullmatch(plain(name)) or plain(name) in copies or name in masks
-            kind = given.get(name) or ("ignore" if counter else kind_of(name, column, form))
+            if name in given:
+                kind = given[name]
+            elif name in earlier:
+                kind = earlier[name]["kind"]
+            elif plain(name) in copies or is_row_counter(name, column) or is_split_column(table, name):
+                kind = "ignore"
+            else:
+                kind = kind_of(name, column, form)
             if kind == "id" or (
                 name not in given and kind not in ("ignore", "vector") and _gives_away(kind, column, target, form)
             ):
                 problem, kind = "looks like an id" if kind == "id" else "gives the label away", "ignore"
                 log.warning(f"column {name!r} {problem}, so it is left out; {setting}=number or category keeps it")
-            fitted = None if kind in ("ignore", "empty") else fit_column(name, kind, column, train, form)
+            schema = ColumnSchema.from_json(earlier.get(name, {}).get("schema", {}))
+            fitted = None if kind in ("ignore", "empty") else fit_column(name, kind, column, train, form, schema)
         columns += [fitted] if fitted else []
         fate = "left out" if kind == "ignore" else "left out: it has too few values that recur among the training nodes"
         lines.append(f"  {name}: ".replace("\n", " ") + (f"{kind}, {width_of(fitted):,} features" if fitted else fate))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gnn_ascend.data.extremes import clip_and_count, usual_weights
 from gnn_ascend.data.graphs.targets import warn_of_twins
 from gnn_ascend.data.labels import Labels, unite
 from gnn_ascend.data.nodes import tidy_edges
@@ -54,6 +55,8 @@ def read_edges(
         raise InputError(f"{table.where(row)}: the node {sides[side].name_of(row)!r} is not in {nodes}")
     weights = table.columns.get("weight") if len(ends) else None
     rows = np.arange(len(ends)) if weights is None else _positive(table, weights)
+    if weights is not None:
+        weights = clip_and_count(weights, usual_weights(weights[rows]), "weights of edges")
     groups: Sequence[np.ndarray | slice] = [slice(None) if weights is None else rows]
     if (types := table.columns.get("edge_type")) is not None and len(ends):
         if len(types.names) > MAX_TYPES:

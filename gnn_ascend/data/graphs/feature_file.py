@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import zipfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,12 @@ import psutil
 import scipy.sparse
 
 from gnn_ascend.data import disk
+from gnn_ascend.data.graphs.feature_limits import clip_features, count_outside, fit_array_limits, warn_of_clipping
 from gnn_ascend.data.nodes import is_wide_and_sparse, require_finite_rows
 from gnn_ascend.data.tables import InMemory
 from gnn_ascend.errors import InputError, require_file
 
 SMALL = 2**26  # values; a sparse file with fewer is made dense
-Scaling = dict[str, list[float]]  # each column's "mean" and "scale"
 
 
 def _stored(source: Path | InMemory) -> Any:
@@ -71,26 +72,53 @@ def require_width(file: object, features: Any, width: int) -> None:
         raise InputError(f"{file} has {features.shape[1]:,} features, but the run was trained on {width:,}")
 
 
-def fit_scaling(features: np.ndarray, train: np.ndarray) -> Scaling | None:
-    """The training rows' statistics. Wide rows that are mostly zeros, such as counts of words, are best left so."""
+def fit_array(features: Any, train: np.ndarray, may_standardise: bool) -> dict[str, Any]:
+    """Return the "limits" and the "scaling" of an array's training rows, for `Nodes.recipe`.
+
+    Wide rows that are mostly zeros, such as counts of words, are best left unscaled, so their scaling is None.
+    """
     from sklearn.preprocessing import StandardScaler
 
-    scaler, filled = StandardScaler(), 0
-    for rows in np.array_split(np.sort(train), min(len(train), -(-len(train) * features.shape[1] // disk.BLOCK))):
-        scaler.partial_fit(block := features[rows].astype(np.float64))
-        filled += int(np.count_nonzero(block))
+    is_sparse = scipy.sparse.issparse(features)
+    parts = np.array_split(np.sort(train), min(len(train), -(-len(train) * features.shape[1] // disk.BLOCK)))
+    if not is_sparse:
+        filled = sum(int(np.count_nonzero(rows)) for rows in _rows_in_turn(features, parts))
+        is_sparse = is_wide_and_sparse((len(train), features.shape[1]), filled)
+    limits = fit_array_limits(features, train, by_column=not is_sparse)
+    if is_sparse or not may_standardise:
+        return {"limits": limits, "scaling": None}
+    scaler = StandardScaler()
+    for rows in _rows_in_turn(features, parts):
+        scaler.partial_fit(rows.astype(np.float64).clip(limits[0], limits[1]))
+    return {"limits": limits, "scaling": {"mean": scaler.mean_.tolist(), "scale": scaler.scale_.tolist()}}
+
+
+def _rows_in_turn(features: np.ndarray, parts: list[np.ndarray]) -> Iterator[np.ndarray]:
+    for rows in parts:
+        yield features[rows]
         disk.release(features)
-    if is_wide_and_sparse((len(train), features.shape[1]), filled):
-        return None
-    return {"mean": scaler.mean_.tolist(), "scale": scaler.scale_.tolist()}
 
 
-def standardised(features: Any, scaling: Scaling, scratch: Path | None = None) -> np.ndarray:
-    """Written a block at a time to a temporary file, which is mapped. So memory never holds a second copy."""
-    mean, scale = np.array(scaling["mean"]), np.array(scaling["scale"])
-    features = features.toarray() if scipy.sparse.issparse(features) else features
+def apply_recipe(features: Any, recipe: Mapping[str, Any], source: object, scratch: Path | None = None) -> Any:
+    """Return an array of features clipped and standardised as `fit_array` decided.
+
+    Standardised rows are written a block at a time to a temporary file under `scratch`, which is then mapped.
+    So memory never holds a second copy.
+    """
+    limits = recipe.get("limits")
+    if (limits is not None and len(limits[0]) > 1) or recipe.get("scaling"):  # both are for dense columns
+        features = features.toarray() if scipy.sparse.issparse(features) else features
+    if not recipe.get("scaling"):
+        return clip_features(features, limits, source)
+    mean = np.array(recipe["scaling"]["mean"])
+    scale = np.array(recipe["scaling"]["scale"])
+    clipped = 0
     with tempfile.TemporaryFile(dir=scratch) as file:
         for block in disk.blocks(features):
+            if limits is not None:
+                clipped += count_outside(block, limits)
+                block = block.clip(*limits)
             file.write(((block - mean) / scale).astype(np.float32, order="C").data)
         file.flush()
+        warn_of_clipping(clipped, source)
         return disk.mapped(file, dtype=np.float32, shape=features.shape)

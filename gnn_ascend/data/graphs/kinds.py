@@ -7,10 +7,12 @@ import re
 import numpy as np
 import pyarrow as pa
 
+from gnn_ascend.data.extremes import usual_range
 from gnn_ascend.data.graphs.vectors import are_vectors, holds_floats
 from gnn_ascend.data.tables import TextFormat
 from gnn_ascend.data.tables.cells import MISSING, PERHAPS_MISSING, distinct, is_number, numbers
-from gnn_ascend.data.tables.times import COMPACT, is_date
+from gnn_ascend.data.tables.time_numbers import COMPACT_DATE
+from gnn_ascend.data.tables.time_text import are_dates
 
 KINDS = ("number", "count", "boolean", "category", "list", "text", "date", "vector", "ignore")
 NO_VALUE = ("", *MISSING)
@@ -51,11 +53,11 @@ def kind_of(name: str, column: pa.ChunkedArray, form: TextFormat) -> str:
     if known and not is_number(known[0].replace(" ", "|")) and are_vectors(known[:200]):
         return "vector"
     if 2 * sum(map(is_number, known)) > len(known) and not are_lists(cells):
-        dated = _DATE_NAME.search(name) and all(re.fullmatch(COMPACT, cell) for cell in known)
+        dated = _DATE_NAME.search(name) and all(re.fullmatch(COMPACT_DATE, cell) for cell in known)
         return "date" if dated else _kind_of_numbers(name, numbers(column, form.decimal, NO_NUMBER))
     if known and all(x.lower() in TRUTH for x in known):
         return "boolean"
-    if known and 2 * sum(map(is_date, known[:100])) > len(known[:100]):
+    if known and are_dates(known[:100]).mean() > 0.5:
         return "date"
     varied, spaced = len(set(cells)), sum(" " in x for x in cells) > len(cells) / 2
     if are_lists(cells) and not (spaced and sum("|" in x or x[0] == "[" for x in cells) < len(cells) / 10):
@@ -68,7 +70,8 @@ def kind_of(name: str, column: pa.ChunkedArray, form: TextFormat) -> str:
 
 
 def _kind_of_numbers(name: str, values: np.ndarray) -> str:
-    values = values[~np.isnan(values)]
+    lowest, highest = usual_range(values)
+    values = values[(values >= lowest) & (values <= highest)]
     if (values != np.round(values)).any():
         return "number"
     varied, low, high = len(np.unique(values)), values.min(), values.max()

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from gnn_ascend.data.graphs.kinds import TRUTH
+from gnn_ascend.data.graphs.kinds import FEW, NO_VALUE, SAMPLE, TRUTH
 from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.tables import Table
 from gnn_ascend.data.tables.cells import distinct, refuse_any
@@ -15,6 +15,10 @@ from gnn_ascend.errors import InputError
 
 PARTS = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2, "": -1}
 _MASK = re.compile("(?:is|in)({0})(?:set|node)?|({0})(?:mask|flag|set|node)".format("|".join(filter(None, PARTS))))
+# In the form of `plain`: one of several numbered splits, such as fold_2, or a mask of one, such as train_mask_2.
+_SPARE_SPLIT = re.compile(
+    r"(cv|k)?(split|fold)s?(id|no)?\d*|(train|val|valid|test)masks?\d*|is(train|val|valid|test)\d+"
+)
 
 
 def node_ids(table: Table) -> list[str]:
@@ -34,6 +38,18 @@ def mask_columns(table: Table) -> dict[str, int]:
     found = {name: x for name in table.others if (x := _MASK.fullmatch(plain(name)))}
     places = {name: PARTS[x[1] or x[2]] for name, x in found.items()}
     return {name: place for name, place in places.items() if 0 in places.values() or found[name][0].endswith("mask")}
+
+
+def is_split_column(table: Table, name: str) -> bool:
+    """Return whether one of the table's other columns holds a split, by its heading or by its cells."""
+    if name in mask_columns(table):
+        return True
+    cells = {cell.lower() for cell in distinct(table.others[name][:SAMPLE])[0].to_pylist()} - set(NO_VALUE)
+    if _SPARE_SPLIT.fullmatch(plain(name)):
+        # A column such as `fold` may also be a measurement, which has many values.
+        return "mask" in plain(name) or len(cells) <= FEW
+    parts = {PARTS.get(cell) for cell in cells}
+    return None not in parts and len(parts) > 1
 
 
 def given_places(table: Table) -> np.ndarray | None:

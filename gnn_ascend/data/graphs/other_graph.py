@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gnn_ascend.data.graphs.edges import ENDS, read_edges
-from gnn_ascend.data.graphs.feature_file import read_features, require_width, standardised
+from gnn_ascend.data.graphs.feature_file import apply_recipe, read_features, require_width
 from gnn_ascend.data.graphs.node_table import given_places, node_ids
 from gnn_ascend.data.graphs.targets import Target, read_target
 from gnn_ascend.data.graphs.transform import features_of
@@ -121,5 +121,5 @@ class OtherGraph:
             features = features_of(table, self.trained.recipe["columns"], self.form)
         else:
             require_width(file, features := read_features(file, ids)[0], self.trained.features.shape[1])
-            features = standardised(features, scaling) if (scaling := self.trained.recipe.get("scaling")) else features
+            features = apply_recipe(features, self.trained.recipe, file)
         return row_normalised(features) if self.settings.get("normalise") else features

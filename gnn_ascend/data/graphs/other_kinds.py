@@ -18,7 +18,6 @@ from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.relation_files import RelationFile, read_relation
 from gnn_ascend.data.source import Request, hashes
 from gnn_ascend.data.tables import Column, Table, read_table
-from gnn_ascend.data.tables.columns import plain
 from gnn_ascend.errors import InputError, no_effect
 
 
@@ -35,8 +34,8 @@ class OtherKinds(NodeFeatures):
     node_features: dict[str, str] = field(default_factory=dict)
 
     def _main_kind(self, table: Table | None, kinds: list[str]) -> str:
-        heading = plain(table.names["node"]).removesuffix("id") if table else None
-        main = self.node_type or next((kind for kind in kinds if plain(kind) == heading or len(kinds) == 1), "")
+        named_kinds = [kind for kind in kinds if table and Column(kind).matches([table.names["node"]])]
+        main = self.node_type or next((kind for kind in kinds if kind in named_kinds or len(kinds) == 1), "")
         if main.lower() not in kinds:
             raise InputError(f"set dataset.node_type to the kind of node to predict, one of {', '.join(kinds)}")
         return main.lower()

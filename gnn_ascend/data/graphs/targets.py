@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from gnn_ascend.data.graphs.kinds import FEW, NO_NUMBER, are_lists, parts_of
+from gnn_ascend.data.graphs.vectors import are_vectors
 from gnn_ascend.data.labels import Labels, in_order
 from gnn_ascend.data.tables import Table
 from gnn_ascend.data.tables.cells import is_number, numbers
@@ -18,6 +19,7 @@ from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
 NO_LABEL = ("na", "n/a", "nan", "null", "none", "unknown", "unlabelled", "unlabeled", "?", "-1")
+MARKS = {"0": 0, "0.": 0, "0.0": 0, "false": 0, "1": 1, "1.": 1, "1.0": 1, "true": 1}  # in a vector of labels
 MAX_CELLS = 2**31  # nodes times labels
 
 
@@ -53,6 +55,44 @@ def _kind_of(table: Table, names: list[str], counts: np.ndarray) -> str:
         f"{table.path}: the {len(names):,} values of {table.names['label']!r}, such as {names[-1]!r}, could be classes "
         "or quantities; set dataset.target=class or number"
     )
+
+
+def _label_vectors(table: Table, cells: list[str]) -> np.ndarray | None:
+    """Return the cells as (cells, labels) of 0 and 1 if each is such a vector, or None if they hold something else.
+
+    Lists of numbers can also be sets of tags, but those differ in length, or hold no number twice.
+    """
+    vectors = [re.split(r"[\s,;|]+", cell.strip("[](){} ").lower()) for cell in cells]
+    entries = {entry for vector in vectors for entry in vector}
+    lengths = set(map(len, vectors))
+    if lengths == {1} or not all(entry in MARKS or entry in NO_LABEL or is_number(entry) for entry in entries):
+        return None
+    has_repeats = any(len(set(vector)) < len(vector) for vector in vectors)
+    where = f"{table.path}: the column {table.names['label']!r}"
+    if entries <= set(MARKS):
+        if len(lengths) == 1:
+            return np.array([[MARKS[entry] for entry in vector] for vector in vectors], np.uint8)
+        if has_repeats:
+            raise InputError(
+                f"{where} has vectors of {min(lengths):,} and of {max(lengths):,} labels; give all as many"
+            )
+    elif len(lengths) == 1 and are_lists(cells) and are_vectors(cells[:200]):
+        other = min(entries - set(MARKS))
+        raise InputError(f"{where} has vectors with {other!r} in them, but a vector of labels may hold only 0 and 1")
+    return None
+
+
+def _target_of_vectors(table: Table, marks: np.ndarray, codes: np.ndarray, trained: list[str] | None) -> Target:
+    """Return a multi-label target whose labels are named by their positions. `codes` has each node's row, or -1."""
+    classes = [str(position) for position in range(marks.shape[1])]
+    if trained is not None and trained != classes:
+        raise InputError(
+            f"{table.path} has vectors of {len(classes):,} labels, but the run was trained on {len(trained):,} labels, "
+            f"such as {trained[-1]!r}"
+        )
+    log.info(f"The target is a vector of {len(classes):,} labels; unlabelled {np.count_nonzero(codes < 0):,}")
+    with_unlabelled = np.vstack([marks, np.zeros_like(marks[:1])])
+    return Target("labels", classes, codes.clip(max=0), with_unlabelled[codes])
 
 
 def _words_for_none(table: Table, kind: str, trained: list[str] | None) -> list[str]:
@@ -97,6 +137,9 @@ def read_target(
         raise InputError(f"{table.path} has no labelled node: its column {table.names['label']!r} is empty")
     codes = column.codes_among(names).astype(np.int64)
     counts = np.bincount(codes + 1, minlength=len(names) + 1)
+    marks = _label_vectors(table, names) if kind in ("auto", "labels") else None
+    if marks is not None:
+        return _target_of_vectors(table, marks, codes, trained)
     kind = _kind_of(table, names, counts[1:]) if kind == "auto" else kind
     if kind == "number":
         with table.naming(f"column {table.names['label']!r}"):

@@ -6,7 +6,8 @@ What it learns is kept as a plain `Fitted` dict, which a run stores as JSON and 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
+from gnn_ascend.data.graphs.feature_limits import clip_features, fit_limits
 from gnn_ascend.data.graphs.kinds import NO_NUMBER, NO_VALUE, TRUTH, parts_of
 from gnn_ascend.data.graphs.vectors import vectors
 from gnn_ascend.data.nodes import is_wide_and_sparse
 from gnn_ascend.data.tables import Table, TextFormat
-from gnn_ascend.data.tables.cells import distinct, numbers, refuse_any
+from gnn_ascend.data.tables.cells import distinct, numbers, read_numbers, refuse_any
 from gnn_ascend.data.tables.columns import plain
 from gnn_ascend.data.tables.rows import BadCell
-from gnn_ascend.data.tables.times import times
+from gnn_ascend.data.tables.schema import ColumnSchema
+from gnn_ascend.data.tables.times import read_times
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
@@ -43,25 +46,40 @@ def _took_digits(fitted: Fitted | None) -> bool:
     return fitted["mean"][0] > 4.2e9 or (1.9e7 < fitted["mean"][0] < 2.1e7 and fitted["scale"][0] < 1e6)
 
 
-def _values(kind: str, column: pa.ChunkedArray, form: TextFormat, fitted: Fitted | None = None) -> np.ndarray:
-    """(rows, a few) float64, with NaN for what is missing."""
+def _values(
+    kind: str, column: pa.ChunkedArray, form: TextFormat, schema: ColumnSchema, fitted: Fitted | None = None
+) -> tuple[np.ndarray, ColumnSchema]:
+    """Return a column as (rows, a few) float64, with NaN for what is missing, and how its cells are written.
+
+    Args:
+        schema: what an earlier table has decided of that.
+        fitted: what training learned of the column.
+    """
     if kind == "vector":
-        return vectors(column, NO_NUMBER, len(fitted["mean"]) if fitted else None)
+        return vectors(column, NO_NUMBER, len(fitted["mean"]) if fitted else None), schema
     if kind in ("number", "count"):
-        values = numbers(column, form.decimal, NO_NUMBER)[:, None]
-        return np.sign(values) * np.log1p(np.abs(values)) if kind == "count" else values
+        values, decimal = read_numbers(column, form.decimal, NO_NUMBER, schema.decimal)
+        if kind == "count":
+            values = np.sign(values) * np.log1p(np.abs(values))
+        return values[:, None], replace(schema, decimal=decimal)
     cells, codes = distinct(column)
-    given = ~np.asarray(pc.is_in(cells, pa.array(NO_NUMBER)))
+    is_filled = ~np.asarray(pc.is_in(cells, pa.array(NO_NUMBER)))
     if kind == "boolean":
         values = np.array([TRUTH.get(cell.lower(), np.nan) for cell in cells.to_pylist()])
-        refuse_any(np.isnan(values) & given, cells, codes, "{} is neither true nor false")
-        return values[codes, None]
-    seconds, rows = np.full(len(codes), np.nan), np.flatnonzero(given[codes])
+        refuse_any(np.isnan(values) & is_filled, cells, codes, "{} is neither true nor false")
+        return values[codes, None], schema
+    seconds = np.full(len(codes), np.nan)
+    rows = np.flatnonzero(is_filled[codes])
     try:
-        seconds[rows] = numbers(column.take(rows), None) if _took_digits(fitted) else times(column.take(rows), form)
+        if _took_digits(fitted):
+            seconds[rows] = numbers(column.take(rows), None)
+        else:
+            seconds[rows], times = read_times(column.take(rows), form, schema.times)
+            schema = replace(schema, times=times)
     except BadCell as error:
         raise BadCell(rows[error.args[0]], error.args[1]) from None
-    return np.stack([seconds, *(f(2 * np.pi * seconds / period) for period in CYCLES for f in (np.sin, np.cos))], 1)
+    cycles = [wave(2 * np.pi * seconds / period) for period in CYCLES for wave in (np.sin, np.cos)]
+    return np.stack([seconds, *cycles], 1), schema
 
 
 def _cells(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
@@ -71,22 +89,28 @@ def _cells(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     return ["" if cell in NO_VALUE else cell for cell in cells.to_pylist()], codes
 
 
-def fit_column(name: str, kind: str, column: pa.ChunkedArray, train: np.ndarray, form: TextFormat) -> Fitted | None:
-    """None if it tells no training nodes apart."""
+def fit_column(
+    name: str, kind: str, column: pa.ChunkedArray, train: np.ndarray, form: TextFormat, schema: ColumnSchema
+) -> Fitted | None:
+    """Fit a column's transform on the rows `train`. Returns None if the column tells no training nodes apart."""
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.preprocessing import StandardScaler
 
     if kind not in TERMS:
-        values = _values(kind, column, form)[train]
+        values, schema = _values(kind, column, form, schema)
+        values = values[train]
         if (gaps := np.isnan(values[:, 0])).all():
             return None
-        scaler = StandardScaler().fit(values)
+        limits = fit_limits(values)
+        scaler = StandardScaler().fit(values.clip(*limits))
         return {
             "name": name,
             "kind": kind,
             "mean": scaler.mean_.tolist(),
             "scale": scaler.scale_.tolist(),
             "gaps": bool(gaps.any()),
+            "limits": limits,
+            "schema": asdict(schema),
         } | ({"seconds": True} if kind == "date" else {})
     cells, codes = _cells(column)
     rare = 1 + (len(train) >= RARE_FROM)
@@ -113,7 +137,10 @@ def _applied(fitted: Fitted, column: pa.ChunkedArray, form: TextFormat) -> Any:
     from sklearn.preprocessing import normalize
 
     if fitted["kind"] not in TERMS:
-        values = (_values(fitted["kind"], column, form, fitted) - fitted["mean"]) / fitted["scale"]
+        schema = ColumnSchema.from_json(fitted.get("schema", {}))
+        values, _ = _values(fitted["kind"], column, form, schema, fitted)
+        values = clip_features(values, fitted.get("limits"), f"column {fitted['name']!r}")
+        values = (values - fitted["mean"]) / fitted["scale"]
         gaps = np.isnan(values[:, :1])
         if gaps.any() and not fitted["gaps"]:
             log.info(f"column {fitted['name']!r}: {gaps.sum():,} empty cells get the mean")
@@ -143,13 +170,19 @@ def named(table: Table, name: str) -> str | None:
     return name if name in table.others else next((x for x in table.others if plain(x) == plain(name) != ""), None)
 
 
-def features_of(table: Table, columns: list[Fitted], form: TextFormat) -> Any:
-    """Dense, unless they are wide and sparse. None if there are no columns."""
-    if lacking := [x["name"] for x in columns if named(table, x["name"]) is None]:
+def require_columns(table: Table, columns: Sequence[Fitted]) -> None:
+    """Refuse a table that lacks one of the columns that a run took features from."""
+    lacking = [column["name"] for column in columns if named(table, column["name"]) is None]
+    if lacking:
         raise InputError(
             f"{table.path} lacks the column {', '.join(map(repr, lacking))}, which the run takes features from; "
             f"it has {', '.join(map(repr, [*table.names.values(), *table.others][:40]))}"
         )
+
+
+def features_of(table: Table, columns: list[Fitted], form: TextFormat) -> Any:
+    """Return the (nodes, width) features: dense, unless they are wide and sparse. None if there are no columns."""
+    require_columns(table, columns)
     parts = []
     for fitted in columns:
         with table.naming(f"column {fitted['name']!r}"):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gnn_ascend.data.interactions.metapaths import relation_types
-from gnn_ascend.data.interactions.relations import Relations, numbered, one_to_a_cell, reachable, require_matching
+from gnn_ascend.data.interactions.relations import Relations, numbered, reachable, require_matching, tidy_relations
 from gnn_ascend.data.labels import index_of
 from gnn_ascend.data.nodes import Nodes, tidy_edges
 from gnn_ascend.errors import InputError
@@ -33,9 +33,9 @@ def with_relations(
         features: of the other kinds that have some.
         symmetric: whether messages pass both ways. Between two kinds, the way back is a type of its own.
     """
+    relations = tidy_relations(relations, listed)
     if apart := set(relations) - set(reachable(relations, [main])):
         raise InputError(f"no chain of relations joins {min(apart)} to {main}, the kind to predict")
-    relations = {name: one_to_a_cell(name, sides, listed) for name, sides in relations.items()}
     require_matching(relations, {})
     numbers, linked = {main: index_of(data.node_ids)} | {kind: index_of(ids) for kind, ids in listed.items()}, {}
     for name, sides in relations.items():
@@ -61,6 +61,8 @@ def with_relations(
         if symmetric and first != second:
             parts[f"{name}, reversed"] = pairs[:, ::-1]
     assert data.edge_types is not None
+    if not parts and not len(data.edges):
+        raise InputError("every relation is empty, so the graph has no edge; check the relations' files")
     types = np.arange(len(parts), dtype=np.int32).repeat(list(map(len, parts.values()))) + len(data.relations)
     return replace(
         data,

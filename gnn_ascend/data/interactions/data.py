@@ -7,16 +7,18 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from typing_extensions import Self
 
 from gnn_ascend.data import disk
 from gnn_ascend.data.checks import distinct_names, pairs_below, require_rows
+from gnn_ascend.data.extremes import EXTREME_SHARE
 from gnn_ascend.data.interactions.log_rows import Rows, checked_rows, merged_rows, of_users, user_ranges
 from gnn_ascend.data.pairs import contains, degrees, distinct_pairs, is_sorted, latest_of_each, pair_keys, pairs_of
 from gnn_ascend.data.splits import SPLITS
+from gnn_ascend.data.tables.schema import TableSchema
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
@@ -56,6 +58,19 @@ class Interactions:
         default_factory=dict
     )  # of each split, with their repeats, if they have times or weights
     test_rows: dict[str, int] = field(default_factory=dict)  # what became of those after the cut, or of a test file's
+    # Pairs that have a row of weight 0. `predict` hides them, even where repeats count.
+    disliked: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int32))
+    table_schema: dict[str, Any] = field(default_factory=dict)  # how the log was read: a `TableSchema`, as JSON
+    extreme_share: float = EXTREME_SHARE  # of the rows, whose times may be taken for strays at either end
+
+    @property
+    def schema(self) -> TableSchema:
+        return TableSchema.from_json(self.table_schema)
+
+    @property
+    def times_are_order(self) -> bool:
+        """Whether the rows' times only say what came first, as basket numbers do, and are not seconds."""
+        return self.schema.column("time").times.is_order
 
     @property
     def num_users(self) -> int:
@@ -75,6 +90,7 @@ class Interactions:
             setattr(data, name, distinct_names(name, getattr(self, name)))
         everyone = data.sizes_with_later()[0] + len(data.filtered_user_ids)
         data.filtered = pairs_below("filtered", self.filtered, (everyone, data.num_items))
+        data.disliked = pairs_below("disliked", self.disliked, (everyone, data.sizes_with_later()[1]))
         for name in SPLITS:
             limits = data.sizes_with_later() if name == "test" else (data.num_users, data.num_items)
             pairs = pairs_below(name, getattr(self, name), limits)
@@ -117,6 +133,7 @@ class Interactions:
         data = self.checked()._merged(SPLITS, scratch)
         data.user_ids, data.item_ids = data.user_ids + data.later_user_ids, data.item_ids + data.later_item_ids
         data.later_user_ids, data.later_item_ids, data.test_rows, data.test_given = [], [], {}, False
+        data.extreme_share = EXTREME_SHARE
         return data
 
     def _merged(self, splits: Sequence[str], scratch: Path | None) -> Self:
@@ -151,7 +168,17 @@ class Interactions:
         test = self.test[: 0 if self.test_given else None]
         test = test[test[:, 1] < self.num_items] if self.later_item_ids else test
         filtered = self.filtered if is_sorted(self.filtered) else distinct_pairs(self.filtered)
-        return [self.train, self.valid, filtered, test]
+        return [self.train, self.valid, filtered, test, self.only_disliked()]
+
+    def only_disliked(self) -> np.ndarray:
+        """Return the sorted pairs that have a row of weight 0 and no training row, among the model's items."""
+        disliked = distinct_pairs(self.disliked[self.disliked[:, 1] < self.num_items])
+        if not len(disliked):
+            return disliked
+        is_trained = np.zeros(len(disliked), bool)
+        for pairs in disk.blocks(self.train):
+            is_trained |= contains(pairs, disliked)
+        return disliked[~is_trained]
 
     def unseen(self) -> dict[str, int]:
         """The test set's users and items that have no training pair, and its pairs with such a side, counted."""

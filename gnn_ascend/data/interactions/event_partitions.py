@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,24 +11,34 @@ from pathlib import Path
 import numpy as np
 
 from gnn_ascend.data import disk
+from gnn_ascend.data.extremes import usual_weights, warn_of_extremes
 from gnn_ascend.data.labels import Labels, unite
 from gnn_ascend.data.pairs import first_of, from_keys, latest_of_keys, pack, second_of
+from gnn_ascend.data.tables.schema import TimeSchema
 
 MOST_PARTITIONS = 2**15
 
 
 @dataclass
 class Stream:
-    """Rows that can be read again and again, in their file's order."""
+    """A log's rows, which can be read again and again in their file's order.
 
-    users: Labels  # only their names and type count
+    Attributes:
+        users, items: the ids. Only their names and their type count.
+        batches: gives the columns "user" and "item", as indices among those names, and those of "rating", "time"
+            and "weight" that the log has. A time is NaN where its cell was empty.
+        weights_are_settings: whether the user chose each weight, in `dataset.events`, so that none is an outlier.
+        time_schema: how the times were written.
+    """
+
+    users: Labels
     items: Labels
-    batches: Callable[
-        [], Iterator[disk.Columns]
-    ]  # "user" and "item" among those names; perhaps "rating", "time", "weight"
+    batches: Callable[[], Iterator[disk.Columns]]
     rated: bool
     timed: bool
     weighted: bool = False
+    weights_are_settings: bool = False
+    time_schema: TimeSchema = TimeSchema()
 
 
 def sides(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -68,7 +79,8 @@ class EventPartitions:
         self.parts, self.partitions, self.columns = ("main", "test")[: len(parts)], disk.Partitions(folder), columns
         self.repeats, self.test_given = repeats, len(parts) > 1
         self.keeps_rows = parts[0].timed or parts[0].weighted or repeats
-        self.ids, codes, self.latest = {}, {}, -np.inf
+        self.latest = 0.0  # the time of a test file's rows, if it has none
+        self.ids, codes = {}, {}
         for kind, labels in (("user", [x.users for x in parts]), ("item", [x.items for x in parts])):
             self.ids[kind], codes[kind] = unite([Labels(x.names, np.arange(len(x.names))) for x in labels])
         rows = np.zeros(len(self.ids["user"]), np.int64)
@@ -79,17 +91,47 @@ class EventPartitions:
         self.count, self.rows = int(partition_of[-1]) + 1, {name: Counter[str]() for name in self.parts}
         for name, part, users, items in zip(self.parts, parts, codes["user"], codes["item"], strict=True):
             for batch in part.batches():
-                self.latest = max(self.latest, batch["time"].max() if len(batch.get("time", ())) else -np.inf)
                 user, item = batch.pop("user"), batch.pop("item")
                 user, item = (user, item) if len(parts) == 1 else (users[user], items[item])
-                self._deal(name, partition_of.take(user), key=pack(user, item), **batch)
+                self._take_batch(name, partition_of.take(user), batch | {"key": pack(user, item)})
+
+    def _take_batch(self, part: str, partitions: np.ndarray, rows: disk.Columns) -> None:
+        """Add the rows to their partitions. One of weight 0 or with no time only keeps its item from its user."""
+        is_set_aside = {"disliked": np.zeros(len(partitions), bool), "dropped": np.zeros(len(partitions), bool)}
+        if "weight" in rows:
+            is_set_aside["disliked"] = rows["weight"] == 0
+        if "time" in rows:
+            is_set_aside["dropped"] = np.isnan(rows["time"])
+        self.rows[part]["disliked"] += int(is_set_aside["disliked"].sum())
+        if part == "main":
+            for pile, chosen in is_set_aside.items():
+                self._deal(pile, partitions[chosen], key=rows["key"][chosen])
+        kept = ~(is_set_aside["disliked"] | is_set_aside["dropped"])
+        if not kept.all():
+            partitions = partitions[kept]
+            rows = {name: values[kept] for name, values in rows.items()}
+        self._deal(part, partitions, **rows)
+        self.rows[part]["read"] += len(partitions)
 
     def _deal(self, part: str, partitions: np.ndarray, **columns: np.ndarray) -> None:
         order, ends = np.argsort(partitions, kind="stable"), np.bincount(partitions, minlength=self.count).cumsum()
         columns = {name: x.take(order) for name, x in columns.items()}
         for partition, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
             self.partitions.add((part, partition), **{name: x[start:end] for name, x in columns.items()})
-        self.rows[part]["read"] += len(partitions)
+
+    def clip_weights(self) -> None:
+        """Lower the few weights that are far above all others. Only the rows that a model may see set the limit."""
+        limits = usual_weights(np.concatenate([weights.astype(np.float32) for weights in self.column("weight")]))
+        extremes = []
+        for part, partition in itertools.product(self.parts, range(self.count)):
+            rows = self.partitions.take((part, partition))
+            if "weight" in rows:
+                is_extreme = rows["weight"].astype(np.float32) > limits[1]
+                extremes += rows["weight"][is_extreme].tolist()
+                rows["weight"] = np.where(is_extreme, limits[1], rows["weight"])
+            self.partitions.add((part, partition), **rows)
+        if extremes:
+            warn_of_extremes(len(extremes), max(extremes), limits, "weights")
 
     def column(self, name: str) -> Iterator[np.ndarray]:
         return (self.partitions.column(("main", partition), name) for partition in range(self.count))
@@ -165,14 +207,21 @@ class EventPartitions:
     def size(self, part: str) -> int:
         return sum(self.partitions.sizes[part, partition] for partition in range(self.count))
 
-    def filtered(self, numbers: Sequence[np.ndarray], tiers: Sequence[int], num_items: int) -> np.ndarray:
-        """The dropped pairs by their new numbers, sorted. Users keep their order within each tier, which ends there."""
+    def set_aside(self, pile: str, numbers: Sequence[np.ndarray], tiers: Sequence[int], num_items: int) -> np.ndarray:
+        """Return the distinct "dropped" or "disliked" pairs by their final numbers, sorted.
+
+        Args:
+            numbers: the final index of each user, and of each item.
+            tiers: the final indices at which groups of users end. Users keep their order within a group.
+            num_items: pairs with a later item are left out.
+        """
         for partition in range(self.count):
-            users, items = renumbered(self.partitions.take(("dropped", partition))["key"], numbers).T
+            users, items = renumbered(self.partitions.take((pile, partition))["key"], numbers).T
             keys = np.sort(pack(users, items)[items < num_items])
+            keys = keys[np.diff(keys, prepend=-1) != 0]
             for tier, part in enumerate(np.split(keys, keys.searchsorted(pack(tiers)))):
-                self.partitions.add(("filtered", tier, partition), pairs=from_keys(part))
-        order = [("filtered", tier, partition) for tier in range(len(tiers) + 1) for partition in range(self.count)]
+                self.partitions.add((pile, tier, partition), pairs=from_keys(part))
+        order = [(pile, tier, partition) for tier in range(len(tiers) + 1) for partition in range(self.count)]
         return self.partitions.joined(order, "pairs")
 
 

@@ -5,21 +5,23 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from gnn_ascend.data import disk
+from gnn_ascend.data.extremes import Period, usual_period
 from gnn_ascend.data.interactions import Interactions, holdout
 from gnn_ascend.data.interactions.dealing import Dealt, Numbering, hold_out, number_ids
 from gnn_ascend.data.interactions.event_partitions import EventPartitions, Stream, is_liked
-from gnn_ascend.data.interactions.metapaths import default_metapaths, parse_metapaths, relation_types
+from gnn_ascend.data.interactions.metapaths import default_metapaths, parse_metapaths, relation_types, walkable
 from gnn_ascend.data.interactions.relations import (
     Relations,
     described,
     link,
-    one_to_a_cell,
     reachable,
     require_matching,
+    tidy_relations,
 )
 from gnn_ascend.data.labels import Labels, shared_types
 from gnn_ascend.data.network import Network
@@ -27,9 +29,15 @@ from gnn_ascend.data.pairs import distinct_pairs, first_of
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.data.source import Request
 from gnn_ascend.data.splits import SPLITS
-from gnn_ascend.data.tables.times import spelled
+from gnn_ascend.data.tables.schema import TimeSchema
+from gnn_ascend.data.tables.times import format_time
 from gnn_ascend.errors import InputError, no_effect, require_at_least, require_choice, require_share
 from gnn_ascend.log import log
+
+# Where many rows share a time, a split by time cannot hold out the share that was asked for. It may hold out from
+# half of that to this much more. Validation may take more, since the model finishes on its rows too.
+MOST_EXTRA_SHARE = {"test": 0.1, "validation": 0.3}
+FEW_ROWS = 10  # by which a split may always miss its share
 
 
 @dataclass
@@ -77,15 +85,20 @@ class Splitting:
         parts = [x.stream() if isinstance(x, Events) else x for x in (events, test) if x is not None]
         columns = ["row"] * (self.split == "tail") + ["rating"] * (request.task == "rating")
         partitions = EventPartitions(parts, request.scratch, columns, self.repeats)
-        way = self._way(partitions, parts[0].timed, request)
+        self._note_disliked(partitions)
+        period = self._period(partitions, parts[0].time_schema) if parts[0].timed else None
+        way = self._way(period, request)
         if self.repeats and not (request.task == "ranking" and (way in ("time", "last") or test or request.whole)):
             raise InputError("dataset.repeats is for ranking, and needs a split by time or a test file")
         self._note_idle(parts[0], way, test is not None, request)
-        relations = {name: one_to_a_cell(name, sides, partitions.ids) for name, sides in relations.items()}
+        listed = list(relations)
+        relations = tidy_relations(relations, partitions.ids)
         require_matching(relations, partitions.ids)
-        relations, paths = self._used(request, relations)
+        relations, paths = self._used(request, relations, listed)
         if by_time := way in ("time", "last") and not request.whole:
-            self._cut(partitions, way)
+            self._cut(partitions, way, parts[0].time_schema)
+        if parts[0].weighted and not parts[0].weights_are_settings:
+            partitions.clip_weights()
         partitions.merge(self.min_rating)
         users, items = self._numbered(partitions, {} if request.uses == () else relations, by_time)
         self._report(partitions, request)
@@ -96,7 +109,9 @@ class Splitting:
         pairs = dealt.take("distinct")
         train, valid, tested = (pairs[name]["pairs"] for name in SPLITS)
         data = Interactions(users.known, items.known, train, valid, tested, test_given=test is not None)
-        data.filtered = partitions.filtered(numbers, [*tiers, len(users.known + users.later)], len(items.known))
+        all_tiers = [*tiers, len(users.known + users.later)]
+        data.filtered = partitions.set_aside("dropped", numbers, all_tiers, len(items.known))
+        data.disliked = partitions.set_aside("disliked", numbers, all_tiers, len(items.known + items.later))
         data.filtered_user_ids, data.later_user_ids, data.later_item_ids = users.others, users.later, items.later
         data.id_types = shared_types(user=[part.users for part in parts], item=[part.items for part in parts])
         data.by_time, data.repeats, data.rows = by_time, self.repeats, dealt.take("rows")
@@ -120,45 +135,78 @@ class Splitting:
             return network
         return Ratings(**vars(network), values={name: pairs[name]["values"] for name in SPLITS})
 
-    def _way(self, events: EventPartitions, timed: bool, request: Request) -> str:
-        """`dataset.split`, with "auto" decided."""
-        if not timed:
+    def _note_disliked(self, events: EventPartitions) -> None:
+        disliked = sum(counts["disliked"] for counts in events.rows.values())
+        if disliked:
+            log.info(f"{disliked:,} rows have the weight 0. They are left out, and only keep that item from that user")
+        if not events.size("main"):
+            raise InputError("the log has no row that has a time and a weight above 0")
+
+    def _period(self, events: EventPartitions, schema: TimeSchema) -> Period:
+        """Return the period of the log's usual times, and warn of the rows outside it."""
+        period = usual_period(partial(events.column, "time"))
+        events.latest = period.last
+        if period.strays:
+            first = format_time(period.first, schema.is_order)
+            last = format_time(period.last, schema.is_order)
+            log.warning(
+                f"{period.strays:,} rows have a time far outside the others', which run from {first} to {last}. "
+                "They are kept, as the oldest or the newest rows, but do not count toward the log's span or a trend"
+            )
+        return period
+
+    def _way(self, period: Period | None, request: Request) -> str:
+        """Return `dataset.split`, with "auto" decided. `period` is None for a log without times."""
+        if period is None:
             if self.cut is not None:
                 raise InputError("dataset.cut needs a column of times; name it with dataset.time")
             return "tail" if self.split == "tail" else "random"
         if self.split != "auto":
             return self.split
-        first, last = holdout.span(events.column)
-        if first == last and self.cut is None:
+        if period.first == period.last and self.cut is None:
             log.warning("every row has the same time, so the split is random")
             return "random"
         if not request.whole:
             log.info("The log has times, so it is split by time; dataset.split=last or random changes that")
         return "time"
 
-    def _cut_time(self) -> float:
+    def _cut_time(self, schema: TimeSchema) -> float:
         raise InputError("dataset.cut is for your own files")
 
-    def _cut(self, events: EventPartitions, way: str) -> None:
-        """Before repeats are merged, so that a later row changes nothing that is earlier."""
+    def _cut(self, events: EventPartitions, way: str, schema: TimeSchema) -> None:
+        """Set the test rows apart and mark the validation rows.
 
-        def latest(share: float) -> Iterator[np.ndarray]:
-            if way == "time" or not share:
-                return holdout.latest_of_all(events.column, events.sizes(), share)
-            parts = (events.partitions.read(("main", partition)) for partition in range(events.count))
-            return (holdout.last_baskets(first_of(x["key"]), x["time"], is_liked(x, self.min_rating)) for x in parts)
-
+        This comes before repeats are merged, so that a later row changes nothing that is earlier.
+        """
         if self.cut is not None and not events.test_given:
-            cut, (first, last) = self._cut_time(), holdout.span(events.column)
+            cut = self._cut_time(schema)
+            first, last = holdout.span(events.column)
             if not first < cut <= last:
                 raise InputError(
                     f"dataset.cut={self.cut} leaves no row {'after' if cut > last else 'before'} it: "
-                    f"the times run from {spelled(first)} to {spelled(last)}"
+                    f"the times run from {format_time(first, schema.is_order)} to {format_time(last, schema.is_order)}"
                 )
             events.cut(times >= cut for times in events.column("time"))
         elif not events.test_given:
-            events.cut(latest(1 - self.train))
-        events.mark_late(latest(self.valid))
+            events.cut(self._latest_rows(events, way, "test", 1 - self.train))
+        events.mark_late(self._latest_rows(events, way, "validation", self.valid))
+
+    def _latest_rows(self, events: EventPartitions, way: str, split: str, share: float) -> Iterator[np.ndarray]:
+        """Return a mask of the rows of "test" or "validation" for each partition. A share far off is refused."""
+        if way == "last" and share:
+            parts = (events.partitions.read(("main", partition)) for partition in range(events.count))
+            return (holdout.last_baskets(first_of(x["key"]), x["time"], is_liked(x, self.min_rating)) for x in parts)
+        rows = events.size("main")
+        masks, held_out = holdout.latest_of_all(events.column, events.sizes(), share)
+        too_many = held_out > (share + MOST_EXTRA_SHARE[split]) * rows + FEW_ROWS
+        too_few = split == "test" and held_out < share / 2 * rows - FEW_ROWS
+        if too_many or too_few:
+            other_setting = "dataset.cut" if split == "test" else "dataset.valid"
+            raise InputError(
+                f"so many rows share one time that a split by time would give {held_out / rows:.0%} of the rows to the "
+                f"{split} set, and not {share:.0%}. Set dataset.split=random or last, or {other_setting}"
+            )
+        return masks
 
     def _numbered(self, events: EventPartitions, relations: Relations, by_time: bool) -> list[Numbering]:
         """Of the users and of the items, after `core`. An id that only relations name joins the others."""
@@ -217,14 +265,14 @@ class Splitting:
                 masks = holdout.share_of_each(free, sizes, share, random)
             hold_out(events, split, masks)
 
-    def _used(self, request: Request, relations: Relations) -> tuple[Relations, list[list[str]]]:
-        """The relations that the model will use, and its meta-paths."""
+    def _used(self, request: Request, relations: Relations, listed: list[str]) -> tuple[Relations, list[list[str]]]:
+        """Return the relations that the model will use, and its meta-paths. `listed` names the empty relations too."""
         if not request.takes_relations:
             request.leave_out(relations)
             return {}, []
         paths, used, reason = [], reachable(relations), "nothing joins the relation {} to users or items"
         if request.task == "rating" or request.walks:
-            paths = parse_metapaths(self.metapaths, relations) or self._default_metapaths(relations)
+            paths = walkable(parse_metapaths(self.metapaths, listed), relations) or self._default_metapaths(relations)
             steps = {frozenset(step) for path in paths for step in itertools.pairwise(path)}
             used = [name for name in relations if frozenset(relation_types(name)) in steps]
             reason = "no meta-path uses the relation {}"

@@ -90,12 +90,23 @@ def _nth_time(free: Partitioned, n: int) -> tuple[np.generic, np.generic]:
     return sample[0], low if place < 0 else between[place] if place < len(between) else high
 
 
-def latest_of_all(free: Partitioned, sizes: Sequence[int], share: float) -> Iterator[np.ndarray]:
-    """Rows with the same time stay together, and the earliest are never held out."""
-    if not (count := round(sum(sizes) * share)):
-        return (np.zeros(size, bool) for size in sizes)
-    earliest, cut = _nth_time(free, sum(sizes) - count)
-    return ((times >= cut) & (times > earliest) for times in free("time"))
+def latest_of_all(free: Partitioned, sizes: Sequence[int], share: float) -> tuple[Iterator[np.ndarray], int]:
+    """Return masks of the latest `share` of all rows, and how many rows they hold out.
+
+    Rows with the same time stay together, on the side that comes nearer to the share. The earliest are never held out.
+    """
+    wanted = round(sum(sizes) * share)
+    if not wanted:
+        return (np.zeros(size, bool) for size in sizes), 0
+    earliest, cut = _nth_time(free, sum(sizes) - wanted)
+    after_cut = 0
+    from_cut = 0
+    for times in free("time"):
+        after_cut += int((times > cut).sum())
+        from_cut += int((times >= cut).sum())
+    if cut == earliest or (after_cut and wanted - after_cut < from_cut - wanted):
+        return (times > cut for times in free("time")), after_cut
+    return (times >= cut for times in free("time")), from_cut
 
 
 def span(free: Partitioned) -> tuple[float, float]:

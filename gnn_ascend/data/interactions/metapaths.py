@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from gnn_ascend.errors import InputError
+from gnn_ascend.log import log
 
 
 def relation_types(name: str, verbs: bool = True) -> list[str]:
@@ -55,3 +56,15 @@ def default_metapaths(relations: Collection[str]) -> list[list[str]]:
     pairs = [["user", "item"], *map(relation_types, relations)]
     steps = dict.fromkeys((a, b) for pair in pairs for a, b in (pair, pair[::-1]) if a in ("user", "item"))
     return [[a, a] if a == b else [a, b, a] for a, b in steps]
+
+
+def walkable(paths: list[list[str]], relations: Collection[str]) -> list[list[str]]:
+    """Return the meta-paths whose every step has one of the relations, with a warning for each of the others."""
+    joined = [{"user", "item"}, *(set(relation_types(name)) for name in relations)]
+    kept = []
+    for path in paths:
+        if all(set(step) in joined for step in itertools.pairwise(path)):
+            kept.append(path)
+        else:
+            log.warning(f"the meta-path {'-'.join(path)} follows an empty relation, so it is left out")
+    return kept

@@ -16,7 +16,22 @@ from gnn_ascend.log import log
 Relations = dict[str, tuple[Labels, Labels]]
 
 
-def one_to_a_cell(name: str, sides: tuple[Labels, Labels], rated: Mapping[str, list[str]]) -> tuple[Labels, Labels]:
+def tidy_relations(relations: Relations, known_ids: Mapping[str, list[str]]) -> Relations:
+    """Return the relations with one id in each cell. One that has no pair is left out, with a warning.
+
+    `known_ids` are those of the types that have a table of their own.
+    """
+    tidy = {}
+    for name, sides in relations.items():
+        sides = _one_to_a_cell(name, sides, known_ids)
+        if len(sides[0].codes):
+            tidy[name] = sides
+        else:
+            log.warning(f"the relation {name} is empty: no row has both of its ids. It is left out")
+    return tidy
+
+
+def _one_to_a_cell(name: str, sides: tuple[Labels, Labels], rated: Mapping[str, list[str]]) -> tuple[Labels, Labels]:
     """A cell such as `Action|Comedy` is two rows, and an empty one is none. Rated ids may hold a bar themselves."""
     columns, count = list(sides), len(sides[0].codes)
     filled = np.ones(count, bool)
@@ -25,9 +40,7 @@ def one_to_a_cell(name: str, sides: tuple[Labels, Labels], rated: Mapping[str, l
         filled &= sides[side].split(None if whole else "|")[1] > 0
         columns[side], counts = columns[side].split(None if whole else "|")
         columns[1 - side] = columns[1 - side].taken(np.repeat(np.arange(len(counts)), counts))
-    if not filled.any():
-        raise InputError(f"the relation {name} has no row with both of its ids; check its columns")
-    if not filled.all():
+    if filled.any() and not filled.all():
         log.info(f"relation {name}: {(~filled).sum():,} of {count:,} rows have an empty cell, and are skipped")
     return columns[0], columns[1]
 

@@ -21,6 +21,7 @@ from gnn_ascend.errors import InputError
 SAMPLE = 2**16  # rows
 MAX_IDS = 2**28  # distinct, in one column
 MAX_ID_LENGTH = 4096
+LARGEST_NUMBER = 1e38  # float32 holds little more
 MISSING = ("NULL", "null", "\\N", "nan", "NaN", "<NA>", "NaT", "#N/A")  # what tools write for no value
 PERHAPS_MISSING = ("NA", "N/A", "n/a", "None", "Null")
 _WHOLE = r"^-?\d+(\.0+)?$"
@@ -103,17 +104,19 @@ def _as_typed(names: pa.Array, codes: np.ndarray, others: Collection[str]) -> pa
     return names
 
 
-def labels(column: pa.ChunkedArray, exact: bool) -> Labels:
-    """`exact` is for ids, which must be neither empty nor rounded."""
+def labels(column: pa.ChunkedArray, exact: bool, may_be_empty: bool = False) -> Labels:
+    """Return the column as `Labels`. `exact` is for ids, which must not be rounded, nor by default empty."""
     (names, codes), kind = distinct(column), number_type(column.type)
     if len(names) > MAX_IDS:
         raise BadCell(len(codes) - 1, f"passes the limit of {MAX_IDS:,} distinct ids")
-    if exact:
+    if exact and not may_be_empty:
         refuse_any(pc.equal(names, ""), names, codes, "is empty")
+    if exact:
         too_long = pc.greater(pc.utf8_length(names), MAX_ID_LENGTH)
         refuse_any(too_long, names, codes, f"is longer than the limit of {MAX_ID_LENGTH:,} characters")
     if exact and kind in ("float", "double"):
-        large = np.abs(pc.cast(names, pa.float64()).to_numpy()) > (2**24 if kind == "float" else 2**53)
+        values = pc.cast(pc.utf8_lpad(names, 1, "0"), pa.float64()).to_numpy()
+        large = np.abs(values) > (2**24 if kind == "float" else 2**53)
         refuse_any(large, names, codes, "{} is too large for a float, which merges ids; give integers or text")
     if kind is None:
         with suppress(*() if exact else [BadCell]):
@@ -142,36 +145,63 @@ def number(cell: str, decimal: str) -> float:
 
 
 def is_number(cell: str) -> bool:
-    return any(abs(number(cell, mark)) < 1e38 for mark in ".,")
+    return any(abs(number(cell, mark)) < LARGEST_NUMBER for mark in ".,")
 
 
 def numbers(column: pa.ChunkedArray, decimal: str | None, missing: Collection[str] = ()) -> np.ndarray:
-    """float64, with NaN for the cells in `missing`. The whole column decides between decimal point and comma."""
+    """Return the values of `read_numbers` alone."""
+    return read_numbers(column, decimal, missing)[0]
+
+
+def _plain_numbers(column: pa.ChunkedArray, missing: Collection[str]) -> np.ndarray | None:
+    """Return the values if Arrow can convert every cell as it stands, and otherwise None."""
+    if column.type == pa.float32():
+        column = column.cast(pa.string())  # so that 4.1 stays 4.1
+    if missing and _is_text(column.type):
+        column = pc.if_else(pc.is_in(column, pa.array(missing, column.type)), None, column)
+    try:
+        values = column.cast(pa.float64(), safe=False).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+    is_allowed = (np.abs(values) < LARGEST_NUMBER) | (np.isnan(values) & bool(missing))
+    return values if is_allowed.all() else None
+
+
+def read_numbers(
+    column: pa.ChunkedArray, decimal: str | None, missing: Collection[str] = (), decided: str | None = None
+) -> tuple[np.ndarray, str | None]:
+    """Return each row's value as float64, with NaN for the cells in `missing`, and the column's decimal mark.
+
+    Args:
+        decimal: `dataset.decimal`. Without it, the whole column decides between a decimal point and a comma.
+        decided: the mark of an earlier table. It settles cells such as 1,234, and is returned if no cell has a mark.
+    """
     if decimal not in (None, ".", ",", "point", "comma"):
         raise InputError(f"dataset.decimal must be point or comma, got {decimal!r}")
-    marks = {None: ".,", "point": ".", "comma": ","}.get(decimal, decimal or "")
-    if number_type(column.type) or ("." in marks and _is_text(column.type)):
-        with suppress(pa.ArrowInvalid):  # then the cells are not all plain
-            plain = column.cast(pa.string()) if column.type == pa.float32() else column  # 4.1 stays 4.1
-            if missing and _is_text(plain.type):
-                plain = pc.if_else(pc.is_in(plain, pa.array(missing, plain.type)), None, plain)
-            values = plain.cast(pa.float64(), safe=False).to_numpy()
-            if ((np.abs(values) < 1e38) | (np.isnan(values) & bool(missing))).all():
-                return values
+    if decimal is not None:
+        marks = "." if decimal in (".", "point") else ","
+    else:
+        marks = ",." if decided == "," else ".,"
+
+    if number_type(column.type) or (marks[0] == "." and _is_text(column.type)):
+        values = _plain_numbers(column, missing)
+        if values is not None:
+            has_point = _is_text(column.type) and pc.any(pc.match_substring(column, ".")).as_py()
+            return values, "." if has_point else decided
+
     cells, codes = distinct(column)
     texts = cells.to_pylist()
-    given = np.array([cell not in missing for cell in texts], bool)
-    readings = [np.where(given, [number(cell, mark) for cell in texts], np.nan) for mark in marks]
-    wrong = [given & ~(np.abs(values) < 1e38) for values in readings]
-    refuse_any(
-        [x and not is_number(cell) for x, cell in zip(wrong[0], texts, strict=True)], cells, codes, "{} is not a number"
-    )
-    right = [values for values, bad in zip(readings, wrong, strict=True) if not bad.any()]
-    if not right:
-        refuse_any(
-            max(wrong, key=lambda x: x[codes].argmax()), cells, codes, "{} has another decimal mark than the rest"
-        )
-    if len(right) == 2:
+    is_filled = np.array([cell not in missing for cell in texts], bool)
+    readings = {mark: np.where(is_filled, [number(cell, mark) for cell in texts], np.nan) for mark in marks}
+    misfits = {mark: is_filled & ~(np.abs(values) < LARGEST_NUMBER) for mark, values in readings.items()}
+    no_number = [wrong and not is_number(cell) for wrong, cell in zip(misfits[marks[0]], texts, strict=True)]
+    refuse_any(no_number, cells, codes, "{} is not a number")
+    fitting = [mark for mark in marks if not misfits[mark].any()]
+    if not fitting:
+        latest_misfit = max(misfits.values(), key=lambda wrong: wrong[codes].argmax())
+        refuse_any(latest_misfit, cells, codes, "{} has another decimal mark than the rest")
+    if len(fitting) == 2 and decided is None:
         problem = "{} could have a decimal comma or group thousands; set dataset.decimal=comma or point"
         refuse_any(pc.match_substring(cells, ","), cells, codes, problem)
-    return right[0][codes]
+    has_mark = pc.any(pc.match_substring_regex(cells, "[.,]")).as_py()
+    return readings[fitting[0]][codes], fitting[0] if has_mark else decided

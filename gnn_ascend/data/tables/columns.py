@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from gnn_ascend.errors import InputError
+from gnn_ascend.data.tables.schema import ORDER, TableSchema
+from gnn_ascend.errors import InputError, require_choice
 
 # In the form of `plain`.
 USUAL_NAMES = {
@@ -23,7 +24,8 @@ USUAL_NAMES = {
 }
 # These count only where no column has a usual name, as does a usual name with one of the endings.
 LESSER_NAMES = {"user": "session", "item": "isbn", "src": "fromnode", "dst": "tonode"}
-LESSER_ENDINGS = ("name", "no", "number", "key", "code")
+LESSER_ENDINGS = ("name", "no", "number", "key", "code", "idx", "index")
+TIME_UNITS = ("s", "ms", "us", "ns", "days", ORDER)
 
 
 @dataclass
@@ -38,6 +40,14 @@ class TextFormat:
     day_first: bool | None = None
     year_first: bool | None = field(default=None, kw_only=True)
     missing: list[str] | None = field(default=None, kw_only=True)  # what stands for no id; None is the usual marks
+    time_format: str | None = field(default=None, kw_only=True)  # for strptime
+    time_unit: str | None = field(default=None, kw_only=True)  # what a time that is a bare number counts
+
+    def __post_init__(self) -> None:
+        if self.time_unit is not None:
+            require_choice("dataset.time_unit", self.time_unit, TIME_UNITS)
+        if self.time_unit is not None and self.time_format is not None:
+            raise InputError("dataset.time_format is for dates and dataset.time_unit for numbers; set only one")
 
 
 @dataclass(frozen=True)
@@ -49,23 +59,61 @@ class Column:
     required: bool = True
     aliases: tuple[str, ...] = ()
     preferred: str | None = None  # a name that wins where the header has it, and nothing is given
+    schema: TableSchema = TableSchema()  # of an earlier table, whose decisions hold for this one too
+    skips_empty: bool = False  # whether a row with no id or no time here is skipped and counted, and not refused
 
     @property
     def key(self) -> str:
         return self.setting or f"dataset.{self.role}"
 
+    def _usual_names(self) -> list[str]:
+        return [*USUAL_NAMES.get(self.role, plain(self.role)).split(), *map(plain, self.aliases)]
+
     def matches(self, header: Sequence[str]) -> list[int]:
-        """The positions whose names fit."""
+        """Return the positions of the headings that fit best: by a given name, the schema's, or a usual one."""
         if isinstance(self.given, str):
-            exact = [k for k, name in enumerate(header) if name == self.given]
-            return exact or [k for k, name in enumerate(header) if plain(name) == plain(self.given)]
-        usual = [*USUAL_NAMES.get(self.role, plain(self.role)).split(), *map(plain, self.aliases)]
+            return _positions_of(self.given, header)
+        usual = self._usual_names()
         lesser = LESSER_NAMES.get(self.role, "").split()
-        lesser += [stem + end for stem in usual if len(stem) > 3 and self.kind == "id" for end in LESSER_ENDINGS]
+        if self.kind == "id":
+            lesser += [stem + ending for stem in usual if len(stem) > 3 for ending in LESSER_ENDINGS]
+
+        passed_over: set[str] = set()
+        earlier_heading = self.schema.heading(self.role)
+        if earlier_heading is not None:
+            positions = _positions_of(earlier_heading, header)
+            if positions:
+                return positions
+            # The column may have been renamed. But one that the earlier table had beside it holds something else.
+            passed_over = set(map(plain, self.schema.header or ()))
+
+        names = {position: plain(heading) for position, heading in enumerate(header)}
+        names = {position: name for position, name in names.items() if name not in passed_over}
         for stems in ([plain(self.preferred)] if self.preferred else [], usual, lesser):
-            if found := [k for k, x in enumerate(map(plain, header)) if x in stems or x.removesuffix("id") in stems]:
-                return found
+            positions = [position for position, name in names.items() if {name, name.removesuffix("id")} & set(stems)]
+            if positions:
+                return positions
         return []
+
+    def is_mentioned_in(self, heading: str) -> bool:
+        """Return whether a heading such as `cited_paper` or `idAuthor` has a usual name of this role in it."""
+        names = self._usual_names()
+        long_names = tuple(name for name in names if len(name) > 3)
+        return not set(names).isdisjoint(words_of(heading)) or plain(heading).startswith(long_names)
+
+    def fixed_position(self, header: Sequence[str] | None, width: int) -> int | None:
+        """Return the position that the user gave, or that the schema has for a table as wide with no header."""
+        if isinstance(self.given, int):
+            return self.given
+        if self.given is None and not header and width == self.schema.width:
+            return self.schema.positions.get(self.role)
+        return None
+
+
+def _positions_of(name: str, header: Sequence[str]) -> list[int]:
+    """Return the positions of that heading as it is spelled, or else in any letter case and punctuation."""
+    exact = [position for position, heading in enumerate(header) if heading == name]
+    return exact or [position for position, heading in enumerate(header) if plain(heading) == plain(name)]
 
 
 def usual_order(columns: Sequence[Column]) -> tuple[str, ...]:
@@ -75,9 +123,25 @@ def usual_order(columns: Sequence[Column]) -> tuple[str, ...]:
     return ("src", "dst", "weight") if "src" in roles else tuple(roles)
 
 
+def words_of(heading: str) -> list[str]:
+    """Split a heading such as `InvoiceDate` or `click_timestamp` into its words, in lower case."""
+    spaced = re.sub(r"(?<=[a-z\d])(?=[A-Z])", " ", re.sub(r":(token|float)(_seq)?$", "", heading))
+    return re.findall(r"[^\W_]+", spaced.casefold())
+
+
 def plain(name: str) -> str:
     """`User ID`, `user_id` and `userId` are one name, and so is RecBole's `user_id:token`."""
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold())
+
+
+def _mentioned_positions(columns: Sequence[Column], header: Sequence[str], free: Sequence[int]) -> dict[str, int]:
+    """Return the position of each role that exactly one free heading mentions, with no other of the roles."""
+    positions: dict[str, list[int]] = {column.role: [] for column in columns}
+    for position in free:
+        roles = [column.role for column in columns if column.is_mentioned_in(header[position])]
+        if len(roles) == 1:
+            positions[roles[0]].append(position)
+    return {role: candidates[0] for role, candidates in positions.items() if len(candidates) == 1}
 
 
 def locate(
@@ -88,33 +152,49 @@ def locate(
     by_order: bool,
     usual: Sequence[str] = (),
 ) -> dict[str, int]:
-    """Each role's position. Roles left over take the columns left over if they are as many, and `by_order` allows."""
-    listed = (
-        f"its columns are {', '.join(map(repr, header[:40]))}" if header else f"it has {width} columns and no header"
-    )
-    found: dict[str, int] = {}
+    """Return the position of each role's column. Names decide first, and the columns' order last.
+
+    Args:
+        path: the table, for messages.
+        by_order: whether roles that no heading names may take the columns that are left, if those are as many.
+        usual: the roles of the first columns in a well-known layout with no header.
+    """
+    if header:
+        listing = f"its columns are {', '.join(map(repr, header[:40]))}"
+    else:
+        listing = f"it has {width} columns and no header"
+    positions: dict[str, int] = {}
     for column in sorted(columns, key=lambda column: column.given is None):
-        if isinstance(column.given, int):
-            places = [column.given] if 0 <= column.given < width else []
+        fixed = column.fixed_position(header, width)
+        if fixed is not None:
+            fitting = [fixed] if 0 <= fixed < width else []
         else:
-            places = [k for k in column.matches(header or ()) if column.given or k not in found.values()]
-        if len(places) > 1 and not by_order:
-            raise InputError(f"{path}: several columns could be the {column.role}; {listed}. Choose with {column.key}")
-        if not places and column.given is not None:
-            raise InputError(f"{path} has no column {column.given!r} for {column.key}; {listed}. Positions start at 0")
-        if places and places[0] in found.values():
-            raise InputError(f"{path}: {column.key} names a column that already has another role; {listed}")
-        if places:
-            found[column.role] = places[0]
-    if all(role in usual and usual.index(role) == place for role, place in found.items()):
-        found |= {column.role: usual.index(column.role) for column in columns if column.role in usual}
-    lacking = [column for column in columns if column.required and column.role not in found]
-    free = [k for k in range(width) if k not in found.values()]
-    if not header and len(free) == len(columns) - len(found):
-        lacking = [column for column in columns if column.role not in found]
+            fitting = [k for k in column.matches(header or ()) if column.given or k not in positions.values()]
+        if len(fitting) > 1 and not by_order:
+            raise InputError(f"{path}: several columns could be the {column.role}; {listing}. Choose with {column.key}")
+        if not fitting and column.given is not None:
+            raise InputError(f"{path} has no column {column.given!r} for {column.key}; {listing}. Positions start at 0")
+        if fitting and fitting[0] in positions.values():
+            raise InputError(f"{path}: {column.key} names a column that already has another role; {listing}")
+        if fitting:
+            positions[column.role] = fitting[0]
+    if all(role in usual and usual.index(role) == position for role, position in positions.items()):
+        positions |= {column.role: usual.index(column.role) for column in columns if column.role in usual}
+
+    lacking = [column for column in columns if column.required and column.role not in positions]
+    free = [k for k in range(width) if k not in positions.values()]
+    if not header and len(free) == len(columns) - len(positions):
+        lacking = [column for column in columns if column.role not in positions]
     if lacking and not ((by_order or not header) and len(free) == len(lacking)):
-        raise InputError(
-            f"{path}: cannot tell which column is the {lacking[0].role}; {listed}. "
-            f"Give its name, or its position from 0, with {lacking[0].key}"
-        )
-    return found | {column.role: place for column, place in zip(lacking, free, strict=False)}
+        column = lacking[0]
+        earlier_heading = column.schema.heading(column.role)
+        if earlier_heading is None:
+            problem = f"cannot tell which column is the {column.role}"
+        else:
+            problem = f"the run read the {column.role} from a column {earlier_heading!r}, which this table lacks"
+        raise InputError(f"{path}: {problem}; {listing}. Give its name, or its position from 0, with {column.key}")
+    if header:
+        positions |= _mentioned_positions(lacking, header, free)
+    left_roles = [column.role for column in lacking if column.role not in positions]
+    left_positions = [k for k in free if k not in positions.values()]
+    return positions | dict(zip(left_roles, left_positions, strict=False))

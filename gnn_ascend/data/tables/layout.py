@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow.compute as pc
 
 from gnn_ascend.data.tables.columns import Column, TextFormat
+from gnn_ascend.data.tables.rows import EmptyFile
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
@@ -72,7 +73,7 @@ def find_layout(
     layouts = (Layout(x, list(_rows(sample, x, form.quoted)), columns, ids) for x in ([given] if given else SEPARATORS))
     layout = max(layouts, key=Layout.fit)
     if not layout.rows:
-        raise InputError(f"{path} is empty")
+        raise EmptyFile(f"{path} is empty")
     layout.require_only_titles_above(path)
     return layout
 

@@ -10,12 +10,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gnn_ascend.data.tables.memory import header_of
 from gnn_ascend.data.tables.rows import Batch, Rows, sliced
 from gnn_ascend.errors import InputError
 
 PARQUET = re.compile(r"\.(parquet|parq|pq)(\.\w+)?$", re.IGNORECASE)  # a second suffix names the codec inside
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"  # the value in the name of a folder whose rows have none
 _NOTES = re.compile(r"^(readme|license|manifest)|\.(md|txt|json|ya?ml|crc|log|avsc)$|\$folder\$$", re.IGNORECASE)
 # What a table format keeps in its folder, to say which of the parts there are live.
 _LOGS = {
@@ -61,6 +63,12 @@ def parquet_parts(folder: Path) -> list[Path]:
     return sorted(parts)
 
 
+def _numeric_order(part: Path) -> list[str | int]:
+    """Return a key that sorts `part-2` before `part-10`. Text and numbers alternate in it, so any two compare."""
+    pieces = re.split(r"(\d+)", part.as_posix())
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+
+
 def _common_type(types: set[pa.DataType]) -> pa.DataType:
     """One that holds the values of all. Where there is none they are text, as they would be in a CSV file."""
     with suppress(pa.ArrowException):
@@ -80,17 +88,25 @@ def open_parquet(path: Path) -> Iterator[Rows]:
         yield from sliced(schema.empty_table(), places, line)
         for group in (group for part in parts for group in part.split_by_row_group()):
             table = group.to_table(schema=schema, columns=columns)
+            for index, place in enumerate(places):
+                if schema.names[place] in keys.names and table.column(index).type == pa.string():
+                    cells = table.column(index)
+                    table = table.set_column(
+                        index, str(place), pc.if_else(pc.equal(cells, NULL_PARTITION), None, cells)
+                    )
             yield from sliced(table, range(len(places)), line)
             line += len(table)
 
-    files = parquet_parts(path) if path.is_dir() else [path]
+    files = sorted(parquet_parts(path), key=_numeric_order) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path} is a folder with no Parquet file in it; name the table's file")
     folders = (name for file in files for name in file.relative_to(path).parts[:-1] if "=" in name)
     keys = pa.schema(dict.fromkeys((name.partition("=")[0] for name in folders), pa.string()))
     try:
         names = [str(file.resolve() if file == path else path.resolve() / file.relative_to(path)) for file in files]
-        partitioning, base = ds.partitioning(keys, flavor="hive"), str(path.resolve())
+        # Arrow cannot project a partition that is null, so it gets a mark that no folder has, and `batches` sets nulls.
+        partitioning = ds.HivePartitioning(keys, null_fallback="/")
+        base = str(path.resolve())
         parts = list(ds.dataset(names, keys, "parquet", None, partitioning, base).get_fragments())
         schema, types = parts[0].physical_schema, defaultdict(set)
         if path.is_dir():

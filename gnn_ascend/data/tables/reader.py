@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +14,18 @@ import numpy as np
 import pyarrow as pa
 
 from gnn_ascend.data.labels import Labels
-from gnn_ascend.data.tables.cells import labels, numbers
+from gnn_ascend.data.tables.cells import labels, read_numbers
 from gnn_ascend.data.tables.columns import Column, TextFormat, locate
 from gnn_ascend.data.tables.memory import InMemory, open_memory
 from gnn_ascend.data.tables.missing import missing_words
 from gnn_ascend.data.tables.parquet import PARQUET, open_parquet
 from gnn_ascend.data.tables.rows import BadCell, Rows, united
+from gnn_ascend.data.tables.schema import ColumnSchema, TableSchema
 from gnn_ascend.data.tables.text import OPENERS, open_text
-from gnn_ascend.data.tables.times import times
+from gnn_ascend.data.tables.times import read_times
 from gnn_ascend.data.tables.typed_files import JSON_LINES, open_json_lines, open_matrix_market
 from gnn_ascend.errors import InputError, require_file
 from gnn_ascend.log import log
-
-# In the form of `plain`: row counters, masks and copies of the label.
-BOOKKEEPING = re.compile(
-    r"|unnamed\d+|index|(index)?level\d+|row(id|no|num|number)|(train|val|valid|test)mask"
-    r"|(label|class)(id|idx|index|code|enc|encoded)?"
-)
 
 
 @dataclass
@@ -44,6 +38,7 @@ class Table:
     others: dict[str, pa.ChunkedArray] = field(default_factory=dict)  # name -> the cells of a column with no role
     two_sided: bool = False  # as in `Rows`
     advice: dict[str, str] = field(default_factory=dict)  # role -> what to add to the message about a bad cell
+    schema: TableSchema = field(default_factory=TableSchema)  # what reading it has decided
 
     def where(self, row: int) -> str:
         return f"{self.path}, {self.unit} {self.lines[row]}"
@@ -56,11 +51,37 @@ class Table:
         except BadCell as error:
             raise InputError(f"{self.where(error.args[0])}: {what} {error.args[1]}{advice}") from None
 
-    def converted(self, role: str, kind: str, cells: pa.ChunkedArray, form: TextFormat) -> Any:
-        with self.naming(f"the {role}", self.advice.get(role, "")):
-            if kind in ("id", "text"):
-                return labels(cells, exact=kind == "id")
-            return numbers(cells, form.decimal) if kind == "number" else times(cells, form)
+    def convert(
+        self, column: Column, cells: pa.ChunkedArray, form: TextFormat, counts: np.ndarray | None = None
+    ) -> Any:
+        """Return the cells as `Labels` or as an array of floats, and note in `schema` how they are written.
+
+        `counts` has the number of rows that each cell stands for, if that is not one.
+        """
+        decided = column.schema.column(column.role)
+        values: Any
+        with self.naming(f"the {column.role}", self.advice.get(column.role, "")):
+            if column.kind == "number":
+                values, decimal = read_numbers(cells, form.decimal, decided=decided.decimal)
+                decided = replace(decided, decimal=decimal)
+            elif column.kind == "time":
+                values, times = read_times(cells, form, decided.times, counts)
+                decided = replace(decided, times=times)
+                if not column.skips_empty and np.isnan(values).any():
+                    raise BadCell(int(np.isnan(values).argmax()), "is empty")
+            else:
+                values = labels(cells, exact=column.kind == "id", may_be_empty=column.skips_empty)
+        self.schema.columns[column.role] = decided
+        return values
+
+
+def located_table(path: Path | InMemory, source: Rows, positions: dict[str, int], lines: np.ndarray) -> Table:
+    """Return a table with no cells yet, whose roles are at those positions of the open `source`."""
+    header = distinct_names(source)
+    names = {role: header[position] for role, position in positions.items()}
+    columns = dict.fromkeys(positions, ColumnSchema())
+    schema = TableSchema(source.header and list(source.header), source.width, positions, columns)
+    return Table(path, {}, names, lines, source.unit, two_sided=source.two_sided, schema=schema)
 
 
 def read_table(
@@ -86,22 +107,21 @@ def read_table(
         rest = [place for place, name in enumerate(header) if name and place not in places.values()]
         read = [*places.values(), *(rest if others else ())]
         cells, lines = united(list(source.batches(read)))
-    table = Table(path, {}, {role: header[place] for role, place in places.items()}, lines, source.unit)
-    table.two_sided = source.two_sided
+    table = located_table(path, source, places, lines)
     if not len(lines) and not may_be_empty:
         raise InputError(f"{path} has a header but no rows")
     table.others = {header[place]: x for place, x in zip(read[len(places) :], cells[len(places) :], strict=True)}
-    kinds, own = {column.role: column.kind for column in columns}, dict(zip(places, cells, strict=False))
+    cells_by_role = dict(zip(places, cells, strict=False))
     del cells
+    present = {column.role: column for column in columns if column.role in places}
 
-    def convert(role: str) -> Any:
-        return table.converted(role, kinds[role], own.pop(role), form)
+    def convert(column: Column) -> Any:
+        return table.convert(column, cells_by_role.pop(column.role), form)
 
     with ThreadPoolExecutor(len(places)) as pool:
-        roles = [role for role in kinds if role in places]
-        table.columns = dict(zip(roles, pool.map(convert, roles), strict=True))
+        table.columns = dict(zip(present, pool.map(convert, present.values()), strict=True))
     pa.default_memory_pool().release_unused()
-    _leave_out_missing(table, kinds, form, ids, may_skip=not others)
+    _leave_out_missing(table, list(present.values()), form, ids, may_skip=not others)
     unused = [] if others else [header[place] for place in rest]
     log_reading(table, len(table.lines), unused, source.skipped)
     return table
@@ -134,8 +154,9 @@ def offers(
     others = [column for column in columns if column.role != role]
     wanted = next((column for column in columns if column.role == role), Column(role, role))
     with open_rows(existing(path), others, form, ids) as source:
-        if isinstance(wanted.given, int):
-            return wanted.given < source.width
+        position = wanted.fixed_position(source.header, source.width)
+        if position is not None:
+            return position < source.width
         places = locate(path, others, source.header, source.width, False, source.usual)
         usual = [source.usual.index(role)] if role in source.usual else []
         return bool(set(wanted.matches(source.header or ()) or usual) - set(places.values()))
@@ -175,39 +196,63 @@ def distinct_names(source: Rows) -> list[str]:
 
 
 def missing_marks(
-    table: Table, role: str, kind: str, form: TextFormat, ids: Container[str], may_skip: bool, counts: Any = 1
+    table: Table, column: Column, form: TextFormat, ids: Container[str], may_skip: bool, counts: Any = 1
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Each mark such as NULL in a column of `Labels`, with a mask of its rows. A row stands for `counts` of them."""
-    column = table.columns[role]
-    for word, certain in missing_words(column, role, form.missing, ids):
-        rows = column.codes == column.find(word)
-        found = f"{table.where(int(rows.argmax()))}: the {role} is {word!r} in {(rows * counts).sum():,} rows"
-        if not certain:
-            raise InputError(
-                f'{found}. If that means none, set dataset.missing="[{word!r}]"; if it is a name, dataset.missing="[]"'
-            )
-        if kind == "id" and not may_skip:
-            raise InputError(f'{found}. If that is an id, set dataset.missing="[]"')
-        what = "which are skipped" if kind == "id" else "which counts as empty"
-        log.warning(f'{found}, {what}. If it is a value, set dataset.missing="[]"')
+    """Yield each word that stands for no value in a column of ids or text, with a mask of its rows, and log them.
+
+    Args:
+        ids: values that are known to be data.
+        may_skip: whether a row may go without its id. If not, such a row is refused.
+        counts: the number of the file's rows that each row of `table` stands for.
+    """
+    role = column.role
+    cells = table.columns[role]
+    if column.skips_empty and cells.find("") is not None:
+        rows = cells.codes == cells.find("")
+        warn_of_empty_cells(table, role, rows, counts)
+        yield "", rows
+    decided = table.schema.column(role)
+    for word, is_certain in missing_words(cells, role, form.missing, ids, decided.missing):
+        rows = cells.codes == cells.find(word)
+        finding = f"{table.where(int(rows.argmax()))}: the {role} is {word!r} in {(rows * counts).sum():,} rows"
+        if not is_certain:
+            ways_out = f'If that means none, set dataset.missing="[{word!r}]"; if it is a name, dataset.missing="[]"'
+            raise InputError(f"{finding}. {ways_out}")
+        if column.kind == "id" and not may_skip:
+            raise InputError(f'{finding}. If that is an id, set dataset.missing="[]"')
+        fate = "which are skipped" if column.kind == "id" else "which counts as empty"
+        log.warning(f'{finding}, {fate}. If it is a value, set dataset.missing="[]"')
+        decided = replace(decided, missing=tuple(sorted({*decided.missing, word})))
+        table.schema.columns[role] = decided
         yield word, rows
 
 
+def warn_of_empty_cells(table: Table, role: str, rows: np.ndarray, counts: Any = 1) -> None:
+    """Say how many rows are skipped for an empty cell. `rows` marks them, and each stands for `counts` rows."""
+    if rows.any():
+        first = table.where(int(rows.argmax()))
+        log.warning(f"{first}: the {role} is empty in {(rows * counts).sum():,} rows, which are skipped")
+
+
 def _leave_out_missing(
-    table: Table, kinds: dict[str, str], form: TextFormat, ids: Container[str], may_skip: bool
+    table: Table, columns: Sequence[Column], form: TextFormat, ids: Container[str], may_skip: bool
 ) -> None:
-    """A mark such as NULL is no id, so its row goes. In a column that may be empty, it is an empty cell."""
-    lost = np.zeros(len(table.lines), bool)
-    for role in (role for role, x in table.columns.items() if isinstance(x, Labels)):
-        for mark, rows in missing_marks(table, role, kinds[role], form, ids, may_skip):
-            if kinds[role] == "id":
-                lost |= rows
-            else:
-                table.columns[role] = table.columns[role].blanked(mark)
-    if lost.all() and len(lost):
+    """Drop the rows that lack an id or a time. In a column of text, a word such as NULL becomes an empty cell."""
+    skipped = np.zeros(len(table.lines), bool)
+    for column in columns:
+        if column.kind == "time":
+            is_empty = np.isnan(table.columns[column.role])
+            warn_of_empty_cells(table, column.role, is_empty)
+            skipped |= is_empty
+        elif column.kind != "number":
+            for word, rows in missing_marks(table, column, form, ids, may_skip):
+                if column.kind == "id":
+                    skipped |= rows
+                else:
+                    table.columns[column.role] = table.columns[column.role].blanked(word)
+    if skipped.all() and len(skipped):
         raise InputError(f"{table.path} has no row with all of its ids")
-    if lost.any():
-        table.lines = table.lines[~lost]
-        table.columns = {
-            role: x.taken(~lost) if isinstance(x, Labels) else x[~lost] for role, x in table.columns.items()
-        }
+    if skipped.any():
+        table.lines = table.lines[~skipped]
+        for role, cells in table.columns.items():
+            table.columns[role] = cells.taken(~skipped) if isinstance(cells, Labels) else cells[~skipped]

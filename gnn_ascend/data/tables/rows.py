@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from gnn_ascend.data import disk
+from gnn_ascend.errors import InputError
 
 Batch = tuple[list[pa.ChunkedArray], np.ndarray]  # some columns' cells, and each row's line
 
@@ -38,3 +39,7 @@ def sliced(table: pa.Table, places: Sequence[int], first_line: int) -> Iterator[
 
 class BadCell(Exception):
     """The row's index in its column, and what is wrong there."""
+
+
+class EmptyFile(InputError):
+    """The file has no row, and not even a header."""

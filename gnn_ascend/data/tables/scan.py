@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,16 @@ from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.tables.cells import encodable, encoded, rarely_repeats
 from gnn_ascend.data.tables.columns import Column, TextFormat, locate
 from gnn_ascend.data.tables.memory import InMemory
-from gnn_ascend.data.tables.reader import Table, distinct_names, existing, log_reading, missing_marks, open_rows
+from gnn_ascend.data.tables.reader import (
+    Table,
+    distinct_names,
+    existing,
+    located_table,
+    log_reading,
+    missing_marks,
+    open_rows,
+    warn_of_empty_cells,
+)
 from gnn_ascend.data.tables.rows import Batch, united
 from gnn_ascend.errors import InputError
 
@@ -30,6 +40,11 @@ class _Cells:
         self.kind, self.merges = kind, True
         self.known: list[pa.Array] = []
         self.lines, self.counts = np.empty(0, np.int64), np.empty(0, np.int64)
+
+    @property
+    def rows_each(self) -> np.ndarray | None:
+        """The number of rows of each known cell, or None if each has one."""
+        return self.counts if self.merges else None
 
     def encode(self, cells: pa.ChunkedArray, lines: np.ndarray) -> np.ndarray:
         before = len(self.lines)
@@ -51,23 +66,14 @@ class Scan:
     table: Table  # its columns have a value for each distinct cell. A row is dropped where an id's is -1
     partitions: disk.Partitions
     count: int  # of the partitions
-    nonzero: str | None = None  # the role of a column whose zeros drop their rows
-
-    def drop_zeros(self, role: str) -> int:
-        """Return the number of rows that this drops."""
-        if self.table.columns[role].all():
-            return 0
-        before, self.nonzero = _drop_unused(self), role
-        return before - _drop_unused(self)
 
     def batches(self) -> Iterator[disk.Columns]:
-        """The rows in the file's order, by role: codes among the ids' names, numbers and times."""
+        """The rows in the file's order, by role: codes among the ids' names, numbers, and times or NaN."""
         columns = self.table.columns
         for partition in range(self.count):
             cells = self.partitions.read(partition).items()
             rows = {role: getattr(columns[role], "codes", columns[role]).take(codes) for role, codes in cells}
             kept = np.logical_and.reduce([x >= 0 for role, x in rows.items() if isinstance(columns[role], Labels)])
-            kept &= self.nonzero is None or rows[self.nonzero] != 0
             yield rows if kept.all() else {role: x[kept] for role, x in rows.items()}
 
 
@@ -105,22 +111,38 @@ def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat
         store_pending()
         if not count:
             raise InputError(f"{place} has a header but no rows")
-        table = Table(place, {}, {role: header[x] for role, x in places.items()}, np.empty(0), source.unit)
+        table = located_table(place, source, places, np.empty(0))
         table.advice["time"] = ". To leave times unread, set dataset.time=none"
-        views = {role: replace(table, lines=x.lines) for role, x in found.items()}
-        values = pool.map(lambda x: views[x].converted(x, kinds[x], pa.chunked_array(found[x].known), form), found)
-        table.columns.update(zip(found, values, strict=True))
+        # In a view, a row is one of a column's distinct cells, and its line is the first that has that cell.
+        views = {role: replace(table, lines=cells.lines) for role, cells in found.items()}
+        present = [column for column in columns if column.role in found]
+
+        def convert(column: Column) -> Any:
+            cells = found[column.role]
+            return views[column.role].convert(column, pa.chunked_array(cells.known), form, cells.rows_each)
+
+        table.columns.update(zip(found, pool.map(convert, present), strict=True))
     pa.default_memory_pool().release_unused()
-    scan, rows = Scan(table, partitions, count), sum(partitions.sizes.values())
-    lost = [
-        (role, cells)
-        for role in (role for role in found if kinds[role] == "id")
-        for _, cells in missing_marks(views[role], role, "id", form, (), True, found[role].counts)
-    ]
-    for role, marked in lost:
-        table.columns[role].codes[marked] = -1
-    if lost and not (rows := _drop_unused(scan)):
-        raise InputError(f"{place} has no row with all of its ids")
+
+    scan = Scan(table, partitions, count)
+    rows = sum(partitions.sizes.values())
+    marked = []
+    for column in present:
+        view = views[column.role]
+        counts = found[column.role].rows_each
+        if column.kind == "id":
+            marked += [(column.role, mask) for _, mask in missing_marks(view, column, form, (), True, counts)]
+        elif column.kind == "time":
+            is_empty = np.isnan(table.columns[column.role])
+            if is_empty.all():
+                raise InputError(f"{place}: the column {table.names['time']!r} is empty{table.advice['time']}")
+            warn_of_empty_cells(view, column.role, is_empty, 1 if counts is None else counts)
+    for role, mask in marked:
+        table.columns[role].codes[mask] = -1
+    if marked:
+        rows = _drop_unused(scan)
+        if not rows:
+            raise InputError(f"{place} has no row with all of its ids")
     log_reading(table, rows, [x for k, x in enumerate(header) if x and k not in places.values()], source.skipped)
     return scan
 

@@ -254,3 +254,16 @@ def test_edge_lists(tmp_path, writer):
         data = OwnGraph(edges=str(path), symmetric=False, weight=weight).load(Request("classification", links=True))
         assert data.edges.tolist() == [[k, k + 1] for k in range(5)] and data.node_ids == list("345678")
     assert not weighed or data.weights.tolist() == pytest.approx([0.6, 0.8, 1, 1.2, 1.4])
+
+
+def test_a_partition_may_be_null_and_parts_come_in_numeric_order(read, tmp_path):
+    parts(tmp_path, **{f"t/city=a/part-{n}.parquet": {"user": [n], "item": [0]} for n in (10, 9, 100)})
+    parts(tmp_path, **{"t/city=__HIVE_DEFAULT_PARTITION__/part-0.parquet": {"user": [1], "item": [0]}})
+    rows = read(None, [Column("user"), Column("city", "text")], "t")
+    assert rows == [("1", ""), ("9", "a"), ("10", "a"), ("100", "a")]
+
+
+def test_headings_that_name_the_ends_of_an_edge_win_over_their_order(tmp_path):
+    (tmp_path / "edges.csv").write_text("target_node,source_node\n1,2\n")
+    data = OwnGraph(edges=str(tmp_path / "edges.csv"), symmetric=False).load(Request("classification", links=True))
+    assert [data.node_ids[end] for end in data.edges[0]] == ["2", "1"]

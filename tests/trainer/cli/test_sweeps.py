@@ -18,8 +18,9 @@ import yaml
 
 from ops_ascend import devices
 from tests.support import python, started, until
-from trainer.cli.pruning import Hopeless, Pruner
+from trainer.cli.pruning import Pruner, TrialPruned
 from trainer.cli.worker_slots import WorkerSlots
+from trainer.storage.position import Position
 
 pytestmark = pytest.mark.slow
 SEEDS = "-m", "seed=0,1", "model.dim=2,8", "train.epochs=1"
@@ -149,6 +150,19 @@ def test_a_search_that_a_release_left_unfinished_goes_on_and_stops_hopeless_tria
 )
 def test_a_trial_must_keep_up_with_the_best_quarter(monitor, value, epoch, stops):
     pruner = Pruner([[(1, x), (10, x)] for x in (0.1, 0.5, 0.9)])
-    with pytest.raises(Hopeless) if stops else contextlib.nullcontext():
-        pruner(epoch, {monitor: value}, monitor, False)
+    position = Position(epoch=epoch, best_valid={monitor: value}, curve=[(epoch, value)])
+    with pytest.raises(TrialPruned) if stops else contextlib.nullcontext():
+        pruner(position, monitor, False)
     assert pruner.curve == [(epoch, value)]
+
+
+def test_a_resumed_search_keeps_a_begun_trial_s_list_and_its_whole_curve(tmp_path):
+    words = "sweep=gcn", "model.fanouts=choice([2,2],[3,3])", "model.layers=2", "train.epochs=3"
+    python("-m", "trainer", *words, "hydra.sweeper.n_trials=1", "run_dir=s", cwd=tmp_path)
+    record = tmp_path / "s/.sweep/0.json"
+    unbroken = json.loads(record.read_text())
+    record.unlink()  # as if the search was killed after the trial's last checkpoint
+    python("-m", "trainer", "resume=s", "sweep=gcn", cwd=tmp_path)
+    resumed = json.loads(record.read_text())
+    assert resumed["overrides"] == unbroken["overrides"]
+    assert resumed["curve"] == unbroken["curve"] and len(resumed["curve"]) == 3

@@ -10,6 +10,7 @@ from pandas.testing import assert_frame_equal
 import trainer
 from gnn_ascend.errors import InputError
 from tests.trainer.shop import orders, train_on
+from trainer.reporting.report import warn_if_poor
 from trainer.run_folder import RunFolder
 
 MODELS = {
@@ -104,7 +105,7 @@ def test_the_second_fit_resumes_and_a_sweep_s_trial_is_spared_it(tmp_path, capsy
     RunFolder(tmp_path / "part").final_checkpoint.unlink()
     assert trainer.resume(tmp_path / "part")["test"] == whole["test"]
     config = trainer.configure("dataset=interactions", "train.epochs=2", f"run_dir={tmp_path / 'trial'}")
-    trial = trainer.train(config, True, tables={"path": orders(0)})
+    trial = trainer.train(config, {"path": orders(0)}, in_a_sweep=True)
     assert "trained_on" not in trial | trainer.resume(trial["run_dir"], 3)
 
 
@@ -119,3 +120,19 @@ def test_every_test_row_is_accounted_for(tmp_path):
         **{f"unseen_{side}s": (~new[side].isin(before[side])).sum() for side in ("user", "item")},
     }
     assert f"Of {len(after)} test rows" in Path(tmp_path, "train.log").read_text()
+
+
+def test_an_extended_run_tests_and_serves_the_blend_that_it_reports(tmp_path, monkeypatch):
+    blends = "gnn_ascend.models.lightgcn_filtered.FilteredLightGCN.blends"
+    monkeypatch.setattr(blends, (0.1,))
+    train_on(orders(0), tmp_path / "extended", "model=lightgcn_filtered", "train.epochs=1")
+    monkeypatch.setattr(blends, (6.4,))
+    extended = trainer.resume(tmp_path / "extended", 2)
+    unbroken = train_on(orders(0), tmp_path / "unbroken", "model=lightgcn_filtered", "train.epochs=2")
+    assert extended["test"] == unbroken["test"] == trainer.load_run(tmp_path / "extended").evaluate()["test"]
+
+
+def test_a_run_that_loses_to_the_recently_popular_items_says_so(capsys):
+    recalls = {"test": 0.2, "baseline": 0.1, "recent_baseline": 0.3}
+    warn_if_poor({"loss": 1.0} | {name: {"recall@20": x} for name, x in recalls.items()}, "most popular", ())
+    assert "no better than its baseline (recently popular): test recall@20 0.2 against 0.3" in capsys.readouterr().err

@@ -112,3 +112,32 @@ def test_each_edge_of_each_relation_arrives_with_its_reverse():
 def test_bad_input_is_named(fit, words, changes, message):
     with pytest.raises(InputError, match=message):
         fit(papers() | changes, *words.split())
+
+
+def test_a_link_run_refuses_the_types_and_directions_that_it_cannot_tell_apart(fit):
+    words = "dataset.edge_type=how", "model.objective=links", "train.epochs=1"
+    run = trainer.load_run(fit(typed(), *words)["run_dir"])
+    assert run.score({"src": [0], "dst": [1]})["score"].notna().all()
+    for heading in ("how", "Relation"):
+        with pytest.raises(InputError, match=f"same for every type of edge, so the column '{heading}'"):
+            run.score({"src": [0], "dst": [1], heading: ["friend"]})
+    directed = trainer.load_run(fit(typed(), *words, "dataset.symmetric=false", "run_dir=directed")["run_dir"])
+    with pytest.raises(InputError, match="same in both directions"):
+        directed.score({"src": [0], "dst": [1]})
+
+
+@pytest.mark.parametrize("headings", [["author_idx", "paper_idx"], ["idAuthor", "x"], ["x", "Cited Paper"]])
+def test_a_heading_that_names_a_node_type_settles_its_column(headings):
+    tables = papers(6)
+    wanted = load_data(trainer.configure(*RGCN), tables).edges
+    tables["relations.paper-author"] = tables["relations.paper-author"][["author", "paper"]].set_axis(headings, axis=1)
+    assert np.array_equal(load_data(trainer.configure(*RGCN), tables).edges, wanted)
+
+
+def test_an_empty_relation_is_left_out_with_a_warning(capsys):
+    tables = papers(6) | {"relations.author-prize": pd.DataFrame({"author": [], "prize": []})}
+    assert (
+        load_data(trainer.configure(*RGCN), tables).relations
+        == load_data(trainer.configure(*RGCN), papers(6)).relations
+    )
+    assert "the relation author-prize is empty" in capsys.readouterr().err

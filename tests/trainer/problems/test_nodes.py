@@ -11,7 +11,9 @@ from torch.testing import assert_close
 
 import trainer
 from gnn_ascend.data import disk
+from gnn_ascend.errors import InputError
 from trainer.parallel.world import World
+from trainer.problems.graphs.memory import step_bytes
 from trainer.training.run import build_task, load_data
 
 SMALL = "dataset=graph", "model=graphsage", "model.dim=8", "model.layers=2", "train.epochs=12", "device=cpu"
@@ -102,3 +104,76 @@ def test_depth_follows_the_other_settings():
     assert layout() == (8, True) and layout("model.fanouts=[5,5,5]") == (3, True)
     for word in ("dataset=cora", "model.residual=false", "model.objective=links", "model._target_=examples.gin.GIN"):
         assert layout(word) == (2, False)
+
+
+def nodes_with(**columns):
+    random = np.random.default_rng(0)
+    nodes = pd.DataFrame({"node": range(120), "label": random.choice(["a", "b"], 120), "x": random.random(120)})
+    return {"nodes": nodes.assign(**columns), "edges": pd.DataFrame(random.integers(120, size=(200, 2)))}
+
+
+@pytest.mark.parametrize(
+    "spell", [list, str, lambda x: " ".join(map(str, x)), lambda x: x.astype(float), lambda x: x > 0]
+)
+def test_a_vector_of_zeros_and_ones_is_a_multi_label_target(spell):
+    marks = np.random.default_rng(0).integers(2, size=(120, 5))
+    data = load_data(trainer.configure("model=gcn", "dataset=graph"), nodes_with(label=list(map(spell, marks))))
+    assert data.target == "labels" and np.array_equal(data.values, marks) and (data.labels == 0).all()
+
+
+def test_spare_splits_and_row_counters_are_no_features_but_levels_are():
+    random = np.random.default_rng(1)
+    parts = random.choice(["train", "val", "test"], 120)
+    spare = {
+        "official": parts,
+        "fold_2": np.arange(120) % 5,
+        "train_mask_1": parts == "train",
+        "level_0": range(7, 127),
+    }
+    real = {
+        "level1": random.integers(1000, size=120),
+        "level_2": random.integers(3, size=120),
+        "index": random.random(120),
+    }
+    data = load_data(trainer.configure("model=gcn", "dataset=graph"), nodes_with(**spare, **real))
+    assert [column["name"] for column in data.recipe["columns"]] == ["x", *real]
+
+
+def test_another_graph_and_a_refit_read_columns_as_training_did(tmp_path):
+    joined = pd.date_range("2024-01-01", periods=120)
+    config = trainer.configure("model=gcn", "dataset=graph", "train.epochs=1", "model.layers=1", f"run_dir={tmp_path}")
+    run = trainer.load_run(trainer.train(config, nodes_with(joined=joined.strftime("%d/%m/%Y")))["run_dir"])
+    ambiguous, plain = (run.predict_nodes(**nodes_with(joined=cell)) for cell in ("02/03/2024", "2024-03-02"))
+    assert ambiguous.equals(plain)
+    with pytest.raises(InputError, match="lacks the column 'joined'"):
+        trainer.refit(tmp_path, f"run_dir={tmp_path / 'refit'}", tables=nodes_with())
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "model=graphsage",
+        "model=gat",
+        "model=gcn model.residual=false model.norm=none",
+        "model=graphsage model.aggregator=pool",
+    ],
+)
+def test_the_memory_check_is_near_what_autograd_keeps_and_names_the_way_out(words, monkeypatch):
+    config = trainer.configure("dataset=graph", "model.layers=4", *words.split())
+    data = load_data(config, nodes_with())
+    task = build_task(config, data, World(torch.device("cpu")))
+    saved = {}
+
+    def note(tensor):
+        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        step = task.loss(next(task.batches(np.random.default_rng(0))))
+    kept = sum(saved.values()) - sum(saved.get(x.untyped_storage().data_ptr(), 0) for x in task.model.parameters())
+    needed = step_bytes(task.model, data, 512)
+    assert step.loss.requires_grad and kept / 2 < needed < 2 * kept
+
+    monkeypatch.setattr("trainer.problems.graphs.memory.step_bytes", lambda *_: 10**15)
+    with pytest.raises(InputError, match="1,000,000.0 GB for its activations.*model.fanouts"):
+        build_task(config, data, World(torch.device("cpu")))

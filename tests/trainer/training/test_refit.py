@@ -101,7 +101,7 @@ def test_a_warm_refit_that_stopped_before_its_first_checkpoint_starts_warm_again
         (["model.dim=4"], None, "model.dim cannot be given"),
         (["dataset.valid=0.1"], None, "holds nothing out"),
         (["warm=perhaps"], None, "warm must be true or false"),
-        (["warm=true"], {"path": NEWER.assign(user=-NEWER["user"])}, "no user in common"),
+        (["warm=true"], {"path": -NEWER.assign(time=-NEWER["time"])}, "no user and no item in common"),
     ],
 )
 def test_a_failed_refit_leaves_the_old_run_untouched(train, tmp_path, overrides, tables, message):
@@ -143,7 +143,7 @@ def test_a_file_of_the_same_name_in_another_folder_is_not_taken(train, monkeypat
         record.write_text(json.dumps(json.loads(record.read_text()) | {"inputs": None}))
     NEWER.to_csv("log.csv"), monkeypatch.chdir("other")
     assert pairs_trained(trainer.refit(record.parent)) == len(NEWER)
-    assert pairs_trained(trainer.refit(record.parent, "dataset.path=log.csv")) == 50
+    assert pairs_trained(trainer.refit(record.parent, "dataset.path=log.csv", "force=true")) == 50
 
 
 def test_filters_see_every_row_in_a_refit(train):
@@ -152,9 +152,11 @@ def test_filters_see_every_row_in_a_refit(train):
     assert pairs_trained(trainer.refit(run)) == pairs_trained(trainer.refit(run, "dataset.path=log.csv"))
 
 
-def test_a_warm_refit_of_a_first_release_s_graph_takes_the_columns_that_it_took(tmp_path):
+def test_a_warm_refit_of_a_first_release_s_graph_takes_the_columns_that_it_took(train, tmp_path):
     run = shutil.copytree(Path(__file__).parents[1] / "storage/stored/format-1-table", tmp_path / "run")
     nodes = {"node": range(30), "label": ["a", "b"] * 15, "x": np.arange(30) % 7, "city": ["p", "q", "r"] * 10}
     tables = {"nodes": pd.DataFrame(nodes), "edges": {"src": [0, 1], "dst": [2, 3]}}
-    warm, cold = (trainer.refit(run, f"warm={x}", f"run_dir={tmp_path / x}", tables=tables) for x in ("true", "false"))
+    warm, cold = (
+        trainer.refit(run, f"warm={x}", f"run_dir={x}", "force=true", tables=tables) for x in ("true", "false")
+    )
     assert [trainer.load_run(x["run_dir"]).predictor.data.features.shape[1] for x in (warm, cold)] == [1, 4]

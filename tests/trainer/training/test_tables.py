@@ -70,11 +70,8 @@ def test_test_users_and_items_that_training_never_saw_are_counted(tmp_path, caps
         (["dataset=interactions"], TABLE, "must map dataset keys to tables"),
         (["dataset=interactions"], {"path": [1, 2]}, "must be a pandas, Polars or Arrow table"),
         (["dataset=interactions"], {"path": TABLE[:0]}, "no rows"),
-        (
-            ["dataset=interactions"],
-            {"path": TABLE.mask(TABLE["time"] == TABLE["time"][4])},
-            "position 4: the user is empty",
-        ),
+        (["dataset=interactions"], {"path": TABLE.assign(user=None)}, "no row with all of its ids"),
+        (["dataset=interactions"], {"path": TABLE.assign(time=None)}, "'time' is empty.*dataset.time=none"),
     ],
 )
 def test_bad_tables(train, tmp_path, overrides, tables, message):

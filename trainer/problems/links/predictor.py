@@ -10,6 +10,7 @@ from gnn_ascend.data.graphs.edges import ENDS
 from gnn_ascend.data.graphs.links import Links, LinkShares
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.pairs import distinct_pairs
+from gnn_ascend.data.tables import Column
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 from trainer.parallel.world import World
@@ -18,6 +19,8 @@ from trainer.problems.histories import ItemsByUser, union
 from trainer.problems.links.evaluator import LinkEvaluator
 from trainer.problems.predictor import Chunks, File, parts
 from trainer.serving.inputs import ListOptions, Reader
+
+TYPE_HEADINGS = ("type", "etype", "relation", "rel", "relationtype", "linktype", "kind", "predicate")
 
 
 class LinkPredictor(GraphPredictor[Links]):
@@ -46,9 +49,33 @@ class LinkPredictor(GraphPredictor[Links]):
 
         return union(super()._not_suggested(asked), self.once("neighbours", neighbours).keys(asked))
 
+    def _require_plain_pairs(self, reader: Reader, pairs: Any) -> None:
+        """Refuse a question that one cosine cannot answer: about a direction, a type of edge, or another node type."""
+        if not self.config.dataset.get("symmetric", True):
+            raise InputError(
+                "a link's score is the same in both directions, so this run with dataset.symmetric=false cannot score "
+                "its pairs. Train with dataset.symmetric=true to score links of either direction"
+            )
+        if self.data.edge_types is None:
+            return
+        headings = reader.headings(pairs, "pairs")
+        trained_heading = self.data.recipe.get("names", {}).get("edge_type")
+        type_column = Column("edge_type", aliases=TYPE_HEADINGS, preferred=trained_heading)
+        positions = type_column.matches(headings)
+        if len(self.data.relations) > 1 and (positions or "edge_type" in reader.given):
+            heading = headings[positions[0]] if positions else reader.given["edge_type"]
+            raise InputError(
+                f"a link's score is the same for every type of edge, so the column {heading!r} cannot be answered. "
+                "Leave it out to score links of any type, or train a run on the edges of one type"
+            )
+        for node_type in self.data.other_ids:
+            if len(headings) == 2 and any(map(Column(node_type).is_mentioned_in, headings)):
+                raise InputError(f"this run scores links among nodes of dataset.node_type, and none with a {node_type}")
+
     def score(self, reader: Reader, pairs: Any, history: Any = None) -> Chunks:
         if history is not None:
             self.refuse("history")
+        self._require_plain_pairs(reader, pairs)
         ids, vectors = self.ids["node"], self.vectors()["node"]
         asked = reader.table(pairs, "pairs", ENDS, ids.index)
         src, dst = (ids.find(asked[end]) for end in ("src", "dst"))

@@ -8,6 +8,8 @@ from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.models.base import Model, NodeModel
 from trainer.config.model_spec import ModelSpec
 from trainer.parallel.world import World
+from trainer.problems.graphs.memory import require_step_fits
+from trainer.problems.graphs.task import SAMPLED_BATCH
 from trainer.problems.nodes.evaluator import NodeEvaluator
 from trainer.problems.nodes.predictor import NodePredictor
 from trainer.problems.nodes.targets import target_of
@@ -27,6 +29,7 @@ class NodeProblem(Problem):
         return NodeEvaluator(model, data, world, self.config.train.on_device, target)
 
     def _task(self, model: NodeModel, data: Nodes, world: World) -> Classification:
+        require_step_fits(model, data, self.config.train.batch_size or SAMPLED_BATCH, world)
         return Classification(self._evaluator(model, data, world), self.config.train)
 
     def _predictor(self, model: NodeModel, data: Nodes, world: World) -> NodePredictor:

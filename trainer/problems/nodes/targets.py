@@ -157,6 +157,7 @@ class SeveralLabels(Target):
         super().__init__(data)
         self.shares = ((self.truth(data)[data.train].sum(0) + 0.5) / (len(data.train) + 1)).astype(np.float32)
         self.odds = torch.from_numpy(self.shares).logit()
+        self.always_has_one = bool(self.truth(data)[data.train].any(1).all())
 
     def loss(self, out: Tensor, goals: Tensor) -> Tensor:
         self.odds = self.odds if self.odds.device == out.device else upload(self.odds, out.device)
@@ -169,11 +170,11 @@ class SeveralLabels(Target):
     def trivial(self) -> np.ndarray:
         return self.shares
 
-    @staticmethod
-    def _chosen(decoded: np.ndarray) -> np.ndarray:
-        """Those above a half, or else the likeliest: every training node has a label."""
+    def _chosen(self, decoded: np.ndarray) -> np.ndarray:
+        """Return a mask of the labels above a half. If every training node has a label, the likeliest is always one."""
         chosen = decoded > 0.5
-        chosen[np.arange(len(decoded)), decoded.argmax(1)] = True
+        if self.always_has_one:
+            chosen[np.arange(len(decoded)), decoded.argmax(1)] = True
         return chosen
 
     def scores(self, truth: np.ndarray, decoded: np.ndarray) -> dict[str, float]:

@@ -88,7 +88,7 @@ class Search:
         for part in parts:
             timing = self._with(timing, part)
         for part in (part for part in parts if getattr(timing, part)):
-            length, in_items = HalfLife.parse(getattr(timing, key := f"{part}_half_life"))
-            timing = self._best(timing, key, [str(HalfLife(length * factor, in_items)) for factor in (2, 1 / 2)])
+            length, unit = HalfLife.parse(getattr(timing, key := f"{part}_half_life"))
+            timing = self._best(timing, key, [str(HalfLife(length * factor, unit)) for factor in (2, 1 / 2)])
             timing = self._climbed(timing, part, STEPS[1])
         return timing

@@ -108,6 +108,45 @@ class ListMaker:
         items[scores == -np.inf] = -1
         return scores, items
 
+    def pair_scores(
+        self, scorer: Scorer, users: np.ndarray, places: np.ndarray, items: np.ndarray, batch_size: int, added: Events
+    ) -> np.ndarray:
+        """Return the score of each pair of a place in `users` and an item.
+
+        It is NaN for the item -1, and for a user whom the scorer cannot rank for.
+        """
+        scores = np.full(len(items), np.nan, np.float32)
+        order = np.flatnonzero(items >= 0)
+        order = order[places[order].argsort()]
+        groups = np.split(order, places[order].searchsorted(np.arange(batch_size, len(users), batch_size)))
+        for (part, histories), group in zip(self.batches(users, added, batch_size), groups, strict=False):
+            queries = scorer.queries(histories)
+            rows = places[group] - part.start
+            can_rank = scorer.can_rank(histories, queries)[rows]
+            scores[group] = np.where(can_rank, scorer.pair_scores(queries, rows, items[group]), np.nan)
+        return scores
+
+    def best_of_own(
+        self, scorer: Scorer, users: np.ndarray, k: int, candidates: np.ndarray, batch_size: int, added: Events
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return what `best` does, where each user has candidates of their own.
+
+        `candidates` are the rising keys of (a place in `users`, an item).
+        """
+        places = first_of(candidates)
+        items = second_of(candidates)
+        scores = self.pair_scores(scorer, users, places, items, batch_size, added)
+        _, popularity_ranks = self._popular(scorer.popularity())
+        sort_keys = np.where(np.isnan(scores), popularity_ranks[items], -scores.astype(np.float64))
+        order = np.lexsort((sort_keys, places))  # it is stable, so ties go to the lower item
+        ranks = np.arange(len(places)) - places.searchsorted(places)
+        kept = ranks < k
+        best_scores = np.full((len(users), k), -np.inf, np.float32)
+        best_items = np.full((len(users), k), -1)
+        best_scores[places[kept], ranks[kept]] = scores[order[kept]]
+        best_items[places[kept], ranks[kept]] = items[order[kept]]
+        return best_scores, best_items
+
     def _popular(self, counts: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """All items, by falling `counts` or else training counts, and then by index; and each one's place there."""
         if id(counts) not in self._orders:

@@ -11,6 +11,7 @@ import numpy as np
 from gnn_ascend.data import disk
 from gnn_ascend.data.pairs import NO_KEYS, pack
 from gnn_ascend.data.tables import Column
+from gnn_ascend.data.tables.schema import TableSchema
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 from gnn_ascend.models.histories import Events
@@ -20,7 +21,7 @@ from trainer.problems.events import NO_EVENTS
 from trainer.problems.histories import ItemsByUser, distinct, union, within
 from trainer.problems.predictor import Chunks, File, Predictor, listed, parts
 from trainer.problems.ranking.evaluator import ListEvaluator, P, R
-from trainer.problems.ranking.lists import ListMaker, keys_of
+from trainer.problems.ranking.lists import ListMaker
 from trainer.serving.history import ROLES, History, read_history
 from trainer.serving.ids import Ids
 from trainer.serving.inputs import IdColumns, IdFilter, ListOptions, Reader
@@ -34,7 +35,16 @@ class _Serving(NamedTuple):
     lists: ListMaker
     everyone: Ids  # the model's users, then those whom only the test has, or whom a filter dropped
     had: ItemsByUser  # in any part of the data
+    disliked: ItemsByUser  # with only the weight 0
     item_filter: IdFilter
+
+
+class _Added(NamedTuple):
+    """What a request's history adds to the asked users. Keys are of (a user's place in the request, item)."""
+
+    events: Events  # the rows that extend their histories
+    had: np.ndarray  # the rising keys of all of its rows
+    disliked: np.ndarray  # those of its rows of weight 0
 
 
 class Recommender(Predictor[R, P]):
@@ -47,12 +57,16 @@ class Recommender(Predictor[R, P]):
     def _names(self) -> dict[str, list[str]]:
         return {"user": self.data.user_ids, "item": self.data.item_ids}
 
+    def schema(self) -> TableSchema:
+        return self.data.schema
+
     def _prepare(self) -> _Serving:
         data, scorer = self.data, self.evaluator.scorer()
         everyone = Ids("user", data.user_ids + data.later_user_ids + data.filtered_user_ids, data.id_types.get("user"))
         had = ItemsByUser(data.given(), self.evaluator.served_users())
         size = self.config.eval.batch_size or scorer.serving_batch_size
-        return _Serving(scorer, size, self.evaluator.lists, everyone, had, IdFilter(self.ids["item"]))
+        disliked = ItemsByUser([data.only_disliked()], self.evaluator.served_users())
+        return _Serving(scorer, size, self.evaluator.lists, everyone, had, disliked, IdFilter(self.ids["item"]))
 
     @property
     def serving(self) -> _Serving:
@@ -108,11 +122,24 @@ class Recommender(Predictor[R, P]):
             log.warning(f"{where} names no asked or known user: it has {pairs['user'][0]!r}, not such as {names[0]!r}")
         return places, items
 
-    def _excluded(self, reader: Reader, table: Any, names: list[str]) -> np.ndarray:
-        if table is None or not (pairs := reader.table(table, "exclude", ROLES, self.ids["item"].index))["user"]:
+    def _pair_keys(self, pairs: IdColumns, where: str, names: list[str]) -> np.ndarray:
+        """Return the rising keys of (a place in `names`, item) for the pairs of asked users and known items."""
+        if not pairs["user"]:
             return NO_KEYS
-        places, items = self._found(pairs, "exclude", names)
+        places, items = self._found(pairs, where, names)
         return distinct(pack(places, items)[(places >= 0) & (items >= 0)])
+
+    def _excluded(self, reader: Reader, table: Any, names: list[str]) -> np.ndarray:
+        if table is None:
+            return NO_KEYS
+        return self._pair_keys(reader.table(table, "exclude", ROLES, self.ids["item"].index), "exclude", names)
+
+    def _candidates(self, pairs: IdColumns, names: list[str]) -> np.ndarray:
+        """Return the keys of the users' own candidates. As for any `items`, some item must be known."""
+        item_ids = self.ids["item"]
+        if (item_ids.find(pairs["item"]) < 0).all():
+            item_ids.find_some(pairs["item"], "items")
+        return self._pair_keys(pairs, "items", names)
 
     def _history(self, reader: Reader, table: Any) -> History | None:
         if table is None:
@@ -120,42 +147,80 @@ class Recommender(Predictor[R, P]):
         self._allow_histories()
         return read_history(reader, table, self.ids["item"].index, self.data.has("times"))
 
-    def _added(self, history: History | None, names: list[str]) -> Events:
-        """Its rows that are of the asked users, with known items. Those without times follow the log's last."""
+    def _added(self, history: History | None, names: list[str], users: np.ndarray) -> _Added:
+        """Return the history's rows that have an asked user and a known item.
+
+        Args:
+            names, users: the asked users' ids, and their indices or -1.
+        """
         if history is None or not history.ids["user"]:
-            return NO_EVENTS
-        (places, items), times = self._found(history.ids, "history", names), history.times
+            return _Added(NO_EVENTS, NO_KEYS, NO_KEYS)
+        places, items = self._found(history.ids, "history", names)
         weights = np.ones(len(items)) if history.weights is None else history.weights
-        rows = np.flatnonzero((places >= 0) & (items >= 0) & (weights > 0))
+        is_known = (places >= 0) & (items >= 0)
+        keys = pack(places, items)
+        had = distinct(keys[is_known])
+        disliked = NO_KEYS if history.weights is None else distinct(keys[is_known & (weights == 0)])
+
+        rows = np.flatnonzero(is_known & (weights > 0))
         rows = rows[places[rows].argsort(kind="stable")]
         places = places[rows]
-        if times is None:
-            trained, turns = self.serving.lists.log, 1 + np.arange(len(rows)) - places.searchsorted(places)
-            return Events(places, items[rows], trained.span[1] + turns * trained.usual_gap, weights[rows])
-        return Events(places, items[rows], times[rows].astype(np.float64), weights[rows])
+        training_log = self.serving.lists.log
+        if history.times is None:  # they follow the log's last row, in order
+            turns = 1 + np.arange(len(rows)) - places.searchsorted(places)
+            times = training_log.span[1] + turns * training_log.usual_gap
+        else:
+            times = history.times[rows].astype(np.float64)
+        events = Events(places, items[rows], times, weights[rows])
+        is_old = training_log.is_trained_on(users, events, history.weights is not None)
+        if is_old.any():
+            events = Events(*(column[~is_old] for column in events))
+        return _Added(events, had, disliked)
 
     def _shown(self, users: np.ndarray, items: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """The column `score` of listed pairs. NaN marks a merely popular item."""
         return scores
 
     def recommend(self, reader: Reader, users: Any, options: ListOptions, ranks: World | None = None) -> Chunks:
-        """Where `ranks` share the work, only the first gets the answer."""
-        (scorer, size, maker, everyone, had, item_filter), item_ids = self.serving, self.ids["item"]
+        """Yield the users' lists, as `Trained.recommend` describes. Of several `ranks`, only the first gets them."""
+        scorer, size, maker, everyone, had, disliked, item_filter = self.serving
+        item_ids = self.ids["item"]
         names = None if users is None else reader.sequence(users, "users", "user", self.ids["user"].index)
         history = self._history(reader, options.history)
-        among = None if options.items is None else item_filter.indices(reader, options.items)
-        if history is not None and names is None:
+        among = None  # the items that all users may get
+        own_items = None  # or each user's own candidates
+        if options.items is not None and reader.holds_pairs(options.items, "items"):
+            own_items = reader.table(options.items, "items", ROLES, item_ids.index)
+        elif options.items is not None:
+            among = item_filter.indices(reader, options.items)
+
+        if names is None and own_items is not None:
+            names = own_items["user"]
+        if names is None and history is not None:
             names = history.ids["user"]
         names = self.data.user_ids + self.data.later_user_ids if names is None else everyone.distinct(names)
-        asked, shown, k = everyone.find(names), everyone.typed(names), min(int(options.k), self.data.num_items)
-        added, excluded = self._added(history, names), self._excluded(reader, options.exclude, names)
-        keep_seen = options.keep_seen or self.data.repeats
+        asked = everyone.find(names)
+        shown = everyone.typed(names)
+        k = min(int(options.k), self.data.num_items)
+        added = self._added(history, names, asked)
+        excluded = self._excluded(reader, options.exclude, names)
+        candidates = None if own_items is None else self._candidates(own_items, names)
+
+        def hidden_in(part: slice) -> np.ndarray:
+            if options.keep_seen:
+                return within(excluded, part)
+            if self.data.repeats:
+                return union(within(excluded, part), disliked.keys(asked[part]), within(added.disliked, part))
+            return union(within(excluded, part), had.keys(asked[part]), within(added.had, part))
 
         def answer(part: slice) -> tuple[slice, np.ndarray, np.ndarray]:
-            chunk, new = asked[part], added.part(part) if len(added.items) else added
-            hidden = union(within(excluded, part), *(() if keep_seen else (had.keys(chunk), keys_of(new))))
+            new = added.events.part(part) if len(added.events.items) else added.events
             with self.computing():
-                scores, items = maker.best(scorer, chunk, k, hidden, size, new, among)
+                if candidates is None:
+                    scores, items = maker.best(scorer, asked[part], k, hidden_in(part), size, new, among)
+                else:
+                    allowed = np.setdiff1d(within(candidates, part), hidden_in(part), assume_unique=True)
+                    scores, items = maker.best_of_own(scorer, asked[part], k, allowed, size, new)
             if part.start:  # a long answer would otherwise bring every pair and vector into memory
                 disk.release()
             return part, scores, items
@@ -176,16 +241,9 @@ class Recommender(Predictor[R, P]):
 
     def _pair_values(self, users: np.ndarray, places: np.ndarray, items: np.ndarray, added: Events) -> np.ndarray:
         """For pairs of a place in `users` and an item. The index -1 stands for an unknown id."""
-        (scorer, size, maker, *_), values = self.serving, np.full(len(items), np.nan, np.float32)
-        order = np.flatnonzero(items >= 0)
-        order = order[places[order].argsort()]
-        groups = np.split(order, places[order].searchsorted(np.arange(size, len(users), size)))
+        serving = self.serving
         with self.computing():
-            for (part, histories), group in zip(maker.batches(users, added, size), groups, strict=False):
-                queries, rows = scorer.queries(histories), places[group] - part.start
-                found = scorer.pair_scores(queries, rows, items[group])
-                values[group] = np.where(scorer.can_rank(histories, queries)[rows], found, np.nan)
-        return values
+            return serving.lists.pair_scores(serving.scorer, users, places, items, serving.batch_size, added)
 
     def score(self, reader: Reader, pairs: Any, history: Any = None) -> Chunks:
         asked = reader.table(pairs, "pairs", ROLES, self.ids["item"].index)
@@ -193,7 +251,8 @@ class Recommender(Predictor[R, P]):
 
     def _scored(self, asked: IdColumns, history: History | None) -> Chunks:
         names = self.ids["user"].distinct(asked["user"])
-        users, added = self.ids["user"].find(names), self._added(history, names)
+        users = self.ids["user"].find(names)
+        added = self._added(history, names, users).events
         places, items = Ids("user", names, None).find(asked["user"]), self.ids["item"].find(asked["item"])
         known = self.serving.lists.known[users]
         known[added.places] = True

@@ -73,6 +73,8 @@ class RankingProblem(Problem):
 
     def task(self, data: Interactions, world: World, initialise: Initialise) -> Task:
         spec = ModelSpec.of(self.config.model)
+        if data.has("times"):
+            spec.timing.require_units(data.times_are_order)
         task: Any = (self._by_rows if self._takes_rows(spec, data, world) else super().task)(data, world, initialise)
         task.evaluator.timing = spec.timing
         return task

@@ -26,7 +26,8 @@ class Timer:
     def span(self, share: float) -> str:
         """That share of the log's time, as a half-life."""
         first, last = self.lists.log.span
-        return str(HalfLife((last - first) * share or 1, False))
+        unit = "step" if self.lists.data.times_are_order else "second"
+        return str(HalfLife((last - first) * share or 1, unit))
 
     def half_life(self, timing: Timing, part: str) -> str:
         if (given := getattr(timing, f"{part}_half_life")) != "auto":

@@ -1,0 +1,128 @@
+"""Find the few values that lie far from all others, so that no statistic of a run follows a single row.
+
+A value is extreme only if a wide gap separates it from the rest, so a long tail without a gap is left alone.
+The more values lie beyond a gap, the wider it must be.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from gnn_ascend.log import log
+
+EXTREME_SHARE = 0.1  # of the values at one end; no more than this can be extreme
+FEWEST_VALUES = 20  # with fewer, nothing shows what is usual
+
+SAMPLED_TIMES = 2**16  # of each block, to find the middle of a log
+NARROWEST_TIME_GAP = 0.02  # of the middle's length. A narrower one moves "now" by under a usual half-life
+USUAL_TIME_GAPS = 10  # a gap must also be this many times the mean gap between the middle's distinct times
+SPARSENESS = 20  # and this many times as long as the rows beyond it would last at the middle's rate
+
+NARROWEST_JUMP = 5  # the ratio between a value's distance from the median and the next smaller distance
+ALWAYS_FEW = 3  # values that may lie beyond the narrowest jump, however few there are in all
+JUMP_PER_SHARE = 1e5  # otherwise a jump of 100 isolates at most 0.1% of the values, and one of 10,000 a tenth
+
+
+class Period(NamedTuple):
+    """The earliest and the latest usual time of a log, and how many rows lie outside them."""
+
+    first: float
+    last: float
+    strays: int
+
+
+def usual_period(blocks: Callable[[], Iterable[np.ndarray]], extreme_share: float = EXTREME_SHARE) -> Period:
+    """Return the period of a log without its stray times, such as 1970 or 2099.
+
+    Args:
+        blocks: gives the log's times, a block at a time. It is called twice.
+        extreme_share: the largest share of the rows at either end that may be strays.
+    """
+    sample = np.concatenate([times[:: max(1, len(times) // SAMPLED_TIMES)] for times in blocks()])
+    start = np.quantile(sample, extreme_share, method="lower")
+    end = np.quantile(sample, 1 - extreme_share, method="higher")
+    earlier = []
+    later = []
+    rows = 0
+    for times in blocks():
+        earlier.append(times[times < start])
+        later.append(times[times > end])
+        rows += len(times)
+
+    middle = np.unique(sample[(sample >= start) & (sample <= end)])
+    if len(middle) > 1:
+        usual_gap = np.diff(middle).mean()
+    else:  # most rows share one time, so only the others can show the log's resolution
+        gaps = np.diff(np.unique(sample))
+        usual_gap = gaps.min() if len(gaps) else 0
+    narrowest = max(NARROWEST_TIME_GAP * (end - start), USUAL_TIME_GAPS * usual_gap)
+
+    def walk_outward(edge: float, outer: np.ndarray) -> tuple[float, int]:
+        """Return the last time before the first wide gap, and the rows beyond it. `outer` leads away from `edge`."""
+        times = np.append(edge, outer)
+        beyond = np.arange(len(outer), 0, -1)
+        needed = np.maximum(narrowest, SPARSENESS * (end - start) * beyond / rows)
+        wide = np.flatnonzero(np.abs(np.diff(times)) > needed)
+        if not len(wide) or rows < FEWEST_VALUES or not extreme_share:
+            return float(times[-1]), 0
+        return float(times[wide[0]]), int(beyond[wide[0]])
+
+    first, too_early = walk_outward(start, np.sort(np.concatenate(earlier))[::-1])
+    last, too_late = walk_outward(end, np.sort(np.concatenate(later)))
+    return Period(first, last, too_early + too_late)
+
+
+def usual_range(values: np.ndarray) -> tuple[float, float]:
+    """Return the lowest and the highest of (n,) values that are not extreme. NaN is left out."""
+    values = values[~np.isnan(values)].astype(np.float64)
+    if not len(values):
+        return -np.inf, np.inf
+    if len(values) >= FEWEST_VALUES:
+        median = np.quantile(values, 0.5, method="lower")
+        distances = np.abs(values - median)
+        values = values[distances <= _usual_distance(distances, abs(median))]
+    return float(values.min()), float(values.max())
+
+
+def usual_weights(weights: np.ndarray) -> tuple[float, float]:
+    """Return 0 and the largest of (n,) weights that is not extreme. Only a weight's ratio to the others matters."""
+    if len(weights) < FEWEST_VALUES:
+        return 0.0, np.inf
+    return 0.0, _usual_distance(weights.astype(np.float64), 0)
+
+
+def _usual_distance(distances: np.ndarray, scale: float) -> float:
+    """Return the largest of the (n,) distances that lies below the first wide jump among them.
+
+    Args:
+        scale: what the smallest distance above 0 is compared with, as in a column that is nearly constant.
+    """
+    count = len(distances)
+    outer = int(EXTREME_SHARE * count)
+    largest = np.sort(np.partition(distances, count - outer - 1)[count - outer - 1 :])
+    below = np.where(largest[:-1] > 0, largest[:-1], scale or np.inf)
+    jumps = largest[1:] / below
+    beyond = np.arange(outer, 0, -1)
+    is_few = beyond <= np.maximum(ALWAYS_FEW, count * jumps / JUMP_PER_SHARE)
+    wide = np.flatnonzero((jumps >= NARROWEST_JUMP) & is_few)
+    return float(largest[wide[0]] if len(wide) else largest[-1])
+
+
+def clip_and_count(values: np.ndarray, limits: tuple[float, float], what: str) -> np.ndarray:
+    """Return the values within `limits`, with a warning if that changes any. `what` names them, in the plural."""
+    low, high = limits
+    outside = (values < low) | (values > high)
+    if not outside.any():
+        return values
+    warn_of_extremes(int(outside.sum()), values[outside][0], limits, what)
+    return values.clip(low, high).astype(values.dtype)
+
+
+def warn_of_extremes(count: int, example: float, limits: tuple[float, float], what: str) -> None:
+    log.warning(
+        f"{count:,} {what}, such as {example:g}, lie far outside the others. "
+        f"Each counts as the nearest value from {limits[0]:g} to {limits[1]:g}"
+    )

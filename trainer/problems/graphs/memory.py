@@ -1,0 +1,73 @@
+"""Refuse a node model whose training step cannot fit in memory, before anything is computed."""
+
+from __future__ import annotations
+
+import scipy.sparse
+
+from gnn_ascend.data.nodes import Nodes
+from gnn_ascend.errors import InputError
+from gnn_ascend.models.base import NodeModel
+from ops_ascend import devices
+from trainer.parallel.world import World
+
+BYTES_PER_VALUE = 4
+LINK_LOSS_COPIES = 3  # of the vectors that the loss on links gathers: themselves, their products and their gradient
+
+
+def _layer_sizes(model: NodeModel, data: Nodes, seeds: int) -> list[tuple[int, int]]:
+    """Return about how many nodes each layer computes in a step, and over how many edges. The input layer is first.
+
+    Args:
+        seeds: the nodes whose outputs the loss needs, if the model samples.
+    """
+    all_edges = len(data.edges) + data.num_nodes * model.self_loops
+    if model.fanouts is None:
+        return [(data.num_nodes, all_edges)] * len(model.dropouts)
+    mean_degree = all_edges / data.num_nodes
+    sizes = []
+    nodes = min(seeds, data.num_nodes)
+    for fanout in reversed(model.fanouts):
+        edges = int(nodes * (mean_degree if fanout < 0 else min(fanout, mean_degree)))
+        sizes.append((nodes, edges))
+        nodes = min(nodes + edges, data.num_nodes)
+    return sizes[::-1]
+
+
+def step_bytes(model: NodeModel, data: Nodes, batch_size: int) -> int:
+    """Return about how much memory a training step takes beyond the weights and the data.
+
+    Args:
+        batch_size: the labelled nodes of a step, or under `model.objective=links` its links.
+    """
+    seeds = batch_size
+    values = 0
+    if model.objective == "links":
+        seeds = 3 * batch_size  # each link's two ends, and one random node
+        values += LINK_LOSS_COPIES * batch_size * (2 + model.link_negatives) * model.widths[-1]
+    sizes = _layer_sizes(model, data, seeds)
+    values += model.activation_values(sizes)
+    if model.fanouts is not None and not scipy.sparse.issparse(data.features):
+        input_nodes = min(sum(sizes[0]), data.num_nodes)
+        values += input_nodes * data.num_features  # the batch's own copy of them
+    return BYTES_PER_VALUE * values
+
+
+def require_step_fits(model: NodeModel, data: Nodes, batch_size: int, world: World) -> None:
+    """Raise InputError, with the settings that help, if the device has less free memory than `step_bytes`."""
+    needed = step_bytes(model, data, batch_size)
+    free = devices.free_memory(world.device)
+    if world.device.type == "cpu":
+        free //= world.on_this_host
+    free = min(world.gather(free))  # so that all ranks refuse, or none
+    if needed <= free:
+        return
+    if model.fanouts is None:
+        step = "on the whole graph"
+        way_out = "Train on samples with model.fanouts=[10,10], or lower model.dim or model.layers"
+    else:
+        step = "on samples"
+        way_out = "Lower model.fanouts, train.batch_size or model.dim"
+    raise InputError(
+        f"training {step} needs about {needed / 1e9:,.1f} GB for its activations, "
+        f"but {world.device} has {free / 1e9:,.1f} GB free. {way_out}"
+    )
