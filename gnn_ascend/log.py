@@ -39,6 +39,10 @@ class _Log:
         elif self.prints(level):
             print(as_line(level, text), file=sys.stderr if level >= logging.WARNING else sys.stdout, flush=True)
 
+    def detail(self, text: str) -> None:
+        """Log what a run's train.log should have, but a terminal does not show."""
+        self.log(logging.DEBUG, text)
+
     def info(self, text: str) -> None:
         self.log(logging.INFO, text)
 
@@ -46,7 +50,7 @@ class _Log:
         self.log(logging.WARNING, text)
 
     def prints(self, level: int = logging.INFO) -> bool:
-        return _outlet.get() == "terminal" and level >= _logger.level
+        return _outlet.get() == "terminal" and level >= (_logger.level or logging.INFO)
 
 
 log = _Log()

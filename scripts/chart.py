@@ -20,7 +20,7 @@ import trainer
 from trainer.cli.command import run_command
 from trainer.cli.overrides import arguments
 from trainer.parallel.world import World
-from trainer.training.run import build_task
+from trainer.training.building import build_task
 from trainer.training.state import State
 
 DATA = Path(__file__).parents[1] / "docs/gowalla.json"

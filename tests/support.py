@@ -155,3 +155,14 @@ def run_examples(page):
         else:
             exec(block, names)
     return len(blocks)
+
+
+def load_checked(source, request):
+    """A source's data, as the shipped problem for the request's task loads it."""
+    from trainer import Config
+    from trainer.config import Train
+    from trainer.problems import registry
+
+    problems = {"ranking": registry.RankingProblem, "rating": registry.RatingProblem}
+    problem = problems.get(request.task, registry.LinkProblem if request.links else registry.NodeProblem)
+    return problem(Config({}, {}, Train())).load(source, request)

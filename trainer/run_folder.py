@@ -14,11 +14,8 @@ import filelock
 import numpy as np
 import yaml
 
-from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.source import Data, sha256
 from gnn_ascend.errors import InputError
-from gnn_ascend.models.timing import KEYS as TIMING_KEYS
-from trainer.config.model_spec import THRESHOLD
 from trainer.config.settings import Config
 from trainer.storage import config_file
 from trainer.storage import data as stored_data
@@ -122,8 +119,7 @@ class RunFolder:
 
     def data_with_validation(self) -> Data:
         """With the validation pairs among the training ones. A large result is mapped from the cache."""
-        if not isinstance(data := self.data(), Interactions):
-            raise InputError(f"{self.path} is damaged: only a log of users and items has a split by time")
+        data = self.data()
         if len(data.train) < WORTH_KEEPING:
             return data.with_validation()
         key, merged = ("with validation", stored_data.SCHEMA.version, self.record()["stored"]), data.with_validation
@@ -135,9 +131,7 @@ class RunFolder:
     def model_config(self) -> Config:
         """With the settings that validation chose for the stored model."""
         config, chosen = self.config(), (read_note(self.weights) or {}).get("chosen", {})
-        return dataclasses.replace(
-            config, model=config.model | {k: x for k, x in chosen.items() if k in (*TIMING_KEYS, THRESHOLD)}
-        )
+        return dataclasses.replace(config, model=config.model | chosen)
 
     def stored_rotation(self) -> np.ndarray | None:
         return load_tensors(self.rotation)[0]["rotation"].numpy() if self.rotation.exists() else None

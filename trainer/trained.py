@@ -19,7 +19,6 @@ from gnn_ascend.errors import InputError, require_choice
 from gnn_ascend.log import log
 from ops_ascend import devices
 from ops_ascend.runtime import forks
-from trainer.config.model_spec import ModelSpec
 from trainer.parallel.world import World, choose_device
 from trainer.preflight.readiness import announce, check_kernels
 from trainer.problems.predictor import Chunks, File, Predictor, parts
@@ -61,8 +60,9 @@ class Trained:
         config, world = self.config, self._world
         with ops.use_backend(config.backend), torch.no_grad(), devices.private_random(world.device):
             announce(config.device, config.backend, world)
-            check_kernels(ModelSpec.of(config.model), world, stored=True)
-            return problem_of(config).predictor(self.folder, world, needs_model)
+            problem = problem_of(config)
+            check_kernels(problem.spec, world, stored=True)
+            return problem.predictor(self.folder, world, needs_model)
 
     @cached_property
     def model(self) -> Any:
@@ -115,10 +115,9 @@ class Trained:
             if evaluator is self._own.evaluator and self.folder.model_saw_validation():
                 cut_offs, recorded = ("", *map(str, settings.ks)), self.folder.results()["valid"]
                 result["valid"] = {name: x for name, x in recorded.items() if name.partition("@")[2] in cut_offs}
-            result["baseline"] = evaluator.baseline(settings)
-            report.log_metrics(
-                result | {"recent_baseline": evaluator.recent_baseline(settings)}, evaluator.baseline_name
-            )
+            baselines = problem_of(self.config).baselines(evaluator, settings, with_slow=False)
+            result["baseline"] = baselines[0].metrics
+            report.log_metrics(result["valid"], result["test"], baselines)
         return result
 
     def recommend(

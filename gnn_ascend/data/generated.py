@@ -9,17 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from gnn_ascend.data import disk
-from gnn_ascend.data.graphs.links import LinkShares
-from gnn_ascend.data.interactions.event_partitions import Stream
-from gnn_ascend.data.interactions.events import Splitting
+from gnn_ascend.data.building.logs.event_partitions import Stream
+from gnn_ascend.data.building.logs.events import Splitting
 from gnn_ascend.data.labels import Labels
+from gnn_ascend.data.links import LinkShares
 from gnn_ascend.data.nodes import Nodes, tidy_edges
 from gnn_ascend.data.source import Data, Request, cacheable
 from gnn_ascend.data.splits import stratified
-from gnn_ascend.errors import InputError, no_effect, require_at_least, require_share
+from gnn_ascend.errors import InputError, require_at_least, require_share
 
 MAX_SIZE = 10**9
-USUAL = {"items": (80, 41000), "features": (16, 100)}  # of `toy` and `power_law`
 
 
 @cacheable
@@ -45,8 +44,7 @@ class Generated(LinkShares):
         if max(self.users * self.features, self.items, self.edges) > MAX_SIZE:
             raise InputError(f"a generated set may have at most {MAX_SIZE:,} edges, items or feature values")
         random = np.random.default_rng(0)
-        idle = "items" if request.task == "classification" else "features"
-        no_effect([f"dataset.{idle}"] * (getattr(self, idle) not in USUAL[idle]), f"on {request.task}")
+        request.note_unused(["items" if request.task == "classification" else "features"], f"on {request.task}")
         if request.task == "classification":
             return self._nodes(request, random)
         rating = request.task == "rating"

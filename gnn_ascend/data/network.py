@@ -11,7 +11,7 @@ from typing_extensions import Self
 
 from gnn_ascend.data.checks import distinct_names, pairs_below
 from gnn_ascend.data.interactions import Interactions
-from gnn_ascend.data.interactions.metapaths import require_closed
+from gnn_ascend.data.metapaths import require_closed
 from gnn_ascend.data.pairs import contains, distinct_pairs
 from gnn_ascend.errors import InputError
 

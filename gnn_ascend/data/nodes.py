@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 from typing_extensions import Self
 
+from gnn_ascend.data.base import Data
 from gnn_ascend.data.checks import distinct_names, indices_below, pairs_below, require_rows
 from gnn_ascend.data.extremes import clip_and_count, usual_range
 from gnn_ascend.data.pairs import distinct_pairs, latest_of_each, pair_keys
@@ -23,7 +24,7 @@ SPARSE_WIDTH, SPARSE_SHARE = 256, 0.1  # features that are wider, and emptier, a
 
 
 @dataclass
-class Nodes:
+class Nodes(Data):
     """The trainer works with the result of `checked`."""
 
     node_ids: list[str]
@@ -57,6 +58,12 @@ class Nodes:
         """Of all kinds, side by side."""
         return sum(x.shape[1] for x in (self.features, *self.other_features.values()) if x is not None)
 
+    def ids(self) -> dict[str, list[str]]:
+        return {"node": self.node_ids}
+
+    def row_counts(self) -> dict[str, int]:
+        return {"edges": len(self.edges)}
+
     def others(self) -> list[str]:
         """A name for each node of another kind that has no features."""
         return [f"{kind}-{x}" for kind, ids in self.other_ids.items() if kind not in self.other_features for x in ids]
@@ -73,6 +80,11 @@ class Nodes:
     def outputs(self) -> int:
         """What a model must give for each node."""
         return 1 if self.target == "number" else len(self.classes)
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether a model must give each node one class, and not several labels, a number or a vector for links."""
+        return self.target == "class" and self.outputs > 0
 
     def checked(self) -> Self:
         """A copy in the forms above, with repeats of untyped edges merged. Split nodes must be labelled, once each."""

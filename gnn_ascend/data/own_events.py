@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from gnn_ascend.data.building.logs.event_partitions import Stream
+from gnn_ascend.data.building.logs.events import Splitting
+from gnn_ascend.data.building.logs.weights import weight_column, weights_of
+from gnn_ascend.data.building.relation_files import RelationFile, read_relation, relation_files
 from gnn_ascend.data.interactions import Interactions
-from gnn_ascend.data.interactions.event_partitions import Stream
-from gnn_ascend.data.interactions.events import Splitting
-from gnn_ascend.data.interactions.metapaths import parse_metapaths
-from gnn_ascend.data.interactions.weights import weight_column, weights_of
-from gnn_ascend.data.relation_files import RelationFile, read_relation, relation_files
+from gnn_ascend.data.metapaths import parse_metapaths
+from gnn_ascend.data.schema import TableSchema, TimeSchema
 from gnn_ascend.data.source import Request, cacheable, hashes
 from gnn_ascend.data.tables import Column, InMemory, TextFormat
 from gnn_ascend.data.tables.reader import has_column, offers
 from gnn_ascend.data.tables.scan import Scan, scan_table
-from gnn_ascend.data.tables.schema import TableSchema, TimeSchema
 from gnn_ascend.data.tables.time_column import find_time_column
 from gnn_ascend.data.tables.times import read_time_setting
-from gnn_ascend.errors import InputError, no_effect
+from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
 NO_TIMES = "none"
@@ -54,7 +54,7 @@ class OwnEvents(Splitting, TextFormat):
         columns = self._columns(path, request)
         scan = scan_table(path, columns, self, request.scratch)
         schema = scan.table.schema
-        self._note_time_settings(schema)
+        self._note_time_settings(schema, request)
         test = None
         if test_path is not None:
             test = self._events(self._scan_test_file(test_path, columns, schema, request))
@@ -136,11 +136,10 @@ class OwnEvents(Splitting, TextFormat):
     def _cut_time(self, schema: TimeSchema) -> float:
         return read_time_setting("dataset.cut", self.cut or "", self, schema)
 
-    def _note_time_settings(self, schema: TableSchema) -> None:
+    def _note_time_settings(self, schema: TableSchema, request: Request) -> None:
         """Say how bare numbers were taken, since that is a guess, and warn of settings for times that were not read."""
         if "time" not in schema.positions:
-            unused = [f"dataset.{key}" for key in ("time_format", "time_unit") if getattr(self, key) is not None]
-            no_effect(unused, "without a column of times")
+            request.note_unused(["time_format", "time_unit"], "without a column of times")
             return
         times = schema.column("time").times
         if self.time_unit is None and times.is_order:
@@ -161,12 +160,12 @@ class OwnEvents(Splitting, TextFormat):
         return path is None or self.rating is not None or has_column(path, columns, self, "rating")
 
     def _note_unread(self, request: Request) -> None:
-        if self.metapaths and not request.walks:
-            no_effect(["dataset.metapaths"], "on this model; herec follows them")
+        if not request.walks:
+            request.note_unused(["metapaths"], "on this model; herec follows them")
         if request.task == "ranking" and self.min_rating is None:
-            no_effect(["dataset.rating"] * (self.rating is not None), "on ranking, without dataset.min_rating")
-            if self.time not in (None, NO_TIMES) and self.split == "random":
-                no_effect(["dataset.time"], "on ranking, with dataset.split=random")
+            request.note_unused(["rating"], "on ranking, without dataset.min_rating")
+            if self.time != NO_TIMES and self.split == "random":
+                request.note_unused(["time"], "on ranking, with dataset.split=random")
 
 
 @cacheable

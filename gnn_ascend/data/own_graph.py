@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from gnn_ascend.data.graphs.edges import ENDS, read_edges
-from gnn_ascend.data.graphs.links import LinkShares
-from gnn_ascend.data.graphs.node_features import Source
-from gnn_ascend.data.graphs.node_table import given_places, node_ids
-from gnn_ascend.data.graphs.other_kinds import OtherKinds, kinds_in
-from gnn_ascend.data.graphs.targets import Target, are_names, read_target
-from gnn_ascend.data.graphs.typed import PLAIN
+from gnn_ascend.data.building.graphs.edges import ENDS, read_edges
+from gnn_ascend.data.building.graphs.node_features import Source
+from gnn_ascend.data.building.graphs.node_table import given_places, node_ids
+from gnn_ascend.data.building.graphs.other_kinds import OtherKinds, kinds_in
+from gnn_ascend.data.building.graphs.targets import Target, are_names, read_target
+from gnn_ascend.data.building.graphs.typed import PLAIN
+from gnn_ascend.data.building.relation_files import relation_files
 from gnn_ascend.data.labels import Labels, in_order, shared_types
+from gnn_ascend.data.links import LinkShares
 from gnn_ascend.data.nodes import TARGETS, Nodes
-from gnn_ascend.data.relation_files import relation_files
 from gnn_ascend.data.source import Request, cacheable, hashes
 from gnn_ascend.data.splits import stratified
 from gnn_ascend.data.tables import Column, InMemory, Table, read_table
-from gnn_ascend.errors import InputError, no_effect, require_choice, require_share
+from gnn_ascend.errors import InputError, require_choice, require_share
 from gnn_ascend.log import log, printed
 
 
@@ -78,7 +78,7 @@ class OwnGraph(LinkShares, OtherKinds):
         data.sources = hashes(edges, nodes, given)
         if files:
             data = self._with_other_kinds(data, table, files, request)
-        self._note_idle(table, given is not None, data, typed, edges is not None, bool(files))
+        self._note_unused(request, data, table)
         return data
 
     def files(self, request: Request) -> list[str | None]:
@@ -149,7 +149,7 @@ class OwnGraph(LinkShares, OtherKinds):
         if (places := given_places(table)) is None:
             parts: tuple[np.ndarray, ...] = stratified(target.labels, self.train, self.valid, request.random())
         else:
-            no_effect(self._changed("train", "valid"), "beside the split that the node table gives")
+            request.note_unused(["train", "valid"], "beside the split that the node table gives")
             parts = tuple(np.flatnonzero((places == place) & (target.labels >= 0)) for place in range(3))
         for name, part in (("training", parts[0]), ("test", parts[2]))[: 1 if request.whole else 2]:
             if not len(part) and not request.links:
@@ -158,29 +158,29 @@ class OwnGraph(LinkShares, OtherKinds):
                 raise InputError(f"{table.path}: the split leaves no labelled {name} node{hint}")
         return parts
 
-    def _changed(self, *names: str) -> list[str]:
-        return [f"dataset.{name}" for name in names if getattr(self, name) != getattr(OwnGraph(), name)]
+    def _note_unused(self, request: Request, data: Nodes, table: Table | None) -> None:
+        def is_given(key: str) -> bool:
+            return key in request.tables or getattr(self, key) is not None
 
-    def _note_idle(
-        self, table: Table | None, file: bool, data: Nodes, typed: bool, edges: bool, relations: bool
-    ) -> None:
-        recipe = data.recipe
-        features = data.features is not None
-        no_effect([] if typed else self._changed("edge_type"), "on this model; rgcn takes types")
-        no_effect([] if edges else self._changed("src", "dst", "weight", "edge_type"), "without dataset.edges")
-        no_effect(
-            [] if relations else self._changed("node_type", "node_tables", "node_features"), "without dataset.relations"
-        )
-        no_effect([] if file or relations else self._changed("standardise"), "without dataset.features")
+        has_relations = bool(relation_files(self.relations, request))
+        if "types" not in (request.uses or ()):
+            request.note_unused(["edge_type"], "on this model; rgcn takes types")
+        if not is_given("edges"):
+            request.note_unused(["src", "dst", "weight", "edge_type"], "without dataset.edges")
         if table is None or "label" not in table.columns:
-            no_effect(self._changed("label", "split", "train", "valid", "unlabelled", "target"), "without labels")
-        if (table is None or file) and not relations:
-            reason = "beside dataset.features" if file else "without dataset.nodes"
-            no_effect(self._changed("ignore", "columns", *["node"] * (not file)), reason)
-        fitted = [
-            *(recipe["columns"] or ()),
-            *(x for kind in recipe.get("kinds", {}).values() for x in kind.get("columns", ())),
-        ]
-        if not any(column["kind"] == "date" for column in fitted):
-            no_effect(self._changed("time_format", "time_unit"), "without a column of dates")
-        no_effect([] if features or relations else self._changed("normalise"), "without features")
+            request.note_unused(["label", "split", "train", "valid", "unlabelled", "target"], "without labels")
+        recipes = [data.recipe, *data.recipe.get("kinds", {}).values()]
+        if not any(column["kind"] == "date" for recipe in recipes for column in recipe.get("columns") or ()):
+            request.note_unused(["time_format", "time_unit"], "without a column of dates")
+        if has_relations:
+            return  # the settings below may be for the tables of other node types
+
+        request.note_unused(["node_type", "node_tables", "node_features"], "without dataset.relations")
+        if is_given("features"):
+            request.note_unused(["ignore", "columns"], "beside dataset.features")
+        else:
+            request.note_unused(["standardise"], "without dataset.features")
+        if table is None:
+            request.note_unused(["ignore", "columns", "node"], "without dataset.nodes")
+        if data.features is None:
+            request.note_unused(["normalise"], "without features")

@@ -3,43 +3,57 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from gnn_ascend.data.checks import require_rows
-from gnn_ascend.data.graphs.links import LinkShares
-from gnn_ascend.data.interactions import Interactions
-from gnn_ascend.data.network import Network
-from gnn_ascend.data.nodes import Nodes
-from gnn_ascend.data.ratings import Ratings
+from gnn_ascend.data.base import Data as Data
+from gnn_ascend.data.schema import TableSchema
 from gnn_ascend.data.tables import InMemory
 from gnn_ascend.data.tables.parquet import parquet_parts
-from gnn_ascend.data.tables.schema import TableSchema
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
-Data = Interactions | Ratings | Nodes
 S = TypeVar("S", bound=type)
+SUITED_MODELS = {"ranking": "lightgcn", "rating": "herec", "classification": "graphsage"}  # to suggest, by task
 
 
 @dataclass(frozen=True)
 class Request:
-    task: str  # "ranking", "rating" or "classification"
+    """What a run asks of a source.
+
+    Attributes:
+        task: the model's: "ranking", "rating", "classification", or that of a user's own problem.
+        seed: fixes the split; see `random`.
+        root: public datasets lie in `<root>/<dataset>/`.
+        url: where they are downloaded from.
+        tables: the tables that were passed in memory, each under the `dataset` key that would name its file.
+        whole: whether all rows will train, as in a refit, so that the source need not split them.
+        taken: the keys of the `tables` that the source has asked for.
+        uses: the model's `uses`. None leaves it to the task whether relations are read.
+        links: whether a node model learns from edges, and so needs no labels.
+        recipe: in a refit, what is kept of `Nodes.recipe`.
+        scratch: a folder for rows that need not be in memory. It lasts until the data is stored.
+        schema: in a refit, how the old run read its log.
+        unused: the settings that the source has found to have no effect, each with the reason.
+    """
+
+    task: str
     seed: int = 0
-    root: Path = Path()  # catalogue files lie in <root>/<dataset>/
+    root: Path = Path()
     url: str = "https://raw.githubusercontent.com"
-    tables: dict[str, Any] = field(default_factory=dict)  # by the key under `dataset` that would name their file
-    whole: bool = False  # whether all rows will train, so that a source need not split them
+    tables: dict[str, Any] = field(default_factory=dict)
+    whole: bool = False
     taken: set[str] = field(default_factory=set, repr=False)
-    uses: tuple[str, ...] | None = None  # the model's: "relations" or "metapaths". None leaves that to the task
-    links: bool = False  # whether a model on nodes learns from edges, and so needs no labels
-    recipe: dict[str, Any] = field(default_factory=dict)  # what a refit keeps of `Nodes.recipe`
-    scratch: Path | None = None  # a folder for rows that need not be in memory. It lasts until the data is stored
-    schema: TableSchema = TableSchema()  # in a refit, how the old run read its log
+    uses: tuple[str, ...] | None = None
+    links: bool = False
+    recipe: dict[str, Any] = field(default_factory=dict)
+    scratch: Path | None = None
+    schema: TableSchema = TableSchema()
+    unused: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def walks(self) -> bool:
@@ -47,11 +61,23 @@ class Request:
         return self.task == "rating" if self.uses is None else "metapaths" in self.uses
 
     @property
+    def ignores_relations(self) -> bool:
+        """Whether the model is known to use neither relations nor meta-paths."""
+        return self.uses is not None and {"relations", "metapaths"}.isdisjoint(self.uses)
+
+    @property
     def takes_relations(self) -> bool:
-        return self.task == "rating" or bool(self.uses)
+        """Whether a log's relations should be read."""
+        return self.task == "rating" or not (self.uses is None or self.ignores_relations)
+
+    def note_unused(self, names: Iterable[str], reason: str) -> None:
+        """Note that these keys under `dataset` have no effect. The trainer warns of those that the user changed."""
+        for name in names:
+            self.unused.setdefault(f"dataset.{name}", reason)
 
     @staticmethod
     def leave_out(relations: Collection[str]) -> None:
+        """Warn that the model cannot use these relations, if there are any."""
         if relations:
             log.warning(
                 f"this model cannot use relations, so {', '.join(relations)} play no part; lightgcn and herec can"
@@ -71,8 +97,8 @@ class Request:
 
     def require(self, dataset: str, *tasks: str) -> None:
         if self.task not in tasks:
-            suited = {"ranking": "lightgcn", "rating": "herec", "classification": "graphsage"}[tasks[-1]]
-            raise InputError(f"dataset={dataset} is for {' or '.join(tasks)}, not for {self.task}; try model={suited}")
+            advice = f"; try model={SUITED_MODELS[tasks[-1]]}" if tasks[-1] in SUITED_MODELS else ""
+            raise InputError(f"dataset={dataset} is for {' or '.join(tasks)}, not for {self.task}{advice}")
 
 
 class Source(Protocol):
@@ -88,35 +114,6 @@ def cacheable(source: S) -> S:
     """Declares that a class's data follows from its settings and `files(request)` alone. A subclass's may not."""
     CACHEABLE.add(source)
     return source
-
-
-def load_checked(source: Source, request: Request) -> Data:
-    data, wanted = source.load(request), {"ranking": Interactions, "rating": Ratings}.get(request.task, Nodes)
-    if not isinstance(data, wanted):
-        raise InputError(
-            f"{type(source).__name__}.load must return {wanted.__name__} for {request.task}, not {type(data).__name__}"
-        )
-    if unused := sorted(set(request.tables) - request.taken):
-        raise InputError(
-            f"this dataset and model read no table {unused[0]!r}. The keys are path, test_path and relations.NAME for "
-            "dataset=interactions and dataset=ratings, and edges, nodes and features for dataset=graph. "
-            "With relations, a graph also has node_tables.KIND and node_features.KIND"
-        )
-    data = data.checked()
-    if isinstance(data, Network) and data.relations and request.uses == ():
-        request.leave_out(data.relations)
-    if isinstance(data, Nodes) and data.other_ids and "types" not in (request.uses or ()):
-        raise InputError("this model takes one kind of node, and the dataset has several; use model=rgcn")
-    shares = source if isinstance(source, LinkShares) else LinkShares()
-    if request.links and isinstance(data, Nodes):
-        data = shares.hold_out(data, request.random(), request.whole)
-    else:
-        shares.note_unused()
-    require_rows(train=data.train)
-    if request.whole:
-        return data.whole(request.scratch)
-    require_rows(test=data.test)
-    return data
 
 
 def sha256(path: Path) -> str:

@@ -10,8 +10,8 @@ import ops_ascend as ops
 from gnn_ascend.errors import InputError, require_at_least, require_positive
 from gnn_ascend.log import log
 from gnn_ascend.models.base import HistoryModel
-from gnn_ascend.models.layer_inputs import weights_of
-from gnn_ascend.models.spectral import ItemGram
+from gnn_ascend.models.layers.inputs import weights_of
+from gnn_ascend.models.layers.item_gram import ItemGram
 from ops_ascend.graph.indexing import assign
 
 MAX_ORDER = 1000

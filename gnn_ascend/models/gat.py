@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 import ops_ascend as ops
 from gnn_ascend.errors import require_at_least, require_share
-from gnn_ascend.models.base import NodeModel, declares
-from gnn_ascend.models.dropout import dropout
-from gnn_ascend.models.layer_inputs import Features, Weighted, destinations, projected
+from gnn_ascend.models.base import NodeModel
+from gnn_ascend.models.layers.dropout import dropout
+from gnn_ascend.models.layers.inputs import Features, Weighted, destinations, projected
 
 SLOPE = 0.2
 ATTENTION_COPIES = 3  # values that a step keeps for each edge and head
@@ -24,8 +24,6 @@ class GATConv(nn.Module):
     Parameters are named as in DGL's `GATConv`, so weights carry over. An edge's weight multiplies its attention.
     """
 
-    weighs = True
-
     def __init__(self, inputs: int, outputs: int, heads: int, attention_dropout: float = 0.0) -> None:
         super().__init__()
         self.attention_dropout, self.fc = attention_dropout, nn.Linear(inputs, heads * outputs, bias=False)
@@ -34,7 +32,6 @@ class GATConv(nn.Module):
         for weight in (self.fc.weight, self.attn_l, self.attn_r):
             nn.init.xavier_normal_(weight, nn.init.calculate_gain("relu"))
 
-    @declares("sparse")
     def forward(self, g: ops.Graph, x: Features) -> Tensor:
         h = projected(self.fc, x).unflatten(1, self.attn_l.shape[1:])
         logits = ops.gsddmm(g, "add", (h * self.attn_l).sum(2), (destinations(g, h) * self.attn_r).sum(2))
@@ -46,15 +43,20 @@ class GATConv(nn.Module):
 
 
 class GAT(NodeModel):
-    """
+    """GAT. Each layer takes a mean of a node and its neighbours, weighted by learned attention.
+
+    The other settings are those of `NodeModel`.
+
     Args:
+        heads: the number of attention heads.
         dim: the width of a head. Hidden layers put their `heads` side by side, and a plain last layer has one.
         attention_dropout: the share of the attention weights that a training step drops.
     """
 
     operators = ("gsddmm", "edge_softmax", "gspmm mul sum", "gspmm mul sum, 2 heads", "sample_neighbors", "reindex")
-    uses = ("any target",)
-    self_loops = on_blocks = prefers_sparse = True
+    uses: tuple[str, ...] = ("any target", "blocks", "edge weights", "sparse features", "prefers sparse features")
+    residual_layers = 8
+    self_loops = True
 
     def __init__(
         self,
@@ -86,7 +88,5 @@ class GAT(NodeModel):
     def activation(self, x: Tensor) -> Tensor:
         return F.elu(x)
 
-    @declares("sparse", "normalised")
     def apply_layer(self, index: int, g: ops.Graph, x: Tensor) -> Tensor:
-        x = super().apply_layer(index, g, x).flatten(1)
-        return x.log_softmax(1) if index == len(self.layers) - 1 and not self.raw else x
+        return super().apply_layer(index, g, x).flatten(1)  # the heads, side by side

@@ -10,41 +10,40 @@ import torch
 from torch import Tensor, nn
 
 import ops_ascend as ops
-from gnn_ascend.models.base import NodeModel, declares
-from gnn_ascend.models.layer_inputs import Features, Weighted
+from gnn_ascend.models.base import NodeModel
+from gnn_ascend.models.layers.inputs import Features, Weighted
 
 
 class GCNLayer(nn.Module):
-    """ÂxW + b. The last layer takes the log-softmax of each row in the same pass.
+    """Computes ÂxW + b, for the symmetrically normalised adjacency Â.
 
-    On a `Weighted` graph, a degree is the sum of a node's incoming weights. With `given`, the weights are Â's entries.
+    On a `Weighted` graph, a node's degree is the sum of its incoming weights.
+
+    Args:
+        is_normalised: whether a `Weighted` graph's weights are the entries of Â already.
     """
 
-    weighs = True
-
-    def __init__(self, inputs: int, outputs: int, last: bool, given: bool = False) -> None:
+    def __init__(self, inputs: int, outputs: int, is_normalised: bool = False) -> None:
         super().__init__()
-        self.given = given
+        self.is_normalised = is_normalised
         self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(inputs, outputs)))
-        self.bias, self.last = nn.Parameter(torch.zeros(outputs)), last
+        self.bias = nn.Parameter(torch.zeros(outputs))
 
-    @declares("sparse")
     def forward(self, g: ops.Graph, x: Features) -> Tensor:
-        if isinstance(g, Weighted):
-            if self.given:
-                out = ops.gspmm(g, "mul", "sum", x @ self.weight, g.weights) + self.bias
-            else:
-                scale = ops.gspmm(g, "copy_rhs", "sum", None, g.weights).rsqrt()
-                out = ops.gspmm(g, "mul", "sum", (x @ self.weight) * scale, g.weights) * scale + self.bias
-            return out.log_softmax(1) if self.last else out
-        if self.last:
-            return ops.aggregate_log_softmax(g, x @ self.weight, self.bias)
-        return ops.aggregate(g, x @ self.weight) + self.bias
+        if not isinstance(g, Weighted):
+            return ops.aggregate(g, x @ self.weight) + self.bias
+        if self.is_normalised:
+            return ops.gspmm(g, "mul", "sum", x @ self.weight, g.weights) + self.bias
+        scale = ops.gspmm(g, "copy_rhs", "sum", None, g.weights).rsqrt()
+        return ops.gspmm(g, "mul", "sum", (x @ self.weight) * scale, g.weights) * scale + self.bias
 
 
 class GCN(NodeModel):
+    """GCN. Each layer takes a degree-normalised sum of a node and its neighbours. Its settings are `NodeModel`'s."""
+
     operators = ("aggregate", "aggregate_log_softmax", "gspmm mul sum", "sample_neighbors", "reindex")
-    uses = ("any target",)
+    uses: tuple[str, ...] = ("any target", "edge weights", "sparse features")
+    residual_layers = 8
     self_loops = True
 
     @classmethod
@@ -63,7 +62,7 @@ class GCN(NodeModel):
         **shared: Any,
     ) -> None:
         super().__init__(num_nodes, num_features, num_classes, dim, layers, dropout, input_dropout, **shared)
-        self.stack(lambda inputs, outputs, last: GCNLayer(inputs, outputs, last, self.fanouts is not None))
+        self.stack(lambda inputs, outputs, _: GCNLayer(inputs, outputs, self.fanouts is not None))
 
     def edge_weights(
         self, edges: np.ndarray, weights: np.ndarray | None, types: np.ndarray | None
@@ -75,12 +74,12 @@ class GCN(NodeModel):
         outs = np.bincount(edges[:, 0]) if weights is None else ins
         return (1 if weights is None else weights) / np.sqrt(outs[edges[:, 0]] * ins[edges[:, 1]])
 
-    @declares("sparse", "normalised")
-    def apply_layer(self, index: int, g: ops.Graph, x: Tensor) -> Tensor:
-        """A last layer that was put in the place of a `GCNLayer` may give logits."""
-        x, layer = super().apply_layer(index, g, x), self.layers[index]
-        return x if self.raw or index < len(self.layers) - 1 or getattr(layer, "last", False) else x.log_softmax(1)
-
-    def give_raw(self) -> None:
-        super().give_raw()
-        self.layers[-1].last = False  # type: ignore[assignment]
+    def log_probabilities(self, graphs: list[ops.Graph], x: Tensor) -> Tensor:
+        """Return the log-softmax of `forward`. A plain last layer aggregates and takes it in one kernel."""
+        last = len(self.layers) - 1
+        layer = self.layers[last]
+        is_changed = self.overrides(GCN, "forward", "apply_layer")
+        if type(layer) is not GCNLayer or is_changed or isinstance(graphs[last], Weighted):
+            return super().log_probabilities(graphs, x)
+        hidden = self.dropped(last, self(graphs[:last], x))
+        return ops.aggregate_log_softmax(graphs[last], hidden @ layer.weight, layer.bias)

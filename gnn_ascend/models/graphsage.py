@@ -11,9 +11,8 @@ from torch import Tensor, nn
 
 import ops_ascend as ops
 from gnn_ascend.errors import InputError, require_choice
-from gnn_ascend.models.base import NodeModel, declares
-from gnn_ascend.models.layer_inputs import Features, Weighted, destinations, projected
-from gnn_ascend.models.residual import ResidualLayer
+from gnn_ascend.models.base import NodeModel
+from gnn_ascend.models.layers.inputs import Features, Weighted, destinations, projected
 from ops_ascend.runtime.transfer import upload
 
 AGGREGATORS = ("mean", "gcn", "pool", "lstm")
@@ -44,11 +43,6 @@ class SAGEConv(nn.Module):
         if aggregator == "lstm":
             self.lstm = nn.LSTM(inputs, inputs, batch_first=True)
 
-    @property
-    def weighs(self) -> bool:
-        return self.aggregator in ("mean", "gcn")
-
-    @declares("sparse")
     def forward(self, g: ops.Graph, x: Features) -> Tensor:
         if isinstance(x, ops.SparseRows):
             own = self.bias if self.aggregator == "gcn" else destinations(g, projected(self.fc_self, x))
@@ -100,14 +94,18 @@ class SAGEConv(nn.Module):
 
 
 class GraphSAGE(NodeModel):
-    """
+    """GraphSAGE. Each layer adds a linear map of a node to a linear map of an aggregate of its neighbours.
+
+    The other settings are those of `NodeModel`.
+
     Args:
+        aggregator: how neighbours are aggregated: "mean", "gcn", "pool" or "lstm".
         inductive: train on the graph without the validation and test nodes.
     """
 
     operators = (*(f"gspmm copy_lhs {x}" for x in ("sum", "mean", "max")), "SparseRows", "sample_neighbors", "reindex")
-    uses = ("any target",)
-    on_blocks = True
+    uses: tuple[str, ...] = ("any target", "blocks", "edge weights", "sparse features")
+    residual_layers = 8
 
     @classmethod
     def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:
@@ -133,6 +131,8 @@ class GraphSAGE(NodeModel):
         if inductive and not num_features:
             raise InputError("model.inductive needs features: a node that training never sees has no learned embedding")
         self.inductive = inductive
+        if aggregator in ("pool", "lstm"):  # only a mean can be weighted, and can follow the first product
+            self.uses = tuple(word for word in self.uses if word not in ("edge weights", "sparse features"))
         self.stack(lambda inputs, outputs, _: SAGEConv(inputs, outputs, aggregator))
 
     def activation_values(self, sizes: list[tuple[int, int]]) -> int:
@@ -145,13 +145,3 @@ class GraphSAGE(NodeModel):
             elif convolution.aggregator == "lstm":
                 values += LSTM_COPIES * edges * width
         return values
-
-    def takes_sparse(self) -> bool:
-        """Only a mean commutes with the first product."""
-        first = self.layers[0]
-        return super().takes_sparse() and (isinstance(first, ResidualLayer) or bool(getattr(first, "weighs", False)))
-
-    @declares("sparse", "normalised")
-    def apply_layer(self, index: int, g: ops.Graph, x: Tensor) -> Tensor:
-        x = super().apply_layer(index, g, x)
-        return x.log_softmax(1) if index == len(self.layers) - 1 and not self.raw else x

@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnn_ascend.errors import InputError, require_at_least, require_choice, require_positive
-from gnn_ascend.models.base import Model, NetworkEdges, RatingModel
-from gnn_ascend.models.fusion import FUSIONS, Fusion, MetapathModel
+from gnn_ascend.models.base import Model, RatingModel
 from gnn_ascend.models.herec_ranker import CLICK_KEYS, HERecRanker
-from gnn_ascend.models.metapath import Embedder
-from gnn_ascend.models.neighbour_biases import NeighbourBiases
+from gnn_ascend.models.layers.fusion import FUSIONS, Fusion, MetapathModel
+from gnn_ascend.models.layers.metapath_embedder import Embedder
+from gnn_ascend.models.layers.neighbour_biases import NeighbourBiases
 
 CONSTANT = 2.0**-6  # the last column of the items' vectors: small, so that it hardly moves their cosines
 
@@ -125,6 +125,9 @@ class HERec(MetapathModel, RatingModel):
             Side(nodes, self.starts.count(kind), dim, factors, fused_dim, fusion, centred=biases)
             for kind, nodes in (("user", num_users), ("item", num_items))
         )
+        network = self.model_data.network
+        if network is not None and l2_neighbours is not None and biases:
+            self.neighbours = NeighbourBiases(num_users, num_items, network)
 
     @classmethod
     def variant(cls, settings: Mapping[str, Any]) -> type[Model]:
@@ -133,10 +136,6 @@ class HERec(MetapathModel, RatingModel):
         if objective == "clicks" and cls is not HERec:
             raise InputError(f"{cls.__name__} predicts ratings; to rank clicks, subclass HERecRanker")
         return HERecRanker if objective == "clicks" else cls
-
-    def join(self, network: NetworkEdges) -> None:
-        if self.l2["neighbours"] is not None and self.biases:
-            self.neighbours = NeighbourBiases(len(self.user.bias), len(self.item.bias), network)
 
     def idle(self) -> dict[str, str]:
         keys = () if self.biases else ("l2_user_bias", "l2_item_bias", "l2_scale", "l2_neighbours")

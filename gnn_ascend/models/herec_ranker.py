@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 import ops_ascend as ops
 from gnn_ascend.errors import InputError, require_at_least, require_choice
-from gnn_ascend.models.base import Folding, NetworkEdges, RankingModel
-from gnn_ascend.models.fusion import FUSIONS, Fusion, MetapathModel
+from gnn_ascend.models.base import Folding, RankingModel
+from gnn_ascend.models.layers.fusion import FUSIONS, Fusion, MetapathModel
+from gnn_ascend.models.layers.metapath_embedder import Embedder
 from gnn_ascend.models.losses import group_sizes, sampled_softmax, suited_temperature
-from gnn_ascend.models.metapath import Embedder
 
 CLICK_KEYS = ("click_width", "click_temperature", "click_popularity")
 # HERec's settings for ratings alone, with their defaults. One file of settings serves both.
@@ -79,21 +79,13 @@ class HERecRanker(MetapathModel, RankingModel):
         self.implicit = nn.Parameter(0.1 * torch.randn(num_items, click_width))
         self.items = nn.Parameter(0.1 * torch.randn(num_items, click_width))
         self.register_buffer("counts", self.graph.out_degrees().float(), persistent=False)
-        self.register_buffer("totals", None, persistent=False)
-        self._fuse([])
-
-    def _fuse(self, starts: list[str]) -> None:
-        self.starts, width = starts, self.items.shape[1]
-        self.user, self.item = (
-            Fusion(nodes, starts.count(kind), self.embedder.dim, width, self.fusion, centred=True)
-            for kind, nodes in (("user", self.graph.num_dst), ("item", self.graph.num_src))
-        )
-
-    def join(self, network: NetworkEdges) -> None:
-        self._fuse([] if self.fusion == "none" else network.starts)
-
-    def weigh(self, totals: Tensor) -> None:
-        self.totals = totals / totals[totals > 0].min()
+        weights = self.model_data.item_weights
+        totals = None if weights is None else weights / weights[weights > 0].min()
+        self.register_buffer("totals", totals, persistent=False)
+        network = self.model_data.network
+        self.starts = [] if network is None or fusion == "none" else network.starts
+        self.user = Fusion(num_users, self.starts.count("user"), dim, click_width, fusion, centred=True)
+        self.item = Fusion(num_items, self.starts.count("item"), dim, click_width, fusion, centred=True)
 
     def idle(self) -> dict[str, str]:
         return {key: why for key, why in super().idle().items() if key not in RATING_KEYS} | dict.fromkeys(

@@ -2,42 +2,45 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-import ops_ascend as ops
-from gnn_ascend.errors import InputError, require_at_least, require_at_most, require_choice, require_positive
-from gnn_ascend.models.base import Folding, NetworkEdges, RankingModel
+from gnn_ascend.errors import require_at_least, require_at_most, require_choice, require_positive
+from gnn_ascend.models.base import Folding, GraphEmbeddingModel, Losses
+from gnn_ascend.models.layers.adaptive_temperature import user_logit_scales
+from gnn_ascend.models.layers.propagation import Hops
+from gnn_ascend.models.layers.relatives import Relatives
+from gnn_ascend.models.layers.spectral_start import spectral_start
 from gnn_ascend.models.losses import bpr, group_sizes, in_parts, sampled_softmax, suited_temperature
-from gnn_ascend.models.propagation import Hops, Propagation, WholeGraph, propagation_for
-from gnn_ascend.models.relatives import around_items, mean_of_relatives
 
-HALF_FROM = 2**21
+HALF_FROM = 2**21  # values in the embeddings, from which gathering them in bfloat16 saves time
 
 
-class LightGCN(RankingModel):
-    """h = mean of Âe, ..., Â^layers e, and of e itself with `include_input`.
+class LightGCN(GraphEmbeddingModel):
+    """LightGCN. A node's vector h is the mean of Âe, Â²e, ..., Â^layers e, for the embeddings e.
 
-    Nodes are the users, the items, then any others that relations name. Relations are edges like the interactions.
-    Under several ranks each has a part of e, and `loss` gets a part of the batch. So a subclass's loss takes its
-    vectors from `lookup`; a subclass that cannot sets `shards`.
+    Â is the symmetrically normalised adjacency of the interactions and of any relations. A subclass's loss takes its
+    vectors from `lookup`, so that it works on any number of ranks.
 
     Args:
-        loss: "bpr" ranks by the dot product. "softmax" takes the other items in a group of `group` pairs as
-            negatives, and ranks by cosine + popularity * temperature * log(the item's training count), which
-            undoes most of that sampling's bias against popular items.
-        temperature: None suits it to the data: sparser data gets a lower one.
-        adaptive: how strongly each user's temperature follows their loss (after Chen et al., Adap-τ, WWW 2023).
+        dim: the width of the embeddings.
+        layers: the number of hops.
+        include_input: whether e itself is a term of the mean, as in the paper.
+        loss: "bpr" is the paper's, and ranks by the dot product. "softmax" takes the other items of a group as
+            negatives, and ranks by cosine + popularity * temperature * log(the item's training count).
+        temperature: what the softmax divides cosines by. None suits it to the data: sparser data gets a lower one.
+        adaptive: how strongly each user's temperature follows their loss. 0 gives all users the same one.
+        group: the number of pairs whose items are each other's negatives.
+        popularity: how much of the in-batch negatives' bias against popular items is undone in the scores.
         l2: the weight of half the squared norms of the batch's rows of e.
-        init_std: the spread of the first embeddings.
-        smoothing: rounds of subspace iteration that turn them toward the graph's leading eigenvectors.
+        init_std: the standard deviation of the first embeddings.
+        smoothing: rounds of subspace iteration that turn the first embeddings toward Â's leading eigenvectors.
         half: whether propagation gathers rows in bfloat16. Weights and sums stay in float32.
-            None does so in training steps alone, from `HALF_FROM` values in e, where it saves time.
+            None does so in training steps alone, once e holds 2²¹ values.
         relatives: how far an item's vector is drawn toward the mean of the items that share its relations.
             An item with no training pair has only that mean, and their popularity.
     """
@@ -46,16 +49,16 @@ class LightGCN(RankingModel):
         "propagate all rows", "propagate without the input", "propagate one row", "propagate one row without the input",
         "propagate half", "gspmm copy_lhs sum", "gspmm copy_lhs mean", "pdist p=2",
     )  # fmt: skip
-    uses: ClassVar[tuple[str, ...]] = ("relations",)
-    shards: ClassVar[tuple[str, ...]] = ("width", "rows")  # the values of train.shard by which ranks can share it
-    counts: Tensor
-    logit_scale: Tensor
-    relations: ops.Graph | None
+    uses: tuple[str, ...] = ("relations",)
+    counts: Tensor  # (num_items,) of training pairs, weighted if the log has weights
+    logit_scale: Tensor  # (num_users,) factors on each user's negative logits
 
     @classmethod
     def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:
-        last_hop = "propagate one row without the input" if settings.get("include_input") else "propagate one row"
-        return {last_hop, "propagate half"} if settings.get("half", False) is False else {last_hop}
+        unused = {"propagate one row without the input" if settings.get("include_input") else "propagate one row"}
+        if settings.get("half", False) is False:
+            unused.add("propagate half")
+        return unused
 
     def __init__(
         self,
@@ -77,7 +80,6 @@ class LightGCN(RankingModel):
         half: bool | None = False,
         relatives: float = 2.0,
     ) -> None:
-        super().__init__()
         require_choice("model.loss", loss, ("softmax", "bpr"))
         require_positive({"model.dim": dim, "model.init_std": init_std})
         require_at_least(0, {"model.layers": layers, "model.adaptive": adaptive, "model.popularity": popularity})
@@ -85,164 +87,112 @@ class LightGCN(RankingModel):
         require_at_most(1000, {"model.layers": layers, "model.smoothing": smoothing})
         require_at_least(2, {"model.group": group})
         require_at_least(0.04, {"model.temperature": temperature})  # below that, e^(logit) leaves float32
-        temperature = temperature or suited_temperature(num_users, num_items, len(users))
-        self.num_users, self.num_items, self.num_others = num_users, num_items, 0
-        self.layers, self.include_input, self.half_rows = layers, include_input, bool(half)
-        self.half_steps = (num_users + num_items) * dim >= HALF_FROM if half is None else half
-        self.needs_negatives, self.temperature, self.adaptive, self.group = loss == "bpr", temperature, adaptive, group
-        self.popularity, self.l2, self.init_std, self.smoothing = popularity, l2, init_std, smoothing
-        self.relatives, self.relations = relatives, None
-        propagation = propagation_for(num_users, num_items, users, items)
-        self.set_propagation(propagation, propagation.new_table(dim, init_std))
-        self.register_buffer("counts", propagation.item_counts, persistent=False)
+        super().__init__(num_users, num_items, users, items, dim, init_std)
+
+        self.layers = layers
+        self.hops = Hops(layers, include_input, bool(half))
+        is_large = (num_users + num_items) * dim >= HALF_FROM
+        self.training_hops = self.hops._replace(half=is_large if half is None else half)
+        self.edges_per_step = layers * self.propagation.num_edges
+        self.init_std = init_std
+        self.smoothing = smoothing
+
+        self.needs_negatives = loss == "bpr"
+        self.temperature = temperature or suited_temperature(num_users, num_items, len(users))
+        self.adaptive = adaptive
+        self.group = group
+        self.l2 = l2
         self.register_buffer("logit_scale", torch.ones(num_users), persistent=False)
 
-    def set_propagation(self, propagation: Propagation, table: Tensor) -> None:
-        """`table` is this rank's part of e under that propagation."""
-        self.propagation, self.edges_per_step = propagation, self.layers * propagation.num_edges
-        self._parameters["embedding"] = nn.Parameter(table)
-        self.first_user = propagation.users.start
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "embedding" and self.propagation.splits_table:
-            raise InputError(
-                f"{type(self).__name__} reads self.embedding, of which each rank has only a part. "
-                "Use self.lookup, or set shards = () in the class"
-            )
-        return super().__getattr__(name)
-
-    @property
-    def own_embedding(self) -> Tensor:
-        """This rank's part of e."""
-        return cast(Tensor, self._parameters["embedding"])
-
-    def _whole_graph(self) -> WholeGraph:
-        if not isinstance(self.propagation, WholeGraph):
-            raise InputError(f'{type(self).__name__} needs the whole graph; set shards = ("width",) in the class')
-        return self.propagation
-
-    @property
-    def graph(self) -> ops.Graph:
-        """What it propagates over."""
-        return self._whole_graph().graph
-
-    @graph.setter
-    def graph(self, graph: ops.Graph) -> None:
-        self._whole_graph().graph = graph
-
-    @property
-    def _hops(self) -> Hops:
-        return Hops(self.layers, self.include_input, self.half_rows)
-
-    def join(self, network: NetworkEdges) -> None:
-        if len(network.relations):
-            self.set_propagation(
-                self.propagation, self.propagation.join(network, self.own_embedding.data, self.init_std)
-            )
-            self.relations = around_items(network.relations - self.num_users, self.num_items)
-            self.num_others = network.others
-
-    def weigh(self, totals: Tensor) -> None:
-        self.counts = torch.where(self.counts > 0, totals / totals[totals > 0].min(), 0.0)
-
-    def idle(self) -> dict[str, str]:
-        keys = ("temperature", "adaptive", "group", "popularity", "relatives") if self.needs_negatives else ()
-        idle = dict.fromkeys(keys, "with model.loss=bpr") | (
-            {} if self.relations else {"relatives": "without relations"}
-        )
-        return idle | dict.fromkeys(() if self.layers else ("include_input", "half"), "with model.layers=0")
+        self.popularity = popularity
+        counts = self.propagation.item_counts
+        weights = self.model_data.item_weights
+        if weights is not None:  # in units of the lightest item, so that no logarithm of a count is negative
+            counts = torch.where(counts > 0, weights / weights[weights > 0].min(), 0.0)
+        self.register_buffer("counts", counts, persistent=False)
+        network = self.model_data.network
+        self.relatives = Relatives(network, num_items, relatives) if network and self.has_relations else None
 
     @torch.no_grad()
     def initialise(self) -> None:
-        nodes = self.num_users + self.num_items + self.num_others
-        if self.smoothing and nodes > self.own_embedding.shape[1]:
-            self.own_embedding.copy_(self.propagation.smoothed(self.own_embedding.data, self.smoothing))
-            self.own_embedding.mul_(self.init_std * math.sqrt(nodes))
+        if self.smoothing and self.num_nodes > self.dim:
+            spectral_start(self.local_embedding, self.propagation, self.smoothing, self.init_std, self.num_nodes)
 
     def forward(self) -> Tensor:
-        """h of the users, the items and the others. Under `train.shard=rows` the users are only this rank's."""
-        return self.propagation.visible(self.own_embedding, self._hops)
+        """Return h, (nodes, dim): the users' vectors, the items', then any others'."""
+        return self.propagation.visible(self.local_embedding, self.hops)
 
     def lookup(self, rows: Tensor) -> tuple[Tensor, Tensor | float]:
-        """h[rows], and the penalty on e[rows]."""
-        h, e = self.propagation.lookup(
-            self.own_embedding, rows, self._hops._replace(half=self.half_steps), bool(self.l2)
-        )
-        return h.view(*rows.shape, -1), 0.0 if e is None else self.l2 / 2 * e.square().sum()
+        """Return h[rows], of shape (*rows.shape, dim), and the L2 penalty on e[rows]. `rows` are nodes."""
+        vectors, inputs = self.propagation.lookup(self.local_embedding, rows, self.training_hops, bool(self.l2))
+        penalty = 0.0 if inputs is None else self.l2 / 2 * inputs.square().sum()
+        return vectors.view(*rows.shape, -1), penalty
 
-    def rows(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
-        """The nodes of a batch, as (samples, 2 or 3)."""
-        columns = [users, items] if negatives is None else [users, items, negatives]
-        return self.propagation.nodes_of(columns, [0, self.num_users, self.num_users][: len(columns)])
+    def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Losses:
+        vectors, penalty = self.lookup(self.rows(users, items, negatives))
+        return (self.objective(vectors, users, self.groups(len(users))) + penalty) / len(users)
 
     def groups(self, samples: int) -> list[int]:
         return group_sizes(samples, self.group)
 
     def objective(self, vectors: Tensor, users: Tensor, groups: list[int]) -> Tensor:
-        """The summed loss of (samples, 2 or 3, dim) rows of h."""
+        """Return the BPR or softmax loss, summed over the batch.
 
-        def loss(rows: Tensor, part: slice, sizes: list[int]) -> Tensor:
+        Args:
+            vectors: (batch, 2 or 3, dim) h of each sample's user, its item, and any negative.
+            users: (batch,) user indices.
+            groups: the sizes of the batch's consecutive groups.
+        """
+
+        def loss_of(rows: Tensor, part: slice, sizes: list[int]) -> Tensor:
             if self.needs_negatives:
                 return bpr(*rows.unbind(1))
-            (of_users, of_items), scale = rows.unbind(1), self.logit_scale.index_select(0, users[part])
-            return sampled_softmax(of_users, of_items, self.temperature, sizes, scale)
+            user_vectors, item_vectors = rows.unbind(1)
+            logit_scale = self.logit_scale.index_select(0, users[part])
+            return sampled_softmax(user_vectors, item_vectors, self.temperature, sizes, logit_scale)
 
-        return in_parts(loss, vectors, groups) if self.propagation.saves_memory else loss(vectors, slice(None), groups)
-
-    def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
-        vectors, penalty = self.lookup(self.rows(users, items, negatives))
-        return (self.objective(vectors, users, self.groups(len(users))) + penalty) / len(users)
-
-    def _sides(self, h: Tensor) -> tuple[Tensor, Tensor]:
-        """The users' and the items' rows of the visible nodes' h."""
-        users = len(self.propagation.users)
-        return h[:users], h[users : users + self.num_items]
+        if self.propagation.saves_memory:
+            return in_parts(loss_of, vectors, groups)
+        return loss_of(vectors, slice(None), groups)
 
     @torch.no_grad()
     def start_epoch(self, epoch: int) -> None:
-        """Scale a user's negative logits by exp(-W(x)): x is their mean negative less positive cosine, centred."""
-        if self.needs_negatives or not self.adaptive or not epoch:
-            return
-        users, items = self._sides(h := F.normalize(self(), dim=1))
-        negative = self.counts @ items / self.counts.sum()
-        gaps = self.propagation.of_all_users(self.propagation.mean_of_items(h).neg_().add_(negative).mul_(users).sum(1))
-        self.logit_scale = torch.exp(-_lambert_w(self.adaptive * (gaps - gaps.mean())))
+        if epoch and self.adaptive and not self.needs_negatives:
+            unit_vectors = F.normalize(self(), dim=1)
+            self.logit_scale = user_logit_scales(unit_vectors, self.counts, self.propagation, self.adaptive)
 
     def factors(self) -> tuple[Tensor, Tensor, Tensor]:
         if self.needs_negatives:
-            return *self._sides(self()), torch.zeros_like(self.counts)
-        (users, items), logs = self._sides(F.normalize(self(), dim=1)), self.counts.clamp(min=1).log()
-        if self.relations is not None and self.relatives:
-            items, logs = self._with_relatives(self.relations.to(items.device), items, logs)
-        return users, items, self.popularity * self.temperature * logs
-
-    def _with_relatives(self, g: ops.Graph, items: Tensor, logs: Tensor) -> tuple[Tensor, Tensor]:
-        known = self.counts.clamp(max=1).unsqueeze(1)
-        table = F.pad(torch.cat([items, logs.unsqueeze(1), known], 1), (0, 0, 0, g.num_dst - self.num_items))
-        means = mean_of_relatives(g, table[:, :-1], table[:, -1:])[: self.num_items]
-        own = torch.where(means.any(1, keepdim=True), known, 1.0)
-        items = F.normalize(items * own + self.relatives * means[:, :-1], dim=1)
-        return items, torch.where(known[:, 0] > 0, logs, means[:, -1])
-
-    def id_axes(self) -> dict[str, tuple[str, ...]]:
-        return {"embedding": ("user", "item", "other")[: 3 if self.relations else 2]}
+            return *self.users_and_items(self()), torch.zeros_like(self.counts)
+        users, items = self.users_and_items(F.normalize(self(), dim=1))
+        log_counts = self.counts.clamp(min=1).log()
+        if self.relatives is not None:
+            items, log_counts = self.relatives.draw_together(items, log_counts, self.counts)
+        return users, items, self.popularity * self.temperature * log_counts
 
     def folding(self) -> Folding | None:
-        """A user's h is one hop from their items' e + Âe + ... + Â^(layers - 1) e."""
+        """Return the fold-in. A user's h is one hop from their items' e + Âe + ... + Â^(layers - 1) e."""
         if not self.layers:
             return None
-        e, terms, propagation = self.own_embedding, self.layers + self.include_input, self.propagation
-        degrees = propagation.degrees(e.device).unsqueeze(1)
-        rows = propagation.visible(e, Hops(self.layers - 1, True, self.half_rows))
-        rows = rows * torch.where(degrees > 0, degrees.rsqrt() * (self.layers / terms), 0.0)
-        own = self._sides(propagation.visible(e, Hops(0)))[0] / terms if self.include_input else None
-        return Folding(self._sides(rows)[1], 0.5, not self.needs_negatives, own, propagation.sum_of_relations(rows))
+        embedding = self.local_embedding
+        terms = self.layers + self.hops.include_input
+        degrees = self.propagation.degrees(embedding.device).unsqueeze(1)
+        messages = self.propagation.visible(embedding, Hops(self.layers - 1, True, self.hops.half))
+        messages = messages * torch.where(degrees > 0, degrees.rsqrt() * (self.layers / terms), 0.0)
+        own_term = None
+        if self.hops.include_input:
+            own_term = self.users_and_items(self.propagation.visible(embedding, Hops(0)))[0] / terms
+        _, item_messages = self.users_and_items(messages)
+        from_relations = self.propagation.sum_of_relations(messages)
+        return Folding(item_messages, 0.5, not self.needs_negatives, own_term, from_relations)
 
-
-def _lambert_w(x: Tensor) -> Tensor:
-    """The w >= -1 with w e^w = x, by Newton's method. x is raised to just above -1/e, where w ends."""
-    x = x.clamp(min=1e-4 - 1 / math.e)
-    w = torch.log1p(x)
-    for _ in range(10):
-        w = w - (w - x * torch.exp(-w)) / (1 + w)
-    return w
+    def idle(self) -> dict[str, str]:
+        unused: dict[str, str] = {}
+        if self.needs_negatives:
+            softmax_keys = ("temperature", "adaptive", "group", "popularity", "relatives")
+            unused |= dict.fromkeys(softmax_keys, "with model.loss=bpr")
+        if not self.has_relations:
+            unused["relatives"] = "without relations"
+        if not self.layers:
+            unused |= dict.fromkeys(("include_input", "half"), "with model.layers=0")
+        return unused

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,10 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from gnn_ascend.errors import require_at_least, require_at_most
-from gnn_ascend.models.boosts import Links
-from gnn_ascend.models.histories import Events
+from gnn_ascend.errors import InputError, require_at_least, require_at_most
+from gnn_ascend.models.core.histories import Events
 from gnn_ascend.models.lightgcn import LightGCN
+from gnn_ascend.models.signals.transitions import TransitionTable
 
 ROWS_PER_BASKET = 2  # of the window. A row is linked to at most that many later rows, however large the baskets
 SPARE = 4  # times as many links as are kept in the end, while the log is read in blocks
@@ -62,12 +61,19 @@ class SequentialLightGCN(LightGCN):
         weights, src, dst = map(np.concatenate, zip(*parts, strict=True))
         return scipy.sparse.csr_array((weights, (src, dst)), shape)
 
-    def follow(self, blocks: Iterable[Events], counts: np.ndarray) -> None:
-        """Memory is that of one block and of a few times the links, whatever the length of the log."""
+    def fit(self) -> None:
+        """Count the log's transitions, and keep each item's strongest.
+
+        It takes the memory of one block of rows and of a few times the links, whatever the length of the log.
+        """
+        sequences = self.model_data.sequences
+        if sequences is None:
+            raise InputError(f"{type(self).__name__} needs the log's rows in model_data.sequences")
+        counts = sequences.counts()
         most, counts = self.link_weights.shape[1], counts / np.median(counts[counts > 0])
         damped = np.where(counts > 0, counts, 1).astype(np.float32) ** -self.damping
         total = None
-        for events in blocks:
+        for events in sequences.blocks():
             counted = self._counted(events)
             counted.data *= damped[counted.indices]
             total = counted if total is None else _strongest(total, SPARE * most) + counted
@@ -81,8 +87,8 @@ class SequentialLightGCN(LightGCN):
             filled[kept.row, np.arange(len(firsts)) - firsts] = values
             table.copy_(torch.from_numpy(filled))
 
-    def links(self) -> Links:
-        return Links(self.linked_items.cpu().numpy(), self.link_weights.cpu().numpy())
+    def links(self) -> TransitionTable:
+        return TransitionTable(self.linked_items.cpu().numpy(), self.link_weights.cpu().numpy())
 
 
 def _strongest(matrix: scipy.sparse.csr_array, most: int) -> scipy.sparse.csr_array:

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 import ops_ascend as ops
 from gnn_ascend.errors import require_at_least, require_share
-from gnn_ascend.models.base import NodeKinds, NodeModel, declares
-from gnn_ascend.models.dropout import dropout
-from gnn_ascend.models.layer_inputs import Typed, destinations, projected
+from gnn_ascend.models.base import NodeModel, NodeTypes
+from gnn_ascend.models.layers.dropout import dropout
+from gnn_ascend.models.layers.inputs import Typed, destinations, projected
 
 
 class RelGraphConv(nn.Module):
@@ -21,8 +21,6 @@ class RelGraphConv(nn.Module):
 
     With `bases`, each type's matrix is a learned mixture of that many.
     """
-
-    weighs = True
 
     def __init__(self, inputs: int, outputs: int, relations: int, bases: int | None = None) -> None:
         super().__init__()
@@ -32,7 +30,6 @@ class RelGraphConv(nn.Module):
         self.loop_weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(inputs, outputs)))
         self.h_bias = nn.Parameter(torch.zeros(outputs))
 
-    @declares("sparse")  # the model's `inputs` have made them dense
     def forward(self, g: Typed, x: Tensor) -> Tensor:
         g.arranged = g.arranged or ops.TypedEdges(g.plain, g.types, self.relations)
         weight = self.weight if self.coeff is None else torch.tensordot(self.coeff, self.weight, 1)
@@ -51,8 +48,15 @@ class RGCN(NodeModel):
     """
 
     operators = ("relational_aggregate", "gspmm copy_lhs sum", "SparseRows", "sample_neighbors", "reindex")
-    uses = ("any target", "types")
-    on_blocks = prefers_sparse = True
+    uses: tuple[str, ...] = (
+        "any target",
+        "types",
+        "blocks",
+        "edge weights",
+        "sparse features",
+        "prefers sparse features",
+    )
+    residual_layers = 3
 
     @classmethod
     def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:
@@ -77,15 +81,15 @@ class RGCN(NodeModel):
         self.num_nodes, self.bases, self.vector_dropout = num_nodes, bases, vector_dropout
         self.entry = nn.Linear(num_features, dim) if num_features else None
         self.input_dropout, self.dropouts[0], self.widths[0] = self.dropouts[0], 0.0, dim
-        self.other_embedding: nn.Embedding | None = None
 
-    def join_kinds(self, kinds: NodeKinds) -> None:
-        def table(rows: int) -> nn.Embedding | None:
-            return nn.Embedding.from_pretrained(0.1 * torch.randn(rows, self.widths[0]), freeze=False) if rows else None
+        def learned_vectors(rows: int) -> nn.Embedding | None:
+            return nn.Embedding.from_pretrained(0.1 * torch.randn(rows, dim), freeze=False) if rows else None
 
-        self.embedding = table(0 if kinds.has_features else self.num_nodes)
-        self.other_embedding, self.others = table(kinds.featureless), kinds.others
-        self.stack(lambda inputs, outputs, _: RelGraphConv(inputs, outputs, kinds.relations, self.bases), entry=False)
+        types = self.model_data.node_types or NodeTypes(1, 0, 0, num_features > 0)
+        self.embedding = learned_vectors(0 if types.has_features else num_nodes)
+        self.other_embedding = learned_vectors(types.featureless)
+        self.others = types.others
+        self.stack(lambda inputs, outputs, _: RelGraphConv(inputs, outputs, types.relations, bases), entry=False)
 
     def id_axes(self) -> dict[str, tuple[str, ...]]:
         tables = {"embedding.weight": ("node",), "other_embedding.weight": ("other",)}
@@ -105,7 +109,6 @@ class RGCN(NodeModel):
         groups = np.unique(types.astype(np.int64) << 32 | edges[:, 1], return_inverse=True)[1]
         return (1 if weights is None else weights) / np.bincount(groups, weights)[groups]
 
-    @declares("sparse")
     def inputs(self, features: Any, nodes: Tensor) -> Tensor:
         parts = []
         if self.entry is not None:

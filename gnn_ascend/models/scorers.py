@@ -14,7 +14,7 @@ from torch import Tensor
 
 import ops_ascend as ops
 from gnn_ascend.errors import InputError
-from gnn_ascend.models.histories import Histories as Histories
+from gnn_ascend.models.core.histories import Histories as Histories
 from ops_ascend.backends import backend_for
 from ops_ascend.backends.top_k import ItemLists, hide, queries_per_batch, top_k
 from ops_ascend.operators.top_k import TopKIndex
@@ -58,7 +58,7 @@ class Scorer(ABC):
         """Whether it has anything to go on for each user. The others get the most popular items."""
         return (histories.users >= 0) | histories.extended
 
-    def allow_histories(self, sample: Histories) -> None:  # noqa: B027
+    def allow_histories(self, sample: Histories) -> None:
         """Called once before any history is extended, with some trained users. It may refuse."""
 
     def factors(self) -> Factors | None:

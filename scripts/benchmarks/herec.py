@@ -16,10 +16,10 @@ import trainer
 from benchmarks.measure import Row, at_most, command, faster, load, race
 from gnn_ascend.data.pairs import contains, distinct_pairs
 from gnn_ascend.data.ratings import Ratings
-from gnn_ascend.models.metapath import Embedder
+from gnn_ascend.models.layers.metapath_embedder import Embedder
 from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.parallel.world import World
-from trainer.training.run import build_task
+from trainer.training.building import build_task
 from trainer.training.state import State
 
 SETTINGS = "model=herec", "dataset=yelp_hin"

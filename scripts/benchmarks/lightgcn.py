@@ -19,7 +19,7 @@ from gnn_ascend.models.lightgcn import LightGCN
 from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.parallel.world import World
 from trainer.problems.task import Task
-from trainer.training.run import build_task
+from trainer.training.building import build_task
 from trainer.training.state import State
 
 PAPER = "experiment=lightgcn_paper", "dataset=gowalla"

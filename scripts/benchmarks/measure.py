@@ -19,7 +19,8 @@ from gnn_ascend.data.source import Request
 from ops_ascend import devices
 from ops_ascend.runtime.cache import cache_folder
 from trainer.parallel.world import World
-from trainer.training.run import build_task, load_data
+from trainer.training.building import build_task
+from trainer.training.prepared import load_data
 from trainer.training.state import State
 
 Row = tuple[str, str, str, str, str]

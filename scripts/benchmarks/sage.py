@@ -22,7 +22,7 @@ from gnn_ascend.models.losses import link_loss
 from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.parallel.world import World
 from trainer.problems.nodes.task import Classification
-from trainer.training.run import build_task
+from trainer.training.building import build_task
 from trainer.training.state import State
 
 PLAIN = "model.residual=false", "model.norm=none", "model.input_dropout=0"  # the layers that the peers have
@@ -101,7 +101,7 @@ def links(device: torch.device) -> Iterator[Row]:
     """The peer draws one random node for each link and hides the batch's links too, and has the same loss."""
     dgl, random, steps = import_dgl(), np.random.default_rng(0), 10
     task, state = task_of(*COMPUTERS, *computers_settings(), "model.objective=links")
-    model, pairs, features = task.model, torch.from_numpy(task.data.train).long(), task.evaluator.features
+    model, pairs, features = task.model, torch.from_numpy(task.data.train).long(), task.features
     theirs = dgl.graph(tuple(torch.cat([pairs, pairs.flip(1)]).T), num_nodes=task.graph.num_src)
     sampler = dgl.dataloading.as_edge_prediction_sampler(
         dgl.dataloading.NeighborSampler(model.fanouts),
@@ -144,7 +144,7 @@ def _gat_epochs(*data: str) -> list[Callable[[], Any]]:
         return second(theirs, F.elu(first(theirs, features).flatten(1))).flatten(1).log_softmax(1)
 
     layers.eval()
-    agree(model.eval()([task.graph] * 2, task.evaluator.features), forward())
+    agree(model.eval()([task.graph] * 2, task.features), forward())
     layers.train(), model.train()
 
     def ours() -> None:

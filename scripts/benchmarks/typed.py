@@ -79,13 +79,13 @@ def rgcn(device: torch.device) -> Iterator[Row]:
         state.step()
 
     def peer(layers: nn.Module, forward: Callable[[Tensor], Tensor]) -> Callable[[], None]:
-        x = model.eval().inputs(task.evaluator.features, everyone)
+        x = model.eval().inputs(task.features, everyone)
         agree(model([task.graph] * len(model.layers), x)[: len(labels)], forward(x))
         inputs = model.entry.parameters(), model.other_embedding.parameters()
         optimiser = torch.optim.Adam(itertools.chain(layers.parameters(), *inputs), 1e-3, fused=True)
 
         def epoch() -> None:
-            F.cross_entropy(forward(model.inputs(task.evaluator.features, everyone)), labels).backward()
+            F.cross_entropy(forward(model.inputs(task.features, everyone)), labels).backward()
             optimiser.step()
             optimiser.zero_grad()
 

@@ -211,3 +211,23 @@ class Squared(LightGCN):
 class Unstated(LightGCN):
     def id_axes(self):
         return {}
+
+
+class EmptySAGE(GraphSAGE):
+    pass
+
+
+class NarrowSAGE(GraphSAGE):
+    """It has a default of its own, and sets one setting itself."""
+
+    def __init__(self, *args, dim: int = 4, **kwargs):
+        super().__init__(*args, dim=dim, aggregator="gcn", **kwargs)
+
+
+class EmptyLightGCN(LightGCN):
+    pass
+
+
+class Decayed(GraphSAGE):
+    def extra_losses(self):
+        return {"decay": 0.01 * self.layers[-1].head.weight.square().sum()}

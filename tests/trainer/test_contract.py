@@ -11,7 +11,7 @@ import ops_ascend as ops
 import trainer
 from tests.support import ROOT
 from tests.trainer.contract import MODELS, train_model
-from trainer.problems.ranking.negatives import TripleSampler
+from trainer.problems.shared.logs.negatives import TripleSampler
 from trainer.training.adam import Adam
 
 

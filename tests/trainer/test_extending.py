@@ -1,12 +1,19 @@
 """Users' own models and sources: right results, or a refusal before any training."""
 
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import trainer
 from gnn_ascend.errors import InputError
-from tests.support import ROOT
+from tests.support import ROOT, python
+from tests.trainer import outside
 from tests.trainer.outside import model, source
 
 
@@ -48,7 +55,7 @@ def test_a_sampled_model_s_own_forward_is_used_in_inference_too(train):
     result = train("model=graphsage", "model.fanouts=[3,3]", model("Reversed"), "train.epochs=1")
     loaded = trainer.load_run(result["run_dir"]).predictor.evaluator
     with torch.no_grad():
-        wanted = loaded.model([loaded.graph] * 2, loaded.features)[loaded.data.test]
+        wanted = loaded.model([loaded.inputs.graph] * 2, loaded.inputs.features)[loaded.data.test]
         torch.testing.assert_close(loaded.outputs(loaded.data.test, 2), wanted)
 
 
@@ -78,7 +85,7 @@ def example(name, target, tmp_path):
 def test_a_node_model_may_give_logits(tmp_path):
     result, run = example("gin", "GIN", tmp_path)
     assert result["loss"] > 0 and result["test"]["accuracy"] > 2 * result["baseline"]["accuracy"]
-    graph = run.predictor.evaluator
+    graph = run.predictor.evaluator.inputs
     wanted = run.model([graph.graph] * 2, graph.features).softmax(1).amax(1)
     assert run.predict_nodes()["probability"].tolist() == pytest.approx(wanted.tolist(), abs=1e-5)
 
@@ -92,3 +99,64 @@ def test_a_scorer_of_one_s_own_is_evaluated_and_serves_histories(tmp_path):
     wanted = (shared.square() @ has).index_fill(0, torch.tensor([3, 4]), 0).topk(5).values
     got = run.recommend(k=5, history=[("new", data.item_ids[item]) for item in (3, 4)])
     assert got["score"].tolist() == pytest.approx(wanted.tolist(), rel=1e-4)
+
+
+def scalars(folder):
+    board = EventAccumulator(str(Path(folder, "tensorboard"))).Reload()
+    return {tag: board.Scalars(tag)[-1].value for tag in board.Tags()["scalars"]}
+
+
+def test_a_model_trains_on_its_own_batches_of_sequences_and_names_its_losses(tmp_path):
+    user, step = np.divmod(np.arange(1200), 8)
+    log = pd.DataFrame({"user": user, "item": (user + 7 * step) % 60, "time": step})
+    words = (
+        "model=next_item",
+        "model._target_=examples.next_item.NextItem",
+        "dataset=interactions",
+        "dataset.split=last",
+    )
+    config = trainer.configure(*words, "eval.ks=[1]", f"run_dir={tmp_path}", config_dirs=[ROOT / "examples/conf"])
+    result = trainer.train(config, {"path": log})
+    assert result["test"]["recall@1"] == 1
+    assert trainer.load_run(tmp_path).recommend(k=1, history={"user": -1, "item": [50, 20]})["item"].tolist() == [27]
+    curves = scalars(tmp_path)
+    assert curves["loss/next_item"] + curves["loss/l2"] == pytest.approx(result["loss"]) and curves["loss/l2"] > 0
+
+
+def test_a_node_model_may_add_named_losses(train):
+    result = train("model=graphsage", model("Decayed"), "model.layers=1", "train.epochs=2")
+    curves = scalars(result["run_dir"])
+    assert curves["loss/main"] + curves["loss/decay"] == pytest.approx(result["loss"]) and curves["loss/decay"] > 0
+
+
+def test_a_problem_of_one_s_own_trains_resumes_refits_and_predicts(tmp_path):
+    """Each command is a new process, which learns of the problem only through the model's module."""
+    ends = np.random.default_rng(0).integers(40, size=(1500, 2))
+    edges = pd.DataFrame({"src": ends[:, 0], "dst": ends[:, 1]})
+    edges["label"] = np.where(edges["src"] % 2 == edges["dst"] % 2, "same", "other")
+    edges.to_csv(tmp_path / "edges.csv", index=False)
+    run = tmp_path / "run"
+
+    def command(*words):
+        return python("-m", *words, cwd=ROOT / "examples")
+
+    words = "model=edge_classifier", "dataset=labelled_edges", f"dataset.path={tmp_path / 'edges.csv'}"
+    command("trainer", "--config-dir", "conf", *words, "train.epochs=10", f"run_dir={run}")
+    assert "majority class" in command("trainer", f"resume={run}", "train.epochs=20")
+    assert json.loads((run / "metrics.json").read_text())["test"]["accuracy"] > 0.95
+    command("trainer", f"refit={run}", "warm=true", f"run_dir={tmp_path / 'refit'}")
+    command(
+        "trainer.predict", f"run={tmp_path / 'refit'}", f"input={tmp_path / 'edges.csv'}", f"out={tmp_path / 'out.csv'}"
+    )
+    assert (pd.read_csv(tmp_path / "out.csv")["label"] == edges["label"]).mean() > 0.95
+
+
+def test_a_subclass_that_overrides_forward_gets_dense_features_and_no_layerwise_inference():
+    arguments = 10, 300, 3
+    assert outside.EmptySAGE(*arguments).takes_sparse() and outside.EmptySAGE(*arguments).is_layerwise()
+    assert not outside.Reversed(*arguments).takes_sparse() and not outside.Reversed(*arguments).is_layerwise()
+
+    class Declared(outside.Reversed):
+        uses = ("sparse features", "layerwise")
+
+    assert Declared(*arguments).takes_sparse() and Declared(*arguments).is_layerwise()

@@ -18,7 +18,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from gnn_ascend.errors import InputError
-from trainer.cli.compose import PACKAGE, plain_errors, single_run, to_config
+from trainer.cli.compose import PACKAGE, plain_errors, single_run, to_config, with_shipped_groups
 from trainer.cli.overrides import parsed, quoted
 from trainer.cli.refit import refit
 from trainer.cli.sweep import Sweep, direction_of, trials_at_once
@@ -82,7 +82,7 @@ def main() -> None:
         return
     sys.argv[1:] = _continued(sys.argv[1:])
     sweeping = any(word in ("-m", "--multirun") or word.startswith("sweep=") for word in sys.argv)
-    sys.argv[1:] = [quoted(word, sweeping) for word in sys.argv[1:]]
+    sys.argv[1:] = [with_shipped_groups(quoted(word, sweeping)) for word in sys.argv[1:]]
     sweep = Sweep(sys.argv[1:])
     for word in sys.argv[1:] if sweeping else ():  # Hydra writes there before the first trial could object
         if word.startswith("hydra.sweep.dir="):

@@ -6,7 +6,7 @@ import math
 import statistics
 from dataclasses import dataclass, field
 
-from trainer.config.settings import LOWER_IS_BETTER
+from trainer.config.settings import is_lower_better
 from trainer.storage.position import Position
 
 Curve = list[tuple[int, float]]  # after each validation: the epoch, and the best value so far
@@ -43,7 +43,7 @@ class Pruner:
         warmup = math.ceil(WARMUP_SHARE * statistics.median(curve[-1][0] for curve in self.rivals))
         pruner = optuna.pruners.PercentilePruner(KEPT_PERCENT, FEWEST_RIVALS, warmup)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        study = optuna.create_study(direction="minimize" if monitor in LOWER_IS_BETTER else "maximize", pruner=pruner)
+        study = optuna.create_study(direction="minimize" if is_lower_better(monitor) else "maximize", pruner=pruner)
         for curve in self.rivals:
             reached = [value for at, value in curve if at <= epoch]
             if reached:

@@ -17,34 +17,35 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from gnn_ascend.errors import InputError
-from trainer.cli.compose import to_settings, warn_unused
+from gnn_ascend.log import printed
+from trainer.cli.compose import job_settings, to_settings, warn_unused
 from trainer.cli.leaderboard import Setting
 from trainer.cli.overrides import as_typed
 from trainer.cli.pruning import Pruner
 from trainer.cli.sweep_folder import Record, SweepFolder, has_seeds, settings_of
 from trainer.cli.trial import end_with, run_trial
 from trainer.cli.worker_slots import WorkerSlots, first_free
-from trainer.config.settings import LOWER_IS_BETTER, Config, Train
-from trainer.config.typed import target_of
+from trainer.config.settings import Config, Train, is_lower_better
 from trainer.storage.files import fresh_folder
 
 SLURM_TRIALS = 8  # that a search proposes at a time, at most
 VALIDATION_SHARE = 0.1  # carved where a dataset has none
 
 
-def direction_of(monitor: str | None, target: str, *, _root_: DictConfig | None = None) -> str:
-    """Hydra passes the config, whose data may decide the task."""
-    if monitor:
-        return "minimize" if monitor in LOWER_IS_BETTER else "maximize"
-    task = target_of({"_target_": target}, "model").task
-    if _root_ is not None and task != "ranking":
+def direction_of(monitor: str | None, *, _root_: DictConfig) -> str:
+    """Return "minimize" or "maximize" for `eval.monitor`, or else for the default metric of the config's problem."""
+    if not monitor:
         from trainer.problems.registry import problem_of
 
         # The sections' names are not resolved until a trial runs.
-        model, dataset = ({key: x[key] for key in x if key != "name"} for x in (_root_.model, _root_.dataset))
-        plain = to_settings(OmegaConf.create({"model": model, "dataset": dataset}))
-        task = problem_of(Config(**plain, train=Train())).resolved({}).model_class().task
-    return "minimize" if task == "rating" else "maximize"
+        sections = {
+            group: {key: _root_[group][key] for key in _root_[group] if key != "name"} for group in ("model", "dataset")
+        }
+        config = Config(**to_settings(OmegaConf.create(sections)), train=Train())
+        with printed(False):  # each trial says it again
+            config = problem_of(config).resolved({})
+        monitor = problem_of(config).monitor()
+    return "minimize" if is_lower_better(monitor) else "maximize"
 
 
 def _trials_named(arguments: list[str]) -> list[str]:
@@ -90,7 +91,7 @@ class Sweep:
 
     def _trial_of(self, composed: DictConfig, overrides: list[str], run_dir: Path) -> tuple[dict[str, Any], list[str]]:
         """Its settings, and the overrides that repeat it."""
-        settings = {**to_settings(composed), "run_dir": str(run_dir)}
+        settings = {**job_settings(composed), "run_dir": str(run_dir)}
         overrides = [as_typed(word) for word in overrides if not re.match(r"\+*(run_dir=|hydra[./])", word)]
         overrides = [re.sub(r"^sweep=.*", f"model={settings['model'].get('name')}", word) for word in overrides]
         if settings["dataset"].get("valid") == 0:

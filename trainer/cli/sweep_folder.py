@@ -13,7 +13,7 @@ import filelock
 
 from gnn_ascend.errors import InputError
 from trainer.cli.leaderboard import Setting
-from trainer.config.settings import LOWER_IS_BETTER
+from trainer.config.settings import is_lower_better
 from trainer.config.trust import require_importable, require_source
 from trainer.storage.files import write_text
 
@@ -52,7 +52,7 @@ def settings_of(records: list[Record]) -> list[Setting]:
         setting.trials += 1
         if monitor := record["monitor"]:
             setting.rows.append(record["row"])
-            setting.monitor, setting.sign = monitor, -1 if monitor in LOWER_IS_BETTER else 1
+            setting.monitor, setting.sign = monitor, -1 if is_lower_better(monitor) else 1
     return list(settings.values())
 
 

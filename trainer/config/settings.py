@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from gnn_ascend.models.base import Model
 
 MAX_K = 10**6
-LOWER_IS_BETTER = ("rmse", "mae")
+
+
+def is_lower_better(metric: str) -> bool:
+    """Return whether a lower value of the metric with this name is better."""
+    return metric in ("rmse", "mae") or metric.endswith(("loss", "error"))
 
 
 @dataclass
@@ -66,6 +70,7 @@ class Config:
     data_url: str = "https://raw.githubusercontent.com"
     run_dir: str | None = None
     profile: bool = False
+    tuned: dict[str, dict[str, Any]] = field(default_factory=dict)  # what each loaded file of conf/tuned/ sets
 
     def __post_init__(self) -> None:
         require_choice("backend", self.backend, ("auto", "reference", "dgl"))

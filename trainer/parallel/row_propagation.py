@@ -20,7 +20,7 @@ from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.pairs import contains, first_of, pack, row_offsets, second_of
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import NetworkEdges
-from gnn_ascend.models.propagation import Hops, Propagation
+from gnn_ascend.models.layers.propagation import Hops, Propagation
 from ops_ascend import devices
 from ops_ascend.runtime.host_memory import empty_like, trim
 from ops_ascend.runtime.transfer import host_copy, upload, with_host_copy
@@ -93,7 +93,7 @@ class ByRows(Propagation):
     def new_table(self, dim: int, std: float) -> Tensor:
         return drawn(self.shards, dim, std)
 
-    def join(self, network: NetworkEdges, e: Tensor, std: float) -> Tensor:
+    def add_relations(self, network: NetworkEdges, e: Tensor, std: float) -> Tensor:
         """Every host holds all relations for a moment. A device gets only those that end at its nodes."""
         shards, pairs, items = self.shards, network.relations.numpy(), range(network.num_users, self.shards.num_nodes)
         for block in disk.blocks(network.pairs.numpy()):  # a relation may repeat a training pair
@@ -174,6 +174,12 @@ class ByRows(Propagation):
         if self.splits_table:
             raise InputError('with train.shard=rows a loss must use `lookup`; or set shards = ("width",) in the class')
         return self.lookup(e, torch.arange(len(e), device=e.device), hops, False)[0]
+
+    def hop(self, e: Tensor) -> Tensor:
+        return self.propagated(e, Hops(1, include_input=False))
+
+    def local_part(self, whole: Tensor) -> Tensor:
+        return self.shards.part(whole)
 
     def nodes_of(self, columns: list[Tensor], offsets: list[int]) -> Tensor:
         nodes, copies = super().nodes_of(columns, offsets), [y for x in columns if (y := host_copy(x)) is not None]

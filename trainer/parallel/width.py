@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gnn_ascend.errors import InputError
-from gnn_ascend.models.propagation import Hops, Propagation, WholeGraph
+from gnn_ascend.models.layers.propagation import Hops, Propagation, WholeGraph
 from trainer.parallel.sharing import Sharing
 from trainer.parallel.world import Swap, World
 
@@ -48,6 +48,9 @@ class ByWidth(WholeGraph):
     def visible(self, e: Tensor, hops: Hops) -> Tensor:
         columns: Tensor = _AllColumns.apply(super().visible(e, hops), self.shards)
         return columns
+
+    def local_part(self, whole: Tensor) -> Tensor:
+        return self.shards.part(whole)
 
     def lookup(self, e: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
         world, widths, count = self.shards.world, self.shards.widths, nodes.numel()

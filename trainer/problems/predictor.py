@@ -15,8 +15,8 @@ import torch.nn.functional as F
 
 import ops_ascend as ops
 from gnn_ascend.data.pairs import pack
+from gnn_ascend.data.schema import TableSchema
 from gnn_ascend.data.splits import SPLITS
-from gnn_ascend.data.tables.schema import TableSchema
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 from gnn_ascend.models.scorers import require_finite
@@ -58,11 +58,7 @@ class Predictor(ABC, Generic[M, D]):
         self.evaluator, self.model, self.data, self.config = evaluator, evaluator.model, evaluator.data, config
         self._computed: dict[str, Any] = {}
         self._computing = threading.RLock()
-        self.ids = {kind: Ids(kind, names, self.data.id_types.get(kind)) for kind, names in self._names().items()}
-
-    @abstractmethod
-    def _names(self) -> dict[str, list[str]]:
-        """Of each kind of id, in the order of a split's columns."""
+        self.ids = {kind: Ids(kind, names, self.data.id_types.get(kind)) for kind, names in self.data.ids().items()}
 
     @abstractmethod
     def predict(self, reader: Reader, input: File, pairs: File, options: ListOptions, ranks: World | None) -> Chunks:
@@ -73,7 +69,7 @@ class Predictor(ABC, Generic[M, D]):
         return TableSchema()
 
     def refuse(self, wanted: str) -> NoReturn:
-        raise InputError(f"{wanted} needs a run on users and items, but this one is about nodes")
+        raise InputError(f"{wanted} needs a run on users and items, but this one is about {' and '.join(self.ids)}s")
 
     def recommend(self, reader: Reader, users: Any, options: ListOptions, ranks: World | None = None) -> Chunks:
         self.refuse("recommend")

@@ -1,109 +1,242 @@
-"""A kind of problem: which models it serves, and how their task and their predictor are built."""
+"""A kind of problem, such as ranking. It owns all that differs between kinds, from its data to its predictor."""
 
 from __future__ import annotations
 
+import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
-from gnn_ascend.data.interactions import Interactions
-from gnn_ascend.data.network import Network
-from gnn_ascend.data.nodes import Nodes
-from gnn_ascend.data.source import Data
+from gnn_ascend.data.base import Data
+from gnn_ascend.data.checks import require_rows
+from gnn_ascend.data.source import Request, Source
 from gnn_ascend.errors import InputError
-from gnn_ascend.models.base import Arguments, Model, NetworkEdges, NodeKinds, NodeModel, Ranker
+from gnn_ascend.models.base import Model, ModelData
 from ops_ascend import devices
 from trainer.config.model_spec import ModelSpec
-from trainer.config.settings import Config
+from trainer.config.settings import Config, Eval
 from trainer.parallel.sharing import Sharing
 from trainer.parallel.world import World
 from trainer.preflight.memory import LARGE_SETTING, LOADED_COPIES, TRAINING_COPIES, Budget, rehearse
-from trainer.problems.evaluator import Evaluator
-from trainer.problems.events import TrainingLog
+from trainer.problems.evaluator import Evaluation, Evaluator
 from trainer.problems.predictor import Predictor
 from trainer.problems.task import Task
+from trainer.reporting.report import Baseline, Report
 from trainer.run_folder import RunFolder
 from trainer.storage.tensor_file import load_tensors, load_weights
+
+if TYPE_CHECKING:  # importing TensorBoard would slow a loaded run's start
+    from trainer.reporting.board import Board
 
 Initialise = Callable[[Model, Sharing], None]  # gives a new model its first weights, in that layout
 
 
-def construct(spec: ModelSpec, arguments: Arguments, data: Data) -> Any:
-    model = spec.build(arguments)
-    if model.uses and isinstance(data, Network):
-        pairs, relations = torch.from_numpy(data.train), torch.from_numpy(data.joined()).long()
-        model.join(NetworkEdges(data.num_users, len(data.others()), pairs, relations, [x[0] for x in data.metapaths]))
-    if isinstance(model, NodeModel) and isinstance(data, Nodes) and "types" in model.uses:
-        others = data.num_nodes - len(data.node_ids)
-        model.join_kinds(NodeKinds(len(data.relations) or 1, others, len(data.others()), data.features is not None))
-    if isinstance(model, Ranker) and isinstance(data, Interactions):
-        if "sequences" in model.uses and not data.has("times"):
-            raise InputError(f"{type(model).__name__} needs a log with a column of times; name it with dataset.time")
-        if data.has("weights"):
-            model.weigh(torch.from_numpy(TrainingLog(data).counts()).float())
-    return model
+@dataclass
+class Choice:
+    """What validation chose after the last epoch.
+
+    Attributes:
+        settings: the chosen values, by their keys under `model`. A second fit, a refit and a loaded run use them.
+        valid: the validation metrics with those settings.
+        shown: the settings that are worth printing.
+        details: more entries for metrics.json.
+        curves: more groups of values for TensorBoard.
+    """
+
+    settings: dict[str, Any]
+    valid: dict[str, float]
+    shown: dict[str, Any] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    curves: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 class Problem(ABC):
-    """It is made for one config. Training and loading both find it with `registry.problem_of`."""
+    """One kind of problem, for one config. Training calls its steps in the order in which they stand here.
 
+    A subclass sets the attributes, defines `arguments`, `new_task` and `new_predictor`, and is marked with
+    `trainer.problems.registry.register`.
+
+    Attributes:
+        model_base: it serves the subclasses of this.
+        data_type: what its sources must return.
+        stored_types: the classes whose fields a run may store, by their stored names. By default only `data_type`.
+        file_keys: the keys under `dataset` that name files, or tables in memory. "relations.*" stands for a mapping.
+        evaluator: the class that names its validation metrics.
+        options: a dataclass of the keys under `model` that the problem applies itself, if there are any.
+    """
+
+    model_base: ClassVar[type[Model]]
+    data_type: ClassVar[type[Data]]
+    stored_types: ClassVar[dict[str, type[Data]]] = {}
+    file_keys: ClassVar[tuple[str, ...]] = ()
     evaluator: ClassVar[type[Evaluator]]
-    holds_out_links = False  # whether a graph's edges are split, and not its labelled nodes
+    options: ClassVar[type | None] = None
 
     def __init__(self, config: Config) -> None:
         self.config = config
 
-    @staticmethod
-    @abstractmethod
-    def serves(model: type[Model], settings: dict[str, Any]) -> bool: ...
+    @classmethod
+    def serves(cls, model: type[Model], settings: dict[str, Any]) -> bool:
+        """Return whether this is the problem for that model class, with those keys under `model`."""
+        return issubclass(model, cls.model_base)
 
-    @abstractmethod
-    def _task(self, model: Any, data: Any, world: World) -> Task: ...
-
-    @abstractmethod
-    def _predictor(self, model: Any, data: Any, world: World) -> Predictor: ...
+    @cached_property
+    def spec(self) -> ModelSpec:
+        """The model's class with its checked settings, and the `options`."""
+        return ModelSpec.of(self.config.model, self.options)
 
     def resolved(self, tables: dict[str, Any]) -> Config:
-        """The config, with what it leaves to the data filled in. Another problem may serve the result."""
+        """Return the config with what it leaves to the data filled in. Another problem may serve the result."""
         return self.config
 
-    def validation_chooses(self) -> str | None:
-        """A setting that is left to validation."""
-        return None
-
     def monitor(self) -> str:
-        """The validation metric that chooses the best epoch, and a sweep's best trial."""
+        """Return the validation metric that chooses the best epoch, and a sweep's best trial."""
         return self.evaluator.monitor(self.config.eval)
 
+    def validation_chooses(self) -> str | None:
+        """Return the key of a setting that the run cannot have without validation data, if there is one."""
+        return None
+
+    # Its data
+
+    def request_fields(self) -> dict[str, Any]:
+        """Return what it asks of a source beyond the usual, as fields of `Request`."""
+        return {}
+
+    def load(self, source: Source, request: Request) -> Data:
+        """Return the source's data, checked and ready to train on."""
+        data = source.load(request)
+        if not isinstance(data, self.data_type):
+            raise InputError(
+                f"{type(source).__name__}.load must return {self.data_type.__name__} for {request.task}, "
+                f"not {type(data).__name__}"
+            )
+        unread = sorted(set(request.tables) - request.taken)
+        if unread:
+            raise InputError(
+                f"this dataset and model read no table {unread[0]!r}. A dataset of your own files, such as "
+                f"dataset=interactions or dataset=graph, is needed. The keys are then {', '.join(self.file_keys)}"
+            )
+        data = self.prepare(data.checked(), source, request)
+        require_rows(train=data.train)
+        if request.whole:
+            return data.whole(request.scratch)
+        require_rows(test=data.test)
+        return data
+
+    def prepare(self, data: Any, source: Source, request: Request) -> Data:
+        """Return checked data in the form that this problem trains on. It may refuse the data."""
+        return data
+
+    # Its model
+
+    @abstractmethod
+    def arguments(self, data: Any) -> Sequence[Any]:
+        """Return the first arguments of the model's constructor: as many as its `num_arguments`."""
+
+    def model_data(self, data: Any) -> ModelData:
+        """Return what the model is given beyond those arguments."""
+        return ModelData()
+
     def training_copies(self) -> int:
-        """How many times its weights' memory training takes."""
+        """Return how many times its weights' memory training takes."""
         return TRAINING_COPIES
 
-    def _model(self, data: Data, world: World, copies: int) -> Any:
-        """On the CPU, after seeding torch. It is refused if the device cannot hold that many copies of its weights."""
-        spec, arguments = ModelSpec.of(self.config.model), self.evaluator.arguments(data)
-        if any(isinstance(x, int) and x > LARGE_SETTING for x in spec.settings.values()):
-            rehearse(lambda: construct(spec, arguments, data), world, copies)
+    def _new_model(self, data: Data, world: World, copies: int) -> Any:
+        """Seed torch and build the model on the CPU. It is refused if the device cannot hold that many copies."""
+        arguments = self.arguments(data)
+        model_data = self.model_data(data)
+        if any(isinstance(value, int) and value > LARGE_SETTING for value in self.spec.settings.values()):
+            rehearse(lambda: self.spec.build(arguments, model_data), world, copies)
         devices.seed(world.device, self.config.seed)
         with Budget(world, copies):
-            return construct(spec, arguments, data)
+            return self.spec.build(arguments, model_data)
+
+    # Its training
 
     def task(self, data: Any, world: World, initialise: Initialise) -> Task:
-        """With the model built and placed."""
+        """Return the task, with its model built, initialised and on the device."""
         if self.config.train.shard == "rows":
             raise InputError(
                 "train.shard=rows is for LightGCN, and its subclasses whose `shards` allow it, "
-                f"but this is {self.config.model_class().__name__}"
+                f"but this is {self.spec.cls.__name__}"
             )
-        initialise(model := self._model(data, world, self.training_copies()), Sharing(world))
-        return self._task(model, data, world)
+        model = self._new_model(data, world, self.training_copies())
+        initialise(model, Sharing(world))
+        return self.new_task(model, data, world)
+
+    @abstractmethod
+    def new_task(self, model: Any, data: Any, world: World) -> Task:
+        """Return the task that trains this model, which is still on the CPU."""
+
+    def choose(self, task: Any) -> Choice | None:
+        """Choose the settings that were left to validation, after the last epoch, and apply them to the task."""
+        return None
+
+    def needs_second_fit(self, data: Any, chosen: dict[str, Any]) -> bool:
+        """Return whether the stored model must be trained anew, on the training and the validation examples."""
+        return False
+
+    # Its report
+
+    def baselines(self, evaluator: Any, settings: Eval, with_slow: bool) -> list[Baseline]:
+        """Return the test metrics of the simple models to beat. `with_slow` allows those that need training."""
+        return [Baseline("baseline", evaluator.baseline_name, evaluator.baseline(settings))]
+
+    def report(self, task: Any, test: Evaluation, with_slow: bool) -> Report:
+        """Return what the run says of its test split, which is not empty."""
+        return Report(test.metrics, self.baselines(task.evaluator, self.config.eval, with_slow))
+
+    @torch.no_grad()
+    def illustrate(self, task: Any, test: Evaluation, board: Board, epoch: int) -> None:
+        """Show the finished model in TensorBoard. `test` has no metrics in a refit."""
+        for kind, (ids, vectors) in task.evaluator.embeddings().items():
+            board.embeddings(kind, ids, vectors)
+
+    def next_command(self, folder: RunFolder) -> str:
+        """Return the command that uses the finished run."""
+        return f"python -m trainer.predict {shlex.quote(f'run={folder.path}')} out=predictions.csv"
+
+    # Its refits
+
+    def refit_fields(self, before: Any, warm: bool) -> dict[str, Any]:
+        """Return the fields of `Request` by which a refit reads new data as the old run read `before`."""
+        return {}
+
+    def check_refit(self, before: Any, data: Any) -> None:
+        """Refuse new data that lacks something that the old run used."""
+
+    def check_warm_start(self, before: Any, data: Any, old_run: RunFolder) -> None:
+        """Refuse data on which the old run's weights would mean something else, or nothing."""
+        old_ids = before.ids()
+        new_ids = data.ids()
+        if all(set(old_ids[kind]).isdisjoint(names) for kind, names in new_ids.items()):
+            kind = next(iter(new_ids))
+            raise InputError(
+                f"warm=true finds no {' and no '.join(new_ids)} in common: the data has the {kind} "
+                f"{new_ids[kind][0]!r}, and {old_run.path} has {old_ids[kind][0]!r}. Refit without it"
+            )
+
+    def stored_data_is_whole(self, data: Any) -> bool:
+        """Return whether a run's stored data has every row that its files would give with nothing held out."""
+        return True
+
+    def finish_refit(self, task: Any, old_run: RunFolder, new_run: RunFolder) -> None:
+        """Store what relates a refit to the run that it came from. All ranks call it."""
+
+    # Its loaded runs
 
     def predictor(self, folder: RunFolder, world: World, needs_model: bool = False) -> Predictor:
-        """Of a finished run. `needs_model` asks for the model itself, where what it computed would do."""
+        """Return the predictor of a finished run. `needs_model` asks for the model even where its results would do."""
         data = folder.model_data()
-        predictor = self._predictor(self._model(data, world, LOADED_COPIES), data, world)
-        load_weights(predictor.model, load_tensors(folder.weights)[0], folder.weights)
-        predictor.model.eval()
-        return predictor
+        model = self._new_model(data, world, LOADED_COPIES).to(world.device)
+        load_weights(model, load_tensors(folder.weights)[0], folder.weights)
+        return self.new_predictor(model.eval(), data, world)
+
+    @abstractmethod
+    def new_predictor(self, model: Any, data: Any, world: World) -> Predictor:
+        """Return what answers requests with this trained model, which is on the device."""

@@ -1,18 +1,46 @@
-"""Every kind of problem. A new one gets a folder beside the others, and a line here."""
+"""The kinds of problem that the trainer knows: the shipped ones, and those that a user's package registers."""
 
 from __future__ import annotations
 
+from typing import TypeVar
+
+from gnn_ascend.errors import InputError
 from trainer.config.settings import Config
 from trainer.problems.links.problem import LinkProblem
 from trainer.problems.nodes.problem import NodeProblem
 from trainer.problems.problem import Problem
 from trainer.problems.ranking.problem import RankingProblem
 from trainer.problems.rating.problem import RatingProblem
+from trainer.storage.data import register_data_type
 
-PROBLEMS: list[type[Problem]] = [RankingProblem, RatingProblem, LinkProblem, NodeProblem]
+P = TypeVar("P", bound=type[Problem])
+_problems: list[type[Problem]] = []
+
+
+def register(problem: P) -> P:
+    """Make a problem known to training and to loading, and return it, as a class decorator does.
+
+    Call it in the module of the problem's models, which a run imports by `model._target_`. Where several problems
+    serve a model, the one that was registered last is taken.
+    """
+    stored_types = problem.stored_types or {problem.data_type.__name__: problem.data_type}
+    for name, data_type in stored_types.items():
+        register_data_type(name, data_type)
+    _problems.insert(0, problem)
+    return problem
 
 
 def problem_of(config: Config) -> Problem:
-    """The first one that serves its model."""
+    """Return the problem that serves the config's model."""
     model = config.model_class()
-    return next(problem(config) for problem in PROBLEMS if problem.serves(model, config.model))
+    for problem in _problems:
+        if problem.serves(model, config.model):
+            return problem(config)
+    raise InputError(
+        f"no problem serves {model.__name__}. Subclass a ranking, rating or node model of gnn_ascend.models.base, "
+        "or register a problem for it with trainer.problems.registry.register"
+    )
+
+
+for _shipped in (NodeProblem, LinkProblem, RatingProblem, RankingProblem):
+    register(_shipped)

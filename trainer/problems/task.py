@@ -1,103 +1,122 @@
-"""What the training loop asks of a task: batches and their loss."""
+"""What the training loop asks of a problem: batches and their loss."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from gnn_ascend.models.base import Losses
 from trainer.config.settings import Eval, Train
 from trainer.parallel.sharing import Sharing
-from trainer.parallel.world import World
 from trainer.problems.evaluator import D, Evaluator, M
 from trainer.run_folder import RunFolder
 
-if TYPE_CHECKING:  # importing TensorBoard would slow a loaded run's start
-    from trainer.reporting.board import Board
-
 STEPS_PER_EPOCH = 100  # at the default batch size, so that an epoch's cost grows with the data and no faster
 SMALLEST_BATCH = 256
-IDLE_SHARD = {"train.shard": "unless several ranks share a LightGCN"}
 B = TypeVar("B")
-# (a tensor's name, the kinds of node in its rows) -> the rows that an earlier run had too, and its values for them.
+# Takes a tensor's name and the kinds of id along its rows. Returns the rows that an earlier run had, and its values.
 Earlier = Callable[[str, tuple[str, ...]], tuple[Tensor, Tensor]]
 
 
 class Step(NamedTuple):
-    loss: Tensor  # to differentiate
-    weight: float  # loss * weight is this rank's part of the sum of the samples' losses
-    samples: int  # on all ranks
-    edges: int  # messages of the forward pass, on all ranks
+    """A training step's loss, and its size.
+
+    Attributes:
+        loss: the scalar to differentiate.
+        weight: `loss * weight` is this rank's part of the sum of the samples' losses.
+        samples: in the batch, on all ranks.
+        edges: the messages of the forward pass, on all ranks.
+        terms: the named scalars that `loss` is the sum of, if the model named any.
+    """
+
+    loss: Tensor
+    weight: float
+    samples: int
+    edges: int
+    terms: dict[str, Tensor]
+
+    @classmethod
+    def of(cls, losses: Losses, samples: int, edges: int = 0, weight: float | None = None) -> Step:
+        """Return the step for a batch's mean loss, or for its named terms. `weight` is `samples` on one rank."""
+        weight = samples if weight is None else weight
+        if not isinstance(losses, dict):
+            return cls(losses, weight, samples, edges, {})
+        first, *others = losses.values()
+        return cls(sum(others, first), weight, samples, edges, losses)
 
 
-class Choice(NamedTuple):
-    settings: dict[str, Any]
-    valid: dict[str, float]  # the metrics with them
-    without_time: dict[str, float]  # those with all of `Timing` off, if any of it was chosen
+def with_extra_losses(loss: Tensor, extra: dict[str, Tensor]) -> Losses:
+    """Return a problem's own loss, named "main", beside a model's `extra_losses`, or alone if there are none."""
+    return {"main": loss, **extra} if extra else loss
 
 
 class Task(ABC, Generic[M, D, B]):
-    """A subclass's constructor shares the model among the ranks, and sets `evaluator` and `steps`."""
+    """Makes a model's batches, and their loss. The constructor moves the model to its device.
 
-    evaluator: Evaluator[M, D]
-    steps: int  # in an epoch; 0 for a model that has none
+    Attributes:
+        evaluator: measures the same model.
+        steps: in an epoch. A subclass sets it; 0 means that the model has no epochs.
+        sharing: how ranks share the job. By default each repeats it.
+    """
 
-    def __init__(self, model: M, data: D, settings: Train, world: World) -> None:
-        self.model, self.data, self.world, self.sharing = model, data, world, Sharing(world)
+    steps: int
+
+    def __init__(self, evaluator: Evaluator[M, D]) -> None:
+        self.evaluator = evaluator
+        self.data = evaluator.data
+        self.world = evaluator.world
+        self.model = evaluator.model.to(self.world.device)
+        self.sharing = Sharing(self.world)
 
     @abstractmethod
     def batches(self, random: np.random.Generator) -> Iterator[B]:
-        """An epoch's batches, on the device. Every rank gets the same `random`."""
+        """Return an epoch's batches, on the device. Every rank gets the same `random`."""
 
     @abstractmethod
-    def loss(self, batch: B) -> Step: ...
+    def loss(self, batch: B) -> Step:
+        """Return a batch's loss; see `Step.of`."""
 
-    @abstractmethod
     def first_epoch_edges(self) -> int:
-        """About how many edges and rows the kernels visit until the first epoch ends."""
+        """Return about how many edges and rows the kernels visit in the first epoch, to forecast a simulated run."""
+        return 0
 
     def prepare(self, seed: int) -> dict[str, float]:
-        """Stages before the first epoch, and their throughput."""
+        """Run the stages that come before the first epoch, and return their throughput by name."""
         return {}
 
     def align(self, earlier: Earlier) -> None:
-        """After `prepare` in a warm start: make what it computed suit the weights that were taken over."""
+        """In a warm start, make what `prepare` computed suit the weights that were taken over."""
 
-    def choose(self, settings: Eval) -> Choice | None:
-        """After the last epoch: the model settings that were left to validation."""
-        return None
-
-    def idle(self) -> dict[str, str]:
-        """The keys under `train` and `eval` that have no effect here, with the reasons."""
-        return {"train.on_device": "on a model that samples no neighbours", **IDLE_SHARD}
+    def unused_settings(self) -> dict[str, str]:
+        """Map the full key of each setting that has no effect on this task to the reason."""
+        return {
+            "train.on_device": "on a model that samples no neighbours",
+            "train.shard": "unless several ranks share a LightGCN",
+        }
 
     def frozen(self, name: str) -> bool:
-        """Whether no epoch changes this entry of the model's state."""
+        """Return whether no epoch changes this entry of the model's state, so that the best epoch needs no copy."""
         return False
 
     def curves(self) -> dict[str, dict[str, float]]:
-        """More values to log after each epoch, by group."""
+        """Return more values for TensorBoard after each epoch, by group and name."""
         return {}
 
     def work_without_epochs(self, settings: Eval) -> dict[str, float]:
-        """For the throughput of a model that has no epochs: the steps, samples and edges of its evaluation."""
+        """Return the "steps", "samples" and "edges" of the evaluation, as the throughput of a model with no epochs."""
         return {}
 
     def save(self, folder: RunFolder, note: Any) -> None:
-        """The finished model. All ranks call it."""
+        """Write the finished model, with that note. All ranks call it."""
         if self.world.is_main:
             folder.vectors.unlink(missing_ok=True)
         self.sharing.save(folder.weights, self.model.state_dict(), note)
 
-    @torch.no_grad()
-    def illustrate(self, board: Board, epoch: int) -> None:
-        for kind, (ids, vectors) in self.evaluator.embeddings().items():
-            board.embeddings(kind, ids, vectors)
-
 
 def batch_size(settings: Train, samples: int) -> int:
+    """Return `train.batch_size`, or its default for that many training samples."""
     return settings.batch_size or max(SMALLEST_BATCH, -(-samples // STEPS_PER_EPOCH))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import re
+import shutil
 import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -77,6 +78,8 @@ class Board:
             labels = [re.sub(r"[\t\n]", " ", printable(ids[row])) for row in rows]
             shown = vectors.detach().cpu()[rows].double().numpy()
             shown = shown.round(4 - int(np.log10(np.nan_to_num(abs(shown).max()) or 1)))  # text is slow to write
+            # A resumed run has written these before. The writer would print a warning, and the step is always 0.
+            shutil.rmtree(Path(self.writer.log_dir, "00000", tag), ignore_errors=True)
             self.writer.add_embedding(shown, labels, tag=tag)
 
     @_uninterrupted()

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnn_ascend.data.interactions.weights import weight_column, weights_of
+from gnn_ascend.data.building.logs.weights import weight_column, weights_of
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
 from gnn_ascend.data.tables.reader import offers
 from gnn_ascend.errors import InputError

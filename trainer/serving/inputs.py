@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gnn_ascend.data.schema import TableSchema
 from gnn_ascend.data.tables import Column, InMemory, TextFormat, read_table
 from gnn_ascend.data.tables.cells import labels
 from gnn_ascend.data.tables.columns import locate
 from gnn_ascend.data.tables.counters import is_row_counter
 from gnn_ascend.data.tables.memory import id_text
 from gnn_ascend.data.tables.reader import read_header
-from gnn_ascend.data.tables.schema import TableSchema
 from gnn_ascend.data.tables.text import NotText
 from gnn_ascend.errors import InputError
 from trainer.serving.ids import Ids

@@ -9,7 +9,6 @@ from pathlib import Path
 import yaml
 
 from gnn_ascend.errors import InputError
-from gnn_ascend.models.base import CONTRACTS
 from trainer.config.model_spec import model_class
 from trainer.config.settings import Config
 from trainer.config.trust import require_importable
@@ -27,12 +26,17 @@ _STORED_BUT_UNUSED = {
 def _without_unused_keys(fields: Fields) -> Fields:
     with suppress(InputError):  # a class that cannot be imported is reported where it is needed
         model = model_class(section := fields["model"])
-        known = keys_of(model, len(CONTRACTS[model.task][1]._fields)).kinds
+        known = keys_of(model, model.num_arguments).kinds
         fields["model"] = {k: x for k, x in section.items() if k in known or x not in _STORED_BUT_UNUSED.get(k, ())}
     return fields
 
 
-SCHEMA = Schema("config_schema", {1: _without_unused_keys})  # run.json has the version
+def _from_2(fields: Fields) -> Fields:
+    """Change nothing. Version 2 lacks `tuned`, which is then empty."""
+    return fields
+
+
+SCHEMA = Schema("config_schema", {1: _without_unused_keys, 2: _from_2})  # run.json has the version
 
 
 def read_config(path: Path, record: Fields) -> Config:

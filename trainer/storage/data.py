@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import re
 import shutil
@@ -14,63 +15,28 @@ import numpy as np
 import scipy.sparse
 
 from gnn_ascend.data import disk
-from gnn_ascend.data.graphs.links import Links
-from gnn_ascend.data.interactions import Interactions
-from gnn_ascend.data.network import Network
-from gnn_ascend.data.nodes import Nodes
-from gnn_ascend.data.pairs import pair_keys
-from gnn_ascend.data.ratings import Ratings
-from gnn_ascend.data.source import Data, sha256
-from gnn_ascend.data.splits import SPLITS
+from gnn_ascend.data.base import Data
+from gnn_ascend.data.source import sha256
 from gnn_ascend.errors import InputError
-from trainer.storage.schema import Fields, Schema
+from trainer.storage.data_migrations import SCHEMA
 
-_SINCE_3 = ("by_time", "repeats", "later_user_ids", "later_item_ids", "rows", "test_rows")
-_PAIRS: tuple[str, ...] = ("user_ids", "item_ids", *SPLITS, "test_given", "filtered", "filtered_user_ids", "sources")
-_SINCE_4 = ("disliked", "table_schema", "extreme_share")
-_PAIRS += ("id_types", *_SINCE_3, *_SINCE_4)
-_NETWORK = (*_PAIRS, "relations", "sizes", "metapaths", "other_ids", "held_relations")
-_NODES: tuple[str, ...] = ("node_ids", "classes", "edges", "features", "labels", *SPLITS, "sources", "id_types")
-_NODES += ("target", "values", "weights", "recipe", "relations", "edge_types", "other_ids", "other_features")
-# The stored name of each kind -> its class, and the fields that are stored. A subclass's own fields are not.
-KINDS: dict[str, tuple[type[Data], tuple[str, ...]]] = {
-    "ratings": (Ratings, (*_NETWORK, "values")),
-    "network": (Network, _NETWORK),
-    "interactions": (Interactions, _PAIRS),
-    "links": (Links, (*_NODES, "probe")),
-    "nodes": (Nodes, _NODES),
-}
+_data_types: dict[str, Any] = {}  # each dataclass whose fields can be stored, by its stored name
 
 
-def _from_1(fields: Fields) -> Fields:
-    """Version 1 holds pairs in their source's order, and the fields of a subclass too. Its ids were text."""
-    names = set(KINDS[fields["kind"]][1]) - {*_SINCE_3, *_SINCE_4}
-    kept = {name: x for name, x in fields.items() if name == "kind" or name in names}
-    for split in SPLITS if kept["kind"] != "nodes" else ():
-        pairs = np.asarray(kept[split], np.int32).reshape(-1, 2)
-        order = np.argsort(pair_keys(pairs), kind="stable")
-        kept[split] = pairs[order]
-        if split in kept.get("values", ()):
-            kept["values"][split] = np.asarray(kept["values"][split])[order]
-    added = {"ratings": {"other_ids": {}}, "nodes": {"target": "class", "values": None, "weights": None, "recipe": {}}}
-    return kept | {"id_types": {}} | added.get(kept["kind"], {})  # type: ignore[operator]
+def register_data_type(name: str, data_type: type[Data]) -> None:
+    """Let runs store data of that dataclass under that name. Of a subclass, only these fields are stored."""
+    known = _data_types.get(name, data_type)
+    if (known.__module__, known.__qualname__) != (data_type.__module__, data_type.__qualname__):
+        raise InputError(f"the name {name!r} already stands for {known.__name__} in stored runs; choose another")
+    _data_types[name] = data_type
 
 
-def _from_2(fields: Fields) -> Fields:
-    """Version 2 kept only distinct pairs. The fields that it lacks have their defaults."""
-    return fields
-
-
-def _from_3(fields: Fields) -> Fields:
-    """Version 3 stored no table's schema. It took bare times for seconds, and a log's span from all of its rows."""
-    if fields["kind"] in ("nodes", "links"):
-        return fields
-    was_timed = "times" in fields.get("rows", {}).get("train", ())
-    columns = {"time": {"times": {"unit": "s"}}} if was_timed else {}
-    return fields | {"table_schema": {"columns": columns}, "extreme_share": 0.0}
-
-
-SCHEMA = Schema("schema", {1: _from_1, 2: _from_2, 3: _from_3})
+def _stored_fields(data: Data) -> dict[str, Any]:
+    """Return the fields of the nearest registered class, and under "kind" its name."""
+    names = {data_type: name for name, data_type in _data_types.items()}
+    data_type = next(ancestor for ancestor in type(data).__mro__ if ancestor in names)
+    fields = {field.name: getattr(data, field.name) for field in dataclasses.fields(data_type)}
+    return {"kind": names[data_type], **fields}
 
 
 def save_array(path: Path, array: np.ndarray) -> None:
@@ -110,8 +76,7 @@ def store(data: Data, folder: Path, compact: bool = True) -> dict[str, str]:
             save_array(folder / names[-1], array)
         return {"array": names[-1]}
 
-    kind = next(name for name, (cls, _) in KINDS.items() if isinstance(data, cls))
-    fields = SCHEMA.stamped({"kind": kind, **{name: getattr(data, name) for name in KINDS[kind][1]}})
+    fields = SCHEMA.stamped(_stored_fields(data))
     (folder / "data.json").write_text(json.dumps(fields, default=save), encoding="utf-8")
     return digests_of(folder, [*names, "data.json"])
 
@@ -145,4 +110,7 @@ def opened(folder: Path) -> Data:
 
     path = folder / "data.json"
     fields = SCHEMA.current(json.loads(path.read_text(encoding="utf-8"), object_hook=load), path)
-    return KINDS[fields.pop("kind")][0](**fields)
+    kind = fields.pop("kind")
+    if kind not in _data_types:
+        raise InputError(f"{path} holds data of the kind {kind!r}, which no registered problem has")
+    return _data_types[kind](**fields)

@@ -1,72 +1,103 @@
-"""Which file or table each key of a run's dataset stood for. run.json has them under "inputs"."""
+"""Which file or table each key of a run's dataset stood for. run.json has them under "inputs".
+
+`file_keys` are a problem's: keys under `dataset` such as "path", or "relations.*" for a mapping of names to files.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gnn_ascend.data.source import Data, sha256
+from gnn_ascend.data.base import Data
+from gnn_ascend.data.source import sha256
+from gnn_ascend.errors import InputError
 
 # A key under `dataset` -> its "path", which is absolute with its links kept, and the "sha256" of what that led to.
 # The path is None for a table in memory.
 Inputs = dict[str, dict[str, str | None]]
-FILE_KEYS = ("path", "test_path", "edges", "nodes", "features")
-BY_KIND = ("node_tables", "node_features")
 
 
-def typed_paths(dataset: Mapping[str, Any]) -> dict[str, str]:
-    relations = dataset["relations"] if isinstance(dataset.get("relations"), Mapping) else {}
-    given = {key: dataset.get(key) for key in FILE_KEYS}
-    given |= {f"relations.{name}": x.get("path") if isinstance(x, Mapping) else x for name, x in relations.items()}
-    for group in BY_KIND:
-        given |= (
-            {f"{group}.{kind}": x for kind, x in dataset[group].items()}
-            if isinstance(dataset.get(group), Mapping)
-            else {}
+def _mapping_keys(file_keys: Sequence[str]) -> list[str]:
+    return [key.removesuffix(".*") for key in file_keys if key.endswith(".*")]
+
+
+def table_keys(tables: Mapping[str, Any] | None, file_keys: Sequence[str]) -> dict[str, Any]:
+    """Return a caller's tables by their full keys under `dataset`. Those of a key such as "relations" may be nested."""
+    if not isinstance(tables, Mapping | None):
+        raise InputError(
+            f'tables must map dataset keys to tables, as in tables={{"path": frame}}; got {type(tables).__name__}'
         )
-    return {key: path for key, path in given.items() if path and isinstance(path, str)}
+    flat = {str(key).removeprefix("dataset."): table for key, table in (tables or {}).items()}
+    for group in _mapping_keys(file_keys):
+        if isinstance(flat.get(group), Mapping):
+            flat |= {f"{group}.{name}": table for name, table in flat.pop(group).items()}
+    return flat
 
 
-def named_in(dataset: Mapping[str, Any], tables: Collection[str]) -> dict[str, str | None]:
-    """The path of each input, as it is meant from the current folder."""
-    paths = {key: os.path.join(Path.cwd(), Path(path).expanduser()) for key, path in typed_paths(dataset).items()}
-    return {key: path for key, path in paths.items() if os.path.exists(path)} | dict.fromkeys(tables)
+def typed_paths(dataset: Mapping[str, Any], file_keys: Sequence[str]) -> dict[str, str]:
+    """Return each path in the dataset's settings as the user typed it, by its full key."""
+    paths = {key: dataset.get(key) for key in file_keys}
+    for group in _mapping_keys(file_keys):
+        if isinstance(dataset.get(group), Mapping):
+            for name, entry in dataset[group].items():
+                paths[f"{group}.{name}"] = entry.get("path") if isinstance(entry, Mapping) else entry
+    return {key: path for key, path in paths.items() if path and isinstance(path, str)}
+
+
+def named_in(dataset: Mapping[str, Any], file_keys: Sequence[str], tables: Collection[str]) -> dict[str, str | None]:
+    """Return the absolute path of each input that exists, and None for each of the `tables` in memory."""
+    paths: dict[str, str | None] = {}
+    for key, typed in typed_paths(dataset, file_keys).items():
+        path = os.path.join(Path.cwd(), Path(typed).expanduser())
+        if os.path.exists(path):
+            paths[key] = path
+    return paths | dict.fromkeys(tables)
 
 
 def described(paths: Mapping[str, str | None], data: Data) -> Inputs:
-    def digest(path: str) -> str:
-        return data.sources.get(str(Path(path).resolve())) or sha256(Path(path))
+    """Return the inputs at those paths with their digests, which are taken from `data` where it has them."""
+    inputs: Inputs = {}
+    for key, path in paths.items():
+        digest = None if path is None else data.sources.get(str(Path(path).resolve())) or sha256(Path(path))
+        inputs[key] = {"path": path, "sha256": digest}
+    return inputs
 
-    return {key: {"path": path, "sha256": path and digest(path)} for key, path in paths.items()}
 
+def recorded(record: Mapping[str, Any], dataset: Mapping[str, Any], file_keys: Sequence[str]) -> Inputs:
+    """Return the inputs of a run, from its run.json.
 
-def recorded(record: Mapping[str, Any], dataset: Mapping[str, Any]) -> Inputs:
-    """A record from before "inputs" has the files that were read, in the order of their keys and with links followed.
-
+    A record from before "inputs" lists the files that were read, in the order of their keys and with links followed.
     Where it does not show what a path led to, that input counts as a table: a refit must be given it again.
     """
     if record.get("inputs") is not None:
         return dict(record["inputs"])
-    tables, sources = record.get("tables", ()), list(record["sources"].items())
-    typed = {key: Path(path).expanduser() for key, path in typed_paths(dataset).items() if key not in tables}
+    tables = record.get("tables", ())
     inputs: Inputs = {key: {"path": None, "sha256": None} for key in tables}
-    for (key, path), (read, digest) in zip(typed.items(), sources, strict=False):
+    typed = {key: Path(path).expanduser() for key, path in typed_paths(dataset, file_keys).items() if key not in tables}
+    for (key, path), (read, digest) in zip(typed.items(), record["sources"].items(), strict=False):
         parts = tuple(part for part in path.parts if part != "..")
-        found = str(path) if path.is_absolute() else read if Path(read).parts[-len(parts) :] == parts else None
-        inputs[key] = {"path": found, "sha256": found and digest}
+        if path.is_absolute():
+            inputs[key] = {"path": str(path), "sha256": digest}
+        elif Path(read).parts[-len(parts) :] == parts:
+            inputs[key] = {"path": read, "sha256": digest}
+        else:
+            inputs[key] = {"path": None, "sha256": None}
     return inputs
 
 
 def with_paths(dataset: dict[str, Any], inputs: Inputs) -> dict[str, Any]:
-    """The settings, with those paths in the place of the ones that were typed. A table's key names no file."""
-    dataset = dataset | {key: x["path"] for key, x in inputs.items() if key in dataset}
-    for key, given in inputs.items():
+    """Return the dataset's settings with the recorded paths in the place of the typed ones. A table has no path."""
+    dataset = dict(dataset)
+    for key, entry in inputs.items():
         group, _, name = key.partition(".")
-        if group in BY_KIND and name in dataset.get(group, ()):
-            dataset[group] = dataset[group] | {name: given["path"] or ""}
-        elif group == "relations" and name in (relations := dataset.get("relations", {})):
-            spec = relations[name] if isinstance(relations[name], Mapping) else {}
-            dataset["relations"] = relations | {name: {**spec, "path": given["path"] or ""}}
+        if key in dataset:
+            dataset[key] = entry["path"]
+        elif name in dataset.get(group, ()):
+            setting = dataset[group][name]
+            path = entry["path"] or ""
+            dataset[group] = dataset[group] | {
+                name: {**setting, "path": path} if isinstance(setting, Mapping) else path
+            }
     return dataset

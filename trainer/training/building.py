@@ -1,19 +1,25 @@
-"""A config's task, with its model's first weights."""
+"""A problem's task, with its model's first weights."""
 
 from __future__ import annotations
 
-from gnn_ascend.data.source import Data
+from gnn_ascend.data.base import Data
 from gnn_ascend.models.base import Model
 from trainer.config.settings import Config
 from trainer.parallel.sharing import Sharing
 from trainer.parallel.world import World
+from trainer.problems.problem import Problem
 from trainer.problems.registry import problem_of
 from trainer.problems.task import Task
 from trainer.training.warm import WarmStart
 
 
-def build_task(config: Config, data: Data, world: World, fresh: bool = True, warm: WarmStart | None = None) -> Task:
-    """`fresh` says that no checkpoint will be loaded."""
+def new_task(problem: Problem, data: Data, world: World, fresh: bool = True, warm: WarmStart | None = None) -> Task:
+    """Return the problem's task, with its model in evaluation mode.
+
+    Args:
+        fresh: whether no checkpoint will be loaded, so that the model needs its first weights.
+        warm: the earlier run's weights to start from.
+    """
 
     def initialise(model: Model, sharing: Sharing) -> None:
         if fresh:
@@ -21,4 +27,13 @@ def build_task(config: Config, data: Data, world: World, fresh: bool = True, war
         if warm:
             warm.apply(model, sharing)
 
-    return problem_of(config).task(data, world, initialise)
+    task = problem.task(data, world, initialise)
+    task.model.eval()
+    return task
+
+
+def build_task(config: Config, data: Data, world: World) -> Task:
+    """Return a config's task with its model in training mode, for code that runs its steps without the loop."""
+    task = new_task(problem_of(config), data, world)
+    task.model.train()
+    return task

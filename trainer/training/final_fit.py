@@ -6,25 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gnn_ascend.data.interactions import Interactions
-from gnn_ascend.data.source import Data
 from gnn_ascend.log import log
+from trainer.problems.registry import problem_of
 from trainer.problems.task import Task
 from trainer.reporting.board import Board
 from trainer.storage.position import Position
 from trainer.storage.tensor_file import read_note
-from trainer.training.building import build_task
+from trainer.training.building import new_task
 from trainer.training.loop import Loop
 from trainer.training.state import State
-
-NEGLIGIBLE = 0.01  # of the training pairs
-
-
-def needs_validation_rows(data: Data, chosen: dict[str, Any]) -> bool:
-    """Under a split by time they are the newest. And choosing a blend must not leave a model with fewer pairs."""
-    if not (isinstance(data, Interactions) and len(data.valid)):
-        return False
-    return data.by_time or ("blend" in chosen and len(data.valid) > NEGLIGIBLE * len(data.train))
 
 
 def _can_continue(checkpoint: Path, epochs: int, chosen: dict[str, Any]) -> bool:
@@ -47,7 +37,7 @@ def fit_with_validation(first: Loop, chosen: dict[str, Any]) -> Task:
     config = replace(config, model=config.model | chosen, train=schedule, profile=False)
     checkpoint = folder.final_checkpoint
     begun = world.decide(_can_continue(checkpoint, epochs, chosen))
-    state = State(build_task(config, folder.data_with_validation(), world, not begun), schedule)
+    state = State(new_task(problem_of(config), folder.data_with_validation(), world, not begun), schedule)
     loop = Loop(config, state, folder, Board(None, 1), first.simulation)
     loop.checkpoint = checkpoint
     if begun:

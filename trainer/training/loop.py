@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
@@ -113,8 +114,10 @@ class Loop:
         # `backward` would enqueue a one for each step. A CPU is not given one, since torch imports SymPy to check it.
         one = None if self.world.device.type == "cpu" else torch.ones((), device=self.world.device)
         description = f"epoch {position.epoch + 1}"
+        terms = defaultdict(list)  # each named loss's value in each step that has it, with that step's weight
+        epoch_batches = task.batches(random)  # which may set `task.steps`
         watching = self.simulation.watching(task.steps) if self.simulation else nullcontext()
-        with watching, ExitStack() as profiling, tracking(task.batches(random), task.steps, description) as batches:
+        with watching, ExitStack() as profiling, tracking(epoch_batches, task.steps, description) as batches:
             for number, batch in enumerate(batches):
                 cold = not self.warm and number == 0 and task.steps > 1  # the first step compiles kernels
                 began = self._clock() if cold else 0.0
@@ -126,16 +129,19 @@ class Loop:
                 losses.append(step.loss.detach().view(()))
                 weights.append(step.weight)
                 samples += step.samples
+                for name, term in step.terms.items():
+                    terms[name].append((term.detach().view(()), step.weight))
                 if cold:
                     start += self._clock() - began
                     continue
                 timed.update(steps=1, samples=step.samples, edges=step.edges)
                 if number == PROFILED_STEPS:
                     profiling.close()
-        with np.errstate(all="ignore"):  # the next lines report what is not finite
-            total = np.cumsum(torch.stack(losses).float().cpu().numpy() * np.array(weights, np.float32))[-1]
+        task.model.eval()
         task.sharing.end_epoch(task.model)
-        position.loss = task.sharing.total(float(total)) / samples
+        position.loss = self._total(losses, weights) / samples
+        means = {name: self._total(*zip(*values, strict=True)) / samples for name, values in terms.items()}
+        self.board.scalars("loss", means, position.epoch + 1)
         if not math.isfinite(position.loss):
             raise InputError(f"the loss became {position.loss} in epoch {position.epoch + 1}; lower train.lr")
         timed["seconds"] = self._clock() - start  # type: ignore[assignment]
@@ -144,6 +150,12 @@ class Loop:
             position.timed = {name: value + timed[name] for name, value in position.timed.items()}
         self.warm = True
         return timed
+
+    def _total(self, losses: Sequence[Tensor], weights: Sequence[float]) -> float:
+        """Return the weighted sum of the steps' losses over all ranks. It waits for the device."""
+        with np.errstate(all="ignore"):  # the caller reports a loss that is not finite
+            total = np.cumsum(torch.stack(list(losses)).float().cpu().numpy() * np.array(weights, np.float32))[-1]
+        return self.task.sharing.total(float(total))
 
     def _validate(self) -> dict[str, float]:
         if not len(self.task.data.valid):

@@ -13,8 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 import gnn_ascend.data
-from gnn_ascend.data.source import CACHEABLE, Data, Request, hashes, load_checked
-from gnn_ascend.data.tables.schema import TableSchema
+from gnn_ascend.data.source import CACHEABLE, Data, Request, hashes
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import copied_to, log
 from ops_ascend.runtime.cache import cache_folder
@@ -24,6 +23,7 @@ from trainer.problems.registry import problem_of
 from trainer.run_folder import RunFolder
 from trainer.storage.cache import cached
 from trainer.storage.data import opened, store_made
+from trainer.training.settings import warn_of_unused
 
 
 def _code() -> str:
@@ -64,32 +64,40 @@ def _by_content(setting: Any, digests: dict[str, str]) -> Any:
     return [digests[setting], Path(setting).suffixes] if isinstance(setting, str) and setting in digests else setting
 
 
-def load_data(
-    config: Config,
-    tables: dict[str, Any],
-    whole: bool = False,
-    recipe: dict[str, Any] | None = None,
-    schema: TableSchema | None = None,
-) -> Data:
+def load_data(config: Config, tables: dict[str, Any], whole: bool = False, **request_fields: Any) -> Data:
+    """Return a config's data, checked. Data that follows from files and settings alone comes through the cache.
+
+    Args:
+        tables: those in memory, by their full keys under `dataset`.
+        whole: whether all rows train, as in a refit.
+        request_fields: more fields of the `Request`.
+    """
+    problem = problem_of(config)
     root = Path(config.data_root).expanduser() if config.data_root else cache_folder("datasets")
-    model, source = config.model_class(), config.source()
-    request = Request(model.task, config.seed, root, config.data_url, tables, whole, uses=model.uses)
-    request = replace(request, links=problem_of(config).holds_out_links, recipe=recipe or {})
-    request = replace(request, schema=schema or TableSchema())
+    model = config.model_class()
+    source = config.source()
+    request_fields |= problem.request_fields()
+    request = Request(model.task, config.seed, root, config.data_url, tables, whole, uses=model.uses, **request_fields)
+
+    def read(scratch: Path | None) -> Data:
+        data = problem.load(source, replace(request, scratch=scratch))
+        warn_of_unused(problem, request.unused)
+        return data
+
     files = source.files(request) if type(source) in CACHEABLE and not tables else None  # type: ignore[attr-defined]
     paths = {str(name): Path(name).expanduser() for name in files or () if name}
     if files is None or not all(path.is_file() or path.is_dir() for path in paths.values()):
-        return load_checked(source, request)
+        return read(None)
     sources = hashes(*paths.values())
     digests = {name: sources[str(path.resolve())] for name, path in paths.items()}
 
     def load(scratch: Path | None) -> Data:
-        data = load_checked(source, replace(request, scratch=scratch))
+        data = read(scratch)
         if changed := [name for name, digest in data.sources.items() if digest != sources[name]]:
             raise InputError(f"{changed[0]} changed while it was read; start again when it is whole")
         return data
 
-    asked = model.task, config.seed, whole, model.uses, request.links, recipe, request.schema.to_json()
+    asked = type(problem).__qualname__, model.task, config.seed, whole, model.uses, request_fields
     data = _prepared(
         [_by_content(config.dataset, digests), [*digests.values()], asked], load, [*map(str, paths.values())]
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from trainer.config.settings import LOWER_IS_BETTER, Train
+from trainer.config.settings import Train, is_lower_better
 from trainer.problems.task import Task
 from trainer.storage.position import Position
 from trainer.storage.tensor_file import load_weights
@@ -34,7 +34,7 @@ class State:
 
     def consider(self, valid: dict[str, float], monitor: str) -> None:
         """Keep the weights if these are the best validation metrics so far."""
-        position, sign = self.position, -1 if monitor in LOWER_IS_BETTER else 1
+        position, sign = self.position, -1 if is_lower_better(monitor) else 1
         position.stale += 1
         if not position.best_valid or sign * valid[monitor] > sign * position.best_valid[monitor]:
             position.best_epoch, position.best_valid, position.stale = position.epoch, valid, 0

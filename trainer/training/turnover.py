@@ -4,29 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Data
-from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
 SMALLEST_SHARE = 0.5  # of the old run's rows, users and items
-
-
-def _ids(data: Data) -> dict[str, list[str]]:
-    if isinstance(data, Nodes):
-        return {"nodes": data.node_ids}
-    return {"users": data.user_ids + data.later_user_ids, "items": data.item_ids + data.later_item_ids}
-
-
-def _sizes(data: Data, with_repeats: bool) -> dict[str, int]:
-    """Return the number of rows or edges in all splits, and of each kind of id."""
-    sizes = {kind: len(names) for kind, names in _ids(data).items()}
-    if isinstance(data, Nodes):
-        return {"edges": len(data.edges)} | sizes
-    if with_repeats:
-        return {"rows": sum(len(rows["pairs"]) for rows in data.rows.values())} | sizes
-    return {"distinct rows": sum(len(getattr(data, split)) for split in SPLITS)} | sizes
 
 
 def check_turnover(old: Data, new: Data, old_run: Path, force: bool) -> None:
@@ -34,16 +16,20 @@ def check_turnover(old: Data, new: Data, old_run: Path, force: bool) -> None:
 
     Which ids it has plays no part in that, since they may all change, as with news or anonymous visitors.
     """
-    new_ids = _ids(new)
-    for kind, names in _ids(old).items():
+    old_ids = old.all_ids()
+    new_ids = new.all_ids()
+    for kind, names in old_ids.items():
         kept = len(set(names).intersection(new_ids[kind]))
-        log.info(f"Of its {kind}, the data has lost {len(names) - kept:,} and gained {len(new_ids[kind]) - kept:,}")
+        log.info(f"Of its {kind}s, the data has lost {len(names) - kept:,} and gained {len(new_ids[kind]) - kept:,}")
 
-    with_repeats = all(getattr(data, "rows", None) for data in (old, new))
-    new_sizes = _sizes(new, with_repeats)
-    for what, old_size in _sizes(old, with_repeats).items():
-        if new_sizes[what] < SMALLEST_SHARE * old_size:
-            problem = f"the new data has {new_sizes[what]:,} {what}, under half of the {old_size:,} of {old_run}"
+    old_rows = old.row_counts()
+    new_rows = new.row_counts()
+    unit = next(unit for unit in old_rows if unit in new_rows)
+    sizes = {unit: (old_rows[unit], new_rows[unit])}
+    sizes |= {f"{kind}s": (len(old_ids[kind]), len(new_ids[kind])) for kind in old_ids}
+    for what, (old_size, new_size) in sizes.items():
+        if new_size < SMALLEST_SHARE * old_size:
+            problem = f"the new data has {new_size:,} {what}, under half of the {old_size:,} of {old_run}"
             if not force:
                 raise InputError(f"{problem}. Check that the export is whole, or set force=true to refit on it")
             log.warning(problem)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,48 +11,34 @@ from torch import Tensor
 
 from gnn_ascend.data import disk
 from gnn_ascend.data.labels import index_of
-from gnn_ascend.data.network import Network
-from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Data
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 from gnn_ascend.models.base import Model
 from trainer.parallel.sharing import Sharing, is_table
-from trainer.run_folder import RunFolder
 from trainer.storage.tensor_stream import map_tensors
 
 
-def _ids(data: Data) -> dict[str, list[str]]:
-    return {"node": data.node_ids} if isinstance(data, Nodes) else {"user": data.user_ids, "item": data.item_ids}
-
-
 class WarmStart:
-    def __init__(self, folder: RunFolder, data: Data) -> None:
-        before = folder.data()
-        if isinstance(before, Nodes) and isinstance(data, Nodes) and data.outputs and before.classes != data.classes:
-            raise InputError(f"warm=true needs the classes that {folder.path} has; refit without it")
-        if isinstance(before, Nodes) and isinstance(data, Nodes) and before.relations != data.relations:
-            raise InputError(f"warm=true needs the types of edge that {folder.path} has; refit without it")
-        self.file, self.old_ids, self.sources = folder.weights, _ids(before), {}
-        others = {
-            name: number for number, name in enumerate(before.others() if isinstance(before, Network | Nodes) else ())
-        }
-        self.others = np.array(
-            [others.get(x, -1) for x in (data.others() if isinstance(data, Network | Nodes) else ())], int
-        )
-        for kind, names in _ids(data).items():
-            index = index_of(self.old_ids[kind])
-            self.sources[kind] = found = np.array([index.get(name, -1) for name in names])
-            log.info(
-                f"Warm start: {(found >= 0).sum():,} {kind}s keep their weights, and {(found < 0).sum():,} are new"
-            )
-        has_features = isinstance(data, Nodes) and data.features is not None
-        if not has_features and all(rows.max() < 0 for rows in self.sources.values()):
-            kind, names = next(iter(_ids(data).items()))
-            raise InputError(
-                f"warm=true finds no {' and no '.join(self.sources)} in common: the data has the {kind} {names[0]!r}, "
-                f"and {folder.path} has {self.old_ids[kind][0]!r}. Refit without it"
-            )
+    """Copies an earlier run's weights into a new model, matching the rows of its tables by id.
+
+    Args:
+        file: the earlier run's weights.
+        before: the data that it was trained on.
+        data: the new model's.
+    """
+
+    def __init__(self, file: Path, before: Data, data: Data) -> None:
+        self.file = file
+        self.old_ids = before.ids()
+        old_others = {name: row for row, name in enumerate(before.others())}
+        self.others = np.array([old_others.get(name, -1) for name in data.others()], int)
+        self.sources = {}  # for each kind of id, each new id's old row, or -1
+        for kind, names in data.ids().items():
+            old_index = index_of(self.old_ids[kind])
+            self.sources[kind] = np.array([old_index.get(name, -1) for name in names])
+            kept = np.count_nonzero(self.sources[kind] >= 0)
+            log.info(f"Warm start: {kept:,} {kind}s keep their weights, and {len(names) - kept:,} are new")
 
     @cached_property
     def weights(self) -> dict[str, Tensor]:

@@ -1,17 +1,32 @@
 # @package _global_
 defaults:
-  - /parts/node_model@model
+  - /parts/node_model
   - _self_
   - optional /tuned/gat: ${dataset_kind@_global_}
 model:
   _target_: gnn_ascend.models.gat.GAT
-  dim: ${deep:16,8}
-  heads: ${deep:4,8}
-  layers: ${depth:8}
-  dropout: ${deep:0.4,0.6}
-  attention_dropout: ${deep:0.0,0.6}
-train:
-  epochs: 300
-  lr: ${deep:0.01,0.005}
-  weight_decay: ${deep:0.0,5.0e-4}
-  patience: ${deep:50,100}
+  heads: ${recipe.heads}
+  attention_dropout: ${recipe.attention_dropout}
+recipes:
+  labels:
+    residual: true
+    norm: batch
+    dim: 16
+    dropout: 0.4
+    input_dropout: null
+    lr: 0.01
+    weight_decay: 0.0
+    patience: 50
+    heads: 4
+    attention_dropout: 0.0
+  links:
+    residual: false
+    norm: none
+    dim: 8
+    dropout: 0.6
+    input_dropout: 0.0
+    lr: 0.005
+    weight_decay: 5.0e-4
+    patience: 100
+    heads: 8
+    attention_dropout: 0.6

@@ -1,14 +1,26 @@
 # @package _global_
 defaults:
-  - /parts/node_model@model
+  - /parts/node_model
   - _self_
   - optional /tuned/gcn: ${dataset_kind@_global_}
 model:
   _target_: gnn_ascend.models.gcn.GCN
-  dim: 64
-  layers: ${depth:8}
-  dropout: ${deep:0.4,0.5}
-train:
-  epochs: 300
-  lr: 0.01
-  patience: 50
+recipes:
+  labels:
+    residual: true
+    norm: batch
+    dim: 64
+    dropout: 0.4
+    input_dropout: null
+    lr: 0.01
+    weight_decay: 0.0
+    patience: 50
+  links:
+    residual: false
+    norm: none
+    dim: 64
+    dropout: 0.5
+    input_dropout: 0.0
+    lr: 0.01
+    weight_decay: 0.0
+    patience: 50

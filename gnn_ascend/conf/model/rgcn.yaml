@@ -1,15 +1,28 @@
 # @package _global_
 defaults:
-  - /parts/node_model@model
+  - /parts/node_model
   - _self_
+  - optional /tuned/rgcn: ${dataset_kind@_global_}
 model:
   _target_: gnn_ascend.models.rgcn.RGCN
-  dim: 64
-  layers: ${depth:3}
   bases: null
-  dropout: 0.4
   vector_dropout: 0.5
-train:
-  epochs: 300
-  lr: 0.01
-  patience: 50
+recipes:
+  labels:
+    residual: true
+    norm: batch
+    dim: 64
+    dropout: 0.4
+    input_dropout: null
+    lr: 0.01
+    weight_decay: 0.0
+    patience: 50
+  links:
+    residual: false
+    norm: none
+    dim: 64
+    dropout: 0.4
+    input_dropout: 0.0
+    lr: 0.01
+    weight_decay: 0.0
+    patience: 50

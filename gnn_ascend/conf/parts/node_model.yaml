@@ -1,10 +1,20 @@
-# What every node model has. ${deep:A,B} is A for a shipped class that learns labels, and otherwise B.
-# ${links:A,B} is A with objective=links. ${depth:N} is the number of fanouts, or N residual layers, or 2 plain ones.
-residual: ${deep:true,false}
-norm: ${deep:batch,none}
-fanouts: null
-input_dropout: ${deep:null,0.0}
-label_threshold: null
-objective: labels
-link_negatives: 5
-link_temperature: 0.2
+# @package _global_
+# What every node model has. A model's own file has a recipe for each value of model.objective.
+recipe: ${recipes.${model.objective}}
+model:
+  objective: labels
+  residual: ${recipe.residual}
+  norm: ${recipe.norm}
+  layers: null  # the number of fanouts; or else 8 residual layers (3 in rgcn, 2 in your own class); or else 2 plain ones
+  fanouts: null
+  dim: ${recipe.dim}
+  dropout: ${recipe.dropout}
+  input_dropout: ${recipe.input_dropout}
+  label_threshold: null
+  link_negatives: 5
+  link_temperature: 0.2
+train:
+  epochs: 300
+  lr: ${recipe.lr}
+  weight_decay: ${recipe.weight_decay}
+  patience: ${recipe.patience}

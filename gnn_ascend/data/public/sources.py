@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gnn_ascend.data.graphs.links import LinkShares
+from gnn_ascend.data.building.logs.events import Events, Splitting
+from gnn_ascend.data.building.relations import Relations
 from gnn_ascend.data.interactions import Interactions
-from gnn_ascend.data.interactions.events import Events, Splitting
-from gnn_ascend.data.interactions.metapaths import parse_metapaths
-from gnn_ascend.data.interactions.relations import Relations
 from gnn_ascend.data.labels import Labels
+from gnn_ascend.data.links import LinkShares
+from gnn_ascend.data.metapaths import parse_metapaths
 from gnn_ascend.data.nodes import Nodes, row_normalised
 from gnn_ascend.data.public.catalogue import CATALOGUE, FINGERPRINTS
 from gnn_ascend.data.public.download import fetch
@@ -41,8 +41,8 @@ class PublicInteractions(Splitting):
         for name in chosen:
             require_choice("dataset.relations", name, entry.relations)
         parse_metapaths(self.metapaths, chosen if request.walks else entry.relations)
-        if self.metapaths and not request.walks:
-            log.info("dataset.metapaths has no effect on this model; herec follows them")
+        if not request.walks:
+            request.note_unused(["metapaths"], "on this model; herec follows them")
         paths = fetch(self.name, request)
         first, *others = (self._read(path) for path in paths)
         if entry.layout == "ratings":

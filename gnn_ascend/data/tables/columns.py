@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from gnn_ascend.data.tables.schema import ORDER, TableSchema
+from gnn_ascend.data.schema import ORDER, TableSchema
 from gnn_ascend.errors import InputError, require_choice
 
 # In the form of `plain`.

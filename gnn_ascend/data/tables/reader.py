@@ -14,13 +14,13 @@ import numpy as np
 import pyarrow as pa
 
 from gnn_ascend.data.labels import Labels
+from gnn_ascend.data.schema import ColumnSchema, TableSchema
 from gnn_ascend.data.tables.cells import labels, read_numbers
 from gnn_ascend.data.tables.columns import Column, TextFormat, locate
 from gnn_ascend.data.tables.memory import InMemory, open_memory
 from gnn_ascend.data.tables.missing import missing_words
 from gnn_ascend.data.tables.parquet import PARQUET, open_parquet
 from gnn_ascend.data.tables.rows import BadCell, Rows, united
-from gnn_ascend.data.tables.schema import ColumnSchema, TableSchema
 from gnn_ascend.data.tables.text import OPENERS, open_text
 from gnn_ascend.data.tables.times import read_times
 from gnn_ascend.data.tables.typed_files import JSON_LINES, open_json_lines, open_matrix_market

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from gnn_ascend.data.schema import TimeSchema
 from gnn_ascend.data.tables.cells import distinct
 from gnn_ascend.data.tables.columns import Column, TextFormat, locate, plain, words_of
 from gnn_ascend.data.tables.memory import InMemory
 from gnn_ascend.data.tables.reader import existing, open_rows
 from gnn_ascend.data.tables.rows import BadCell
-from gnn_ascend.data.tables.schema import TimeSchema
 from gnn_ascend.data.tables.time_text import are_dates
 from gnn_ascend.data.tables.times import NO_TIME, read_times
 from gnn_ascend.errors import InputError

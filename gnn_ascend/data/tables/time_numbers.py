@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gnn_ascend.data.schema import ORDER, TimeSchema
 from gnn_ascend.data.tables.cells import refuse_any
-from gnn_ascend.data.tables.schema import ORDER, TimeSchema
 
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 STAMP_SECONDS = (1e8, 4.2e9)  # from 1973 to 2103, a timestamp's size tells its unit

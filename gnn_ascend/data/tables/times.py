@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gnn_ascend.data.schema import TimeSchema
 from gnn_ascend.data.tables.cells import MISSING, PERHAPS_MISSING, distinct, rarely_repeats, refuse_any
 from gnn_ascend.data.tables.columns import TextFormat
 from gnn_ascend.data.tables.rows import BadCell
-from gnn_ascend.data.tables.schema import TimeSchema
 from gnn_ascend.data.tables.time_numbers import is_bare_number, read_bare_numbers, spell_out_dates, stamp_units
 from gnn_ascend.data.tables.time_text import parse_dates, parse_with_format, to_seconds
 from gnn_ascend.errors import InputError

@@ -5,8 +5,9 @@ import pytest
 
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.ratings import Ratings
-from gnn_ascend.data.source import Request, load_checked
+from gnn_ascend.data.source import Request
 from gnn_ascend.errors import InputError
+from tests.support import load_checked
 
 RATINGS = {"user_ids": [7, 8], "item_ids": "xyz", "train": [[1, 0], [0, 1], [1, 0]], "valid": [], "test": [[0, 2]]}
 RATINGS["values"] = {"train": [1, 2, 3], "test": [4]}

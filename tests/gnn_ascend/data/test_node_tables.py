@@ -8,8 +8,9 @@ import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from gnn_ascend.data.own_graph import OwnGraph
-from gnn_ascend.data.source import Request, load_checked
+from gnn_ascend.data.source import Request
 from gnn_ascend.errors import InputError
+from tests.support import load_checked
 
 COUNT = 120
 ROW, RANDOM = np.arange(COUNT), np.random.default_rng(0)

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from gnn_ascend.data.schema import TimeSchema
 from gnn_ascend.data.tables import TextFormat
 from gnn_ascend.data.tables.rows import BadCell
-from gnn_ascend.data.tables.schema import TimeSchema
 from gnn_ascend.data.tables.times import read_times
 from gnn_ascend.errors import InputError
 

@@ -6,8 +6,8 @@ from torch.testing import assert_close
 
 import ops_ascend as ops
 from gnn_ascend.models.chebycf import ChebyCF, plateau
-from gnn_ascend.models.relatives import mean_of_relatives
-from gnn_ascend.models.spectral import ItemGram
+from gnn_ascend.models.layers.item_gram import ItemGram
+from gnn_ascend.models.layers.relatives import mean_of_relatives
 
 
 def clicks(seed, users, items):

@@ -9,19 +9,21 @@ from torch.testing import assert_close
 
 import ops_ascend as ops
 import trainer
-from gnn_ascend.models.dropout import dropout
 from gnn_ascend.models.gat import GATConv
 from gnn_ascend.models.gcn import GCN, GCNLayer
 from gnn_ascend.models.graphsage import AGGREGATORS, SAGEConv
 from gnn_ascend.models.herec import HERec
-from gnn_ascend.models.layer_inputs import Weighted
-from gnn_ascend.models.lightgcn import LightGCN, _lambert_w
+from gnn_ascend.models.layers.adaptive_temperature import lambert_w
+from gnn_ascend.models.layers.dropout import dropout
+from gnn_ascend.models.layers.inputs import Weighted
+from gnn_ascend.models.layers.metapath_embedder import Embedder
+from gnn_ascend.models.lightgcn import LightGCN
 from gnn_ascend.models.losses import bpr, group_sizes, sampled_softmax
-from gnn_ascend.models.metapath import Embedder
 from ops_ascend import parity
 from tests.support import need_dgl
 from trainer.parallel.world import World
-from trainer.training.run import build_task, load_data
+from trainer.training.building import build_task
+from trainer.training.prepared import load_data
 
 
 def test_losses_on_worked_examples():
@@ -46,7 +48,7 @@ def test_sampled_softmax_equals_its_plain_form():
 
 def test_lambert_w_equals_scipy():
     x = torch.linspace(-0.367, 4, 500)
-    assert_close(_lambert_w(x), torch.tensor(scipy.special.lambertw(x.numpy()).real).float(), rtol=0, atol=1e-4)
+    assert_close(lambert_w(x), torch.tensor(scipy.special.lambertw(x.numpy()).real).float(), rtol=0, atol=1e-4)
 
 
 def test_the_papers_loss_on_dense_matrices():

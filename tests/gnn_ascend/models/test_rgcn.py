@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 import ops_ascend as ops
-from gnn_ascend.models.layer_inputs import Typed
+from gnn_ascend.models.layers.inputs import Typed
 from gnn_ascend.models.rgcn import RelGraphConv
 from tests.support import need_dgl
 

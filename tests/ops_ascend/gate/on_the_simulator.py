@@ -27,7 +27,7 @@ from ops_ascend.verify import selfcheck, tune
 from tests.trainer.contract import MODELS, PLAIN, train_model
 from trainer.parallel.world import World
 from trainer.trained import Trained
-from trainer.training.run import build_task
+from trainer.training.building import build_task
 from trainer.training.state import State
 
 simulator.enable()

@@ -14,8 +14,9 @@ from tests.trainer.outside import model, source
 from trainer.parallel import row_propagation
 from trainer.parallel.rows import user_bounds
 from trainer.parallel.world import World
-from trainer.problems.ranking import layout, negatives
+from trainer.problems.ranking import layout
 from trainer.problems.ranking.layout import Sizes, choose_shard
+from trainer.problems.shared.logs import negatives
 
 
 @pytest.mark.parametrize(

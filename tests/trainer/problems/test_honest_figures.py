@@ -10,7 +10,6 @@ from pandas.testing import assert_frame_equal
 import trainer
 from gnn_ascend.errors import InputError
 from tests.trainer.shop import orders, train_on
-from trainer.reporting.report import warn_if_poor
 from trainer.run_folder import RunFolder
 
 MODELS = {
@@ -130,9 +129,3 @@ def test_an_extended_run_tests_and_serves_the_blend_that_it_reports(tmp_path, mo
     extended = trainer.resume(tmp_path / "extended", 2)
     unbroken = train_on(orders(0), tmp_path / "unbroken", "model=lightgcn_filtered", "train.epochs=2")
     assert extended["test"] == unbroken["test"] == trainer.load_run(tmp_path / "extended").evaluate()["test"]
-
-
-def test_a_run_that_loses_to_the_recently_popular_items_says_so(capsys):
-    recalls = {"test": 0.2, "baseline": 0.1, "recent_baseline": 0.3}
-    warn_if_poor({"loss": 1.0} | {name: {"recall@20": x} for name, x in recalls.items()}, "most popular", ())
-    assert "no better than its baseline (recently popular): test recall@20 0.2 against 0.3" in capsys.readouterr().err

@@ -9,7 +9,8 @@ from pandas.testing import assert_frame_equal
 import trainer
 from gnn_ascend.errors import InputError
 from trainer.parallel.world import World
-from trainer.training.run import build_task, load_data
+from trainer.training.building import build_task
+from trainer.training.prepared import load_data
 
 RGCN = "model=rgcn", "dataset=graph", "model.dim=16", "model.layers=2", "train.epochs=25", "device=cpu"
 

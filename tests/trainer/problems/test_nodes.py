@@ -13,8 +13,9 @@ import trainer
 from gnn_ascend.data import disk
 from gnn_ascend.errors import InputError
 from trainer.parallel.world import World
-from trainer.problems.graphs.memory import step_bytes
-from trainer.training.run import build_task, load_data
+from trainer.problems.shared.graphs.memory import step_bytes
+from trainer.training.building import build_task
+from trainer.training.prepared import load_data
 
 SMALL = "dataset=graph", "model=graphsage", "model.dim=8", "model.layers=2", "train.epochs=12", "device=cpu"
 
@@ -174,6 +175,6 @@ def test_the_memory_check_is_near_what_autograd_keeps_and_names_the_way_out(word
     needed = step_bytes(task.model, data, 512)
     assert step.loss.requires_grad and kept / 2 < needed < 2 * kept
 
-    monkeypatch.setattr("trainer.problems.graphs.memory.step_bytes", lambda *_: 10**15)
+    monkeypatch.setattr("trainer.problems.shared.graphs.memory.step_bytes", lambda *_: 10**15)
     with pytest.raises(InputError, match="1,000,000.0 GB for its activations.*model.fanouts"):
         build_task(config, data, World(torch.device("cpu")))

@@ -13,10 +13,10 @@ from gnn_ascend.models.scorers import DotProduct
 from trainer.config.settings import Eval
 from trainer.parallel.world import World
 from trainer.problems import histories
-from trainer.problems.ranking import evaluator
 from trainer.problems.ranking.evaluator import RankingEvaluator
-from trainer.problems.ranking.metrics import Tally
-from trainer.problems.ranking.negatives import TripleSampler
+from trainer.problems.shared.logs import evaluator
+from trainer.problems.shared.logs.metrics import Tally
+from trainer.problems.shared.logs.negatives import TripleSampler
 
 HOST = World(torch.device("cpu"))
 

@@ -11,7 +11,7 @@ from gnn_ascend.data import disk
 from gnn_ascend.errors import InputError
 from tests.support import ROOT
 from tests.trainer.shop import orders
-from trainer.problems import events
+from trainer.problems.shared.logs import training_log
 
 FIXED = [
     "model=lightgcn_sequential",
@@ -144,7 +144,7 @@ def test_rows_without_times_are_the_newest_in_order(tmp_path):
 def test_links_depend_neither_on_a_basket_s_order_nor_on_the_blocks(tmp_path, monkeypatch):
     table, words = orders(0).assign(time=lambda x: x["time"] // 20), ("model=lightgcn_sequential", "model.window=2")
     first = train(table, tmp_path / "a", *words)[1].model.links()
-    monkeypatch.setattr(events, "BLOCK", 50), monkeypatch.setattr(disk, "BLOCK", 64)
+    monkeypatch.setattr(training_log, "BLOCK", 50), monkeypatch.setattr(disk, "BLOCK", 64)
     second = train(table.sample(frac=1, random_state=0), tmp_path / "b", *words)[1].model.links()
     assert first.weights == pytest.approx(second.weights, abs=1e-5) and first.weights.shape[1] == 32
 

@@ -17,7 +17,8 @@ import trainer
 from gnn_ascend.errors import InputError
 from tests.support import python
 from trainer.parallel.world import World
-from trainer.training.run import build_task, load_data
+from trainer.training.building import build_task
+from trainer.training.prepared import load_data
 
 
 def graph(seed, count=90):

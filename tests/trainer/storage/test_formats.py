@@ -13,6 +13,7 @@ import trainer
 from gnn_ascend.data.generated import Generated
 from gnn_ascend.data.source import Request, sha256
 from gnn_ascend.errors import InputError
+from trainer.problems import registry
 from trainer.storage import data as stored_data
 from trainer.storage import position
 from trainer.storage.schema import Schema
@@ -42,8 +43,19 @@ def test_a_key_that_was_stored_for_a_class_without_it_is_dropped(tmp_path):
 
 
 def test_every_field_is_in_its_schema():
-    for cls, names in (*stored_data.KINDS.values(), (position.Position, position.FIELDS)):
-        assert sorted(names) == sorted(field.name for field in dataclasses.fields(cls))
+    """A change to these fields needs a migration, which raises the version."""
+    pairs = "user_ids item_ids train valid test test_given filtered filtered_user_ids sources id_types by_time repeats "
+    pairs += "later_user_ids later_item_ids rows test_rows disliked table_schema extreme_share"
+    network = f"{pairs} relations sizes metapaths other_ids held_relations"
+    nodes = "node_ids classes edges features labels train valid test sources id_types target values weights recipe "
+    nodes += "relations edge_types other_ids other_features"
+    wanted = {"interactions": pairs, "network": network, "ratings": f"{network} values", "nodes": nodes}
+    wanted["links"] = f"{nodes} probe"
+    problems = registry.RankingProblem, registry.RatingProblem, registry.NodeProblem, registry.LinkProblem
+    stored = {name: cls for problem in problems for name, cls in problem.stored_types.items()}
+    assert {name: " ".join(x.name for x in dataclasses.fields(cls)) for name, cls in stored.items()} == wanted
+    assert stored_data.SCHEMA.version == 4
+    assert sorted(position.FIELDS) == sorted(field.name for field in dataclasses.fields(position.Position))
 
 
 def test_migrations_run_in_turn_and_a_newer_version_is_refused():

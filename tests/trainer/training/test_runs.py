@@ -15,9 +15,9 @@ from gnn_ascend.data.generated import Generated
 from gnn_ascend.data.pairs import contains, distinct_pairs
 from gnn_ascend.errors import InputError
 from tests.support import ROOT, need_data, need_dgl
-from trainer.problems.graphs import evaluator as graph_evaluator
-from trainer.problems.graphs import layerwise
 from trainer.problems.rating import bias_baseline
+from trainer.problems.shared.graphs import evaluator as graph_evaluator
+from trainer.problems.shared.graphs import layerwise
 
 MODELS = {
     "lightgcn": [],

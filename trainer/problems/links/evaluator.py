@@ -12,13 +12,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import ops_ascend as ops
-from gnn_ascend.data.graphs.links import Links
+from gnn_ascend.data.links import Links
 from gnn_ascend.data.pairs import contains, distinct_pairs
 from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.scorers import require_finite
 from trainer.config.settings import Eval
-from trainer.problems.graphs.evaluator import GraphEvaluator
+from trainer.problems.evaluator import Evaluation
+from trainer.problems.shared.graphs.evaluator import GraphEvaluator
 
 AUC_LINKS = 200_000  # at most
 MRR_LINKS = 2_000  # at most
@@ -38,9 +39,6 @@ class LinkEvaluator(GraphEvaluator[Links]):
     @staticmethod
     def monitorable(ks: Sequence[int]) -> list[str]:
         return ["auc", "mrr"]
-
-    def _visible(self) -> np.ndarray:
-        return self.data.visible()
 
     def vectors(self) -> Tensor:
         """Of length 1."""
@@ -81,10 +79,12 @@ class LinkEvaluator(GraphEvaluator[Links]):
         ranks = 1 + sum(beats(rivals, true[:MRR_LINKS, None]).sum(1) for beats in (np.greater, np.greater_equal)) / 2
         return {"auc": float(auc), "mrr": float(np.mean(1 / ranks))}
 
-    def measure(self, split: str, settings: Eval) -> dict[str, float]:
+    def measure(self, split: str, settings: Eval) -> Evaluation:
         vectors = self.vectors()
         metrics = self._scores(split, lambda pairs: cosines(vectors, pairs))
-        return metrics | (self._probe(vectors.cpu().numpy()) if split == "test" else {})
+        if split == "test":
+            metrics |= self._probe(vectors.cpu().numpy())
+        return Evaluation(metrics)
 
     def _probe(self, vectors: np.ndarray) -> dict[str, float]:
         """Logistic regression on the training nodes' vectors, which stay as they are."""

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from gnn_ascend.data.graphs.edges import ENDS
-from gnn_ascend.data.graphs.links import Links, LinkShares
+from gnn_ascend.data.building.graphs.edges import ENDS
+from gnn_ascend.data.links import Links, LinkShares
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.pairs import distinct_pairs
 from gnn_ascend.data.tables import Column
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 from trainer.parallel.world import World
-from trainer.problems.graphs.predictor import GraphPredictor
 from trainer.problems.histories import ItemsByUser, union
 from trainer.problems.links.evaluator import LinkEvaluator
 from trainer.problems.predictor import Chunks, File, parts
+from trainer.problems.shared.graphs.inputs import GraphInputs
+from trainer.problems.shared.graphs.predictor import GraphPredictor
 from trainer.serving.inputs import ListOptions, Reader
 
 TYPE_HEADINGS = ("type", "etype", "relation", "rel", "relationtype", "linktype", "kind", "predicate")
@@ -28,7 +29,9 @@ class LinkPredictor(GraphPredictor[Links]):
         """A `labelled` graph has the run's share of its links held out for a test."""
         shares = LinkShares(valid_links=0, test_links=self.config.dataset.get("test_links", LinkShares.test_links))
         links = (shares if labelled else LinkShares()).hold_out(data, np.random.default_rng(0), not labelled)
-        return LinkEvaluator(self.model, links, self.evaluator.world, self.config.train.on_device)
+        return LinkEvaluator(
+            GraphInputs(self.model, links, self.evaluator.world, self.config.train.on_device, links.visible())
+        )
 
     def predict(self, reader: Reader, input: File, pairs: File, options: ListOptions, ranks: World | None) -> Chunks:
         if given := options.given():

@@ -1,32 +1,53 @@
-"""Learn node vectors from a graph's own edges."""
+"""Link prediction: learn node vectors from a graph's own edges."""
 
 from __future__ import annotations
 
+import shlex
 from typing import Any
 
-from gnn_ascend.data.graphs.links import Links
+from gnn_ascend.data.links import Links, LinkShares
+from gnn_ascend.data.nodes import Nodes
+from gnn_ascend.data.source import Request, Source
 from gnn_ascend.models.base import Model, NodeModel
 from trainer.parallel.world import World
-from trainer.problems.graphs.memory import require_step_fits
-from trainer.problems.graphs.task import SAMPLED_BATCH
 from trainer.problems.links.evaluator import LinkEvaluator
 from trainer.problems.links.predictor import LinkPredictor
 from trainer.problems.links.task import WHOLE_STEPS, LinkPrediction
-from trainer.problems.problem import Problem
+from trainer.problems.shared.graphs.inputs import GraphInputs
+from trainer.problems.shared.graphs.memory import require_step_fits
+from trainer.problems.shared.graphs.problem import GraphProblem
+from trainer.problems.shared.graphs.task import SAMPLED_BATCH
+from trainer.run_folder import RunFolder
 
 
-class LinkProblem(Problem):
+class LinkProblem(GraphProblem):
+    """Holds out some of a graph's edges, and trains a node model with `model.objective=links` to find them."""
+
+    stored_types = {"links": Links}
     evaluator = LinkEvaluator
-    holds_out_links = True
 
-    @staticmethod
-    def serves(model: type[Model], settings: dict[str, Any]) -> bool:
-        return issubclass(model, NodeModel) and settings.get("objective") == "links"
+    @classmethod
+    def serves(cls, model: type[Model], settings: dict[str, Any]) -> bool:
+        return super().serves(model, settings) and settings.get("objective") == "links"
 
-    def _task(self, model: NodeModel, data: Links, world: World) -> LinkPrediction:
+    def request_fields(self) -> dict[str, Any]:
+        return {"links": True}
+
+    def prepare(self, data: Nodes, source: Source, request: Request) -> Links:
+        shares = source if isinstance(source, LinkShares) else LinkShares()
+        return shares.hold_out(super().prepare(data, source, request), request.random(), request.whole)
+
+    def _evaluator(self, model: NodeModel, data: Links, world: World) -> LinkEvaluator:
+        return LinkEvaluator(GraphInputs(model, data, world, self.config.train.on_device, data.visible()))
+
+    def new_task(self, model: NodeModel, data: Links, world: World) -> LinkPrediction:
+        self.require_suitable(model, data)
         default_batch = len(data.train) // WHOLE_STEPS if model.fanouts is None else SAMPLED_BATCH
         require_step_fits(model, data, min(self.config.train.batch_size or default_batch, len(data.train)), world)
-        return LinkPrediction(model, data, self.config.train, world)
+        return LinkPrediction(self._evaluator(model, data, world), self.config.train)
 
-    def _predictor(self, model: NodeModel, data: Links, world: World) -> LinkPredictor:
-        return LinkPredictor(LinkEvaluator(model, data, world, self.config.train.on_device), self.config)
+    def next_command(self, folder: RunFolder) -> str:
+        return f"python -m trainer.similar {shlex.quote(f'run={folder.path}')} out=links.csv"
+
+    def new_predictor(self, model: NodeModel, data: Links, world: World) -> LinkPredictor:
+        return LinkPredictor(self._evaluator(model, data, world), self.config)

@@ -11,14 +11,12 @@ import torch
 from torch import Tensor
 
 import ops_ascend as ops
-from gnn_ascend.data.graphs.links import Links
+from gnn_ascend.data.links import Links
 from gnn_ascend.data.pairs import pair_keys
-from gnn_ascend.models.base import NodeModel
 from gnn_ascend.models.losses import link_loss
 from trainer.config.settings import Train
-from trainer.parallel.world import World
-from trainer.problems.graphs.task import GraphTask
 from trainer.problems.links.evaluator import LinkEvaluator
+from trainer.problems.shared.graphs.task import GraphTask
 from trainer.problems.task import Step
 
 WHOLE_STEPS = 4  # in an epoch on the whole graph, so that each step still sees most of it
@@ -26,10 +24,9 @@ Batch = tuple[ops.Batch, Tensor, int]  # also `link_loss`'s pairs, and the numbe
 
 
 class LinkPrediction(GraphTask[Links, Batch]):
-    def __init__(self, model: NodeModel, data: Links, settings: Train, world: World) -> None:
-        super().__init__(model, data, settings, world)
-        self.evaluator = LinkEvaluator(model, data, world, settings.on_device)
-        self._set_up(self.evaluator.graph, settings)
+    def __init__(self, evaluator: LinkEvaluator, settings: Train) -> None:
+        super().__init__(evaluator, evaluator.inputs.graph, settings)
+        data = self.data
         if self.sampled:
             self.edge_ids = self._edges_of_links(torch.stack(self.graph.to("cpu").edges(), 1).numpy())
         else:
@@ -57,7 +54,7 @@ class LinkPrediction(GraphTask[Links, Batch]):
         kept = self.visible.copy()
         kept[self.edge_ids[links].indices] = False
         pairs = self.evaluator.on_device(self._pairs(links, random))
-        return self._whole(self.evaluator.graph_of(kept)), pairs, len(links)
+        return self._whole(self.evaluator.inputs.graph_of(kept)), pairs, len(links)
 
     def _blocks(self, wholes: list[np.ndarray], random: np.random.Generator) -> Iterator[Batch]:
         seed = int(random.integers(2**62)) + self.world.rank

@@ -1,36 +1,102 @@
-"""Predict a label or a value for each node."""
+"""Node classification and regression: predict a class, several labels or a number for each node."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from gnn_ascend.data.nodes import Nodes
-from gnn_ascend.models.base import Model, NodeModel
-from trainer.config.model_spec import ModelSpec
+from gnn_ascend.data.source import Request, Source
+from gnn_ascend.log import log
+from gnn_ascend.models.base import NodeModel
+from trainer.config.settings import Eval
 from trainer.parallel.world import World
-from trainer.problems.graphs.memory import require_step_fits
-from trainer.problems.graphs.task import SAMPLED_BATCH
+from trainer.problems.evaluator import Evaluation
 from trainer.problems.nodes.evaluator import NodeEvaluator
+from trainer.problems.nodes.features_alone import features_alone
 from trainer.problems.nodes.predictor import NodePredictor
-from trainer.problems.nodes.targets import target_of
+from trainer.problems.nodes.targets import TwoClasses, target_of
 from trainer.problems.nodes.task import Classification
-from trainer.problems.problem import Problem
+from trainer.problems.problem import Choice
+from trainer.problems.shared.graphs.inputs import GraphInputs
+from trainer.problems.shared.graphs.memory import require_step_fits
+from trainer.problems.shared.graphs.problem import GraphProblem
+from trainer.problems.shared.graphs.task import SAMPLED_BATCH
+from trainer.reporting.report import Baseline
+
+if TYPE_CHECKING:
+    from trainer.reporting.board import Board
+
+CONFUSION_CLASSES = 50  # the most frequent ones, which TensorBoard shows
+GRAPH_DID_NOT_HELP = (
+    "the graph did not help: a model on the features alone has a test {metric} of {theirs}, against {ours}"
+)
 
 
-class NodeProblem(Problem):
+class NodeProblem(GraphProblem):
+    """Predicts the target of a graph's nodes from the labelled ones."""
+
+    stored_types = {"nodes": Nodes}
     evaluator = NodeEvaluator
 
-    @staticmethod
-    def serves(model: type[Model], settings: dict[str, Any]) -> bool:
-        return issubclass(model, NodeModel)
+    def prepare(self, data: Nodes, source: Source, request: Request) -> Nodes:
+        request.note_unused(["valid_links", "test_links"], "without model.objective=links")
+        return super().prepare(data, source, request)
 
     def _evaluator(self, model: NodeModel, data: Nodes, world: World) -> NodeEvaluator:
-        target = target_of(data, ModelSpec.of(self.config.model).label_threshold)
-        return NodeEvaluator(model, data, world, self.config.train.on_device, target)
+        inputs = GraphInputs(model, data, world, self.config.train.on_device)
+        return NodeEvaluator(inputs, target_of(data, self.spec.options.label_threshold))
 
-    def _task(self, model: NodeModel, data: Nodes, world: World) -> Classification:
+    def new_task(self, model: NodeModel, data: Nodes, world: World) -> Classification:
+        self.require_suitable(model, data)
         require_step_fits(model, data, self.config.train.batch_size or SAMPLED_BATCH, world)
         return Classification(self._evaluator(model, data, world), self.config.train)
 
-    def _predictor(self, model: NodeModel, data: Nodes, world: World) -> NodePredictor:
+    def choose(self, task: Classification) -> Choice | None:
+        """Choose the probability from which a node gets a rare class, unless the user has set it."""
+        target = task.evaluator.target
+        valid = task.data.valid
+        if not (isinstance(target, TwoClasses) and target.rare and target.threshold is None and len(valid)):
+            return None
+        predicted = task.evaluator.evaluate("valid", self.config.eval).details
+        threshold = task.world.decide(target.best_threshold(task.data.labels[valid], predicted))
+        if threshold is None:
+            return None
+        log.detail(f"Validation chose the threshold {threshold:.3g} for the class {target.classes[target.positive]!r}")
+        task.evaluator = NodeEvaluator(task.evaluator.inputs, target_of(task.data, threshold))
+        metrics = task.evaluator.metrics("valid", self.config.eval)
+        return Choice({"label_threshold": threshold}, metrics, shown={"label_threshold": f"{threshold:.3g}"})
+
+    def baselines(self, evaluator: NodeEvaluator, settings: Eval, with_slow: bool) -> list[Baseline]:
+        """Add a model that sees each node's features and not the graph."""
+        baselines = super().baselines(evaluator, settings, with_slow)
+        if with_slow:
+            world = evaluator.world
+            metrics = world.decide(features_alone(evaluator.data, evaluator.target) if world.is_main else {})
+            if metrics:
+                baselines.append(Baseline("features_baseline", "features alone", metrics, GRAPH_DID_NOT_HELP))
+        return baselines
+
+    def illustrate(self, task: Classification, test: Evaluation, board: Board, epoch: int) -> None:
+        """Add the test nodes' confusion matrix, and for two classes their precision-recall curve."""
+        from sklearn.metrics import confusion_matrix
+
+        super().illustrate(task, test, board, epoch)
+        data = task.data
+        if not test.metrics or data.target != "class":
+            return
+        truth = data.labels[data.test]
+        target = task.evaluator.target
+        if isinstance(target, TwoClasses):
+            board.precision_recall("test/precision_recall", truth == target.positive, test.details[:, 2], epoch)
+        counts = np.bincount(truth, minlength=len(data.classes))
+        shown = np.sort(np.argsort(-counts, kind="stable")[:CONFUSION_CLASSES])
+        names = [data.classes[index] for index in shown]
+        predicted = test.details[:, 0].astype(np.int64)
+        matrix = confusion_matrix(truth, predicted, labels=shown) if len(shown) > 1 else [[len(truth)]]
+        rows = [[name, *row] for name, row in zip(names, matrix, strict=True)]
+        board.table("test/confusion_matrix", [["true / predicted", *names], *rows], epoch)
+
+    def new_predictor(self, model: NodeModel, data: Nodes, world: World) -> NodePredictor:
         return NodePredictor(self._evaluator(model, data, world), self.config)

@@ -1,7 +1,8 @@
-"""Choose the strengths and half-lives of `Timing` on validation, after training, one at a time."""
+"""What validation chooses after training: the strengths and half-lives of `Timing`, one at a time, and a blend."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -9,10 +10,16 @@ from typing import Any
 import numpy as np
 
 from gnn_ascend.data.pairs import NO_KEYS, contains, pairs_of
-from gnn_ascend.models.timing import HalfLife, Timing
+from gnn_ascend.log import log
+from gnn_ascend.models.base import BlendedModel
+from gnn_ascend.models.scorers import BlendCandidates
+from gnn_ascend.models.signals.timing import HalfLife, Timing
+from trainer.config.settings import Eval
 from trainer.parallel.world import World
-from trainer.problems.events import NO_EVENTS
-from trainer.problems.ranking.timed import Timer
+from trainer.problems.problem import Choice
+from trainer.problems.ranking.evaluator import RankingEvaluator
+from trainer.problems.ranking.timed import KEYS_OF, Timer
+from trainer.problems.shared.logs.training_log import NO_EVENTS
 
 K = 20  # of the NDCG that is raised. It moves with each rank gained, so it is steadier than recall
 USERS = (1024, 16384)  # the fewest and the most that are sampled
@@ -92,3 +99,58 @@ class Search:
             timing = self._best(timing, key, [str(HalfLife(length * factor, unit)) for factor in (2, 1 / 2)])
             timing = self._climbed(timing, part, STEPS[1])
         return timing
+
+
+def choose_timing(evaluator: RankingEvaluator, settings: Eval) -> tuple[RankingEvaluator, Choice | None]:
+    """Choose the settings of `Timing` that are "auto". Return an evaluator that has them, and the choice if any."""
+    data = evaluator.data
+    model = evaluator.model
+    if not data.rows:
+        return evaluator, None
+    timer = evaluator.timer(model.scorers()[0] if isinstance(model, BlendedModel) else model.scorer())
+    keys = [key for part in timer.parts if getattr(evaluator.timing, part) != 0 for key in KEYS_OF[part]]
+    keys = [key for key in keys if getattr(evaluator.timing, key) == "auto"]
+    if not keys:
+        return evaluator, None
+    if not len(data.valid):
+        left_off = [f"model.{key}" for key in keys if key in ("trend", "recency")]
+        if len(data.test) and left_off:
+            log.info(f"Nothing validates, so {' and '.join(left_off)} stay off unless they are set")
+        return evaluator, None
+
+    start = time.perf_counter()
+    users = evaluator.held_out_users("valid")
+    timing = Search(timer, evaluator.timing, evaluator.served_users(), users, evaluator.world).run()
+    all_off: dict[str, Any] = dict.fromkeys(timer.parts, 0)
+    without = evaluator.with_timing(replace(timing, **all_off)).metrics("valid", settings)
+    evaluator = evaluator.with_timing(timing)
+    valid = evaluator.metrics("valid", settings)
+
+    shown: dict[str, Any] = {}
+    for part in timer.parts:  # a part that is off needs no half-life
+        shown |= {key: getattr(timing, key) for key in (KEYS_OF[part] if getattr(timing, part) else [part])}
+    monitor = evaluator.monitor(settings)
+    log.detail(
+        f"Chose {' '.join(f'model.{key}={value}' for key, value in shown.items())} in "
+        f"{time.perf_counter() - start:.1f} s: validation {monitor} {valid[monitor]:.4f}, "
+        f"and {without[monitor]:.4f} without them"
+    )
+    return evaluator, Choice(
+        settings={key: getattr(timing, key) for key in keys},
+        valid=valid,
+        shown={key: value for key, value in shown.items() if key in keys},
+        details={"valid_without_time": without},
+        curves={"valid_with_time": valid, "valid_without_time": without},
+    )
+
+
+def choose_blend(evaluator: RankingEvaluator, model: BlendedModel, settings: Eval) -> tuple[float, dict[str, float]]:
+    """Return the best of the model's `blends` on validation, and the validation metrics with it."""
+    candidates = evaluator.timed(BlendCandidates(*model.scorers(), model.blends))
+    evaluations = evaluator.ranking_evaluations(candidates, "valid", settings)
+    metrics = {blend: evaluation.metrics for blend, evaluation in zip(model.blends, evaluations, strict=True)}
+    monitor = evaluator.monitor(settings)
+    best = max(metrics, key=lambda blend: metrics[blend][monitor])
+    tried = ", ".join(f"{blend:g}: {values[monitor]:.4f}" for blend, values in metrics.items())
+    log.detail(f"Chose model.blend={best:g}, by validation {monitor} ({tried})")
+    return best, metrics[best]

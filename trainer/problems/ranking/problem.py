@@ -1,4 +1,4 @@
-"""Rank items for each user, from what users have had."""
+"""Top-k recommendation: rank items for each user, from what users have had."""
 
 from __future__ import annotations
 
@@ -10,100 +10,151 @@ import torch
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.network import Network
 from gnn_ascend.log import log
-from gnn_ascend.models.base import BlendedModel, Model, Ranker, RankingArguments, RankingModel
-from gnn_ascend.models.fusion import MetapathModel
+from gnn_ascend.models.base import BlendedModel, Ranker, RankingArguments, RankingModel
+from gnn_ascend.models.layers.fusion import MetapathModel
 from gnn_ascend.models.lightgcn import LightGCN
-from gnn_ascend.models.propagation import handed
 from ops_ascend import devices
-from trainer.config.model_spec import ModelSpec
-from trainer.config.settings import Config
+from trainer.config.settings import Config, Eval
 from trainer.parallel.row_propagation import ByRows
 from trainer.parallel.rows import RowShards
 from trainer.parallel.world import World
 from trainer.preflight.memory import LOADED_COPIES
-from trainer.problems.metapaths.task import WithMetapaths
+from trainer.problems.evaluator import Evaluation
 from trainer.problems.predictor import Predictor
-from trainer.problems.problem import Initialise, Problem, construct
+from trainer.problems.problem import Choice, Initialise
+from trainer.problems.ranking.choosing import choose_blend, choose_timing
 from trainer.problems.ranking.evaluator import RankingEvaluator
 from trainer.problems.ranking.layout import Sizes, choose_shard
-from trainer.problems.ranking.predictor import Recommender
-from trainer.problems.ranking.rows_task import RankingByRows
+from trainer.problems.ranking.rows_task import OwnUsersEvaluator, RankingByRows
 from trainer.problems.ranking.stored_vectors import StoredVectors
 from trainer.problems.ranking.task import Fitting, Ranking
+from trainer.problems.shared.logs.predictor import Recommender
+from trainer.problems.shared.logs.problem import LogProblem
+from trainer.problems.shared.metapaths.task import WithMetapaths
 from trainer.problems.task import Task, batch_size
+from trainer.reporting.report import Baseline, Report
 from trainer.run_folder import RunFolder
 
-BLEND_VALIDATION = 0.05  # carved where a dataset has none
+BLEND_VALIDATION = 0.05  # the share that validates a blend where the dataset has no validation split
+NEGLIGIBLE_VALIDATION = 0.01  # of the training pairs; a smaller validation split is not worth a second fit
+MANY_REPEATS = 0.1  # of the test rows
 
 
 class _MetapathRanking(WithMetapaths, Ranking):
-    pass
+    """Ranking with a model that embeds meta-paths before its first epoch."""
 
 
-class RankingProblem(Problem):
+class RankingProblem(LogProblem):
+    """Trains a `Ranker` on a log, and measures its recommendations on held-out pairs."""
+
+    model_base = Ranker
+    data_type = Interactions
+    stored_types = {"interactions": Interactions, "network": Network}
     evaluator = RankingEvaluator
 
-    @staticmethod
-    def serves(model: type[Model], settings: dict[str, Any]) -> bool:
-        return issubclass(model, Ranker)
-
     def validation_chooses(self) -> str | None:
-        chosen = issubclass(self.config.model_class(), BlendedModel) and self.config.model.get("blend") is None
-        return "model.blend" if chosen else None
+        if issubclass(self.config.model_class(), BlendedModel) and self.config.model.get("blend") is None:
+            return "model.blend"
+        return None
 
     def resolved(self, tables: dict[str, Any]) -> Config:
-        if (key := self.validation_chooses()) and self.config.dataset.get("valid") == 0:
+        key = self.validation_chooses()
+        if key and self.config.dataset.get("valid") == 0:
             log.warning(f"{key} is chosen on validation, so dataset.valid is {BLEND_VALIDATION} and not 0")
             return replace(self.config, dataset=self.config.dataset | {"valid": BLEND_VALIDATION})
         return self.config
 
-    def training_copies(self) -> int:
-        return super().training_copies() if issubclass(self.config.model_class(), RankingModel) else LOADED_COPIES
+    def arguments(self, data: Interactions) -> RankingArguments:
+        return RankingArguments(data.num_users, data.num_items, *torch.tensor(data.train).long().unbind(1))
 
-    def _takes_rows(self, spec: ModelSpec, data: Interactions, world: World) -> bool:
-        """A job that fits in neither layout is refused."""
-        if not (issubclass(spec.cls, LightGCN) and "rows" in spec.cls.shards):
-            return False
-        given, users, pairs = spec.defaults() | spec.settings, data.num_users, len(data.train)
-        shape = given["dim"], given["layers"], batch_size(self.config.train, pairs)
-        if spec.cls.uses and isinstance(data, Network):
-            users, pairs = sum(data.sizes.values()) - data.num_items, pairs + sum(map(len, data.relations.values()))
-        sizes = Sizes(users, data.num_items, pairs, *shape, len(data.valid) > 0, given["loss"] == "bpr")
-        return choose_shard(self.config.train.shard, sizes, world) == "rows"
+    def training_copies(self) -> int:
+        return super().training_copies() if issubclass(self.spec.cls, RankingModel) else LOADED_COPIES
 
     def task(self, data: Interactions, world: World, initialise: Initialise) -> Task:
-        spec = ModelSpec.of(self.config.model)
         if data.has("times"):
-            spec.timing.require_units(data.times_are_order)
-        task: Any = (self._by_rows if self._takes_rows(spec, data, world) else super().task)(data, world, initialise)
-        task.evaluator.timing = spec.timing
-        return task
+            self.spec.options.require_units(data.times_are_order)
+        if self._shards_rows(data, world):
+            return self._task_by_rows(data, world, initialise)
+        return super().task(data, world, initialise)
 
-    def _by_rows(self, data: Interactions, world: World, initialise: Initialise) -> Task:
-        propagation = ByRows(shards := RowShards(data, world), data)
+    def _shards_rows(self, data: Interactions, world: World) -> bool:
+        """Return whether the ranks shard the model row-wise. A job that fits in neither layout is refused."""
+        model = self.spec.cls
+        if not (issubclass(model, LightGCN) and "rows" in model.shards):
+            return False
+        settings = self.spec.defaults() | self.spec.settings
+        users = data.num_users
+        pairs = len(data.train)
+        batch = batch_size(self.config.train, pairs)
+        if model.uses and isinstance(data, Network):  # other nodes cost as users do, and relations as pairs
+            users = sum(data.sizes.values()) - data.num_items
+            pairs += sum(map(len, data.relations.values()))
+        validates = len(data.valid) > 0
+        is_bpr = settings["loss"] == "bpr"
+        sizes = Sizes(users, data.num_items, pairs, settings["dim"], settings["layers"], batch, validates, is_bpr)
+        return choose_shard(self.config.train.shard, sizes, world) == "rows"
+
+    def _task_by_rows(self, data: Interactions, world: World, initialise: Initialise) -> Task:
+        shards = RowShards(data, world)
+        model_data = replace(self.model_data(data), propagation=ByRows(shards, data))
+        # Unlike `arguments`, this copies nothing, so the pairs stay on disk.
         arguments = RankingArguments(data.num_users, data.num_items, *torch.from_numpy(data.train).unbind(1))
         devices.seed(world.device, self.config.seed)
-        with handed(propagation):
-            model = construct(ModelSpec.of(self.config.model), arguments, data)
+        model = self.spec.build(arguments, model_data)
         initialise(model, shards)
-        return RankingByRows(model, data, self.config.train, shards)
+        return RankingByRows(OwnUsersEvaluator(model, data, world, self.spec.options), self.config.train, shards)
 
-    def _task(self, model: Ranker, data: Interactions, world: World) -> Task:
+    def new_task(self, model: Ranker, data: Interactions, world: World) -> Task:
+        evaluator = RankingEvaluator(model, data, world, self.spec.options)
         if not isinstance(model, RankingModel):
-            return Fitting(model, data, self.config.train, world)
-        return (_MetapathRanking if isinstance(model, MetapathModel) else Ranking)(
-            model, data, self.config.train, world
-        )
+            return Fitting(evaluator)
+        if isinstance(model, MetapathModel):
+            return _MetapathRanking(evaluator, self.config.train)
+        return Ranking(evaluator, self.config.train)
+
+    @torch.no_grad()
+    def choose(self, task: Fitting) -> Choice | None:
+        """Choose the signals of time, and then a blend, each of whose candidates costs a pass of the filter."""
+        task.evaluator, choice = choose_timing(task.evaluator, self.config.eval)
+        if not (isinstance(task.model, BlendedModel) and task.model.chooses_blend):
+            return choice
+        blend, metrics = choose_blend(task.evaluator, task.model, self.config.eval)
+        task.model.blend.fill_(blend)
+        choice = choice or Choice({}, {})
+        choice.settings["blend"] = choice.shown["blend"] = blend
+        choice.valid = metrics
+        if "valid_with_time" in choice.curves:
+            choice.curves["valid_with_time"] = metrics
+        return choice
+
+    def needs_second_fit(self, data: Interactions, chosen: dict[str, Any]) -> bool:
+        """Return True also where a blend was chosen, which must not leave the model with fewer pairs."""
+        took_many_pairs = "blend" in chosen and len(data.valid) > NEGLIGIBLE_VALIDATION * len(data.train)
+        return took_many_pairs or super().needs_second_fit(data, chosen)
+
+    def baselines(self, evaluator: RankingEvaluator, settings: Eval, with_slow: bool) -> list[Baseline]:
+        baselines = super().baselines(evaluator, settings, with_slow)
+        if evaluator.data.has("times"):
+            baselines.append(Baseline("recent_baseline", "recently popular", evaluator.recent_baseline(settings)))
+        return baselines
+
+    def report(self, task: Task, test: Evaluation, with_slow: bool) -> Report:
+        report = super().report(task, test, with_slow)
+        rows = task.data.test_rows
+        if rows and not task.data.repeats and rows["repeats"] >= MANY_REPEATS * rows["rows"]:
+            report.warnings.append(
+                f"{rows['repeats'] / rows['rows']:.0%} of the test rows repeat an earlier pair, and are left out. "
+                "If users should be offered what they have had, set dataset.repeats=true"
+            )
+        return report
 
     def predictor(self, folder: RunFolder, world: World, needs_model: bool = False) -> Predictor:
         if needs_model or not folder.vectors.exists():
             return super().predictor(folder, world)
-        stored = StoredVectors(folder.vectors, self.config.model_class(), world.device)
-        predictor = self._predictor(stored, folder.model_data(), world)
+        stored = StoredVectors(folder.vectors, self.spec.cls, world.device)
+        predictor = self.new_predictor(stored, folder.model_data(), world)
         predictor.has_model = False
         return predictor
 
-    def _predictor(self, model: Ranker, data: Any, world: World) -> Recommender:
-        evaluator = RankingEvaluator(model, data, world)
-        evaluator.timing = ModelSpec.of(self.config.model).timing
-        return Recommender(evaluator, self.config)
+    def new_predictor(self, model: Ranker, data: Any, world: World) -> Recommender:
+        return Recommender(RankingEvaluator(model, data, world, self.spec.options), self.config)

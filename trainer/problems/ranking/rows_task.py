@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from gnn_ascend.data import disk
-from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.pairs import row_offsets
-from gnn_ascend.models.base import RankingModel
+from gnn_ascend.models.base import Ranker
 from gnn_ascend.models.lightgcn import LightGCN
 from ops_ascend.runtime.host_memory import trim
 from ops_ascend.runtime.transfer import with_host_copy
@@ -22,13 +21,15 @@ from trainer.config.settings import Train
 from trainer.parallel.rows import RowShards
 from trainer.parallel.world import World
 from trainer.problems.ranking.evaluator import RankingEvaluator
-from trainer.problems.ranking.negatives import Lacking, Picks, every_pair_once
 from trainer.problems.ranking.stored_vectors import save_vectors
 from trainer.problems.ranking.task import Batch, Ranking
+from trainer.problems.shared.logs.negatives import Lacking, Picks, every_pair_once
 from trainer.run_folder import RunFolder
 
 
-class _OwnUsersEvaluator(RankingEvaluator):
+class OwnUsersEvaluator(RankingEvaluator):
+    """Ranks items for this rank's users alone, since it has only their vectors."""
+
     model: LightGCN
 
     def served_users(self) -> range:
@@ -56,14 +57,13 @@ class _OwnUsersEvaluator(RankingEvaluator):
 class RankingByRows(Ranking):
     sharing: RowShards
 
-    def __init__(self, model: LightGCN, data: Interactions, settings: Train, shards: RowShards) -> None:
+    def __init__(self, evaluator: OwnUsersEvaluator, settings: Train, shards: RowShards) -> None:
         self._shards = shards
-        super().__init__(model, data, settings, shards.world)
-        self.evaluator = _OwnUsersEvaluator(model, data, shards.world)
-        self.pairs = data.of_users(shards.users).train
+        super().__init__(evaluator, settings)
+        self.pairs = self.data.of_users(shards.users).train
         self.ends = np.cumsum(shards.world.gather(len(self.pairs)))
 
-    def _shared(self, model: RankingModel, world: World) -> RowShards:
+    def _shard(self, model: Ranker, world: World) -> RowShards:
         return self._shards
 
     @cached_property
@@ -71,7 +71,7 @@ class RankingByRows(Ranking):
         counts = np.concatenate(self.world.gather(np.diff(row_offsets(self.pairs, self.sharing.users))))
         return Picks(counts, self.data.num_items), Lacking(self.pairs, self.sharing.users.stop)
 
-    def batches(self, random: np.random.Generator) -> Iterator[Batch]:
+    def _batches_of_pairs(self, random: np.random.Generator) -> Iterator[Batch]:
         """A rank draws its part of a batch as row numbers, and the ranks that own those rows look them up."""
         count, world = len(self.data.train), self.world
         picks, lacking = self._negatives if self.model.needs_negatives else (None, None)
@@ -92,7 +92,7 @@ class RankingByRows(Ranking):
             samples = np.empty((found.shape[1], len(order)), np.int32)
             samples[:, order] = world.swap(torch.from_numpy(found), owed, wanted).numpy().T
             on_device = self.evaluator.on_device(samples)
-            yield Batch(list(map(with_host_copy, on_device, torch.from_numpy(samples))), size, share)
+            yield Batch(self._loss_arguments(map(with_host_copy, on_device, torch.from_numpy(samples))), size, share)
         disk.release(self.data.train)
         trim()
 
@@ -103,4 +103,4 @@ class RankingByRows(Ranking):
     def save(self, folder: RunFolder, note: Any) -> None:
         """Its vectors too, since a loaded run could only compute them by holding the graph."""
         super().save(folder, note)
-        save_vectors(folder.vectors, self.model.eval(), self.sharing)
+        save_vectors(folder.vectors, self.model, self.sharing)

@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 from gnn_ascend.models.base import Model, Ranker
-from gnn_ascend.models.boosts import Links
 from gnn_ascend.models.scorers import DotProduct, Folding
+from gnn_ascend.models.signals.transitions import TransitionTable
 from trainer.parallel.rows import RowShards
 from trainer.storage.tensor_stream import Streamed, map_tensors
 
@@ -37,16 +37,18 @@ class StoredVectors(Ranker):
     def __init__(self, path: Path, model: type[Model], device: torch.device) -> None:
         super().__init__()
         (self.tables, self.note), self.name = map_tensors(path), model.__name__
-        self.uses = model.uses  # type: ignore[misc]
+        self.uses = model.uses
         self.items, self.bias = (self.tables[name].to(device, copy=True) for name in ("items", "bias"))
 
     def scorer(self) -> DotProduct:
         return DotProduct((self.tables["users"], self.items, self.bias), self.folding, self.name)
 
-    def links(self) -> Links | None:
+    def links(self) -> TransitionTable | None:
         tables = self.tables
         return (
-            Links(tables["linked_items"].numpy(), tables["link_weights"].numpy()) if "linked_items" in tables else None
+            TransitionTable(tables["linked_items"].numpy(), tables["link_weights"].numpy())
+            if "linked_items" in tables
+            else None
         )
 
     def folding(self) -> Folding | None:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import time
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -19,28 +17,25 @@ import ops_ascend as ops
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
-from gnn_ascend.models.base import BlendedModel, Ranker, RankingModel
-from gnn_ascend.models.lightgcn import LightGCN
-from gnn_ascend.models.scorers import BlendCandidates, Scorer
-from gnn_ascend.models.timing import KEYS as TIMING_KEYS
+from gnn_ascend.models.base import BlendedModel, GraphEmbeddingModel, Ranker, RankingModel
+from gnn_ascend.models.signals.timing import KEYS as TIMING_KEYS
 from ops_ascend import npu
+from ops_ascend.runtime.transfer import upload
 from trainer.config.settings import Eval, Train
 from trainer.parallel.sharing import Sharing
 from trainer.parallel.width import ByWidth, WidthShards
 from trainer.parallel.world import World
 from trainer.problems.evaluator import Evaluator
-from trainer.problems.ranking.choosing import Search
 from trainer.problems.ranking.evaluator import RankingEvaluator
-from trainer.problems.ranking.negatives import ByWeight, TripleSampler, every_pair_once
-from trainer.problems.ranking.timed import KEYS_OF
-from trainer.problems.task import Choice, Step, Task, batch_size
+from trainer.problems.shared.logs.negatives import ByWeight, TripleSampler, every_pair_once
+from trainer.problems.task import Step, Task, batch_size
 
 UNIFORMITY_SAMPLE = 512
 R = TypeVar("R", bound=Ranker)
 
 
 class Batch(NamedTuple):
-    samples: Iterable[Tensor]  # this rank's users, their items, and any negatives
+    samples: Iterable[Tensor | None]  # this rank's arguments of the model's `loss`
     size: int  # on all ranks
     share: float  # of the loss
 
@@ -59,7 +54,6 @@ def step_sizes(settings: Train, count: int, needs_negatives: bool) -> list[int]:
 def uniformity(evaluator: Evaluator) -> dict[str, float]:
     """log mean exp(-2 |a - b|²) on the sphere (Wang and Isola, 2020). A collapse takes it to 0."""
     size, values = 16 if npu.is_simulated(evaluator.world.device) else UNIFORMITY_SAMPLE, {}
-    evaluator.model.eval()
     for kind, (ids, vectors) in evaluator.embeddings().items():
         if len(ids) > 1:
             sample = F.normalize(vectors[:: -(-len(ids) // size)].float(), dim=1)
@@ -73,17 +67,10 @@ class Fitting(Task[R, Interactions, Batch]):
     evaluator: RankingEvaluator  # type: ignore[assignment]
     steps = 0
 
-    def __init__(self, model: R, data: Interactions, settings: Train, world: World) -> None:
-        super().__init__(model, data, settings, world)
-        self.evaluator = RankingEvaluator(model, data, world)
-
     def prepare(self, seed: int) -> dict[str, float]:
         """Each rank fits it, and all take the first one's result, which an accelerator might round differently."""
         if not self.steps:
             log.info(f"{type(self.model).__name__} has no epochs. Its throughput is of ranking: a sample is a user")
-        if "sequences" in self.model.uses:
-            rows = self.evaluator.lists.log
-            self.model.follow(rows.blocks(), rows.counts())
         self.model.fit()
         for buffer in self.model.buffers():
             self.world.copy_from_first(buffer)
@@ -98,7 +85,7 @@ class Fitting(Task[R, Interactions, Batch]):
     def first_epoch_edges(self) -> int:
         return 2 * math.ceil(self.data.num_users / self.model.scorer().batch_size) * self.model.edges_per_step
 
-    def idle(self) -> dict[str, str]:
+    def unused_settings(self) -> dict[str, str]:
         keys = [f"train.{field.name}" for field in dataclasses.fields(Train)]
         return dict.fromkeys([*keys, "eval.every"], "on a model that has no epochs") | self._idle_timing()
 
@@ -119,35 +106,6 @@ class Fitting(Task[R, Interactions, Batch]):
                 idle[f"model.{key}"] = f"with model.{part}=0"
         return idle
 
-    def _plain_scorer(self) -> Scorer:
-        return self.model.scorer()
-
-    @torch.no_grad()
-    def choose(self, settings: Eval) -> Choice | None:
-        if not self.data.rows:
-            return None
-        self.model.eval()
-        evaluator, timer = self.evaluator, self.evaluator.timer(self._plain_scorer())
-        keys = [key for part in timer.parts for key in KEYS_OF[part] if getattr(evaluator.timing, part) != 0]
-        if not (keys := [key for key in keys if getattr(evaluator.timing, key) == "auto"]):
-            return None
-        if not len(self.data.valid):
-            if len(self.data.test) and (left := [x for x in keys if x in ("trend", "recency")]):
-                log.info(f"Nothing validates, so model.{' and model.'.join(left)} stay off unless they are set")
-            return None
-        start, users = time.perf_counter(), evaluator.held_out_users("valid")
-        found = Search(timer, evaluator.timing, evaluator.served_users(), users, self.world).run()
-        evaluator.timing = replace(found, **dict.fromkeys(timer.parts, 0))  # type: ignore[arg-type]
-        without, evaluator.timing = evaluator.metrics("valid", settings), found
-        valid, monitor = evaluator.metrics("valid", settings), evaluator.monitor(settings)
-        shown = (key for part in timer.parts for key in KEYS_OF[part][: None if getattr(found, part) else 1])
-        log.info(
-            f"Chose {' '.join(f'model.{key}={getattr(found, key)}' for key in shown)} in "
-            f"{time.perf_counter() - start:.1f} s: validation {monitor} {valid[monitor]:.4f}, "
-            f"and {without[monitor]:.4f} without them"
-        )
-        return Choice({key: getattr(found, key) for key in keys}, valid, without)
-
     def work_without_epochs(self, settings: Eval) -> dict[str, float]:
         size = settings.batch_size or self.model.scorer().batch_size
         users = [len(np.unique(pairs[:, 0])) for pairs in (self.data.valid, self.data.test)]
@@ -156,27 +114,34 @@ class Fitting(Task[R, Interactions, Batch]):
 
 
 class Ranking(Fitting[RankingModel]):
-    def __init__(self, model: RankingModel, data: Interactions, settings: Train, world: World) -> None:
-        sharing = self._shared(model, world)  # before the model goes to its device
-        super().__init__(model, data, settings, world)
-        self.sharing, self.sizes = sharing, step_sizes(settings, len(data.train), model.needs_negatives)
+    """Trains a model on batches: its own, or training pairs with a sampled negative each if it needs one."""
+
+    def __init__(self, evaluator: RankingEvaluator, settings: Train) -> None:
+        sharing = self._shard(evaluator.model, evaluator.world)  # before the model goes to its device
+        super().__init__(evaluator)  # type: ignore[arg-type]
+        self.sharing = sharing
+        self.batch_size = batch_size(settings, len(self.data.train))
+        self.sizes = step_sizes(settings, len(self.data.train), self.model.needs_negatives)
         self.steps = len(self.sizes)
 
-    def _shared(self, model: RankingModel, world: World) -> Sharing:
+    def _shard(self, model: Ranker, world: World) -> Sharing:
+        """Leave each rank with some of the model's columns, if it allows that. Return how the ranks share the job."""
         if world.size == 1:
             return Sharing(world)
-        if isinstance(model, LightGCN) and "width" in model.shards:
-            shards = WidthShards(model.own_embedding.shape[1], world)
-            model.set_propagation(ByWidth(model.propagation, shards), shards.part(model.own_embedding.data))
+        if isinstance(model, GraphEmbeddingModel) and "width" in model.shards:
+            shards = WidthShards(model.local_embedding.shape[1], world)
+            model.set_shard(ByWidth(model.propagation, shards), shards.part(model.local_embedding.data))
             return shards
         log.warning(
             "this model cannot gain from several ranks: each repeats the training, and they share the evaluation"
         )
         return Sharing(world)
 
-    def idle(self) -> dict[str, str]:
-        idle = Task.idle(self) | self._idle_timing()
-        return {key: x for key, x in idle.items() if key != "train.shard" or not self.sharing.splits_loss}
+    def unused_settings(self) -> dict[str, str]:
+        reasons = Task.unused_settings(self) | self._idle_timing()
+        if self.sharing.splits_loss:
+            del reasons["train.shard"]
+        return reasons
 
     def _own(self, samples: int) -> tuple[slice, float]:
         """This rank's part of a batch, and that part's share of the loss.
@@ -200,7 +165,27 @@ class Ranking(Fitting[RankingModel]):
         return ByWeight(self.data, self.model.needs_negatives)
 
     def batches(self, random: np.random.Generator) -> Iterator[Batch]:
-        """The host samples a whole epoch, and one copy takes it to the device."""
+        own_batches = self.model.batches(random, self.batch_size)
+        if own_batches is None:
+            return self._batches_of_pairs(random)
+        if not len(own_batches):
+            raise InputError(f"{type(self.model).__name__}.batches gives no batch for this data")
+        self.steps = len(own_batches)
+        return map(self._placed, own_batches)
+
+    def _placed(self, tensors: Sequence[Tensor]) -> Batch:
+        """Return this rank's part of one of the model's own batches, on the device."""
+        size = len(tensors[0])
+        part, share = self._own(size)
+        return Batch([upload(tensor[part], self.world.device) for tensor in tensors], size, share)
+
+    def _loss_arguments(self, columns: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Return the users, the items, and the negatives or None, from two or three columns."""
+        users, items, *negatives = columns
+        return users, items, negatives[0] if negatives else None
+
+    def _batches_of_pairs(self, random: np.random.Generator) -> Iterator[Batch]:
+        """Yield the trainer's batches. The host samples a whole epoch, and one copy takes it to the device."""
         train, count = self.data.train, len(self.data.train)
         if self.data.has("weights"):
             rows, *lacking = self._by_weight.epoch(random)(0, count)
@@ -212,12 +197,16 @@ class Ranking(Fitting[RankingModel]):
             samples = train.take(every_pair_once(count, random)(0, count)[0], 0).T
         for whole in self.evaluator.on_device(samples).split(self.sizes, 1):
             own, share = self._own(whole.shape[1])
-            yield Batch(whole[:, own], whole.shape[1], share)
+            yield Batch(self._loss_arguments(whole[:, own]), whole.shape[1], share)
 
     def loss(self, batch: Batch) -> Step:
-        users, items, *negatives = batch.samples
-        loss = self.model.loss(users, items, negatives[0] if negatives else None)
-        return Step(loss if batch.share == 1 else loss * batch.share, batch.size, batch.size, self.model.edges_per_step)
+        losses = self.model.loss(*batch.samples)  # type: ignore[arg-type]
+        if batch.share != 1:
+            if isinstance(losses, dict):
+                losses = {name: loss * batch.share for name, loss in losses.items()}
+            else:
+                losses = losses * batch.share
+        return Step.of(losses, batch.size, self.model.edges_per_step)
 
     def first_epoch_edges(self) -> int:
         return (2 * self.steps + 3) * self.model.edges_per_step
@@ -227,26 +216,6 @@ class Ranking(Fitting[RankingModel]):
             "linked_items",
             "link_weights",
         )
-
-    def _plain_scorer(self) -> Scorer:
-        return self.model.scorers()[0] if isinstance(self.model, BlendedModel) else self.model.scorer()
-
-    def choose(self, settings: Eval) -> Choice | None:
-        """The blend comes last, since each of its candidates costs a pass of the filter."""
-        model, monitor, choice = self.model, self.evaluator.monitor(settings), super().choose(settings)
-        if not (isinstance(model, BlendedModel) and model.chooses_blend):
-            return choice
-        with torch.no_grad():
-            candidates = self.evaluator.timed(BlendCandidates(*model.eval().scorers(), model.blends))
-            metrics = dict(
-                zip(model.blends, self.evaluator.ranking_metrics(candidates, "valid", settings), strict=True)
-            )
-        best = max(metrics, key=lambda blend: metrics[blend][monitor])
-        tried = ", ".join(f"{blend:g}: {values[monitor]:.4f}" for blend, values in metrics.items())
-        log.info(f"Chose model.blend={best:g}, by validation {monitor} ({tried})")
-        model.blend.fill_(best)
-        choice = choice or Choice({}, {}, {})
-        return choice._replace(settings=choice.settings | {"blend": best}, valid=metrics[best])
 
     def curves(self) -> dict[str, dict[str, float]]:
         return {"uniformity": uniformity(self.evaluator)}

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from gnn_ascend.models.boosts import Links, Repeats, Transitions
 from gnn_ascend.models.scorers import DotProduct, Scorer
-from gnn_ascend.models.timing import HalfLife, Timely, Timing, score_unit
-from trainer.problems.ranking.lists import ListMaker
+from gnn_ascend.models.signals.recency_and_trend import TimeAwareScorer
+from gnn_ascend.models.signals.repeats import Repeats
+from gnn_ascend.models.signals.timing import HalfLife, Timing, score_unit
+from gnn_ascend.models.signals.transitions import Transitions, TransitionTable
+from trainer.problems.shared.logs.lists import ListMaker
 
 PARTS = ("transitions", "repeat", "trend", "recency")
 KEYS_OF = {part: [part, f"{part}_half_life", *["bias_share"] * (part == "trend")] for part in PARTS}
@@ -15,7 +17,7 @@ UNCHOSEN = {"transitions": 0.5, "repeat": 1.0, "bias_share": 1.0}
 
 
 class Timer:
-    def __init__(self, plain: Scorer, lists: ListMaker, links: Links | None) -> None:
+    def __init__(self, plain: Scorer, lists: ListMaker, links: TransitionTable | None) -> None:
         """`plain` is the part of a model's scorer that has the vectors, if any has."""
         self.plain, self.lists, self.links, data = plain, lists, links, lists.data
         timed = data.has("times") and type(plain) is DotProduct
@@ -44,7 +46,7 @@ class Timer:
             recency = (on["recency"], lives["recency"]) if "recency" in on else None
             counts = self.lists.log.counts(lives["trend"].length) if "trend" in on else None
             trend = None if counts is None else (on["trend"], self.strength(timing, "bias_share"), counts)
-            scorer = Timely(scorer, recency, trend, self.lists.everyone)
+            scorer = TimeAwareScorer(scorer, recency, trend, self.lists.everyone)
         if self.links is not None and "transitions" in on:
             scorer = Transitions(scorer, on["transitions"] * self._unit, lives["transitions"], self.links)
         return Repeats(scorer, on["repeat"] * self._unit, lives["repeat"]) if "repeat" in on else scorer

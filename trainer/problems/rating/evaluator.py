@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from gnn_ascend.data.ratings import Ratings
-from gnn_ascend.models.base import RatingArguments, RatingModel
+from gnn_ascend.models.base import RatingModel
 from gnn_ascend.models.scorers import require_finite
 from trainer.config.settings import Eval
 from trainer.parallel.world import World
-from trainer.problems.ranking.evaluator import ListEvaluator
+from trainer.problems.evaluator import Evaluation
 from trainer.problems.rating import bias_baseline
+from trainer.problems.shared.logs.evaluator import ListEvaluator
 
 CHUNK = 2**16  # pairs predicted at a time
 RIDGE = 5  # of the biases that answer for an unknown side
@@ -26,11 +27,6 @@ class RatingEvaluator(ListEvaluator[RatingModel, Ratings]):
     def __init__(self, model: RatingModel, data: Ratings, world: World) -> None:
         super().__init__(model, data, world)
         self.scale = float(data.values["train"].min()), float(data.values["train"].max())
-
-    @staticmethod
-    def arguments(data: Ratings) -> RatingArguments:
-        starts = [path[0] for path in data.metapaths]
-        return RatingArguments(data.num_users, data.num_items, torch.tensor(data.values["train"]), starts)
 
     @staticmethod
     def monitorable(ks: Sequence[int]) -> list[str]:
@@ -64,14 +60,15 @@ class RatingEvaluator(ListEvaluator[RatingModel, Ratings]):
         both = self.data.values[split].astype(np.float64), predicted.clip(*self.scale)
         return {"rmse": float(root_mean_squared_error(*both)), "mae": float(mean_absolute_error(*both))}
 
-    def measure(self, split: str, settings: Eval) -> dict[str, float]:
+    def measure(self, split: str, settings: Eval) -> Evaluation:
         pairs = getattr(self.data, split)
         metrics = self._errors(
             split, np.concatenate(self.world.gather(self.ratings(pairs[self.world.share(len(pairs))])))
         )
-        if split == "test":
-            metrics |= self.ranking_metrics(self.model.scorer(), split, settings)[0]
-        return metrics
+        if split != "test":
+            return Evaluation(metrics)
+        (ranking,) = self.ranking_evaluations(self.model.scorer(), split, settings)
+        return Evaluation(metrics | ranking.metrics, ranking.details)
 
     def baseline(self, settings: Eval) -> dict[str, float]:
         return self._errors("test", bias_baseline.predict_test(self.data))

@@ -7,9 +7,9 @@ import numpy as np
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import RatingModel
-from gnn_ascend.models.histories import Events
-from trainer.problems.ranking.predictor import Recommender
+from gnn_ascend.models.core.histories import Events
 from trainer.problems.rating.evaluator import RatingEvaluator
+from trainer.problems.shared.logs.predictor import Recommender
 
 
 class RatingPredictor(Recommender[RatingModel, Ratings]):

@@ -10,30 +10,26 @@ from torch import Tensor
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.log import log
 from gnn_ascend.models.base import RatingModel
-from gnn_ascend.models.timing import KEYS as TIMING_KEYS
+from gnn_ascend.models.signals.timing import KEYS as TIMING_KEYS
 from trainer.config.settings import Train
-from trainer.parallel.world import World
-from trainer.problems.ranking.negatives import ByWeight
 from trainer.problems.rating.evaluator import RatingEvaluator
-from trainer.problems.task import Step, Task, batch_size
+from trainer.problems.shared.logs.negatives import ByWeight
+from trainer.problems.task import Step, Task, batch_size, with_extra_losses
 
 
 class Rating(Task[RatingModel, Ratings, tuple[Tensor, Tensor]]):
-    def __init__(self, model: RatingModel, data: Ratings, settings: Train, world: World) -> None:
-        super().__init__(model, data, settings, world)
-        self.evaluator = RatingEvaluator(model, data, world)
+    def __init__(self, evaluator: RatingEvaluator, settings: Train) -> None:
+        super().__init__(evaluator)
+        data = self.data
         self.steps = -(-len(data.train) // batch_size(settings, len(data.train)))
         self._by_weight = ByWeight(data, False) if data.has("weights") else None
-        if world.size > 1:
+        if self.world.size > 1:
             log.info(
                 "Ranks share the meta-paths and the evaluation. The rating model cannot gain from them: each repeats it"
             )
 
-    def idle(self) -> dict[str, str]:
-        return super().idle() | {f"model.{key}": "on ratings" for key in TIMING_KEYS}
-
-    def first_epoch_edges(self) -> int:
-        return 0
+    def unused_settings(self) -> dict[str, str]:
+        return super().unused_settings() | {f"model.{key}": "on ratings" for key in TIMING_KEYS}
 
     def batches(self, random: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
         count = len(self.data.train)
@@ -44,4 +40,4 @@ class Rating(Task[RatingModel, Ratings, tuple[Tensor, Tensor]]):
     def loss(self, batch: tuple[Tensor, Tensor]) -> Step:
         (users, items), values = batch
         loss = self.model.losses(self.model(users, items) - values).mean() + self.model.penalty() / len(self.data.train)
-        return Step(loss, len(values), len(values), len(values))
+        return Step.of(with_extra_losses(loss, self.model.extra_losses()), len(values), len(values))

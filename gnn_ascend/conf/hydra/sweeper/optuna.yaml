@@ -2,7 +2,7 @@ defaults:
   - sampler: tpe
 _target_: hydra_plugins.gnn_ascend_search.SearchSweeper
 _recursive_: false
-direction: ${direction:${eval.monitor},${model._target_}}
+direction: ${direction:${eval.monitor}}
 n_trials: 20
 n_jobs: ${trials_at_once:}
 prune: true

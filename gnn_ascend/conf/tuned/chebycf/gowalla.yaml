@@ -1,8 +1,4 @@
 # @package _global_
-# As its authors publish them.
+# With the general defaults, these are the settings that its authors publish.
 model:
-  order: 8
-  flatness: 1.5
   rank: 512
-  alpha: 0.2
-  beta: 0.4

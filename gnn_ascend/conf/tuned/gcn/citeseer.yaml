@@ -1,10 +1,11 @@
 # @package _global_
 model:
-  residual: false
-  norm: none
-  input_dropout: 0.0
-  dim: 64
   dropout: 0.8
 train:
   weight_decay: 1.0e-3
   epochs: 200
+recipes:
+  labels:
+    residual: false
+    norm: none
+    input_dropout: 0.0

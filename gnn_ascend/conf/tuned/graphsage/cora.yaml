@@ -1,12 +1,15 @@
 # @package _global_
 model:
-  residual: false
-  norm: none
-  input_dropout: ${links:null,0.0}
-  dim: ${links:128,64}
   aggregator: gcn
-  dropout: ${links:0.0,0.8}
 train:
-  lr: ${links:0.003,0.01}
-  weight_decay: ${links:0.0,1.0e-3}
   epochs: 200
+recipes:
+  labels:
+    residual: false
+    norm: none
+    input_dropout: 0.0
+    dropout: 0.8
+    weight_decay: 1.0e-3
+  links:
+    dropout: 0.0
+    lr: 0.003

@@ -7,7 +7,6 @@ model:
   dim: 8
   walks: 3
   walk_length: 6
-  window: 2
   negatives: 2
   walk_lr: 0.3
   l2_factors: 1.5

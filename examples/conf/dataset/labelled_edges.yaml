@@ -1,0 +1,2 @@
+_target_: edge_classes.EdgeTable
+path: null

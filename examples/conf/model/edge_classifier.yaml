@@ -1,0 +1,2 @@
+_target_: edge_classes.EdgeClassifier
+dim: 16

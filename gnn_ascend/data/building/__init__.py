@@ -1,0 +1,1 @@
+"""Typed columns become the data types: splits, features and relations."""

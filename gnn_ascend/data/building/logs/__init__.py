@@ -1,0 +1,1 @@
+"""The way from a log's rows to its splits."""

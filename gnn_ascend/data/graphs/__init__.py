@@ -1,1 +1,0 @@
-"""From a user's tables of nodes and edges to `Nodes`."""

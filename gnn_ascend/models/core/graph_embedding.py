@@ -1,0 +1,95 @@
+"""The base of ranking models that propagate one table of embeddings, which ranks may shard."""
+
+from __future__ import annotations
+
+from typing import ClassVar, cast
+
+from torch import Tensor, nn
+
+import ops_ascend as ops
+from gnn_ascend.errors import InputError
+from gnn_ascend.models.core.recommenders import RankingModel
+from gnn_ascend.models.layers.propagation import Propagation, WholeGraph
+
+
+class GraphEmbeddingModel(RankingModel):
+    """A ranking model with an embedding for each node of the graph of interactions and relations.
+
+    The nodes are the users, then the items, then any others that relations name. Under several ranks each rank has
+    only a shard of the embeddings, and `loss` gets a part of the batch. A subclass that reads vectors only through
+    `self.propagation` needs to know nothing of that.
+
+    Attributes:
+        shards: the values of `train.shard` that the class supports. Set ("width",) if its loss needs the whole
+            `graph`, and () if it reads `embedding`.
+        propagation: what propagates the embeddings over the graph, on one rank or several.
+        has_relations: whether relations add edges to the graph.
+    """
+
+    shards: ClassVar[tuple[str, ...]] = ("width", "rows")
+
+    def __init__(self, num_users: int, num_items: int, users: Tensor, items: Tensor, dim: int, init_std: float) -> None:
+        """Build the graph, and draw the (nodes, dim) embeddings from a normal distribution with that deviation."""
+        super().__init__()
+        self.num_users = num_users
+        self.num_items = num_items
+        self.dim = dim
+        propagation = self.model_data.propagation or WholeGraph(num_users, num_items, users, items)
+        table = propagation.new_table(dim, init_std)
+
+        network = self.model_data.network
+        self.has_relations = network is not None and len(network.relations) > 0
+        self.num_nodes = num_users + num_items
+        if network is not None and self.has_relations:
+            table = propagation.add_relations(network, table, init_std)
+            self.num_nodes += network.others
+        self.set_shard(propagation, table)
+
+    def set_shard(self, propagation: Propagation, table: Tensor) -> None:
+        """Use that propagation, with `table` as this rank's shard of the embeddings."""
+        self.propagation = propagation
+        self._parameters["embedding"] = nn.Parameter(table)
+        self.first_user = propagation.users.start
+
+    @property
+    def local_embedding(self) -> Tensor:
+        """This rank's shard of the embeddings, to pass to `propagation`. On one rank it is the whole table."""
+        return cast(Tensor, self._parameters["embedding"])
+
+    @property
+    def embedding(self) -> Tensor:
+        """The whole (nodes, dim) table of embeddings. Raises InputError if ranks shard it."""
+        if self.propagation.splits_table:
+            raise InputError(
+                f"{type(self).__name__} reads self.embedding, of which each rank has only a part. "
+                "Use self.lookup, or set shards = () in the class"
+            )
+        return self.local_embedding
+
+    @property
+    def graph(self) -> ops.Graph:
+        """The whole graph, with each edge in both directions. Raises InputError if ranks shard it."""
+        return self._whole_graph().graph
+
+    @graph.setter
+    def graph(self, graph: ops.Graph) -> None:
+        self._whole_graph().graph = graph
+
+    def _whole_graph(self) -> WholeGraph:
+        if not isinstance(self.propagation, WholeGraph):
+            raise InputError(f'{type(self).__name__} needs the whole graph; set shards = ("width",) in the class')
+        return self.propagation
+
+    def rows(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
+        """Return a batch's nodes as (batch, 2), or with negatives as (batch, 3)."""
+        columns = [users, items] if negatives is None else [users, items, negatives]
+        first_nodes = [0, self.num_users, self.num_users]
+        return self.propagation.nodes_of(columns, first_nodes[: len(columns)])
+
+    def users_and_items(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the users' rows and the items' rows of a result of `propagation.visible`."""
+        num_users = len(self.propagation.users)
+        return vectors[:num_users], vectors[num_users : num_users + self.num_items]
+
+    def id_axes(self) -> dict[str, tuple[str, ...]]:
+        return {"embedding": ("user", "item", "other") if self.has_relations else ("user", "item")}

@@ -1,0 +1,270 @@
+"""The base of models that compute a vector for each node of a graph: class logits, values, or embeddings for links."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gnn_ascend.errors import (
+    InputError,
+    require_at_least,
+    require_at_most,
+    require_choice,
+    require_positive,
+    require_share,
+)
+from gnn_ascend.models.core.model import Model
+from gnn_ascend.models.layers.dropout import dropout
+from gnn_ascend.models.layers.residual import NORMS, ResidualLayer
+from ops_ascend import Graph
+
+WIDE_FEATURES = 256  # more features than this get WIDE_DROPOUT on the input, unless that is set
+WIDE_DROPOUT = 0.6
+PLAIN_LAYERS = 2  # the default depth without skip connections, which deeper models need
+# Of a layer's output, as measured on a CPU: what a layer keeps for the backward pass, and what lives only for a moment.
+PLAIN_COPIES = 3
+RESIDUAL_COPIES = 5
+PASSING_COPIES = 3
+
+
+class NodeArguments(NamedTuple):
+    """The first arguments of a `NodeModel`'s constructor.
+
+    Attributes:
+        num_features: 0 where the data has none.
+        num_classes: the number of classes or labels; 1 for regression, and 0 for link prediction.
+    """
+
+    num_nodes: int
+    num_features: int
+    num_classes: int
+
+
+class NodeModel(Model):
+    """A stack of graph layers, built from `NodeArguments`. A subclass fills `layers`, itself or through `stack`.
+
+    A layer maps a graph and its source nodes' features to its destination nodes' features. The last layer's outputs
+    are taken as logits, which is right for log-probabilities too.
+
+    `uses` lists what else the class can do:
+
+    - "any target": its outputs are plain, with no log-softmax, so they also serve multi-label targets, regression and
+      link prediction.
+    - "types": it takes a heterogeneous graph, whose sizes are in `model_data.node_types`.
+    - "edge weights": its layers use the weights of a `Weighted` graph.
+    - "sparse features": it takes `SparseRows` as input features. With "prefers sparse features" it gets them even
+      where mostly empty features are stored dense.
+    - "layerwise": its `forward` only applies the layers in turn, so a large graph can be inferred a layer at a time.
+    - "blocks": blocks with all neighbours give what the whole graph does.
+
+    A subclass that overrides a method on which "sparse features" or "layerwise" depends must list the word again.
+
+    Args:
+        dim: the width of the hidden layers.
+        layers: the number of graph layers. In a config, null is the number of `fanouts`, or else the class's
+            `residual_layers` with `residual`, or else 2.
+        dropout: the share of the hidden values that a training step drops.
+        input_dropout: the share of the features that it drops. None is 0.6 with over 256 features, and otherwise 0.
+        objective: "labels" predicts the nodes' target. "links" learns vectors that give an edge's ends a high cosine.
+        link_negatives: the number of random nodes that each edge is set against in that loss.
+        link_temperature: what that loss divides cosines by.
+        residual: whether a layer's input is added to its output.
+        norm: "none", "batch" or "layer". With a norm or `residual`, a linear layer comes first, and another last.
+        fanouts: the neighbours to sample for each layer, input layer first; -1 is all. None trains on the whole graph.
+
+    Attributes:
+        self_loops: whether the graph that it gets has a loop on every node.
+        inductive: whether it trains without the validation and test nodes.
+        widths: of the input, and of each layer's output.
+    """
+
+    task = "classification"
+    num_arguments = len(NodeArguments._fields)
+    residual_layers: ClassVar[int] = PLAIN_LAYERS
+    self_loops = False
+    fanouts: list[int] | None = None
+    inductive = False
+
+    @classmethod
+    def derived_settings(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        if "layers" not in settings or settings["layers"] is not None:
+            return {}
+        fanouts = settings.get("fanouts")
+        if fanouts is not None:
+            return {"layers": len(fanouts) if isinstance(fanouts, list) else 1}
+        return {"layers": cls.residual_layers if settings.get("residual") else PLAIN_LAYERS}
+
+    def __init__(
+        self,
+        num_nodes: int,
+        num_features: int,
+        num_classes: int,
+        dim: int,
+        layers: int,
+        dropout: float,
+        input_dropout: float | None,
+        objective: str = "labels",
+        link_negatives: int = 5,
+        link_temperature: float = 0.2,
+        residual: bool = False,
+        norm: str = "none",
+        fanouts: list[int] | None = None,
+    ) -> None:
+        super().__init__()
+        if input_dropout is None:
+            input_dropout = WIDE_DROPOUT if num_features > WIDE_FEATURES else 0.0
+        require_choice("model.norm", norm, NORMS)
+        require_choice("model.objective", objective, ("labels", "links"))
+        require_positive({"model.link_negatives": link_negatives, "model.link_temperature": link_temperature})
+        require_at_most(1000, {"model.layers": layers, "model.link_negatives": link_negatives})
+        require_at_least(1, {"model.dim": dim, "model.layers": layers})
+        require_share({"model.dropout": dropout, "model.input_dropout": input_dropout})
+        self.objective = objective
+        self.link_negatives = link_negatives
+        self.link_temperature = link_temperature
+        self.embedding = None if num_features else nn.Embedding(num_nodes, dim)
+        self.widths = [num_features or dim, *[dim] * (layers - 1), num_classes or dim]
+        self.dropouts = [input_dropout, *[dropout] * (layers - 1)]  # of each layer's input
+        self.layers = nn.ModuleList()
+        self._hidden_width = dim
+        self._hidden_dropout = dropout
+        self._residual = residual
+        self._norm = norm
+        if fanouts is not None:
+            self.set_fanouts(fanouts)
+
+    def stack(self, convolution: Callable[[int, int, bool], nn.Module], entry: bool = True) -> None:
+        """Fill `layers` with convolutions, wrapped as the settings `residual` and `norm` say.
+
+        Args:
+            convolution: makes one from its input width, its output width, and whether its outputs are the model's.
+            entry: whether residual layers start with a linear projection. Without one, the inputs are `dim` wide.
+        """
+        if not self._residual and self._norm == "none":
+            for number, (inputs, outputs) in enumerate(itertools.pairwise(self.widths), 1):
+                self.layers.append(convolution(inputs, outputs, number == len(self.dropouts)))
+            return
+        dim = self._hidden_width
+        layers = [
+            ResidualLayer(convolution(dim, dim, False), dim, self._residual, self._norm, self._hidden_dropout)
+            for _ in self.dropouts
+        ]
+        if self._residual and self.self_loops:
+            for layer in layers:
+                layer.own = nn.Linear(dim, dim, bias=False)
+        if entry:
+            layers[0].entry = nn.Linear(self.widths[0], dim)
+            layers[0].input_dropout = self.dropouts[0]
+        head = nn.Linear(dim, self.widths[-1])
+        head.weight.detach().div_(len(layers))  # each layer adds to its input, and the first outputs should be small
+        layers[-1].head = head
+        self.layers.extend(layers)
+
+    def set_fanouts(self, fanouts: list[int] | None) -> None:
+        """Train on that many sampled neighbours in each layer, or with None on the whole graph."""
+        layers = len(self.dropouts)
+        if fanouts is not None and (len(fanouts) != layers or min(fanouts) < -1):
+            raise InputError(
+                f"model.fanouts must have one count, or -1, for each of the {layers} layers; got {fanouts}"
+            )
+        self.fanouts = fanouts
+
+    def edge_weights(
+        self, edges: np.ndarray, weights: np.ndarray | None, types: np.ndarray | None
+    ) -> np.ndarray | None:
+        """Return the (edges,) weights that its layers and its sampling get, or None for none.
+
+        Args:
+            edges: (edges, 2) the sources and destinations of a whole graph.
+            weights: the data's own weights, if it has any.
+            types: each edge's type, for a model that uses "types".
+        """
+        return weights
+
+    def inputs(self, features: Tensor | None, nodes: Tensor) -> Tensor:
+        """Return the first layer's input for `nodes`: their `features`, or learned embeddings if the data has none."""
+        if self.embedding is None:
+            return features  # type: ignore[return-value]
+        return self.embedding(nodes)
+
+    def apply_layer(self, index: int, g: Graph, x: Tensor) -> Tensor:
+        """Return one layer's output for the destinations of `g`, from its sources' `x`, with dropout and activation."""
+        layer = self.layers[index]
+        if isinstance(layer, ResidualLayer):
+            return layer(g, x)
+        x = layer(g, self.dropped(index, x))
+        return self.activation(x) if index < len(self.layers) - 1 else x
+
+    def dropped(self, index: int, x: Tensor) -> Tensor:
+        """Return a plain layer's input after its dropout, which applies only in training."""
+        return dropout(x, self.dropouts[index]) if self.training else x
+
+    def activation(self, x: Tensor) -> Tensor:
+        """Return the nonlinearity of `x` that follows each plain layer but the last."""
+        return F.relu(x)
+
+    def forward(self, graphs: list[Graph], x: Tensor) -> Tensor:
+        """Return the outputs for the last graph's destinations, from the `inputs` of the first graph's sources.
+
+        `graphs` has one graph for each layer to apply: the whole graph each time, or a sampled batch's blocks.
+        """
+        for index, g in enumerate(graphs):
+            x = self.apply_layer(index, g, x)
+        return x
+
+    def log_probabilities(self, graphs: list[Graph], x: Tensor) -> Tensor:
+        """Return the log-softmax of `forward`, (nodes, classes). A model may override it with a fused form."""
+        return self(graphs, x).log_softmax(1)
+
+    @classmethod
+    def overrides(cls, base: type, *methods: str) -> bool:
+        """Return whether this class has another version of one of those methods than its ancestor `base`."""
+        return any(getattr(cls, method) is not getattr(base, method) for method in methods)
+
+    def _still_uses(self, ability: str, *methods: str) -> bool:
+        """Return whether `uses` lists the ability, and no class below the one that lists it overrides those methods."""
+        declaring_class = next(owner for owner in type(self).__mro__ if "uses" in vars(owner))
+        return ability in self.uses and not self.overrides(declaring_class, *methods)
+
+    def takes_sparse(self) -> bool:
+        """Return whether the input features may be `SparseRows`."""
+        methods = ("inputs", "forward", "apply_layer")
+        first_layer = self.layers[0] if self.layers else None
+        is_projected_first = isinstance(first_layer, ResidualLayer) and first_layer.entry is not None
+        if is_projected_first and not self.overrides(NodeModel, *methods):
+            return True
+        return self._still_uses("sparse features", "__init__", *methods)
+
+    def is_layerwise(self) -> bool:
+        """Return whether the outputs can be computed a layer at a time, for all nodes."""
+        return not self.overrides(NodeModel, "forward") or self._still_uses("layerwise", "forward")
+
+    def _is_residual(self) -> bool:
+        return any(isinstance(layer, ResidualLayer) for layer in self.layers)
+
+    def activation_values(self, sizes: list[tuple[int, int]]) -> int:
+        """Return about how many floats a training step holds at its peak, for the check of memory before a run.
+
+        Args:
+            sizes: for each layer from the input on, the nodes that it computes and the edges that it reads.
+        """
+        if self._is_residual():
+            widths = [self._hidden_width] * len(sizes)
+            kept_copies = RESIDUAL_COPIES
+        else:
+            widths = self.widths[1:]
+            kept_copies = PLAIN_COPIES
+        outputs = [nodes * width for (nodes, _), width in zip(sizes, widths, strict=False)]
+        return kept_copies * sum(outputs) + PASSING_COPIES * max(outputs)
+
+    def idle(self) -> dict[str, str]:
+        keys = ("inductive",) if self.objective == "links" else ("link_negatives", "link_temperature")
+        unused = dict.fromkeys(keys, f"with model.objective={self.objective}")
+        if not self._is_residual():
+            unused |= dict.fromkeys(("residual", "norm"), "on layers that do not come from `stack`")
+        return unused

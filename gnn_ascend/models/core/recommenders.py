@@ -1,0 +1,187 @@
+"""The bases of models that rank items or predict ratings."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from gnn_ascend.models.core.model import Losses, Model
+from gnn_ascend.models.scorers import Blend, DotProduct, GraphFilter, Scorer
+from gnn_ascend.models.signals.transitions import TransitionTable
+from ops_ascend import Graph
+
+
+class RankingArguments(NamedTuple):
+    """The first arguments of a `Ranker`'s constructor. User `users[i]` has a training pair with item `items[i]`.
+
+    Both are (pairs,) int64, or under `train.shard=rows` int32 that stay on disk.
+    """
+
+    num_users: int
+    num_items: int
+    users: Tensor
+    items: Tensor
+
+
+class RatingArguments(NamedTuple):
+    """The first arguments of a `RatingModel`'s constructor.
+
+    Attributes:
+        ratings: (pairs,) the training ratings.
+        starts: for each meta-path, the type that it starts from: "user" or "item".
+    """
+
+    num_users: int
+    num_items: int
+    ratings: Tensor
+    starts: list[str]
+
+
+class Ranker(Model):
+    """A model that ranks items through its `scorer`, built from `RankingArguments`. By itself it trains no epochs.
+
+    Attributes:
+        edges_per_step: the messages that one forward pass sends, for the reported throughput.
+    """
+
+    task = "ranking"
+    num_arguments = len(RankingArguments._fields)
+    edges_per_step = 0
+
+    def fit(self) -> None:
+        """Fill the model's buffers. It runs once before any epoch, on the device, and not when they are loaded."""
+
+    @abstractmethod
+    def scorer(self) -> Scorer:
+        """Return what scores items for users with the present weights."""
+
+    def links(self) -> TransitionTable | None:
+        """Return each item's strongest transitions to other items, if the model has counted them."""
+        return None
+
+
+class RankingModel(Ranker):
+    """A ranker that learns vectors from a loss. A score is user·item + bias, unless it has another `scorer`.
+
+    Attributes:
+        needs_negatives: whether `loss` gets a sampled negative item for each pair.
+        first_user: the index of the first user whose vector `factors` returns. It is 0 unless ranks shard the users.
+    """
+
+    needs_negatives = True
+    first_user = 0
+
+    @abstractmethod
+    def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Losses:
+        """Return the batch's mean loss: a scalar, or a dict of named scalars that are added up.
+
+        A model that has its own `batches` gets their tensors as arguments instead.
+
+        Args:
+            users: (batch,) the users of observed user-item pairs.
+            items: (batch,) their items.
+            negatives: (batch,) for each pair, an item that its user has no training pair with.
+                None if `needs_negatives` is False.
+        """
+
+    @abstractmethod
+    def factors(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Return user vectors (num_users, dim), item vectors (num_items, dim) and item biases (num_items,)."""
+
+    def scorer(self) -> Scorer:
+        return DotProduct(self.factors(), self.folding, type(self).__name__, self.first_user)
+
+    def batches(self, random: np.random.Generator, batch_size: int) -> Sequence[Sequence[Tensor]] | None:
+        """Return an epoch's batches, or None to train on the trainer's batches of pairs.
+
+        A batch is a sequence of tensors on the CPU, each with one row for each sample. The trainer moves them to the
+        device and calls `loss(*batch)`.
+
+        Args:
+            random: the epoch's generator. Draw only from it, so that a resumed run and every rank get the same batches.
+            batch_size: `train.batch_size`, or its default for this data.
+        """
+        return None
+
+    def groups(self, samples: int) -> list[int]:
+        """Return the sizes of a batch's consecutive groups whose losses are independent. A rank takes whole groups."""
+        return [samples]
+
+
+class BlendedModel(RankingModel):
+    """A ranking model whose score is that of its vectors plus `blend` times its `filter_scores`.
+
+    Attributes:
+        blends: the weights to try on validation.
+        blend: a buffer with the weight in use.
+        chooses_blend: whether the weight is left to validation. It is 0 until training has ended.
+    """
+
+    blends: ClassVar[tuple[float, ...]]
+    blend: Tensor
+    chooses_blend: bool
+    num_items: int
+
+    @abstractmethod
+    def filter_scores(self, histories: Graph) -> Tensor:
+        """Return the graph filter's (users, num_items) scores, as `HistoryModel.history_scores` does."""
+
+    def scorers(self) -> tuple[Scorer, Scorer]:
+        """Return the scorer of the vectors alone, and that of the filter alone."""
+        return super().scorer(), GraphFilter(self.filter_scores, self.num_items)
+
+    def scorer(self) -> Scorer:
+        vectors, graph_filter = self.scorers()
+        weight = float(self.blend)
+        return Blend(vectors, graph_filter, weight) if weight else vectors
+
+
+class HistoryModel(Ranker):
+    """A ranker that scores items from a user's history alone. It has no epochs or vectors, and no cold start."""
+
+    def __init__(self, num_users: int, num_items: int) -> None:
+        super().__init__()
+        self.num_users = num_users
+        self.num_items = num_items
+
+    @abstractmethod
+    def history_scores(self, histories: Graph) -> Tensor:
+        """Return (users, num_items) scores for a batch of users. No user's row may depend on the others.
+
+        Args:
+            histories: a graph with an edge from each item to each of those users who has it.
+        """
+
+    def scorer(self) -> Scorer:
+        return GraphFilter(self.history_scores, self.num_items)
+
+
+class RatingModel(Model):
+    """A model that predicts the rating that a user gives an item, built from `RatingArguments`."""
+
+    task = "rating"
+    num_arguments = len(RatingArguments._fields)
+
+    @abstractmethod
+    def forward(self, users: Tensor, items: Tensor) -> Tensor:
+        """Return the predicted (batch,) ratings of the pairs of (batch,) user and item indices."""
+
+    def losses(self, errors: Tensor) -> Tensor:
+        """Return each rating's loss, from the (batch,) predicted ratings less the true ones."""
+        return errors.square()
+
+    def penalty(self) -> Tensor | float:
+        """Return the regularisation term. It is set against the sum of the losses over all training ratings."""
+        return 0.0
+
+    @abstractmethod
+    def factors(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Return user vectors, item vectors and item biases, such that user·item + bias is the predicted rating."""
+
+    def scorer(self) -> Scorer:
+        """Return what ranks items by their predicted ratings."""
+        return DotProduct(self.factors(), self.folding, type(self).__name__)

@@ -1,0 +1,21 @@
+"""First embeddings that already reflect the graph, which saves most of LightGCN's epochs."""
+
+from __future__ import annotations
+
+import math
+
+from torch import Tensor
+
+from gnn_ascend.models.layers.propagation import Propagation
+
+
+def spectral_start(table: Tensor, propagation: Propagation, rounds: int, std: float, num_nodes: int) -> None:
+    """Turn a table of random embeddings toward the graph's leading eigenvectors, in place.
+
+    Args:
+        table: this rank's part of the (num_nodes, dim) embeddings.
+        rounds: of subspace iteration.
+        std: the root mean square that the entries get. An orthonormal column's is 1 / sqrt(num_nodes).
+    """
+    table.copy_(propagation.smoothed(table.data, rounds))
+    table.mul_(std * math.sqrt(num_nodes))

@@ -1,0 +1,127 @@
+"""What the problems on a log of users and items have in common."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.network import Network
+from gnn_ascend.data.own_events import NO_TIMES
+from gnn_ascend.data.source import Request, Source
+from gnn_ascend.data.tables.columns import plain
+from gnn_ascend.errors import InputError
+from gnn_ascend.log import log, printed
+from gnn_ascend.models.base import ModelData, NetworkEdges
+from gnn_ascend.models.signals.timing import Timing
+from trainer.parallel.world import World
+from trainer.problems.evaluator import Evaluation
+from trainer.problems.problem import Problem
+from trainer.problems.shared.logs.alignment import save_rotation
+from trainer.problems.shared.logs.lists import takes_relations
+from trainer.problems.shared.logs.training_log import TrainingLog
+from trainer.problems.task import Task
+from trainer.reporting.report import Report
+from trainer.run_folder import RunFolder
+
+
+class LogProblem(Problem):
+    """A problem whose data is a log of users and items, perhaps with relations."""
+
+    file_keys = ("path", "test_path", "relations.*")
+    options = Timing
+
+    def prepare(self, data: Interactions, source: Source, request: Request) -> Interactions:
+        request.note_unused(["valid_links", "test_links"], "without model.objective=links")
+        if isinstance(data, Network) and request.ignores_relations:
+            request.leave_out(data.relations)
+        return data
+
+    def model_data(self, data: Interactions) -> ModelData:
+        model = self.spec.cls
+        network = None
+        if takes_relations(model) and isinstance(data, Network):
+            relations = torch.from_numpy(data.joined()).long()
+            starts = [path[0] for path in data.metapaths]
+            network = NetworkEdges(data.num_users, len(data.others()), torch.from_numpy(data.train), relations, starts)
+        training_log = TrainingLog(data)
+        item_weights = torch.from_numpy(training_log.counts()).float() if data.has("weights") else None
+        if "sequences" not in model.uses:
+            return ModelData(network, item_weights)
+        if not data.has("times"):
+            raise InputError(f"{model.__name__} needs a log with a column of times; name it with dataset.time")
+        return ModelData(network, item_weights, training_log)
+
+    def needs_second_fit(self, data: Interactions, chosen: dict[str, Any]) -> bool:
+        """Return whether the split is by time, so that the validation rows are the newest."""
+        return data.by_time
+
+    def report(self, task: Task, test: Evaluation, with_slow: bool) -> Report:
+        """Add who and what the test split has that training lacked. `test.details` has the metrics by history."""
+        report = super().report(task, test, with_slow)
+        data = task.data
+        unseen = data.unseen()
+        report.details |= {"unseen": unseen, "test_by_history": test.details}
+        if unseen["pairs"]:
+            report.notes.append(
+                f"Training never saw {unseen['users']:,} of the test users and {unseen['items']:,} of the test items, "
+                f"in {unseen['pairs']:,} of {len(data.test):,} test pairs. The metrics count them like the others, "
+                "with the lists that `recommend` gives. A refit learns them."
+            )
+        rows = data.test_rows
+        if rows:
+            report.details["test_rows"] = rows
+            fate = "Repeats count as hits" if data.repeats else "Neither kind is tested"
+            report.notes.append(
+                f"Of {rows['rows']:,} test rows, {rows['repeats']:,} repeat an earlier pair and {rows['filtered']:,} "
+                f"were filtered. {fate}. Of the others, {rows['unseen_users']:,} are of unseen users "
+                f"and {rows['unseen_items']:,} of unseen items."
+            )
+        if all(group["users"] for group in test.details.values()):
+            for name, group in test.details.items():
+                first_metrics = ", ".join(f"{metric} {value:.4f}" for metric, value in list(group.items())[1:3])
+                report.notes.append(f"The {group['users']:,} test users {name} a history: {first_metrics}")
+        return report
+
+    def refit_fields(self, before: Interactions, warm: bool) -> dict[str, Any]:
+        return {"schema": before.schema}
+
+    def check_refit(self, before: Interactions, data: Interactions) -> None:
+        """Refuse a log without the times or the weights that the old run had, unless the user has turned them off."""
+        dataset = self.config.dataset
+        is_turned_off = {
+            "times": dataset.get("time") == NO_TIMES,
+            "weights": "weight" in dataset and dataset["weight"] is None and not dataset.get("events"),
+        }
+        for column in ("times", "weights"):
+            if before.has(column) and not data.has(column):
+                if not is_turned_off[column]:
+                    raise InputError(f"the run was trained with {column}, and the new data has none")
+                log.warning(f"the run was measured with {column}, which this refit does without")
+        for role in before.schema.positions:
+            old_heading = before.schema.heading(role)
+            heading = data.schema.heading(role)
+            if old_heading and heading and plain(old_heading) != plain(heading):
+                log.info(f"The {role} is read from the column {heading!r}, where the run read {old_heading!r}")
+
+    def stored_data_is_whole(self, data: Interactions) -> bool:
+        """Return False if a filter saw only the rows before a cut, or a relation's held-out rows were not stored."""
+        if isinstance(data, Network) and {"user-item", "item-user"} & set(data.relations) - set(data.held_relations):
+            return False
+        dataset = self.config.dataset
+        has_filter = dataset.get("core", 1) > 1 or dataset.get("min_rating") is not None
+        return not (data.by_time and has_filter)
+
+    @torch.no_grad()
+    def finish_refit(self, task: Task, old_run: RunFolder, new_run: RunFolder) -> None:
+        """Store the rotation that makes the refit's exported vectors suit an index of the old run's."""
+        factors = task.model.scorer().factors()  # an exchange among ranks, so all of them compute it
+        if factors is None or not task.world.is_main:
+            return
+        if not old_run.weights.exists():
+            log.warning(f"{old_run.path} has gone, so this run's vectors cannot be turned to match its")
+            return
+        with printed(False):
+            old_predictor = type(self)(old_run.model_config()).predictor(old_run, World(task.world.device))
+        save_rotation(factors[1], task.data.item_ids, old_predictor, old_run, new_run)
