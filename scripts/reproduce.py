@@ -35,6 +35,7 @@ RUNS = {
         (3, "dataset=lastfm"),
         (3, "dataset=lastfm experiment=lightgcn_fast"),
         (1, "dataset=lastfm experiment=lightgcn_paper train.epochs=360"),
+        (3, "dataset=lastfm model=simgcl"),
     ],
     "nodes": [
         *((10, f"model={model} dataset={data}") for model in ("graphsage", "gcn") for data in ("cora", "citeseer")),

@@ -85,7 +85,10 @@ def test_gcn_equals_dgl():
     first, second = dgl.nn.GraphConv(5, 7), dgl.nn.GraphConv(7, 3)
     for ours, theirs in zip(model.layers, (first, second), strict=True):
         ours.load_state_dict(theirs.state_dict())
-    assert_close(model([ops.Graph.from_dgl(g)] * 2, x), second(g, first(g, x).relu()).log_softmax(1))
+    graphs = [ops.Graph.from_dgl(g)] * 2
+    logits = second(g, first(g, x).relu())
+    assert_close(model(graphs, x), logits)
+    assert_close(model.log_probabilities(graphs, x), logits.log_softmax(1))
 
 
 @pytest.mark.parametrize("fusion", ["simple", "personal", "nonlinear"])
@@ -130,7 +133,7 @@ def test_gat_layer_equals_dgl(kind):
 
 
 @pytest.mark.parametrize(
-    "layer", [SAGEConv(5, 3, "mean"), SAGEConv(5, 3, "gcn"), GCNLayer(5, 3, True), GATConv(5, 3, 2)], ids=str
+    "layer", [SAGEConv(5, 3, "mean"), SAGEConv(5, 3, "gcn"), GCNLayer(5, 3), GATConv(5, 3, 2)], ids=str
 )
 def test_a_weight_counts_as_that_many_edges_and_sparse_rows_as_dense_ones(layer):
     src, dst = parity.hub_graph(12, 40).edges()

@@ -8,15 +8,18 @@ import pandas as pd
 import pytest
 
 import trainer
-from tests.support import cold_python, torchrun
+from tests.support import ROOT, cold_python, torchrun
 from tests.trainer.outside import model, source
 
 pytestmark = pytest.mark.slow
+EXAMPLES = ROOT / "examples/conf"
 JOBS = {
     "lightgcn": ["model.dim=8", "model.group=50", "eval.batch_size=7", "train.shard=width"],
     "paper": ["experiment=lightgcn_paper", "model.dim=7", "train.shard=width"],
     "rows": ["model.dim=8", "model.group=50", "eval.batch_size=7", "train.shard=rows"],
     "rows paper": ["experiment=lightgcn_paper", "model.dim=7", "train.shard=rows"],
+    "simgcl": ["model=simgcl", "model.dim=8", "train.batch_size=400"],
+    "own batches": ["model=next_item", "model._target_=examples.next_item.NextItem", f"hydra.searchpath=[{EXAMPLES}]"],
     "one group": ["model.dim=2"],  # too narrow for three ranks, two of which have nothing to score
     "rows with relations": [source("WithFriends"), model("Shifted"), "model.group=50", "train.shard=rows"],
     "rows paper with relations": [source("WithFriends"), "experiment=lightgcn_paper", "train.shard=rows"],

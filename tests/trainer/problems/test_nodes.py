@@ -103,8 +103,9 @@ def test_depth_follows_the_other_settings():
         return model["layers"], model["residual"]
 
     assert layout() == (8, True) and layout("model.fanouts=[5,5,5]") == (3, True)
-    for word in ("dataset=cora", "model.residual=false", "model.objective=links", "model._target_=examples.gin.GIN"):
+    for word in ("dataset=cora", "model.residual=false", "model.objective=links"):
         assert layout(word) == (2, False)
+    assert layout("model._target_=examples.gin.GIN") == (2, True)
 
 
 def nodes_with(**columns):

@@ -10,6 +10,7 @@ from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.pairs import contains
 from gnn_ascend.models.base import Ranker
 from gnn_ascend.models.scorers import DotProduct
+from gnn_ascend.models.signals.timing import Timing
 from trainer.config.settings import Eval
 from trainer.parallel.world import World
 from trainer.problems import histories
@@ -71,7 +72,8 @@ def test_metrics_equal_a_plain_sort_with_ties_at_any_batch_size(items, k, large,
     places[4] = np.maximum(places[4], 2)
     data = Interactions([""] * 13, [""] * items, *(np.argwhere(places == part).astype(np.int32) for part in range(3)))
     factors = tuple(torch.tensor(random.integers(-1, 2, shape)).float() for shape in ((13, 3), (items, 3), items))
-    popularity, measuring = np.tile((places == 0).sum(0), (13, 1)), RankingEvaluator(Given(factors), data, HOST)
+    popularity = np.tile((places == 0).sum(0), (13, 1))
+    measuring = RankingEvaluator(Given(factors), data, HOST, Timing())
     scores = np.where((places == 0).any(1, keepdims=True), factors[0] @ factors[1].T + factors[2], popularity)
     for size in (None, 1, 5):
         got = measuring.metrics("test", Eval([k], batch_size=size))

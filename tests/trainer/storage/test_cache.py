@@ -112,7 +112,7 @@ def test_a_sampled_graph_from_the_cache_trains_as_one_in_memory(clicks, monkeypa
         "train.epochs=2",
     )
     wanted = train(*job)["loss"]
-    monkeypatch.setattr("trainer.problems.shared.graphs.evaluator.WORTH_KEEPING", 0)
+    monkeypatch.setattr("trainer.problems.shared.graphs.inputs.WORTH_KEEPING", 0)
     assert [train(*job)["loss"] for _ in range(2)] == [wanted] * 2
     assert list(clicks.parent.glob("cache/prepared/*/offsets.npy"))
 

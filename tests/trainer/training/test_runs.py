@@ -27,6 +27,7 @@ MODELS = {
     "chebycf": ["model=chebycf"],
     "lightgcn_filtered": ["model=lightgcn_filtered"],
     "lightgcn_sequential": ["model=lightgcn_sequential"],
+    "simgcl": ["model=simgcl", "train.lr=0.02", "train.epochs=20"],
     "gat": ["model=gat"],
     "gcn": ["model=gcn"],
     "rgcn": ["model=rgcn"],
@@ -103,7 +104,8 @@ def test_layerwise_inference_is_exact_in_small_chunks(train, monkeypatch):
     monkeypatch.setattr(layerwise, "CHUNK", 5000)
     task = trainer.load_run(train(*MODELS["sampled"], "train.epochs=1")["run_dir"], "cpu").predictor.evaluator
     with torch.no_grad():
-        assert_close(task.outputs(task.data.test, 2), task.model([task.graph] * 2, task.features)[task.data.test])
+        whole = task.model([task.inputs.graph] * 2, task.inputs.features)
+        assert_close(task.outputs(task.data.test, 2), whole[task.data.test])
 
 
 @pytest.mark.parametrize("name", ["graphsage", "gat"])

@@ -1,5 +1,7 @@
 """Tables in memory give the result of the same rows in a file."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -50,7 +52,7 @@ def test_numbers_and_text_name_one_user_and_parquet_keeps_its_types(train, tmp_p
     assert trainer.load_run(file["run_dir"]).recommend(["101"], 1)["user"].tolist() == [101]
 
 
-def test_test_users_and_items_that_training_never_saw_are_counted(tmp_path, capsys):
+def test_test_users_and_items_that_training_never_saw_are_counted(tmp_path):
     test = pd.DataFrame({"user": [1, 1, 100, 101], "item": [1000, 7, 8, 1002]})
     result = train_on(
         TABLE[TABLE["item"] != 1002].pipe(lambda x: pd.concat([x, x[:1].assign(item=1002)])),
@@ -59,7 +61,10 @@ def test_test_users_and_items_that_training_never_saw_are_counted(tmp_path, caps
         test_path=test,
     )
     assert result["unseen"] == {"users": 1, "items": 2, "pairs": 3}
-    assert "never saw 1 of the test users and 2 of the test items, in 3 of 4" in capsys.readouterr().out
+    assert (
+        "never saw 1 of the test users and 2 of the test items, in 3 of 4"
+        in Path(result["run_dir"], "train.log").read_text()
+    )
 
 
 @pytest.mark.parametrize(
