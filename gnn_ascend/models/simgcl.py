@@ -94,8 +94,10 @@ class SimGCL(LightGCN):
         repeats = first.new_zeros(num_ids).index_add_(0, ids, first.new_ones(len(ids))).index_select(0, ids)
         first = F.normalize(first, dim=1) / self.temperature
         second = F.normalize(second, dim=1)
-        log_sums = torch.addmm(-repeats.log(), first, second.T).logsumexp(1)
-        losses = log_sums - (first * second).sum(1)
+        # The bias divides each term of the softmax's sum by its repeats. The positive's own logit must not have it.
+        bias = -repeats.log()
+        logits = torch.addmm(bias, first, second.T)
+        losses = F.cross_entropy(logits, torch.arange(len(ids), device=ids.device), reduction="none") + bias
         return (losses / repeats).sum() / repeats.reciprocal().sum()
 
     def idle(self) -> dict[str, str]:

@@ -6,8 +6,10 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
+from pandas.testing import assert_frame_equal
 
 import trainer
 from gnn_ascend.data.generated import Generated
@@ -27,9 +29,20 @@ def test_runs_of_every_released_format_still_open(stored, tmp_path):
     assert {name: evaluated[name] for name in recorded} == pytest.approx(recorded)
     assert len(loaded.similar([1], 3)) == 3 and loaded.export(tmp_path / "splits.csv", "splits")
     if "user" in loaded.embeddings():
-        assert loaded.recommend([1], 2)["user"].tolist() == ["1", "1"]
+        assert loaded.recommend([1], 2)["user"].astype(str).tolist() == ["1", "1"]
     assert trainer.refit(run, "warm=true", f"run_dir={tmp_path / 'refit'}")["measured_by"] == str(run)
     assert trainer.resume(run, epochs=3, device="cpu")["epochs"] == 3
+
+
+def test_a_stored_table_schema_still_reads_the_day_first():
+    """The run's log has dates such as 25/03/2024. Alone, the dates of this history could be read either way."""
+    run = trainer.load_run(Path(__file__).with_name("stored") / "schema-4-dated", "cpu")
+
+    def recommended(dates):
+        return run.recommend(history=pd.DataFrame({"user": "new", "item": [3, 4], "time": dates}), k=5)
+
+    assert_frame_equal(recommended(["01/04/2024", "02/03/2024"]), recommended(["2024-04-01", "2024-03-02"]))
+    assert not recommended(["01/04/2024", "02/03/2024"]).equals(recommended(["2024-01-04", "2024-02-03"]))
 
 
 def test_a_key_that_was_stored_for_a_class_without_it_is_dropped(tmp_path):
