@@ -12,8 +12,12 @@ from torch import Tensor
 def result_layout(*operands: Tensor | None) -> tuple[int, int]:
     """Return the (heads, width) that the operands broadcast to. Those that are None are ignored."""
     tensors = [x for x in operands if x is not None]
-    heads = max(x.shape[1] for x in tensors)
-    width = max(x.shape[2] for x in tensors)
+    heads = width = 1
+    for x in tensors:
+        if x.shape[1] != 1:
+            heads = x.shape[1]
+        if x.shape[2] != 1:
+            width = x.shape[2]
     return heads, width
 
 

@@ -63,3 +63,15 @@ def test_gsddmm_copies(target):
     expected = gather_to_edges(dgl_graph, x, target)
     assert_same_with_gradients(ops.gsddmm(g, "copy_lhs", x, None, target), expected, [x])
     assert_close(ops.gsddmm(g, "copy_rhs", None, x, rhs_target=target), expected)
+
+
+@pytest.mark.parametrize("targets", ["uv", "ue", "ev", "uu", "ee"])
+@pytest.mark.parametrize("shapes", [((0,), (0,)), ((3, 0), (1, 0)), ((0, 2), (1, 2))], ids=str)
+@pytest.mark.parametrize("op", ["dot", "mul"])
+def test_features_without_values_have_gradients_without_values(op, shapes, targets):
+    g = ops.Graph([0, 1, 2], [1, 2, 0])
+    lhs, rhs = (torch.ones(3, *shape, requires_grad=True) for shape in shapes)
+    actual = ops.gsddmm(g, op, lhs, rhs, *targets)
+    expected = (lhs * rhs).sum(-1, keepdim=True) if op == "dot" else lhs * rhs
+    assert_close(actual, expected)
+    assert_close(torch.autograd.grad(actual.sum(), (lhs, rhs)), torch.autograd.grad(expected.sum(), (lhs, rhs)))
