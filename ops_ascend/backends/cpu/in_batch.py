@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
+from numba import literally, njit
 from numba.extending import register_jitable
 from torch import Tensor
 
@@ -30,7 +30,7 @@ from ops_ascend.backends.cpu.vector import at, full, load, store, unpack
 from ops_ascend.backends.cpu.vector_math import apply, exp, reduce_lanes, where
 from ops_ascend.runtime.host_memory import empty
 
-BLOCK_ROWS = 6  # rows of a matrix product whose sums are in registers together; `multiply_block` spells them out
+BLOCK_ROWS = 6  # rows of a matrix product whose sums are in registers together; `_multiply_block` spells them out
 STRIPE_USERS = 8 * BLOCK_ROWS  # users whose logits are held at a time
 TASK_USERS = 6 * STRIPE_USERS  # users that a thread takes at a time
 SUM_LANES = 16  # lanes in which a row is summed. It is the same on every processor, and so is the order of the sum
@@ -92,6 +92,32 @@ def _inverse_norm(squares: Any, like: Any) -> Any:
     return full(like, 1, 1) / where(norm, "<", MIN_NORM, MIN_NORM, norm)
 
 
+# This must not be nested in the kernel. Numba's cache key holds a body's closure, and a compiled function in it differs
+# from process to process.
+@njit(inline="never", no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
+def _multiply_block(
+    a: Any, a_start: int, a_row_stride: int, a_inner_stride: int,
+    b: Any, b_start: int, b_row_stride: int,
+    inner_size: int,
+    out: Any, out_start: int, out_row_stride: int, accumulate: bool, lanes: int,
+) -> None:  # fmt: skip
+    """Store a (6, inner_size) matrix `a` times an (inner_size, lanes) matrix `b`, or add it if `accumulate`."""
+    literally(lanes)  # a vector's lanes are part of its type
+    sum_0 = sum_1 = sum_2 = sum_3 = sum_4 = sum_5 = full(out, 0, lanes)
+    for k in range(inner_size):
+        b_row = load(b, b_start + k * b_row_stride, lanes)
+        a_offset = a_start + k * a_inner_stride
+        sum_0 = sum_0 + b_row * load(a, a_offset, 1)
+        sum_1 = sum_1 + b_row * load(a, a_offset + a_row_stride, 1)
+        sum_2 = sum_2 + b_row * load(a, a_offset + 2 * a_row_stride, 1)
+        sum_3 = sum_3 + b_row * load(a, a_offset + 3 * a_row_stride, 1)
+        sum_4 = sum_4 + b_row * load(a, a_offset + 4 * a_row_stride, 1)
+        sum_5 = sum_5 + b_row * load(a, a_offset + 5 * a_row_stride, 1)
+    for row_sum in (sum_0, sum_1, sum_2, sum_3, sum_4, sum_5):
+        store(out, out_start, row_sum + load(out, out_start, lanes) if accumulate else row_sum)
+        out_start += out_row_stride
+
+
 def _products_kernel(signature: str, lanes: int, width: int) -> Body:
     """Build the kernel for s, E V and Eᵀ (U / s).
 
@@ -103,28 +129,6 @@ def _products_kernel(signature: str, lanes: int, width: int) -> Body:
         user_products: E V, as (groups, group_stride, width).
         item_products: Eᵀ (U / s) over each task's users, as (tasks, group_stride, width). No two tasks share a row.
     """
-
-    @njit(inline="never", no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
-    def multiply_block(
-        a: Any, a_start: int, a_row_stride: int, a_inner_stride: int,
-        b: Any, b_start: int, b_row_stride: int,
-        inner_size: int,
-        out: Any, out_start: int, out_row_stride: int, accumulate: bool,
-    ) -> None:  # fmt: skip
-        """Store a (6, inner_size) matrix `a` times an (inner_size, lanes) matrix `b`, or add it if `accumulate`."""
-        sum_0 = sum_1 = sum_2 = sum_3 = sum_4 = sum_5 = full(out, 0, lanes)
-        for k in range(inner_size):
-            b_row = load(b, b_start + k * b_row_stride, lanes)
-            a_offset = a_start + k * a_inner_stride
-            sum_0 = sum_0 + b_row * load(a, a_offset, 1)
-            sum_1 = sum_1 + b_row * load(a, a_offset + a_row_stride, 1)
-            sum_2 = sum_2 + b_row * load(a, a_offset + 2 * a_row_stride, 1)
-            sum_3 = sum_3 + b_row * load(a, a_offset + 3 * a_row_stride, 1)
-            sum_4 = sum_4 + b_row * load(a, a_offset + 4 * a_row_stride, 1)
-            sum_5 = sum_5 + b_row * load(a, a_offset + 5 * a_row_stride, 1)
-        for row_sum in (sum_0, sum_1, sum_2, sum_3, sum_4, sum_5):
-            store(out, out_start, row_sum + load(out, out_start, lanes) if accumulate else row_sum)
-            out_start += out_row_stride
 
     def body(packed: int, start: int, stop: int) -> None:
         (
@@ -146,11 +150,11 @@ def _products_kernel(signature: str, lanes: int, width: int) -> Body:
                 # The logits U Vᵀ. Here and below, i is a user of the stripe, j an item of the group, and k a feature.
                 for j in range(0, group_size, lanes):
                     for i in range(0, stripe_size, BLOCK_ROWS):
-                        multiply_block(
+                        _multiply_block(
                             scaled_users, (group_start + stripe_start + i) * width, width, 1,
                             item_panels, (group_start + j) * width, lanes,
                             width,
-                            scratch, logits_start + i * logits_stride + j, logits_stride, False,
+                            scratch, logits_start + i * logits_stride + j, logits_stride, False, lanes,
                         )  # fmt: skip
 
                 # E, s and U / s. A user's own item and the padding after the group are masked.
@@ -173,20 +177,20 @@ def _products_kernel(signature: str, lanes: int, width: int) -> Body:
                     # E V
                     for i in range(0, stripe_size, BLOCK_ROWS):
                         out_start = (group_start + stripe_start + i) * width + k
-                        multiply_block(
+                        _multiply_block(
                             scratch, logits_start + i * logits_stride, logits_stride, 1,
                             unit_items, group_start * width + k, width,
                             group_size,
-                            user_products, out_start, width, False,
+                            user_products, out_start, width, False, lanes,
                         )  # fmt: skip
                     # Eᵀ (U / s), where swapped strides transpose E. Later stripes add to the first one's result.
                     for j in range(0, group_size, BLOCK_ROWS):
                         out_start = (task * group_stride + j) * width + k
-                        multiply_block(
+                        _multiply_block(
                             scratch, logits_start + j, 1, logits_stride,
                             scratch, divided_start + k, width,
                             stripe_size,
-                            item_products, out_start, width, stripe_start > task_start,
+                            item_products, out_start, width, stripe_start > task_start, lanes,
                         )  # fmt: skip
 
     return body
@@ -249,7 +253,7 @@ def _finish_kernel(signature: str, dim: int, width: int) -> Body:
 
 
 def _product_lanes(dim: int) -> int:
-    """Return the lanes in each row of `multiply_block`: as many as registers allow, halved until they divide `dim`."""
+    """Return the lanes in each row of `_multiply_block`: as many as registers allow, halved until they divide `dim`."""
     register_bytes, num_registers = registers()
     registers_per_row = 4 if num_registers == 32 else 2  # six rows then take 24 of 32 registers, or 12 of 16
     lanes = max(SUM_LANES, registers_per_row * register_bytes // 4)

@@ -124,6 +124,18 @@ def test_kernels_are_cached_where_the_install_cannot_be_written(tmp_path):
     assert "data loaded" in cold_python("-c", code, **settings)
 
 
+@pytest.mark.slow
+def test_a_second_process_compiles_no_kernel_of_the_in_batch_loss():
+    code = (
+        "import torch; from ops_ascend.backends.cpu.in_batch import cosine_softmax;"
+        "x = torch.ones(8, 64); cosine_softmax(x, x, torch.ones(8), 1.0, [8])"
+    )
+    x = torch.ones(8, 64)
+    cosine_softmax(x, x, torch.ones(8), 1.0, [8])
+    printed = cold_python("-c", code, NUMBA_DEBUG_CACHE="1")
+    assert "data loaded" in printed and "data saved" not in printed
+
+
 @pytest.mark.parametrize(("heads", "width"), [(1, 21), (3, 20), (9, 100), (1, 1001)])
 def test_no_bit_depends_on_the_registers_or_the_caches(monkeypatch, heads, width):
     g = parity.hub_graph(30, 400)
