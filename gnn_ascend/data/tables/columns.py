@@ -1,4 +1,7 @@
-"""What a caller wants from a table, and which of its columns hold that."""
+"""Describe the columns that a caller wants from a table, and find their positions in it.
+
+A wanted column is known by its role, such as "user" or "time". The table's heading for it may be anything.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from dataclasses import dataclass, field
 from gnn_ascend.data.schema import ORDER, TableSchema
 from gnn_ascend.errors import InputError, require_choice
 
-# In the form of `plain`.
+# The headings that identify each role's column, as `plain` normalises them. Each may also end in "id".
 USUAL_NAMES = {
     "user": "user uid customer client member visitor reviewer account 用户",
     "item": "item iid product movie book song track artist article business place restaurant "
@@ -22,15 +25,37 @@ USUAL_NAMES = {
     "label": "label labels class category target y",
     "split": "split set fold partition",
 }
-# These count only where no column has a usual name, as does a usual name with one of the endings.
-LESSER_NAMES = {"user": "session", "item": "isbn", "src": "fromnode", "dst": "tonode"}
-LESSER_ENDINGS = ("name", "no", "number", "key", "code", "idx", "index")
+# These count only if no column has a usual name. So does a usual name with one of the endings, as in "Product Code".
+FALLBACK_NAMES = {"user": "session", "item": "isbn", "src": "fromnode", "dst": "tonode"}
+FALLBACK_ENDINGS = ("name", "no", "number", "key", "code", "idx", "index")
+MIN_PREFIX_LENGTH = 4  # a shorter name, such as "to" or "u", starts too many unrelated headings
 TIME_UNITS = ("s", "ms", "us", "ns", "days", ORDER)
+
+_RECBOLE_TYPE_SUFFIX = r":(token|float)(_seq)?$"  # as in the heading user_id:token
 
 
 @dataclass
 class TextFormat:
-    """How to read a text file. None means: see from the file, and ask where it is ambiguous."""
+    """The settings that say how a table's text is written.
+
+    A setting that is None is guessed from the file. If the file is ambiguous, the error names the setting to give.
+
+    Attributes:
+        separator: the text between cells: one character, `tab`, or `::`. A space stands for any number of spaces.
+        header: whether the table's first row holds the columns' names.
+        encoding: the file's text encoding, by any name that Python knows, such as `gb18030`, `cp1252` or `utf-16`.
+            `utf-8-sig` is UTF-8 with or without a byte-order mark.
+        quoted: whether double quotes enclose cells, as in CSV. Set it to false if quotes are plain text.
+        decimal: the decimal mark, `point` or `comma`. It settles numbers such as 1,234.
+        day_first: whether the day comes before the month in dates such as 01/02/2024.
+        year_first: whether the year comes first in dates such as 21/03/24.
+        missing: the cells that stand for no value, or `[]` for none. A row with such an id is counted and skipped.
+            If it is not set, words such as `NULL`, `nan` and `NA` stand for no value where the column shows that they
+            are not names, as among numbers. Where they could be names, reading stops with an error.
+        time_format: the `strptime` format of the dates, such as `%d.%m.%Y %H:%M`. It excludes `time_unit`.
+        time_unit: what a time that is a bare number counts: `s`, `ms`, `us` or `ns` since 1970, `days` for a
+            spreadsheet's serial dates, or `order` for numbers that only say which row came first.
+    """
 
     separator: str | None = None
     header: bool | None = None
@@ -39,9 +64,9 @@ class TextFormat:
     decimal: str | None = None
     day_first: bool | None = None
     year_first: bool | None = field(default=None, kw_only=True)
-    missing: list[str] | None = field(default=None, kw_only=True)  # what stands for no id; None is the usual marks
-    time_format: str | None = field(default=None, kw_only=True)  # for strptime
-    time_unit: str | None = field(default=None, kw_only=True)  # what a time that is a bare number counts
+    missing: list[str] | None = field(default=None, kw_only=True)
+    time_format: str | None = field(default=None, kw_only=True)
+    time_unit: str | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.time_unit is not None:
@@ -52,57 +77,101 @@ class TextFormat:
 
 @dataclass(frozen=True)
 class Column:
+    """A column that a caller wants from a table: how to find it, and how to convert its cells.
+
+    Attributes:
+        role: what the column holds, such as "user", "item", "rating", "time", "src", "dst", "node" or "label". It is
+            the column's key in the `Table`, and decides which headings are recognised.
+        kind: how the cells are converted. "id" and "text" give `Labels`, but only "text" may have empty cells.
+            "number" and "time" give an array of floats.
+        given: the column that the user chose, as a heading or a position from 0. With None, it is found by its role.
+        setting: the setting with which the user chooses the column, for messages, if that is not `dataset.<role>`.
+        required: whether it is an error if the table lacks the column.
+        aliases: more headings to recognise, beside the role's usual ones.
+        preferred: a heading that wins over the usual ones, if the table has it and `given` is None.
+        schema: how an earlier table was read, such as a run's training data. Its decisions hold for this table too.
+        skips_empty: whether a row with an empty id or time in this column is skipped and counted, and not refused.
+    """
+
     role: str
-    kind: str = "id"  # or "text", which may be empty, "number" or "time"
-    given: str | int | None = None  # a name, or a position from 0
-    setting: str = ""  # where the user gives it, if not dataset.<role>
+    kind: str = "id"
+    given: str | int | None = None
+    setting: str = ""
     required: bool = True
     aliases: tuple[str, ...] = ()
-    preferred: str | None = None  # a name that wins where the header has it, and nothing is given
-    schema: TableSchema = TableSchema()  # of an earlier table, whose decisions hold for this one too
-    skips_empty: bool = False  # whether a row with no id or no time here is skipped and counted, and not refused
+    preferred: str | None = None
+    schema: TableSchema = TableSchema()
+    skips_empty: bool = False
 
     @property
     def key(self) -> str:
+        """The full name of the setting with which the user chooses this column, such as "dataset.user"."""
         return self.setting or f"dataset.{self.role}"
 
     def _usual_names(self) -> list[str]:
-        return [*USUAL_NAMES.get(self.role, plain(self.role)).split(), *map(plain, self.aliases)]
+        """Return the normalised headings that identify this column. A role with no entry is known by its own name."""
+        role_names = USUAL_NAMES.get(self.role, plain(self.role)).split()
+        return [*role_names, *map(plain, self.aliases)]
+
+    def _fallback_names(self) -> list[str]:
+        """Return the normalised headings that identify this column if the table has no usual one."""
+        names = FALLBACK_NAMES.get(self.role, "").split()
+        if self.kind == "id":
+            for stem in self._usual_names():
+                if len(stem) >= MIN_PREFIX_LENGTH:
+                    names += [stem + ending for ending in FALLBACK_ENDINGS]
+        return names
 
     def matches(self, header: Sequence[str]) -> list[int]:
-        """Return the positions of the headings that fit best: by a given name, the schema's, or a usual one."""
+        """Return the positions in `header` of the headings that best fit this column, or [] if none fits.
+
+        If the user gave a heading, only that one fits. Otherwise the first of these that the header has wins: the
+        earlier table's heading, the preferred heading, the role's usual names, and the role's fallback names.
+        """
         if isinstance(self.given, str):
             return _positions_of(self.given, header)
-        usual = self._usual_names()
-        lesser = LESSER_NAMES.get(self.role, "").split()
-        if self.kind == "id":
-            lesser += [stem + ending for stem in usual if len(stem) > 3 for ending in LESSER_ENDINGS]
 
-        passed_over: set[str] = set()
+        excluded_names: set[str] = set()
         earlier_heading = self.schema.heading(self.role)
         if earlier_heading is not None:
             positions = _positions_of(earlier_heading, header)
             if positions:
                 return positions
-            # The column may have been renamed. But one that the earlier table had beside it holds something else.
-            passed_over = set(map(plain, self.schema.header or ()))
+            # The column may have been renamed. But a heading that the earlier table had beside it means something else.
+            excluded_names = set(map(plain, self.schema.header or ()))
 
-        names = {position: plain(heading) for position, heading in enumerate(header)}
-        names = {position: name for position, name in names.items() if name not in passed_over}
-        for stems in ([plain(self.preferred)] if self.preferred else [], usual, lesser):
-            positions = [position for position, name in names.items() if {name, name.removesuffix("id")} & set(stems)]
+        names = [plain(heading) for heading in header]
+        preferred_names = [plain(self.preferred)] if self.preferred else []
+        for wanted_names in map(set, (preferred_names, self._usual_names(), self._fallback_names())):
+            positions = [
+                position
+                for position, name in enumerate(names)
+                if name not in excluded_names and (name in wanted_names or name.removesuffix("id") in wanted_names)
+            ]
             if positions:
                 return positions
         return []
 
     def is_mentioned_in(self, heading: str) -> bool:
-        """Return whether a heading such as `cited_paper` or `idAuthor` has a usual name of this role in it."""
+        """Return whether a heading contains one of this column's usual names, as `from_paper` contains "from".
+
+        The name must be a whole word of the heading, or have at least four letters and start the heading.
+        """
         names = self._usual_names()
-        long_names = tuple(name for name in names if len(name) > 3)
-        return not set(names).isdisjoint(words_of(heading)) or plain(heading).startswith(long_names)
+        if not set(names).isdisjoint(split_into_words(heading)):
+            return True
+        prefixes = tuple(name for name in names if len(name) >= MIN_PREFIX_LENGTH)
+        return plain(heading).startswith(prefixes)
 
     def fixed_position(self, header: Sequence[str] | None, width: int) -> int | None:
-        """Return the position that the user gave, or that the schema has for a table as wide with no header."""
+        """Return this column's position if that is known without looking at headings, and otherwise None.
+
+        It is known if the user gave a position, or if the table has no header and is as wide as the earlier table.
+
+        Args:
+            header: the table's headings, or None if it has none.
+            width: the table's number of columns.
+        """
         if isinstance(self.given, int):
             return self.given
         if self.given is None and not header and width == self.schema.width:
@@ -111,37 +180,37 @@ class Column:
 
 
 def _positions_of(name: str, header: Sequence[str]) -> list[int]:
-    """Return the positions of that heading as it is spelled, or else in any letter case and punctuation."""
-    exact = [position for position, heading in enumerate(header) if heading == name]
-    return exact or [position for position, heading in enumerate(header) if plain(heading) == plain(name)]
+    """Return the positions of the heading `name` as it is spelled, or else in any letter case and punctuation."""
+    exact_positions = [position for position, heading in enumerate(header) if heading == name]
+    if exact_positions:
+        return exact_positions
+    return [position for position, heading in enumerate(header) if plain(heading) == plain(name)]
 
 
-def usual_order(columns: Sequence[Column]) -> tuple[str, ...]:
-    """The roles of the columns in a format that fixes their order."""
-    if "user" in (roles := [column.role for column in columns]):
+def conventional_roles(columns: Sequence[Column]) -> tuple[str, ...]:
+    """Return the roles of a file's columns, in order, for a format that fixes the order, such as Matrix Market.
+
+    The wanted `columns` tell whether the file holds interactions (user, item, rating, time) or edges (src, dst,
+    weight). For anything else, their own order is returned.
+    """
+    roles = tuple(column.role for column in columns)
+    if "user" in roles:
         return "user", "item", "rating", "time"
-    return ("src", "dst", "weight") if "src" in roles else tuple(roles)
+    if "src" in roles:
+        return "src", "dst", "weight"
+    return roles
 
 
-def words_of(heading: str) -> list[str]:
+def split_into_words(heading: str) -> list[str]:
     """Split a heading such as `InvoiceDate` or `click_timestamp` into its words, in lower case."""
-    spaced = re.sub(r"(?<=[a-z\d])(?=[A-Z])", " ", re.sub(r":(token|float)(_seq)?$", "", heading))
+    heading = re.sub(_RECBOLE_TYPE_SUFFIX, "", heading)
+    spaced = re.sub(r"(?<=[a-z\d])(?=[A-Z])", " ", heading)  # InvoiceDate -> Invoice Date
     return re.findall(r"[^\W_]+", spaced.casefold())
 
 
 def plain(name: str) -> str:
-    """`User ID`, `user_id` and `userId` are one name, and so is RecBole's `user_id:token`."""
-    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold())
-
-
-def _mentioned_positions(columns: Sequence[Column], header: Sequence[str], free: Sequence[int]) -> dict[str, int]:
-    """Return the position of each role that exactly one free heading mentions, with no other of the roles."""
-    positions: dict[str, list[int]] = {column.role: [] for column in columns}
-    for position in free:
-        roles = [column.role for column in columns if column.is_mentioned_in(header[position])]
-        if len(roles) == 1:
-            positions[roles[0]].append(position)
-    return {role: candidates[0] for role, candidates in positions.items() if len(candidates) == 1}
+    """Normalise a heading for comparison: `User ID`, `user_id`, `userId` and `user_id:token` all give "userid"."""
+    return re.sub(rf"{_RECBOLE_TYPE_SUFFIX}|[\W_]", "", name.casefold())
 
 
 def locate(
@@ -150,51 +219,104 @@ def locate(
     header: Sequence[str] | None,
     width: int,
     by_order: bool,
-    usual: Sequence[str] = (),
+    default_roles: Sequence[str] = (),
 ) -> dict[str, int]:
-    """Return the position of each role's column. Names decide first, and the columns' order last.
+    """Find the wanted columns in a table, and return each role's position from 0. An absent optional role is left out.
+
+    The user's choices and the headings decide first, then a well-known layout, and last the order of the columns.
 
     Args:
         path: the table, for messages.
-        by_order: whether roles that no heading names may take the columns that are left, if those are as many.
-        usual: the roles of the first columns in a well-known layout with no header.
-    """
-    if header:
-        listing = f"its columns are {', '.join(map(repr, header[:40]))}"
-    else:
-        listing = f"it has {width} columns and no header"
-    positions: dict[str, int] = {}
-    for column in sorted(columns, key=lambda column: column.given is None):
-        fixed = column.fixed_position(header, width)
-        if fixed is not None:
-            fitting = [fixed] if 0 <= fixed < width else []
-        else:
-            fitting = [k for k in column.matches(header or ()) if column.given or k not in positions.values()]
-        if len(fitting) > 1 and not by_order:
-            raise InputError(f"{path}: several columns could be the {column.role}; {listing}. Choose with {column.key}")
-        if not fitting and column.given is not None:
-            raise InputError(f"{path} has no column {column.given!r} for {column.key}; {listing}. Positions start at 0")
-        if fitting and fitting[0] in positions.values():
-            raise InputError(f"{path}: {column.key} names a column that already has another role; {listing}")
-        if fitting:
-            positions[column.role] = fitting[0]
-    if all(role in usual and usual.index(role) == position for role, position in positions.items()):
-        positions |= {column.role: usual.index(column.role) for column in columns if column.role in usual}
+        columns: the wanted columns.
+        header: the table's headings, or None if it has none.
+        width: the table's number of columns.
+        by_order: whether roles that no heading names may take the remaining columns, if there are exactly as many.
+            In a table with no header they always may.
+        default_roles: the roles of the first columns, if a table with no header has a well-known layout.
 
-    lacking = [column for column in columns if column.required and column.role not in positions]
-    free = [k for k in range(width) if k not in positions.values()]
-    if not header and len(free) == len(columns) - len(positions):
-        lacking = [column for column in columns if column.role not in positions]
-    if lacking and not ((by_order or not header) and len(free) == len(lacking)):
-        column = lacking[0]
-        earlier_heading = column.schema.heading(column.role)
-        if earlier_heading is None:
-            problem = f"cannot tell which column is the {column.role}"
-        else:
-            problem = f"the run read the {column.role} from a column {earlier_heading!r}, which this table lacks"
-        raise InputError(f"{path}: {problem}; {listing}. Give its name, or its position from 0, with {column.key}")
+    Raises:
+        InputError: if a required column is absent, or if the choice is ambiguous.
+    """
+    positions = _locate_named_columns(path, columns, header, width, by_order)
+
+    default_positions = {role: default_roles.index(role) for role in default_roles}
+    if all(default_positions.get(role) == position for role, position in positions.items()):
+        for column in columns:
+            if column.role in default_positions:
+                positions[column.role] = default_positions[column.role]
+
+    free_positions = [position for position in range(width) if position not in positions.values()]
+    unplaced = [column for column in columns if column.role not in positions]
+    # Optional columns are placed by their order only in a table with no header that has exactly the wanted columns.
+    if header or len(free_positions) != len(columns) - len(positions):
+        unplaced = [column for column in unplaced if column.required]
+    can_place_by_order = (by_order or not header) and len(free_positions) == len(unplaced)
+    if unplaced and not can_place_by_order:
+        raise _unplaced_column_error(path, unplaced[0], header, width)
+
     if header:
-        positions |= _mentioned_positions(lacking, header, free)
-    left_roles = [column.role for column in lacking if column.role not in positions]
-    left_positions = [k for k in free if k not in positions.values()]
-    return positions | dict(zip(left_roles, left_positions, strict=False))
+        positions |= _locate_mentioned_columns(unplaced, header, free_positions)
+    remaining_roles = [column.role for column in unplaced if column.role not in positions]
+    remaining_positions = [position for position in free_positions if position not in positions.values()]
+    return positions | dict(zip(remaining_roles, remaining_positions, strict=False))
+
+
+def _locate_named_columns(
+    path: object, columns: Sequence[Column], header: Sequence[str] | None, width: int, by_order: bool
+) -> dict[str, int]:
+    """Return the position of each role that the user chose, that an earlier table fixed, or that a heading names."""
+    description = _describe_columns(header, width)
+    positions: dict[str, int] = {}
+    # The user's choices go first, so that no guess takes their columns.
+    for column in sorted(columns, key=lambda column: column.given is None):
+        fixed_position = column.fixed_position(header, width)
+        if fixed_position is not None:
+            candidates = [fixed_position] if 0 <= fixed_position < width else []
+        else:
+            candidates = column.matches(header or ())
+            if not column.given:
+                candidates = [position for position in candidates if position not in positions.values()]
+
+        if not candidates:
+            if column.given is not None:
+                raise InputError(
+                    f"{path} has no column {column.given!r} for {column.key}; {description}. Positions start at 0"
+                )
+            continue
+        if len(candidates) > 1 and not by_order:
+            raise InputError(
+                f"{path}: several columns could be the {column.role}; {description}. Choose with {column.key}"
+            )
+        if candidates[0] in positions.values():
+            raise InputError(f"{path}: {column.key} names a column that already has another role; {description}")
+        positions[column.role] = candidates[0]
+    return positions
+
+
+def _locate_mentioned_columns(
+    columns: Sequence[Column], header: Sequence[str], free_positions: Sequence[int]
+) -> dict[str, int]:
+    """Return the position of each role that exactly one free heading mentions. A heading with two roles is ignored."""
+    mentions: dict[str, list[int]] = {column.role: [] for column in columns}
+    for position in free_positions:
+        roles = [column.role for column in columns if column.is_mentioned_in(header[position])]
+        if len(roles) == 1:
+            mentions[roles[0]].append(position)
+    return {role: positions[0] for role, positions in mentions.items() if len(positions) == 1}
+
+
+def _describe_columns(header: Sequence[str] | None, width: int) -> str:
+    """Return the clause of an error message that lists a table's columns."""
+    if header:
+        return f"its columns are {', '.join(map(repr, header[:40]))}"
+    return f"it has {width} columns and no header"
+
+
+def _unplaced_column_error(path: object, column: Column, header: Sequence[str] | None, width: int) -> InputError:
+    earlier_heading = column.schema.heading(column.role)
+    if earlier_heading is None:
+        problem = f"cannot tell which column is the {column.role}"
+    else:
+        problem = f"the run read the {column.role} from a column {earlier_heading!r}, which this table lacks"
+    description = _describe_columns(header, width)
+    return InputError(f"{path}: {problem}; {description}. Give its name, or its position from 0, with {column.key}")

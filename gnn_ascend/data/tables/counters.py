@@ -1,4 +1,4 @@
-"""Columns that only count a table's rows, such as the index that pandas writes."""
+"""Recognise columns that only number a table's rows, such as the index that pandas writes."""
 
 from __future__ import annotations
 
@@ -10,18 +10,24 @@ import pyarrow.compute as pc
 from gnn_ascend.data.tables.cells import distinct
 from gnn_ascend.data.tables.columns import plain
 
-# In the form of `plain`: headings that only a program writes, and those that a real column may have too.
-_ALWAYS = re.compile(r"|unnamed\d+|indexlevel\d+")
-_PERHAPS = re.compile(r"index|level\d+|row(id|no|num|number)")
-MOST_ROWS_PER_VALUE = 4  # on average. An index repeats where tables were concatenated
+# Both patterns apply to a heading as `plain` normalises it.
+_GENERATED_HEADING = re.compile(r"|unnamed\d+|indexlevel\d+")  # only programs write these; the first is empty
+_POSSIBLE_COUNTER_HEADING = re.compile(r"index|level\d+|row(id|no|num|number)")  # a real column may have these too
+MAX_ROWS_PER_VALUE = 4  # on average. It is above 1 because an index repeats where tables were concatenated
 
 
 def is_row_counter(heading: str, column: pa.ChunkedArray) -> bool:
-    """Return whether a column numbers the rows: its heading says so, and it has whole numbers that seldom repeat."""
-    if _ALWAYS.fullmatch(plain(heading)):
+    """Return whether a column only numbers the table's rows, and so is neither an id nor a feature.
+
+    A heading that only programs write, such as "Unnamed: 0", is enough. Under a heading such as "index" or "row_id",
+    the cells must also be whole numbers that seldom repeat.
+    """
+    if _GENERATED_HEADING.fullmatch(plain(heading)):
         return True
-    # pandas writes level_0. Without the underscore, it is the user's own column.
-    if not _PERHAPS.fullmatch(plain(heading)) or re.fullmatch(r"(?i)level\d+", heading):
+    if not _POSSIBLE_COUNTER_HEADING.fullmatch(plain(heading)):
+        return False
+    if re.fullmatch(r"(?i)level\d+", heading):  # pandas writes level_0. With no underscore, it is the user's column
         return False
     cells, codes = distinct(column)
-    return bool(pc.all(pc.ascii_is_decimal(cells)).as_py()) and MOST_ROWS_PER_VALUE * len(cells) >= len(codes)
+    are_whole_numbers = bool(pc.all(pc.ascii_is_decimal(cells)).as_py())
+    return are_whole_numbers and len(codes) <= MAX_ROWS_PER_VALUE * len(cells)

@@ -1,4 +1,7 @@
-"""Where a table starts in the first rows of a text file, and whether it has a header."""
+"""Guess from a text file's first lines its separator, the row on which its table starts, and whether that is a header.
+
+Above the table there may be a title or comments, as spreadsheets and graph collections write them.
+"""
 
 from __future__ import annotations
 
@@ -16,192 +19,384 @@ from gnn_ascend.data.tables.rows import EmptyFile
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
-TITLE_ROWS = 30  # at most
-SPARE_COLUMNS = 64  # empty in the first rows, which later ones may still fill
-SEPARATORS = ("\t", ";", "|", ",", "::", " ")
-STAND_IN = "\x1f"  # for a separator of several bytes
-_NUMERIC = re.compile(r"[-+]?\d[\d.,:/ T+-]*Z?")
-_MOMENT = re.compile(r"\d{9,}(\.\d*)?|\d+([-/.])\d+\2\d+.*")
+HEADER_SEARCH_ROWS = 30  # a header is recognised by its headings only among this many first rows
+MAX_SPARE_COLUMNS = 64  # columns that are empty in the first rows are kept up to this many; later rows may fill them
+SEPARATORS = ("\t", ";", "|", ",", "::", " ")  # of two that fit equally well, the earlier wins
+STAND_IN_SEPARATOR = "\x1f"  # ASCII's unit separator. It replaces the file's for parsers that need a single byte
+
+_NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ T+-]*Z?")
+_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?")
+_TIMESTAMP_OR_DATE = re.compile(r"\d{9,}(\.\d*)?|\d+([-/.])\d+\2\d+.*")
+_MAX_RATING_LENGTH = 3  # characters, as in 4.5
 
 
-class Row(NamedTuple):
-    line: int  # from 0
-    end: int  # the next one's
+class SampleRow(NamedTuple):
+    """One of the first rows of a text file, split into cells.
+
+    Attributes:
+        first_line: the index, from 0, of the line on which the row starts.
+        next_line: the index of the line after the row. A quoted cell can span lines.
+        cells: the row's cells, with no spaces around them.
+    """
+
+    first_line: int
+    next_line: int
     cells: list[str]
 
 
-def shape(cell: str) -> str:
-    """Ids tend to come again, or to differ from their neighbours only in digits. Titles and names do neither."""
+def digit_pattern(cell: str) -> str:
+    """Return the cell with each run of digits replaced by 0, so that "u17" and "u203" both give "u0".
+
+    Ids in one column tend to share a pattern, which a title or a heading lacks.
+    """
     return re.sub(r"\d+", "0", cell)
 
 
-def plainly_spaced(text: str) -> str:
-    """One space between cells, and none around a row. Of networkx's attributes, only the weight stays."""
+def normalize_spaces(text: str) -> str:
+    """Return space-separated lines with one space between cells, and none at the start or end of a line.
+
+    The attributes that networkx writes after an edge, such as `{'weight': 2}`, are reduced to the weight.
+    """
     if " {" in text:
         text = re.sub(r"(?m) \{(?:.*'weight':( [^,}\n]+))?.*\}(?=\s*$)", r"\1", text)
-    if any(x in text for x in ("  ", "\n ", " \n", " \r", "\t")) or text != text.strip(" "):
-        text = pc.replace_substring_regex(text, r'("[^"\n]*" ?| ) *', r"\1").as_py()
+    # Most files have no extra spaces, and these searches are much cheaper than the substitutions.
+    has_extra_spaces = any(spaces in text for spaces in ("  ", "\n ", " \n", " \r", "\t")) or text != text.strip(" ")
+    if has_extra_spaces:
+        text = pc.replace_substring_regex(text, r'("[^"\n]*" ?| ) *', r"\1").as_py()  # spaces in quotes stay
         text = re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r?$)", "", text)
     return text
 
 
-def _rows(sample: list[str], separator: str, quoted: bool) -> Iterator[Row]:
-    """Those that are not empty. A line whose quotes are out of place, as a title's may be, stands alone."""
-    lines = [plainly_spaced(x) if separator == " " else x.replace(separator, STAND_IN) for x in sample]
-    form: dict[str, Any] = {"delimiter": " " if separator == " " else STAND_IN, "skipinitialspace": True}
-    form["quoting"] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+def _split_sample(sample: list[str], separator: str, quoted: bool) -> Iterator[SampleRow]:
+    """Yield the rows that are not empty among a file's first lines, as `separator` splits them."""
+    if separator == " ":
+        delimiter = " "
+        lines = [normalize_spaces(line) for line in sample]
+    else:
+        delimiter = STAND_IN_SEPARATOR
+        lines = [line.replace(separator, STAND_IN_SEPARATOR) for line in sample]
+    csv_options: dict[str, Any] = {
+        "delimiter": delimiter,
+        "skipinitialspace": True,
+        "quoting": csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+    }
+    # Under a wrong separator a whole line is one cell, which may pass the csv module's limit.
     csv.field_size_limit(max(csv.field_size_limit(), *map(len, lines), 1))
-    line = 0
-    while line < len(lines):
+
+    line_index = 0
+    while line_index < len(lines):
         try:
-            reader = csv.reader(lines[line:], strict=True, **form)
+            reader = csv.reader(lines[line_index:], strict=True, **csv_options)
             cells = next(reader)
-        except csv.Error:
-            cells = next(reader := csv.reader(lines[line : line + 1], **form))
-        cells = [cell.replace(STAND_IN, separator).strip() for cell in cells]
+        except csv.Error:  # a title may have a stray quote, which must not swallow the lines below it
+            reader = csv.reader(lines[line_index : line_index + 1], **csv_options)
+            cells = next(reader)
+        cells = [cell.replace(STAND_IN_SEPARATOR, separator).strip() for cell in cells]
         if any(cells):
-            yield Row(line, line + reader.line_num, cells)
-        line += reader.line_num
+            yield SampleRow(line_index, line_index + reader.line_num, cells)
+        line_index += reader.line_num
+
+
+def _candidate_separators(setting: str | None) -> Sequence[str]:
+    """Return the separator that `dataset.separator` gives, or all the common ones if it is not set."""
+    if setting is None:
+        return SEPARATORS
+    if setting in ("tab", "\\t"):
+        return ["\t"]
+    if setting != "::" and (len(setting) != 1 or setting in '"\r\n'):
+        raise InputError(f"dataset.separator must be one character, or tab; got {setting!r}")
+    return [setting]
 
 
 def find_layout(
     path: Path, sample: list[str], columns: Sequence[Column], form: TextFormat, ids: Container[str]
 ) -> Layout:
-    given = form.separator and {"tab": "\t", "\\t": "\t"}.get(form.separator, form.separator)
-    if given not in (None, "::") and (len(given) != 1 or given in '"\r\n'):
-        raise InputError(f"dataset.separator must be one character, or tab; got {form.separator!r}")
-    layouts = (Layout(x, list(_rows(sample, x, form.quoted)), columns, ids) for x in ([given] if given else SEPARATORS))
-    layout = max(layouts, key=Layout.fit)
+    """Split a text file's first lines with each possible separator, and return the layout that looks most like a table.
+
+    Args:
+        path: the file, for messages.
+        sample: the file's first lines.
+        columns: the columns that the caller wants. A row with their names is a header.
+        form: the user's settings, which may fix the separator.
+        ids: values that are known to be data, and so never start a comment.
+
+    Raises:
+        InputError: if the file is empty, or if data lies above its header.
+    """
+    layouts = (
+        Layout(separator, list(_split_sample(sample, separator, form.quoted)), columns, ids)
+        for separator in _candidate_separators(form.separator)
+    )
+    layout = max(layouts, key=Layout.plausibility)
     if not layout.rows:
         raise EmptyFile(f"{path} is empty")
-    layout.require_only_titles_above(path)
+    layout.refuse_data_above_header(path)
     return layout
 
 
-def _is_marked(cells: list[str]) -> bool:
+def _has_comment_mark(cells: list[str]) -> bool:
+    """Return whether a row starts with # or %, followed by a space or by nothing."""
     return bool(re.match(r"[#%](\s|$)", cells[0]))
 
 
 def is_comment(
-    cells: list[str], around: Sequence[Sequence[str]], header: Sequence[str] | None, ids: Container[str]
+    cells: list[str], data_columns: Sequence[Sequence[str]], header: Sequence[str] | None, ids: Container[str]
 ) -> bool:
-    """For a row that starts as a comment does. An id can too, as `# 1` does: its row is like the columns `around`."""
+    """Return whether a row that starts with "# " or "% " is a comment, and not data with an id such as "# 1".
+
+    The row is data if its first cell is a known id, or if its other cells resemble their columns.
+
+    Args:
+        cells: the row's cells.
+        data_columns: each column's cells in some ordinary rows of the table.
+        header: the table's headings, if it has any. A comment may repeat them.
+        ids: values that are known to be data.
+    """
     if cells[0] in ids:
         return False
-    width = len(around)
-    if width < 2 or len(cells) < width or any(cells[width:]) or len(cells[0]) < 2 or not any(cells[1:]):
+    width = len(data_columns)
+    if width < 2:  # there is no other cell to judge by
         return True
-    if header and [cells[0][1:].strip(), *cells[1:width]] == list(header):
+    has_other_width = len(cells) < width or any(cells[width:])
+    is_bare_mark = len(cells[0]) < 2
+    if has_other_width or is_bare_mark or not any(cells[1:]):
         return True
-    return any(map(_is_unlike, cells[1:], around[1:]))
+    unmarked_cells = [cells[0][1:].strip(), *cells[1:width]]
+    if header and unmarked_cells == list(header):
+        return True
+    return any(map(_is_unlike, cells[1:], data_columns[1:]))
 
 
 def _is_unlike(cell: str, column: Sequence[str]) -> bool:
-    if not cell or not (filled := list(filter(None, column))):
+    """Return whether a cell breaks a rule that all of a column follows: being numeric, or having one digit pattern."""
+    filled_cells = list(filter(None, column))
+    if not cell or not filled_cells:
         return False
-    if all(map(_NUMERIC.fullmatch, filled)):
-        return not _NUMERIC.fullmatch(cell)
-    return len(shapes := set(map(shape, filled))) == 1 and shape(cell) not in shapes
+    if _all_numeric(filled_cells):
+        return not _NUMBER_OR_DATE.fullmatch(cell)
+    patterns = set(map(digit_pattern, filled_cells))
+    return len(patterns) == 1 and digit_pattern(cell) not in patterns
+
+
+def _all_numeric(cells: Sequence[str]) -> bool:
+    return all(map(_NUMBER_OR_DATE.fullmatch, cells))
+
+
+def _any_numeric(cells: Sequence[str]) -> bool:
+    return any(map(_NUMBER_OR_DATE.fullmatch, cells))
 
 
 class Layout:
-    """`rows` are the first rows, as one separator splits them."""
+    """A reading of a text file's first rows under one separator: how wide its table is, and where the table starts.
 
-    def __init__(self, separator: str, rows: list[Row], columns: Sequence[Column], ids: Container[str]) -> None:
-        self.separator, self.rows, self.roles = separator, rows, {column.role for column in columns}
-        required = [column for column in columns if column.required]
-        self.least, cells = len(required), [row.cells for row in rows]
-        self.plain = [k for k, row in enumerate(cells) if not _is_marked(row)]
-        widths = Counter(len(cells[k]) for k in self.plain if len(cells[k]) >= self.least)
-        self.width, self.agreeing = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
-        self.by_position = any(isinstance(column.given, int) for column in columns)
+    Args:
+        separator: the text between cells.
+        rows: the file's first rows that are not empty, split by that separator.
+        columns: the columns that the caller wants.
+        ids: values that are known to be data.
 
-        named = [sum(bool(column.matches(row)) for column in required) for row in cells]
-        named = [0 if _is_marked(row) and len(row) != self.width else n for row, n in zip(cells, named, strict=True)]
-        headers = [k for k, row in enumerate(cells[:TITLE_ROWS]) if named[k] == self.least <= len(row)]
-        filled = sum(column.kind != "text" for column in required)
-        whole = [k for k in self.plain if len(cells[k]) == self.width and sum(map(bool, cells[k])) >= filled]
-        self.start = next(iter(headers or whole), 0)
-        around = list(zip(*(cells[k] for k in whole), strict=True))
-        while not headers and self.start and _is_marked(above := cells[self.start - 1]):
-            if is_comment(above, around, None, ids):
+    Attributes:
+        width: the most common number of cells among rows that have enough for the required columns, or 0 if none has.
+        start: the index in `rows` of the table's header or first data row. Earlier rows are titles or comments.
+    """
+
+    def __init__(self, separator: str, rows: list[SampleRow], columns: Sequence[Column], ids: Container[str]) -> None:
+        self.separator = separator
+        self.rows = rows
+        self._roles = {column.role for column in columns}
+        self._required = [column for column in columns if column.required]
+        self._has_column_by_position = any(isinstance(column.given, int) for column in columns)
+        self._unmarked_indices = [index for index, row in enumerate(rows) if not _has_comment_mark(row.cells)]
+        self.width, self._num_rows_of_width = self._most_common_width()
+
+        header_index = self._find_named_header()
+        self._data_above_header: int | None = None
+        if header_index is not None:
+            self.start = header_index
+            self._data_above_header = self._find_data_above(header_index, data_start=header_index + 1)
+        else:
+            self.start = self._find_first_complete_row(ids)
+            incomplete_row = self._find_data_above(self.start, data_start=self.start)
+            if incomplete_row is not None:
+                self.start = incomplete_row
+        self._num_named_at_start = self._count_named_columns(rows[self.start].cells) if rows else 0
+
+    def _most_common_width(self) -> tuple[int, int]:
+        """Return the table's width and the number of rows that have it. Of two equally common, the larger wins."""
+        widths = (len(self.rows[index].cells) for index in self._unmarked_indices)
+        rows_by_width = Counter(width for width in widths if width >= len(self._required))
+        width = max(rows_by_width, key=lambda width: (rows_by_width[width], width), default=0)
+        return width, rows_by_width[width]
+
+    def _count_named_columns(self, cells: list[str]) -> int:
+        """Return how many of the required columns a row would name if it were the header."""
+        if _has_comment_mark(cells) and len(cells) != self.width:  # a comment that only mentions those names
+            return 0
+        return sum(bool(column.matches(cells)) for column in self._required)
+
+    def _find_named_header(self) -> int | None:
+        """Return the index of the first row that names every required column, or None."""
+        num_required = len(self._required)
+        for index, row in enumerate(self.rows[:HEADER_SEARCH_ROWS]):
+            if len(row.cells) >= num_required and self._count_named_columns(row.cells) == num_required:
+                return index
+        return None
+
+    def _find_first_complete_row(self, ids: Container[str]) -> int:
+        """Return the index of the first row that has the table's width and enough filled cells, or else 0."""
+        min_filled = sum(column.kind != "text" for column in self._required)  # only text may be empty
+        complete_indices = []
+        for index in self._unmarked_indices:
+            cells = self.rows[index].cells
+            if len(cells) == self.width and sum(map(bool, cells)) >= min_filled:
+                complete_indices.append(index)
+        if not complete_indices:
+            return 0
+
+        # The rows just above it may be data whose ids start with a comment mark.
+        data_columns = list(zip(*(self.rows[index].cells for index in complete_indices), strict=True))
+        start = complete_indices[0]
+        while start > 0:
+            row_above = self.rows[start - 1].cells
+            if not _has_comment_mark(row_above) or is_comment(row_above, data_columns, None, ids):
                 break
-            self.start -= 1
-        # What looks like the rows below is no title, however incomplete.
-        shapes = {shape(row[0]) for row in cells[self.start + bool(headers) :] if row[0] and not _is_marked(row)}
-        self.stray = next((k for k in range(self.start) if len(cells[k]) > 1 and shape(cells[k][0]) in shapes), None)
-        if self.stray is not None and not headers:
-            self.start, self.stray = self.stray, None
-        self.named = named[self.start] if rows else 0
+            start -= 1
+        return start
 
-    def fit(self) -> tuple[int, bool, int]:
-        """Higher for the more likely separator."""
-        usual = self.separator != " " and self.width > 1 and 2 * self.agreeing > len(self.plain)
-        return self.named, usual, self.agreeing
+    def _find_data_above(self, start: int, data_start: int) -> int | None:
+        """Return the index of the first row above `start` that begins as the rows from `data_start` do, or None.
 
-    def require_only_titles_above(self, path: Path) -> None:
-        if self.stray is not None:
-            raise InputError(
-                f"{path}, line {self.rows[self.stray].line + 1}: this looks like data, but lies above the header on "
-                f"line {self.rows[self.start].line + 1}; move the header to the top"
-            )
+        However incomplete such a row is, it is no title, and must not be skipped silently.
+        """
+        data_rows = (row.cells for row in self.rows[data_start:])
+        patterns = {digit_pattern(cells[0]) for cells in data_rows if cells[0] and not _has_comment_mark(cells)}
+        for index, row in enumerate(self.rows[:start]):
+            if len(row.cells) > 1 and digit_pattern(row.cells[0]) in patterns:
+                return index
+        return None
 
-    def columns_in_use(self, width: int) -> int:
-        """A spreadsheet may end a row with a separator for each of its thousands of columns."""
-        rows = (row.cells for row in self.rows[self.start :])
-        used = max(max(place for place, cell in enumerate(cells, 1) if cell) for cells in rows)
-        return used if width > used + SPARE_COLUMNS else width
+    def plausibility(self) -> tuple[int, bool, int]:
+        """Return a sort key that is higher the more likely this layout's separator is the file's real one.
 
-    def _columns(self, start: int) -> list[tuple[str, ...]]:
+        It ranks by the required columns that the first row names, then by whether most rows split evenly, then by how
+        many do. A space never counts as an even split, since spaces also occur within cells.
+        """
+        most_rows_agree = 2 * self._num_rows_of_width > len(self._unmarked_indices)
+        splits_evenly = self.separator != " " and self.width > 1 and most_rows_agree
+        return self._num_named_at_start, splits_evenly, self._num_rows_of_width
+
+    def refuse_data_above_header(self, path: Path) -> None:
+        """Raise InputError if a row above the header looks like data, as after sorting a file with its header."""
+        if self._data_above_header is None:
+            return
+        data_line = self.rows[self._data_above_header].first_line + 1
+        header_line = self.rows[self.start].first_line + 1
+        raise InputError(
+            f"{path}, line {data_line}: this looks like data, but lies above the header on "
+            f"line {header_line}; move the header to the top"
+        )
+
+    def trim_width(self, width: int) -> int:
+        """Return `width`, or only the number of columns in use if over `MAX_SPARE_COLUMNS` empty ones follow those.
+
+        A spreadsheet may end every row with a separator for each of its thousands of empty columns.
+        """
+        used_width = 0
+        for row in self.rows[self.start :]:
+            last_filled = max(position for position, cell in enumerate(row.cells) if cell)
+            used_width = max(used_width, last_filled + 1)
+        return used_width if width > used_width + MAX_SPARE_COLUMNS else width
+
+    def _columns_from(self, first_index: int) -> list[tuple[str, ...]]:
+        """Return each column's cells, from that row on, in the rows that are as wide as the table's first."""
         width = len(self.rows[self.start].cells)
-        rows = (self.rows[k].cells for k in self.plain if k >= start)
-        return list(zip(*(row for row in rows if len(row) == width), strict=True))
+        rows = (self.rows[index].cells for index in self._unmarked_indices if index >= first_index)
+        return list(zip(*(cells for cells in rows if len(cells) == width), strict=True))
 
-    def usual_roles(self) -> Sequence[str]:
-        """Without a header: user, item, rating and time as in MovieLens, or an edge and its weight."""
-        columns = self._columns(self.start)
-        if len(columns) < 3 or not all(re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", x) for x in columns[2]):
+    def guess_roles(self) -> Sequence[str]:
+        """Return the roles of the columns of a table with no header, or () if its values fit no well-known layout.
+
+        The layouts are (user, item, rating, time), as in MovieLens, and (src, dst, weight), as in an edge list.
+        """
+        columns = self._columns_from(self.start)
+        if len(columns) < 3 or not all(map(_NUMBER.fullmatch, columns[2])):
             return ()
-        if len(columns) == 4 and "user" in self.roles and all(map(_MOMENT.fullmatch, columns[3])):
-            return ("user", "item", "rating", "time") if max(map(len, columns[2])) < 4 else ()
-        counts = all(x == str(k) for k, x in enumerate(columns[0])) and all(map(str.isdecimal, columns[2]))
-        return ("src", "dst", "weight") if len(columns) == 3 and "src" in self.roles and not counts else ()
+        if len(columns) == 4 and "user" in self._roles:
+            has_ratings = max(map(len, columns[2])) <= _MAX_RATING_LENGTH
+            has_times = all(map(_TIMESTAMP_OR_DATE.fullmatch, columns[3]))
+            if has_ratings and has_times:
+                return "user", "item", "rating", "time"
+        if len(columns) == 3 and "src" in self._roles:
+            # The three columns may also be a row counter, a source and a destination.
+            counts_rows = all(cell == str(index) for index, cell in enumerate(columns[0]))
+            ends_in_ids = all(map(str.isdecimal, columns[2]))
+            if not (counts_rows and ends_in_ids):
+                return "src", "dst", "weight"
+        return ()
 
     def has_header(self, path: Path, ids: Container[str]) -> bool:
-        """`ids` are values that are known to be data."""
-        first, below = self.rows[self.start].cells, self._columns(self.start + 1)
-        if self.named == self.least:
-            return True
-        numbered = first[first[0] == "" :]
-        if below and numbered == list(map(str, range(len(numbered)))):
-            return first[0] == "" or self._numbers_head(path, first, below, ids)
-        if any(cell in ids for cell in first):
-            return False
-        if ids and len(first) == 1:  # an unknown id, unless it is worded unlike the known ones below it
-            return bool(below) and " " in first[0] and all(x in ids and " " not in x for x in below[0])
-        if self.named and not self.by_position and not any(cell in x for cell, x in zip(first, below, strict=False)):
-            return True
-        if any(map(_NUMERIC.fullmatch, first)):
-            return False
-        shapes = [set(map(shape, cells)) for cells in below]
-        if any(shape(cell) in seen for cell, seen in zip(first, shapes, strict=False)):
-            return False
-        if not below or any(len(seen) == 1 for seen in shapes) or any(all(map(_NUMERIC.fullmatch, x)) for x in below):
-            return True
-        raise InputError(f"{path}: cannot tell whether {first[:8]} is a header; set dataset.header=true or false")
+        """Return whether the table's first row is a header, judging by its names and by the rows below it.
 
-    def _numbers_head(self, path: Path, first: list[str], below: list[tuple[str, ...]], ids: Container[str]) -> bool:
-        """pandas heads unnamed columns with 0, 1, ..., which is also how many lists of numbered pairs begin."""
-        if any(not any(map(_NUMERIC.fullmatch, cells)) and any(cells) for cells in below):
+        Args:
+            path: the file, for messages.
+            ids: values that are known to be data.
+
+        Raises:
+            InputError: if nothing tells, so that the user must set `dataset.header`.
+        """
+        if self._num_named_at_start == len(self._required):
             return True
-        if ids and "user" not in self.roles and not all(cell in ids for cell in first[:2]):
+        first_row = self.rows[self.start].cells
+        columns_below = self._columns_from(self.start + 1)
+
+        # pandas heads unnamed columns with 0, 1, ..., after an empty heading for its index.
+        has_index_heading = first_row[0] == ""
+        headings = first_row[1:] if has_index_heading else first_row
+        if columns_below and headings == list(map(str, range(len(headings)))):
+            return has_index_heading or self._is_numbered_header(path, first_row, columns_below, ids)
+
+        if any(cell in ids for cell in first_row):
+            return False
+        if ids and len(first_row) == 1:
+            # In a list of ids this is an unknown id, unless it is a phrase above known ids that are single words.
+            if not columns_below or " " not in first_row[0]:
+                return False
+            return all(cell in ids and " " not in cell for cell in columns_below[0])
+
+        recurs_below = any(cell in column for cell, column in zip(first_row, columns_below, strict=False))
+        if self._num_named_at_start and not self._has_column_by_position and not recurs_below:
             return True
-        if ids and len(first) == 1 and "0" not in ids:
+        if _any_numeric(first_row):
+            return False
+
+        patterns_below = [set(map(digit_pattern, column)) for column in columns_below]
+        if any(digit_pattern(cell) in patterns for cell, patterns in zip(first_row, patterns_below, strict=False)):
+            return False
+        # The first row resembles none of its columns. That marks a header only if some column is uniform.
+        has_uniform_column = any(len(patterns) == 1 for patterns in patterns_below)
+        if not columns_below or has_uniform_column or any(map(_all_numeric, columns_below)):
             return True
-        if not (ids or "src" in self.roles or any("0" in cells for cells in below[:2])):
+        raise InputError(f"{path}: cannot tell whether {first_row[:8]} is a header; set dataset.header=true or false")
+
+    def _is_numbered_header(
+        self, path: Path, first_row: list[str], columns_below: list[tuple[str, ...]], ids: Container[str]
+    ) -> bool:
+        """Return whether a first row of 0, 1, ... is the header that pandas writes, and not a pair of numbered ids."""
+        has_text_column = any(any(column) and not _any_numeric(column) for column in columns_below)
+        if has_text_column:
+            return True
+        # As data, the row would hold unknown ids. A table with users is exempt, since `ids` may list only its items.
+        if ids and "user" not in self._roles and not all(cell in ids for cell in first_row[:2]):
+            return True
+        if ids and len(first_row) == 1 and "0" not in ids:
+            return True
+
+        zero_recurs = any("0" in column for column in columns_below[:2])
+        is_likely_data = bool(ids) or "src" in self._roles or zero_recurs
+        if not is_likely_data:
             raise InputError(
-                f"{path}: {first[:8]} could be data, or the header that pandas gives to unnamed columns; "
+                f"{path}: {first_row[:8]} could be data, or the header that pandas gives to unnamed columns; "
                 "set dataset.header=true or false"
             )
-        log.warning(f"{path}: {first[:8]} is read as data. If pandas wrote it as a header, set dataset.header=true")
+        log.warning(f"{path}: {first_row[:8]} is read as data. If pandas wrote it as a header, set dataset.header=true")
         return False

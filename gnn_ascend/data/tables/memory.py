@@ -1,22 +1,28 @@
-"""Tables in memory: pandas, Polars, Arrow, or anything else that Arrow can take."""
+"""Read tables that are passed in memory: pandas, Polars, Arrow, or anything else that Arrow can convert."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from gnn_ascend.data.tables.rows import Rows, sliced
+from gnn_ascend.data.tables.rows import RowSource, slice_into_batches
 from gnn_ascend.errors import InputError
 
 
 @dataclass(frozen=True)
 class InMemory:
-    """Stands where the path of a file would."""
+    """A table in memory, which the readers accept in place of a file's path.
+
+    Attributes:
+        name: what messages call the table, such as "tables['path']".
+        content: a pandas, Polars or Arrow table, or anything else that `pyarrow.table` accepts.
+    """
 
     name: str
     content: Any
@@ -25,9 +31,10 @@ class InMemory:
         return self.name
 
     def arrow(self) -> pa.Table:
+        """Convert the content to an Arrow table, or raise InputError if it is not a table."""
         content = self.content
         try:
-            if hasattr(content, "iloc") and content.ndim == 2:
+            if hasattr(content, "iloc") and content.ndim == 2:  # a DataFrame, recognised without importing pandas
                 return _from_pandas(content)
             return pa.table(content)
         except (TypeError, ValueError, pa.ArrowException) as error:
@@ -37,36 +44,55 @@ class InMemory:
 
 
 def _from_pandas(frame: Any) -> pa.Table:
-    """An index counts as columns only where it has a name. A column that mixes types is taken as text."""
-    named = [level for level in frame.index.names if level is not None and level not in frame.columns]
-    frame, arrays = frame.reset_index(named) if named else frame, []
+    """Convert a DataFrame to an Arrow table. Only the named levels of its index become columns."""
+    named_levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
+    if named_levels:
+        frame = frame.reset_index(named_levels)
+    arrays = []
     for _, column in frame.items():
         try:
             arrays.append(pa.array(column, from_pandas=True))
-        except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # no one type holds its values, so they are text
             arrays.append(pa.array(column.map(str, na_action="ignore"), pa.string(), from_pandas=True))
     return pa.table(arrays, names=list(map(str, frame.columns)))
 
 
-def number_type(kind: pa.DataType) -> str | None:
-    """Arrow's name for a type of numbers, or None for any other."""
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return str(kind) if pa.types.is_integer(kind) or pa.types.is_floating(kind) else None
+def number_type_name(arrow_type: pa.DataType) -> str | None:
+    """Return Arrow's name for an integer or float type, such as "int64" or "double", or None for any other type.
+
+    A dictionary (categorical) type counts as the type of its values.
+    """
+    if pa.types.is_dictionary(arrow_type):
+        arrow_type = arrow_type.value_type
+    if pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type):
+        return str(arrow_type)
+    return None
 
 
 def id_text(value: Any) -> str:
-    """An id as a file would hold it: 196, 196.0 and "196" are one. A missing one is empty."""
+    """Convert an id to the text that a file would hold: 196, 196.0 and " 196" all give "196".
+
+    A missing value (None, NaN, or pandas' NA or NaT) gives "".
+    """
     if isinstance(value, float | np.floating):
-        return "" if value != value else str(int(value)) if value.is_integer() else str(value)
-    return "" if value is None or type(value).__name__ in ("NAType", "NaTType") else str(value).strip()
+        if value != value:  # NaN
+            return ""
+        return str(int(value)) if value.is_integer() else str(value)
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return ""
+    return str(value).strip()
 
 
 @contextmanager
-def open_memory(source: InMemory) -> Iterator[Rows]:
+def open_memory(source: InMemory) -> Iterator[RowSource]:
+    """Open a table in memory as a source of rows. Messages number its rows from 0, as `iloc` does."""
     table = source.arrow()
-    yield Rows(header_of(table.column_names), table.num_columns, lambda x: sliced(table, x, 0), "row at position")
+    batches = partial(slice_into_batches, table, first_line=0)
+    yield RowSource(header_or_none(table.column_names), table.num_columns, batches, unit="row at position")
 
 
-def header_of(names: list[str]) -> list[str] | None:
-    """pandas numbers the columns where there is no header."""
-    return None if names == list(map(str, range(len(names)))) else names
+def header_or_none(names: list[str]) -> list[str] | None:
+    """Return the columns' names, or None if they are just "0", "1", ..., which pandas gives to unnamed columns."""
+    if names == list(map(str, range(len(names)))):
+        return None
+    return names

@@ -1,36 +1,50 @@
-"""Words that may stand for no value. A column often shows whether they do."""
+"""Decide whether words such as NULL or NA in a column of ids stand for no value, or are real ids."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Container
 
 from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.tables.cells import MISSING, PERHAPS_MISSING
 
-SYMBOLS = ("\\N", "<NA>", "#N/A")  # which nothing is called
-WORDS = (*MISSING, *PERHAPS_MISSING)
+_CANDIDATE_WORDS = (*MISSING, *PERHAPS_MISSING)
+_ALWAYS_MISSING = ("\\N", "<NA>", "#N/A")  # nothing real has such a name
+_MISSING_AMONG_CODES = ("NULL", "NaT")  # where every other id has a digit, as u17 does
 _NUMBER = re.compile(r"[-+]?\d+(\.\d*)?")
 
 
-def are_numbers(names: Iterable[str]) -> bool:
-    return all(map(_NUMBER.fullmatch, names))
-
-
-def missing_words(
-    column: Labels, role: str, given: Collection[str] | None, ids: Container[str], decided: Collection[str] = ()
+def find_missing_words(
+    column: Labels,
+    role: str,
+    missing_setting: Collection[str] | None,
+    ids: Container[str],
+    earlier_words: Collection[str] = (),
 ) -> list[tuple[str, bool]]:
-    """Those that the column has, each with whether it is certain to mean none. `ids` are known to be values.
+    """Return each word in the column that may stand for no value, such as NULL, and whether it certainly does.
 
-    Among numbers any of them does, and NULL does among codes such as u17. A label's words are left to `read_target`.
-    The words in `decided` meant none in an earlier table, and so they do here.
+    Among numbers, every such word is certain. Among names, "NA" or "None" could be a name too.
+
+    Args:
+        role: the column's role. In a "split" column every such word is certain. In a "label" column the doubtful
+            words are not returned, since `read_target` judges them.
+        missing_setting: `dataset.missing`. If it is set, exactly its words stand for no value.
+        ids: values that are known to be data. If there are any, doubtful words are not returned: they are unknown ids.
+        earlier_words: the words that stood for no value in an earlier table, and therefore do here.
     """
-    found = [x for x in (WORDS if given is None else given) if x and x not in ids and column.find(x) is not None]
-    if given is not None or role == "split" or not found:
-        return [(word, True) for word in found]
-    others = [name for name in column.names if name and name not in found]
-    coded = role == "label" or all(re.search(r"\d", name) for name in others)
-    numbered = role != "label" and are_numbers(others)
-    judged = [(x, numbered or x in SYMBOLS or x in decided or (coded and x in ("NULL", "NaT"))) for x in found]
-    # Where a run's ids are known, a strange one is unknown like any other, and stops nothing.
-    return [(word, certain) for word, certain in judged if certain or not (ids or role == "label")]
+    candidates = _CANDIDATE_WORDS if missing_setting is None else missing_setting
+    words = [word for word in candidates if word and word not in ids and column.find(word) is not None]
+    if missing_setting is not None or role == "split" or not words:
+        return [(word, True) for word in words]
+
+    is_label = role == "label"
+    other_names = [name for name in column.names if name and name not in words]
+    certain_words = {*_ALWAYS_MISSING, *earlier_words}
+    if is_label or all(re.search(r"\d", name) for name in other_names):
+        certain_words.update(_MISSING_AMONG_CODES)
+    if not is_label and all(map(_NUMBER.fullmatch, other_names)):
+        certain_words.update(words)
+
+    if ids or is_label:
+        return [(word, True) for word in words if word in certain_words]
+    return [(word, word in certain_words) for word in words]

@@ -1,4 +1,4 @@
-"""Read the wanted columns of a table. Every row is kept, counted as skipped, or refused with its line."""
+"""Read the wanted columns of a table into memory. Every row is kept, counted as skipped, or refused with its line."""
 
 from __future__ import annotations
 
@@ -18,69 +18,109 @@ from gnn_ascend.data.schema import ColumnSchema, TableSchema
 from gnn_ascend.data.tables.cells import labels, read_numbers
 from gnn_ascend.data.tables.columns import Column, TextFormat, locate
 from gnn_ascend.data.tables.memory import InMemory, open_memory
-from gnn_ascend.data.tables.missing import missing_words
-from gnn_ascend.data.tables.parquet import PARQUET, open_parquet
-from gnn_ascend.data.tables.rows import BadCell, Rows, united
-from gnn_ascend.data.tables.text import OPENERS, open_text
+from gnn_ascend.data.tables.missing import find_missing_words
+from gnn_ascend.data.tables.parquet import PARQUET_NAME, open_parquet
+from gnn_ascend.data.tables.rows import BadCell, RowSource, concatenate_batches
+from gnn_ascend.data.tables.text import DECOMPRESSORS, open_text
 from gnn_ascend.data.tables.times import read_times
-from gnn_ascend.data.tables.typed_files import JSON_LINES, open_json_lines, open_matrix_market
+from gnn_ascend.data.tables.typed_files import (
+    JSON_LINES_SUFFIXES,
+    MATRIX_MARKET_SUFFIXES,
+    open_json_lines,
+    open_matrix_market,
+)
 from gnn_ascend.errors import InputError, require_file
 from gnn_ascend.log import log
+
+MAX_LOGGED_COLUMNS = 10  # unused columns that the log names
 
 
 @dataclass
 class Table:
+    """The converted columns that were read from a table, by role, with what is needed to name a row in a message.
+
+    Attributes:
+        path: the file, folder or table in memory that was read.
+        columns: each role's values: `Labels` for ids and text, and (rows,) floats for numbers and times.
+        names: each role's heading in the table, or a name such as "column 2" if it has no header.
+        lines: (rows,) each row's number in the file.
+        unit: what `lines` counts, such as "line" or "row".
+        others: the unconverted cells of the columns that have no role, by heading, if they were asked for.
+        two_sided: whether the file declares a bipartite graph, whose two id columns number different things.
+        advice: for some roles, text to append to the message about a bad cell.
+        schema: what reading the table has decided, so that later tables can be read in the same way.
+    """
+
     path: Path | InMemory
-    columns: dict[str, Any]  # role -> Labels, or an array of floats
-    names: dict[str, str]  # role -> the column's name in the header
+    columns: dict[str, Any]
+    names: dict[str, str]
     lines: np.ndarray
     unit: str
-    others: dict[str, pa.ChunkedArray] = field(default_factory=dict)  # name -> the cells of a column with no role
-    two_sided: bool = False  # as in `Rows`
-    advice: dict[str, str] = field(default_factory=dict)  # role -> what to add to the message about a bad cell
-    schema: TableSchema = field(default_factory=TableSchema)  # what reading it has decided
+    others: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+    two_sided: bool = False
+    advice: dict[str, str] = field(default_factory=dict)
+    schema: TableSchema = field(default_factory=TableSchema)
 
     def where(self, row: int) -> str:
+        """Return the location of the row with that index for a message, such as "clicks.csv, line 12"."""
         return f"{self.path}, {self.unit} {self.lines[row]}"
 
     @contextmanager
     def naming(self, what: str, advice: str = "") -> Iterator[None]:
-        """A bad cell inside the block is reported with its place."""
+        """Turn a BadCell that is raised in the `with` block into an InputError that names the file and the line.
+
+        Args:
+            what: the subject of the message, such as "the rating" or "column 'age'".
+            advice: text to append to the message, with its leading punctuation.
+        """
         try:
             yield
         except BadCell as error:
-            raise InputError(f"{self.where(error.args[0])}: {what} {error.args[1]}{advice}") from None
+            row, problem = error.args
+            raise InputError(f"{self.where(row)}: {what} {problem}{advice}") from None
 
     def convert(
         self, column: Column, cells: pa.ChunkedArray, form: TextFormat, counts: np.ndarray | None = None
     ) -> Any:
-        """Return the cells as `Labels` or as an array of floats, and note in `schema` how they are written.
+        """Convert a column's raw cells, and record in the table's `schema` how they are written.
 
-        `counts` has the number of rows that each cell stands for, if that is not one.
+        Args:
+            counts: how many of the file's rows each cell stands for. By default one.
+
+        Returns:
+            `Labels` if `column.kind` is "id" or "text", and an array of floats if it is "number" or "time".
+
+        Raises:
+            InputError: for a cell that cannot be converted, with its line.
         """
-        decided = column.schema.column(column.role)
+        column_schema = column.schema.column(column.role)
         values: Any
         with self.naming(f"the {column.role}", self.advice.get(column.role, "")):
             if column.kind == "number":
-                values, decimal = read_numbers(cells, form.decimal, decided=decided.decimal)
-                decided = replace(decided, decimal=decimal)
+                values, decimal_mark = read_numbers(cells, form.decimal, decided=column_schema.decimal)
+                column_schema = replace(column_schema, decimal=decimal_mark)
             elif column.kind == "time":
-                values, times = read_times(cells, form, decided.times, counts)
-                decided = replace(decided, times=times)
+                values, time_schema = read_times(cells, form, column_schema.times, counts)
+                column_schema = replace(column_schema, times=time_schema)
                 if not column.skips_empty and np.isnan(values).any():
                     raise BadCell(int(np.isnan(values).argmax()), "is empty")
             else:
                 values = labels(cells, exact=column.kind == "id", may_be_empty=column.skips_empty)
-        self.schema.columns[column.role] = decided
+        self.schema.columns[column.role] = column_schema
         return values
 
 
-def located_table(path: Path | InMemory, source: Rows, positions: dict[str, int], lines: np.ndarray) -> Table:
-    """Return a table with no cells yet, whose roles are at those positions of the open `source`."""
-    header = distinct_names(source)
-    names = {role: header[position] for role, position in positions.items()}
-    columns = dict.fromkeys(positions, ColumnSchema())
-    schema = TableSchema(source.header and list(source.header), source.width, positions, columns)
+def new_table(path: Path | InMemory, source: RowSource, positions: dict[str, int], lines: np.ndarray) -> Table:
+    """Return a `Table` that has its headings and schema from the open `source`, but no converted columns yet.
+
+    Args:
+        positions: each role's column in `source`.
+        lines: (rows,) each row's number in the file.
+    """
+    headings = _unique_headings(source)
+    names = {role: headings[position] for role, position in positions.items()}
+    header = None if source.header is None else list(source.header)
+    schema = TableSchema(header, source.width, positions, columns=dict.fromkeys(positions, ColumnSchema()))
     return Table(path, {}, names, lines, source.unit, two_sided=source.two_sided, schema=schema)
 
 
@@ -93,55 +133,73 @@ def read_table(
     may_be_empty: bool = False,
     others: bool = False,
 ) -> Table:
-    """
+    """Read the wanted columns of a table into memory, as ids, numbers or times, and log what was read and skipped.
+
     Args:
-        by_order: whether columns with unknown names may be told apart by their order.
-        ids: values that are known to be data, so a first row with one is no header.
-        may_be_empty: whether a header with no rows is a table.
-        others: whether to keep the other columns' cells. Every row must then have its ids.
+        path: a text file such as CSV, a Parquet file or folder, JSON Lines, Matrix Market, or a table in memory.
+        columns: the wanted columns. The result has each under its role.
+        form: how the table's text is written.
+        by_order: whether columns with unknown headings may be told apart by their order.
+        ids: values that are known to be data, so that a first row with one of them is not a header.
+        may_be_empty: whether to accept a table that has a header but no rows.
+        others: whether to keep the cells of the columns that have no role, in `Table.others`. A row with a missing id
+            is then refused, and not skipped.
+
+    Raises:
+        InputError: if a required column is absent, a cell cannot be read, or the file is ambiguous.
     """
-    path = existing(path)
+    path = require_table(path)
     with open_rows(path, columns, form, ids) as source:
-        places = locate(path, columns, source.header, source.width, by_order, source.usual)
-        header = distinct_names(source)
-        rest = [place for place, name in enumerate(header) if name and place not in places.values()]
-        read = [*places.values(), *(rest if others else ())]
-        cells, lines = united(list(source.batches(read)))
-    table = located_table(path, source, places, lines)
+        positions = locate(path, columns, source.header, source.width, by_order, source.default_roles)
+        spare_headings = headings_without_role(source, positions)
+        kept_headings = spare_headings if others else {}
+        cells, lines = concatenate_batches(list(source.batches([*positions.values(), *kept_headings])))
+    table = new_table(path, source, positions, lines)
     if not len(lines) and not may_be_empty:
         raise InputError(f"{path} has a header but no rows")
-    table.others = {header[place]: x for place, x in zip(read[len(places) :], cells[len(places) :], strict=True)}
-    cells_by_role = dict(zip(places, cells, strict=False))
-    del cells
-    present = {column.role: column for column in columns if column.role in places}
+    cells_by_role = dict(zip(positions, cells[: len(positions)], strict=True))
+    table.others = dict(zip(kept_headings.values(), cells[len(positions) :], strict=True))
+    del cells  # with `pop` below, this frees each column's raw cells as soon as they are converted
 
     def convert(column: Column) -> Any:
         return table.convert(column, cells_by_role.pop(column.role), form)
 
-    with ThreadPoolExecutor(len(places)) as pool:
-        table.columns = dict(zip(present, pool.map(convert, present.values()), strict=True))
+    present_columns = {column.role: column for column in columns if column.role in positions}
+    with ThreadPoolExecutor(len(positions)) as pool:  # Arrow releases the GIL
+        table.columns = dict(zip(present_columns, pool.map(convert, present_columns.values()), strict=True))
     pa.default_memory_pool().release_unused()
-    _leave_out_missing(table, list(present.values()), form, ids, may_skip=not others)
-    unused = [] if others else [header[place] for place in rest]
-    log_reading(table, len(table.lines), unused, source.skipped)
+
+    _drop_rows_with_missing_values(table, list(present_columns.values()), form, ids, may_skip=not others)
+    unused_headings = [] if others else list(spare_headings.values())
+    log_summary(table, len(table.lines), unused_headings, source.num_skipped)
     return table
 
 
-def log_reading(table: Table, rows: int, unused: list[str], skipped: int) -> None:
-    said = ", ".join(f"{role} from {name}" for role, name in table.names.items())
-    said += f" (not used: {', '.join(unused[:10])}{', ...' * (len(unused) > 10)})" * bool(unused)
-    said += f"; skipped {skipped:,} titles, comments, rules, and empty or header rows" * bool(skipped)
-    log.info(f"{table.path}: {rows:,} rows, {said}".replace("\n", " "))
+def log_summary(table: Table, num_rows: int, unused_headings: list[str], num_skipped: int) -> None:
+    """Log one line with a table's number of rows, the column of each role, the unused columns and the skipped rows."""
+    summary = ", ".join(f"{role} from {heading}" for role, heading in table.names.items())
+    if unused_headings:
+        listed = ", ".join(unused_headings[:MAX_LOGGED_COLUMNS])
+        if len(unused_headings) > MAX_LOGGED_COLUMNS:
+            listed += ", ..."
+        summary += f" (not used: {listed})"
+    if num_skipped:
+        summary += f"; skipped {num_skipped:,} titles, comments, rules, and empty or header rows"
+    log.info(f"{table.path}: {num_rows:,} rows, {summary}".replace("\n", " "))  # a heading can hold a line break
 
 
 def read_header(path: Path, columns: Sequence[Column], form: TextFormat) -> list[str] | None:
-    with open_rows(existing(path), columns, form, ()) as source:
+    """Return a table's headings, or None if it has no header. The names of `columns` help to recognise the header."""
+    with open_rows(require_table(path), columns, form, ids=()) as source:
         return source.header
 
 
 def has_column(path: str | Path | InMemory, columns: Sequence[Column], form: TextFormat, role: str) -> bool:
-    """Whether one is named for that role, or is found by its place among the others."""
-    with open_rows(existing(path), columns, form, ()) as source:
+    """Return whether a table has a column for `role`, which is the role of one of the wanted `columns`.
+
+    With a header, a heading must fit the role. With none, it is enough that the table is wide enough for all `columns`.
+    """
+    with open_rows(require_table(path), columns, form, ids=()) as source:
         if source.header:
             return any(column.matches(source.header) for column in columns if column.role == role)
         return source.width >= len(columns)
@@ -150,109 +208,173 @@ def has_column(path: str | Path | InMemory, columns: Sequence[Column], form: Tex
 def offers(
     path: str | Path | InMemory, columns: Sequence[Column], form: TextFormat, role: str, ids: Container[str] = ()
 ) -> bool:
-    """Whether one is named for that role, or has it in a well-known layout. A spare column is not taken for it."""
-    others = [column for column in columns if column.role != role]
+    """Return whether a table has a column that is recognisably for `role`, and that no other wanted column takes.
+
+    The column is recognised by a fixed position, its heading, or a well-known layout. Unlike in `has_column`, a spare
+    column in a table with no header does not count.
+
+    Args:
+        columns: the wanted columns. If none of them has `role`, the role's usual headings are looked for.
+        ids: values that are known to be data, so that a first row with one of them is not a header.
+    """
+    other_columns = [column for column in columns if column.role != role]
     wanted = next((column for column in columns if column.role == role), Column(role, role))
-    with open_rows(existing(path), others, form, ids) as source:
-        position = wanted.fixed_position(source.header, source.width)
-        if position is not None:
-            return position < source.width
-        places = locate(path, others, source.header, source.width, False, source.usual)
-        usual = [source.usual.index(role)] if role in source.usual else []
-        return bool(set(wanted.matches(source.header or ()) or usual) - set(places.values()))
+    with open_rows(require_table(path), other_columns, form, ids) as source:
+        fixed_position = wanted.fixed_position(source.header, source.width)
+        if fixed_position is not None:
+            return fixed_position < source.width
+        taken = locate(
+            path, other_columns, source.header, source.width, by_order=False, default_roles=source.default_roles
+        )
+        candidates = wanted.matches(source.header or ())
+        if not candidates and role in source.default_roles:
+            candidates = [source.default_roles.index(role)]
+        return any(position not in taken.values() for position in candidates)
 
 
-def existing(path: str | Path | InMemory) -> Path | InMemory:
+def require_table(path: str | Path | InMemory) -> Path | InMemory:
+    """Return a table's path with ~ expanded, or raise InputError if it is no file or folder. `InMemory` passes."""
     if isinstance(path, InMemory):
         return path
-    return Path(path).expanduser() if Path(path).expanduser().is_dir() else require_file(path)
+    expanded = Path(path).expanduser()
+    if expanded.is_dir():
+        return expanded
+    return require_file(path)
 
 
 def open_rows(
     path: Path | InMemory, columns: Sequence[Column], form: TextFormat, ids: Container[str]
-) -> AbstractContextManager[Rows]:
+) -> AbstractContextManager[RowSource]:
+    """Return a context manager that opens a table as a source of rows, in the format that its suffix shows.
+
+    A folder is Parquet, and a file with an unknown suffix is delimited text.
+
+    Args:
+        columns: the columns that the caller wants. Their names help to recognise a text file's header.
+        ids: values that are known to be data, and so are neither headings nor comments.
+    """
     if isinstance(path, InMemory):
         return open_memory(path)
-    suffix = (path.with_suffix("") if path.suffix.lower() in OPENERS else path).suffix.lower()
-    if path.is_dir() or PARQUET.search(path.name):
+    if path.is_dir() or PARQUET_NAME.search(path.name):
         return open_parquet(path)
-    if suffix in (".mtx", ".mm"):
+
+    suffix = path.suffix.lower()
+    if suffix in DECOMPRESSORS:  # in log.jsonl.gz, the suffix before it gives the format
+        suffix = path.with_suffix("").suffix.lower()
+    if suffix in MATRIX_MARKET_SUFFIXES:
         return open_matrix_market(path, columns)
     if suffix in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a spreadsheet; save it as CSV in UTF-8")
+    _require_text_encoding(form.encoding)
+    if suffix in JSON_LINES_SUFFIXES:
+        return open_json_lines(path)
+    return open_text(path, columns, form, ids)
+
+
+def _require_text_encoding(encoding: str) -> None:
     try:
-        "a".encode(form.encoding)
+        "a".encode(encoding)  # unlike codecs.lookup, this also refuses codecs that are not for text, such as base64
     except LookupError:
-        raise InputError(f"dataset.encoding names no known encoding: {form.encoding!r}") from None
-    return open_json_lines(path) if suffix in JSON_LINES else open_text(path, columns, form, ids)
+        raise InputError(f"dataset.encoding names no known encoding: {encoding!r}") from None
 
 
-def distinct_names(source: Rows) -> list[str]:
-    names, seen = [], Counter[str]()
-    for name in source.header or (f"column {place}" for place in range(source.width)):
-        seen[name] += bool(name)
-        names.append(f"{name} ({seen[name]})" if seen[name] > 1 else name)
+def _unique_headings(source: RowSource) -> list[str]:
+    """Return a name for each column. A repeated heading becomes "price (2)", and with no header they are "column 0"."""
+    headings = source.header or [f"column {position}" for position in range(source.width)]
+    times_seen = Counter[str]()
+    names = []
+    for heading in headings:
+        times_seen[heading] += 1
+        if heading and times_seen[heading] > 1:
+            names.append(f"{heading} ({times_seen[heading]})")
+        else:
+            names.append(heading)
     return names
 
 
-def missing_marks(
+def headings_without_role(source: RowSource, positions: dict[str, int]) -> dict[int, str]:
+    """Return the heading, by position, of each column that no role in `positions` takes. Empty ones are left out."""
+    headings = enumerate(_unique_headings(source))
+    return {position: heading for position, heading in headings if heading and position not in positions.values()}
+
+
+def find_missing_rows(
     table: Table, column: Column, form: TextFormat, ids: Container[str], may_skip: bool, counts: Any = 1
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield each word that stands for no value in a column of ids or text, with a mask of its rows, and log them.
+    """Yield each word that stands for no value in a column of ids or text, such as NULL, with a mask of its rows.
+
+    Each word gets a warning, and is recorded in the table's schema. With `column.skips_empty`, "" is yielded too.
 
     Args:
         ids: values that are known to be data.
-        may_skip: whether a row may go without its id. If not, such a row is refused.
-        counts: the number of the file's rows that each row of `table` stands for.
+        may_skip: whether a row with a missing id can be skipped. If not, such a row is refused.
+        counts: how many of the file's rows each row of `table` stands for: 1, or a (rows,) array.
+
+    Raises:
+        InputError: if a word could be a real name too, or if a row lacks its id and cannot be skipped.
     """
     role = column.role
-    cells = table.columns[role]
-    if column.skips_empty and cells.find("") is not None:
-        rows = cells.codes == cells.find("")
-        warn_of_empty_cells(table, role, rows, counts)
-        yield "", rows
-    decided = table.schema.column(role)
-    for word, is_certain in missing_words(cells, role, form.missing, ids, decided.missing):
-        rows = cells.codes == cells.find(word)
-        finding = f"{table.where(int(rows.argmax()))}: the {role} is {word!r} in {(rows * counts).sum():,} rows"
+    values = table.columns[role]
+    empty_code = values.find("")
+    if column.skips_empty and empty_code is not None:
+        is_missing = values.codes == empty_code
+        warn_of_empty_cells(table, role, is_missing, counts)
+        yield "", is_missing
+
+    column_schema = table.schema.column(role)
+    for word, is_certain in find_missing_words(values, role, form.missing, ids, column_schema.missing):
+        is_missing = values.codes == values.find(word)
+        location = table.where(int(is_missing.argmax()))
+        finding = f"{location}: the {role} is {word!r} in {(is_missing * counts).sum():,} rows"
         if not is_certain:
             ways_out = f'If that means none, set dataset.missing="[{word!r}]"; if it is a name, dataset.missing="[]"'
             raise InputError(f"{finding}. {ways_out}")
         if column.kind == "id" and not may_skip:
             raise InputError(f'{finding}. If that is an id, set dataset.missing="[]"')
-        fate = "which are skipped" if column.kind == "id" else "which counts as empty"
-        log.warning(f'{finding}, {fate}. If it is a value, set dataset.missing="[]"')
-        decided = replace(decided, missing=tuple(sorted({*decided.missing, word})))
-        table.schema.columns[role] = decided
-        yield word, rows
+        consequence = "which are skipped" if column.kind == "id" else "which counts as empty"
+        log.warning(f'{finding}, {consequence}. If it is a value, set dataset.missing="[]"')
+        column_schema = replace(column_schema, missing=tuple(sorted({*column_schema.missing, word})))
+        table.schema.columns[role] = column_schema
+        yield word, is_missing
 
 
-def warn_of_empty_cells(table: Table, role: str, rows: np.ndarray, counts: Any = 1) -> None:
-    """Say how many rows are skipped for an empty cell. `rows` marks them, and each stands for `counts` rows."""
-    if rows.any():
-        first = table.where(int(rows.argmax()))
-        log.warning(f"{first}: the {role} is empty in {(rows * counts).sum():,} rows, which are skipped")
+def warn_of_empty_cells(table: Table, role: str, is_empty: np.ndarray, counts: Any = 1) -> None:
+    """Warn, with their number and the first line, that rows are skipped for an empty cell. Do nothing if none is.
+
+    Args:
+        is_empty: (rows,) a mask of the rows whose cell for `role` is empty.
+        counts: how many of the file's rows each row of `table` stands for: 1, or a (rows,) array.
+    """
+    if is_empty.any():
+        location = table.where(int(is_empty.argmax()))
+        log.warning(f"{location}: the {role} is empty in {(is_empty * counts).sum():,} rows, which are skipped")
 
 
-def _leave_out_missing(
+def _drop_rows_with_missing_values(
     table: Table, columns: Sequence[Column], form: TextFormat, ids: Container[str], may_skip: bool
 ) -> None:
     """Drop the rows that lack an id or a time. In a column of text, a word such as NULL becomes an empty cell."""
-    skipped = np.zeros(len(table.lines), bool)
+    is_skipped = np.zeros(len(table.lines), bool)
     for column in columns:
         if column.kind == "time":
             is_empty = np.isnan(table.columns[column.role])
             warn_of_empty_cells(table, column.role, is_empty)
-            skipped |= is_empty
+            is_skipped |= is_empty
         elif column.kind != "number":
-            for word, rows in missing_marks(table, column, form, ids, may_skip):
+            for word, is_missing in find_missing_rows(table, column, form, ids, may_skip):
                 if column.kind == "id":
-                    skipped |= rows
+                    is_skipped |= is_missing
                 else:
                     table.columns[column.role] = table.columns[column.role].blanked(word)
-    if skipped.all() and len(skipped):
+    if not is_skipped.any():
+        return
+    if is_skipped.all():
         raise InputError(f"{table.path} has no row with all of its ids")
-    if skipped.any():
-        table.lines = table.lines[~skipped]
-        for role, cells in table.columns.items():
-            table.columns[role] = cells.taken(~skipped) if isinstance(cells, Labels) else cells[~skipped]
+
+    is_kept = ~is_skipped
+    table.lines = table.lines[is_kept]
+    for role, values in table.columns.items():
+        if isinstance(values, Labels):
+            table.columns[role] = values.taken(is_kept)
+        else:
+            table.columns[role] = values[is_kept]

@@ -1,4 +1,4 @@
-"""What every kind of file gives the reader."""
+"""The interface through which the reader gets rows, whatever the table's format."""
 
 from __future__ import annotations
 
@@ -11,35 +11,60 @@ import pyarrow as pa
 from gnn_ascend.data import disk
 from gnn_ascend.errors import InputError
 
-Batch = tuple[list[pa.ChunkedArray], np.ndarray]  # some columns' cells, and each row's line
+# Consecutive rows of a table: the cells of each requested column, and (rows,) each row's line number for messages.
+Batch = tuple[list[pa.ChunkedArray], np.ndarray]
 
 
 @dataclass
-class Rows:
+class RowSource:
+    """An open table of any format, from which chosen columns are read in batches of rows.
+
+    Attributes:
+        header: the columns' headings, or None if the table has no header.
+        width: the number of columns.
+        batches: takes the positions of the wanted columns, and yields their cells. It yields at least one batch,
+            which may be empty, so that the columns' types are always known.
+        unit: what messages call a row's number, such as "line" or "row".
+        default_roles: the roles of the first columns, if a table with no header has a well-known layout.
+        num_skipped: the number of rows that are not data, such as comments. It is final after the last batch.
+        two_sided: whether the file declares a bipartite graph, whose two id columns number different things.
+    """
+
     header: list[str] | None
     width: int
-    batches: Callable[[Sequence[int]], Iterator[Batch]]  # of those columns; there is at least one
+    batches: Callable[[Sequence[int]], Iterator[Batch]]
     unit: str = "line"
-    usual: Sequence[str] = ()  # with no header: the roles of the first columns, where their values tell
-    skipped: int = 0  # rows that are no data; whole once it is read
-    two_sided: bool = False  # whether the file says that its first two columns number different things
+    default_roles: Sequence[str] = ()
+    num_skipped: int = 0
+    two_sided: bool = False
 
 
-def united(batches: Sequence[Batch]) -> Batch:
-    columns = zip(*(cells for cells, _ in batches), strict=True)
-    cells = [pa.chunked_array([chunk for x in parts for chunk in x.chunks], parts[0].type) for parts in columns]
-    return cells, np.concatenate([lines for _, lines in batches])
+def concatenate_batches(batches: Sequence[Batch]) -> Batch:
+    """Join batches of the same columns end to end into one batch, without copying their cells."""
+    columns = []
+    for pieces in zip(*(cells for cells, _ in batches), strict=True):
+        chunks = [chunk for piece in pieces for chunk in piece.chunks]
+        columns.append(pa.chunked_array(chunks, pieces[0].type))
+    return columns, np.concatenate([lines for _, lines in batches])
 
 
-def sliced(table: pa.Table, places: Sequence[int], first_line: int) -> Iterator[Batch]:
+def slice_into_batches(table: pa.Table, positions: Sequence[int], first_line: int) -> Iterator[Batch]:
+    """Yield the table's columns at `positions` in batches of `disk.BLOCK` rows, numbering the rows from `first_line`.
+
+    An empty table yields one empty batch.
+    """
     for start in range(0, max(len(table), 1), disk.BLOCK):
         part = table.slice(start, disk.BLOCK)
-        yield [part.column(place) for place in places], first_line + start + np.arange(len(part))
+        yield [part.column(position) for position in positions], first_line + start + np.arange(len(part))
 
 
 class BadCell(Exception):
-    """The row's index in its column, and what is wrong there."""
+    """Raised as `BadCell(row, problem)` for a cell that cannot be read, by code that knows a column but not its file.
+
+    `row` is the cell's index in the column, and `problem` ends a sentence, such as "is empty". `Table.naming` turns
+    this error into an InputError with the file and the line.
+    """
 
 
 class EmptyFile(InputError):
-    """The file has no row, and not even a header."""
+    """Raised for a text file that has no rows, and not even a header."""

@@ -1,4 +1,8 @@
-"""Read a table of any length by `read_table`'s rules. Only distinct cells and times stay in memory."""
+"""Read a table that may be too long for memory, by the same rules as `read_table`.
+
+One pass over the file dictionary-encodes each column. The distinct cells stay in memory, and each row's codes (indices
+among the distinct cells) go to disk. The distinct cells are then converted once, and rows are decoded on demand.
+"""
 
 from __future__ import annotations
 
@@ -13,149 +17,240 @@ import pyarrow as pa
 
 from gnn_ascend.data import disk
 from gnn_ascend.data.labels import Labels
-from gnn_ascend.data.tables.cells import encodable, encoded, rarely_repeats
+from gnn_ascend.data.tables.cells import dictionary_encode, rarely_repeats, to_encodable
 from gnn_ascend.data.tables.columns import Column, TextFormat, locate
 from gnn_ascend.data.tables.memory import InMemory
 from gnn_ascend.data.tables.reader import (
     Table,
-    distinct_names,
-    existing,
-    located_table,
-    log_reading,
-    missing_marks,
+    find_missing_rows,
+    headings_without_role,
+    log_summary,
+    new_table,
     open_rows,
+    require_table,
     warn_of_empty_cells,
 )
-from gnn_ascend.data.tables.rows import Batch, united
+from gnn_ascend.data.tables.rows import Batch, concatenate_batches
 from gnn_ascend.errors import InputError
 
 
-class _Cells:
-    """A column's distinct cells so far, with the first line and the number of rows of each.
+class _ColumnEncoder:
+    """Dictionary-encodes one column batch by batch, so that a cell keeps its code from one batch to the next.
 
-    Times that rarely repeat are kept as they come.
+    Attributes:
+        merges_repeats: whether equal cells share a code. It is false for times that rarely repeat: there every row gets
+            a new code, since the search for repeats would cost much and save little.
+        chunks: the cell of each code so far.
+        first_lines: (codes,) the first line on which each code occurs.
     """
 
     def __init__(self, kind: str) -> None:
-        self.kind, self.merges = kind, True
-        self.known: list[pa.Array] = []
-        self.lines, self.counts = np.empty(0, np.int64), np.empty(0, np.int64)
+        self.kind = kind
+        self.merges_repeats = True
+        self.chunks: list[pa.Array] = []
+        self.first_lines = np.empty(0, np.int64)
+        self._row_counts = np.empty(0, np.int64)
 
     @property
-    def rows_each(self) -> np.ndarray | None:
-        """The number of rows of each known cell, or None if each has one."""
-        return self.counts if self.merges else None
+    def rows_per_code(self) -> np.ndarray | None:
+        """The (codes,) number of rows that have each code, or None if every code has one row."""
+        return self._row_counts if self.merges_repeats else None
 
     def encode(self, cells: pa.ChunkedArray, lines: np.ndarray) -> np.ndarray:
-        before = len(self.lines)
-        self.merges &= bool(before) or self.kind != "time" or not rarely_repeats(cells)
-        if not self.merges:
-            self.known += encodable(cells).chunks
-            self.lines = np.concatenate([self.lines, lines])
-            return np.arange(before, len(self.lines), dtype=np.int64)
-        known, codes = encoded(pa.chunked_array([*self.known, *encodable(cells).chunks]))
-        self.known, codes = [known], codes[before:]
-        firsts = np.maximum.accumulate(codes).searchsorted(np.arange(before, len(known), dtype=codes.dtype))
-        self.lines = np.concatenate([self.lines, lines[firsts]])
-        self.counts = np.bincount(codes, minlength=len(known)) + np.pad(self.counts, (0, len(firsts)))
+        """Return the (rows,) codes of the next batch's cells. A cell that no earlier batch had gets a new code."""
+        num_known = len(self.first_lines)
+        if num_known == 0 and self.kind == "time" and rarely_repeats(cells):
+            self.merges_repeats = False
+        if not self.merges_repeats:
+            self.chunks += to_encodable(cells).chunks
+            self.first_lines = np.concatenate([self.first_lines, lines])
+            return np.arange(num_known, len(self.first_lines), dtype=np.int64)
+
+        # Codes follow the order of first appearance, so the known cells keep theirs if they are encoded first.
+        distinct_cells, codes = dictionary_encode(pa.chunked_array([*self.chunks, *to_encodable(cells).chunks]))
+        self.chunks = [distinct_cells]
+        codes = codes[num_known:]
+        # For the same reason, a new code first occurs where the running maximum of the codes reaches it.
+        num_codes = len(distinct_cells)
+        first_rows = np.maximum.accumulate(codes).searchsorted(np.arange(num_known, num_codes, dtype=codes.dtype))
+        self.first_lines = np.concatenate([self.first_lines, lines[first_rows]])
+        self._row_counts = np.bincount(codes, minlength=num_codes) + np.pad(self._row_counts, (0, len(first_rows)))
         return codes
 
 
 @dataclass
 class Scan:
-    table: Table  # its columns have a value for each distinct cell. A row is dropped where an id's is -1
+    """A table that was read out of core: its converted distinct cells in memory, and its rows' codes on disk.
+
+    Attributes:
+        table: has, in each column, one value for each distinct cell, and not for each row. In a column of ids, the code
+            -1 marks a cell that stands for no id.
+        partitions: for each batch of rows, numbered from 0, each role's (rows,) indices into that column of `table`.
+        count: the number of partitions.
+    """
+
+    table: Table
     partitions: disk.Partitions
-    count: int  # of the partitions
+    count: int
 
     def batches(self) -> Iterator[disk.Columns]:
-        """The rows in the file's order, by role: codes among the ids' names, numbers, and times or NaN."""
-        columns = self.table.columns
+        """Yield the table's rows in file order, in batches that map each role to a (rows,) array.
+
+        An id is an index into its column's `Labels.names`. Numbers and times are floats, and an empty time is NaN.
+        Rows that lack an id are left out.
+        """
         for partition in range(self.count):
-            cells = self.partitions.read(partition).items()
-            rows = {role: getattr(columns[role], "codes", columns[role]).take(codes) for role, codes in cells}
-            kept = np.logical_and.reduce([x >= 0 for role, x in rows.items() if isinstance(columns[role], Labels)])
-            yield rows if kept.all() else {role: x[kept] for role, x in rows.items()}
+            rows = {}
+            has_id = []
+            for role, cell_indices in self.partitions.read(partition).items():
+                values = self.table.columns[role]
+                if isinstance(values, Labels):
+                    rows[role] = values.codes.take(cell_indices)
+                    has_id.append(rows[role] >= 0)
+                else:
+                    rows[role] = values.take(cell_indices)
+            is_kept = np.logical_and.reduce(has_id)
+            del has_id  # or the masks would stay in memory while the caller works
+            if not is_kept.all():
+                rows = {role: values[is_kept] for role, values in rows.items()}
+            yield rows
 
 
-def _gathered(batches: Iterator[Batch], columns: Sequence[_Cells]) -> Iterator[Batch]:
-    """Each batch looks all known cells up again, so it must be several times as long as they are many."""
-    held, rows = [], 0
-    for batch in batches:
-        held.append(batch)
-        if (rows := rows + len(batch[1])) >= max(disk.BLOCK, *(2 * len(x.lines) for x in columns if x.merges)):
-            yield united(held)
-            held, rows = [], 0
-    if rows:
-        yield united(held)
+def _merge_small_batches(batches: Iterator[Batch], encoders: Sequence[_ColumnEncoder]) -> Iterator[Batch]:
+    """Join consecutive batches until they have `disk.BLOCK` rows, and twice as many as any encoder has known cells.
+
+    Encoding a batch hashes all known cells again. With batches that long, the total time stays linear in the rows.
+    """
+    waiting = []
+    num_rows = 0
+    for cells, lines in batches:
+        waiting.append((cells, lines))
+        num_rows += len(lines)
+        most_known = max((len(encoder.first_lines) for encoder in encoders if encoder.merges_repeats), default=0)
+        if num_rows >= max(disk.BLOCK, 2 * most_known):
+            yield concatenate_batches(waiting)
+            waiting = []
+            num_rows = 0
+    if num_rows:
+        yield concatenate_batches(waiting)
+
+
+def _encode_rows(
+    batches: Iterator[Batch], encoders: dict[str, _ColumnEncoder], partitions: disk.Partitions, pool: ThreadPoolExecutor
+) -> int:
+    """Encode every batch, store its codes as the next partition, and return the number of partitions.
+
+    The pool encodes one batch, a thread to a column, while this thread parses the next.
+    """
+    num_batches = 0
+    pending_codes: dict[str, Future] = {}
+
+    def store_pending_codes() -> None:
+        if pending_codes:
+            partitions.add(num_batches - 1, **{role: codes.result() for role, codes in pending_codes.items()})
+
+    for columns, lines in _merge_small_batches(batches, list(encoders.values())):
+        store_pending_codes()
+        pending_codes = {
+            role: pool.submit(encoders[role].encode, cells, lines)
+            for role, cells in zip(encoders, columns, strict=True)
+        }
+        num_batches += 1
+        del columns, lines  # so that they are not held while the next batch is parsed
+    store_pending_codes()
+    return num_batches
+
+
+def _view_by_distinct_cell(table: Table, encoder: _ColumnEncoder) -> Table:
+    """Return a view of the table in which a row is one of a column's distinct cells, on the first line that has it.
+
+    Messages then name the right line. The view shares the table's `columns` and `schema`.
+    """
+    return replace(table, lines=encoder.first_lines)
 
 
 def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat, folder: Path | None) -> Scan:
-    """Of ids, numbers and times. The rows' codes go into files under `folder`."""
-    kinds, partitions, count, place = {x.role: x.kind for x in columns}, disk.Partitions(folder), 0, existing(path)
-    with open_rows(place, columns, form, ()) as source, ThreadPoolExecutor(len(columns)) as pool:
-        places, header = (
-            locate(place, columns, source.header, source.width, False, source.usual),
-            distinct_names(source),
+    """Read the wanted columns of a table of any length in one pass, keeping only their distinct cells in memory.
+
+    Args:
+        path: the table, in any format that `read_table` accepts.
+        columns: the wanted columns. The result has each under its role.
+        form: how the table's text is written.
+        folder: where the rows are stored in encoded form. With None they stay in memory.
+
+    Raises:
+        InputError: if a required column is absent, a cell cannot be read, or no row is left.
+    """
+    partitions = disk.Partitions(folder)
+    table_path = require_table(path)
+    with open_rows(table_path, columns, form, ids=()) as source, ThreadPoolExecutor(len(columns)) as pool:
+        positions = locate(
+            table_path, columns, source.header, source.width, by_order=False, default_roles=source.default_roles
         )
-        found, pending = {role: _Cells(kind) for role, kind in kinds.items() if role in places}, dict[str, Future]()
+        present_columns = [column for column in columns if column.role in positions]
+        encoders = {column.role: _ColumnEncoder(column.kind) for column in present_columns}
+        batches = source.batches([positions[role] for role in encoders])
+        num_partitions = _encode_rows(batches, encoders, partitions, pool)
+        if not num_partitions:
+            raise InputError(f"{table_path} has a header but no rows")
 
-        def store_pending() -> None:
-            if pending:
-                partitions.add(count - 1, **{role: codes.result() for role, codes in pending.items()})
-
-        for cells, lines in _gathered(source.batches([places[role] for role in found]), list(found.values())):
-            store_pending()  # the last batch was encoded while this one was parsed
-            pending = {role: pool.submit(found[role].encode, x, lines) for role, x in zip(found, cells, strict=True)}
-            count += 1
-            del cells, lines
-        store_pending()
-        if not count:
-            raise InputError(f"{place} has a header but no rows")
-        table = located_table(place, source, places, np.empty(0))
+        table = new_table(table_path, source, positions, lines=np.empty(0))
         table.advice["time"] = ". To leave times unread, set dataset.time=none"
-        # In a view, a row is one of a column's distinct cells, and its line is the first that has that cell.
-        views = {role: replace(table, lines=cells.lines) for role, cells in found.items()}
-        present = [column for column in columns if column.role in found]
 
         def convert(column: Column) -> Any:
-            cells = found[column.role]
-            return views[column.role].convert(column, pa.chunked_array(cells.known), form, cells.rows_each)
+            encoder = encoders[column.role]
+            view = _view_by_distinct_cell(table, encoder)
+            return view.convert(column, pa.chunked_array(encoder.chunks), form, encoder.rows_per_code)
 
-        table.columns.update(zip(found, pool.map(convert, present), strict=True))
+        table.columns.update(zip(encoders, pool.map(convert, present_columns), strict=True))
     pa.default_memory_pool().release_unused()
 
-    scan = Scan(table, partitions, count)
-    rows = sum(partitions.sizes.values())
-    marked = []
-    for column in present:
-        view = views[column.role]
-        counts = found[column.role].rows_each
-        if column.kind == "id":
-            marked += [(column.role, mask) for _, mask in missing_marks(view, column, form, (), True, counts)]
-        elif column.kind == "time":
-            is_empty = np.isnan(table.columns[column.role])
-            if is_empty.all():
-                raise InputError(f"{place}: the column {table.names['time']!r} is empty{table.advice['time']}")
-            warn_of_empty_cells(view, column.role, is_empty, 1 if counts is None else counts)
-    for role, mask in marked:
-        table.columns[role].codes[mask] = -1
-    if marked:
-        rows = _drop_unused(scan)
-        if not rows:
-            raise InputError(f"{place} has no row with all of its ids")
-    log_reading(table, rows, [x for k, x in enumerate(header) if x and k not in places.values()], source.skipped)
+    scan = Scan(table, partitions, num_partitions)
+    num_rows = sum(partitions.sizes.values())
+    has_missing_ids = _mark_missing_values(table, present_columns, encoders, form)
+    if has_missing_ids:
+        num_rows = _drop_unused_ids(scan)
+        if not num_rows:
+            raise InputError(f"{table_path} has no row with all of its ids")
+    unused_headings = list(headings_without_role(source, positions).values())
+    log_summary(table, num_rows, unused_headings, source.num_skipped)
     return scan
 
 
-def _drop_unused(scan: Scan) -> int:
-    """The ids that only dropped rows had. Return the number of the other rows."""
-    ids = {role: x for role, x in scan.table.columns.items() if isinstance(x, Labels)}
-    used, rows = {role: np.zeros(len(x.names) + 1, bool) for role, x in ids.items()}, 0
+def _mark_missing_values(
+    table: Table, columns: Sequence[Column], encoders: dict[str, _ColumnEncoder], form: TextFormat
+) -> bool:
+    """Warn of missing ids and times, and give each missing id the code -1. Return whether any id is missing."""
+    missing_ids = []
+    for column in columns:
+        encoder = encoders[column.role]
+        view = _view_by_distinct_cell(table, encoder)
+        counts = 1 if encoder.rows_per_code is None else encoder.rows_per_code
+        if column.kind == "id":
+            for _, is_missing in find_missing_rows(view, column, form, ids=(), may_skip=True, counts=counts):
+                missing_ids.append((column.role, is_missing))
+        elif column.kind == "time":
+            is_empty = np.isnan(table.columns[column.role])
+            if is_empty.all():
+                raise InputError(f"{table.path}: the column {table.names['time']!r} is empty{table.advice['time']}")
+            warn_of_empty_cells(view, column.role, is_empty, counts)
+    for role, is_missing in missing_ids:
+        table.columns[role].codes[is_missing] = -1
+    return bool(missing_ids)
+
+
+def _drop_unused_ids(scan: Scan) -> int:
+    """Remove the ids that occur only in skipped rows, and renumber the rest. Return the number of kept rows."""
+    id_columns = {role: values for role, values in scan.table.columns.items() if isinstance(values, Labels)}
+    # The extra last entry is never used, so the code -1 looks it up and stays -1.
+    is_used = {role: np.zeros(len(ids.names) + 1, bool) for role, ids in id_columns.items()}
+    num_rows = 0
     for batch in scan.batches():
-        rows += len(next(iter(batch.values())))
-        for role in ids:
-            used[role][batch[role]] = True
-    for role, x in ids.items():
-        x.names = [x.names[code] for code in np.flatnonzero(used[role]).tolist()]
-        x.codes = np.where(used[role], used[role].cumsum() - 1, -1).astype(np.int32)[x.codes]
-    return rows
+        num_rows += len(next(iter(batch.values())))
+        for role in id_columns:
+            is_used[role][batch[role]] = True
+    for role, ids in id_columns.items():
+        ids.names = [ids.names[code] for code in np.flatnonzero(is_used[role]).tolist()]
+        new_codes = np.where(is_used[role], is_used[role].cumsum() - 1, -1).astype(np.int32)
+        ids.codes = new_codes[ids.codes]
+    return num_rows

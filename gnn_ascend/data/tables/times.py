@@ -13,23 +13,32 @@ from gnn_ascend.data.schema import TimeSchema
 from gnn_ascend.data.tables.cells import MISSING, PERHAPS_MISSING, distinct, rarely_repeats, refuse_any
 from gnn_ascend.data.tables.columns import TextFormat
 from gnn_ascend.data.tables.rows import BadCell
-from gnn_ascend.data.tables.time_numbers import is_bare_number, read_bare_numbers, spell_out_dates, stamp_units
+from gnn_ascend.data.tables.time_numbers import is_bare_number, read_bare_numbers, spell_out_dates, timestamp_ticks
 from gnn_ascend.data.tables.time_text import parse_dates, parse_with_format, to_seconds
 from gnn_ascend.errors import InputError
 
-NO_TIME = ("", *MISSING, *PERHAPS_MISSING, "0000-00-00", "0000-00-00 00:00:00")  # MySQL writes the last two
-NO_DATE = ("0", "-1", "0.0", "-1.0")  # what programs put among dates for an unknown one
+# The cells that always stand for no time. MySQL writes the last two.
+NO_TIME = ("", *MISSING, *PERHAPS_MISSING, "0000-00-00", "0000-00-00 00:00:00")
+# The numbers that stand for no time in a column of dates. Among other numbers they are times.
+NO_DATE = ("0", "-1", "0.0", "-1.0")
+MAX_DATE_SECONDS = 6e10  # about 1,900 years. Python's dates start in the year 1, not much further from 1970
 
 
 def read_times(
     column: pa.ChunkedArray, form: TextFormat, schema: TimeSchema, counts: np.ndarray | None = None
 ) -> tuple[np.ndarray, TimeSchema]:
-    """Return each row's time, with NaN for an empty cell, and the schema with what this column has decided.
+    """Convert a column of dates, timestamps or order numbers to floats, and find out how its times are written.
 
-    Settings in `form` come first, then what `schema` has decided, and only then what the column itself shows.
+    Where a cell is ambiguous, the settings in `form` decide first, then `schema`, and last the column's other cells.
 
     Args:
-        counts: (rows,) how many rows of the table each row of `column` stands for. By default one.
+        form: the user's settings, such as `day_first` and `time_unit`.
+        schema: what earlier tables have decided about this column.
+        counts: (rows,) how many of the file's rows each row of `column` stands for. By default one.
+
+    Returns:
+        The (rows,) times, with NaN for an empty cell, and `schema` updated with this column's decisions. Times are in
+        seconds since 1970, unless the new schema's `is_order` is true: then they are the column's own numbers.
 
     Raises:
         BadCell: for a cell that is no time, or that could be read in two ways.
@@ -37,8 +46,8 @@ def read_times(
     if pa.types.is_timestamp(column.type):
         return to_seconds(column), replace(schema, is_order=False)
 
-    cells, codes = distinct(column, rarely_repeats(column))
-    counts = np.bincount(codes, counts, len(cells))
+    cells, codes = distinct(column, keep_repeats=rarely_repeats(column))
+    rows_per_cell = np.bincount(codes, weights=counts, minlength=len(cells))
     empty_words = pa.array([*NO_TIME, *(form.missing or ())])
     cells = pc.if_else(pc.is_in(cells, empty_words), None, cells)
     if cells.null_count == len(cells):
@@ -49,19 +58,22 @@ def read_times(
         if seconds is not None:
             return seconds[codes], replace(schema, is_order=False)
 
-    cells = spell_out_dates(cells, counts, form.time_unit, schema)
+    cells = spell_out_dates(cells, rows_per_cell, form.time_unit, schema)
     is_number = is_bare_number(cells)
-    if np.count_nonzero(is_number) + cells.null_count == len(cells):
-        values, schema = read_bare_numbers(cells, codes, counts, form.time_unit, schema)
+    has_only_numbers = np.count_nonzero(is_number) + cells.null_count == len(cells)
+    if has_only_numbers:
+        values, schema = read_bare_numbers(cells, codes, rows_per_cell, form.time_unit, schema)
         return values[codes], schema
 
     seconds, date_order = parse_dates(pc.if_else(is_number, None, cells), codes, form, schema.date_order)
     if is_number.any():
-        seconds = np.where(is_number, _stamps_among_dates(cells, codes, counts, is_number), seconds)
+        seconds = np.where(is_number, _read_timestamps_among_dates(cells, codes, rows_per_cell, is_number), seconds)
     return seconds[codes], replace(schema, date_order=date_order, is_order=False)
 
 
-def _stamps_among_dates(cells: pa.Array, codes: np.ndarray, counts: np.ndarray, is_number: np.ndarray) -> np.ndarray:
+def _read_timestamps_among_dates(
+    cells: pa.Array, codes: np.ndarray, rows_per_cell: np.ndarray, is_number: np.ndarray
+) -> np.ndarray:
     """Return the seconds of the cells that are Unix timestamps, and NaN for the others.
 
     Any other number has no known unit, so it cannot be ordered among dates, and is refused.
@@ -69,28 +81,40 @@ def _stamps_among_dates(cells: pa.Array, codes: np.ndarray, counts: np.ndarray, 
     is_time = is_number & ~np.asarray(pc.is_in(cells, pa.array(NO_DATE)))
     digits = pc.replace_substring(pc.if_else(is_time, cells, None), ",", ".")
     values = digits.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    seconds = values / stamp_units(values)
-    unreadable = is_time & np.isnan(seconds)
-    if unreadable.any():
+    seconds = values / timestamp_ticks(values)
+    is_plain_number = is_time & np.isnan(seconds)
+    if is_plain_number.any():
+        # The error names a cell of the rarer sort, which is more likely the mistake.
         is_date = ~is_number & np.asarray(cells.is_valid())
-        fewer = unreadable if counts[unreadable].sum() < counts[is_date].sum() else is_date
-        refuse_any(fewer, cells, codes, "{} mixes plain numbers with dates; write all in one way")
+        numbers_are_rarer = rows_per_cell[is_plain_number].sum() < rows_per_cell[is_date].sum()
+        is_rarer = is_plain_number if numbers_are_rarer else is_date
+        refuse_any(is_rarer, cells, codes, "{} mixes plain numbers with dates; write all in one way")
     return seconds
 
 
 def read_time_setting(key: str, text: str, form: TextFormat, schema: TimeSchema) -> float:
-    """Return the time that the setting `key` gives, read as a cell of the column that `schema` describes."""
+    """Convert a setting's text to a time, by the same rules and in the same unit as a table's column of times.
+
+    Args:
+        key: the setting's name for messages, such as "dataset.cut".
+        text: the setting's value, such as "2024-06-01".
+        schema: how that column's times are written.
+
+    Raises:
+        InputError: if the text is no time, or is ambiguous.
+    """
     try:
-        (time,), _ = read_times(pa.chunked_array([[text]]), form, schema)
+        times, _ = read_times(pa.chunked_array([[text]]), form, schema)
     except BadCell as error:
-        raise InputError(f"{key}: {error.args[1]}") from None
-    if np.isnan(time):
+        _, problem = error.args
+        raise InputError(f"{key}: {problem}") from None
+    if np.isnan(times[0]):
         raise InputError(f"{key}: {text!r} is not a time")
-    return time
+    return times[0]
 
 
 def format_time(time: float, is_order: bool) -> str:
-    """Spell a time for a message: as a date in UTC, unless it is only a place in an order."""
-    if is_order or abs(time) > 6e10:  # Python's dates do not reach much further
+    """Format seconds since 1970 for a message, as a date and time in UTC. With `is_order`, give a plain number."""
+    if is_order or abs(time) > MAX_DATE_SECONDS:
         return f"{float(time):g}"
     return str(datetime(1970, 1, 1) + timedelta(seconds=int(time)))
