@@ -1,9 +1,10 @@
-"""The public datasets: where each lies upstream, at a pinned commit, and how to recognise its files."""
+"""The public datasets: where each is published, at a pinned commit, and the hashes that identify its files."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+# Each is a GitHub owner, repository, commit and perhaps folder.
 _LIGHTGCN = "gusye1234/LightGCN-PyTorch/947ca2b3b1d2d3545b114145710cb06c4e57b3d2/data"
 _HIN = "librahu/HIN-Datasets-for-Recommendation-and-Network-Embedding/cc05c484b628b08237f0a876fcebf99d736ccbea"
 _PLANETOID = "kimiyoung/planetoid/af6abf468a772cc055bec88c52e4d6f51b7c37e3/data"
@@ -11,20 +12,34 @@ _PLANETOID = "kimiyoung/planetoid/af6abf468a772cc055bec88c52e4d6f51b7c37e3/data"
 
 @dataclass(frozen=True)
 class Entry:
-    layout: str  # "lists" or "pairs": a training and a test file. "ratings": those, then relations. "planetoid"
+    """Where one public dataset is published, and how its files are laid out.
+
+    Attributes:
+        layout: "lists" for a training and a test file with lines `user item item ...`. "pairs" for those two files with
+            lines `user item`. "ratings" for a file with lines `user item rating`, then a file of pairs for each
+            relation. "planetoid" for the files of a citation graph.
+        location: the files' folder on the server, relative to the setting `data_url`.
+        files: the files' names, in the order that the layout gives.
+        relations: in the layout "ratings", the name of the relation in each file after the first, such as "item-city".
+    """
+
+    layout: str
     location: str
     files: tuple[str, ...]
     relations: tuple[str, ...] = ()
 
 
-def _ratings(folder: str, item: str, *others: str) -> Entry:
-    files = f"user_{item}.dat", *(f"{item}_{other}.dat" for other in others)
-    return Entry("ratings", f"{_HIN}/{folder}", files, tuple(f"item-{other}" for other in others))
+def _ratings(folder: str, item_type: str, *attribute_types: str) -> Entry:
+    """Return the entry of a ratings dataset whose files call an item `item_type`, such as "business"."""
+    relation_files = [f"{item_type}_{attribute}.dat" for attribute in attribute_types]
+    relations = tuple(f"item-{attribute}" for attribute in attribute_types)
+    return Entry("ratings", f"{_HIN}/{folder}", (f"user_{item_type}.dat", *relation_files), relations)
 
 
 def _planetoid(name: str) -> Entry:
-    parts = "y", "allx", "ally", "tx", "ty", "graph", "test.index"
-    return Entry("planetoid", _PLANETOID, tuple(f"ind.{name}.{part}" for part in parts))
+    """Return the entry of a citation graph. `read_planetoid` explains its files."""
+    suffixes = ("y", "allx", "ally", "tx", "ty", "graph", "test.index")
+    return Entry("planetoid", _PLANETOID, tuple(f"ind.{name}.{suffix}" for suffix in suffixes))
 
 
 CATALOGUE = {
@@ -36,10 +51,12 @@ CATALOGUE = {
     "amazon_hin": _ratings("Amazon", "item", "brand", "category", "view"),
     "douban_movie": _ratings("Douban%20Movie", "movie", "actor", "director", "type"),
     "douban_book": _ratings("Douban%20Book", "book", "author", "publisher", "year"),
-    **{name: _planetoid(name) for name in ("cora", "citeseer", "pubmed")},
+    "cora": _planetoid("cora"),
+    "citeseer": _planetoid("citeseer"),
+    "pubmed": _planetoid("pubmed"),
 }
 
-# SHA-256 of the upstream files. For a file that has none, the pinned commit is the only guarantee.
+# The SHA-256 that a download must have. For a file that has none here, the pinned commit is the only guarantee.
 HASHES = {
     "amazon_hin/item_brand.dat": "65f4eaddff343a365ad474a6841bbaf541af1b2d96081c4adaeeeb8a7a8a313b",
     "amazon_hin/item_category.dat": "17b9158f777fbb0b8b035a9b675c2f7d2e9f7ad81f34919d3e6db4289c9dc6bf",
@@ -68,7 +85,7 @@ HASHES = {
     "yelp_hin/user_business.dat": "d57853e95c3f49f0060f31ee9365ab3fffe1010999c76863c3cd9628b91e994d",
 }
 
-# `Numbers.fingerprint` of the same files, which also recognises a copy with other line endings.
+# `NumberFile.fingerprint` of the text files, to verify a copy on disk. That copy may have other line endings.
 FINGERPRINTS = {
     "amazon_hin/item_brand.dat": "7255bc61-77edcd41",
     "amazon_hin/item_category.dat": "1f171fef-0fb18050",

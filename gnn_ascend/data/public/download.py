@@ -1,4 +1,4 @@
-"""Find a public dataset's files, or fetch and verify them."""
+"""Find a public dataset's files on disk, or download and verify them."""
 
 from __future__ import annotations
 
@@ -15,46 +15,76 @@ from gnn_ascend.data.source import Request
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
+TIMEOUTS = (5, 30)  # seconds to connect, and to wait for more data
+CHUNK_BYTES = 2**16
 
-class _Bar:
-    """The part of tqdm's interface that pooch calls."""
+
+class _ProgressBar:
+    """Shows one download in a `rich` progress display, through the part of tqdm's interface that pooch calls."""
 
     def __init__(self, progress: Progress, name: str) -> None:
-        self.progress, self.task, self.total = progress, progress.add_task(name), 0
+        self.progress = progress
+        self.task = progress.add_task(name)
+        self.total = 0  # pooch sets it to the file's size in bytes, if the server tells
 
-    def update(self, count: int) -> None:
-        self.progress.update(self.task, total=self.total or None, advance=count)
+    def update(self, num_bytes: int) -> None:
+        """Advance the bar by the number of bytes that have just arrived."""
+        self.progress.update(self.task, total=self.total or None, advance=num_bytes)
 
     def reset(self) -> None:
+        """Set the bar back to zero bytes."""
         self.progress.reset(self.task)
 
     def close(self) -> None:
+        """Draw the bar's final state."""
         self.progress.refresh()
 
 
 def fetch(dataset: str, request: Request) -> list[Path]:
-    """The dataset's files in the catalogue's order. A file appears under its name only when it is whole."""
-    entry, folder = CATALOGUE[dataset], request.root / dataset
-    missing = {name: f"{request.url.rstrip('/')}/{entry.location}/{name}" for name in entry.files}
-    missing = {name: url for name, url in missing.items() if not (folder / name).is_file()}
-    pooch.get_logger().setLevel(logging.ERROR)
-    for name, url in list(missing.items()):
+    """Return the paths of a public dataset's files, in the catalogue's order, after downloading any that are missing.
+
+    Args:
+        dataset: the dataset's name in `CATALOGUE`.
+        request: gives the folder, `<request.root>/<dataset>/`, and the server, `request.url`.
+
+    Raises:
+        InputError: if a download fails or has the wrong hash. It lists the missing files and their URLs.
+    """
+    entry = CATALOGUE[dataset]
+    folder = request.root / dataset
+    base_url = f"{request.url.rstrip('/')}/{entry.location}"
+    missing_urls = {name: f"{base_url}/{name}" for name in entry.files if not (folder / name).is_file()}
+    pooch.get_logger().setLevel(logging.ERROR)  # it would announce each download a second time
+    for name, url in list(missing_urls.items()):
         log.info(f"Downloading {url}")
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with Progress(*Progress.get_default_columns(), DownloadColumn(), disable=not sys.stdout.isatty()) as bars:
-                downloader = pooch.HTTPDownloader(progressbar=_Bar(bars, name), timeout=(5, 30), chunk_size=2**16)
-                pooch.retrieve(url, HASHES.get(f"{dataset}/{name}"), name, folder, downloader=downloader)
+            _download(url, HASHES.get(f"{dataset}/{name}"), folder, name)
         except (OSError, ValueError) as error:
-            reason = "its content does not match the known hash" if "hash" in str(error) else type(error).__name__
-            if not os.access(folder, os.W_OK):
-                reason = "the folder cannot be written"
-            elif getattr(error, "response", None) is not None:
-                reason = f"HTTP {error.response.status_code}"  # type: ignore[union-attr]
-            wanted = "".join(f"\n  {file}  {address}" for file, address in missing.items())
+            listing = "".join(f"\n  {file_name}  {file_url}" for file_name, file_url in missing_urls.items())
             raise InputError(
-                f"could not download {name} ({reason}). Put these files in {folder}:{wanted}\n"
+                f"could not download {name} ({_failure_reason(error, folder)}). Put these files in {folder}:{listing}\n"
                 "Or set data_root to where they are, or data_url to a mirror."
             ) from None
-        del missing[name]
+        del missing_urls[name]
     return [folder / name for name in entry.files]
+
+
+def _download(url: str, sha256: str | None, folder: Path, name: str) -> None:
+    """Download one file. It appears under its name only once it is whole and, if a hash is known, verified."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with Progress(*Progress.get_default_columns(), DownloadColumn(), disable=not sys.stdout.isatty()) as progress:
+        bar = _ProgressBar(progress, name)
+        downloader = pooch.HTTPDownloader(progressbar=bar, timeout=TIMEOUTS, chunk_size=CHUNK_BYTES)
+        pooch.retrieve(url, sha256, name, folder, downloader=downloader)
+
+
+def _failure_reason(error: Exception, folder: Path) -> str:
+    """Return a few words on why a download into `folder` failed."""
+    if not os.access(folder, os.W_OK):
+        return "the folder cannot be written"
+    response = getattr(error, "response", None)
+    if response is not None:
+        return f"HTTP {response.status_code}"
+    if "hash" in str(error):  # pooch raises a plain ValueError for this
+        return "its content does not match the known hash"
+    return type(error).__name__

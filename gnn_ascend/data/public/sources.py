@@ -1,7 +1,8 @@
-"""The datasets of the catalogue, as sources."""
+"""The data sources that load the public datasets of the catalogue."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from gnn_ascend.data.metapaths import parse_metapaths
 from gnn_ascend.data.nodes import Nodes, row_normalised
 from gnn_ascend.data.public.catalogue import CATALOGUE, FINGERPRINTS
 from gnn_ascend.data.public.download import fetch
-from gnn_ascend.data.public.numbers import Numbers, read_numbers
+from gnn_ascend.data.public.numbers import NumberFile, read_number_file
 from gnn_ascend.data.public.planetoid import read_planetoid
 from gnn_ascend.data.source import Request, cacheable, hashes
 from gnn_ascend.errors import InputError, require_choice
@@ -26,79 +27,135 @@ from gnn_ascend.log import log
 @cacheable
 @dataclass
 class PublicInteractions(Splitting):
-    """A training and a test file, or a file of ratings with its relations."""
+    """A source of a public recommendation benchmark, which is downloaded on first use.
+
+    A benchmark has either a published split into a training and a test file, or ratings with relations between items
+    and their attributes, such as a business and its city.
+
+    Attributes:
+        name: the benchmark. `gowalla`, `yelp2018`, `amazon_book` and `lastfm` have a published split. `yelp_hin`,
+            `amazon_hin`, `douban_movie` and `douban_book` have ratings and relations.
+        verify: whether to compare the files on disk with the published ones, where those are known. A file that starts
+            like the published one but differs later is refused, and an unrelated file gets a warning.
+        relations: which of the benchmark's relations to use, such as `[item-city]`. Null means all of them.
+    """
 
     name: str = "gowalla"
     verify: bool = True
-    relations: list[str] | None = None  # which of the set's own to use; None is all
+    relations: list[str] | None = None
 
     def load(self, request: Request) -> Interactions:
-        require_choice("dataset.name", self.name, [name for name, x in CATALOGUE.items() if x.layout != "planetoid"])
+        """Download the benchmark's files if they are missing, and return the split interactions or ratings."""
+        choices = [name for name, entry in CATALOGUE.items() if entry.layout != "planetoid"]
+        require_choice("dataset.name", self.name, choices)
         entry = CATALOGUE[self.name]
-        request.require(self.name, "ranking", *["rating"] * (entry.layout == "ratings"))
+        has_ratings = entry.layout == "ratings"
+        tasks = ["ranking", "rating"] if has_ratings else ["ranking"]
+        request.require(self.name, *tasks)
         self.check()
-        chosen = entry.relations if self.relations is None else self.relations
-        for name in chosen:
-            require_choice("dataset.relations", name, entry.relations)
-        parse_metapaths(self.metapaths, chosen if request.walks else entry.relations)
-        if not request.walks:
-            request.note_unused(["metapaths"], "on this model; herec follows them")
+        chosen_relations = self._choose_relations(request)
+
         paths = fetch(self.name, request)
-        first, *others = (self._read(path) for path in paths)
-        if entry.layout == "ratings":
-            files = zip(entry.relations, others, strict=True)
-            relations = {name: _labels(file.pairs()) for name, file in files if name in chosen}
-            data = self.build(request, Events(*_labels(first.pairs()), first.column(2)), None, relations)
+        files = [self._read_verified(path) for path in paths]
+        if has_ratings:
+            data = self._build_from_ratings(request, files, chosen_relations)
         else:
-            train, test = (file.lists() if entry.layout == "lists" else file.pairs() for file in (first, *others))
-            if not len(train):
-                raise InputError(f"{paths[0]} lists no items")
-            data = self.build(request, Events(*_labels(train)), Events(*_labels(test)), {})
+            data = self._build_from_published_split(request, files)
         data.sources = hashes(*paths)
         return data
 
     def files(self, request: Request) -> list[Path] | None:
-        return _files(self.name, request)
+        """Return the paths of the benchmark's files, which key the data cache, or None if its name is unknown."""
+        return _local_paths(self.name, request)
 
     def rated(self, request: Request) -> bool:
+        """Return whether the benchmark has ratings. An unknown name gives True, and is refused later by `load`."""
         return self.name not in CATALOGUE or CATALOGUE[self.name].layout == "ratings"
 
     def _default_metapaths(self, relations: Relations) -> list[list[str]]:
-        """A set with relations lists its own."""
-        return [] if relations else super()._default_metapaths(relations)
+        """Return no default meta-paths for a benchmark with relations, since its config file lists its own."""
+        if relations:
+            return []
+        return super()._default_metapaths(relations)
 
-    def _read(self, path: Path) -> Numbers:
-        numbers, known = read_numbers(path), FINGERPRINTS.get(f"{self.name}/{path.name}")
-        if not self.verify or known is None or (found := numbers.fingerprint()) == known:
-            return numbers
-        if found.partition("-")[0] == known.partition("-")[0]:
+    def _choose_relations(self, request: Request) -> Sequence[str]:
+        """Return the names of the relations to use, after checking them and the meta-paths before any download."""
+        available = CATALOGUE[self.name].relations
+        chosen = available if self.relations is None else self.relations
+        for name in chosen:
+            require_choice("dataset.relations", name, available)
+        if request.walks:
+            parse_metapaths(self.metapaths, chosen)
+        else:  # the meta-paths are not followed, so they may pass through relations that are left out
+            parse_metapaths(self.metapaths, available)
+            request.note_unused(["metapaths"], "on this model; herec follows them")
+        return chosen
+
+    def _build_from_ratings(
+        self, request: Request, files: list[NumberFile], chosen_relations: Sequence[str]
+    ) -> Interactions:
+        """Build the data from a file of (user, item, rating) rows, followed by a file for each relation."""
+        ratings_file, *relation_files = files
+        relations = {}
+        for name, file in zip(CATALOGUE[self.name].relations, relation_files, strict=True):
+            if name in chosen_relations:
+                relations[name] = _as_labels(file.pairs_from_columns())
+        users, items = _as_labels(ratings_file.pairs_from_columns())
+        return self.build(request, Events(users, items, ratings_file.column(2)), None, relations)
+
+    def _build_from_published_split(self, request: Request, files: list[NumberFile]) -> Interactions:
+        """Build the data from a training file and a test file."""
+        train_file, test_file = files
+        if CATALOGUE[self.name].layout == "lists":
+            train_pairs = train_file.pairs_from_lists()
+            test_pairs = test_file.pairs_from_lists()
+        else:
+            train_pairs = train_file.pairs_from_columns()
+            test_pairs = test_file.pairs_from_columns()
+        if not len(train_pairs):
+            raise InputError(f"{train_file.path} lists no items")
+        return self.build(request, Events(*_as_labels(train_pairs)), Events(*_as_labels(test_pairs)), {})
+
+    def _read_verified(self, path: Path) -> NumberFile:
+        """Read one of the benchmark's files and, with `verify`, compare it with the published file."""
+        file = read_number_file(path)
+        published_fingerprint = FINGERPRINTS.get(f"{self.name}/{path.name}")
+        if not self.verify or published_fingerprint is None:
+            return file
+        fingerprint = file.fingerprint()
+        if fingerprint == published_fingerprint:
+            return file
+
+        starts_alike = fingerprint.partition("-")[0] == published_fingerprint.partition("-")[0]
+        if starts_alike:
+            last_line = np.flatnonzero(file.line_lengths)[-1] + 1
             raise InputError(
                 f"{path} is truncated or changed: it starts like the published file, but differs by its last line, "
-                f"line {np.flatnonzero(numbers.counts)[-1] + 1}. "
-                "Delete it to download it again, or set dataset.verify=false"
+                f"line {last_line}. Delete it to download it again, or set dataset.verify=false"
             )
         log.warning(f"{path} is not the published file, so results cannot be compared with published ones")
-        return numbers
-
-
-def _files(name: str, request: Request) -> list[Path] | None:
-    return [request.root / name / file for file in CATALOGUE[name].files] if name in CATALOGUE else None
-
-
-def _labels(pairs: np.ndarray) -> tuple[Labels, Labels]:
-    return Labels.from_numbers(pairs[:, 0]), Labels.from_numbers(pairs[:, 1])
+        return file
 
 
 @cacheable
 @dataclass
 class PublicNodes(LinkShares):
-    """A citation graph with the standard split of Yang, Cohen and Salakhutdinov (ICML 2016)."""
+    """A source of a public citation graph for node classification, which is downloaded on first use.
+
+    It has the standard Planetoid split of Yang, Cohen and Salakhutdinov (ICML 2016).
+
+    Attributes:
+        name: the graph: `cora`, `citeseer` or `pubmed`.
+        normalise: whether to scale each node's features so that they add up to 1.
+    """
 
     name: str = "cora"
     normalise: bool = True
 
     def load(self, request: Request) -> Nodes:
-        require_choice("dataset.name", self.name, [name for name, x in CATALOGUE.items() if x.layout == "planetoid"])
+        """Download the graph's files if they are missing, and return its edges, features, classes and split."""
+        choices = [name for name, entry in CATALOGUE.items() if entry.layout == "planetoid"]
+        require_choice("dataset.name", self.name, choices)
         request.require(self.name, "classification")
         paths = fetch(self.name, request)
         data = read_planetoid(paths)
@@ -108,4 +165,17 @@ class PublicNodes(LinkShares):
         return data
 
     def files(self, request: Request) -> list[Path] | None:
-        return _files(self.name, request)
+        """Return the paths of the graph's files, which key the data cache, or None if its name is unknown."""
+        return _local_paths(self.name, request)
+
+
+def _local_paths(dataset: str, request: Request) -> list[Path] | None:
+    """Return where a dataset's files are, or will be once downloaded. None if the catalogue lacks the dataset."""
+    if dataset not in CATALOGUE:
+        return None
+    return [request.root / dataset / file_name for file_name in CATALOGUE[dataset].files]
+
+
+def _as_labels(pairs: np.ndarray) -> tuple[Labels, Labels]:
+    """Convert (n, 2) numeric ids to two columns of `Labels`."""
+    return Labels.from_numbers(pairs[:, 0]), Labels.from_numbers(pairs[:, 1])
