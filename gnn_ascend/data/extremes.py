@@ -27,7 +27,12 @@ JUMP_PER_SHARE = 1e5  # otherwise a jump of 100 isolates at most 0.1% of the val
 
 
 class Period(NamedTuple):
-    """The earliest and the latest usual time of a log, and how many rows lie outside them."""
+    """The time span of a table of interactions, leaving out outliers such as 1970 or 2099.
+
+    Attributes:
+        first, last: the earliest and the latest time that is not an outlier.
+        strays: the number of rows whose times lie outside that span.
+    """
 
     first: float
     last: float
@@ -35,10 +40,10 @@ class Period(NamedTuple):
 
 
 def usual_period(blocks: Callable[[], Iterable[np.ndarray]], extreme_share: float = EXTREME_SHARE) -> Period:
-    """Return the period of a log without its stray times, such as 1970 or 2099.
+    """Return the time span of a table of interactions, leaving out its stray times (outliers), such as 1970 or 2099.
 
     Args:
-        blocks: gives the log's times, a block at a time. It is called twice.
+        blocks: a function that yields all the times, an (n,) array at a time. It is called twice.
         extreme_share: the largest share of the rows at either end that may be strays.
     """
     sample = np.concatenate([times[:: max(1, len(times) // SAMPLED_TIMES)] for times in blocks()])
@@ -76,7 +81,7 @@ def usual_period(blocks: Callable[[], Iterable[np.ndarray]], extreme_share: floa
 
 
 def usual_range(values: np.ndarray) -> tuple[float, float]:
-    """Return the lowest and the highest of (n,) values that are not extreme. NaN is left out."""
+    """Return the lowest and the highest of (n,) values, leaving out NaN and the outliers beyond a wide gap."""
     values = values[~np.isnan(values)].astype(np.float64)
     if not len(values):
         return -np.inf, np.inf
@@ -88,7 +93,7 @@ def usual_range(values: np.ndarray) -> tuple[float, float]:
 
 
 def usual_weights(weights: np.ndarray) -> tuple[float, float]:
-    """Return 0 and the largest of (n,) weights that is not extreme. Only a weight's ratio to the others matters."""
+    """Return the limits to clip (n,) weights to: 0, and the largest weight that is not many times the others."""
     if len(weights) < FEWEST_VALUES:
         return 0.0, np.inf
     return 0.0, _usual_distance(weights.astype(np.float64), 0)
@@ -112,7 +117,11 @@ def _usual_distance(distances: np.ndarray, scale: float) -> float:
 
 
 def clip_and_count(values: np.ndarray, limits: tuple[float, float], what: str) -> np.ndarray:
-    """Return the values within `limits`, with a warning if that changes any. `what` names them, in the plural."""
+    """Return the values clipped to `limits` (low, high), and warn with a count if that changes any.
+
+    Args:
+        what: the values' name in the warning, in the plural, such as "ratings".
+    """
     low, high = limits
     outside = (values < low) | (values > high)
     if not outside.any():
@@ -122,6 +131,11 @@ def clip_and_count(values: np.ndarray, limits: tuple[float, float], what: str) -
 
 
 def warn_of_extremes(count: int, example: float, limits: tuple[float, float], what: str) -> None:
+    """Warn that `count` outliers, of which `example` is one, are clipped to `limits` (low, high).
+
+    Args:
+        what: the values' name in the warning, in the plural, such as "ratings".
+    """
     log.warning(
         f"{count:,} {what}, such as {example:g}, lie far outside the others. "
         f"Each counts as the nearest value from {limits[0]:g} to {limits[1]:g}"

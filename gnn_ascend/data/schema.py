@@ -1,4 +1,4 @@
-"""What reading a table decided. A run stores it, and reads every later table with it, so nothing is guessed twice."""
+"""Records of how a table was read. A run stores them and reads later tables by them, so nothing is guessed twice."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ ORDER = "order"  # the unit of times that only say what came first, such as bask
 
 @dataclass(frozen=True)
 class TimeSchema:
-    """What was ambiguous about a column of times. None means that no table has raised the question yet.
+    """How the ambiguous cells in a column of times are read. A field is None until some table has needed it.
 
     Attributes:
         date_order: "dmy", "mdy" or "ymd", for dates such as 03/04/05.
@@ -27,12 +27,12 @@ class TimeSchema:
 
 @dataclass(frozen=True)
 class ColumnSchema:
-    """How the cells of one column are written.
+    """How the cells of one column of a table are written, recorded so that later tables are read in the same way.
 
     Attributes:
-        decimal: the decimal mark of its numbers, "." or ",". None if no cell had one.
-        missing: the words in it, such as NULL, that stand for no value.
-        times: how its times are written.
+        decimal: the decimal mark of the column's numbers, "." or ",". None if no cell had one.
+        missing: the words in the column, such as NULL, that stand for no value.
+        times: how the column's times are written.
     """
 
     decimal: str | None = None
@@ -41,19 +41,23 @@ class ColumnSchema:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> ColumnSchema:
-        """Rebuild it from the result of `dataclasses.asdict`. Fields that are left out get their defaults."""
-        return cls(stored.get("decimal"), tuple(stored.get("missing", ())), TimeSchema(**stored.get("times", {})))
+        """Rebuild a column's schema from the dict that `dataclasses.asdict` gave. Absent fields get their defaults."""
+        return cls(
+            decimal=stored.get("decimal"),
+            missing=tuple(stored.get("missing", ())),
+            times=TimeSchema(**stored.get("times", {})),
+        )
 
 
 @dataclass(frozen=True)
 class TableSchema:
-    """Which column of a table has which role, and how each of those columns is written.
+    """Which column of a table has which role, such as "user" or "time", and how each of those columns is written.
 
-    An empty schema has decided nothing.
+    A run stores the schema of its training table, and reads later tables by it. `TableSchema()` has decided nothing.
 
     Attributes:
         header: the table's headings, or None if it had none.
-        width: its number of columns.
+        width: the table's number of columns.
         positions: each role's column, from 0.
         columns: how each role's column is written.
     """
@@ -64,19 +68,21 @@ class TableSchema:
     columns: dict[str, ColumnSchema] = field(default_factory=dict)
 
     def heading(self, role: str) -> str | None:
-        """Return the heading of that role's column, or None if it had none."""
+        """Return the heading of the column with that role, such as "user". None if the table lacked it, or a header."""
         if self.header is None or role not in self.positions:
             return None
         return self.header[self.positions[role]]
 
     def column(self, role: str) -> ColumnSchema:
-        """Return how that role's column is written. Nothing is decided for a role that the table lacked."""
+        """Return how the column with that role is written, or an empty `ColumnSchema` if the table lacked the role."""
         return self.columns.get(role, ColumnSchema())
 
     def to_json(self) -> dict[str, Any]:
+        """Return the schema as nested dicts that can be stored as JSON, and that `from_json` reads back."""
         return asdict(self)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> TableSchema:
+        """Rebuild a table's schema from the dict that `to_json` gave. Absent fields get their defaults."""
         columns = {role: ColumnSchema.from_json(column) for role, column in stored.get("columns", {}).items()}
         return cls(stored.get("header"), stored.get("width", 0), stored.get("positions", {}), columns)

@@ -1,10 +1,11 @@
-"""What every `dataset=` choice is: settings that can load data for a task."""
+"""The interface between the trainer and a dataset: every `dataset=` choice is a `Source`, which answers a `Request`."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -17,27 +18,29 @@ from gnn_ascend.data.tables.parquet import parquet_parts
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
-S = TypeVar("S", bound=type)
+SourceClass = TypeVar("SourceClass", bound=type)
 SUITED_MODELS = {"ranking": "lightgcn", "rating": "herec", "classification": "graphsage"}  # to suggest, by task
+HASH_CHUNK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
 class Request:
-    """What a run asks of a source.
+    """The argument of a data source's `load`: the task, the seed, where files are, and what the model needs.
 
     Attributes:
-        task: the model's: "ranking", "rating", "classification", or that of a user's own problem.
-        seed: fixes the split; see `random`.
-        root: public datasets lie in `<root>/<dataset>/`.
-        url: where they are downloaded from.
+        task: the model's task: "ranking", "rating", "classification", or that of a user's own problem.
+        seed: the run's seed, which fixes the split through `random()`.
+        root: the folder of the public datasets, each of which is in `<root>/<dataset>/`.
+        url: the server from which public datasets are downloaded.
         tables: the tables that were passed in memory, each under the `dataset` key that would name its file.
-        whole: whether all rows will train, as in a refit, so that the source need not split them.
-        taken: the keys of the `tables` that the source has asked for.
-        uses: the model's `uses`. None leaves it to the task whether relations are read.
-        links: whether a node model learns from edges, and so needs no labels.
-        recipe: in a refit, what is kept of `Nodes.recipe`.
-        scratch: a folder for rows that need not be in memory. It lasts until the data is stored.
-        schema: in a refit, how the old run read its log.
+        whole: whether all rows will be trained on, as in a refit, so that the source need not split them.
+        taken: the keys of `tables` that the source has asked for so far. The trainer refuses an unread table.
+        uses: the optional inputs that the model declares, such as "relations", "metapaths" or "sequences". With None,
+            the task decides whether relations are read.
+        links: whether a node model learns by link prediction, and so needs no labels.
+        recipe: in a refit, the kept part of the old run's `Nodes.recipe`, which says how tables became a graph.
+        scratch: a folder for rows that need not be in memory, or None. It lasts until the data is stored.
+        schema: in a refit, how the old run read its table of interactions.
         unused: the settings that the source has found to have no effect, each with the reason.
     """
 
@@ -57,34 +60,48 @@ class Request:
 
     @property
     def walks(self) -> bool:
-        """Whether the model follows meta-paths."""
-        return self.task == "rating" if self.uses is None else "metapaths" in self.uses
+        """Whether the model follows meta-paths, such as user-item-genre-item. By default only a rating model does."""
+        if self.uses is None:
+            return self.task == "rating"
+        return "metapaths" in self.uses
 
     @property
     def ignores_relations(self) -> bool:
-        """Whether the model is known to use neither relations nor meta-paths."""
-        return self.uses is not None and {"relations", "metapaths"}.isdisjoint(self.uses)
+        """Whether the model declares its inputs, and neither relations (such as item-genre) nor meta-paths are one."""
+        if self.uses is None:
+            return False
+        return "relations" not in self.uses and "metapaths" not in self.uses
 
     @property
     def takes_relations(self) -> bool:
-        """Whether a log's relations should be read."""
-        return self.task == "rating" or not (self.uses is None or self.ignores_relations)
+        """Whether the source should read relations such as item-genre: for ratings, or if the model declares a use."""
+        if self.task == "rating":
+            return True
+        return self.uses is not None and not self.ignores_relations
 
     def note_unused(self, names: Iterable[str], reason: str) -> None:
-        """Note that these keys under `dataset` have no effect. The trainer warns of those that the user changed."""
+        """Record that these settings under `dataset` have no effect. The trainer warns of those that the user changed.
+
+        Args:
+            names: the settings, without the prefix `dataset.`.
+            reason: the end of the sentence "... has no effect", such as "on data without ratings".
+        """
         for name in names:
             self.unused.setdefault(f"dataset.{name}", reason)
 
     @staticmethod
     def leave_out(relations: Collection[str]) -> None:
-        """Warn that the model cannot use these relations, if there are any."""
+        """Warn that the model cannot use the named relations, such as "item-genre". Do nothing if there are none."""
         if relations:
             log.warning(
                 f"this model cannot use relations, so {', '.join(relations)} play no part; lightgcn and herec can"
             )
 
     def table(self, key: str, path: str | None) -> str | InMemory | None:
-        """What `read_table` must read for `dataset.<key>=path`."""
+        """Return the table that was passed in memory for the setting `dataset.<key>`, or else that setting's `path`.
+
+        Either can be passed to `read_table`. The result is None if there is neither.
+        """
         if key not in self.tables:
             return path
         self.taken.add(key)
@@ -93,40 +110,65 @@ class Request:
         return InMemory(f"tables[{key!r}]", self.tables[key])
 
     def random(self) -> np.random.Generator:
+        """Return a new random generator for splitting the data. Every call starts it anew from `seed`."""
         return np.random.default_rng([self.seed, 0])
 
     def require(self, dataset: str, *tasks: str) -> None:
-        if self.task not in tasks:
-            advice = f"; try model={SUITED_MODELS[tasks[-1]]}" if tasks[-1] in SUITED_MODELS else ""
-            raise InputError(f"dataset={dataset} is for {' or '.join(tasks)}, not for {self.task}{advice}")
+        """Raise InputError unless the requested task is among the `tasks` that the dataset of that name supports."""
+        if self.task in tasks:
+            return
+        message = f"dataset={dataset} is for {' or '.join(tasks)}, not for {self.task}"
+        if tasks[-1] in SUITED_MODELS:
+            message += f"; try model={SUITED_MODELS[tasks[-1]]}"
+        raise InputError(message)
 
 
 class Source(Protocol):
-    """One whose data may lack ratings also has `rated(request) -> bool`, for a model that can do with or without."""
+    """The protocol of a dataset: an object that is built from the settings under `dataset`, and loads the data.
 
-    def load(self, request: Request) -> Data: ...
+    A source whose data may lack ratings also defines `rated(request) -> bool`. A model that can train with or without
+    ratings chooses its objective by that.
+    """
+
+    def load(self, request: Request) -> Data:
+        """Return the data for `request.task`, split into training, validation and test sets."""
+        ...
 
 
-CACHEABLE: set[type] = set()
+CACHEABLE: set[type] = set()  # the classes that are decorated with `cacheable`
 
 
-def cacheable(source: S) -> S:
-    """Declares that a class's data follows from its settings and `files(request)` alone. A subclass's may not."""
+def cacheable(source: SourceClass) -> SourceClass:
+    """Mark a source class, as a decorator, so that the trainer caches the data that it loads.
+
+    The data must follow only from the class's settings, the request, and the files that its `files(request)` lists.
+    If that method returns None, nothing is cached. Subclasses do not inherit the mark, since they may read more.
+    """
     CACHEABLE.add(source)
     return source
 
 
 def sha256(path: Path) -> str:
-    """Of a file, or of a folder's Parquet parts with their names."""
+    """Return the SHA-256, in hex, of a file's content, or of the names and contents of a folder's Parquet parts."""
     digest = hashlib.sha256()
-    for part in parquet_parts(path) if path.is_dir() else [path]:
-        digest.update(b"" if part == path else bytes(part.relative_to(path)))
+    is_folder = path.is_dir()
+    for part in parquet_parts(path) if is_folder else [path]:
+        if is_folder:  # a folder's name such as city=007 is data too
+            digest.update(bytes(part.relative_to(path)))
         with part.open("rb") as file:
-            while block := file.read(2**20):
-                digest.update(block)
+            for chunk in iter(partial(file.read, HASH_CHUNK_BYTES), b""):
+                digest.update(chunk)
     return digest.hexdigest()
 
 
 def hashes(*paths: Path | str | InMemory | None) -> dict[str, str]:
-    files = (Path(given).expanduser().resolve() for given in paths if isinstance(given, Path | str))
-    return {str(path): sha256(path) for path in files}
+    """Return the SHA-256 of each file or Parquet folder, by absolute path. None and tables in memory are skipped.
+
+    A source puts the result in its data's `sources`, so that a run records which files it was trained on.
+    """
+    digests = {}
+    for path in paths:
+        if isinstance(path, Path | str):
+            absolute_path = Path(path).expanduser().resolve()
+            digests[str(absolute_path)] = sha256(absolute_path)
+    return digests
