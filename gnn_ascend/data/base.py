@@ -1,4 +1,4 @@
-"""What the trainer asks of any kind of data."""
+"""The interface that the trainer needs from the data of any problem."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from typing_extensions import Self
 
 
 class Data(ABC):
-    """The examples of one problem, split in three. A subclass is a dataclass of arrays and JSON values.
+    """The base class of a loaded dataset: one problem's examples, split into training, validation and test.
 
-    A run stores the fields of the class that its problem names.
+    A subclass is a dataclass of arrays and JSON values. A run stores the fields of the class that its problem names.
 
     Attributes:
         train, valid, test: each has a row for each example of that split.
         sources: the SHA-256 of each file that the data was read from, by its path.
-        id_types: for each kind of id that came as numbers, Arrow's name for their type.
+        id_types: Arrow's name for the type of the ids that were given as numbers, such as {"user": "int64"}.
     """
 
     train: np.ndarray
@@ -27,33 +27,52 @@ class Data(ABC):
     id_types: dict[str, str] = {}
 
     def checked(self) -> Self:
-        """Return the data in the form that training relies on. Raises InputError for what cannot be mended."""
+        """Validate the data, and return it in the form that training relies on.
+
+        The trainer calls this on whatever a source loads. Raises InputError for a fault that cannot be mended.
+        """
         return self
 
     @abstractmethod
     def whole(self, scratch: Path | None = None) -> Self:
-        """Return a copy in which every example trains, for a refit. Large arrays may lie in files under `scratch`."""
+        """Return a copy in which all examples are in the training split, for a refit.
+
+        Args:
+            scratch: a folder in which large arrays may be kept as memory-mapped files.
+        """
 
     def with_validation(self, scratch: Path | None = None) -> Self:
-        """Return a copy in which the validation examples train too, for a problem that asks for a second fit."""
+        """Return a copy in which the validation examples have joined the training split.
+
+        Only a problem that trains a second time, after validation has chosen the epochs, needs this method.
+
+        Args:
+            scratch: a folder in which large arrays may be kept as memory-mapped files.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define with_validation for a second fit")
 
     @abstractmethod
     def ids(self) -> dict[str, list[str]]:
-        """Return the ids that a model knows, by kind, such as {"user": [...], "item": [...]}. Indices refer to them."""
+        """Return the ids that a model knows, by node type, such as {"user": [...], "item": [...]}.
+
+        An index in a split is a position in one of these lists.
+        """
 
     def all_ids(self) -> dict[str, list[str]]:
-        """Return `ids`, followed by any that only the test split has."""
+        """Return the ids of each node type: first those that a model knows, then any that only the test split has."""
         return self.ids()
 
     def others(self) -> list[str]:
-        """Return a name for each node that is not in `ids` but has learned weights, such as a genre."""
+        """Return a name for each auxiliary node, such as a genre, that has learned weights but is not in `ids()`."""
         return []
 
     def row_counts(self) -> dict[str, int]:
-        """Return the data's size in all splits, by what is counted, the most telling first. A refit compares them."""
+        """Return the size of the data over all splits, such as {"examples": 1000}, the most telling count first.
+
+        A refit compares these counts with those of the earlier run.
+        """
         return {"examples": len(self.train) + len(self.valid) + len(self.test)}
 
     def describe(self) -> str:
-        """Return its sizes in one line, for the log."""
+        """Return the sizes of the splits as one line for the run's log."""
         return f"{len(self.train):,} training, {len(self.valid):,} validation and {len(self.test):,} test examples"

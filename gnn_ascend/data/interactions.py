@@ -1,4 +1,4 @@
-"""Who interacted with what: the data of a ranking task."""
+"""User-item interactions, split for training and testing: the data of a ranking task."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from gnn_ascend.data import disk
 from gnn_ascend.data.base import Data
 from gnn_ascend.data.checks import distinct_names, pairs_below, require_rows
 from gnn_ascend.data.extremes import EXTREME_SHARE
-from gnn_ascend.data.log_rows import Rows, checked_rows, merged_rows, of_users, user_ranges
+from gnn_ascend.data.log_rows import Rows, checked_rows, move_rows_to_train, of_users, user_ranges
 from gnn_ascend.data.pairs import contains, degrees, distinct_pairs, is_sorted, latest_of_each, pair_keys, pairs_of
 from gnn_ascend.data.schema import TableSchema
 from gnn_ascend.data.splits import SPLITS
@@ -25,6 +25,8 @@ from gnn_ascend.log import log
 
 
 class Splits(NamedTuple):
+    """The (n, 2) training, validation and test pairs of a range of users."""
+
     train: np.ndarray
     valid: np.ndarray
     test: np.ndarray
@@ -32,10 +34,30 @@ class Splits(NamedTuple):
 
 @dataclass
 class Interactions(Data):
-    """Each split is an (n, 2) array of (user, item) indices. The trainer works with the result of `checked`.
+    """The user-item pairs of a ranking task, split into training, validation and test.
 
-    A model has the users in `user_ids` and the items in `item_ids`. Higher indices stand for the `later` ids, which
-    only test pairs have, and then for `filtered_user_ids`.
+    A model has weights for the users in `user_ids` and the items in `item_ids`. Higher indices stand for
+    `later_user_ids` and `later_item_ids`, and still higher user indices for `filtered_user_ids`.
+    The trainer works with the result of `checked`, in which each split is sorted and has no pair twice.
+
+    Attributes:
+        user_ids, item_ids: the id of each user and of each item, by index.
+        train, valid, test: (n, 2) pairs of a user index and an item index.
+        test_given: whether the test pairs came from a file of their own, so that `predict` may recommend them.
+        filtered: (n, 2) pairs that a filter such as `dataset.min_rating` dropped. `predict` does not recommend them.
+        filtered_user_ids: the users who have no pair left in any split.
+        sources: the SHA-256 of each file that the data was read from, by its path.
+        id_types: Arrow's name for the type of the "user" and the "item" ids, where those were given as numbers.
+        by_time: whether the splits follow each other in time, so that a model must finish by training on `valid` too.
+        repeats: whether a pair that occurs again in a later split counts there too, so that splits may share pairs.
+        later_user_ids, later_item_ids: the cold-start users and items, which only test pairs have.
+        rows: each split's individual interactions, with their repeats, times and weights; see `log_rows.Rows`.
+            Empty unless the data has times or weights, or `repeats` is set.
+        test_rows: counts of the rows after the time cut, or in the test file: all "rows", the "repeats" of earlier
+            pairs, the "filtered" ones, and the kept ones of "unseen_users" and of "unseen_items".
+        disliked: (n, 2) pairs that have a row of weight 0. `predict` does not recommend them, even with `repeats`.
+        table_schema: how the table of interactions was read: a `TableSchema`, as JSON.
+        extreme_share: the largest share of the rows, at either end of the period, whose times may count as outliers.
     """
 
     user_ids: list[str]
@@ -43,34 +65,30 @@ class Interactions(Data):
     train: np.ndarray
     valid: np.ndarray
     test: np.ndarray
-    test_given: bool = False  # the test pairs have a file of their own, so `predict` may recommend them
-    # Pairs that a filter dropped, which `predict` hides too.
+    test_given: bool = False
     filtered: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int32))
     filtered_user_ids: list[str] = field(default_factory=list)
-    sources: dict[str, str] = field(default_factory=dict)  # file -> SHA-256
+    sources: dict[str, str] = field(default_factory=dict)
     _: KW_ONLY
-    # "user" or "item" -> Arrow's name for the numbers that its ids were given as
     id_types: dict[str, str] = field(default_factory=dict)
-    by_time: bool = False  # whether the splits follow each other in time, so that a model must finish on `valid` too
-    repeats: bool = False  # whether a pair counts again in a later split, so that splits may share pairs
+    by_time: bool = False
+    repeats: bool = False
     later_user_ids: list[str] = field(default_factory=list)
     later_item_ids: list[str] = field(default_factory=list)
-    rows: dict[str, Rows] = field(
-        default_factory=dict
-    )  # of each split, with their repeats, if they have times or weights
-    test_rows: dict[str, int] = field(default_factory=dict)  # what became of those after the cut, or of a test file's
-    # Pairs that have a row of weight 0. `predict` hides them, even where repeats count.
+    rows: dict[str, Rows] = field(default_factory=dict)
+    test_rows: dict[str, int] = field(default_factory=dict)
     disliked: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int32))
-    table_schema: dict[str, Any] = field(default_factory=dict)  # how the log was read: a `TableSchema`, as JSON
-    extreme_share: float = EXTREME_SHARE  # of the rows, whose times may be taken for strays at either end
+    table_schema: dict[str, Any] = field(default_factory=dict)
+    extreme_share: float = EXTREME_SHARE
 
     @property
     def schema(self) -> TableSchema:
+        """How the table of interactions was read: which column had which role, and how its cells were written."""
         return TableSchema.from_json(self.table_schema)
 
     @property
     def times_are_order(self) -> bool:
-        """Whether the rows' times only say what came first, as basket numbers do, and are not seconds."""
+        """Whether the interactions' times only say what came first, as basket numbers do, and are not seconds."""
         return self.schema.column("time").times.is_order
 
     @property
@@ -82,107 +100,180 @@ class Interactions(Data):
         return len(self.item_ids)
 
     def ids(self) -> dict[str, list[str]]:
+        """Return the ids that a model has weights for, under "user" and "item"."""
         return {"user": self.user_ids, "item": self.item_ids}
 
     def all_ids(self) -> dict[str, list[str]]:
+        """Return the "user" and "item" ids that a model knows, followed by those that only the test split has."""
         return {"user": self.user_ids + self.later_user_ids, "item": self.item_ids + self.later_item_ids}
 
     def row_counts(self) -> dict[str, int]:
-        counts = {"rows": sum(len(rows["pairs"]) for rows in self.rows.values())} if self.rows else {}
-        return counts | {"distinct pairs": len(self.train) + len(self.valid) + len(self.test)}
+        """Count the "rows" with their repeats, if those were kept, and the "distinct pairs", over all splits."""
+        counts = {}
+        if self.rows:
+            counts["rows"] = sum(len(rows["pairs"]) for rows in self.rows.values())
+        counts["distinct pairs"] = len(self.train) + len(self.valid) + len(self.test)
+        return counts
 
     def sizes_with_later(self) -> tuple[int, int]:
+        """Return the numbers of users and of items, including the cold-start ones that only the test split has."""
         return self.num_users + len(self.later_user_ids), self.num_items + len(self.later_item_ids)
 
     def checked(self) -> Self:
-        """A copy whose splits are sorted, with repeats merged. A pair in two splits or a bad index is refused."""
+        """Return a validated copy in which each split is sorted and its repeated pairs are merged.
+
+        Raises:
+            InputError: for an id that is listed twice, an index out of range, an empty training split,
+                or a pair in two splits unless `repeats` is set.
+        """
         data = copy.copy(self)
-        for name in ("user_ids", "item_ids", "filtered_user_ids"):
-            setattr(data, name, distinct_names(name, getattr(self, name)))
-        everyone = data.sizes_with_later()[0] + len(data.filtered_user_ids)
-        data.filtered = pairs_below("filtered", self.filtered, (everyone, data.num_items))
-        data.disliked = pairs_below("disliked", self.disliked, (everyone, data.sizes_with_later()[1]))
-        for name in SPLITS:
-            limits = data.sizes_with_later() if name == "test" else (data.num_users, data.num_items)
-            pairs = pairs_below(name, getattr(self, name), limits)
-            data.rows = data.rows and data.rows | {name: checked_rows(name, data.rows, limits)}
-            data._take(name, pairs, slice(None) if is_sorted(pairs) else latest_of_each(pairs, None))
-            if merged := len(pairs) - len(getattr(data, name)):
-                log.info(f"{name}: {merged:,} pairs merged as repeats")
+        data.user_ids = distinct_names("user_ids", self.user_ids)
+        data.item_ids = distinct_names("item_ids", self.item_ids)
+        data.filtered_user_ids = distinct_names("filtered_user_ids", self.filtered_user_ids)
+
+        users_with_later, items_with_later = data.sizes_with_later()
+        all_users = users_with_later + len(data.filtered_user_ids)
+        data.filtered = pairs_below("filtered", self.filtered, (all_users, data.num_items))
+        data.disliked = pairs_below("disliked", self.disliked, (all_users, items_with_later))
+
+        for split in SPLITS:
+            if split == "test":
+                limits = (users_with_later, items_with_later)
+            else:
+                limits = (data.num_users, data.num_items)
+            pairs = pairs_below(split, getattr(self, split), limits)
+            if data.rows:
+                data.rows = data.rows | {split: checked_rows(split, data.rows, limits)}
+            if is_sorted(pairs):
+                data._set_split(split, pairs, slice(None))  # a view, so that a memory-mapped split stays on disk
+            else:
+                data._set_split(split, pairs, latest_of_each(pairs, None))
+            num_merged = len(pairs) - len(getattr(data, split))
+            if num_merged:
+                log.info(f"{split}: {num_merged:,} pairs merged as repeats")
+
         require_rows(train=data.train)
-        for first, second in itertools.combinations(() if self.repeats else SPLITS, 2):
-            found = (getattr(x, second)[contains(getattr(x, first), getattr(x, second))] for x in data.blocks())
-            if len(shared := np.concatenate(list(found))):
-                raise InputError(
-                    f"the dataset has {len(shared):,} pairs in both {first} and {second}, such as the user "
-                    f"{data.user_ids[shared[0, 0]]!r} with the item {data.item_ids[shared[0, 1]]!r}"
-                )
+        if not self.repeats:
+            for first, second in itertools.combinations(SPLITS, 2):
+                data._require_disjoint(first, second)
         return data
 
+    def _require_disjoint(self, first: str, second: str) -> None:
+        """Raise InputError if the two splits with these names share a pair."""
+        shared_by_block = []
+        for block in self.blocks():
+            second_pairs = getattr(block, second)
+            shared_by_block.append(second_pairs[contains(getattr(block, first), second_pairs)])
+        shared = np.concatenate(shared_by_block)
+        if len(shared):
+            user, item = shared[0]
+            raise InputError(
+                f"the dataset has {len(shared):,} pairs in both {first} and {second}, such as the user "
+                f"{self.user_ids[user]!r} with the item {self.item_ids[item]!r}"
+            )
+
+    def _set_split(self, split: str, pairs: np.ndarray, selection: np.ndarray | slice) -> None:
+        """Make `pairs[selection]` the named split. A subclass selects its values for each pair here too."""
+        setattr(self, split, pairs[selection])
+
     def of_users(self, users: range) -> Splits:
-        """Their pairs, once the data is checked. Nothing is copied."""
-        return Splits(*(pairs_of(getattr(self, name), users) for name in SPLITS))
+        """Return views of the training, validation and test pairs of a range of users. The data must be `checked`."""
+        return Splits(pairs_of(self.train, users), pairs_of(self.valid, users), pairs_of(self.test, users))
 
     def blocks(self, users: range | None = None) -> Iterator[Splits]:
-        """The same, for some of them at a time."""
-        users = range(self.sizes_with_later()[0]) if users is None else users
-        cuts = {int(user) for pairs in self.of_users(users) for user in pairs[disk.BLOCK :: disk.BLOCK, 0]}
-        for start, stop in itertools.pairwise([users.start, *sorted(cuts), users.stop]):
+        """Yield the pairs of all three splits for one range of users after another, so that little is in memory.
+
+        A block has up to about `disk.BLOCK` pairs of each split. The data must be `checked`.
+
+        Args:
+            users: the users to cover. None means all, including those that only the test split has.
+        """
+        if users is None:
+            users = range(self.sizes_with_later()[0])
+        boundaries = set()
+        for pairs in self.of_users(users):
+            boundaries.update(pairs[disk.BLOCK :: disk.BLOCK, 0].tolist())
+        for start, stop in itertools.pairwise([users.start, *sorted(boundaries), users.stop]):
             yield self.of_users(range(start, stop))
             disk.release(self.train, self.valid, self.test)
 
     def degrees(self, side: int) -> np.ndarray:
-        """The number of training pairs of each user (0) or item (1)."""
+        """Count the training pairs of each user (`side` 0) or of each item (`side` 1)."""
         return degrees(self.train, side, self.num_items if side else self.num_users)
 
     def with_validation(self, scratch: Path | None = None) -> Self:
-        """A copy in which the validation pairs train too. They lie under `scratch`, if it is given."""
-        return self._merged(SPLITS[:2], scratch)
+        """Return a copy in which the validation pairs have joined the training split.
+
+        Args:
+            scratch: a folder in which to keep the new split as a memory-mapped file. None keeps it in memory.
+        """
+        return self._move_to_train(("train", "valid"), scratch)
 
     def whole(self, scratch: Path | None = None) -> Self:
-        """Likewise a copy in which every pair trains."""
-        data = self.checked()._merged(SPLITS, scratch)
-        data.user_ids, data.item_ids = data.user_ids + data.later_user_ids, data.item_ids + data.later_item_ids
-        data.later_user_ids, data.later_item_ids, data.test_rows, data.test_given = [], [], {}, False
+        """Return a copy in which all pairs are in the training split, and all users and items are known, for a refit.
+
+        Args:
+            scratch: a folder in which to keep the new split as a memory-mapped file. None keeps it in memory.
+        """
+        data = self.checked()._move_to_train(SPLITS, scratch)
+        data.user_ids = data.user_ids + data.later_user_ids
+        data.item_ids = data.item_ids + data.later_item_ids
+        data.later_user_ids = []
+        data.later_item_ids = []
+        data.test_rows = {}
+        data.test_given = False
         data.extreme_share = EXTREME_SHARE
         return data
 
-    def _merged(self, splits: Sequence[str], scratch: Path | None) -> Self:
-        """The first splits become the training one."""
-        data, partitions, merged = copy.copy(self), disk.Partitions(scratch), []
+    def _move_to_train(self, splits: Sequence[str], scratch: Path | None) -> Self:
+        """Return a copy whose training split is the union of `splits`, which must be the first two or all three."""
+        partitions = disk.Partitions(scratch)
+        block_numbers = []
         for number, block in enumerate(self.blocks()):
             partitions.add(number, pairs=distinct_pairs(*block[: len(splits)]))
-            merged.append(number)
-        vars(data).update({name: self.train[:0] for name in splits}, train=partitions.joined(merged, "pairs"))
-        data.rows = self.rows and merged_rows(self.rows, splits, scratch)
+            block_numbers.append(number)
+
+        data = copy.copy(self)
+        for split in splits:
+            setattr(data, split, self.train[:0])
+        data.train = partitions.joined(block_numbers, "pairs")
+        if self.rows:
+            data.rows = move_rows_to_train(self.rows, splits, scratch)
         return data
 
-    def _take(self, split: str, pairs: np.ndarray, rows: np.ndarray | slice) -> None:
-        """Make those rows of `pairs` the split, with whatever belongs to each."""
-        setattr(self, split, pairs[rows])
-
     def has(self, column: str) -> bool:
-        """Whether its rows have "times", or "weights"."""
+        """Return whether the individual interactions in `rows` have that column: "times" or "weights"."""
         return column in self.rows.get("train", ())
 
     def pair_weights(self) -> np.ndarray:
-        """Of each training pair: the sum of its rows'."""
-        rows, weights, done = self.rows["train"], np.empty(len(self.train)), 0
+        """Return each training pair's weight, (len(train),): the sum of the weights of its interactions."""
+        rows = self.rows["train"]
+        weights = np.empty(len(self.train))
+        start = 0
         for users in user_ranges(rows):
-            keys, theirs = pair_keys(pairs_of(self.train, users)), of_users(rows, users)
-            sums = np.bincount(keys.searchsorted(pair_keys(theirs["pairs"])), theirs["weights"], len(keys))
-            weights[done : (done := done + len(keys))] = sums
+            keys = pair_keys(pairs_of(self.train, users))
+            block = of_users(rows, users)
+            pair_of_row = keys.searchsorted(pair_keys(block["pairs"]))
+            weights[start : start + len(keys)] = np.bincount(pair_of_row, block["weights"], len(keys))
+            start += len(keys)
         return weights
 
     def given(self) -> list[np.ndarray]:
-        """The pairs in the data that the run was given, in sorted parts. A test file of its own does not count."""
-        test = self.test[: 0 if self.test_given else None]
-        test = test[test[:, 1] < self.num_items] if self.later_item_ids else test
-        filtered = self.filtered if is_sorted(self.filtered) else distinct_pairs(self.filtered)
+        """Return the pairs that users already have, which `predict` hides, as several sorted (n, 2) arrays.
+
+        These are the pairs of all splits, the filtered pairs and the disliked ones, among the model's items.
+        Test pairs from a file of their own are left out.
+        """
+        test = self.test[:0] if self.test_given else self.test
+        if self.later_item_ids:
+            test = test[test[:, 1] < self.num_items]
+        filtered = self.filtered
+        if not is_sorted(filtered):
+            filtered = distinct_pairs(filtered)
         return [self.train, self.valid, filtered, test, self.only_disliked()]
 
     def only_disliked(self) -> np.ndarray:
-        """Return the sorted pairs that have a row of weight 0 and no training row, among the model's items."""
+        """Return the sorted (n, 2) pairs that have a row of weight 0 and no training row, among the model's items."""
         disliked = distinct_pairs(self.disliked[self.disliked[:, 1] < self.num_items])
         if not len(disliked):
             return disliked
@@ -192,15 +283,30 @@ class Interactions(Data):
         return disliked[~is_trained]
 
     def unseen(self) -> dict[str, int]:
-        """The test set's users and items that have no training pair, and its pairs with such a side, counted."""
-        trained = [degrees(self.train, side, size) > 0 for side, size in enumerate(self.sizes_with_later())]
-        users, items = (int((~x & (degrees(self.test, side, len(x)) > 0)).sum()) for side, x in enumerate(trained))
-        known = sum(int((trained[0][x[:, 0]] & trained[1][x[:, 1]]).sum()) for x in disk.blocks(self.test))
-        return {"users": users, "items": items, "pairs": len(self.test) - known}
+        """Count the cold-start part of the test split.
+
+        Returns:
+            The numbers of test "users" and of test "items" that have no training pair, and of test "pairs" whose
+            user or item has no training pair.
+        """
+        num_users, num_items = self.sizes_with_later()
+        user_is_trained = degrees(self.train, 0, num_users) > 0
+        item_is_trained = degrees(self.train, 1, num_items) > 0
+        user_is_tested = degrees(self.test, 0, num_users) > 0
+        item_is_tested = degrees(self.test, 1, num_items) > 0
+        warm_pairs = 0
+        for pairs in disk.blocks(self.test):
+            warm_pairs += int((user_is_trained[pairs[:, 0]] & item_is_trained[pairs[:, 1]]).sum())
+        return {
+            "users": int((user_is_tested & ~user_is_trained).sum()),
+            "items": int((item_is_tested & ~item_is_trained).sum()),
+            "pairs": len(self.test) - warm_pairs,
+        }
 
     def describe(self) -> str:
-        users, items = self.sizes_with_later()
+        """Return the numbers of users, of items and of each split's pairs, as one line for the run's log."""
+        num_users, num_items = self.sizes_with_later()
         return (
-            f"{users:,} users, {items:,} items; "
+            f"{num_users:,} users, {num_items:,} items; "
             f"{len(self.train):,} training, {len(self.valid):,} validation and {len(self.test):,} test pairs"
         )

@@ -1,4 +1,4 @@
-"""A graph with some edges held out: the data of `model.objective=links`."""
+"""A graph with some edges held out for link prediction: the data of `model.objective=links`."""
 
 from __future__ import annotations
 
@@ -17,57 +17,94 @@ from gnn_ascend.errors import InputError, require_share
 
 @dataclass
 class Links(Nodes):
-    """Its splits are sorted (n, 2) pairs of nodes, the lower first. `edges` has them all, in their directions."""
+    """A graph whose linked pairs of nodes are split into training, validation and test, for link prediction.
 
-    probe: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)  # the splits of the labelled nodes
+    Attributes:
+        train, valid, test: sorted (n, 2) pairs of node indices, the lower index first.
+        edges: the directed edges of all three splits. `visible` says which of them a model may use.
+        probe: the indices of the labelled "train", "valid" and "test" nodes, for a linear probe of the embeddings.
+    """
+
+    probe: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)
 
     @property
     def outputs(self) -> int:
+        """The number of classes or values to predict for a node: 0, since a link model gives only embeddings."""
         return 0
 
     def checked(self) -> Self:
-        """It was made from checked `Nodes`."""
+        """Return the data unchanged, since `LinkShares.hold_out` made it from a graph that was already validated."""
         return self
 
     def visible(self) -> np.ndarray:
-        """Which edges may pass messages: a held-out pair does in neither direction."""
+        """Return a (len(edges),) mask of the edges that may pass messages.
+
+        The mask hides both directions of each validation and test link.
+        """
         return ~contains(distinct_pairs(self.valid, self.test), np.sort(self.edges))
 
     def whole(self, scratch: Path | None = None) -> Self:
+        """Return a copy in which all links are in the training split, for a refit. `scratch` is not used."""
         data = copy.copy(self)
-        data.train, data.valid, data.test = (
-            distinct_pairs(self.train, self.valid, self.test),
-            self.valid[:0],
-            self.test[:0],
-        )
+        data.train = distinct_pairs(self.train, self.valid, self.test)
+        data.valid = self.valid[:0]
+        data.test = self.test[:0]
         return data
 
     def describe(self) -> str:
-        width = "no" if self.features is None else f"{self.features.shape[1]:,}"
+        """Return the numbers of nodes, of features and of each split's links, as one line for the run's log."""
+        num_features = "no" if self.features is None else f"{self.features.shape[1]:,}"
         return (
-            f"{len(self.node_ids):,} nodes, {width} features; "
+            f"{len(self.node_ids):,} nodes, {num_features} features; "
             f"{len(self.train):,} training, {len(self.valid):,} validation and {len(self.test):,} test links"
         )
 
 
 @dataclass(kw_only=True)
 class LinkShares:
-    """The shares of the linked pairs that are held out."""
+    """The settings that say how many of a graph's links are held out for link prediction.
+
+    Attributes:
+        valid_links: the share of the linked pairs of nodes that validates under `model.objective=links`,
+            at least 0 and below 1.
+        test_links: the share of the linked pairs of nodes that is tested under `model.objective=links`,
+            above 0 and below 1. Held-out links pass no messages, in either direction.
+    """
 
     valid_links: float = 0.05
     test_links: float = 0.1
 
     def hold_out(self, data: Nodes, random: np.random.Generator, whole: bool = False) -> Links:
+        """Split a graph's linked pairs of nodes at random into training, validation and test links.
+
+        Directions are ignored. Self-loops and edges to nodes of other node types are in no split.
+
+        Args:
+            data: a graph that has been `checked`.
+            whole: whether all links train, as in a refit.
+
+        Raises:
+            InputError: if no link is left to train on or, without `whole`, to test on.
+        """
         require_share({"dataset.valid_links": self.valid_links, "dataset.test_links": self.test_links})
         pairs = distinct_pairs(np.sort(data.edges[data.edges[:, 0] != data.edges[:, 1]]))
-        if not len(pairs := pairs[pairs[:, 1] < len(data.node_ids)]) and data.other_ids:
+        pairs = pairs[pairs[:, 1] < len(data.node_ids)]  # nodes of other types have the higher indices
+        if not len(pairs) and data.other_ids:
             raise InputError("links are predicted between nodes of the kind dataset.node_type, and no edge joins two")
-        counts = (round(len(pairs) * share * (not whole)) for share in (self.test_links, self.valid_links))
-        test, valid, train = (pairs[np.sort(x)] for x in np.split(random.permutation(len(pairs)), np.cumsum([*counts])))
-        if not len(train) or not (len(test) or whole):
+
+        num_test = 0 if whole else round(len(pairs) * self.test_links)
+        num_valid = 0 if whole else round(len(pairs) * self.valid_links)
+        test_rows, valid_rows, train_rows = np.split(random.permutation(len(pairs)), [num_test, num_test + num_valid])
+        train = pairs[np.sort(train_rows)]
+        valid = pairs[np.sort(valid_rows)]
+        test = pairs[np.sort(test_rows)]
+        if not len(train) or (not len(test) and not whole):
+            empty_split = "test" if len(train) else "train"
             raise InputError(
                 f"of {len(pairs):,} linked pairs, dataset.valid_links={self.valid_links} and "
-                f"dataset.test_links={self.test_links} leave none to {'test' if len(train) else 'train'} on"
+                f"dataset.test_links={self.test_links} leave none to {empty_split} on"
             )
-        kept = {field.name: getattr(data, field.name) for field in fields(Nodes) if field.name not in SPLITS}
-        return Links(**kept, train=train, valid=valid, test=test, probe={name: getattr(data, name) for name in SPLITS})
+
+        graph = {entry.name: getattr(data, entry.name) for entry in fields(Nodes) if entry.name not in SPLITS}
+        node_splits = {split: getattr(data, split) for split in SPLITS}
+        return Links(**graph, train=train, valid=valid, test=test, probe=node_splits)

@@ -1,4 +1,4 @@
-"""A log's own rows, with their repeats, beside the distinct pairs of each split."""
+"""Individual interactions with their repeats, times and weights, kept beside the distinct pairs of each split."""
 
 from __future__ import annotations
 
@@ -14,48 +14,101 @@ from gnn_ascend.data.checks import pairs_below
 from gnn_ascend.data.pairs import pack, second_of
 from gnn_ascend.errors import InputError
 
-# "pairs", in order of user and then of time; and a value for each of them under "times" (in seconds, where the log has
-# dates), "weights" and "ratings", if the log has those.
+# The interactions of one split, as columns of equal length, sorted by user and then by time:
+#   "pairs": (n, 2) user and item indices. A pair may occur several times.
+#   "times" (in seconds, if the table had dates), "weights", "ratings": (n,) each, if the table had that column.
 Rows = dict[str, np.ndarray]
+
+_PAST_LAST_USER = 2**31  # user indices are int32
 
 
 def checked_rows(split: str, rows: dict[str, Rows], limits: Sequence[int]) -> Rows:
-    if set(given := rows.get(split, {})) != set(rows.get("train", ())) | {"pairs"}:
+    """Validate the interactions of one split, and return them with their pairs as int32.
+
+    Args:
+        split: "train", "valid" or "test".
+        rows: the interactions of all splits, by split.
+        limits: the numbers of users and of items, which all indices must be below.
+
+    Raises:
+        InputError: if the split's columns differ from the training split's, differ in length or are not sorted
+            by user, or if an index is out of range.
+    """
+    columns = rows.get(split, {})
+    expected_names = set(rows.get("train", ())) | {"pairs"}
+    if set(columns) != expected_names:
         raise InputError(f"the dataset's rows must have the same columns, with pairs, for each split; {split} differs")
-    pairs = pairs_below(f"rows[{split!r}]", given["pairs"], limits)
-    if any(len(x) != len(pairs) for x in given.values()) or any(
-        (np.diff(block[:, 0]) < 0).any() for block in disk.blocks(pairs, overlap=1)
-    ):
+    pairs = pairs_below(f"rows[{split!r}]", columns["pairs"], limits)
+    lengths_differ = any(len(values) != len(pairs) for values in columns.values())
+    if lengths_differ or not _is_sorted_by_user(pairs):
         raise InputError(f"the dataset's rows[{split!r}] must have columns of one length, in order of user")
-    return given | {"pairs": pairs}
+    return columns | {"pairs": pairs}
+
+
+def _is_sorted_by_user(pairs: np.ndarray) -> bool:
+    return all((np.diff(block[:, 0]) >= 0).all() for block in disk.blocks(pairs, overlap=1))
 
 
 def of_users(rows: Rows, users: range) -> Rows:
-    start, stop = (bisect.bisect_left(rows["pairs"][:, 0], user) for user in (users.start, users.stop))
-    return {name: x[start:stop] for name, x in rows.items()}
+    """Return views of the interactions of a range of users. `rows` must be sorted by user."""
+    user_of_row = rows["pairs"][:, 0]
+    start = bisect.bisect_left(user_of_row, users.start)
+    stop = bisect.bisect_left(user_of_row, users.stop)
+    return {name: values[start:stop] for name, values in rows.items()}
 
 
 def user_ranges(*parts: Rows, size: int | None = None) -> Iterator[range]:
-    """That cover all users, with about a block of each part's rows in each."""
-    cuts = {int(user) for rows in parts for user in rows["pairs"][size or disk.BLOCK :: size or disk.BLOCK, 0]}
-    for start, stop in itertools.pairwise([0, *sorted(cuts), 2**31]):
+    """Yield consecutive ranges that cover all user indices, to pass over interactions a block at a time.
+
+    The memory-mapped pages of `parts` are released after each range.
+
+    Args:
+        parts: sets of interactions, each sorted by user.
+        size: about the most interactions of each part that a range has. None means `disk.BLOCK`.
+    """
+    step = size or disk.BLOCK
+    boundaries = set()
+    for rows in parts:
+        boundaries.update(rows["pairs"][step::step, 0].tolist())
+    columns = [values for rows in parts for values in rows.values()]
+    for start, stop in itertools.pairwise([0, *sorted(boundaries), _PAST_LAST_USER]):
         yield range(start, stop)
-        disk.release(*(x for rows in parts for x in rows.values()))
+        disk.release(*columns)
 
 
-def in_order(rows: Rows) -> Rows:
-    """By user and then by time. Rows that tie keep their order."""
-    order = np.argsort(rows["times"], kind="stable") if "times" in rows else np.arange(len(rows["pairs"]))
+def sort_rows(rows: Rows) -> Rows:
+    """Return the interactions sorted by user and then by time. Interactions that tie keep their order."""
+    if "times" in rows:
+        order = np.argsort(rows["times"], kind="stable")
+    else:
+        order = np.arange(len(rows["pairs"]))
+    # Sorting (user, position) keys is a stable sort by user, and is faster than a stable argsort.
     order = order[second_of(np.sort(pack(rows["pairs"][order, 0], np.arange(len(order)))))]
-    return {name: x.take(order, 0) for name, x in rows.items()}
+    return {name: values.take(order, 0) for name, values in rows.items()}
 
 
-def merged_rows(rows: dict[str, Rows], splits: Sequence[str], scratch: Path | None) -> dict[str, Rows]:
-    """With the rows of those splits all under "train"."""
-    parts, partitions, count = [rows[split] for split in splits], disk.Partitions(scratch), 0
-    for count, users in enumerate(user_ranges(*parts), 1):
-        theirs = [of_users(part, users) for part in parts]
-        for name, values in in_order({name: np.concatenate([x[name] for x in theirs]) for name in theirs[0]}).items():
-            partitions.add((name, count), values=values)
-    train = {name: partitions.joined([(name, n + 1) for n in range(count)], "values") for name in parts[0]}
-    return rows | {split: {name: x[:0] for name, x in train.items()} for split in splits} | {"train": train}
+def move_rows_to_train(rows: dict[str, Rows], splits: Sequence[str], scratch: Path | None) -> dict[str, Rows]:
+    """Return the interactions by split, with all those of `splits` moved to "train" and sorted again.
+
+    Args:
+        scratch: a folder in which to keep the new columns as memory-mapped files. None keeps them in memory.
+    """
+    parts = [rows[split] for split in splits]
+    column_names = list(parts[0])
+    partitions = disk.Partitions(scratch)
+    num_blocks = 0
+    for users in user_ranges(*parts):
+        blocks = [of_users(part, users) for part in parts]
+        merged = sort_rows({name: np.concatenate([block[name] for block in blocks]) for name in column_names})
+        for name in column_names:
+            partitions.add((name, num_blocks), values=merged.pop(name))
+        num_blocks += 1
+
+    train = {}
+    for name in column_names:
+        train[name] = partitions.joined([(name, number) for number in range(num_blocks)], "values")
+    moved = dict(rows)
+    for split in splits:
+        moved[split] = {name: values[:0] for name, values in train.items()}
+    moved["train"] = train
+    return moved

@@ -1,4 +1,4 @@
-"""A graph with some labelled nodes: the data of a task on nodes."""
+"""A graph with some labelled nodes: the data of node classification and node regression."""
 
 from __future__ import annotations
 
@@ -19,118 +19,195 @@ from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.errors import InputError, require_choice
 from gnn_ascend.log import log
 
-TARGETS = ("class", "labels", "number")
-SPARSE_WIDTH, SPARSE_SHARE = 256, 0.1  # features that are wider, and emptier, are held sparse
+TARGETS = ("class", "labels", "number")  # single-label classification, multi-label classification, regression
+
+# Features are held as a sparse matrix if they have more columns than this, and a smaller share of nonzero values.
+SPARSE_WIDTH = 256
+SPARSE_SHARE = 0.1
+
+_ROWS_PER_CHECK = 2**14  # so that checking memory-mapped features needs little memory
+_SMALLEST_ROW_SUM = np.float32(1e-12)  # so that normalising leaves a row of zeros as it is
 
 
 @dataclass
 class Nodes(Data):
-    """The trainer works with the result of `checked`."""
+    """A graph with node features and targets, whose labelled nodes are split into training, validation and test.
+
+    The trainer works with the result of `checked`. In a heterogeneous graph, `node_ids`, `features` and the targets
+    describe the node type to predict. The nodes of the other types are numbered after `node_ids`, type after type.
+
+    Attributes:
+        node_ids: the id of each node, by index.
+        classes: the name of each class, or of each label of a multi-label target.
+        edges: (edges, 2) indices of a source and a destination, of any node type.
+        features: (nodes, width) float32, as a NumPy array (perhaps memory-mapped) or SciPy's CSR array. May be None.
+        labels: (nodes,) class indices, with -1 for an unlabelled node. With `values`, a labelled node has 0.
+        train, valid, test: (n,) node indices.
+        sources: the SHA-256 of each file that the data was read from, by its path.
+        id_types: Arrow's name for the type of the "node" ids, if those were given as numbers.
+        target: "class" for one class to a node, "labels" for multi-label classification, or "number" for regression.
+        values: the targets for "labels", (nodes, classes) of 0 and 1, or for "number", (nodes, 1).
+        weights: (edges,) edge weights above 0, or None.
+        recipe: how the tables were read and turned into features, as JSON, so that other tables are treated alike.
+        relations: the name of each edge type.
+        edge_types: (edges,) indices into `relations`, or None if edges have no types.
+        other_ids: the ids of each other node type. The types that have features come first.
+        other_features: the features of those types, in the same order and in the form of `features`.
+    """
 
     node_ids: list[str]
     classes: list[str]
-    edges: np.ndarray  # (edges, 2) (source, destination) indices
-    features: Any  # (nodes, width) float32: an array, perhaps memory-mapped; SciPy's CSR array; or None
-    labels: np.ndarray  # (nodes,) class indices, or -1. With `values`, 0 for a node that has them
-    train: np.ndarray  # node indices
+    edges: np.ndarray
+    features: Any
+    labels: np.ndarray
+    train: np.ndarray
     valid: np.ndarray
     test: np.ndarray
-    sources: dict[str, str] = field(default_factory=dict)  # file -> SHA-256
-    id_types: dict[str, str] = field(default_factory=dict)  # "node" -> as in `Interactions`
+    sources: dict[str, str] = field(default_factory=dict)
+    id_types: dict[str, str] = field(default_factory=dict)
     _: KW_ONLY
-    target: str = "class"  # or "labels", several to a node, or "number"
-    values: np.ndarray | None = None  # for those two: (nodes, classes) of 0 and 1, or (nodes, 1)
-    weights: np.ndarray | None = None  # (edges,), above 0
-    recipe: dict[str, Any] = field(default_factory=dict)  # how the tables became these, to repeat on others
-    # A graph with types. Nodes of other kinds are numbered after `node_ids`, in turn, and `edges` join them all.
-    relations: list[str] = field(default_factory=list)  # the names of the types of edge
-    edge_types: np.ndarray | None = None  # (edges,) indices into those
-    other_ids: dict[str, list[str]] = field(default_factory=dict)  # kinds with features come first
-    other_features: dict[str, Any] = field(default_factory=dict)  # of those kinds, as `features`
+    target: str = "class"
+    values: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    recipe: dict[str, Any] = field(default_factory=dict)
+    relations: list[str] = field(default_factory=list)
+    edge_types: np.ndarray | None = None
+    other_ids: dict[str, list[str]] = field(default_factory=dict)
+    other_features: dict[str, Any] = field(default_factory=dict)
 
     @property
     def num_nodes(self) -> int:
-        """Of all kinds."""
+        """The number of nodes of all node types together."""
         return len(self.node_ids) + sum(map(len, self.other_ids.values()))
 
     @property
     def num_features(self) -> int:
-        """Of all kinds, side by side."""
-        return sum(x.shape[1] for x in (self.features, *self.other_features.values()) if x is not None)
+        """The number of feature columns of all node types together, which is the width of `all_features()`."""
+        matrices = [self.features, *self.other_features.values()]
+        return sum(matrix.shape[1] for matrix in matrices if matrix is not None)
 
     def ids(self) -> dict[str, list[str]]:
+        """Return the ids of the nodes to predict, under "node"."""
         return {"node": self.node_ids}
 
     def row_counts(self) -> dict[str, int]:
+        """Return the number of "edges", by which a refit compares the size of its graph with the earlier run's."""
         return {"edges": len(self.edges)}
 
     def others(self) -> list[str]:
-        """A name for each node of another kind that has no features."""
-        return [f"{kind}-{x}" for kind, ids in self.other_ids.items() if kind not in self.other_features for x in ids]
+        """Return a name such as "venue-KDD" for each node whose type is not the one to predict and has no features."""
+        names = []
+        for node_type, ids in self.other_ids.items():
+            if node_type not in self.other_features:
+                names += [f"{node_type}-{node}" for node in ids]
+        return names
 
     def all_features(self) -> Any:
-        """A row for each node of any kind, in which each kind has columns of its own. None if there are none."""
-        if not (self.other_ids and self.num_features):
+        """Return the features of all node types as one (num_nodes, num_features) matrix, or None if there are none.
+
+        With several node types the matrix is sparse and block-diagonal: each type has columns of its own.
+        """
+        if not self.other_ids or not self.num_features:
             return self.features
-        tables = [(self.features, self.node_ids), *((self.other_features.get(k), x) for k, x in self.other_ids.items())]
-        blocks = [scipy.sparse.csr_array((len(ids), 0) if x is None else x, dtype=np.float32) for x, ids in tables]
+        blocks = [_sparse_block(self.features, len(self.node_ids))]
+        for node_type, ids in self.other_ids.items():
+            blocks.append(_sparse_block(self.other_features.get(node_type), len(ids)))
         return scipy.sparse.csr_array(scipy.sparse.block_diag(blocks, "csr"))
 
     @property
     def outputs(self) -> int:
-        """What a model must give for each node."""
+        """The width of a model's output for each node: the number of classes or labels, or 1 for regression."""
         return 1 if self.target == "number" else len(self.classes)
 
     @property
     def has_classes(self) -> bool:
-        """Whether a model must give each node one class, and not several labels, a number or a vector for links."""
+        """Whether the task is single-label classification, and not multi-label, regression or link prediction."""
         return self.target == "class" and self.outputs > 0
 
     def checked(self) -> Self:
-        """A copy in the forms above, with repeats of untyped edges merged. Split nodes must be labelled, once each."""
-        data, count = copy.copy(self), len(self.node_ids)
-        data.node_ids, data.classes = distinct_names("node_ids", self.node_ids), distinct_names("classes", self.classes)
-        data.edges = edges = pairs_below("edges", self.edges, (self.num_nodes,) * 2)
-        if self.weights is not None:
-            data.weights = np.asarray(self.weights, np.float32)
-            if data.weights.shape != (len(edges),) or not (np.isfinite(data.weights) & (data.weights > 0)).all():
-                raise InputError("the dataset's weights must have a finite number above 0 for each edge")
+        """Return a validated copy whose arrays have the dtypes that training needs.
+
+        Repeated edges are merged unless edges have types, and extreme regression targets are clipped.
+
+        Raises:
+            InputError: for a wrong shape, an index out of range, an id that is listed twice, a feature that is not
+                finite, or a node that the splits list twice or without a label.
+        """
+        data = copy.copy(self)
+        data.node_ids = distinct_names("node_ids", self.node_ids)
+        data.classes = distinct_names("classes", self.classes)
+        data._check_edges()
         if list(self.other_features) != list(self.other_ids)[: len(self.other_features)]:
             raise InputError("the dataset's other_ids must start with the kinds in its other_features, in their order")
-        if self.edge_types is not None:
+        if self.edge_types is None:
+            data._merge_repeated_edges()
+        else:
             data.edge_types = indices_below("edge_types", self.edge_types, len(self.relations))
-            if len(data.edge_types) != len(edges):
-                raise InputError(f"the dataset has {len(data.edge_types):,} edge_types for {len(edges):,} edges")
-        elif (np.diff(pair_keys(edges[:, ::-1])) <= 0).any() and len(rows := latest_of_each(edges, None)) < len(edges):
-            data.edges, data.weights = (
-                edges[np.sort(rows)],
-                None if data.weights is None else data.weights[np.sort(rows)],
-            )
-            log.info(f"{len(edges) - len(rows):,} edges merged as repeats")
-        require_choice("the dataset's target", self.target, TARGETS)
-        if self.target != "class" and getattr(self.values, "shape", None) != (count, self.outputs):
-            raise InputError(f"the dataset's values must have the shape {count, self.outputs} for {self.target}")
-        data.labels = indices_below("labels", self.labels, self.outputs, -1).astype(np.int64, copy=False)
-        if len(data.labels) != count:
-            raise InputError(f"the dataset has {len(data.labels):,} labels for {count:,} nodes; -1 stands for none")
-        for name in SPLITS:
-            setattr(data, name, indices_below(name, getattr(self, name), count).astype(np.int64, copy=False))
-        require_rows(**{"train": data.train} if self.outputs else {})
-        listed = np.bincount(np.concatenate([data.train, data.valid, data.test]), minlength=count)
-        for problem, wrong in (("more than once", listed > 1), ("with no label", (listed > 0) & (data.labels < 0))):
-            if wrong.any():
-                raise InputError(f"the dataset's splits list the node {data.node_ids[wrong.argmax()]!r} {problem}")
-        if self.features is not None:
-            data.features = _checked_features("features", self.features, data.node_ids)
-        data.other_features = {
-            kind: _checked_features(f"features of {kind}", x, self.other_ids[kind])
-            for kind, x in self.other_features.items()
-        }
+            if len(data.edge_types) != len(data.edges):
+                raise InputError(f"the dataset has {len(data.edge_types):,} edge_types for {len(data.edges):,} edges")
+        data._check_targets()
+        data._check_splits()
+        data._check_features()
         data._clip_targets()
         return data
 
+    def _check_edges(self) -> None:
+        """Validate the edges and their weights, and convert them to int32 and float32."""
+        self.edges = pairs_below("edges", self.edges, (self.num_nodes, self.num_nodes))
+        if self.weights is None:
+            return
+        self.weights = np.asarray(self.weights, np.float32)
+        if self.weights.shape != (len(self.edges),) or not (np.isfinite(self.weights) & (self.weights > 0)).all():
+            raise InputError("the dataset's weights must have a finite number above 0 for each edge")
+
+    def _merge_repeated_edges(self) -> None:
+        """Keep only the last occurrence of each edge, with its weight. The edges stay in their order."""
+        if (np.diff(pair_keys(self.edges[:, ::-1])) > 0).all():
+            return  # they are sorted as by `tidy_edges`, which rules out repeats without a sort
+        kept_rows = latest_of_each(self.edges, None)
+        num_merged = len(self.edges) - len(kept_rows)
+        if not num_merged:
+            return
+        kept_rows.sort()
+        self.edges = self.edges[kept_rows]
+        if self.weights is not None:
+            self.weights = self.weights[kept_rows]
+        log.info(f"{num_merged:,} edges merged as repeats")
+
+    def _check_targets(self) -> None:
+        """Validate `target`, `values` and `labels`, and convert the labels to int64."""
+        count = len(self.node_ids)
+        require_choice("the dataset's target", self.target, TARGETS)
+        if self.target != "class" and getattr(self.values, "shape", None) != (count, self.outputs):
+            raise InputError(f"the dataset's values must have the shape {count, self.outputs} for {self.target}")
+        self.labels = indices_below("labels", self.labels, self.outputs, -1).astype(np.int64, copy=False)
+        if len(self.labels) != count:
+            raise InputError(f"the dataset has {len(self.labels):,} labels for {count:,} nodes; -1 stands for none")
+
+    def _check_splits(self) -> None:
+        """Validate that the splits list only labelled nodes, each once, and convert the splits to int64."""
+        count = len(self.node_ids)
+        for split in SPLITS:
+            setattr(self, split, indices_below(split, getattr(self, split), count).astype(np.int64, copy=False))
+        if self.outputs:  # a graph for link prediction needs no labelled node
+            require_rows(train=self.train)
+        times_listed = np.bincount(np.concatenate([self.train, self.valid, self.test]), minlength=count)
+        faults = {"more than once": times_listed > 1, "with no label": (times_listed > 0) & (self.labels < 0)}
+        for fault, has_fault in faults.items():
+            if has_fault.any():
+                raise InputError(f"the dataset's splits list the node {self.node_ids[has_fault.argmax()]!r} {fault}")
+
+    def _check_features(self) -> None:
+        """Validate the features of every node type, and convert them to float32."""
+        if self.features is not None:
+            self.features = _checked_features("features", self.features, self.node_ids)
+        self.other_features = {
+            node_type: _checked_features(f"features of {node_type}", features, self.other_ids[node_type])
+            for node_type, features in self.other_features.items()
+        }
+
     def _clip_targets(self) -> None:
-        """Clip the extreme numbers of the nodes that train or validate. The test's stay as they are."""
+        """Clip the extreme regression targets of the training and validation nodes. Test targets stay as they are."""
         if self.target != "number" or self.values is None:
             return
         nodes = np.concatenate([self.train, self.valid])
@@ -139,32 +216,48 @@ class Nodes(Data):
         self.values[nodes, 0] = clip_and_count(targets, usual_range(targets), "targets")
 
     def whole(self, scratch: Path | None = None) -> Self:
-        """A copy in which every node of a split trains."""
+        """Return a copy in which the nodes of all splits are training nodes, for a refit. `scratch` is not used."""
         data = copy.copy(self)
-        data.train, data.valid, data.test = (
-            np.concatenate([self.train, self.valid, self.test]),
-            self.valid[:0],
-            self.test[:0],
-        )
+        data.train = np.concatenate([self.train, self.valid, self.test])
+        data.valid = self.valid[:0]
+        data.test = self.test[:0]
         data._clip_targets()
         return data
 
     def describe(self) -> str:
-        width = f"{self.num_features:,}" if self.num_features else "no"
-        kinds = f" of {len(self.other_ids) + 1} kinds" * bool(self.other_ids)
-        types = f" of {len(self.relations):,} types" * (len(self.relations) > 1)
-        target = {"class": f"{self.outputs:,} classes", "labels": f"{self.outputs:,} labels"}.get(
-            self.target, "a number"
-        )
+        """Return the sizes of the graph, of its target and of its splits, as one line for the run's log."""
+        nodes = f"{self.num_nodes:,} nodes"
+        if self.other_ids:
+            nodes += f" of {len(self.other_ids) + 1} kinds"
+        edges = f"{len(self.edges):,} edges"
+        if len(self.relations) > 1:
+            edges += f" of {len(self.relations):,} types"
+        features = f"{self.num_features:,} features" if self.num_features else "no features"
+        if self.target == "class":
+            target = f"{self.outputs:,} classes"
+        elif self.target == "labels":
+            target = f"{self.outputs:,} labels"
+        else:
+            target = "a number"
         return (
-            f"{self.num_nodes:,} nodes{kinds}, {len(self.edges):,} edges{types}, {width} features, "
-            f"{target}; "
+            f"{nodes}, {edges}, {features}, {target}; "
             f"{len(self.train):,} training, {len(self.valid):,} validation and {len(self.test):,} test nodes"
         )
 
 
-def _checked_features(name: str, given: Any, ids: list[str]) -> Any:
-    features = (scipy.sparse.csr_array if scipy.sparse.issparse(given) else np.asanyarray)(given, dtype=np.float32)
+def _sparse_block(features: Any, num_nodes: int) -> scipy.sparse.csr_array:
+    """Return one node type's features as a CSR array, which has no columns if `features` is None."""
+    if features is None:
+        return scipy.sparse.csr_array((num_nodes, 0), dtype=np.float32)
+    return scipy.sparse.csr_array(features, dtype=np.float32)
+
+
+def _checked_features(name: str, features: Any, ids: list[str]) -> Any:
+    """Return the features as a float32 array or CSR array, after checking that each id has a finite row."""
+    if scipy.sparse.issparse(features):
+        features = scipy.sparse.csr_array(features, dtype=np.float32)
+    else:
+        features = np.asanyarray(features, dtype=np.float32)
     if features.ndim != 2 or features.shape[0] != len(ids):
         raise InputError(f"the dataset's {name} must have {len(ids):,} rows; they are {features.shape}")
     require_finite_rows(f"the dataset's {name}", features, ids)
@@ -172,26 +265,45 @@ def _checked_features(name: str, given: Any, ids: list[str]) -> Any:
 
 
 def is_wide_and_sparse(shape: tuple[int, ...], filled: int) -> bool:
+    """Return whether a (nodes, width) feature matrix with `filled` nonzero values is best held as a sparse matrix."""
     return shape[1] > SPARSE_WIDTH and filled < SPARSE_SHARE * shape[0] * shape[1]
 
 
 def require_finite_rows(where: str, features: Any, ids: list[str]) -> None:
+    """Raise InputError, naming the first such node, if dense or sparse features hold NaN or infinity.
+
+    Args:
+        where: the features' source, for the message.
+        features: (nodes, width).
+        ids: the id of each node.
+    """
     if scipy.sparse.issparse(features):
+        # NaN or infinity times 0 is NaN, so this is one dense column that is NaN exactly in the bad rows.
         features = (features * 0).sum(1).reshape(-1, 1)
-    for start in range(0, len(ids), 2**14):
-        finite = np.isfinite(features[start : start + 2**14]).all(1)
-        if not finite.all():
-            row = start + int(finite.argmin())
+    for start in range(0, len(ids), _ROWS_PER_CHECK):
+        is_finite = np.isfinite(features[start : start + _ROWS_PER_CHECK]).all(1)
+        if not is_finite.all():
+            row = start + int(is_finite.argmin())
             raise InputError(f"{where}: row {row}, for the node {ids[row]!r}, holds NaN or infinity")
 
 
 def tidy_edges(edges: np.ndarray, symmetric: bool) -> np.ndarray:
-    """Each edge once, grouped by destination, which is the order that kernels read."""
-    flipped = edges[:, ::-1]
-    return np.ascontiguousarray((distinct_pairs(flipped, edges) if symmetric else distinct_pairs(flipped))[:, ::-1])
+    """Drop repeats from (n, 2) (source, destination) edges, and sort them by destination, as the kernels read them.
+
+    With `symmetric`, the reverse of each edge is added too.
+    """
+    destination_first = edges[:, ::-1]
+    if symmetric:
+        destination_first = distinct_pairs(destination_first, edges)
+    else:
+        destination_first = distinct_pairs(destination_first)
+    return np.ascontiguousarray(destination_first[:, ::-1])
 
 
 def row_normalised(features: Any) -> Any:
+    """Scale each row of dense or sparse (nodes, width) features so that its absolute values add up to 1."""
     if scipy.sparse.issparse(features):
-        return (features * (1 / np.maximum(abs(features).sum(1), np.float32(1e-12))).reshape(-1, 1)).tocsr()
-    return features / np.maximum(np.abs(features).sum(1, keepdims=True), np.float32(1e-12))
+        row_sums = np.maximum(abs(features).sum(1), _SMALLEST_ROW_SUM)
+        return (features * (1 / row_sums).reshape(-1, 1)).tocsr()
+    row_sums = np.maximum(np.abs(features).sum(1, keepdims=True), _SMALLEST_ROW_SUM)
+    return features / row_sums

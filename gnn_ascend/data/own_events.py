@@ -1,13 +1,19 @@
-"""`dataset=interactions` and `dataset=ratings`: a user's own tables."""
+"""Load a user's own table of interactions or ratings: `dataset=interactions` and `dataset=ratings`."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
 from gnn_ascend.data.building.logs.event_partitions import Stream
-from gnn_ascend.data.building.logs.events import Splitting
+from gnn_ascend.data.building.logs.events import TIME_SPLITS, Splitting
 from gnn_ascend.data.building.logs.weights import weight_column, weights_of
-from gnn_ascend.data.building.relation_files import RelationFile, read_relation, relation_files
+from gnn_ascend.data.building.relation_files import (
+    RelationFile,
+    read_relation,
+    relation_files,
+    relation_paths,
+    relation_sources,
+)
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.metapaths import parse_metapaths
 from gnn_ascend.data.schema import TableSchema, TimeSchema
@@ -20,12 +26,36 @@ from gnn_ascend.data.tables.times import read_time_setting
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
-NO_TIMES = "none"
+NO_TIMES = "none"  # the value of `dataset.time` that leaves the times unread
 
 
 @cacheable
 @dataclass
 class OwnEvents(Splitting, TextFormat):
+    """The source behind `dataset=interactions`: a user's own table, with a row for each user-item interaction.
+
+    The base classes have the settings of the split and of the file's format.
+
+    Attributes:
+        path: the table of interactions: CSV, TSV, JSON Lines, Matrix Market, or a Parquet file or folder.
+        test_path: a table with the same columns, to test on in place of a held-out share. Its pairs that `path` has
+            too are dropped, unless `repeats` is set.
+        user: the column of user ids, by heading or by position from 0. `null` finds a usual heading, such as `userId`.
+        item: the column of item ids, by heading or by position from 0. `null` finds a usual heading, such as `product`.
+        rating: the column of ratings, by heading or by position from 0. `null` finds a usual heading, such as `stars`.
+            Ranking uses ratings only with `min_rating`.
+        time: the column of times, by heading or by position from 0. `null` looks for such a column, and `none` leaves
+            the times unread.
+        relations: side information, as a table of related ids for each relation, such as `{item-genre: genres.csv}`.
+            A relation is named by its two node types, of which the interactions' are `user` and `item`. Its value
+            is a path, or `{path: FILE, columns: [FIRST, SECOND]}`.
+        weight: the column of each row's weight, or of its event name with `events`, by heading or by position from 0.
+            A pair counts in proportion to the sum of its rows' weights. A row of weight 0 only keeps that item from
+            being recommended to that user.
+        events: the weight of each event name, such as `{view: 1, cart: 3, buy: 5}`, in any letter case. A column
+            called `event`, `action` or the like is found without `weight`.
+    """
+
     split: str = "auto"
     path: str | None = None
     test_path: str | None = None
@@ -38,41 +68,65 @@ class OwnEvents(Splitting, TextFormat):
     events: dict[str, float] = field(default_factory=dict, kw_only=True)
 
     def load(self, request: Request) -> Interactions:
+        """Read the user's interactions, test file and relations, and return them split for ranking or rating."""
         request.require("interactions or ratings", "ranking", "rating")
-        path, test_path = request.table("path", self.path), request.table("test_path", self.test_path)
+        path = request.table("path", self.path)
+        test_path = request.table("test_path", self.test_path)
         if path is None:
             raise InputError("set dataset.path to your table")
         self.check()
         files = relation_files(self.relations, request)
-        parse_metapaths(self.metapaths, files)
-        sources = {name: request.table(f"relations.{name}", file.path or None) or "" for name, file in files.items()}
+        parse_metapaths(self.metapaths, files)  # to refuse a wrong meta-path before a large table is read
+        sources = relation_sources(files, request)
         if not request.takes_relations:
             request.leave_out(files)
-            files, sources = {}, {}
-        self._note_unread(request)
+            files = {}
+            sources = {}
+        self._note_settings_unused_by_task(request)
 
-        columns = self._columns(path, request)
+        columns = self._columns_to_read(path, request)
         scan = scan_table(path, columns, self, request.scratch)
         schema = scan.table.schema
         self._note_time_settings(schema, request)
         test = None
         if test_path is not None:
-            test = self._events(self._scan_test_file(test_path, columns, schema, request))
+            test = self._stream_of(self._scan_test_file(test_path, columns, schema, request))
         relations = {
             name: read_relation(name, sources[name], file, self, scan.table.names) for name, file in files.items()
         }
-        data = self.build(request, self._events(scan), test, relations)
+        data = self.build(request, self._stream_of(scan), test, relations)
         data.sources = hashes(path, test_path, *sources.values())
         data.table_schema = schema.to_json()
         return data
 
-    def _id_columns(self, schema: TableSchema) -> list[Column]:
-        return [Column(role, given=getattr(self, role), schema=schema, skips_empty=True) for role in ("user", "item")]
+    def files(self, request: Request) -> list[str | None]:
+        """Return the paths that `load` would read, by which the cache tells whether its copy is current.
 
-    def _columns(self, path: str | InMemory, request: Request) -> list[Column]:
-        """Return the columns to read. One that nothing uses is left unread, so what is in it cannot stop a run."""
+        A path that is not set is None.
+        """
+        paths = [self.path, self.test_path]
+        if request.takes_relations:
+            paths += relation_paths(self.relations)
+        return paths
+
+    def rated(self, request: Request) -> bool:
+        """Return whether the table has a column of ratings, which decides the task of a model that can rate or rank."""
+        path = request.table("path", self.path)
+        if path is None or self.rating is not None:
+            return True  # a missing path is left for `load` to report
+        columns = [Column("user", given=self.user), Column("item", given=self.item), Column("rating", "number")]
+        expects_times = self.split in TIME_SPLITS or self.time is not None or self.cut is not None
+        if expects_times and self.time != NO_TIMES:  # so that the times are not mistaken for ratings
+            columns.append(Column("time", "time", self.time))
+        return has_column(path, columns, self, "rating")
+
+    def _columns_to_read(self, path: str | InMemory, request: Request) -> list[Column]:
+        """Return the columns to read. A column that nothing uses is left unread, so its cells cannot stop a run."""
         schema = request.schema
-        columns = self._id_columns(schema)
+        columns = [
+            Column("user", given=self.user, schema=schema, skips_empty=True),
+            Column("item", given=self.item, schema=schema, skips_empty=True),
+        ]
         uses_ratings = request.task == "rating" or self.min_rating is not None
         if uses_ratings or self.rating is not None:
             columns.append(Column("rating", "number", self.rating, required=uses_ratings, schema=schema))
@@ -84,39 +138,52 @@ class OwnEvents(Splitting, TextFormat):
         return columns
 
     def _time_column(
-        self, path: str | InMemory, others: list[Column], uses_ratings: bool, schema: TableSchema
+        self, path: str | InMemory, other_columns: list[Column], uses_ratings: bool, schema: TableSchema
     ) -> Column | None:
-        """Return the column of times, or None if the log is read without times."""
+        """Return the column of times, or None if the table is read without times.
+
+        Args:
+            schema: in a refit, how the earlier run read its table. Otherwise it is empty.
+        """
         if self.time == NO_TIMES:
-            if self.split in ("last", "time"):
+            if self.split in TIME_SPLITS:
                 raise InputError(f"dataset.split={self.split} needs times, but dataset.time is {NO_TIMES}")
             return None
         column = Column("time", "time", self.time, schema=schema, skips_empty=True)
         if self.time is not None or "time" in schema.positions:
             return column
-        is_needed = self.split in ("last", "time") or any((self.cut, self.time_format, self.time_unit))
-        # Where ratings count, times tell which of a pair's is the latest, whatever the split.
-        is_wanted = self.split == "auto" or uses_ratings or "time" in schema.columns
-        if not is_needed and (schema.positions or not is_wanted):
-            return None
-        if offers(path, others, self, "time"):
+
+        is_needed = self.split in TIME_SPLITS or any((self.cut, self.time_format, self.time_unit))
+        had_times = "time" in schema.columns  # an old run's schema has this without the columns' positions
+        if not is_needed:
+            if schema.positions:  # the earlier run read no times, so its refit reads none
+                return None
+            # Where ratings count, times tell which of a pair's ratings is the latest, whatever the split.
+            is_useful = self.split == "auto" or uses_ratings or had_times
+            if not is_useful:
+                return None
+
+        if offers(path, other_columns, self, "time"):
             return column
-        heading = find_time_column(path, others, self)
+        heading = find_time_column(path, other_columns, self)
         if heading is not None:
             return replace(column, given=heading)
-        return column if is_needed or "time" in schema.columns else None
+        if is_needed or had_times:
+            return column  # the reader will say that it cannot find it
+        return None
 
     def _scan_test_file(
         self, path: str | InMemory, columns: list[Column], schema: TableSchema, request: Request
     ) -> Scan:
-        """Read it with the main table's schema. It may lack the times and the weights."""
+        """Read the test file with the main table's schema. The file may lack the times and the weights."""
         columns = [replace(column, schema=schema) for column in columns]
         required = [column for column in columns if column.role not in ("time", "weight")]
         optional = [column for column in columns if column.role in ("time", "weight")]
         present = [column for column in optional if offers(path, [*required, column], self, column.role)]
         return scan_table(path, required + present, self, request.scratch)
 
-    def _events(self, scan: Scan) -> Stream:
+    def _stream_of(self, scan: Scan) -> Stream:
+        """Return a scanned table as a `Stream`, after turning its event names into weights."""
         columns = scan.table.columns
         if "weight" in columns:
             columns["weight"] = weights_of(columns["weight"], self.events, scan.table.path)
@@ -133,33 +200,24 @@ class OwnEvents(Splitting, TextFormat):
             time_schema=scan.table.schema.column("time").times,
         )
 
-    def _cut_time(self, schema: TimeSchema) -> float:
+    def _parse_cut(self, schema: TimeSchema) -> float:
+        """Return `cut` in the unit of the table's times, reading it as those were read."""
         return read_time_setting("dataset.cut", self.cut or "", self, schema)
 
     def _note_time_settings(self, schema: TableSchema, request: Request) -> None:
-        """Say how bare numbers were taken, since that is a guess, and warn of settings for times that were not read."""
+        """Log the guessed unit of times that are bare numbers. Without times, note the time settings as unused."""
         if "time" not in schema.positions:
             request.note_unused(["time_format", "time_unit"], "without a column of times")
             return
+        if self.time_unit is not None:
+            return
         times = schema.column("time").times
-        if self.time_unit is None and times.is_order:
+        if times.is_order:
             log.info("The times are plain numbers, so they only give an order; dataset.time_unit gives them a unit")
-        elif self.time_unit is None and times.unit == "days":
+        elif times.unit == "days":
             log.info("Plain numbers among the times are a spreadsheet's serial dates; dataset.time_unit changes that")
 
-    def files(self, request: Request) -> list[str | None]:
-        related = [x if isinstance(x, str) else x.path for x in self.relations.values() if request.takes_relations]
-        return [self.path, self.test_path, *related]
-
-    def rated(self, request: Request) -> bool:
-        """Whether the table has a column of ratings."""
-        path = request.table("path", self.path)
-        columns = [Column("user", given=self.user), Column("item", given=self.item), Column("rating", "number")]
-        timed = self.time != NO_TIMES and (self.split in ("last", "time") or (self.time, self.cut) != (None, None))
-        columns += [Column("time", "time", self.time)] * timed
-        return path is None or self.rating is not None or has_column(path, columns, self, "rating")
-
-    def _note_unread(self, request: Request) -> None:
+    def _note_settings_unused_by_task(self, request: Request) -> None:
         if not request.walks:
             request.note_unused(["metapaths"], "on this model; herec follows them")
         if request.task == "ranking" and self.min_rating is None:
@@ -170,7 +228,11 @@ class OwnEvents(Splitting, TextFormat):
 
 @cacheable
 class OwnRatings(OwnEvents):
-    """A table that must have ratings, if the model can predict them."""
+    """The source behind `dataset=ratings`: a user's own table, which must have ratings if the model can predict them.
+
+    It has the same settings as `dataset=interactions`.
+    """
 
     def rated(self, request: Request) -> bool:
+        """Return True without looking at the table, so that a model that can rate or rank predicts ratings."""
         return True

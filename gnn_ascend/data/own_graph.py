@@ -1,4 +1,4 @@
-"""`dataset=graph`: a user's own edge table, node table and features."""
+"""Load a user's own graph from an edge table, a node table and features: `dataset=graph`."""
 
 from __future__ import annotations
 
@@ -8,26 +8,57 @@ from typing import Any
 
 import numpy as np
 
-from gnn_ascend.data.building.graphs.edges import ENDS, read_edges
-from gnn_ascend.data.building.graphs.node_features import Source
-from gnn_ascend.data.building.graphs.node_table import given_places, node_ids
-from gnn_ascend.data.building.graphs.other_kinds import OtherKinds, kinds_in
-from gnn_ascend.data.building.graphs.targets import Target, are_names, read_target
-from gnn_ascend.data.building.graphs.typed import PLAIN
-from gnn_ascend.data.building.relation_files import relation_files
-from gnn_ascend.data.labels import Labels, in_order, shared_types
+from gnn_ascend.data.building.graphs.edges import ENDS, read_edges, scaled_weights
+from gnn_ascend.data.building.graphs.heterogeneous import DEFAULT_EDGE_TYPE
+from gnn_ascend.data.building.graphs.node_features import TableSource
+from gnn_ascend.data.building.graphs.node_table import labelled_nodes_by_split, node_ids, read_node_splits
+from gnn_ascend.data.building.graphs.node_types import NodeTypeSettings
+from gnn_ascend.data.building.graphs.targets import Target, holds_node_names, read_target
+from gnn_ascend.data.building.relation_files import relation_files, relation_paths
+from gnn_ascend.data.building.relations import node_types_of
+from gnn_ascend.data.labels import Labels, numeric_id_types, sort_names
 from gnn_ascend.data.links import LinkShares
 from gnn_ascend.data.nodes import TARGETS, Nodes
 from gnn_ascend.data.source import Request, cacheable, hashes
 from gnn_ascend.data.splits import stratified
-from gnn_ascend.data.tables import Column, InMemory, Table, read_table
+from gnn_ascend.data.tables import Column, Table, read_table
 from gnn_ascend.errors import InputError, require_choice, require_share
 from gnn_ascend.log import log, printed
 
 
 @cacheable
 @dataclass
-class OwnGraph(LinkShares, OtherKinds):
+class OwnGraph(LinkShares, NodeTypeSettings):
+    """The source behind `dataset=graph`: a user's own tables of edges and nodes, for node or link prediction.
+
+    The base classes have the settings of features, of node types, of held-out links and of the files' format.
+
+    Attributes:
+        edges: the table of edges, with a source and a destination in each row. Repeated edges are merged.
+        nodes: the table of nodes, with their ids, their labels and any feature columns. A node with an empty label
+            passes messages and is not scored. `model.objective=links` needs no node table.
+        features: a `.npy` or SciPy `.npz` file with a row for each node, in the node table's order. `null` takes the
+            node table's other columns; with none, nodes get learned embeddings.
+        src: the column of source ids in `edges`, by heading or by position from 0. `null` finds a usual heading.
+        dst: the column of destination ids in `edges`, by heading or by position from 0. `null` finds a usual heading.
+        node: the column of ids in `nodes`, by heading or by position from 0. `null` finds a usual heading.
+        label: the column to predict in `nodes`, by heading or by position from 0. `null` finds a usual heading.
+        split: the column of `nodes` that says `train`, `valid` or `test`, by heading or by position from 0. `null`
+            finds such a column, or masks such as `train_mask`; without any, the split is seeded and stratified.
+        train: the share of the labelled nodes that trains, if the node table gives no split.
+        valid: the share of the labelled nodes that validates, if the node table gives no split. What `train` and
+            `valid` leave is the test split, so their sum must be below 1.
+        unlabelled: the labels that mean no label, such as `[NA, -1]`, or `[]` for none. With `null`, `NA`, `?`,
+            `unknown` and their like mean no label among numbers, and so does `-1` among codes from 0; among names
+            they stop the run.
+        target: what the column `label` holds: `class` for one class to a node, `labels` for multi-label
+            classification, `number` for regression, or `auto` to guess from its cells.
+        weight: the column of edge weights in `edges`, by heading or by position from 0. The weights of a repeated edge
+            add up, and all are scaled to a mean of 1. `null` leaves edges unweighted.
+        edge_type: the column of `edges` with each edge's type, by heading or by position from 0, for `model=rgcn`.
+            It may have up to 4,096 types.
+    """
+
     edges: str | None = None
     nodes: str | None = None
     features: str | None = None
@@ -45,12 +76,62 @@ class OwnGraph(LinkShares, OtherKinds):
     edge_type: int | str | None = None
 
     def load(self, request: Request) -> Nodes:
+        """Read the user's tables, and return the graph with its features, its targets and its split of the nodes."""
         request.require("graph", "classification")
-        edges, nodes, given = (request.table(key, getattr(self, key)) for key in ("edges", "nodes", "features"))
-        files, typed = relation_files(self.relations, request), "types" in (request.uses or ())
-        if files and not typed:
+        edge_source = request.table("edges", self.edges)
+        node_source = request.table("nodes", self.nodes)
+        feature_source = request.table("features", self.features)
+        relations = relation_files(self.relations, request)
+        self._check_settings(request, has_relations=bool(relations))
+
+        table = None
+        data = _empty_graph()
+        if node_source is not None:
+            table = self._read_node_table(node_source, request, relations)
+            data.node_ids = node_ids(table)
+            data.id_types = numeric_id_types(node=[table.columns["node"]])
+            data.recipe["names"] = dict(table.names)
+        if edge_source is not None:
+            self._add_edges(data, edge_source, node_source, request, has_relations=bool(relations))
+        data.labels = np.full(len(data.node_ids), -1)
+
+        if table is not None:
+            target = self._add_target_and_split(data, table, request)
+            # Beside relations, `ignore` and `columns` may also name the columns of other node types' tables.
+            settings = self._restricted_to(table) if relations else self
+            data.features = settings._make_features(
+                table, feature_source, target, _rows_to_fit(data, request), request.recipe, data.recipe, request.scratch
+            )
+        data.sources = hashes(edge_source, node_source, feature_source)
+        if relations:
+            data = self._add_other_node_types(data, table, relations, request)
+        self._note_unused(request, data, table, has_relations=bool(relations))
+        return data
+
+    def files(self, request: Request) -> list[str | None]:
+        """Return the paths that `load` would read, by which the cache tells whether its copy is current.
+
+        A path that is not set is None.
+        """
+        return [
+            self.edges,
+            self.nodes,
+            self.features,
+            *relation_paths(self.relations),
+            *self.node_tables.values(),
+            *self.node_features.values(),
+        ]
+
+    def _is_given(self, setting: str, request: Request) -> bool:
+        """Return whether the table under a setting, such as "edges", was given as a path or in memory."""
+        return setting in request.tables or getattr(self, setting) is not None
+
+    def _check_settings(self, request: Request, has_relations: bool) -> None:
+        if has_relations and not _takes_types(request):
             raise InputError("this model takes one kind of node; dataset.relations needs model=rgcn")
-        if (edges is None and not files) or (nodes is None and (given is not None or not request.links)):
+        has_edges = self._is_given("edges", request) or has_relations
+        needs_node_table = self._is_given("features", request) or not request.links
+        if not has_edges or (needs_node_table and not self._is_given("nodes", request)):
             raise InputError(
                 "set dataset.edges and dataset.nodes to your tables; model.objective=links needs only edges"
             )
@@ -58,125 +139,115 @@ class OwnGraph(LinkShares, OtherKinds):
         require_choice("dataset.target", self.target, ("auto", *TARGETS))
         if self.train + self.valid >= 1:
             raise InputError(f"dataset.train={self.train} and dataset.valid={self.valid} leave no share for testing")
-        table = None if nodes is None else self._node_table(nodes, request, files)
-        recipe: dict[str, Any] = {"names": dict(table.names) if table else {}, "columns": None}
-        data = self._structure(edges, nodes, table, typed, request, recipe)
 
-        target = Target("class", [], data.labels)
-        if table:
-            kind = request.recipe.get("target", "auto") if self.target == "auto" else self.target
-            if "label" in table.columns and request.links and self.label is None:
-                self._drop_unusable_labels(table, kind)
-            target = read_target(table, kind, self.unlabelled, self.decimal)
-            data.target, data.classes, data.labels, data.values = target
-            if "label" in table.columns:
-                data.train, data.valid, data.test = self._parts(table, target, request)
-            train = np.concatenate([data.train, *(data.valid, data.test) * request.whole])
-            train = np.arange(len(data.labels)) if request.links else train
-            reader = self._about(table) if files else self
-            data.features = reader._features(table, given, target, train, request.recipe, recipe, request.scratch)
-        data.sources = hashes(edges, nodes, given)
-        if files:
-            data = self._with_other_kinds(data, table, files, request)
-        self._note_unused(request, data, table)
-        return data
-
-    def files(self, request: Request) -> list[str | None]:
-        related = [x if isinstance(x, str) else x.path for x in self.relations.values()]
-        return [
-            self.edges,
-            self.nodes,
-            self.features,
-            *related,
-            *self.node_tables.values(),
-            *self.node_features.values(),
+    def _read_node_table(self, source: TableSource, request: Request, relation_names: Collection[str]) -> Table:
+        headings = _earlier_headings(request)
+        # The ids' column may be headed by the name of the node type, such as `author`.
+        node_types = [self.node_type] if self.node_type else node_types_of(relation_names)
+        columns = [
+            Column("node", given=self.node, aliases=tuple(node_types), preferred=headings.get("node", self.node_type)),
+            Column("label", "text", self.label, required=not request.links, preferred=headings.get("label")),
+            Column("split", "text", self.split, required=False),
         ]
+        return read_table(source, columns, self, others=True)
 
-    def _node_table(self, nodes: str | InMemory, request: Request, relations: Collection[str]) -> Table:
-        headings = request.recipe.get("headings") or request.recipe.get("names", {})
-        kinds = [self.node_type] if self.node_type else kinds_in(relations)
-        node = Column("node", given=self.node, aliases=tuple(kinds), preferred=headings.get("node", self.node_type))
-        label = Column("label", "text", self.label, required=not request.links, preferred=headings.get("label"))
-        wanted = [node, label]
-        return read_table(nodes, [*wanted, Column("split", "text", self.split, required=False)], self, others=True)
+    def _add_edges(
+        self, data: Nodes, source: TableSource, node_source: TableSource | None, request: Request, has_relations: bool
+    ) -> None:
+        """Read the edge table into `data`. Without a node table, the edges also decide what the nodes are."""
+        headings = _earlier_headings(request)
+        columns = [Column(role, given=getattr(self, role), preferred=headings.get(role)) for role in ENDS]
+        if self.weight is not None:
+            columns.append(Column("weight", "number", self.weight))
+        if self.edge_type is not None and _takes_types(request):
+            columns.append(Column("edge_type", given=self.edge_type))
+        known_ids = None if node_source is None else data.node_ids
+        edges = read_edges(source, columns, self, known_ids, node_source, self.symmetric)
 
-    def _structure(
-        self,
-        edges: Source | None,
-        nodes: Source | None,
-        table: Table | None,
-        typed: bool,
-        request: Request,
-        recipe: dict[str, Any],
-    ) -> Nodes:
-        """The nodes and the edges of the kind to predict, with no label and no feature yet."""
-        ids, none = None if table is None else node_ids(table), np.empty(0, np.int32)
-        data = Nodes(ids or [], [], none.reshape(0, 2), None, none, none, none, none, edge_types=none, recipe=recipe)
-        spelled = [table.columns["node"]] if table else []
-        if edges is not None:
-            headings = request.recipe.get("headings") or request.recipe.get("names", {})
-            columns = [Column(role, given=getattr(self, role), preferred=headings.get(role)) for role in ENDS]
-            columns += [Column("weight", "number", self.weight)] * (self.weight is not None)
-            columns += [Column("edge_type", given=self.edge_type)] * (typed and self.edge_type is not None)
-            found = read_edges(edges, columns, self, ids, nodes, self.symmetric)
-            data.node_ids, data.edges, data.edge_types = found.ids, found.pairs, found.types
-            recipe["names"] = found.table.names | recipe["names"]
-            spelled = spelled or [found.table.columns[role] for role in ENDS]
-            if found.weights is not None:
-                recipe["weight"] = request.recipe.get("weight") or float(found.weights.mean())
-                data.weights = (found.weights / recipe["weight"]).clip(min=1e-30)
-            if found.types is not None:
-                data.relations = in_order(names := found.table.columns["edge_type"].names)
-                data.edge_types = Labels(names, found.types).codes_among(data.relations)
-            elif typed and relation_files(self.relations, request):
-                data.relations, data.edge_types = [PLAIN], np.zeros(len(data.edges), np.int32)
-        data.labels, data.id_types = np.full(len(data.node_ids), -1), shared_types(node=spelled) if spelled else {}
-        return data
+        data.edges = edges.pairs
+        data.recipe["names"] = edges.table.names | data.recipe["names"]
+        if node_source is None:
+            data.node_ids = edges.ids
+            data.id_types = numeric_id_types(node=[edges.table.columns[role] for role in ENDS])
+        if edges.weights is not None:
+            # A warm start keeps the earlier run's scale.
+            mean_weight = request.recipe.get("weight") or float(edges.weights.mean())
+            data.recipe["weight"] = mean_weight
+            data.weights = scaled_weights(edges.weights, mean_weight)
+
+        if edges.types is not None:
+            type_names = edges.table.columns["edge_type"].names
+            data.relations = sort_names(type_names)
+            data.edge_types = Labels(type_names, edges.types).codes_among(data.relations)
+        elif has_relations:
+            data.relations = [DEFAULT_EDGE_TYPE]
+            data.edge_types = np.zeros(len(data.edges), np.int32)
+        else:
+            data.edge_types = None
+
+    def _add_target_and_split(self, data: Nodes, table: Table, request: Request) -> Target:
+        """Read the node table's labels into `data`, split the labelled nodes, and return the target."""
+        kind = self.target
+        if kind == "auto":  # a warm start keeps the earlier run's kind of target
+            kind = request.recipe.get("target", "auto")
+        if "label" in table.columns and request.links and self.label is None:
+            self._drop_unusable_labels(table, kind)
+        target = read_target(table, kind, self.unlabelled, self.decimal)
+        data.target = target.kind
+        data.classes = target.classes
+        data.labels = target.labels
+        data.values = target.values
+        if "label" in table.columns:
+            data.train, data.valid, data.test = self._split_nodes(table, target, request)
+        return target
 
     def _drop_unusable_labels(self, table: Table, kind: str) -> None:
-        """Links need none, so a column that is merely called `label` must not stop them."""
+        """Remove the table's column "label" if it holds no target.
+
+        Link prediction needs no labels, so a column that is merely called `label` must not stop the run.
+        """
+        problem = None
         try:
             with printed(False):
                 read_target(table, kind, self.unlabelled, self.decimal)
-            problem = "it holds names, not classes" if are_names(table.columns["label"]) else None
+            if holds_node_names(table.columns["label"]):
+                problem = "it holds names, not classes"
         except InputError as error:
             problem = str(error)
         if problem:
-            log.info(f"The column {table.names.pop('label')!r} is not used: {problem}")
+            heading = table.names.pop("label")
             del table.columns["label"]
+            log.info(f"The column {heading!r} is not used: {problem}")
 
-    def _parts(self, table: Table, target: Target, request: Request) -> tuple[np.ndarray, ...]:
-        if (places := given_places(table)) is None:
-            parts: tuple[np.ndarray, ...] = stratified(target.labels, self.train, self.valid, request.random())
+    def _split_nodes(self, table: Table, target: Target, request: Request) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the labelled training, validation and test nodes, by the table's own split or a stratified one."""
+        splits = read_node_splits(table)
+        if splits is None:
+            train, valid, test = stratified(target.labels, self.train, self.valid, request.random())
         else:
             request.note_unused(["train", "valid"], "beside the split that the node table gives")
-            parts = tuple(np.flatnonzero((places == place) & (target.labels >= 0)) for place in range(3))
-        for name, part in (("training", parts[0]), ("test", parts[2]))[: 1 if request.whole else 2]:
-            if not len(part) and not request.links:
-                names = ". Its labels look like names; set dataset.label, or model.objective=links"
-                hint = names * are_names(table.columns["label"])
-                raise InputError(f"{table.path}: the split leaves no labelled {name} node{hint}")
-        return parts
+            train, valid, test = labelled_nodes_by_split(splits, target.labels)
+        if not request.links:
+            _require_labelled_nodes(train, "training", table)
+            if not request.whole:
+                _require_labelled_nodes(test, "test", table)
+        return train, valid, test
 
-    def _note_unused(self, request: Request, data: Nodes, table: Table | None) -> None:
-        def is_given(key: str) -> bool:
-            return key in request.tables or getattr(self, key) is not None
-
-        has_relations = bool(relation_files(self.relations, request))
-        if "types" not in (request.uses or ()):
+    def _note_unused(self, request: Request, data: Nodes, table: Table | None, has_relations: bool) -> None:
+        """Tell the request which settings have no effect on this graph and this model."""
+        if not _takes_types(request):
             request.note_unused(["edge_type"], "on this model; rgcn takes types")
-        if not is_given("edges"):
+        if not self._is_given("edges", request):
             request.note_unused(["src", "dst", "weight", "edge_type"], "without dataset.edges")
         if table is None or "label" not in table.columns:
             request.note_unused(["label", "split", "train", "valid", "unlabelled", "target"], "without labels")
-        recipes = [data.recipe, *data.recipe.get("kinds", {}).values()]
-        if not any(column["kind"] == "date" for recipe in recipes for column in recipe.get("columns") or ()):
+        if not _has_date_column(data.recipe):
             request.note_unused(["time_format", "time_unit"], "without a column of dates")
         if has_relations:
             return  # the settings below may be for the tables of other node types
 
         request.note_unused(["node_type", "node_tables", "node_features"], "without dataset.relations")
-        if is_given("features"):
+        if self._is_given("features", request):
             request.note_unused(["ignore", "columns"], "beside dataset.features")
         else:
             request.note_unused(["standardise"], "without dataset.features")
@@ -184,3 +255,54 @@ class OwnGraph(LinkShares, OtherKinds):
             request.note_unused(["ignore", "columns", "node"], "without dataset.nodes")
         if data.features is None:
             request.note_unused(["normalise"], "without features")
+
+
+def _empty_graph() -> Nodes:
+    """Return a graph with no nodes and no edges, for `OwnGraph.load` to fill in."""
+    empty = np.empty(0, np.int32)
+    return Nodes(
+        node_ids=[],
+        classes=[],
+        edges=empty.reshape(0, 2),
+        features=None,
+        labels=empty,
+        train=empty,
+        valid=empty,
+        test=empty,
+        edge_types=empty,  # relations append theirs to these if there is no edge table
+        recipe={"names": {}, "columns": None},
+    )
+
+
+def _takes_types(request: Request) -> bool:
+    """Return whether the model uses node types and edge types."""
+    return "types" in (request.uses or ())
+
+
+def _earlier_headings(request: Request) -> dict[str, str]:
+    """Return, in a refit, the heading from which the earlier run read each role, such as {"label": "genre"}."""
+    return request.recipe.get("headings") or request.recipe.get("names", {})
+
+
+def _rows_to_fit(data: Nodes, request: Request) -> np.ndarray:
+    """Return the nodes on which the feature transforms are fitted: those that the model will train on."""
+    if request.links:
+        return np.arange(len(data.labels))
+    if request.whole:
+        return np.concatenate([data.train, data.valid, data.test])
+    return data.train
+
+
+def _require_labelled_nodes(nodes: np.ndarray, split_name: str, table: Table) -> None:
+    if len(nodes):
+        return
+    message = f"{table.path}: the split leaves no labelled {split_name} node"
+    if holds_node_names(table.columns["label"]):
+        message += ". Its labels look like names; set dataset.label, or model.objective=links"
+    raise InputError(message)
+
+
+def _has_date_column(recipe: dict[str, Any]) -> bool:
+    """Return whether a feature column of any node type holds dates."""
+    recipes = [recipe, *recipe.get("kinds", {}).values()]
+    return any(column["kind"] == "date" for one_recipe in recipes for column in one_recipe.get("columns") or ())

@@ -1,4 +1,4 @@
-"""Ratings in a network of typed nodes: the data of a rating task."""
+"""Ratings of items by users, within a heterogeneous network: the data of a rating task."""
 
 from __future__ import annotations
 
@@ -17,40 +17,61 @@ from gnn_ascend.errors import InputError
 
 @dataclass
 class Ratings(Network):
-    """A network with a value for each pair. In `checked`, values follow their pairs, and of repeats the last counts."""
+    """The data of a rating task: user-item pairs and relations as in `Network`, with a rating for each pair.
 
-    values: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)  # for "train", "valid" and "test"
+    Attributes:
+        values: the (n,) ratings of the "train", "valid" and "test" splits, in the order of each split's pairs.
+    """
+
+    values: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)
 
     def checked(self) -> Self:
-        """Return a checked copy, in which no rating that trains or validates is extreme. The test's are kept."""
+        """Return a validated copy in which each split's pairs are sorted, together with their ratings.
+
+        A pair that a split has twice keeps its last rating. Extreme training and validation ratings are clipped,
+        and test ratings stay as they are.
+        """
         data = super().checked()
         data._clip_ratings(("train", "valid"))
         return data
 
     def whole(self, scratch: Path | None = None) -> Self:
+        """Return a copy for a refit, in which all ratings are in the training split and extreme ones are clipped.
+
+        Args:
+            scratch: a folder in which to keep the new split as a memory-mapped file. None keeps it in memory.
+        """
         data = super().whole(scratch)
         data._clip_ratings(("train",))
         return data
 
     def _clip_ratings(self, splits: Sequence[str]) -> None:
+        """Clip the ratings of these splits to the range that is usual among them."""
         limits = usual_range(np.concatenate([self.values[split] for split in splits]))
         clipped = {split: clip_and_count(self.values[split], limits, f"ratings in {split}") for split in splits}
         self.values = self.values | clipped
 
-    def _merged(self, splits: Sequence[str], scratch: Path | None) -> Self:
-        """A pair that was rated again in a later split takes that rating."""
-        data, again = super()._merged(splits, scratch), [x for name, x in self.rows.items() if name in splits[2:]]
-        pairs = np.concatenate([*(getattr(self, name) for name in splits), *(x["pairs"] for x in again)])
-        values = np.concatenate([*(self.values[name] for name in splits), *(x["ratings"] for x in again)])
-        data.values = self.values | {name: values[:0] for name in splits}
-        data.values["train"] = values[latest_of_each(pairs, None)]
+    def _move_to_train(self, splits: Sequence[str], scratch: Path | None) -> Self:
+        """Move the splits to training with their ratings. A pair that was rated again later takes the later rating."""
+        data = super()._move_to_train(splits, scratch)
+        pair_parts = [getattr(self, split) for split in splits]
+        rating_parts = [self.values[split] for split in splits]
+        if "test" in splits and "test" in self.rows:
+            # A new rating of an earlier pair is not among the test pairs; only the test's individual rows have it.
+            pair_parts.append(self.rows["test"]["pairs"])
+            rating_parts.append(self.rows["test"]["ratings"])
+        pairs = np.concatenate(pair_parts)
+        ratings = np.concatenate(rating_parts)
+        data.values = self.values | {split: ratings[:0] for split in splits}
+        data.values["train"] = ratings[latest_of_each(pairs, None)]
         return data
 
-    def _take(self, split: str, pairs: np.ndarray, rows: np.ndarray | slice) -> None:
-        values = np.asarray(self.values.get(split, ()), np.float32)
-        if values.shape != (len(pairs),) or not np.isfinite(values).all():
+    def _set_split(self, split: str, pairs: np.ndarray, selection: np.ndarray | slice) -> None:
+        """Validate the split's ratings, and select them together with their pairs."""
+        ratings = np.asarray(self.values.get(split, ()), np.float32)
+        if ratings.shape != (len(pairs),) or not np.isfinite(ratings).all():
             raise InputError(
                 f"the dataset's values[{split!r}] must hold a finite number for each of {len(pairs):,} pairs"
             )
-        super()._take(split, pairs, rows)
-        self.values = {**self.values, split: values[rows]}
+        super()._set_split(split, pairs, selection)
+        self.values = {**self.values, split: ratings[selection]}

@@ -1,1 +1,1 @@
-"""Typed columns become the data types: splits, features and relations."""
+"""Build datasets from the columns that `tables` has read: number the ids, split, and make features and relations."""

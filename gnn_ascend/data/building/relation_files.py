@@ -1,4 +1,4 @@
-"""`dataset.relations`: a table of related ids for each relation, in a log or in a graph."""
+"""Read the files of `dataset.relations`. Each is a table of related ids, such as items and their genres."""
 
 from __future__ import annotations
 
@@ -18,35 +18,70 @@ from gnn_ascend.errors import InputError
 
 @dataclass
 class RelationFile:
+    """Where to read one relation of `dataset.relations` from.
+
+    Attributes:
+        path: the table of related ids.
+        columns: the columns of the relation's first and second node type, each by heading or by position from 0.
+            If this is empty, they are found by their headings or by their order.
+    """
+
     path: str
-    columns: list[int | str] = field(default_factory=list)  # of its two types
+    columns: list[int | str] = field(default_factory=list)
 
 
 def relation_files(relations: Mapping[str, str | RelationFile], request: Request) -> dict[str, RelationFile]:
-    """With those that come as tables."""
-    files = {name: RelationFile(x) if isinstance(x, str) else x for name, x in relations.items()}
-    in_memory = [key.removeprefix("relations.") for key in request.tables if key.startswith("relations.")]
-    return files | {name: RelationFile("") for name in in_memory if name not in files}
+    """Return a `RelationFile` for each relation in the setting `dataset.relations` or in `request.tables`.
+
+    A relation that was only passed as a table in memory gets an empty path.
+    """
+    files = {}
+    for name, file in relations.items():
+        files[name] = RelationFile(file) if isinstance(file, str) else file
+    for key in request.tables:
+        if key.startswith("relations."):
+            files.setdefault(key.removeprefix("relations."), RelationFile(""))
+    return files
+
+
+def relation_paths(relations: Mapping[str, str | RelationFile]) -> list[str]:
+    """Return the path of each relation in the setting `dataset.relations`."""
+    return [file if isinstance(file, str) else file.path for file in relations.values()]
+
+
+def relation_sources(files: Mapping[str, RelationFile], request: Request) -> dict[str, str | InMemory]:
+    """Return what to read for each relation: its table in `request.tables` if there is one, or else its path."""
+    return {name: request.table(f"relations.{name}", file.path or None) or "" for name, file in files.items()}
 
 
 def read_relation(
-    name: str, source: str | InMemory, file: RelationFile, form: TextFormat, known: Mapping[str, str]
+    name: str, source: str | InMemory, file: RelationFile, text_format: TextFormat, id_headings: Mapping[str, str]
 ) -> tuple[Labels, Labels]:
-    """`known` has what other tables call the column of a type."""
+    """Read a relation's table, and return its two columns of ids. An empty file gives two empty columns.
+
+    Args:
+        name: the relation's name, such as "item-genre", whose node types are in the order of the result.
+        source: the path, or the table in memory.
+        file: the relation's settings, which may name the two columns.
+        id_headings: the heading that other tables have for the ids of a node type, such as {"item": "placeID"}.
+    """
     setting = f"dataset.relations.{name}={{path:FILE,columns:[FIRST,SECOND]}}"
     if len(file.columns) not in (0, 2):
         raise InputError(f"{setting} must list two columns, got {file.columns}")
+    node_types = relation_types(name)
     columns = []
-    kinds = relation_types(name)
-    for side, kind in enumerate(kinds):
-        aliases = (kind, f"{kind}s", f"{kind[:-1]}ies", *USUAL_NAMES.get(kind, "").split(), known.get(kind, kind))
-        if kinds[0] == kinds[1]:  # only headings such as source and target can tell its ends apart
-            aliases = tuple(USUAL_NAMES[("src", "dst")[side]].split()) + aliases
-        given = file.columns[side] if file.columns else None
-        columns.append(Column(f"{('first', 'second')[side]} id ({kind})", "text", given, setting, aliases=aliases))
+    for side, node_type in enumerate(node_types):
+        plurals = (f"{node_type}s", f"{node_type[:-1]}ies")
+        aliases = (node_type, *plurals, *USUAL_NAMES.get(node_type, "").split(), id_headings.get(node_type, node_type))
+        if node_types[0] == node_types[1]:  # only headings such as source and target can tell the two ends apart
+            end = "src" if side == 0 else "dst"
+            aliases = (*USUAL_NAMES[end].split(), *aliases)
+        ordinal = "first" if side == 0 else "second"
+        chosen_column = file.columns[side] if file.columns else None
+        columns.append(Column(f"{ordinal} id ({node_type})", "text", chosen_column, setting, aliases=aliases))
     try:
-        table = read_table(source, columns, form, by_order=True, may_be_empty=True)
+        table = read_table(source, columns, text_format, by_order=True, may_be_empty=True)
     except EmptyFile:
-        nothing = Labels([], np.empty(0, np.int32))
-        return nothing, nothing
+        empty = Labels([], np.empty(0, np.int32))
+        return empty, empty
     return table.columns[columns[0].role], table.columns[columns[1].role]

@@ -1,4 +1,4 @@
-"""From tables of related ids to the numbered relations of a `Network`."""
+"""Clean and check tables of related ids, and turn them into pairs of node indices."""
 
 from __future__ import annotations
 
@@ -13,97 +13,156 @@ from gnn_ascend.data.pairs import contains, distinct_pairs
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
+# The two columns of ids of each relation, by its name. "item-genre" has the items first and the genres second.
 Relations = dict[str, tuple[Labels, Labels]]
 
 
 def tidy_relations(relations: Relations, known_ids: Mapping[str, list[str]]) -> Relations:
-    """Return the relations with one id in each cell. One that has no pair is left out, with a warning.
+    """Return the relations with exactly one id in each cell.
 
-    `known_ids` are those of the types that have a table of their own.
+    A cell such as `Action|Comedy` becomes two rows, and a row with an empty cell is dropped. A relation that is left
+    with no row is dropped too, with a warning.
+
+    Args:
+        known_ids: the ids of the node types that have a table of their own. If one of a type's ids has a `|` in it,
+            that type's cells are not split.
     """
     tidy = {}
-    for name, sides in relations.items():
-        sides = _one_to_a_cell(name, sides, known_ids)
-        if len(sides[0].codes):
-            tidy[name] = sides
+    for name, columns in relations.items():
+        columns = _split_cells(name, columns, known_ids)
+        if len(columns[0].codes):
+            tidy[name] = columns
         else:
             log.warning(f"the relation {name} is empty: no row has both of its ids. It is left out")
     return tidy
 
 
-def _one_to_a_cell(name: str, sides: tuple[Labels, Labels], rated: Mapping[str, list[str]]) -> tuple[Labels, Labels]:
-    """A cell such as `Action|Comedy` is two rows, and an empty one is none. Rated ids may hold a bar themselves."""
-    columns, count = list(sides), len(sides[0].codes)
-    filled = np.ones(count, bool)
-    for side, kind in enumerate(relation_types(name)):
-        whole = any("|" in node for node in rated.get(kind, ()))
-        filled &= sides[side].split(None if whole else "|")[1] > 0
-        columns[side], counts = columns[side].split(None if whole else "|")
-        columns[1 - side] = columns[1 - side].taken(np.repeat(np.arange(len(counts)), counts))
-    if filled.any() and not filled.all():
-        log.info(f"relation {name}: {(~filled).sum():,} of {count:,} rows have an empty cell, and are skipped")
-    return columns[0], columns[1]
+def _split_cells(
+    name: str, columns: tuple[Labels, Labels], known_ids: Mapping[str, list[str]]
+) -> tuple[Labels, Labels]:
+    """Return one relation's columns with a row for each combination of the ids in a row's two cells."""
+    num_rows = len(columns[0].codes)
+    has_both_ids = np.ones(num_rows, bool)
+    expanded = list(columns)
+    for side, node_type in enumerate(relation_types(name)):
+        ids_hold_bars = any("|" in node for node in known_ids.get(node_type, ()))
+        separator = None if ids_hold_bars else "|"
+        has_both_ids &= columns[side].split(separator)[1] > 0  # counts the ids in each cell
+        expanded[side], ids_per_row = expanded[side].split(separator)
+        other_side = 1 - side
+        expanded[other_side] = expanded[other_side].taken(np.repeat(np.arange(len(ids_per_row)), ids_per_row))
+    if has_both_ids.any() and not has_both_ids.all():
+        num_skipped = (~has_both_ids).sum()
+        log.info(f"relation {name}: {num_skipped:,} of {num_rows:,} rows have an empty cell, and are skipped")
+    return expanded[0], expanded[1]
 
 
-def described(relations: Relations, kind: str) -> set[str]:
-    """The ids of that type that some relation names."""
-    return {node for _, side in _sides(relations, kind) for node in side.names}
+def node_types_of(relation_names: Collection[str]) -> list[str]:
+    """Return the distinct node types in relation names such as "paper-author", in order of first mention."""
+    return list(dict.fromkeys(node_type for name in relation_names for node_type in relation_types(name)))
 
 
-def _sides(relations: Relations, kind: str) -> list[tuple[str, Labels]]:
-    return [(name, side) for name, x in relations.items() for k, side in zip(relation_types(name), x) if k == kind]  # noqa: B905
+def ids_in_relations(relations: Relations, node_type: str) -> set[str]:
+    """Return every id of a node type that occurs in any of the relations."""
+    return {node for _, column in _columns_of_type(relations, node_type) for node in column.names}
 
 
-def require_matching(relations: Relations, rated: Mapping[str, list[str]]) -> None:
-    """Ids that match nothing are of something else. A type that one relation alone has is its own."""
-    for kind in dict.fromkeys(kind for name in relations for kind in relation_types(name)):
-        sides = _sides(relations, kind)
-        for name, side in sides:
-            others = {"the interactions": rated[kind]} if kind in rated else {}
-            others = others or {f"the relation {other}": x.names for other, x in sides if other != name}
-            ours = (
-                {node for other, x in sides if other == name for node in x.names} if kind not in rated else side.names
-            )
-            if others and set(ours).isdisjoint(itertools.chain(*others.values())):
-                where, theirs = next(iter(others.items()))
+def _columns_of_type(relations: Relations, node_type: str) -> list[tuple[str, Labels]]:
+    """Return each column that holds ids of a node type, with the name of its relation."""
+    matches = []
+    for name, columns in relations.items():
+        for column_type, column in zip(relation_types(name), columns, strict=True):
+            if column_type == node_type:
+                matches.append((name, column))
+    return matches
+
+
+def require_matching_ids(relations: Relations, interaction_ids: Mapping[str, list[str]]) -> None:
+    """Raise InputError if a relation shares none of its ids of some node type with the rest of the data.
+
+    That usually means that a wrong column was read. Users and items are compared with the interactions, and other
+    node types with the other relations. A node type that only one relation has is not checked.
+
+    Args:
+        interaction_ids: the "user" and "item" ids of the interactions. Empty for a graph without interactions.
+    """
+    for node_type in node_types_of(relations):
+        columns = _columns_of_type(relations, node_type)
+        for name, column in columns:
+            if node_type in interaction_ids:
+                adjective = "rated"
+                ids = set(column.names)
+                ids_elsewhere = {"the interactions": interaction_ids[node_type]}
+            else:
+                adjective = "known"
+                ids = ids_in_relations({name: relations[name]}, node_type)
+                ids_elsewhere = {
+                    f"the relation {other_name}": other.names for other_name, other in columns if other_name != name
+                }
+            if ids_elsewhere and ids.isdisjoint(itertools.chain(*ids_elsewhere.values())):
+                where, expected_ids = next(iter(ids_elsewhere.items()))
                 raise InputError(
-                    f"the relation {name} names no {'rated' if kind in rated else 'known'} {kind}: it has "
-                    f"{side.names[0]!r}, and the {kind} ids of {where} are like {theirs[0]!r}. Check its columns"
+                    f"the relation {name} names no {adjective} {node_type}: it has {column.names[0]!r}, "
+                    f"and the {node_type} ids of {where} are like {expected_ids[0]!r}. Check its columns"
                 )
 
 
-def reachable(names: Collection[str], starts: Collection[str] = ("user", "item")) -> list[str]:
-    """The relations that some chain of others joins to those types."""
-    kinds = set(starts)
-    for name in list(names) * len(names):
-        kinds |= set(relation_types(name)) if kinds & set(relation_types(name)) else set()
-    return [name for name in names if kinds & set(relation_types(name))]
+def reachable_relations(names: Collection[str], start_types: Collection[str] = ("user", "item")) -> list[str]:
+    """Return the names of the relations that touch one of `start_types`, directly or through other relations."""
+    types_by_name = {name: set(relation_types(name)) for name in names}
+    reached = set(start_types)
+    for _ in names:  # no chain has more steps than there are relations
+        for node_types in types_by_name.values():
+            if reached & node_types:
+                reached |= node_types
+    return [name for name in names if reached & types_by_name[name]]
 
 
-def numbered(name: str, sides: tuple[Labels, Labels], numbers: dict[str, dict[str, int]]) -> np.ndarray:
-    """A relation's distinct index pairs. `numbers` has each type's ids, and gains those that are new."""
-    columns = []
-    for kind, side in zip(relation_types(name), sides, strict=True):
-        known = numbers.setdefault(kind, {})
-        columns.append(np.array([known.setdefault(node, len(known)) for node in side.names], np.int32)[side.codes])
-    pairs = distinct_pairs(np.stack(columns, 1))
-    log.info(f"relation {name}: {len(columns[0]):,} rows read, {len(columns[0]) - len(pairs):,} merged as repeats")
+def number_relation(name: str, columns: tuple[Labels, Labels], indices: dict[str, dict[str, int]]) -> np.ndarray:
+    """Turn a relation's two columns of ids into sorted, distinct (n, 2) pairs of node indices.
+
+    Args:
+        name: the relation's name, such as "item-genre", which gives the node types of its columns.
+        indices: for each node type, the index of each id. New types and ids are added to it, with the next indices.
+    """
+    ends = []
+    for node_type, column in zip(relation_types(name), columns, strict=True):
+        index_by_id = indices.setdefault(node_type, {})
+        index_by_code = np.array([index_by_id.setdefault(node, len(index_by_id)) for node in column.names], np.int32)
+        ends.append(index_by_code[column.codes])
+    pairs = distinct_pairs(np.stack(ends, 1))
+    num_rows = len(ends[0])
+    log.info(f"relation {name}: {num_rows:,} rows read, {num_rows - len(pairs):,} merged as repeats")
     return pairs
 
 
-def link(
-    relations: Relations, main: Mapping[str, list[str]], held_out: np.ndarray
+def number_relations(
+    relations: Relations, interaction_ids: Mapping[str, list[str]], held_out: np.ndarray
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], dict[str, list[str]]]:
-    """The relations as index pairs; their `held_out` rows; and each type's ids, which start with the `main` ones."""
-    numbers = {kind: {name: index for index, name in enumerate(ids)} for kind, ids in main.items()}
-    linked, left_out = dict[str, np.ndarray](), {}
-    for name, sides in relations.items():
-        if (key := "-".join(relation_types(name))) in linked:
-            raise InputError(f"dataset.relations lists {key} twice")
-        pairs = numbered(name, sides, numbers)
-        if key in ("user-item", "item-user"):
-            held = contains(held_out, pairs if key == "user-item" else pairs[:, ::-1])
-            pairs, left_out[key] = pairs[~held], pairs[held]
-            log.info(f"relation {key}: {held.sum():,} rows filtered as held-out pairs")
-        linked[key] = pairs
-    return linked, left_out, {kind: list(known) for kind, known in numbers.items()}
+    """Turn the relations of a `Network` into pairs of node indices, without the validation and test pairs.
+
+    Args:
+        interaction_ids: the "user" and "item" ids that already have indices.
+        held_out: sorted (n, 2) validation and test pairs, which a relation between users and items must not reveal.
+
+    Returns:
+        The (n, 2) pairs of each relation; the pairs that were removed from each relation between users and items;
+        and the ids of each node type by index, which start with `interaction_ids`.
+    """
+    indices = {}
+    for node_type, ids in interaction_ids.items():
+        indices[node_type] = {node: index for index, node in enumerate(ids)}
+    kept: dict[str, np.ndarray] = {}
+    removed = {}
+    for name, columns in relations.items():
+        standard_name = "-".join(relation_types(name))
+        if standard_name in kept:
+            raise InputError(f"dataset.relations lists {standard_name} twice")
+        pairs = number_relation(name, columns, indices)
+        if standard_name in ("user-item", "item-user"):
+            is_held_out = contains(held_out, pairs if standard_name == "user-item" else pairs[:, ::-1])
+            removed[standard_name] = pairs[is_held_out]
+            pairs = pairs[~is_held_out]
+            log.info(f"relation {standard_name}: {is_held_out.sum():,} rows filtered as held-out pairs")
+        kept[standard_name] = pairs
+    return kept, removed, {node_type: list(index_by_id) for node_type, index_by_id in indices.items()}

@@ -1,4 +1,4 @@
-"""Features that come as one array, in the order of the node table."""
+"""Read and standardise node features that come as one array, whose rows are in the order of the node table."""
 
 from __future__ import annotations
 
@@ -17,35 +17,55 @@ from gnn_ascend.data.building.graphs.feature_limits import (
     clip_features,
     count_outside,
     fit_array_limits,
+    is_per_column,
     warn_of_clipping,
 )
 from gnn_ascend.data.nodes import is_wide_and_sparse, require_finite_rows
 from gnn_ascend.data.tables import InMemory
 from gnn_ascend.errors import InputError, require_file
 
-SMALL = 2**26  # values; a sparse file with fewer is made dense
+MAX_DENSIFIED_VALUES = 2**26  # a sparse matrix with no more cells than this (256 MiB as float32) is made dense
+FLOAT32_BYTES = 4
 
 
-def _stored(source: Path | InMemory) -> Any:
-    if isinstance(source, Path):
-        stored = np.load(source, mmap_mode="c")
-        if isinstance(stored, np.ndarray):
-            return disk.mapped(source)
-        with stored:
-            return stored[stored.files[0]] if len(stored.files) == 1 else scipy.sparse.load_npz(source)
-    if scipy.sparse.issparse(source.content):
-        return source.content.tocsr()
-    if hasattr(source.content, "columns"):
-        return np.column_stack([column.to_numpy() for column in source.arrow().columns])
-    return np.asarray(source.content)
+def read_features(file: str | Path | InMemory, ids: list[str]) -> tuple[Any, bool]:
+    """Read a matrix of node features from a `.npy` file, a SciPy `.npz` file, or an array or a table in memory.
+
+    A float32 `.npy` file stays memory-mapped. A sparse matrix stays sparse only if it is large, wide and mostly empty.
+
+    Args:
+        ids: the ids of the node table. The matrix must have a finite row for each.
+
+    Returns:
+        The (nodes, width) float32 features, and whether they were stored as a dense array.
+    """
+    source = file if isinstance(file, InMemory) else require_file(file)
+    stored = _load_checked_matrix(source, len(ids))
+    num_values = stored.shape[0] * stored.shape[1]
+    is_sparse = scipy.sparse.issparse(stored)
+    stays_sparse = is_sparse and num_values > MAX_DENSIFIED_VALUES and is_wide_and_sparse(stored.shape, stored.nnz)
+    needs_dense_copy = not stays_sparse and (is_sparse or stored.dtype != np.float32)
+    dense_bytes = FLOAT32_BYTES * num_values
+    if needs_dense_copy and dense_bytes > psutil.virtual_memory().available:
+        raise InputError(
+            f"{source} needs {dense_bytes / 1e9:.1f} GB as dense float32; save it as such a .npy file, which is mapped"
+        )
+
+    with np.errstate(over="ignore"):  # a value that overflows float32 is reported below, with its node
+        features = stored.astype(np.float32, copy=False)
+    if stays_sparse:
+        features = scipy.sparse.csr_array(features)
+    elif is_sparse:
+        features = features.toarray()
+    require_finite_rows(str(source), features, ids)
+    return features, not is_sparse
 
 
-def read_features(given: str | Path | InMemory, ids: list[str]) -> tuple[Any, bool]:
-    """The features, and whether they came dense. A float32 .npy file stays mapped, and a large sparse one sparse."""
-    source = given if isinstance(given, InMemory) else require_file(given)
+def _load_checked_matrix(source: Path | InMemory, num_nodes: int) -> Any:
+    """Return the source's dense or sparse matrix, which must hold numbers and have a row for each node."""
     try:
-        stored = _stored(source)
-        if hasattr(stored, "check_format"):  # SciPy trusts the indices of a compressed matrix
+        stored = _load_matrix(source)
+        if hasattr(stored, "check_format"):  # otherwise SciPy trusts the indices of a compressed matrix
             stored.check_format()
     except (ValueError, KeyError, EOFError, AttributeError, zipfile.BadZipFile):
         stored = None
@@ -54,76 +74,100 @@ def read_features(given: str | Path | InMemory, ids: list[str]) -> tuple[Any, bo
             f"{source} must be an array from numpy.save (.npy) or scipy.sparse.save_npz (.npz). "
             "Save a torch tensor with numpy.save(path, x.numpy())"
         )
-    if len(stored.shape) != 2 or stored.shape[0] != len(ids) or not stored.shape[1] or stored.dtype.kind not in "biuf":
+    has_right_shape = len(stored.shape) == 2 and stored.shape[0] == num_nodes and stored.shape[1] > 0
+    if not has_right_shape or stored.dtype.kind not in "biuf":  # booleans, signed and unsigned integers, floats
         raise InputError(
-            f"{source} must hold numbers in {len(ids):,} rows, one per row of the node table; "
+            f"{source} must hold numbers in {num_nodes:,} rows, one per row of the node table; "
             f"it has the shape {stored.shape} and the type {stored.dtype}"
         )
-    values, sparse = stored.shape[0] * stored.shape[1], scipy.sparse.issparse(stored)
-    stays = sparse and values > SMALL and is_wide_and_sparse(stored.shape, stored.nnz)
-    if not stays and (sparse or stored.dtype != np.float32) and 4 * values > psutil.virtual_memory().available:
-        raise InputError(
-            f"{source} needs {4 * values / 1e9:.1f} GB as dense float32; save it as such a .npy file, which is mapped"
-        )
-    with np.errstate(over="ignore"):
-        features = stored.astype(np.float32, copy=False)
-    features = scipy.sparse.csr_array(features) if stays else features.toarray() if sparse else features
-    require_finite_rows(str(source), features, ids)
-    return features, not sparse
+    return stored
+
+
+def _load_matrix(source: Path | InMemory) -> Any:
+    if isinstance(source, Path):
+        stored = np.load(source, mmap_mode="c")
+        if isinstance(stored, np.ndarray):
+            return disk.mapped(source)
+        with stored as archive:
+            if len(archive.files) == 1:  # from numpy.savez; SciPy writes several arrays
+                return archive[archive.files[0]]
+            return scipy.sparse.load_npz(source)
+    if scipy.sparse.issparse(source.content):
+        return source.content.tocsr()
+    if hasattr(source.content, "columns"):  # a data frame
+        return np.column_stack([column.to_numpy() for column in source.arrow().columns])
+    return np.asarray(source.content)
 
 
 def require_width(file: object, features: Any, width: int) -> None:
+    """Raise InputError, naming `file`, unless the features have the `width` columns that the run was trained on."""
     if features.shape[1] != width:
         raise InputError(f"{file} has {features.shape[1]:,} features, but the run was trained on {width:,}")
 
 
-def fit_array(features: Any, train: np.ndarray, may_standardise: bool) -> dict[str, Any]:
-    """Return the "limits" and the "scaling" of an array's training rows, for `Nodes.recipe`.
+def fit_array_transform(features: Any, train: np.ndarray, may_standardise: bool) -> dict[str, Any]:
+    """Fit the clipping and the standardisation of a (nodes, width) feature matrix on the training nodes.
 
-    Wide rows that are mostly zeros, such as counts of words, are best left unscaled, so their scaling is None.
+    Args:
+        train: the indices of the rows to fit on.
+        may_standardise: with False, only the clipping is fitted.
+
+    Returns:
+        Two entries for `Nodes.recipe`: the "limits" to clip to, and the "scaling", with each column's "mean" and
+        "scale". Wide rows that are mostly zeros, such as counts of words, are best left unscaled: they get None.
     """
     from sklearn.preprocessing import StandardScaler
 
+    width = features.shape[1]
+    num_batches = min(len(train), -(-len(train) * width // disk.BLOCK))  # of about `disk.BLOCK` values each
+    batches = np.array_split(np.sort(train), num_batches)
     is_sparse = scipy.sparse.issparse(features)
-    parts = np.array_split(np.sort(train), min(len(train), -(-len(train) * features.shape[1] // disk.BLOCK)))
     if not is_sparse:
-        filled = sum(int(np.count_nonzero(rows)) for rows in _rows_in_turn(features, parts))
-        is_sparse = is_wide_and_sparse((len(train), features.shape[1]), filled)
+        filled = sum(int(np.count_nonzero(rows)) for rows in _rows_by_batch(features, batches))
+        is_sparse = is_wide_and_sparse((len(train), width), filled)
     limits = fit_array_limits(features, train, by_column=not is_sparse)
     if is_sparse or not may_standardise:
         return {"limits": limits, "scaling": None}
+    lowest, highest = limits
     scaler = StandardScaler()
-    for rows in _rows_in_turn(features, parts):
-        scaler.partial_fit(rows.astype(np.float64).clip(limits[0], limits[1]))
+    for rows in _rows_by_batch(features, batches):
+        scaler.partial_fit(rows.astype(np.float64).clip(lowest, highest))
     return {"limits": limits, "scaling": {"mean": scaler.mean_.tolist(), "scale": scaler.scale_.tolist()}}
 
 
-def _rows_in_turn(features: np.ndarray, parts: list[np.ndarray]) -> Iterator[np.ndarray]:
-    for rows in parts:
-        yield features[rows]
+def _rows_by_batch(features: np.ndarray, batches: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """Yield the rows at each batch of indices, and release the memory-mapped pages after each batch."""
+    for indices in batches:
+        yield features[indices]
         disk.release(features)
 
 
-def apply_recipe(features: Any, recipe: Mapping[str, Any], source: object, scratch: Path | None = None) -> Any:
-    """Return an array of features clipped and standardised as `fit_array` decided.
+def apply_array_transform(features: Any, recipe: Mapping[str, Any], source: object, scratch: Path | None = None) -> Any:
+    """Clip and standardise a (nodes, width) feature matrix by the "limits" and the "scaling" that `recipe` may have.
 
-    Standardised rows are written a block at a time to a temporary file under `scratch`, which is then mapped.
-    So memory never holds a second copy.
+    Standardised rows are written a block at a time to a temporary file, which is then memory-mapped. So memory never
+    holds a second copy.
+
+    Args:
+        source: where the features came from, for the warning about clipped values.
+        scratch: the folder for the temporary file. None means the system's.
     """
     limits = recipe.get("limits")
-    if (limits is not None and len(limits[0]) > 1) or recipe.get("scaling"):  # both are for dense columns
-        features = features.toarray() if scipy.sparse.issparse(features) else features
-    if not recipe.get("scaling"):
+    scaling = recipe.get("scaling")
+    if scipy.sparse.issparse(features) and (is_per_column(limits) or scaling):  # both are for dense columns
+        features = features.toarray()
+    if not scaling:
         return clip_features(features, limits, source)
-    mean = np.array(recipe["scaling"]["mean"])
-    scale = np.array(recipe["scaling"]["scale"])
-    clipped = 0
+
+    mean = np.array(scaling["mean"])
+    scale = np.array(scaling["scale"])
+    num_clipped = 0
     with tempfile.TemporaryFile(dir=scratch) as file:
         for block in disk.blocks(features):
             if limits is not None:
-                clipped += count_outside(block, limits)
+                num_clipped += count_outside(block, limits)
                 block = block.clip(*limits)
             file.write(((block - mean) / scale).astype(np.float32, order="C").data)
         file.flush()
-        warn_of_clipping(clipped, source)
+        warn_of_clipping(num_clipped, source)
         return disk.mapped(file, dtype=np.float32, shape=features.shape)

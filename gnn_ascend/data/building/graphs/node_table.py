@@ -1,4 +1,4 @@
-"""A node table's ids, and the split that it gives."""
+"""Read the ids of a node table, and the split that its columns may give."""
 
 from __future__ import annotations
 
@@ -6,73 +6,130 @@ import re
 
 import numpy as np
 
-from gnn_ascend.data.building.graphs.kinds import FEW, NO_VALUE, SAMPLE, TRUTH
+from gnn_ascend.data.building.graphs.column_kinds import BOOLEAN_VALUES, FEW_VALUES, NO_VALUE, SAMPLED_ROWS
 from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.tables import Table
 from gnn_ascend.data.tables.cells import distinct, refuse_any
 from gnn_ascend.data.tables.columns import plain
 from gnn_ascend.errors import InputError
 
-PARTS = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2, "": -1}
-_MASK = re.compile("(?:is|in)({0})(?:set|node)?|({0})(?:mask|flag|set|node)".format("|".join(filter(None, PARTS))))
-# In the form of `plain`: one of several numbered splits, such as fold_2, or a mask of one, such as train_mask_2.
-_SPARE_SPLIT = re.compile(
+# A node's split, as a number.
+TRAIN, VALID, TEST = range(3)
+NO_SPLIT = -1
+
+SPLIT_BY_WORD = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("valid", "val", "validation", "dev"), VALID),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
+
+# Both patterns match headings in the form of `plain`: lower case, without punctuation.
+# The mask of one split, such as `is_train`, `in_test_set` or `val_mask`.
+_MASK_HEADING = re.compile("(?:is|in)({0})(?:set|node)?|({0})(?:mask|flag|set|node)".format("|".join(SPLIT_BY_WORD)))
+# One of several numbered splits, such as `fold_2`, or a mask of one, such as `train_mask_2`.
+_SPARE_SPLIT_HEADING = re.compile(
     r"(cv|k)?(split|fold)s?(id|no)?\d*|(train|val|valid|test)masks?\d*|is(train|val|valid|test)\d+"
 )
 
 
 def node_ids(table: Table) -> list[str]:
-    """In the table's order, which is that of the features."""
+    """Return the id in each row of a node table, in the table's order. Raises InputError for an id listed twice."""
     nodes: Labels = table.columns["node"]
     if len(nodes.names) < len(nodes.codes):
-        first, again = np.flatnonzero(nodes.codes == np.bincount(nodes.codes).argmax())[:2]
+        most_repeated = np.bincount(nodes.codes).argmax()
+        first_row, second_row = np.flatnonzero(nodes.codes == most_repeated)[:2]
         raise InputError(
-            f"{table.where(again)}: the node {nodes.name_of(again)!r} is listed twice, "
-            f"first on {table.unit} {table.lines[first]}"
+            f"{table.where(second_row)}: the node {nodes.name_of(second_row)!r} is listed twice, "
+            f"first on {table.unit} {table.lines[first_row]}"
         )
     return [nodes.names[code] for code in nodes.codes.tolist()]
 
 
-def mask_columns(table: Table) -> dict[str, int]:
-    """Each with the part that it marks. Alone, `is_valid` or `is_test` may be a feature, but not beside `is_train`."""
-    found = {name: x for name in table.others if (x := _MASK.fullmatch(plain(name)))}
-    places = {name: PARTS[x[1] or x[2]] for name, x in found.items()}
-    return {name: place for name, place in places.items() if 0 in places.values() or found[name][0].endswith("mask")}
+def _mask_columns(table: Table) -> dict[str, int]:
+    """Return the headings of the columns that mark a split, such as `train_mask`, each with its split."""
+    splits = {}
+    for name in table.others:
+        match = _MASK_HEADING.fullmatch(plain(name))
+        if match:
+            splits[name] = SPLIT_BY_WORD[match[1] or match[2]]
+    if TRAIN in splits.values():
+        return splits
+    # Without `is_train` beside it, a column such as `is_valid` or `is_test` may be a feature.
+    return {name: split for name, split in splits.items() if plain(name).endswith("mask")}
 
 
 def is_split_column(table: Table, name: str) -> bool:
-    """Return whether one of the table's other columns holds a split, by its heading or by its cells."""
-    if name in mask_columns(table):
+    """Return whether the node table's column `name` holds a split or a split's mask, by its heading or its cells."""
+    if name in _mask_columns(table):
         return True
-    cells = {cell.lower() for cell in distinct(table.others[name][:SAMPLE])[0].to_pylist()} - set(NO_VALUE)
-    if _SPARE_SPLIT.fullmatch(plain(name)):
+    first_cells, _ = distinct(table.others[name][:SAMPLED_ROWS])
+    cells = {cell.lower() for cell in first_cells.to_pylist()} - set(NO_VALUE)
+    if _SPARE_SPLIT_HEADING.fullmatch(plain(name)):
         # A column such as `fold` may also be a measurement, which has many values.
-        return "mask" in plain(name) or len(cells) <= FEW
-    parts = {PARTS.get(cell) for cell in cells}
-    return None not in parts and len(parts) > 1
+        return "mask" in plain(name) or len(cells) <= FEW_VALUES
+    splits = {SPLIT_BY_WORD.get(cell) for cell in cells}
+    return None not in splits and len(splits) > 1
 
 
-def given_places(table: Table) -> np.ndarray | None:
-    """0, 1 or 2 for training, validation and test, or -1: from a split column, or from masks such as `train_mask`."""
+def read_node_splits(table: Table) -> np.ndarray | None:
+    """Return the split that a node table gives each node, from a split column or from masks such as `train_mask`.
+
+    Returns:
+        (nodes,) of `TRAIN`, `VALID`, `TEST` and `NO_SPLIT`, or None if the table gives no split.
+    """
     if "split" in table.columns:
-        column: Labels = table.columns["split"]
-        places = np.array([PARTS.get(name.lower(), -2) for name in column.names])[column.codes]
-        if places.min() == -2:
-            row = int(places.argmin())
-            raise InputError(
-                f"{table.where(row)}: the split must be train, valid, test or empty, found {column.name_of(row)!r}"
-            )
-        return places
-    masks = mask_columns(table)
-    places = np.full(len(table.lines), -1)
-    for name, place in masks.items():
-        cells, codes = distinct(table.others[name])
-        values = np.array([TRUTH.get(cell.lower(), np.nan) if cell else 0 for cell in cells.to_pylist()])
-        with table.naming(f"column {name!r}"):
-            refuse_any(np.isnan(values), cells, codes, "{} is neither true nor false")
-        if (twice := (values[codes] > 0) & (places >= 0)).any():
-            raise InputError(f"{table.where(int(twice.argmax()))}: {name!r} and another mask both mark this node")
-        places[values[codes] > 0] = place
-    if len(absent := {0, 2} - set(masks.values())) == 1:  # the nodes that no mask marks
-        places[places < 0] = absent.pop()
-    return places if {0, 2} <= set(places.tolist()) or len(masks) > 1 else None
+        return _splits_from_column(table)
+    return _splits_from_masks(table)
+
+
+def _splits_from_column(table: Table) -> np.ndarray:
+    column: Labels = table.columns["split"]
+    unknown = NO_SPLIT - 1
+    split_by_cell = SPLIT_BY_WORD | {"": NO_SPLIT}
+    splits = np.array([split_by_cell.get(name.lower(), unknown) for name in column.names])[column.codes]
+    if splits.min() == unknown:
+        row = int(splits.argmin())
+        raise InputError(
+            f"{table.where(row)}: the split must be train, valid, test or empty, found {column.name_of(row)!r}"
+        )
+    return splits
+
+
+def _splits_from_masks(table: Table) -> np.ndarray | None:
+    masks = _mask_columns(table)
+    splits = np.full(len(table.lines), NO_SPLIT)
+    for name, split in masks.items():
+        is_marked = _read_mask(table, name)
+        is_marked_twice = is_marked & (splits != NO_SPLIT)
+        if is_marked_twice.any():
+            row = int(is_marked_twice.argmax())
+            raise InputError(f"{table.where(row)}: {name!r} and another mask both mark this node")
+        splits[is_marked] = split
+
+    # If only one of training and test has a mask, the other gets the nodes that no mask marks.
+    without_mask = {TRAIN, TEST} - set(masks.values())
+    if len(without_mask) == 1:
+        splits[splits == NO_SPLIT] = without_mask.pop()
+    if len(masks) > 1 or {TRAIN, TEST} <= set(splits.tolist()):
+        return splits
+    return None  # there is no mask, or a single one that does not separate training from test
+
+
+def _read_mask(table: Table, name: str) -> np.ndarray:
+    """Return a column of true and false as (nodes,) booleans. An empty cell is false."""
+    cells, codes = distinct(table.others[name])
+    values = np.array([BOOLEAN_VALUES.get(cell.lower(), np.nan) if cell else 0 for cell in cells.to_pylist()])
+    with table.naming(f"column {name!r}"):
+        refuse_any(np.isnan(values), cells, codes, "{} is neither true nor false")
+    return values[codes] > 0
+
+
+def labelled_nodes_by_split(splits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the indices of the labelled training, validation and test nodes.
+
+    Args:
+        splits: (nodes,) each node's split, as from `read_node_splits`.
+        labels: (nodes,) with -1 for an unlabelled node.
+    """
+    train, valid, test = (np.flatnonzero((splits == split) & (labels >= 0)) for split in (TRAIN, VALID, TEST))
+    return train, valid, test

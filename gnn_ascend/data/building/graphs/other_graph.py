@@ -1,4 +1,4 @@
-"""A graph that training never saw, read as the run's own was. Nothing is fitted again."""
+"""Read a graph that training never saw, for inductive prediction, with the run's stored transforms."""
 
 from __future__ import annotations
 
@@ -9,83 +9,101 @@ from typing import Any
 
 import numpy as np
 
-from gnn_ascend.data.building.graphs.edges import ENDS, read_edges
-from gnn_ascend.data.building.graphs.feature_file import apply_recipe, read_features, require_width
-from gnn_ascend.data.building.graphs.node_table import given_places, node_ids
+from gnn_ascend.data.building.graphs.edges import ENDS, Edges, read_edges, scaled_weights
+from gnn_ascend.data.building.graphs.feature_file import apply_array_transform, read_features, require_width
+from gnn_ascend.data.building.graphs.node_table import TEST, labelled_nodes_by_split, node_ids, read_node_splits
 from gnn_ascend.data.building.graphs.targets import Target, read_target
-from gnn_ascend.data.building.graphs.transform import features_of
-from gnn_ascend.data.labels import Labels, shared_types
+from gnn_ascend.data.building.graphs.transform import transform_columns
+from gnn_ascend.data.labels import Labels, numeric_id_types
 from gnn_ascend.data.nodes import Nodes, row_normalised
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
 
-def _source(name: str, given: Any) -> Any:
-    return given if given is None or isinstance(given, str | Path) else InMemory(name, given)
+def _as_source(name: str, argument: Any) -> Any:
+    """Wrap a table or an array in memory for the readers. A path, or None, stays as it is."""
+    if argument is None or isinstance(argument, str | Path):
+        return argument
+    return InMemory(name, argument)
 
 
 @dataclass(frozen=True)
 class OtherGraph:
+    """A reader of graphs that a trained run has never seen. It treats their tables as the run treated its own.
+
+    Nothing is fitted again: the features, the edge weights and the classes follow the run's stored recipe.
+
+    Attributes:
+        trained: the graph that the run was trained on.
+        settings: the run's settings under `dataset`.
+        given: the columns that the user chose for the new tables, by role, such as {"node": "id"}.
+        form: how to read text files.
+        ordered: whether the model depends on the order of a node's neighbours, as an LSTM aggregator does.
+    """
+
     trained: Nodes
-    settings: Mapping[str, Any]  # the run's, under `dataset`
-    given: Mapping[str, str | int]  # columns, by role
+    settings: Mapping[str, Any]
+    given: Mapping[str, str | int]
     form: TextFormat
-    ordered: bool  # whether the model depends on the order of neighbours
+    ordered: bool
 
     def read(self, nodes: Any, edges: Any, features: Any, labelled: bool) -> Nodes:
-        """With `labelled`, its test nodes are those of its own split, or else all that have a label."""
-        nodes, edges, features = map(_source, ("nodes", "edges", "features"), (nodes, edges, features))
-        self._require_enough(nodes, edges, features)
-        wanted = [self._column("node"), self._column("label", "text", labelled and bool(self.trained.outputs))]
-        table = read_table(nodes, [*wanted, self._column("split", "text", False)], self.form, others=True)
-        columns = [*map(self._column, ENDS), *[self._column("weight", "number")] * ("weight" in self.trained.recipe)]
-        columns += [self._column("edge_type")] * (self.trained.edge_types is not None)
-        symmetric = self.settings.get("symmetric", True)
-        if edges is None:
-            log.warning("no edges are given, so each node is judged by its own features alone")
-            edges = InMemory("edges", {column.role: [] for column in columns})
-            columns = [replace(column, given=place) for place, column in enumerate(columns)]
-        ids, pairs, weights, listed, types = read_edges(
-            edges, columns, self.form, node_ids(table), nodes, symmetric, True
-        )
-        target, places = Target(self.trained.target, self.trained.classes, np.full(len(ids), -1)), None
-        if labelled and "label" in table.columns:
-            unlabelled = (given := self.settings.get("unlabelled")) and list(map(str, given))
-            target = read_target(table, target.kind, unlabelled, self.form.decimal, target.classes)
-            if new := target.classes[len(self.trained.classes) :]:
-                log.warning(f"{len(new):,} labels, such as {new[0]!r}, were not in training, and count as missed")
-            places = given_places(table)
-        places = np.full(len(ids), 2) if places is None else places
-        train, valid, test = (np.flatnonzero((places == place) & (target.labels >= 0)) for place in range(3))
-        if weights is not None:
-            weights = (weights / self.trained.recipe["weight"]).clip(min=1e-30).astype(np.float32)
-        sources = {str(x): "" for x in (nodes, edges, features) if isinstance(x, str | Path)}
-        order = self._as_in_training(ids, pairs)
+        """Read a new graph, with features and targets in the form that the trained model expects.
+
+        Args:
+            nodes: the node table, as a path or in memory.
+            edges: the edge table, as a path or in memory. With None, the graph has no edges.
+            features: a (nodes, width) array or its path, if the run took its features from an array. Otherwise None.
+            labelled: whether to read labels, for evaluation. The test nodes are then those of the table's own split,
+                or else all that have a label.
+
+        Raises:
+            InputError: if the run cannot be applied to another graph, or the tables lack something that it needs.
+        """
+        nodes = _as_source("nodes", nodes)
+        edges = _as_source("edges", edges)
+        features = _as_source("features", features)
+        self._require_applicable(nodes, features)
+
+        table = self._read_node_table(nodes, labelled)
+        graph = self._read_edges(edges, table, nodes)
+        target, splits = self._read_target_and_splits(table, len(graph.ids), labelled)
+        train, valid, test = labelled_nodes_by_split(splits, target.labels)
+
+        edge_order = self._edge_order(graph)
+        weights = None
+        if graph.weights is not None:
+            weights = scaled_weights(graph.weights, self.trained.recipe["weight"]).astype(np.float32)[edge_order]
+        node_features = self._read_features(table, graph.ids, features)
+        edge_types = None
+        if graph.types is not None:
+            edge_types = self._trained_edge_types(graph.table, graph.types)[edge_order]
+
+        paths = [source for source in (nodes, edges, features) if isinstance(source, str | Path)]
         return Nodes(
-            ids, target.classes, pairs[order], self._features(table, ids, features), target.labels, train, valid, test,
-            sources, shared_types(node=[table.columns["node"]]), target=target.kind, values=target.values,
-            weights=None if weights is None else weights[order], relations=self.trained.relations,
-            edge_types=None if types is None else self._known_types(listed, types)[order],
-        )  # fmt: skip
+            node_ids=graph.ids,
+            classes=target.classes,
+            edges=graph.pairs[edge_order],
+            features=node_features,
+            labels=target.labels,
+            train=train,
+            valid=valid,
+            test=test,
+            sources={str(path): "" for path in paths},  # this graph is not stored, so it needs no hashes
+            id_types=numeric_id_types(node=[table.columns["node"]]),
+            target=target.kind,
+            values=target.values,
+            weights=weights,
+            relations=self.trained.relations,
+            edge_types=edge_types,
+        )
 
-    def _known_types(self, table: Table, types: np.ndarray) -> np.ndarray:
-        column = Labels(table.columns["edge_type"].names, types)
-        if (known := column.codes_among(self.trained.relations)).min(initial=0) < 0:
-            raise InputError(f"{table.path}: training saw no edge of the type {column.name_of(int(known.argmin()))!r}")
-        return known
-
-    def _as_in_training(self, ids: list[str], pairs: np.ndarray) -> np.ndarray | slice:
-        """An order of the edges in which no node's neighbours follow the rows of the table, as an LSTM would notice."""
-        if not self.ordered:
-            return slice(None)
-        known = {name: number for number, name in enumerate(self.trained.node_ids)}
-        ranks = np.argsort(sorted(range(len(ids)), key=lambda k: (known.get(ids[k], len(known)), ids[k])))
-        return np.lexsort((ranks[pairs[:, 0]], pairs[:, 1]))
-
-    def _require_enough(self, nodes: Any, edges: Any, features: Any) -> None:
-        trained, own = self.trained, "edges" in self.settings
-        if trained.edge_types is not None and (trained.other_ids or "edge_type" not in trained.recipe.get("names", ())):
+    def _require_applicable(self, nodes: Any, features: Any) -> None:
+        """Raise InputError unless the run is inductive, and `nodes` and `features` are what it takes features from."""
+        trained = self.trained
+        has_edge_type_column = "edge_type" in trained.recipe.get("names", ())
+        if trained.edge_types is not None and (trained.other_ids or not has_edge_type_column):
             raise InputError(
                 "this run was trained on relations, so it cannot be applied to another graph; refit on that"
             )
@@ -96,7 +114,8 @@ class OtherGraph:
             )
         if nodes is None:
             raise InputError("another graph needs nodes, with their features")
-        if own and trained.recipe.get("only_numbers") and self.settings.get("features") is None:
+        took_table_columns = "edges" in self.settings and self.settings.get("features") is None
+        if took_table_columns and trained.recipe.get("only_numbers"):
             raise InputError("this run is too old to have stored how its columns became features; train it again")
         if trained.recipe.get("columns") and features is not None:
             raise InputError("this run takes its features from the node table's columns, so features cannot be given")
@@ -104,22 +123,89 @@ class OtherGraph:
             raise InputError(f"this run took {trained.features.shape[1]:,} features from an array; give features too")
 
     def _column(self, role: str, kind: str = "id", required: bool = True) -> Column:
-        name, place = self.trained.recipe.get("names", {}).get(role), self.settings.get(role)
-        headless = isinstance(place, int) and name == f"column {place}"
-        given = self.given.get(role, place if headless and required else None)
-        return Column(
-            role,
-            kind,
-            given,
-            f"columns.{role}",
-            required,
-            preferred=name or (place if isinstance(place, str) else None),
-        )
+        """Describe a column to the reader: the one that the user chose, or else the one that training used."""
+        trained_heading = self.trained.recipe.get("names", {}).get(role)
+        trained_setting = self.settings.get(role)  # a heading, a position or None
 
-    def _features(self, table: Table, ids: list[str], file: Any) -> Any:
+        # A position holds for the new table only if the training table had no header to go by.
+        was_headless = isinstance(trained_setting, int) and trained_heading == f"column {trained_setting}"
+        chosen = self.given.get(role, trained_setting if was_headless and required else None)
+        if not trained_heading:
+            trained_heading = trained_setting if isinstance(trained_setting, str) else None
+        return Column(role, kind, chosen, f"columns.{role}", required, preferred=trained_heading)
+
+    def _read_node_table(self, nodes: Any, labelled: bool) -> Table:
+        columns = [
+            self._column("node"),
+            self._column("label", "text", required=labelled and self.trained.outputs > 0),
+            self._column("split", "text", required=False),
+        ]
+        return read_table(nodes, columns, self.form, others=True)
+
+    def _read_edges(self, edges: Any, node_table: Table, nodes: Any) -> Edges:
+        columns = [self._column(role) for role in ENDS]
+        if "weight" in self.trained.recipe:
+            columns.append(self._column("weight", "number"))
+        if self.trained.edge_types is not None:
+            columns.append(self._column("edge_type"))
+        if edges is None:
+            log.warning("no edges are given, so each node is judged by its own features alone")
+            edges = InMemory("edges", {column.role: [] for column in columns})
+            columns = [replace(column, given=position) for position, column in enumerate(columns)]
+        symmetric = self.settings.get("symmetric", True)
+        return read_edges(edges, columns, self.form, node_ids(node_table), nodes, symmetric, may_be_empty=True)
+
+    def _read_target_and_splits(self, table: Table, num_nodes: int, labelled: bool) -> tuple[Target, np.ndarray]:
+        """Return the nodes' targets, and each node's split. Unless the table gives a split, all nodes are tested."""
+        all_test = np.full(num_nodes, TEST)
+        if not labelled or "label" not in table.columns:
+            return Target(self.trained.target, self.trained.classes, np.full(num_nodes, -1)), all_test
+
+        unlabelled = self.settings.get("unlabelled")
+        if unlabelled:
+            unlabelled = [str(label) for label in unlabelled]
+        target = read_target(table, self.trained.target, unlabelled, self.form.decimal, self.trained.classes)
+        new_classes = target.classes[len(self.trained.classes) :]
+        if new_classes:
+            log.warning(
+                f"{len(new_classes):,} labels, such as {new_classes[0]!r}, were not in training, and count as missed"
+            )
+        splits = read_node_splits(table)
+        return target, all_test if splits is None else splits
+
+    def _edge_order(self, graph: Edges) -> np.ndarray | slice:
+        """Return an order of the edges that does not depend on the node table's row order, if the model would notice.
+
+        A node's neighbours then come in the order that they had in training, followed by new nodes in order of id.
+        """
+        if not self.ordered:
+            return slice(None)
+        trained_indices = {name: index for index, name in enumerate(self.trained.node_ids)}
+
+        def sort_key(node: int) -> tuple[int, str]:
+            name = graph.ids[node]
+            return trained_indices.get(name, len(trained_indices)), name
+
+        ranks = np.argsort(sorted(range(len(graph.ids)), key=sort_key))
+        sources, destinations = graph.pairs.T
+        return np.lexsort((ranks[sources], destinations))
+
+    def _trained_edge_types(self, edge_table: Table, types: np.ndarray) -> np.ndarray:
+        """Renumber (edges,) types from the new table's names to the run's. A type that is new is refused."""
+        column = Labels(edge_table.columns["edge_type"].names, types)
+        trained_types = column.codes_among(self.trained.relations)
+        if trained_types.min(initial=0) < 0:
+            new_type = column.name_of(int(trained_types.argmin()))
+            raise InputError(f"{edge_table.path}: training saw no edge of the type {new_type!r}")
+        return trained_types
+
+    def _read_features(self, table: Table, ids: list[str], file: Any) -> Any:
         if file is None:
-            features = features_of(table, self.trained.recipe["columns"], self.form)
+            features = transform_columns(table, self.trained.recipe["columns"], self.form)
         else:
-            require_width(file, features := read_features(file, ids)[0], self.trained.features.shape[1])
-            features = apply_recipe(features, self.trained.recipe, file)
-        return row_normalised(features) if self.settings.get("normalise") else features
+            features, _ = read_features(file, ids)
+            require_width(file, features, self.trained.features.shape[1])
+            features = apply_array_transform(features, self.trained.recipe, file)
+        if self.settings.get("normalise"):
+            return row_normalised(features)
+        return features

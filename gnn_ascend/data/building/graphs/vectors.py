@@ -1,4 +1,4 @@
-"""A column with a vector in each cell: a list column, or text such as `[0.1, 0.2]`, `0.1 0.2` or `0.1|0.2`."""
+"""Read a column with a vector in each cell: a list column, or text such as `[0.1, 0.2]`, `0.1 0.2` or `0.1|0.2`."""
 
 from __future__ import annotations
 
@@ -12,49 +12,90 @@ import pyarrow.compute as pc
 from gnn_ascend.data.tables.cells import distinct
 from gnn_ascend.data.tables.rows import BadCell
 
-_AROUND, _BETWEEN = "[](){} \t\n", r"[\s,;|]+"
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|nan|\.\.\.", re.IGNORECASE)
+VECTOR_SAMPLE = 200  # cells that are enough to tell whether a column holds vectors
+VECTOR_SEPARATOR = r"[\s,;|]+"
+_BRACKETS_AND_SPACE = "[](){} \t\n"
+_ELLIPSIS = "..."  # what NumPy prints for the middle of a long array
+# The ellipsis counts as an element, so that a shortened vector is recognised and then refused with advice.
+_ELEMENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|nan|\.\.\.", re.IGNORECASE)
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-
-
-def holds_floats(column: pa.ChunkedArray) -> bool:
-    return _is_list(column.type) and pa.types.is_floating(column.type.value_type)
+def is_float_list_column(column: pa.ChunkedArray) -> bool:
+    """Return whether a column's Arrow type is a list of floats, as that of embeddings in a Parquet file is."""
+    dtype = column.type
+    is_list = pa.types.is_list(dtype) or pa.types.is_large_list(dtype) or pa.types.is_fixed_size_list(dtype)
+    return is_list and pa.types.is_floating(dtype.value_type)
 
 
 def are_vectors(cells: list[str]) -> bool:
-    """Lists of whole numbers may be sets of tags. Those differ in length, or never hold a value twice."""
-    lists = [re.split(_BETWEEN, cell.strip(_AROUND)) for cell in cells]
-    if 2 * sum(len(x) > 1 and all(map(_NUMBER.fullmatch, x)) for x in lists) <= len(lists):
+    """Return whether most cells of text are vectors of numbers, such as `[0.1, 0.2]`, and not sets of tags.
+
+    Lists of whole numbers could be either. Sets of tags differ in length, or seldom hold a value twice.
+    """
+    lists = [re.split(VECTOR_SEPARATOR, cell.strip(_BRACKETS_AND_SPACE)) for cell in cells]
+    num_numeric = sum(len(elements) > 1 and all(map(_ELEMENT.fullmatch, elements)) for elements in lists)
+    if 2 * num_numeric <= len(lists):
         return False
-    if any(re.search(r"[.eE]", cell) for cell in cells):
+    has_fractions = any(re.search(r"[.eE]", cell) for cell in cells)
+    if has_fractions:
         return True
-    return len(set(map(len, lists))) == 1 and 2 * sum(len(set(x)) < len(x) for x in lists) > len(lists)
+    have_one_length = len(set(map(len, lists))) == 1
+    num_with_repeats = sum(len(set(elements)) < len(elements) for elements in lists)
+    return have_one_length and 2 * num_with_repeats > len(lists)
 
 
-def vectors(column: pa.ChunkedArray, missing: Collection[str], width: int | None) -> np.ndarray:
-    """(rows, width), with NaN for an empty cell. Without a `width`, it is that of most cells."""
-    if holds_floats(column):
-        lists, codes = column.combine_chunks(), np.arange(len(column))
-    else:
-        cells, codes = distinct(column)
-        cells = pc.utf8_trim(cells, _AROUND)
-        lists = pc.split_pattern_regex(pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells), _BETWEEN)
+def read_vectors(column: pa.ChunkedArray, missing: Collection[str], width: int | None) -> np.ndarray:
+    """Return a column of vectors as a (rows, width) float64 array, with a row of NaN for each missing cell.
+
+    Args:
+        missing: the cells of text that stand for no vector.
+        width: the length that every vector must have. None takes the most frequent length.
+
+    Raises:
+        BadCell: for a vector of another length, or one that holds infinity or something that is not a number.
+    """
+    lists, codes = _as_lists(column, missing)
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-    width = width or int(np.bincount(lengths[codes], lengths[codes] > 0).argmax()) or 1
-    if (wrong := (lengths > 0) & (lengths != width))[codes].any():
-        row = int(wrong[codes].argmax())
+    is_filled = lengths > 0
+    if not width:
+        most_frequent_length = int(np.bincount(lengths[codes], is_filled[codes]).argmax())
+        width = max(most_frequent_length, 1)
+    row_has_wrong_length = (is_filled & (lengths != width))[codes]
+    if row_has_wrong_length.any():
+        row = int(row_has_wrong_length.argmax())
         raise BadCell(row, f"has a vector of {lengths[codes[row]]:,} numbers, not {width:,}")
-    flat, values = pc.list_flatten(lists), np.full((len(lists), width), np.nan)
+
+    elements = pc.list_flatten(lists)
+    values = np.full((len(lists), width), np.nan)
     try:
-        values[lengths > 0] = flat.cast(pa.float64()).to_numpy(zero_copy_only=False).reshape(-1, width)
+        values[is_filled] = elements.cast(pa.float64()).to_numpy(zero_copy_only=False).reshape(-1, width)
     except pa.ArrowInvalid:
-        place, part = next((k, x) for k, x in enumerate(flat.to_pylist()) if x == "..." or not _NUMBER.fullmatch(x))
-        row = int((codes == np.flatnonzero(lengths)[place // width]).argmax())
-        cut = "; NumPy shortened it when it was written, so save the table as Parquet" * (part == "...")
-        raise BadCell(row, f"has {part[:40]!r} in a vector, which is not a number{cut}") from None
+        position, element = _first_non_number(elements.to_pylist())
+        bad_list = np.flatnonzero(is_filled)[position // width]
+        problem = f"has {element[:40]!r} in a vector, which is not a number"
+        if element == _ELLIPSIS:
+            problem += "; NumPy shortened it when it was written, so save the table as Parquet"
+        raise BadCell(int((codes == bad_list).argmax()), problem) from None
     if np.isinf(values).any():
-        raise BadCell(int(np.isinf(values).any(1)[codes].argmax()), "has infinity in a vector")
+        row = int(np.isinf(values).any(1)[codes].argmax())
+        raise BadCell(row, "has infinity in a vector")
     return values[codes]
+
+
+def _as_lists(column: pa.ChunkedArray, missing: Collection[str]) -> tuple[pa.Array, np.ndarray]:
+    """Return the column's cells as an Arrow array of lists, null where missing, and each row's index in that array."""
+    if is_float_list_column(column):
+        return column.combine_chunks(), np.arange(len(column))
+    cells, codes = distinct(column)
+    cells = pc.utf8_trim(cells, _BRACKETS_AND_SPACE)
+    cells = pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
+    return pc.split_pattern_regex(cells, VECTOR_SEPARATOR), codes
+
+
+def _first_non_number(elements: list[str]) -> tuple[int, str]:
+    """Return the position and the text of the first element that is not a number."""
+    return next(
+        (position, element)
+        for position, element in enumerate(elements)
+        if element == _ELLIPSIS or not _ELEMENT.fullmatch(element)
+    )

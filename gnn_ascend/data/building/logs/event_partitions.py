@@ -1,4 +1,4 @@
-"""Rows of (user, item, rating, time) in partitions, each with a range of users. One is in memory at a time."""
+"""Keep interactions in partitions, each with a range of users, so that only one partition is in memory at a time."""
 
 from __future__ import annotations
 
@@ -16,17 +16,18 @@ from gnn_ascend.data.labels import Labels, unite
 from gnn_ascend.data.pairs import first_of, from_keys, latest_of_keys, pack, second_of
 from gnn_ascend.data.schema import TimeSchema
 
-MOST_PARTITIONS = 2**15
+MAX_PARTITIONS = 2**15  # a partition's number must fit in 16 bits, for which NumPy has a fast stable sort
 
 
 @dataclass
 class Stream:
-    """A log's rows, which can be read again and again in their file's order.
+    """A table of interactions that can be read in batches any number of times, in the order of its file.
 
     Attributes:
-        users, items: the ids. Only their names and their type count.
-        batches: gives the columns "user" and "item", as indices among those names, and those of "rating", "time"
-            and "weight" that the log has. A time is NaN where its cell was empty.
+        users, items: the ids. Only their `names` and their `type` are used.
+        batches: returns an iterator over batches of columns: "user" and "item", as indices into those names, and
+            whichever of "rating", "time" and "weight" the table has. A time is NaN where its cell was empty.
+        rated, timed, weighted: whether the batches have "rating", "time" and "weight".
         weights_are_settings: whether the user chose each weight, in `dataset.events`, so that none is an outlier.
         time_schema: how the times were written.
     """
@@ -41,189 +42,304 @@ class Stream:
     time_schema: TimeSchema = TimeSchema()
 
 
-def sides(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return first_of(keys), second_of(keys)
+def contains_keys(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Return a mask of the `keys` that occur in `sorted_keys`. A key is a pair that `pairs.pack` made one int64."""
+    # A key above all others is looked up at the appended -1, which is no key.
+    return np.append(sorted_keys, -1)[sorted_keys.searchsorted(keys)] == keys
 
 
-def among(rising: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    return np.append(rising, -1)[rising.searchsorted(keys)] == keys
+def renumbered_pairs(keys: np.ndarray, new_indices: Sequence[np.ndarray]) -> np.ndarray:
+    """Unpack (n,) keys into (n, 2) user-item pairs, mapping users by `new_indices[0]` and items by `new_indices[1]`."""
+    user_indices, item_indices = new_indices
+    return np.stack([user_indices.take(first_of(keys)), item_indices.take(second_of(keys))], 1)
 
 
-def is_liked(rows: disk.Columns, min_rating: float | None) -> np.ndarray:
-    unfiltered = min_rating is None or "rating" not in rows
-    return np.ones(len(rows["key"]), bool) if unfiltered else rows["rating"] >= min_rating
+def reaches_min_rating(rows: disk.Columns, min_rating: float | None) -> np.ndarray:
+    """Return a mask of the rows rated at least `min_rating`. All rows pass if that is None or there are no ratings."""
+    if min_rating is None or "rating" not in rows:
+        return np.ones(len(rows["key"]), bool)
+    return rows["rating"] >= min_rating
 
 
-def _distinct(rows: disk.Columns, numbered: bool) -> disk.Columns:
-    """The latest row of each pair. It is "late" if all of that pair's rows are, and "again" if any is."""
-    if len(rows) == 1 and not numbered:
-        keys = np.sort(rows["key"])
-        return {"key": keys[np.diff(keys, prepend=-1) != 0]}
+def _select(rows: disk.Columns, selection: np.ndarray) -> disk.Columns:
+    return {name: values[selection] for name, values in rows.items()}
+
+
+def _sorted_distinct(keys: np.ndarray) -> np.ndarray:
+    keys = np.sort(keys)
+    return keys[np.diff(keys, prepend=-1) != 0]
+
+
+def _latest_row_of_each_pair(rows: disk.Columns, needs_positions: bool) -> disk.Columns:
+    """Return one row for each distinct pair, sorted by key, with the columns that `EventPartitions` describes."""
+    if list(rows) == ["key"] and not needs_positions:
+        return {"key": _sorted_distinct(rows["key"])}  # a sort is much faster than the argsort below
     latest = latest_of_keys(rows["key"], rows.get("time"))
-    merged = {name: x[latest] for name, x in rows.items()} | {"row": latest}
-    if "late" in rows:
-        merged["late"] = ~among(np.sort(rows["key"][~rows["late"]]), merged["key"])
-        merged["again"] = among(np.sort(rows["key"][rows["late"]]), merged["key"])
+    merged = _select(rows, latest)
+    merged["position"] = latest
+    if "is_late" in rows:
+        merged["is_late"] = ~contains_keys(np.sort(rows["key"][~rows["is_late"]]), merged["key"])
+        merged["has_late_row"] = contains_keys(np.sort(rows["key"][rows["is_late"]]), merged["key"])
     return merged
 
 
 class EventPartitions:
-    """The part "main" has the rows that a model may see, and "test" those of a test file or after a cut.
+    """Interactions on their way to being split, stored in partitions that each hold a range of users.
 
-    Once they are merged, a partition's "key" column holds its distinct `pair_keys`, rising. "row" orders them as their
-    file did, and "late" marks those that first occur in the validation period.
+    The methods are steps that work on one partition at a time, in this order: `cut_off_test`, `mark_validation`,
+    `clip_weights`, `merge_repeats`, `keep_core`, `hold_out`. Only `merge_repeats` and `hold_out` are always needed.
+
+    Each row belongs to a named subset:
+        "main": what a model may see. After `hold_out`, the training pairs.
+        "test": the rows of a test file or after a time cut, or the pairs that `hold_out` moved there.
+        "valid": the pairs that `hold_out` moved there.
+        "dropped": the pairs that a filter removed, or that have a row without a time.
+        "disliked": the pairs that have a row of weight 0.
+
+    Besides "rating", "time" and "weight", rows may have these columns:
+        "key": the user and the item, packed into one int64. After the merge, a partition's keys are distinct and rise.
+        "position": after the merge, a number that orders the pairs of a partition as their file did.
+        "is_late": whether the row is in the validation period. After the merge, whether all rows of the pair are.
+        "has_late_row": after the merge, whether any row of the pair is in the validation period.
+
+    Args:
+        streams: the main table, and perhaps a test file.
+        folder: where to keep the partitions as files. None keeps them in memory.
+        merged_columns: which of "rating" and "position" the pairs keep after the merge.
+        repeats: `dataset.repeats`: whether a pair that occurs again in a later split counts there too.
+
+    Attributes:
+        store: the rows, under the labels (subset, partition). With `keeps_rows`, the merge leaves the individual
+            rows under ("rows", subset, partition).
+        subsets: "main", and "test" too if a test file or a time cut gives test rows.
+        ids: the "user" ids and the "item" ids of all streams, which the keys refer to.
+        counts: for "main" and "test", how many rows were "read", "disliked" or "repeats" of a main pair, and how many
+            pairs were "distinct" and were "kept" by the merge.
+        has_test_file: whether a second stream gave the test rows.
+        keeps_rows: whether the individual rows are kept beside the distinct pairs.
+        latest_time: the time that the rows of a test file get if that file has no times.
     """
 
-    def __init__(self, parts: Sequence[Stream], folder: Path | None, columns: Sequence[str], repeats: bool) -> None:
-        """`parts` are the data, and perhaps a test file. `columns` are those to keep, of "rating" and "row"."""
-        self.parts, self.partitions, self.columns = ("main", "test")[: len(parts)], disk.Partitions(folder), columns
-        self.repeats, self.test_given = repeats, len(parts) > 1
-        self.keeps_rows = parts[0].timed or parts[0].weighted or repeats
-        self.latest = 0.0  # the time of a test file's rows, if it has none
-        self.ids, codes = {}, {}
-        for kind, labels in (("user", [x.users for x in parts]), ("item", [x.items for x in parts])):
-            self.ids[kind], codes[kind] = unite([Labels(x.names, np.arange(len(x.names))) for x in labels])
-        rows = np.zeros(len(self.ids["user"]), np.int64)
-        for part, users in zip(parts, codes["user"], strict=True):
-            rows[users] += sum(np.bincount(batch["user"], minlength=len(users)) for batch in part.batches())
-        size = max(disk.BLOCK // 2, -(-int(rows.sum()) // MOST_PARTITIONS))
-        partition_of = np.unique((rows.cumsum() - rows) // size, return_inverse=True)[1].astype(np.uint16)
-        self.count, self.rows = int(partition_of[-1]) + 1, {name: Counter[str]() for name in self.parts}
-        for name, part, users, items in zip(self.parts, parts, codes["user"], codes["item"], strict=True):
-            for batch in part.batches():
-                user, item = batch.pop("user"), batch.pop("item")
-                user, item = (user, item) if len(parts) == 1 else (users[user], items[item])
-                self._take_batch(name, partition_of.take(user), batch | {"key": pack(user, item)})
+    def __init__(
+        self, streams: Sequence[Stream], folder: Path | None, merged_columns: Sequence[str], repeats: bool
+    ) -> None:
+        self.store = disk.Partitions(folder)
+        self.has_test_file = len(streams) > 1
+        self.subsets = ("main", "test") if self.has_test_file else ("main",)
+        self.counts = {subset: Counter[str]() for subset in self.subsets}
+        self.keeps_rows = streams[0].timed or streams[0].weighted or repeats
+        self.latest_time = 0.0
+        self._merged_columns = merged_columns
+        self._repeats = repeats
 
-    def _take_batch(self, part: str, partitions: np.ndarray, rows: disk.Columns) -> None:
-        """Add the rows to their partitions. One of weight 0 or with no time only keeps its item from its user."""
-        is_set_aside = {"disliked": np.zeros(len(partitions), bool), "dropped": np.zeros(len(partitions), bool)}
-        if "weight" in rows:
-            is_set_aside["disliked"] = rows["weight"] == 0
-        if "time" in rows:
-            is_set_aside["dropped"] = np.isnan(rows["time"])
-        self.rows[part]["disliked"] += int(is_set_aside["disliked"].sum())
-        if part == "main":
-            for pile, chosen in is_set_aside.items():
-                self._deal(pile, partitions[chosen], key=rows["key"][chosen])
-        kept = ~(is_set_aside["disliked"] | is_set_aside["dropped"])
-        if not kept.all():
-            partitions = partitions[kept]
-            rows = {name: values[kept] for name, values in rows.items()}
-        self._deal(part, partitions, **rows)
-        self.rows[part]["read"] += len(partitions)
+        user_ids, user_indices = _unite_ids([stream.users for stream in streams])
+        item_ids, item_indices = _unite_ids([stream.items for stream in streams])
+        self.ids = {"user": user_ids, "item": item_ids}
+        partition_of_user = _partition_users(streams, user_indices, len(user_ids))
+        self.num_partitions = int(partition_of_user[-1]) + 1
 
-    def _deal(self, part: str, partitions: np.ndarray, **columns: np.ndarray) -> None:
-        order, ends = np.argsort(partitions, kind="stable"), np.bincount(partitions, minlength=self.count).cumsum()
-        columns = {name: x.take(order) for name, x in columns.items()}
-        for partition, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-            self.partitions.add((part, partition), **{name: x[start:end] for name, x in columns.items()})
+        for number, (subset, stream) in enumerate(zip(self.subsets, streams, strict=True)):
+            for batch in stream.batches():
+                users = batch.pop("user")
+                items = batch.pop("item")
+                if self.has_test_file:  # a single stream's indices are already right
+                    users = user_indices[number][users]
+                    items = item_indices[number][items]
+                self._add_batch(subset, partition_of_user.take(users), batch | {"key": pack(users, items)})
+
+    def _add_batch(self, subset: str, partition_of_row: np.ndarray, rows: disk.Columns) -> None:
+        """Add rows to a subset. A row of weight 0 or with no time is set aside: it only keeps an item from a user."""
+        no_rows = np.zeros(len(partition_of_row), bool)
+        is_disliked = rows["weight"] == 0 if "weight" in rows else no_rows
+        has_no_time = np.isnan(rows["time"]) if "time" in rows else no_rows
+        self.counts[subset]["disliked"] += int(is_disliked.sum())
+        if subset == "main":
+            self._distribute("disliked", partition_of_row[is_disliked], {"key": rows["key"][is_disliked]})
+            self._distribute("dropped", partition_of_row[has_no_time], {"key": rows["key"][has_no_time]})
+        is_kept = ~(is_disliked | has_no_time)
+        if not is_kept.all():
+            partition_of_row = partition_of_row[is_kept]
+            rows = _select(rows, is_kept)
+        self._distribute(subset, partition_of_row, rows)
+        self.counts[subset]["read"] += len(partition_of_row)
+
+    def _distribute(self, subset: str, partition_of_row: np.ndarray, rows: disk.Columns) -> None:
+        """Append each row to its partition of the subset. The rows of a partition keep their order."""
+        order = np.argsort(partition_of_row, kind="stable")
+        ends = np.bincount(partition_of_row, minlength=self.num_partitions).cumsum()
+        rows = {name: values.take(order) for name, values in rows.items()}
+        for partition, (start, end) in enumerate(itertools.pairwise([0, *ends])):
+            self.store.add((subset, partition), **{name: values[start:end] for name, values in rows.items()})
+
+    def column(self, name: str) -> Iterator[np.ndarray]:
+        """Yield one column of the "main" subset, such as "time", for one partition after another."""
+        return (self.store.column(("main", partition), name) for partition in range(self.num_partitions))
+
+    def partition_sizes(self) -> list[int]:
+        """Return the number of "main" rows in each partition."""
+        return [self.store.sizes["main", partition] for partition in range(self.num_partitions)]
+
+    def size(self, subset: str) -> int:
+        """Return the number of rows of a subset, over all partitions."""
+        return sum(self.store.sizes[subset, partition] for partition in range(self.num_partitions))
+
+    def degrees(self, *subsets: str) -> list[np.ndarray]:
+        """Count the rows of each user and of each item in these subsets. Returns [(users,), (items,)]."""
+        user_degrees = np.zeros(len(self.ids["user"]), np.int64)
+        item_degrees = np.zeros(len(self.ids["item"]), np.int64)
+        for subset, partition in itertools.product(subsets, range(self.num_partitions)):
+            keys = self.store.column((subset, partition), "key")
+            _add_occurrences(user_degrees, first_of(keys))
+            _add_occurrences(item_degrees, second_of(keys))
+        return [user_degrees, item_degrees]
+
+    def cut_off_test(self, masks: Iterable[np.ndarray]) -> None:
+        """Move rows from the "main" subset to "test", before repeats are merged. `masks` has one for each partition."""
+        self.subsets = ("main", "test")
+        self.counts["test"] = Counter()
+        for partition, is_test in enumerate(masks):
+            rows = self.store.take(("main", partition))
+            self.store.add(("main", partition), **_select(rows, ~is_test))
+            self.store.add(("test", partition), **_select(rows, is_test))
+            num_moved = int(is_test.sum())
+            self.counts["main"]["read"] -= num_moved
+            self.counts["test"]["read"] += num_moved
+
+    def mark_validation(self, masks: Iterable[np.ndarray]) -> None:
+        """Mark the "main" rows of the validation period, before repeats are merged, by a mask for each partition."""
+        for partition, is_late in enumerate(masks):
+            self.store.add(("main", partition), **self.store.take(("main", partition)), is_late=is_late)
 
     def clip_weights(self) -> None:
-        """Lower the few weights that are far above all others. Only the rows that a model may see set the limit."""
+        """Lower the few interaction weights that are far above all others, with a warning.
+
+        Only the rows that a model may see set the limit, but test rows are clipped too.
+        """
         limits = usual_weights(np.concatenate([weights.astype(np.float32) for weights in self.column("weight")]))
+        highest = limits[1]
         extremes = []
-        for part, partition in itertools.product(self.parts, range(self.count)):
-            rows = self.partitions.take((part, partition))
+        for subset, partition in itertools.product(self.subsets, range(self.num_partitions)):
+            rows = self.store.take((subset, partition))
             if "weight" in rows:
-                is_extreme = rows["weight"].astype(np.float32) > limits[1]
+                is_extreme = rows["weight"].astype(np.float32) > highest
                 extremes += rows["weight"][is_extreme].tolist()
-                rows["weight"] = np.where(is_extreme, limits[1], rows["weight"])
-            self.partitions.add((part, partition), **rows)
+                rows["weight"] = np.where(is_extreme, highest, rows["weight"])
+            self.store.add((subset, partition), **rows)
         if extremes:
             warn_of_extremes(len(extremes), max(extremes), limits, "weights")
 
-    def column(self, name: str) -> Iterator[np.ndarray]:
-        return (self.partitions.column(("main", partition), name) for partition in range(self.count))
+    def merge_repeats(self, min_rating: float | None) -> None:
+        """Reduce the rows to one for each user-item pair, its latest, and drop the pairs rated below `min_rating`.
 
-    def sizes(self) -> list[int]:
-        return [self.partitions.sizes["main", partition] for partition in range(self.count)]
+        A test pair that the "main" subset has too is dropped from the test, unless repeats count.
+        """
+        for partition in range(self.num_partitions):
+            main_keys = self._merge_partition("main", partition, min_rating)
+            if "test" in self.subsets:
+                self._merge_partition("test", partition, min_rating, main_keys)
 
-    def cut(self, masks: Iterable[np.ndarray]) -> None:
-        """Before the merge: those rows of each partition are the test's."""
-        self.parts, self.rows["test"] = ("main", "test"), Counter()
-        for partition, later in enumerate(masks):
-            rows = self.partitions.take(("main", partition))
-            for part, kept in (("main", ~later), ("test", later)):
-                self.partitions.add((part, partition), **{name: x[kept] for name, x in rows.items()})
-            self.rows["main"]["read"] -= int(later.sum())
-            self.rows["test"]["read"] += int(later.sum())
-
-    def mark_late(self, masks: Iterable[np.ndarray]) -> None:
-        """Likewise, those are in the validation period."""
-        for partition, late in enumerate(masks):
-            self.partitions.add(("main", partition), **self.partitions.take(("main", partition)), late=late)
-
-    def merge(self, min_rating: float | None) -> None:
-        """Keep the latest row of each pair, if it is liked. A test pair that the model may see is a repeat."""
-        for partition in range(self.count):
-            for part in self.parts:
-                raw = self.partitions.take((part, partition))
-                rows = _distinct(raw, "row" in self.columns)
-                liked = kept = is_liked(rows, min_rating)
-                if part == "main":
-                    had = rows["key"]
-                else:
-                    kept = liked & (self.repeats | ~among(had, rows["key"]))
-                    self.rows[part]["repeats"] += int(among(had, np.sort(raw["key"])).sum())
-                if part == "main" or not self.test_given:
-                    self.partitions.add(("dropped", partition), key=rows["key"][~liked])
-                self.rows[part].update(distinct=len(kept), liked=int(kept.sum()))
-                wanted = ("key", "late", *["again"] * self.repeats, *self.columns)
-                self.partitions.add((part, partition), **{x: rows[x][kept] for x in wanted if x in rows})
-                if self.keeps_rows:
-                    liked = is_liked(raw, min_rating)
-                    self.partitions.add(("rows", part, partition), **{name: x[liked] for name, x in raw.items()})
-
-    def degrees(self, *parts: str) -> list[np.ndarray]:
-        """Of the users, and of the items."""
-        counts = [np.zeros(len(names), np.int64) for names in self.ids.values()]
-        for keys in (
-            self.partitions.column((part, partition), "key") for part in parts for partition in range(self.count)
-        ):
-            for total, side in zip(counts, sides(keys), strict=True):
-                found = np.bincount(side - (lowest := side.min(initial=len(total))))
-                total[lowest : lowest + len(found)] += found
-        return counts
-
-    def keep_core(self, k: int) -> None:
-        """The k-core: the most pairs in which every user and item has at least k."""
-        while k > 1:
-            counts = self.degrees("main")
-            if not any(((x > 0) & (x < k)).any() for x in counts):
-                return
-            self.keep_among("main", [x >= k for x in counts])
-
-    def keep_among(self, part: str, allowed: Sequence[np.ndarray]) -> None:
-        """Drop the pairs whose user or item is not marked there."""
-        for partition in range(self.count):
-            rows = self.partitions.take((part, partition))
-            users, items = sides(rows["key"])
-            kept = allowed[0][users] & allowed[1][items]
-            if part == "main" or not self.test_given:
-                self.partitions.add(("dropped", partition), key=rows["key"][~kept])
-            self.partitions.add((part, partition), **{name: x[kept] for name, x in rows.items()})
-
-    def size(self, part: str) -> int:
-        return sum(self.partitions.sizes[part, partition] for partition in range(self.count))
-
-    def set_aside(self, pile: str, numbers: Sequence[np.ndarray], tiers: Sequence[int], num_items: int) -> np.ndarray:
-        """Return the distinct "dropped" or "disliked" pairs by their final numbers, sorted.
+    def _merge_partition(
+        self, subset: str, partition: int, min_rating: float | None, earlier_keys: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Merge one partition of a subset, and return the sorted keys of all its pairs, even the filtered ones.
 
         Args:
-            numbers: the final index of each user, and of each item.
-            tiers: the final indices at which groups of users end. Users keep their order within a group.
-            num_items: pairs with a later item are left out.
+            earlier_keys: for the "test" subset, the result for the same partition of "main".
         """
-        for partition in range(self.count):
-            users, items = renumbered(self.partitions.take((pile, partition))["key"], numbers).T
-            keys = np.sort(pack(users, items)[items < num_items])
-            keys = keys[np.diff(keys, prepend=-1) != 0]
-            for tier, part in enumerate(np.split(keys, keys.searchsorted(pack(tiers)))):
-                self.partitions.add((pile, tier, partition), pairs=from_keys(part))
-        order = [(pile, tier, partition) for tier in range(len(tiers) + 1) for partition in range(self.count)]
-        return self.partitions.joined(order, "pairs")
+        rows = self.store.take((subset, partition))
+        merged = _latest_row_of_each_pair(rows, "position" in self._merged_columns)
+        is_liked = reaches_min_rating(merged, min_rating)
+        self._record_dropped(subset, partition, merged["key"][~is_liked])
+
+        is_kept = is_liked
+        if earlier_keys is not None:
+            if not self._repeats:
+                is_kept = is_liked & ~contains_keys(earlier_keys, merged["key"])
+            self.counts[subset]["repeats"] += int(contains_keys(earlier_keys, np.sort(rows["key"])).sum())
+        self.counts[subset].update(distinct=len(is_kept), kept=int(is_kept.sum()))
+
+        names = ["key", "is_late", *self._merged_columns]
+        if self._repeats:
+            names.append("has_late_row")
+        self.store.add((subset, partition), **{name: merged[name][is_kept] for name in names if name in merged})
+        if self.keeps_rows:
+            self.store.add(("rows", subset, partition), **_select(rows, reaches_min_rating(rows, min_rating)))
+        return merged["key"]
+
+    def _record_dropped(self, subset: str, partition: int, keys: np.ndarray) -> None:
+        """Remember pairs that a filter removed, so that `predict` hides them. A test file's pairs are never hidden."""
+        if subset == "main" or not self.has_test_file:
+            self.store.add(("dropped", partition), key=keys)
+
+    def keep_core(self, k: int) -> None:
+        """Reduce the "main" pairs to their k-core: the largest set in which every user and item has k pairs or more."""
+        if k <= 1:
+            return
+        while True:
+            user_degrees, item_degrees = self.degrees("main")
+            if not any(((degrees > 0) & (degrees < k)).any() for degrees in (user_degrees, item_degrees)):
+                return
+            self.keep_among("main", user_degrees >= k, item_degrees >= k)
+
+    def keep_among(self, subset: str, user_is_allowed: np.ndarray, item_is_allowed: np.ndarray) -> None:
+        """Keep only the pairs of a subset whose user and item are both allowed by the (users,) and (items,) masks."""
+        for partition in range(self.num_partitions):
+            rows = self.store.take((subset, partition))
+            is_kept = user_is_allowed[first_of(rows["key"])] & item_is_allowed[second_of(rows["key"])]
+            self._record_dropped(subset, partition, rows["key"][~is_kept])
+            self.store.add((subset, partition), **_select(rows, is_kept))
+
+    def hold_out(self, split: str, masks: Iterable[np.ndarray]) -> None:
+        """Move merged pairs from the "main" subset to `split`, "valid" or "test". `masks` has one for each partition.
+
+        Where repeats count, a training pair that occurs again in the validation period is copied there too.
+        """
+        for partition, is_held_out in enumerate(masks):
+            rows = self.store.take(("main", partition))
+            is_in_split = rows.get("has_late_row", is_held_out)
+            for subset, mask in ((split, is_in_split), ("main", ~is_held_out)):
+                self.store.add((subset, partition), **{name: values.compress(mask) for name, values in rows.items()})
+
+    def take_set_aside_pairs(
+        self, subset: str, new_indices: Sequence[np.ndarray], tier_ends: Sequence[int], num_items: int
+    ) -> np.ndarray:
+        """Remove the "dropped" or the "disliked" subset, and return it as sorted, distinct (n, 2) user-item pairs.
+
+        Args:
+            new_indices: the final index of each user, and of each item, which the result uses.
+            tier_ends: the final indices at which tiers of users end. Renumbering keeps the order within a tier.
+            num_items: pairs whose item has this final index, or a higher one, are left out.
+        """
+        for partition in range(self.num_partitions):
+            users, items = renumbered_pairs(self.store.take((subset, partition))["key"], new_indices).T
+            keys = _sorted_distinct(pack(users, items)[items < num_items])
+            for tier, piece in enumerate(np.split(keys, keys.searchsorted(pack(tier_ends)))):
+                self.store.add((subset, tier, partition), pairs=from_keys(piece))
+        # Tier after tier, the pieces are in order of their final user indices.
+        pieces = itertools.product(range(len(tier_ends) + 1), range(self.num_partitions))
+        return self.store.joined([(subset, tier, partition) for tier, partition in pieces], "pairs")
 
 
-def renumbered(keys: np.ndarray, numbers: Sequence[np.ndarray]) -> np.ndarray:
-    return np.stack([number.take(side) for number, side in zip(numbers, sides(keys), strict=True)], 1)
+def _unite_ids(columns: Sequence[Labels]) -> tuple[list[str], list[np.ndarray]]:
+    """Return the ids of all columns together, and for each column the new index of each of its `names`."""
+    return unite([Labels(column.names, np.arange(len(column.names))) for column in columns])
+
+
+def _partition_users(streams: Sequence[Stream], user_indices: Sequence[np.ndarray], num_users: int) -> np.ndarray:
+    """Return each user's partition, (num_users,), so that partitions are ranges of users with about as many rows."""
+    rows_per_user = np.zeros(num_users, np.int64)
+    for stream, indices in zip(streams, user_indices, strict=True):
+        rows_per_user[indices] += sum(np.bincount(batch["user"], minlength=len(indices)) for batch in stream.batches())
+    smallest_allowed_size = -(-int(rows_per_user.sum()) // MAX_PARTITIONS)  # rounded up
+    rows_per_partition = max(disk.BLOCK // 2, smallest_allowed_size)
+    first_rows = rows_per_user.cumsum() - rows_per_user
+    # A user with very many rows would leave the next partitions empty; `unique` closes such gaps.
+    _, partition_of_user = np.unique(first_rows // rows_per_partition, return_inverse=True)
+    return partition_of_user.astype(np.uint16)
+
+
+def _add_occurrences(totals: np.ndarray, indices: np.ndarray) -> None:
+    """Add 1 to `totals` at each of the indices. Only their range is counted, since a partition has few of the users."""
+    lowest = indices.min(initial=len(totals))
+    counts = np.bincount(indices - lowest)
+    totals[lowest : lowest + len(counts)] += counts

@@ -1,6 +1,7 @@
-"""The ways to hold pairs out. Each gives, for one partition of users after another, a mask of the held-out rows.
+"""Choose the interactions to hold out, without having them all in memory.
 
-How the rows are partitioned plays no part in the result.
+The interactions lie in partitions, each with a range of users. A strategy yields a mask of the held-out rows for one
+partition after another. How the rows are partitioned does not affect the result.
 """
 
 from __future__ import annotations
@@ -10,106 +11,179 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from gnn_ascend.data import disk
-from gnn_ascend.data.splits import quotas
+from gnn_ascend.data.splits import held_out_counts
 
-Partitioned = Callable[[str], Iterator[np.ndarray]]  # a column of the rows that may be held out. "user" is rising
-STRIDE = 256
-SWEEPS = 8  # over a shuffle to invert it, each of which holds a part of the result
+# Takes the name of a column, and yields that column of the rows that may be held out, for each partition in turn.
+ColumnReader = Callable[[str], Iterator[np.ndarray]]
+
+SAMPLE_STRIDE = 256  # a quantile of the times is first bracketed from one time in this many
+SWEEPS = 8  # a shuffle is inverted in about this many passes, so that only a part of the inverse is in memory
+_PRIORITY_BITS = 36  # the low bits of an int64 sort key, which hold a row's priority; the high bits hold its user
 
 
 def shuffled(count: int, random: np.random.Generator) -> np.ndarray:
-    """`random.permutation(count)`, in half the memory."""
+    """Return `random.permutation(count)`, but as int32 where that fits, which takes half the memory."""
     order = np.arange(count, dtype=np.int32 if count < 2**31 else np.int64)
     random.shuffle(order)
     return order
 
 
-def _turns(order: np.ndarray, sizes: Sequence[int]) -> Iterator[np.ndarray]:
-    """Where each row is in `order`."""
-    ends, first = np.cumsum(sizes), 0
-    while first < len(sizes):
-        start = int(ends[first] - sizes[first])
-        last = max(first + 1, int(ends.searchsorted(start + max(4 * disk.BLOCK, len(order) // SWEEPS), "right")))
-        turns, done = np.empty(ends[last - 1] - start, order.dtype), 0
+def _inverse_by_partition(order: np.ndarray, sizes: Sequence[int]) -> Iterator[np.ndarray]:
+    """Yield, for each partition, the position of each of its rows in `order`, a permutation of all rows."""
+    ends = np.cumsum(sizes)
+    rows_per_sweep = max(4 * disk.BLOCK, len(order) // SWEEPS)
+    first_partition = 0
+    while first_partition < len(sizes):
+        # One sweep over `order` serves as many whole partitions as fit, and at least one.
+        first_row = int(ends[first_partition] - sizes[first_partition])
+        stop_partition = max(first_partition + 1, int(ends.searchsorted(first_row + rows_per_sweep, "right")))
+        stop_row = int(ends[stop_partition - 1])
+        positions = np.empty(stop_row - first_row, order.dtype)
+        block_start = 0
         for block in disk.blocks(order):
-            places = np.flatnonzero((block >= start) & (block < start + len(turns)))
-            turns[block.take(places) - start], done = places + done, done + len(block)
-        yield from np.split(turns, ends[first : last - 1] - start)
-        first = last
+            hits = np.flatnonzero((block >= first_row) & (block < stop_row))
+            positions[block.take(hits) - first_row] = hits + block_start
+            block_start += len(block)
+        yield from np.split(positions, ends[first_partition : stop_partition - 1] - first_row)
+        first_partition = stop_partition
 
 
-def _first_of_each(
-    free: Partitioned, turns: Iterable[np.ndarray], share: float, random: np.random.Generator
+def _rows_per_user(read_column: ColumnReader) -> np.ndarray:
+    """Count the rows of each user, up to the last user who has any."""
+    counted = [(users[0], np.bincount(users - users[0])) for users in read_column("user") if len(users)]
+    last_start, last_counts = counted[-1]
+    rows_per_user = np.zeros(last_start + len(last_counts), np.int64)
+    for first_user, counts in counted:
+        rows_per_user[first_user : first_user + len(counts)] = counts
+    return rows_per_user
+
+
+def _lowest_priorities_of_each_user(
+    read_column: ColumnReader, priorities: Iterable[np.ndarray], share: float, random: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    """A `share` of each user's rows: those with the lowest turns."""
-    counted = [(users[0], np.bincount(users - users[0])) for users in free("user") if len(users)]
-    sizes = np.zeros(counted[-1][0] + len(counted[-1][1]), np.int64)
-    for first, counts in counted:
-        sizes[first : first + len(counts)] = counts
-    wanted = quotas(sizes, share, random)
-    for users, turn in zip(free("user"), turns, strict=True):
-        first, stop = (users[0], users[-1] + 1) if len(users) else (0, 0)
-        local, counts = users - first, sizes[first:stop]
-        keys = local.astype(np.int64) << 36 | turn
-        yield keys < np.sort(keys)[counts.cumsum() - counts + wanted[first:stop].clip(min=0)].take(local)
+    """Yield masks of the `share` of each user's rows whose priorities, which must be distinct, are lowest."""
+    rows_per_user = _rows_per_user(read_column)
+    held_out_per_user = held_out_counts(rows_per_user, share, random)
+    for users, priority in zip(read_column("user"), priorities, strict=True):
+        if not len(users):
+            yield np.zeros(0, bool)
+            continue
+        user_range = slice(users[0], users[-1] + 1)
+        local_users = users - users[0]
+        counts = rows_per_user[user_range]
+        keys = local_users.astype(np.int64) << _PRIORITY_BITS | priority
+        # Among the sorted keys, a user's held-out rows come first, so the key of their first kept row is a threshold.
+        first_kept = counts.cumsum() - counts + held_out_per_user[user_range].clip(min=0)
+        thresholds = np.sort(keys)[first_kept]
+        yield keys < thresholds.take(local_users)
 
 
-def share_of_each(
-    free: Partitioned, sizes: Sequence[int], share: float, random: np.random.Generator
+def random_share_of_each_user(
+    read_column: ColumnReader, sizes: Sequence[int], share: float, random: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    return _first_of_each(free, _turns(shuffled(sum(sizes), random), sizes), share, random)
+    """Yield, for each partition, a mask that holds out a random `share` of each user's rows. Each user keeps a row.
+
+    Args:
+        read_column: yields the column "user" for each partition. Users must rise, from one partition to the next too.
+        sizes: the number of rows in each partition.
+    """
+    priorities = _inverse_by_partition(shuffled(sum(sizes), random), sizes)
+    return _lowest_priorities_of_each_user(read_column, priorities, share, random)
 
 
-def tail_of_each(free: Partitioned, share: float, random: np.random.Generator) -> Iterator[np.ndarray]:
-    return _first_of_each(free, (2**35 - rows for rows in free("row")), share, random)
+def tail_of_each_user(read_column: ColumnReader, share: float, random: np.random.Generator) -> Iterator[np.ndarray]:
+    """Yield, for each partition, a mask that holds out the last `share` of each user's rows in the order of the file.
+
+    Args:
+        read_column: yields, for each partition, the rising column "user", or the rows' "position" in file order.
+        random: only decides for which users a fraction of a row is rounded up.
+    """
+    highest_priority = 2 ** (_PRIORITY_BITS - 1)
+    priorities = (highest_priority - positions for positions in read_column("position"))
+    return _lowest_priorities_of_each_user(read_column, priorities, share, random)
 
 
-def share_of_all(sizes: Sequence[int], share: float, random: np.random.Generator) -> Iterator[np.ndarray]:
+def random_share_of_all(sizes: Sequence[int], share: float, random: np.random.Generator) -> Iterator[np.ndarray]:
+    """Yield a mask for each partition, of `sizes` rows, that together hold out a random `share` of all rows."""
     order = shuffled(sum(sizes), random)
-    return (part < round(len(order) * share) for part in np.split(order, np.cumsum(sizes)[:-1]))
+    num_held_out = round(len(order) * share)
+    return (part < num_held_out for part in np.split(order, np.cumsum(sizes)[:-1]))
 
 
-def last_baskets(users: np.ndarray, times: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    """In one partition, each user's rows from their latest `counted` time on, if they have an earlier one."""
-    if not counted.any():
+def last_baskets(users: np.ndarray, times: np.ndarray, is_counted: np.ndarray) -> np.ndarray:
+    """Return a mask of each user's last basket: the user's rows from their latest time on.
+
+    A user whose rows all have one time has nothing held out.
+
+    Args:
+        users, times: (rows,) the user index and the time of each row of one partition.
+        is_counted: (rows,) the rows that decide a user's earliest and latest time, such as those rated high enough.
+    """
+    if not is_counted.any():
         return np.zeros(len(users), bool)
     users = users - users.min()
-    first, last = np.full(users.max() + 1, times.max()), np.full(users.max() + 1, times.min())
-    np.minimum.at(first, users[counted], times[counted])
-    np.maximum.at(last, users[counted], times[counted])
-    return (times >= last[users]) & (first < last)[users]
+    earliest = np.full(users.max() + 1, times.max())
+    latest = np.full(users.max() + 1, times.min())
+    np.minimum.at(earliest, users[is_counted], times[is_counted])
+    np.maximum.at(latest, users[is_counted], times[is_counted])
+    has_earlier_basket = earliest < latest
+    return (times >= latest[users]) & has_earlier_basket[users]
 
 
-def _nth_time(free: Partitioned, n: int) -> tuple[np.generic, np.generic]:
-    """The earliest, and the one at index n of them all in order. A regular sample of each partition brackets it."""
-    samples = [np.sort(times)[::STRIDE].copy() for times in free("time")]
-    sample = np.sort(np.concatenate([*samples, *(np.sort(times)[-1:].copy() for times in free("time"))]))
-    low, high = sample[n // STRIDE], sample[min(n // STRIDE + 2 * len(samples), len(sample) - 1)]
-    between = np.sort(np.concatenate([times[(times > low) & (times < high)] for times in free("time")]))
-    place = n - sum(int((times <= low).sum()) for times in free("time"))
-    return sample[0], low if place < 0 else between[place] if place < len(between) else high
+def _earliest_and_nth_time(read_column: ColumnReader, n: int) -> tuple[np.generic, np.generic]:
+    """Return the earliest time, and the time that would have the index `n` if all times were sorted.
+
+    A regular sample of each partition brackets the answer, so only the times within the bracket are sorted together.
+    """
+    # Without the copies, each slice would keep its whole sorted partition in memory.
+    samples = [np.sort(times)[::SAMPLE_STRIDE].copy() for times in read_column("time")]
+    maxima = [np.sort(times)[-1:].copy() for times in read_column("time")]
+    sample = np.sort(np.concatenate(samples + maxima))
+
+    # A sampled time stands for at most SAMPLE_STRIDE rows, so `low` is not after the answer. Only a partition's last
+    # sample and its maximum can stand for fewer, so two more samples for each partition reach past the answer.
+    low_index = n // SAMPLE_STRIDE
+    high_index = min(low_index + 2 * len(samples), len(sample) - 1)
+    low = sample[low_index]
+    high = sample[high_index]
+
+    between = np.sort(np.concatenate([times[(times > low) & (times < high)] for times in read_column("time")]))
+    index_in_between = n - sum(int((times <= low).sum()) for times in read_column("time"))
+    if index_in_between < 0:
+        return sample[0], low
+    if index_in_between < len(between):
+        return sample[0], between[index_in_between]
+    return sample[0], high
 
 
-def latest_of_all(free: Partitioned, sizes: Sequence[int], share: float) -> tuple[Iterator[np.ndarray], int]:
-    """Return masks of the latest `share` of all rows, and how many rows they hold out.
+def latest_share_of_all(
+    read_column: ColumnReader, sizes: Sequence[int], share: float
+) -> tuple[Iterator[np.ndarray], int]:
+    """Hold out the latest `share` of all rows. Return a mask for each partition, and the number of held-out rows.
 
-    Rows with the same time stay together, on the side that comes nearer to the share. The earliest are never held out.
+    Rows with the same time stay together, on the side that comes nearer to the share. The rows at the earliest time
+    are never held out.
+
+    Args:
+        read_column: yields the column "time" for each partition.
+        sizes: the number of rows in each partition.
     """
     wanted = round(sum(sizes) * share)
     if not wanted:
         return (np.zeros(size, bool) for size in sizes), 0
-    earliest, cut = _nth_time(free, sum(sizes) - wanted)
-    after_cut = 0
-    from_cut = 0
-    for times in free("time"):
-        after_cut += int((times > cut).sum())
-        from_cut += int((times >= cut).sum())
-    if cut == earliest or (after_cut and wanted - after_cut < from_cut - wanted):
-        return (times > cut for times in free("time")), after_cut
-    return (times >= cut for times in free("time")), from_cut
+    earliest, cut = _earliest_and_nth_time(read_column, sum(sizes) - wanted)
+    rows_after_cut = 0
+    rows_from_cut = 0
+    for times in read_column("time"):
+        rows_after_cut += int((times > cut).sum())
+        rows_from_cut += int((times >= cut).sum())
+    is_nearer_without_ties = rows_after_cut > 0 and wanted - rows_after_cut < rows_from_cut - wanted
+    if cut == earliest or is_nearer_without_ties:
+        return (times > cut for times in read_column("time")), rows_after_cut
+    return (times >= cut for times in read_column("time")), rows_from_cut
 
 
-def span(free: Partitioned) -> tuple[float, float]:
-    """The earliest time and the latest."""
-    ends = np.array([(times.min(), times.max()) for times in free("time") if len(times)])
-    return ends.min(), ends.max()
+def time_span(read_column: ColumnReader) -> tuple[float, float]:
+    """Return the earliest and the latest value in the column "time" of all partitions."""
+    spans = np.array([(times.min(), times.max()) for times in read_column("time") if len(times)])
+    return spans.min(), spans.max()
