@@ -1,3 +1,4 @@
+# Public Amazon ratings in a heterogeneous network of brands, categories and views, for rating or ranking.
 _target_: gnn_ascend.data.public.PublicInteractions
 name: amazon_hin
 train: 0.8

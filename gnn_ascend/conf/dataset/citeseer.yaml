@@ -1,3 +1,4 @@
+# CiteSeer, a public citation graph with its standard split, for node classification or link prediction.
 defaults:
   - override /dataset_kind@_global_: citeseer
 _target_: gnn_ascend.data.public.PublicNodes

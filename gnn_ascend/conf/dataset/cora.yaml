@@ -1,3 +1,4 @@
+# Cora, a public citation graph with its standard split, for node classification or link prediction.
 defaults:
   - override /dataset_kind@_global_: cora
 _target_: gnn_ascend.data.public.PublicNodes

@@ -1,3 +1,4 @@
+# Public Douban book ratings in a heterogeneous network of authors, publishers and years, for rating or ranking.
 _target_: gnn_ascend.data.public.PublicInteractions
 name: douban_book
 train: 0.8

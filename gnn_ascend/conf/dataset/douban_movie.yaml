@@ -1,3 +1,4 @@
+# Public Douban film ratings in a heterogeneous network of directors, actors and types, for rating or ranking.
 _target_: gnn_ascend.data.public.PublicInteractions
 name: douban_movie
 train: 0.8

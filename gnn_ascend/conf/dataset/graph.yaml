@@ -1,3 +1,4 @@
+# Your own graph, from a table of edges and a table of nodes. The class under `_target_` explains each key.
 defaults:
   - /parts/text_format@_here_
   - _self_

@@ -1,3 +1,4 @@
+# Your own table of user-item interactions. The class under `_target_` explains each key.
 defaults:
   - /parts/text_format@_here_
   - _self_

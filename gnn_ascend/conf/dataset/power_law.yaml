@@ -1,4 +1,4 @@
-# About the size and the degrees of Gowalla. Multiply the sizes to try larger data.
+# A generated dataset with about the size and the power-law degrees of Gowalla. Multiply the sizes to try larger data.
 _target_: gnn_ascend.data.generated.Generated
 users: 30000
 items: 41000

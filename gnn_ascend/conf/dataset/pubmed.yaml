@@ -1,3 +1,4 @@
+# PubMed, a public citation graph with its standard split, for node classification or link prediction.
 defaults:
   - override /dataset_kind@_global_: pubmed
 _target_: gnn_ascend.data.public.PublicNodes

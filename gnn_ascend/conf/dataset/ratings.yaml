@@ -1,3 +1,4 @@
+# Your own table of ratings. It has the keys of `interactions`, but a model that can predict ratings always does.
 defaults:
   - interactions
   - _self_

@@ -1,3 +1,4 @@
+# A tiny generated dataset with planted groups, for trying any task in seconds.
 defaults:
   - override /dataset_kind@_global_: toy
 _target_: gnn_ascend.data.generated.Generated

@@ -1,3 +1,4 @@
+# Public Yelp ratings in a heterogeneous network of cities and categories, for rating or ranking.
 defaults:
   - override /dataset_kind@_global_: yelp_hin
 _target_: gnn_ascend.data.public.PublicInteractions
