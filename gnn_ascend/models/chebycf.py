@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,34 +17,44 @@ from gnn_ascend.models.layers.item_gram import ItemGram
 from ops_ascend.graph.indexing import assign
 
 MAX_ORDER = 1000
-MAX_AUTO_RANK = 512
-NODES_PER_RANK = 58  # of the smaller side
+# The default rank is one for every NODES_PER_RANK users or items, whichever are fewer, up to MAX_DEFAULT_RANK.
+NODES_PER_RANK = 58
+MAX_DEFAULT_RANK = 512
 
 
 def plateau(order: int, flatness: float) -> list[float]:
-    """The Chebyshev coefficients of 1/2 - sign(x) |x|^flatness / 2.
+    """Return the `order` + 1 Chebyshev coefficients of ChebyCF's low-pass filter, lowest degree first.
 
-    As in the authors' code, it is sampled at the extrema of T_order and fitted as if at the roots of the next.
+    The filter is the plateau function h(x) = 1/2 - sign(x) |x|^flatness / 2, on -1 <= x <= 1.
     """
-    x = np.cos(np.arange(order, -1, -1) * np.pi / order).round(12)
-    values, roots = (1 - np.sign(x) * np.abs(x) ** flatness) / 2, np.polynomial.chebyshev.chebpts1(order + 1)
+    # As in the authors' code, h is sampled at the extrema of T_order, and fitted as if at the roots of T_order+1.
+    extrema = np.cos(np.arange(order, -1, -1) * np.pi / order).round(12)  # rounded, so that the middle one is 0
+    values = (1 - np.sign(extrema) * np.abs(extrema) ** flatness) / 2
+    roots = np.polynomial.chebyshev.chebpts1(order + 1)
     return np.polynomial.chebyshev.chebfit(roots, values, order).tolist()
 
 
 class ChebyCF(HistoryModel):
-    """A history r scores r D^-beta (h(I - 2P) + alpha VVᵀ) D^beta. D holds the items' degrees; see `ItemGram` for P.
+    """ChebyCF (Kim et al., SIGIR 2025), which ranks items by passing a user's history through a graph filter.
+
+        scores = r D^-beta (h(I - 2P) + alpha VVᵀ) D^beta
+
+    r is the history as a (num_items,) row, and D the diagonal matrix of item degrees. P = NᵀN is the item-item Gram
+    matrix of the normalised interactions N, and V holds N's leading right singular vectors. h is a Chebyshev polynomial
+    that keeps low frequencies. The model has no epochs and no user vectors.
 
     Args:
-        order: of the polynomial h. Each costs two SpMMs.
-        flatness: how level h is over the middle frequencies.
-        rank: the singular vectors in V. None suits it to the size of the data.
-        alpha: their weight.
-        beta: how strongly scores lean toward popular items, and away from the popular items of a history.
+        order: the degree of the polynomial h, from 1 to 1000. Each degree costs two SpMMs for a batch of users.
+        flatness: how level h is over the middle frequencies; above 0.
+        rank: the number of singular vectors in V, from 0. None takes one for every 58 users or items, whichever are
+            fewer, up to 512. A rank above that of the interaction matrix is lowered, with a warning.
+        alpha: the weight of the projection on V, from 0.
+        beta: how strongly scores favour popular items, and discount the popular items of a history; from -2 to 2.
     """
 
     operators = ("aggregate", "gspmm mul sum")
-    vectors: Tensor
-    degrees: Tensor
+    vectors: Tensor  # V, (num_items, rank)
+    degrees: Tensor  # (num_items,), at least 1
 
     def __init__(
         self,
@@ -63,43 +75,84 @@ class ChebyCF(HistoryModel):
             raise InputError(
                 f"model.order must be at most {MAX_ORDER}, and model.beta from -2 to 2; got {order} and {beta}"
             )
-        smaller = min(num_users, num_items)
-        self.rank = min(MAX_AUTO_RANK, -(-smaller // NODES_PER_RANK)) if rank is None else rank
-        self.coefficients, self.alpha, self.beta = plateau(order, flatness), alpha, beta
-        self.gram, self.edges_per_step = ItemGram(num_users, num_items, users, items), 2 * order * len(users)
-        self.register_buffer("vectors", torch.zeros(num_items, min(self.rank, smaller) if alpha else 0))
+        max_rank = min(num_users, num_items)
+        if rank is None:
+            rank = min(MAX_DEFAULT_RANK, math.ceil(max_rank / NODES_PER_RANK))
+        self.rank = rank
+        self.alpha = alpha
+        self.beta = beta
+        self.coefficients = plateau(order, flatness)
+        self.gram = ItemGram(num_users, num_items, users, items)
+        self.edges_per_step = 2 * order * len(users)
+
+        num_vectors = min(rank, max_rank) if alpha else 0
+        self.register_buffer("vectors", torch.zeros(num_items, num_vectors))
         self.register_buffer("degrees", self.gram.to_items.in_degrees().float().clamp(min=1), persistent=False)
 
     def idle(self) -> dict[str, str]:
+        """Map each setting that has no effect to the reason. `rank` and `alpha` each need the other to be above 0."""
         if not self.alpha:
             return {"rank": "with model.alpha=0"}
-        return {} if self.rank else {"alpha": "with model.rank=0"}
+        if not self.rank:
+            return {"alpha": "with model.rank=0"}
+        return {}
 
     @torch.no_grad()
     def fit(self) -> None:
-        if self.vectors.shape[1]:
-            found = self.gram.leading(self.vectors.shape[1], self.vectors.device)
-            self.vectors[:, : found.shape[1]] = found
-            if found.shape[1] < self.rank:
-                log.warning(f"model.rank={self.rank} is lowered to {found.shape[1]}, the rank of the training matrix")
+        """Compute the leading singular vectors of the normalised interaction matrix, and store them in `vectors`."""
+        num_wanted = self.vectors.shape[1]
+        if not num_wanted:
+            return
+        singular_vectors = self.gram.leading(num_wanted, self.vectors.device)
+        num_found = singular_vectors.shape[1]
+        self.vectors[:, :num_found] = singular_vectors
+        if num_found < self.rank:
+            log.warning(f"model.rank={self.rank} is lowered to {num_found}, the rank of the training matrix")
 
     def history_scores(self, histories: ops.Graph) -> Tensor:
-        """By Clenshaw's recurrence, with a column for each history."""
-        lean = self.degrees.pow(self.beta).unsqueeze(1)
-        (items, users), count = histories.edges(), histories.num_dst
-        x, weights, leans = lean.new_zeros(self.num_items * count), weights_of(histories), lean.index_select(0, items)
+        """Filter a batch of histories, and return the (users, num_items) scores.
+
+        Args:
+            histories: a graph with an edge from each item to each user in the batch who has it. It may be `Weighted`.
+        """
+        items, users = histories.edges()
+        num_users = histories.num_dst
+        weights = weights_of(histories)
+        popularity = self.degrees.pow(self.beta).unsqueeze(1)  # D^beta
+
+        # The work is done on the transpose, (num_items, users), since an SpMM takes a row for each node.
+        signals = popularity.new_zeros(self.num_items * num_users)
         if weights is None:
-            assign(x, items * count + users, 1.0)
+            assign(signals, items * num_users + users, 1.0)
         else:
-            x, leans = x.index_put_((items * count + users,), weights), leans / weights.unsqueeze(1)
-        x = x.view(-1, count).div_(lean)
-        *lower, highest = self.coefficients
-        before, b = None, x * highest
-        for k, coefficient in reversed(list(enumerate(lower))):
-            twice = 2 if k else 1
-            step = self.gram(b).mul_(-2 * twice).add_(b, alpha=twice).add_(x, alpha=coefficient)
-            before, b = b, step if before is None else step.sub_(before)
+            signals.index_put_((items * num_users + users,), weights)
+        signals = signals.view(-1, num_users).div_(popularity)
+        scores = self._apply_polynomial(signals)
+
         if self.vectors.shape[1]:
-            projected = ops.gspmm(histories, "div", "sum", self.vectors, leans)
-            b.addmm_(self.vectors, projected.T, alpha=self.alpha)
-        return b.mul_(lean).T
+            # The histories are sparse, so their product with V is an SpMM over their edges.
+            divisors = popularity.index_select(0, items)
+            if weights is not None:
+                divisors = divisors / weights.unsqueeze(1)
+            projections = ops.gspmm(histories, "div", "sum", self.vectors, divisors)  # (users, rank)
+            scores.addmm_(self.vectors, projections.T, alpha=self.alpha)
+        return scores.mul_(popularity).T
+
+    def _apply_polynomial(self, x: Tensor) -> Tensor:
+        """Return h(I - 2P) x for (num_items, users) columns x, by Clenshaw's recurrence.
+
+        With L = I - 2P and the coefficients c, it computes b_k = c_k x + 2L b_k+1 - b_k+2 from the highest degree down.
+        The last step, which gives the result, has L in place of 2L.
+        """
+        *lower_coefficients, highest_coefficient = self.coefficients
+        previous = None
+        current = x * highest_coefficient
+        for degree in reversed(range(len(lower_coefficients))):
+            factor = 2 if degree else 1
+            following = self.gram(current).mul_(-2 * factor).add_(current, alpha=factor)
+            following.add_(x, alpha=lower_coefficients[degree])
+            if previous is not None:
+                following.sub_(previous)
+            previous = current
+            current = following
+        return current

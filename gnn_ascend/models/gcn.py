@@ -1,4 +1,4 @@
-"""GCN (Kipf and Welling, ICLR 2017)."""
+"""GCN (Kipf and Welling, ICLR 2017): each node takes a degree-normalised sum of itself and its neighbours."""
 
 from __future__ import annotations
 
@@ -15,11 +15,13 @@ from gnn_ascend.models.layers.inputs import Features, Weighted
 
 
 class GCNLayer(nn.Module):
-    """Computes ÂxW + b, for the symmetrically normalised adjacency Â.
+    """A graph convolution that computes ÂxW + b, for the symmetrically normalised adjacency Â = D^-1/2 A D^-1/2.
 
     On a `Weighted` graph, a node's degree is the sum of its incoming weights.
 
     Args:
+        inputs: the width of the input features.
+        outputs: the width of the output features.
         is_normalised: whether a `Weighted` graph's weights are the entries of Â already.
     """
 
@@ -30,16 +32,21 @@ class GCNLayer(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, g: ops.Graph, x: Features) -> Tensor:
+        """Return the graph convolution ÂxW + b, (num_dst, outputs), of the (num_src, inputs) source features `x`."""
         if not isinstance(g, Weighted):
             return ops.aggregate(g, x @ self.weight) + self.bias
         if self.is_normalised:
             return ops.gspmm(g, "mul", "sum", x @ self.weight, g.weights) + self.bias
-        scale = ops.gspmm(g, "copy_rhs", "sum", None, g.weights).rsqrt()
+        scale = ops.gspmm(g, "copy_rhs", "sum", None, g.weights).rsqrt()  # D^-1/2
         return ops.gspmm(g, "mul", "sum", (x @ self.weight) * scale, g.weights) * scale + self.bias
 
 
 class GCN(NodeModel):
-    """GCN. Each layer takes a degree-normalised sum of a node and its neighbours. Its settings are `NodeModel`'s."""
+    """A graph convolutional network (Kipf and Welling, ICLR 2017), which maps node features to (nodes, outputs).
+
+    Each layer computes H' = ÂHW + b, where Â is the symmetrically normalised adjacency with a loop on every node.
+    The settings are those of `NodeModel`.
+    """
 
     operators = ("aggregate", "aggregate_log_softmax", "gspmm mul sum", "sample_neighbors", "reindex")
     uses: tuple[str, ...] = ("any target", "edge weights", "sparse features")
@@ -48,7 +55,10 @@ class GCN(NodeModel):
 
     @classmethod
     def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:
-        return {"aggregate", "aggregate_log_softmax"} if settings.get("fanouts") else {"sample_neighbors", "reindex"}
+        """Return the operators that a run with these settings never calls, which depends on whether it samples."""
+        if settings.get("fanouts"):
+            return {"aggregate", "aggregate_log_softmax"}
+        return {"sample_neighbors", "reindex"}
 
     def __init__(
         self,
@@ -62,24 +72,38 @@ class GCN(NodeModel):
         **shared: Any,
     ) -> None:
         super().__init__(num_nodes, num_features, num_classes, dim, layers, dropout, input_dropout, **shared)
-        self.stack(lambda inputs, outputs, _: GCNLayer(inputs, outputs, self.fanouts is not None))
+        is_sampled = self.fanouts is not None  # then `edge_weights` does the normalisation
+        self.stack(lambda inputs, outputs, _: GCNLayer(inputs, outputs, is_normalised=is_sampled))
 
     def edge_weights(
         self, edges: np.ndarray, weights: np.ndarray | None, types: np.ndarray | None
     ) -> np.ndarray | None:
-        """A sampled block does not show its nodes' degrees, so it gets the whole graph's entries of Â."""
+        """Return the (edges,) weights for the layers: the data's own, or with sampling the normalised adjacency's.
+
+        A sampled block does not show its nodes' true degrees, so the normalisation is done here, on the whole graph.
+
+        Args:
+            edges: (edges, 2) the sources and destinations of the whole graph.
+            weights: the data's own weights, if it has any.
+        """
         if self.fanouts is None:
             return weights
-        ins = np.bincount(edges[:, 1], weights)
-        outs = np.bincount(edges[:, 0]) if weights is None else ins
-        return (1 if weights is None else weights) / np.sqrt(outs[edges[:, 0]] * ins[edges[:, 1]])
+        src, dst = edges.T
+        in_degrees = np.bincount(dst, weights)
+        if weights is None:
+            out_degrees = np.bincount(src)
+            return 1 / np.sqrt(out_degrees[src] * in_degrees[dst])
+        return weights / np.sqrt(in_degrees[src] * in_degrees[dst])
 
     def log_probabilities(self, graphs: list[ops.Graph], x: Tensor) -> Tensor:
-        """Return the log-softmax of `forward`. A plain last layer aggregates and takes it in one kernel."""
+        """Return the log-softmax of `forward`, (nodes, classes).
+
+        If the last layer is a plain, unweighted `GCNLayer`, one kernel does its aggregation and the log-softmax.
+        """
         last = len(self.layers) - 1
         layer = self.layers[last]
-        is_changed = self.overrides(GCN, "forward", "apply_layer")
-        if type(layer) is not GCNLayer or is_changed or isinstance(graphs[last], Weighted):
+        is_overridden = self.overrides(GCN, "forward", "apply_layer")
+        if type(layer) is not GCNLayer or is_overridden or isinstance(graphs[last], Weighted):
             return super().log_probabilities(graphs, x)
-        hidden = self.dropped(last, self(graphs[:last], x))
+        hidden = self.apply_dropout(last, self(graphs[:last], x))
         return ops.aggregate_log_softmax(graphs[last], hidden @ layer.weight, layer.bias)

@@ -1,4 +1,4 @@
-"""LightGCN's score plus a graph filter's. They err differently, so the sum beats both."""
+"""LightGCN's score plus a graph filter's. The two make different errors, so their sum can beat both."""
 
 from __future__ import annotations
 
@@ -14,15 +14,27 @@ from gnn_ascend.models.chebycf import ChebyCF
 from gnn_ascend.models.lightgcn import LightGCN
 from ops_ascend.graph.indexing import assign
 
-TOP = 20
+NUM_BEST = 20  # the mean of this many of a user's best filter scores is the unit of all their filter scores
+MIN_UNIT = 1e-6  # a user whose best scores are below this has only rounding noise, and gets zeros
 
 
 class FilteredLightGCN(LightGCN, BlendedModel):
-    """The filter's scores are divided by the mean of a user's 20 best, so that one weight suits any history.
+    """LightGCN (He et al., SIGIR 2020) blended with the graph filter ChebyCF (Kim et al., SIGIR 2025).
+
+        score = LightGCN's score + blend * ChebyCF's score / the mean of the user's 20 best ChebyCF scores
+
+    The division lets one weight suit histories of any length. Training is plain LightGCN's, and exported vectors leave
+    the filter out. The other settings are those of `LightGCN`.
 
     Args:
-        blend: that weight. None chooses it on validation.
-        order, flatness, rank, alpha, beta: as for `ChebyCF`. The others are as for `LightGCN`.
+        blend: the weight of the filter's score, from 0. None takes the best of eight weights on validation.
+        order: the degree of the filter's Chebyshev polynomial, from 1 to 1000. Each degree costs two SpMMs for a batch
+            of users.
+        flatness: how level that polynomial is over the middle frequencies; above 0.
+        rank: the number of singular vectors that the filter projects on, from 0. None takes one for every 58 users or
+            items, whichever are fewer, up to 512.
+        alpha: the weight of that projection in the filter, from 0.
+        beta: how strongly the filter favours popular items, and discounts the popular items of a history; from -2 to 2.
     """
 
     operators = (*LightGCN.operators, *ChebyCF.operators)
@@ -47,17 +59,29 @@ class FilteredLightGCN(LightGCN, BlendedModel):
         super().__init__(num_users, num_items, users, items, **settings)
         self.filter = ChebyCF(num_users, num_items, users, items, order, flatness, rank, alpha, beta)
         self.chooses_blend = blend is None
-        self.register_buffer("blend", torch.tensor(float(blend or 0)))
+        self.register_buffer("blend", torch.tensor(float(blend) if blend else 0.0))
 
     def idle(self) -> dict[str, str]:
-        keys = () if self.chooses_blend or self.blend else ("order", "flatness", "rank", "alpha", "beta")
-        return super().idle() | self.filter.idle() | dict.fromkeys(keys, "with model.blend=0")
+        """Map each setting that has no effect to the reason, such as all of the filter's with `blend=0`."""
+        unused = super().idle() | self.filter.idle()
+        if not self.chooses_blend and not self.blend:
+            unused |= dict.fromkeys(("order", "flatness", "rank", "alpha", "beta"), "with model.blend=0")
+        return unused
 
     def fit(self) -> None:
+        """Compute the singular vectors of the graph filter."""
         self.filter.fit()
 
     def filter_scores(self, histories: ops.Graph) -> Tensor:
-        scores, (items, users) = self.filter.history_scores(histories).contiguous(), histories.edges()
-        unseen = assign(scores.view(-1).clone(), users * scores.shape[1] + items, 0.0).view_as(scores)
-        best = unseen.topk(min(TOP, scores.shape[1]), sorted=False).values.clamp(min=0).mean(1, keepdim=True)
-        return scores.mul_(torch.where(best > 1e-6, best.reciprocal(), 0.0))  # below that, scores are rounding
+        """Return ChebyCF's (users, num_items) scores, divided by the mean of each user's 20 best outside their history.
+
+        Args:
+            histories: a graph with an edge from each item to each user in the batch who has it.
+        """
+        scores = self.filter.history_scores(histories).contiguous()
+        num_items = scores.shape[1]
+        items, users = histories.edges()
+        unseen_scores = assign(scores.view(-1).clone(), users * num_items + items, 0.0).view_as(scores)
+        best_scores = unseen_scores.topk(min(NUM_BEST, num_items), sorted=False).values
+        units = best_scores.clamp(min=0).mean(1, keepdim=True)
+        return scores.mul_(torch.where(units > MIN_UNIT, units.reciprocal(), 0.0))

@@ -1,4 +1,4 @@
-"""LightGCN with a graph of transitions between items: what followed what, in the same user's rows."""
+"""LightGCN with a table of transitions between items: which items followed which in the same user's history."""
 
 from __future__ import annotations
 
@@ -14,26 +14,34 @@ from gnn_ascend.models.core.histories import Events
 from gnn_ascend.models.lightgcn import LightGCN
 from gnn_ascend.models.signals.transitions import TransitionTable
 
-ROWS_PER_BASKET = 2  # of the window. A row is linked to at most that many later rows, however large the baskets
-SPARE = 4  # times as many links as are kept in the end, while the log is read in blocks
+EVENTS_PER_BASKET = 2  # an event is linked to at most this * `window` later events, so that huge baskets stay cheap
+SPARE_FACTOR = 4  # while the log is read in blocks, an item keeps this many times `links`, as weak ones may yet grow
 
 
 class SequentialLightGCN(LightGCN):
-    """An item's score gains from the links that lead to it from the user's latest items; see `Timing.transitions`.
+    """LightGCN for next-item recommendation: items that tend to follow a user's latest items get a higher score.
+
+    It trains as LightGCN does. Beside that, it counts the transitions between items in users' histories:
+
+        link(i, j) = (Σ 1 / distance over the times that j followed i) / (count_i^0.5 count_j^damping)
+
+    The distance is in baskets, and a basket is the interactions that have the same user and time. An item's score gains
+    `model.transitions` times the mean link to it from the user's latest items. The other settings are those of
+    `LightGCN`.
 
     Args:
-        window: the baskets after a row that count as following it, each by 1 / its distance. A basket's own items
+        window: how many baskets after an interaction count as following it, from 1 to 1000. The items of one basket
             follow each other, both ways.
-        backward: the share of a transition that counts the other way too.
-        links: the strongest ones that each item keeps.
-        damping: a link is divided by its source's count^0.5 and by its target's count^damping.
+        backward: the share of a transition that also counts in the opposite direction, from 0.
+        links: the number of strongest links that each item keeps, from 1 to 1000.
+        damping: the power of its target item's count that a link is divided by, from 0. Higher favours rare items.
     """
 
-    # Transitions are such a product, on a graph for one batch.
+    # Scoring transitions takes these two, on a graph that is built for each batch of users.
     operators = (*LightGCN.operators, "SparseRows", "gsddmm")
     uses = ("relations", "sequences")
-    linked_items: Tensor
-    link_weights: Tensor
+    linked_items: Tensor  # (num_items, links) the item that each link leads to
+    link_weights: Tensor  # (num_items, links) each link's weight; 0 pads an item with fewer links
 
     def __init__(
         self, *args: Any, window: int = 10, backward: float = 0.25, links: int = 32, damping: float = 0.2, **rest: Any
@@ -42,60 +50,89 @@ class SequentialLightGCN(LightGCN):
         require_at_least(1, {"model.window": window, "model.links": links})
         require_at_least(0, {"model.backward": backward, "model.damping": damping})
         require_at_most(1000, {"model.window": window, "model.links": links})
-        self.window, self.backward, self.damping = window, backward, damping
+        self.window = window
+        self.backward = backward
+        self.damping = damping
         self.register_buffer("linked_items", torch.zeros(self.num_items, links, dtype=torch.int32))
         self.register_buffer("link_weights", torch.zeros(self.num_items, links))
 
-    def _counted(self, events: Events) -> scipy.sparse.csr_array:
-        """(items, items) sums of those rows' transitions."""
-        items, baskets, shape = events.items.astype(np.int32), events.baskets(), (self.num_items, self.num_items)
-        roots, parts = np.sqrt(events.weights, dtype=np.float32), []
-        for ahead in range(1, ROWS_PER_BASKET * self.window + 1):
-            gaps = baskets[ahead:] - baskets[:-ahead]
-            linked = (events.places[ahead:] == events.places[:-ahead]) & (items[ahead:] != items[:-ahead])
-            first = np.flatnonzero(linked & (gaps <= self.window))
-            gaps, ends = gaps[first], (items[first], items[first + ahead])
-            weights = roots[first] * roots[first + ahead] / np.maximum(gaps, 1, dtype=np.float32)
-            together = (gaps == 0) * np.float32((1 - self.backward) / 2)
-            parts += [(weights * (1 - together), *ends), (weights * (self.backward + together), *ends[::-1])]
-        weights, src, dst = map(np.concatenate, zip(*parts, strict=True))
-        return scipy.sparse.csr_array((weights, (src, dst)), shape)
+    def _count_transitions(self, events: Events) -> scipy.sparse.csr_array:
+        """Return the weighted (num_items, num_items) counts of the transitions in events sorted by user and time."""
+        items = events.items.astype(np.int32)
+        baskets = events.basket_numbers()
+        root_weights = np.sqrt(events.weights, dtype=np.float32)  # a transition has its two events' geometric mean
+        parts = []  # of (weights, source items, target items)
+        for lag in range(1, EVENTS_PER_BASKET * self.window + 1):  # pairs each event with the one `lag` rows later
+            distances = baskets[lag:] - baskets[:-lag]
+            is_transition = events.places[lag:] == events.places[:-lag]
+            is_transition &= items[lag:] != items[:-lag]
+            is_transition &= distances <= self.window
+            earlier = np.flatnonzero(is_transition)
+            distances = distances[earlier]
+            earlier_items = items[earlier]
+            later_items = items[earlier + lag]
+            weights = root_weights[earlier] * root_weights[earlier + lag] / np.maximum(distances, 1, dtype=np.float32)
+            # A basket has no order, so within one this shift gives both directions the share (1 + backward) / 2.
+            shift = (distances == 0) * np.float32((1 - self.backward) / 2)
+            parts.append((weights * (1 - shift), earlier_items, later_items))
+            parts.append((weights * (self.backward + shift), later_items, earlier_items))
+        weights, sources, targets = map(np.concatenate, zip(*parts, strict=True))
+        return scipy.sparse.csr_array((weights, (sources, targets)), (self.num_items, self.num_items))
 
     def fit(self) -> None:
-        """Count the log's transitions, and keep each item's strongest.
+        """Count the transitions between items in the training log, and store each item's strongest links.
 
-        It takes the memory of one block of rows and of a few times the links, whatever the length of the log.
+        It takes the memory of one block of events and of a few times the links, whatever the length of the log.
         """
         sequences = self.model_data.sequences
         if sequences is None:
             raise InputError(f"{type(self).__name__} needs the log's rows in model_data.sequences")
+        num_links = self.link_weights.shape[1]
         counts = sequences.counts()
-        most, counts = self.link_weights.shape[1], counts / np.median(counts[counts > 0])
-        damped = np.where(counts > 0, counts, 1).astype(np.float32) ** -self.damping
+        counts = counts / np.median(counts[counts > 0])
+        target_factors = np.where(counts > 0, counts, 1).astype(np.float32) ** -self.damping
+
         total = None
         for events in sequences.blocks():
-            counted = self._counted(events)
-            counted.data *= damped[counted.indices]
-            total = counted if total is None else _strongest(total, SPARE * most) + counted
+            transitions = self._count_transitions(events)
+            transitions.data *= target_factors[transitions.indices]
+            if total is None:
+                total = transitions
+            else:
+                total = _keep_strongest(total, SPARE_FACTOR * num_links) + transitions
         assert total is not None
-        kept = _strongest(total, most).tocoo()
-        weights = kept.data / np.sqrt(counts[kept.row])
-        firsts = kept.row.searchsorted(kept.row)
-        best = np.maximum.reduceat(weights, np.unique(firsts)) if len(weights) else np.ones(1)
-        for table, values in ((self.linked_items, kept.col), (self.link_weights, weights / best.mean())):
-            filled = np.zeros(table.shape, values.dtype)
-            filled[kept.row, np.arange(len(firsts)) - firsts] = values
-            table.copy_(torch.from_numpy(filled))
+
+        links = _keep_strongest(total, num_links).tocoo()
+        # The source's count scales a whole row, so it can wait until the row's strongest links are chosen.
+        self._store_links(links.row, links.col, links.data / np.sqrt(counts[links.row]))
+
+    def _store_links(self, sources: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
+        """Fill the two link tables from (links,) columns that are sorted by source item."""
+        row_starts = sources.searchsorted(sources)
+        if len(weights):
+            # An item's strongest link is 1 on average, so that `model.transitions` means the same on any data.
+            weights = weights / np.maximum.reduceat(weights, np.unique(row_starts)).mean()
+        columns = np.arange(len(sources)) - row_starts
+        for table, values in ((self.linked_items, targets), (self.link_weights, weights)):
+            padded = np.zeros(table.shape, values.dtype)
+            padded[sources, columns] = values
+            table.copy_(torch.from_numpy(padded))
 
     def links(self) -> TransitionTable:
+        """Return each item's strongest links to the items that follow it, as `fit` counted them."""
         return TransitionTable(self.linked_items.cpu().numpy(), self.link_weights.cpu().numpy())
 
 
-def _strongest(matrix: scipy.sparse.csr_array, most: int) -> scipy.sparse.csr_array:
-    """The highest entries of each row. Ties go to the lower column."""
+def _keep_strongest(matrix: scipy.sparse.csr_array, per_row: int) -> scipy.sparse.csr_array:
+    """Drop all but the `per_row` highest entries of each row, in place, and return the matrix.
+
+    The entries must be non-negative float32. Ties go to the lower column.
+    """
     matrix.sort_indices()
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-    order = np.argsort(rows << 32 | (2**31 - 1 - matrix.data.view(np.int32)), kind="stable")
-    matrix.data[order[np.arange(len(order)) - matrix.indptr[rows] >= most]] = 0
+    # Non-negative floats sort as their bits do. So one int64 key sorts by row, and then by descending value.
+    order = np.argsort((rows << 32) | (2**31 - 1 - matrix.data.view(np.int32)), kind="stable")
+    is_too_weak = np.arange(len(order)) - matrix.indptr[rows] >= per_row  # by each entry's rank in its row
+    matrix.data[order[is_too_weak]] = 0
     matrix.eliminate_zeros()
     return matrix

@@ -1,4 +1,7 @@
-"""Scorers: how a ranking model turns users' histories into lists. Evaluation and serving use the same one."""
+"""Scorers turn a batch of users' histories into item scores and top-k recommendations.
+
+Evaluation and serving use the same scorer, so the reported metrics are those of the served recommendations.
+"""
 
 from __future__ import annotations
 
@@ -20,238 +23,381 @@ from ops_ascend.backends.top_k import ItemLists, hide, queries_per_batch, top_k
 from ops_ascend.operators.top_k import TopKIndex
 from ops_ascend.runtime.transfer import upload
 
-Factors = tuple[Tensor, Tensor, Tensor]  # user vectors, item vectors and item biases
+# User vectors (num_users, dim), item vectors (num_items, dim) and item biases (num_items,).
+Factors = tuple[Tensor, Tensor, Tensor]
+
+FOLD_IN_TOLERANCE = 0.02  # the relative error that a fold-in may have on trained users; it allows for rounding
+PAIRS_PER_CHUNK = 2**16  # bounds the memory of the vectors that `DotProduct.pair_scores` gathers
 
 
 def require_finite(*tensors: Tensor) -> None:
-    """NaN would otherwise rank, or be classified, as something."""
-    if not all(bool(x.sum().isfinite()) for x in tensors):
+    """Raise InputError if a model's output tensors hold NaN or infinity, which would give meaningless predictions."""
+    if not all(bool(tensor.sum().isfinite()) for tensor in tensors):
         raise InputError("the model's outputs have become NaN or infinite; lower train.lr")
 
 
-class Scorer(ABC):
-    """A subclass defines `queries` and `scores`. No user's result may depend on the others in the batch."""
+def as_host_array(tensor: Tensor) -> np.ndarray:
+    """Return a tensor as a float32 NumPy array. A float32 tensor on the CPU shares its memory with the result."""
+    return tensor.detach().float().cpu().numpy()
 
-    batch_size = 64  # users at a time, unless eval.batch_size is set
-    serving_batch_size = 16  # the same in a loaded run, where a lone user may cost as much as a whole batch
-    is_dot_product = False  # whether `factors` give all of a score
+
+class Scorer(ABC):
+    """Scores all items for a batch of users. A subclass defines `queries` and `scores`.
+
+    No user's result may depend on the other users in the batch.
+
+    Attributes:
+        batch_size: the number of users to score at a time in evaluation, unless `eval.batch_size` is set.
+        serving_batch_size: the same in a loaded run, where a lone user may cost as much as a whole batch.
+        is_dot_product: whether a score is exactly user·item + bias, for the vectors and biases of `factors`.
+    """
+
+    batch_size = 64
+    serving_batch_size = 16
+    is_dot_product = False
 
     @abstractmethod
     def queries(self, histories: Histories) -> Any:
-        """Whatever `scores` needs to know of those users."""
+        """Return what this scorer needs to know about a batch of users, such as their vectors.
+
+        The result may be of any type. It is passed as `queries` to `scores`, `top_k` and `pair_scores`.
+        """
 
     @abstractmethod
     def scores(self, queries: Any) -> Tensor:
-        """New (users, items) scores, on the histories' device."""
+        """Return every item's score for each user, (users, num_items), on the histories' device.
+
+        The tensor must be a new one, since callers change it in place.
+        """
 
     def top_k(self, queries: Any, k: int, exclude: ItemLists, among: np.ndarray | None) -> tuple[Tensor, Tensor]:
-        """(users, k) scores and items, best first; -inf where items run out. `among` are the only ones allowed."""
-        return top_k(hide(self.scores(queries).float().contiguous(), exclude, among), k)
+        """Return the scores and the indices of each user's k best items, both (users, k), best first.
+
+        Where fewer than k items are allowed, the remaining scores are -inf.
+
+        Args:
+            queries: the result of `queries` for the batch.
+            exclude: for each user, the items that must not be recommended.
+            among: the only items that may be recommended, or None for all.
+        """
+        scores = self.scores(queries).float().contiguous()
+        return top_k(hide(scores, exclude, among), k)
 
     def pair_scores(self, queries: Any, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """For pairs of a place in the batch and an item."""
+        """Return the (pairs,) scores of the item `items[i]` for the user at position `rows[i]` of the batch."""
         scores = self.scores(queries)
-        cells = upload(torch.from_numpy(rows * scores.shape[1] + items), scores.device)
-        return scores.reshape(-1).index_select(0, cells).cpu().numpy()
+        flat_indices = upload(torch.from_numpy(rows * scores.shape[1] + items), scores.device)
+        return scores.reshape(-1).index_select(0, flat_indices).cpu().numpy()
 
     def can_rank(self, histories: Histories, queries: Any) -> np.ndarray:
-        """Whether it has anything to go on for each user. The others get the most popular items."""
+        """Return a (users,) mask of the users that the scorer knows anything of. The rest get popular items."""
         return (histories.users >= 0) | histories.extended
 
     def allow_histories(self, sample: Histories) -> None:
-        """Called once before any history is extended, with some trained users. It may refuse."""
+        """Prepare to score histories that the caller has added interactions to, or raise InputError if it cannot.
+
+        It is called once, before the first such history. `sample` is a batch of trained users to run checks on.
+        """
 
     def factors(self) -> Factors | None:
-        """The vectors to export, if it has any."""
+        """Return the user vectors, item vectors and item biases to export, or None if the scorer has no vectors."""
         return None
 
     def popularity(self) -> np.ndarray | None:
-        """What orders the items for a user whom it cannot rank for, if not their training counts."""
+        """Return the (num_items,) counts that order the items for an unknown user, or None for the training counts."""
         return None
 
     def wrapped(self, wrap: Callable[[Scorer], Scorer]) -> Scorer:
-        """With the part that has the vectors replaced by what `wrap` makes of it."""
+        """Return `wrap(self)`. A scorer that combines several applies `wrap` only to the part that has the vectors."""
         return wrap(self)
 
 
 class GraphFilter(Scorer):
-    """Scores that follow from the histories alone; see `HistoryModel.history_scores`."""
+    """Scores items by a function of the users' histories alone, with no learned user vectors.
+
+    Args:
+        history_scores: maps a graph from items to a batch's users to (users, num_items) scores, as
+            `HistoryModel.history_scores` does.
+    """
 
     def __init__(self, history_scores: Callable[[ops.Graph], Tensor], num_items: int) -> None:
-        self.history_scores, self.batch_size = history_scores, queries_per_batch(num_items, Scorer.batch_size)
+        self.history_scores = history_scores
+        self.batch_size = queries_per_batch(num_items, Scorer.batch_size)
 
     def queries(self, histories: Histories) -> Histories:
+        """Return the histories themselves, which are all that the filter needs."""
         return histories
 
     def scores(self, queries: Histories) -> Tensor:
+        """Return the filter's (users, num_items) scores, without the rows that pad a short batch."""
         return self.history_scores(queries.graph())[: len(queries.users)]
 
 
 class Folding(NamedTuple):
-    """How a history gives a user's vector: own + (the sum of its items' rows) / (their number)^power."""
+    """A model's formula for a user's vector from the items of their history, without training (fold-in).
 
-    items: Tensor  # (items, dim)
+        vector = own + (Σ items[i] over the history's items i) / (their number)^power
+
+    Attributes:
+        items: (num_items, dim) what each item adds to the sum.
+        power: 1 gives the mean of the items, and 0.5 the normalisation of a GCN.
+        normalised: whether the vector is then scaled to length 1.
+        own: (num_users, dim) the term that is a trained user's own. It is 0 for a new user.
+        others: (num_users, dim) sums and (num_users,) counts of a trained user's neighbours that are no history items,
+            such as friends. They are added to the sum and to the number.
+    """
+
+    items: Tensor
     power: float = 1.0
-    normalised: bool = False  # whether the result is then scaled to length 1
-    own: Tensor | None = None  # (users, dim); a new user has none
-    others: tuple[Tensor, Tensor] | None = None  # each user's sum and number of rows that are not from a history
-
-
-def _on_host(x: Tensor) -> np.ndarray:
-    return x.detach().float().cpu().numpy()
+    normalised: bool = False
+    own: Tensor | None = None
+    others: tuple[Tensor, Tensor] | None = None
 
 
 class _FoldIn:
-    """A `Folding` on the host."""
+    """Computes user vectors by the formula of a `Folding`, in NumPy on the host."""
 
     def __init__(self, folding: Folding) -> None:
-        self.power, self.normalised, self.items = folding.power, folding.normalised, _on_host(folding.items)
-        self.own = None if folding.own is None else _on_host(folding.own)
-        self.others = folding.others and tuple(map(_on_host, folding.others))
+        self.power = folding.power
+        self.normalised = folding.normalised
+        self.item_terms = as_host_array(folding.items)
+        self.own_terms = None if folding.own is None else as_host_array(folding.own)
+        self.others = None if folding.others is None else tuple(map(as_host_array, folding.others))
 
-    def vectors(self, histories: Histories, chosen: np.ndarray, weighs: bool = True) -> np.ndarray:
-        """Of the `chosen` users, who each have an item."""
-        (offsets, items), users = histories.lists, histories.users[chosen]
-        counts, known = np.diff(offsets), users >= 0
-        entries, counts = chosen.repeat(counts), counts[chosen]
-        rows = self.items[items[entries]]
-        if weighs and histories.weights is not None:
-            rows *= histories.weights[entries, None]
-        sums = np.add.reduceat(rows, counts.cumsum() - counts, dtype=np.float64)
-        if self.others:
-            sums, counts = sums + self.others[0][users] * known[:, None], counts + self.others[1][users] * known
-        sums /= counts[:, None] ** self.power
-        if self.own is not None:
-            sums += self.own[users] * known[:, None]
+    def vectors(self, histories: Histories, is_chosen: np.ndarray, use_weights: bool = True) -> np.ndarray:
+        """Return the (chosen users, dim) vectors of the batch's users for whom the mask `is_chosen` is true.
+
+        Each chosen user must have an item. With `use_weights`, an item counts by its weight in the history.
+        """
+        offsets, items = histories.lists
+        counts = np.diff(offsets)
+        is_chosen_pair = is_chosen.repeat(counts)
+        counts = counts[is_chosen]
+        terms = self.item_terms[items[is_chosen_pair]]
+        if use_weights and histories.weights is not None:
+            terms *= histories.weights[is_chosen_pair, None]
+        vectors = np.add.reduceat(terms, counts.cumsum() - counts, dtype=np.float64)
+
+        users = histories.users[is_chosen]
+        is_known = users >= 0  # a new user's -1 reads the last row of a table, which this mask turns to 0
+        if self.others is not None:
+            other_sums, other_counts = self.others
+            vectors = vectors + other_sums[users] * is_known[:, None]
+            counts = counts + other_counts[users] * is_known
+        vectors /= counts[:, None] ** self.power
+        if self.own_terms is not None:
+            vectors += self.own_terms[users] * is_known[:, None]
         if self.normalised:
-            sums /= np.maximum(np.sqrt(np.square(sums).sum(1, keepdims=True)), 1e-12)
-        return sums.astype(np.float32)
+            lengths = np.sqrt(np.square(vectors).sum(1, keepdims=True))
+            vectors /= np.maximum(lengths, 1e-12)  # the floor of `F.normalize`
+        return vectors.astype(np.float32)
 
 
-class Vectors(NamedTuple):
-    rows: np.ndarray
+class UserQueries(NamedTuple):
+    """A batch of users as `DotProduct` scores them.
+
+    Attributes:
+        vectors: (users, dim) float32 user vectors, on the host.
+        batch_size: the size of a full batch. A short batch is padded to it, so that its scores are rounded alike.
+    """
+
+    vectors: np.ndarray
     batch_size: int
 
 
-class DotProduct(Scorer):
-    """user·item + bias. A user whose history was extended gets a vector from the model's `folding`.
+class HostFactors(NamedTuple):
+    """User vectors (num_users, dim), item vectors (num_items, dim) and item biases (num_items,) as float32 arrays."""
 
-    `first_user` is the index of the first user vector, where ranks share the users.
+    users: np.ndarray
+    items: np.ndarray
+    bias: np.ndarray
+
+
+class DotProduct(Scorer):
+    """Scores an item for a user as user·item + the item's bias.
+
+    A user whose history the caller has extended gets a new vector from the model's fold-in.
+
+    Args:
+        factors: user vectors (num_users, dim), item vectors (num_items, dim) and item biases (num_items,).
+        folding: the model's `folding` method. It is called only if a history is extended.
+        model: the name of the model's class, for error messages.
+        first_user: the index of the user whose vector is the first in `factors`. It is 0 unless ranks shard the users.
     """
 
-    batch_size = serving_batch_size = 2**13
+    batch_size = 2**13
+    serving_batch_size = batch_size
     is_dot_product = True
 
     def __init__(
         self, factors: Factors, folding: Callable[[], Folding | None], model: str, first_user: int = 0
     ) -> None:
-        self._factors, self._folding, self._model, self._first_user = factors, folding, model, first_user
+        self._factors = factors
+        self._make_folding = folding
+        self._model_name = model
+        self._first_user = first_user
 
     def factors(self) -> Factors:
+        """Return the user vectors, item vectors and item biases that the scores are made of."""
         return self._factors
 
     @cached_property
-    def on_host(self) -> list[np.ndarray]:
-        return list(map(_on_host, self._factors))
+    def on_host(self) -> HostFactors:
+        """The user vectors, item vectors and item biases as NumPy arrays."""
+        return HostFactors(*map(as_host_array, self._factors))
 
     @cached_property
     def _index(self) -> TopKIndex:
-        require_finite(*self._factors[1:])
-        return TopKIndex(*self._factors[1:])
+        _, item_vectors, bias = self._factors
+        require_finite(item_vectors, bias)
+        return TopKIndex(item_vectors, bias)
 
     def allow_histories(self, sample: Histories) -> None:
-        """A subclass may change how its users' vectors are made, and inherit a folding that no longer holds."""
-        refusal = f"{self._model} cannot fold in a history"
-        if (folding := self._folding()) is None:
+        """Prepare to compute user vectors from new interactions (fold-in).
+
+        Raises:
+            InputError: if the model has no `folding()`, or if that misses the trained vectors of the users in `sample`
+                by over 2%. A subclass that changes how user vectors are made can inherit such a fold-in.
+        """
+        refusal = f"{self._model_name} cannot fold in a history"
+        folding = self._make_folding()
+        if folding is None:
             raise InputError(f"{refusal}: it has no folding(). Hide those items with `exclude`, or refit")
         self._fold_in = _FoldIn(folding)
-        folded, wanted = self._fold_in.vectors(sample, sample.users >= 0, False), self.on_host[0][sample.users]
-        if folded.shape != wanted.shape or np.linalg.norm(folded - wanted) > 0.02 * np.linalg.norm(wanted):
+        folded = self._fold_in.vectors(sample, sample.users >= 0, use_weights=False)
+        trained = self.on_host.users[sample.users]
+        tolerance = FOLD_IN_TOLERANCE * np.linalg.norm(trained)
+        if folded.shape != trained.shape or np.linalg.norm(folded - trained) > tolerance:
             raise InputError(f"{refusal}: its folding() does not give its own users' vectors. Override it")
 
-    def queries(self, histories: Histories) -> Vectors:
-        rows = self.on_host[0][np.maximum(histories.users - self._first_user, 0)]
+    def queries(self, histories: Histories) -> UserQueries:
+        """Return the batch's user vectors: the trained ones, or by fold-in for users whose history was extended."""
+        # An unknown user gets the first vector as a placeholder, and `can_rank` sets their result aside.
+        vectors = self.on_host.users[np.maximum(histories.users - self._first_user, 0)]
         if histories.extended.any():
-            rows[histories.extended] = self._fold_in.vectors(histories, histories.extended)
-        if not np.isfinite(rows.sum()):
-            require_finite(torch.from_numpy(rows))
-        return Vectors(rows, histories.batch_size)
+            vectors[histories.extended] = self._fold_in.vectors(histories, histories.extended)
+        if not np.isfinite(vectors.sum()):
+            require_finite(torch.from_numpy(vectors))
+        return UserQueries(vectors, histories.batch_size)
 
-    def can_rank(self, histories: Histories, queries: Vectors) -> np.ndarray:
-        return np.where(histories.extended, queries.rows.any(1), histories.users >= 0)
+    def can_rank(self, histories: Histories, queries: UserQueries) -> np.ndarray:
+        """Return a (users,) mask of the users who have a trained vector, or a folded-in one that is not all zeros."""
+        return np.where(histories.extended, queries.vectors.any(1), histories.users >= 0)
 
-    def scores(self, queries: Vectors) -> Tensor:
-        _, items, bias = self._factors
-        padded = np.pad(queries.rows, ((0, queries.batch_size - len(queries.rows)), (0, 0)))
-        scores = torch.addmm(bias.float(), upload(torch.from_numpy(padded), items.device), items.float().T)
-        return scores[: len(queries.rows)]
+    def scores(self, queries: UserQueries) -> Tensor:
+        """Return user·item + bias for each user in the batch and every item, (users, num_items)."""
+        _, item_vectors, bias = self._factors
+        num_users = len(queries.vectors)
+        padded = np.pad(queries.vectors, ((0, queries.batch_size - num_users), (0, 0)))
+        user_vectors = upload(torch.from_numpy(padded), item_vectors.device)
+        scores = torch.addmm(bias.float(), user_vectors, item_vectors.float().T)
+        return scores[:num_users]
 
-    def top_k(self, queries: Vectors, k: int, exclude: ItemLists, among: np.ndarray | None) -> tuple[Tensor, Tensor]:
-        rows = upload(torch.from_numpy(queries.rows), self._index.device)
-        return self._index.search(rows, k, exclude, among, queries.batch_size)
+    def top_k(
+        self, queries: UserQueries, k: int, exclude: ItemLists, among: np.ndarray | None
+    ) -> tuple[Tensor, Tensor]:
+        """Return the (users, k) scores and indices of each user's best items, by an exact inner-product search.
+
+        `exclude` holds each user's forbidden items, and `among` the only allowed ones, or None for all.
+        """
+        user_vectors = upload(torch.from_numpy(queries.vectors), self._index.device)
+        return self._index.search(user_vectors, k, exclude, among, queries.batch_size)
 
     @cached_property
-    def _item_rows(self) -> Tensor:
-        """As a back end takes them. The public operator's checks would cost a lone user more than the work."""
-        return self._factors[1].detach().float().contiguous().unsqueeze(1)
+    def _item_vectors_for_backend(self) -> Tensor:
+        """The item vectors as contiguous (num_items, 1, dim) float32, which is how a back end's SDDMM takes them."""
+        _, item_vectors, _ = self._factors
+        return item_vectors.detach().float().contiguous().unsqueeze(1)
 
-    def cell_scores(self, queries: Vectors, cells: ops.Graph, items: np.ndarray) -> np.ndarray:
-        """For each edge of a graph from items to queries. `items` are its sources, on the host."""
-        rows = upload(torch.from_numpy(queries.rows), cells.device)
-        products = backend_for(cells.device).sddmm(cells, "dot", self._item_rows, "src", rows.unsqueeze(1), "dst")
-        return products.cpu().numpy().ravel() + self.on_host[2][items]
+    def edge_scores(self, queries: UserQueries, graph: ops.Graph, items: np.ndarray) -> np.ndarray:
+        """Return user·item + bias for each edge of a graph from items to the batch's users, (edges,).
 
-    def pair_scores(self, queries: Vectors, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        _, vectors, bias = self.on_host
-        products = [
-            np.einsum("nd,nd->n", queries.rows[rows[part]], vectors[items[part]], dtype=np.float64)
-            for part in (slice(start, start + 2**16) for start in range(0, max(len(rows), 1), 2**16))
-        ]
+        Args:
+            items: (edges,) the edges' sources, on the host.
+        """
+        user_vectors = upload(torch.from_numpy(queries.vectors), graph.device).unsqueeze(1)
+        # The checks of `ops.gsddmm` would cost a lone user more than the work, so this calls the back end itself.
+        backend = backend_for(graph.device)
+        products = backend.sddmm(graph, "dot", self._item_vectors_for_backend, "src", user_vectors, "dst")
+        return products.cpu().numpy().ravel() + self.on_host.bias[items]
+
+    def pair_scores(self, queries: UserQueries, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Return user·item + bias of the item `items[i]` for the user at position `rows[i]` of the batch, (pairs,)."""
+        _, item_vectors, bias = self.on_host
+        products = []
+        for start in range(0, max(len(rows), 1), PAIRS_PER_CHUNK):  # no pairs still make one, empty, chunk
+            chunk = slice(start, start + PAIRS_PER_CHUNK)
+            products.append(
+                np.einsum("nd,nd->n", queries.vectors[rows[chunk]], item_vectors[items[chunk]], dtype=np.float64)
+            )
         return np.concatenate(products) + bias[items]
 
 
 class Blend(Scorer):
-    """One scorer's scores plus `weight` times another's. The first has the vectors."""
+    """Scores items by the `first` scorer's score plus `weight` times the `second`'s.
+
+    The first scorer alone supplies the exported vectors, and decides which users can be ranked for.
+    """
 
     def __init__(self, first: Scorer, second: Scorer, weight: float) -> None:
-        self.first, self.second, self.weight = first, second, weight
+        self.first = first
+        self.second = second
+        self.weight = weight
         self.batch_size = min(first.batch_size, second.batch_size)
 
     def queries(self, histories: Histories) -> tuple[Any, Any]:
+        """Return the first scorer's queries for the batch, and the second's."""
         return self.first.queries(histories), self.second.queries(histories)
 
     def scores(self, queries: tuple[Any, Any]) -> Tensor:
-        return self.first.scores(queries[0]).add_(self.second.scores(queries[1]), alpha=self.weight)
+        """Return the first scorer's (users, num_items) scores plus `weight` times the second's."""
+        first_queries, second_queries = queries
+        return self.first.scores(first_queries).add_(self.second.scores(second_queries), alpha=self.weight)
 
     def can_rank(self, histories: Histories, queries: tuple[Any, Any]) -> np.ndarray:
-        return self.first.can_rank(histories, queries[0])
+        """Return a (users,) mask of the users whom the first scorer can rank items for."""
+        first_queries, _ = queries
+        return self.first.can_rank(histories, first_queries)
 
     def allow_histories(self, sample: Histories) -> None:
+        """Prepare both scorers for histories with added interactions. Either may raise InputError."""
         self.first.allow_histories(sample)
         self.second.allow_histories(sample)
 
     def factors(self) -> Factors | None:
+        """Return the first scorer's vectors and biases. They leave the second scorer's part of a score out."""
         return self.first.factors()
 
     def popularity(self) -> np.ndarray | None:
+        """Return the counts by which the first scorer orders the items for an unknown user."""
         return self.first.popularity()
 
     def wrapped(self, wrap: Callable[[Scorer], Scorer]) -> Scorer:
+        """Return a copy of this blend whose first scorer is `wrap(self.first)`."""
         blend = copy.copy(self)
         blend.first = wrap(self.first)
         return blend
 
 
 class BlendCandidates(Blend):
-    """Scores a batch once and ranks it for each weight, so its lists are (weights, users, k)."""
+    """Ranks items under several blend `weights` at once, so that validation can compare them in one pass."""
 
     def __init__(self, first: Scorer, second: Scorer, weights: Sequence[float]) -> None:
         super().__init__(first, second, 0)
         self.weights = weights
 
     def top_k(self, queries: Any, k: int, exclude: ItemLists, among: np.ndarray | None) -> tuple[Tensor, Tensor]:
-        first = hide(self.first.scores(queries[0]), exclude, among)
-        second = self.second.scores(queries[1]).contiguous()
-        lists = (top_k(first.add(second, alpha=weight), k) for weight in self.weights)
-        scores, items = map(torch.stack, zip(*lists, strict=True))
-        return scores, items
+        """Return the scores and the indices of each user's k best items under each weight, both (weights, users, k).
+
+        `exclude` holds each user's forbidden items, and `among` the only allowed ones, or None for all.
+        """
+        first_queries, second_queries = queries
+        first_scores = hide(self.first.scores(first_queries), exclude, among)
+        second_scores = self.second.scores(second_queries).contiguous()
+        best_scores = []
+        best_items = []
+        for weight in self.weights:
+            scores, items = top_k(first_scores.add(second_scores, alpha=weight), k)
+            best_scores.append(scores)
+            best_items.append(items)
+        return torch.stack(best_scores), torch.stack(best_items)

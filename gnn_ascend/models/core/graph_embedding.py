@@ -29,7 +29,7 @@ class GraphEmbeddingModel(RankingModel):
     shards: ClassVar[tuple[str, ...]] = ("width", "rows")
 
     def __init__(self, num_users: int, num_items: int, users: Tensor, items: Tensor, dim: int, init_std: float) -> None:
-        """Build the graph, and draw the (nodes, dim) embeddings from a normal distribution with that deviation."""
+        """Build the graph, and draw the (nodes, dim) embeddings from N(0, init_std²)."""
         super().__init__()
         self.num_users = num_users
         self.num_items = num_items
@@ -46,8 +46,9 @@ class GraphEmbeddingModel(RankingModel):
         self.set_shard(propagation, table)
 
     def set_shard(self, propagation: Propagation, table: Tensor) -> None:
-        """Use that propagation, with `table` as this rank's shard of the embeddings."""
+        """Make `table` this rank's trainable shard of the embeddings, and `propagation` what propagates it."""
         self.propagation = propagation
+        # The weights are stored under the name "embedding", which the property of that name would refuse to set.
         self._parameters["embedding"] = nn.Parameter(table)
         self.first_user = propagation.users.start
 
@@ -73,6 +74,7 @@ class GraphEmbeddingModel(RankingModel):
 
     @graph.setter
     def graph(self, graph: ops.Graph) -> None:
+        """Replace the graph that the embeddings are propagated over. Raises InputError if ranks shard it."""
         self._whole_graph().graph = graph
 
     def _whole_graph(self) -> WholeGraph:
@@ -81,15 +83,16 @@ class GraphEmbeddingModel(RankingModel):
         return self.propagation
 
     def rows(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
-        """Return a batch's nodes as (batch, 2), or with negatives as (batch, 3)."""
+        """Return the node ids of (batch,) user and item indices, as (batch, 2), or with `negatives` as (batch, 3)."""
         columns = [users, items] if negatives is None else [users, items, negatives]
         first_nodes = [0, self.num_users, self.num_users]
         return self.propagation.nodes_of(columns, first_nodes[: len(columns)])
 
     def users_and_items(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the users' rows and the items' rows of a result of `propagation.visible`."""
+        """Split (nodes, dim) vectors, as `propagation.visible` returns them, into the users' rows and the items'."""
         num_users = len(self.propagation.users)
         return vectors[:num_users], vectors[num_users : num_users + self.num_items]
 
     def id_axes(self) -> dict[str, tuple[str, ...]]:
+        """Say that the embeddings' rows are the users, the items and any other nodes, for a warm refit."""
         return {"embedding": ("user", "item", "other") if self.has_relations else ("user", "item")}

@@ -1,4 +1,4 @@
-"""What a scorer knows of a batch of users."""
+"""What a scorer is given about a batch of users: their items, and their interactions in order of time."""
 
 from __future__ import annotations
 
@@ -16,89 +16,129 @@ from ops_ascend.backends.top_k import ItemLists
 from ops_ascend.runtime.transfer import upload
 
 T = TypeVar("T")
+HASH_MULTIPLIER = 2654435761  # Knuth's multiplicative hash: a prime near 2³² / the golden ratio
 
 
 class Events(NamedTuple):
-    """Rows of a log, with their repeats."""
+    """The interactions of a batch of users, as four (events,) columns. A user may have the same item many times.
 
-    places: np.ndarray  # of each one's user in the batch, rising
+    Attributes:
+        places: the position of each event's user in the batch, in ascending order.
+        items: each event's item index.
+        times: each event's time, or 0 if the data has no times.
+        weights: each event's weight, or 1 if the data has no weights.
+    """
+
+    places: np.ndarray
     items: np.ndarray
-    times: np.ndarray  # 0 where the log has none
-    weights: np.ndarray  # 1 likewise
+    times: np.ndarray
+    weights: np.ndarray
 
     def in_order(self) -> Events:
-        """By user and time. A basket's rows have a scrambled order that follows from its items alone."""
-        order = np.lexsort((self.items * 2654435761 % 2**32, self.times, self.places))
-        return Events(*(x[order] for x in self))
+        """Return the events sorted by user, and then by time.
+
+        Events with the same user and time (a basket) are sorted by a hash of their item. So their order is the same
+        however the rows arrived, and it does not favour low item indices.
+        """
+        item_hashes = self.items * HASH_MULTIPLIER % 2**32
+        order = np.lexsort((item_hashes, self.times, self.places))
+        del item_hashes  # as large as a column
+        return Events(*(column[order] for column in self))
 
     def part(self, users: slice) -> Events:
-        """Of those places, numbered from their start."""
-        first, stop = self.places.searchsorted([users.start, users.stop])
-        return Events(self.places[first:stop] - users.start, *(x[first:stop] for x in self[1:]))
+        """Return the events of the users at the batch positions `users`, with those positions renumbered from 0."""
+        start, stop = self.places.searchsorted([users.start, users.stop])
+        rows = slice(start, stop)
+        return Events(self.places[rows] - users.start, self.items[rows], self.times[rows], self.weights[rows])
 
     def ends(self) -> np.ndarray:
-        """For rows in order: where each one's user's rows end."""
+        """Return, for each event, the index just past its user's last event. The events must be sorted by user."""
         return self.places.searchsorted(self.places, "right")
 
-    def baskets(self) -> np.ndarray:
-        """Likewise the number of each one's basket: of the rows that share a user and a time."""
-        starts = np.ones(len(self.items), bool)
-        starts[1:] = (self.places[1:] != self.places[:-1]) | (self.times[1:] != self.times[:-1])
-        return starts.cumsum()
+    def basket_numbers(self) -> np.ndarray:
+        """Return the number of each event's basket, counted from 1. The events must be sorted by user and time.
+
+        A basket is the set of events that have the same user and the same time.
+        """
+        starts_basket = np.ones(len(self.items), bool)
+        starts_basket[1:] = (self.places[1:] != self.places[:-1]) | (self.times[1:] != self.times[:-1])
+        return starts_basket.cumsum()
 
 
 @dataclass
 class Histories:
-    """A batch of users. A history is the user's training rows, with any that the caller added."""
+    """A batch of users to score items for, with their histories.
 
-    users: np.ndarray  # each one's index, or -1 for a user of whom training taught nothing
-    extended: np.ndarray  # whether the caller added items
+    A user's history is their training interactions, plus any that the caller added in the request.
+
+    Attributes:
+        users: (users,) each user's index, or -1 for a user about whom the model learned nothing (cold start).
+        extended: (users,) whether the caller added interactions to the user's history.
+        num_items: the number of items that the model knows.
+        batch_size: the size of a full batch. This batch may have fewer users.
+        device: where the model is, and where scores are to be computed.
+        is_weighted: whether the interactions have weights.
+    """
+
+    users: np.ndarray
+    extended: np.ndarray
     num_items: int
-    batch_size: int  # the batch may be shorter
+    batch_size: int
     device: torch.device
     is_weighted: bool
+    # Many scorers need only `users`, so the histories themselves are read on first use.
     _read_lists: Callable[[], ItemLists]
     _read_events: Callable[[], Events]
-    _derived: dict[Hashable, Any] = field(default_factory=dict)
+    _cache: dict[Hashable, Any] = field(default_factory=dict)
 
     @cached_property
     def lists(self) -> ItemLists:
-        """Each user's distinct items, as compressed rows."""
+        """Each user's distinct items in ascending order, as compressed sparse rows."""
         return self._read_lists()
 
     @cached_property
     def events(self) -> Events:
-        """Their rows, in order."""
+        """The users' interactions, with repeats, sorted by user and time."""
         return self._read_events()
 
-    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
-        """Built once, for validation ranks the same batch under many settings."""
-        if key not in self._derived:
-            self._derived[key] = build()
-        value: T = self._derived[key]
+    def cached(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Return `build()`, which is called only the first time that this batch is asked for `key`.
+
+        Validation ranks the same batch under many settings, which share most of their intermediate results.
+        """
+        if key not in self._cache:
+            self._cache[key] = build()
+        value: T = self._cache[key]
         return value
 
-    def summed(self, values: np.ndarray) -> np.ndarray:
-        """For each entry of `lists`, the sum of the values of its `events`."""
+    def sum_by_pair(self, values: np.ndarray) -> np.ndarray:
+        """Add up `values`, one for each of `events`, into one sum for each distinct user-item pair in `lists`."""
 
-        def entries() -> np.ndarray:
-            cells = self.lists.rows() * self.num_items + self.lists.items
-            return cells.searchsorted(self.events.places * self.num_items + self.events.items)
+        def find_pair_of_each_event() -> np.ndarray:
+            pair_keys = self.lists.rows() * self.num_items + self.lists.items
+            return pair_keys.searchsorted(self.events.places * self.num_items + self.events.items)
 
-        return np.bincount(self.derived("entries", entries), values, len(self.lists.items))
+        pair_of_event = self.cached("pair of each event", find_pair_of_each_event)
+        return np.bincount(pair_of_event, values, len(self.lists.items))
 
     @cached_property
     def weights(self) -> np.ndarray | None:
-        """Of the entries of `lists`, with a mean of 1 for each user. None where the rows have none."""
+        """The weight of each user-item pair in `lists`, scaled to a mean of 1 for each user. None without weights."""
         if not self.is_weighted:
             return None
-        weights, rows = self.summed(self.events.weights), self.lists.rows()
-        return (weights * np.diff(self.lists.offsets)[rows] / np.bincount(rows, weights)[rows]).astype(np.float32)
+        weights = self.sum_by_pair(self.events.weights)
+        places = self.lists.rows()
+        items_per_user = np.diff(self.lists.offsets)
+        weight_per_user = np.bincount(places, weights)
+        return (weights * items_per_user[places] / weight_per_user[places]).astype(np.float32)
 
     def graph(self) -> ops.Graph:
-        """An edge from each item to each user who has it, `Weighted` if the rows are.
+        """Return a graph on `device` with an edge from each item to each user in the batch who has that item.
 
-        It always has `batch_size` users, so that rounding is the same in every batch.
+        The graph is `Weighted` if the interactions have weights. It always has `batch_size` destinations, so that a
+        user's scores are rounded the same way in a short batch as in a full one.
         """
-        g = ops.Graph(self.lists.items, self.lists.rows(), self.num_items, self.batch_size).to(self.device)
-        return with_edge_data(g, None if self.weights is None else upload(torch.from_numpy(self.weights), self.device))
+        graph = ops.Graph(self.lists.items, self.lists.rows(), self.num_items, self.batch_size).to(self.device)
+        if self.weights is None:
+            return graph
+        return with_edge_data(graph, upload(torch.from_numpy(self.weights), self.device))

@@ -16,15 +16,18 @@ Losses = Tensor | dict[str, Tensor]  # a scalar, or named scalars whose sum is m
 
 
 class Model(nn.Module, ABC):
-    """A torch module that the trainer builds as `cls(*arguments, **settings)`. The settings are the keys under `model`.
+    """The base of all models: a torch module that the trainer builds as `cls(*arguments, **settings)`.
+
+    The arguments come from the data, and the settings are the keys under `model` in the config.
 
     Attributes:
         task: what the model predicts. A dataset's source gets it as `request.task`.
         num_arguments: how many of the constructor's first parameters the problem fills from the data.
         uses: what the model needs and can do. A recommender may list "relations", "metapaths" and "sequences", and
             finds them in `model_data`. `NodeModel` explains the words for node models.
-        operators: the functions of `ops_ascend` that are checked before its first run on an accelerator. None is all.
-        model_data: what it is given beyond its arguments.
+        operators: the functions of `ops_ascend` that the model calls, which are checked before its first run on an
+            accelerator. None checks them all.
+        model_data: the data that the model gets beyond its constructor's arguments, such as relations.
     """
 
     task: ClassVar[str]
@@ -46,7 +49,7 @@ class Model(nn.Module, ABC):
 
     @classmethod
     def variant(cls, settings: Mapping[str, Any]) -> type[Model]:
-        """Return the class to build for these settings. It is another one only where a setting decides the task."""
+        """Return the class to build for these settings: this class, unless a setting switches to another task."""
         return cls
 
     @classmethod
@@ -56,11 +59,11 @@ class Model(nn.Module, ABC):
 
     @classmethod
     def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:
-        """Return those of `operators` that it never calls with these settings, whose kernels need not be built."""
+        """Return the names in `operators` that the model never calls with these settings, to skip their kernels."""
         return set()
 
     def idle(self) -> dict[str, str]:
-        """Map each unused setting to the reason, such as {"temperature": "with model.loss=bpr"}.
+        """Map each setting that has no effect to the reason, such as {"temperature": "with model.loss=bpr"}.
 
         The trainer warns if the user changed one.
         """
@@ -72,8 +75,9 @@ class Model(nn.Module, ABC):
     def id_axes(self) -> dict[str, tuple[str, ...]]:
         """Say which parameters hold a row for each id, so that a warm refit can match their rows by id.
 
-        A parameter's name maps to the kinds of id along its first axis, in order: of "user", "item", "other" and
-        "node". () means none. For a parameter that is left out, the trainer goes by its number of rows.
+        A parameter's name maps to the types of id along its first axis, in order. The types are "user", "item", "other"
+        and "node", and () means that the rows are no ids. For a parameter that is left out, the trainer guesses from
+        its number of rows.
         """
         return {}
 
@@ -82,7 +86,10 @@ class Model(nn.Module, ABC):
         return None
 
     def start_epoch(self, epoch: int) -> None:
-        """Prepare an epoch, counted from 0. For an exact resume it may use only what `state_dict()` holds."""
+        """Prepare the model for the epoch with this number, counted from 0.
+
+        For a resumed run to be exact, it may use only what `state_dict()` holds.
+        """
 
     def extra_losses(self) -> dict[str, Tensor]:
         """Return named scalars to add to a step's loss, in a rating or node model. It is called after `forward`."""

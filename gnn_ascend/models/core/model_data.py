@@ -22,7 +22,7 @@ class NetworkEdges(NamedTuple):
     Attributes:
         others: the number of nodes that only relations name, such as genres.
         pairs: (pairs, 2) each training pair's user index and item index.
-        relations: (related pairs, 2) nodes, each pair once.
+        relations: (related pairs, 2) the node ids of each related pair, listed once.
         starts: for each meta-path, the type that it starts from: "user" or "item".
     """
 
@@ -34,7 +34,7 @@ class NetworkEdges(NamedTuple):
 
     @property
     def interactions(self) -> Tensor:
-        """The training pairs as (pairs, 2) nodes."""
+        """The training pairs as (pairs, 2) node ids, in which an item's id is `num_users` + its index."""
         return self.pairs + torch.tensor([0, self.num_users])
 
 
@@ -55,13 +55,13 @@ class NodeTypes(NamedTuple):
 
 
 class Sequences(Protocol):
-    """The training rows of a log, with their repeats, times and weights."""
+    """Gives a sequential model the training interactions in order of time, with repeats, times and weights."""
 
     def blocks(self) -> Iterator[Events]:
-        """Yield all rows in order of user and time, some users at a time. `places` holds the users' indices."""
+        """Yield all interactions, sorted by user and time, in blocks of whole users. `places` holds user indices."""
 
     def counts(self) -> np.ndarray:
-        """Return each item's number of rows, (num_items,), weighted if the log has weights."""
+        """Return each item's number of interactions, (num_items,), weighted if the log has weights."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,8 @@ class ModelData:
 
     Attributes:
         network: the log's relations, for a model that uses "relations" or "metapaths".
-        item_weights: (num_items,) each item's weighted number of training rows, if the log has weights.
-        sequences: the log's rows in order of time, for a model that uses "sequences".
+        item_weights: (num_items,) each item's weighted number of training interactions, if the log has weights.
+        sequences: the interactions in order of time, for a model that uses "sequences".
         node_types: the sizes of the graph's types, for a node model that uses "types".
         propagation: for a `GraphEmbeddingModel`, this rank's part of the graph under `train.shard=rows`.
     """

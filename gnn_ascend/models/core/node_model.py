@@ -23,20 +23,20 @@ from gnn_ascend.models.layers.dropout import dropout
 from gnn_ascend.models.layers.residual import NORMS, ResidualLayer
 from ops_ascend import Graph
 
-WIDE_FEATURES = 256  # more features than this get WIDE_DROPOUT on the input, unless that is set
+WIDE_FEATURES = 256  # with more features than this, the default input dropout is WIDE_DROPOUT
 WIDE_DROPOUT = 0.6
 PLAIN_LAYERS = 2  # the default depth without skip connections, which deeper models need
-# Of a layer's output, as measured on a CPU: what a layer keeps for the backward pass, and what lives only for a moment.
-PLAIN_COPIES = 3
-RESIDUAL_COPIES = 5
-PASSING_COPIES = 3
+# The memory of a training step, in copies of a layer's output, as measured on a CPU.
+PLAIN_COPIES = 3  # what a plain layer keeps for the backward pass
+RESIDUAL_COPIES = 5  # what a residual layer keeps
+TEMPORARY_COPIES = 3  # what lives only while one layer runs
 
 
 class NodeArguments(NamedTuple):
     """The first arguments of a `NodeModel`'s constructor.
 
     Attributes:
-        num_features: 0 where the data has none.
+        num_features: the width of the nodes' features, or 0 if the data has none.
         num_classes: the number of classes or labels; 1 for regression, and 0 for link prediction.
     """
 
@@ -46,7 +46,9 @@ class NodeArguments(NamedTuple):
 
 
 class NodeModel(Model):
-    """A stack of graph layers, built from `NodeArguments`. A subclass fills `layers`, itself or through `stack`.
+    """The base of models that compute a vector for each node by a stack of graph layers, such as GCN.
+
+    The constructor's first arguments are `NodeArguments`. A subclass fills `layers`, itself or through `stack`.
 
     A layer maps a graph and its source nodes' features to its destination nodes' features. The last layer's outputs
     are taken as logits, which is right for log-probabilities too.
@@ -66,21 +68,27 @@ class NodeModel(Model):
 
     Args:
         dim: the width of the hidden layers.
-        layers: the number of graph layers. In a config, null is the number of `fanouts`, or else the class's
-            `residual_layers` with `residual`, or else 2.
-        dropout: the share of the hidden values that a training step drops.
-        input_dropout: the share of the features that it drops. None is 0.6 with over 256 features, and otherwise 0.
+        layers: the number of graph layers, from 1 to 1000. In a config, null means one for each of `fanouts` if those
+            are set. Otherwise it means 2, or with `residual` the class's `residual_layers`: 8 in GCN, GAT and
+            GraphSAGE, and 3 in R-GCN.
+        dropout: the share of the hidden values that a training step drops, from 0 to below 1.
+        input_dropout: the share of the input features that a training step drops, from 0 to below 1. None is 0.6 if
+            nodes have more than 256 features, and otherwise 0.
         objective: "labels" predicts the nodes' target. "links" learns vectors that give an edge's ends a high cosine.
-        link_negatives: the number of random nodes that each edge is set against in that loss.
-        link_temperature: what that loss divides cosines by.
-        residual: whether a layer's input is added to its output.
-        norm: "none", "batch" or "layer". With a norm or `residual`, a linear layer comes first, and another last.
-        fanouts: the neighbours to sample for each layer, input layer first; -1 is all. None trains on the whole graph.
+        link_negatives: with `objective=links`, the number of random negative nodes for each edge, from 1 to 1000.
+        link_temperature: with `objective=links`, what the loss divides cosines by; above 0.
+        residual: whether each layer's input is added to its output (a skip connection).
+        norm: the normalisation after each convolution: "none", "batch" or "layer". With a norm or with `residual`, a
+            linear layer comes before the graph layers, and another after them.
+        fanouts: how many neighbours to sample for a node in each layer, input layer first, such as [25, 10]. -1 takes
+            all of them. None trains on the whole graph.
 
     Attributes:
-        self_loops: whether the graph that it gets has a loop on every node.
-        inductive: whether it trains without the validation and test nodes.
-        widths: of the input, and of each layer's output.
+        residual_layers: the default number of layers with `residual`.
+        self_loops: whether the trainer adds a loop on every node to the model's graph.
+        inductive: whether the model trains without the validation and test nodes.
+        widths: the width of the input, and then that of each layer's output.
+        dropouts: the dropout on each layer's input.
     """
 
     task = "classification"
@@ -92,10 +100,12 @@ class NodeModel(Model):
 
     @classmethod
     def derived_settings(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the number of `layers` if the config leaves it null. It follows from `fanouts` or `residual`."""
         if "layers" not in settings or settings["layers"] is not None:
             return {}
         fanouts = settings.get("fanouts")
         if fanouts is not None:
+            # The settings' types are not checked yet, so `fanouts` may be no list.
             return {"layers": len(fanouts) if isinstance(fanouts, list) else 1}
         return {"layers": cls.residual_layers if settings.get("residual") else PLAIN_LAYERS}
 
@@ -128,8 +138,10 @@ class NodeModel(Model):
         self.link_negatives = link_negatives
         self.link_temperature = link_temperature
         self.embedding = None if num_features else nn.Embedding(num_nodes, dim)
-        self.widths = [num_features or dim, *[dim] * (layers - 1), num_classes or dim]
-        self.dropouts = [input_dropout, *[dropout] * (layers - 1)]  # of each layer's input
+        input_width = num_features if num_features else dim  # without features, the inputs are learned embeddings
+        output_width = num_classes if num_classes else dim  # without classes, the outputs are vectors for links
+        self.widths = [input_width] + [dim] * (layers - 1) + [output_width]
+        self.dropouts = [input_dropout] + [dropout] * (layers - 1)
         self.layers = nn.ModuleList()
         self._hidden_width = dim
         self._hidden_dropout = dropout
@@ -142,19 +154,22 @@ class NodeModel(Model):
         """Fill `layers` with convolutions, wrapped as the settings `residual` and `norm` say.
 
         Args:
-            convolution: makes one from its input width, its output width, and whether its outputs are the model's.
+            convolution: is called as `convolution(input width, output width, is_last)` to make each graph layer.
+                `is_last` says whether that layer's outputs are the model's outputs.
             entry: whether residual layers start with a linear projection. Without one, the inputs are `dim` wide.
         """
         if not self._residual and self._norm == "none":
-            for number, (inputs, outputs) in enumerate(itertools.pairwise(self.widths), 1):
-                self.layers.append(convolution(inputs, outputs, number == len(self.dropouts)))
+            for index, (inputs, outputs) in enumerate(itertools.pairwise(self.widths)):
+                is_last = index == len(self.dropouts) - 1
+                self.layers.append(convolution(inputs, outputs, is_last))
             return
+
         dim = self._hidden_width
         layers = [
             ResidualLayer(convolution(dim, dim, False), dim, self._residual, self._norm, self._hidden_dropout)
             for _ in self.dropouts
         ]
-        if self._residual and self.self_loops:
+        if self._residual and self.self_loops:  # such a convolution mixes a node with its neighbours
             for layer in layers:
                 layer.own = nn.Linear(dim, dim, bias=False)
         if entry:
@@ -166,7 +181,7 @@ class NodeModel(Model):
         self.layers.extend(layers)
 
     def set_fanouts(self, fanouts: list[int] | None) -> None:
-        """Train on that many sampled neighbours in each layer, or with None on the whole graph."""
+        """Set how many neighbours training samples in each layer, where -1 is all. None trains on the whole graph."""
         layers = len(self.dropouts)
         if fanouts is not None and (len(fanouts) != layers or min(fanouts) < -1):
             raise InputError(
@@ -177,7 +192,7 @@ class NodeModel(Model):
     def edge_weights(
         self, edges: np.ndarray, weights: np.ndarray | None, types: np.ndarray | None
     ) -> np.ndarray | None:
-        """Return the (edges,) weights that its layers and its sampling get, or None for none.
+        """Return the (edges,) weights that the layers and the neighbour sampling use, or None for an unweighted graph.
 
         Args:
             edges: (edges, 2) the sources and destinations of a whole graph.
@@ -193,15 +208,15 @@ class NodeModel(Model):
         return self.embedding(nodes)
 
     def apply_layer(self, index: int, g: Graph, x: Tensor) -> Tensor:
-        """Return one layer's output for the destinations of `g`, from its sources' `x`, with dropout and activation."""
+        """Apply layer `index`, with dropout and activation, to the sources' features `x`; return the destinations'."""
         layer = self.layers[index]
         if isinstance(layer, ResidualLayer):
             return layer(g, x)
-        x = layer(g, self.dropped(index, x))
+        x = layer(g, self.apply_dropout(index, x))
         return self.activation(x) if index < len(self.layers) - 1 else x
 
-    def dropped(self, index: int, x: Tensor) -> Tensor:
-        """Return a plain layer's input after its dropout, which applies only in training."""
+    def apply_dropout(self, index: int, x: Tensor) -> Tensor:
+        """Return the input `x` of the plain layer `index` after its dropout, which applies only in training."""
         return dropout(x, self.dropouts[index]) if self.training else x
 
     def activation(self, x: Tensor) -> Tensor:
@@ -223,16 +238,16 @@ class NodeModel(Model):
 
     @classmethod
     def overrides(cls, base: type, *methods: str) -> bool:
-        """Return whether this class has another version of one of those methods than its ancestor `base`."""
+        """Return whether this class overrides any of the named `methods` of its ancestor `base`."""
         return any(getattr(cls, method) is not getattr(base, method) for method in methods)
 
     def _still_uses(self, ability: str, *methods: str) -> bool:
-        """Return whether `uses` lists the ability, and no class below the one that lists it overrides those methods."""
+        """Return whether `uses` lists the ability, and no subclass of the class that lists it overrides `methods`."""
         declaring_class = next(owner for owner in type(self).__mro__ if "uses" in vars(owner))
         return ability in self.uses and not self.overrides(declaring_class, *methods)
 
     def takes_sparse(self) -> bool:
-        """Return whether the input features may be `SparseRows`."""
+        """Return whether the model can take its input features as a sparse matrix, `SparseRows`."""
         methods = ("inputs", "forward", "apply_layer")
         first_layer = self.layers[0] if self.layers else None
         is_projected_first = isinstance(first_layer, ResidualLayer) and first_layer.entry is not None
@@ -241,7 +256,7 @@ class NodeModel(Model):
         return self._still_uses("sparse features", "__init__", *methods)
 
     def is_layerwise(self) -> bool:
-        """Return whether the outputs can be computed a layer at a time, for all nodes."""
+        """Return whether inference may compute one layer at a time for all nodes, without calling `forward`."""
         return not self.overrides(NodeModel, "forward") or self._still_uses("layerwise", "forward")
 
     def _is_residual(self) -> bool:
@@ -251,7 +266,7 @@ class NodeModel(Model):
         """Return about how many floats a training step holds at its peak, for the check of memory before a run.
 
         Args:
-            sizes: for each layer from the input on, the nodes that it computes and the edges that it reads.
+            sizes: for each layer from the input on, the numbers of nodes that it computes and of edges that it reads.
         """
         if self._is_residual():
             widths = [self._hidden_width] * len(sizes)
@@ -260,9 +275,10 @@ class NodeModel(Model):
             widths = self.widths[1:]
             kept_copies = PLAIN_COPIES
         outputs = [nodes * width for (nodes, _), width in zip(sizes, widths, strict=False)]
-        return kept_copies * sum(outputs) + PASSING_COPIES * max(outputs)
+        return kept_copies * sum(outputs) + TEMPORARY_COPIES * max(outputs)
 
     def idle(self) -> dict[str, str]:
+        """Map each setting that has no effect to the reason, such as the link loss's with `objective=labels`."""
         keys = ("inductive",) if self.objective == "links" else ("link_negatives", "link_temperature")
         unused = dict.fromkeys(keys, f"with model.objective={self.objective}")
         if not self._is_residual():

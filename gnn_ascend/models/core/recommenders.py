@@ -18,7 +18,7 @@ from ops_ascend import Graph
 class RankingArguments(NamedTuple):
     """The first arguments of a `Ranker`'s constructor. User `users[i]` has a training pair with item `items[i]`.
 
-    Both are (pairs,) int64, or under `train.shard=rows` int32 that stay on disk.
+    `users` and `items` are (pairs,) int64 tensors. Under `train.shard=rows` they are int32, and stay on disk.
     """
 
     num_users: int
@@ -42,7 +42,9 @@ class RatingArguments(NamedTuple):
 
 
 class Ranker(Model):
-    """A model that ranks items through its `scorer`, built from `RankingArguments`. By itself it trains no epochs.
+    """The base of all models that rank items for users. A subclass defines `scorer`.
+
+    The constructor's first arguments are `RankingArguments`. Only the subclass `RankingModel` is trained in epochs.
 
     Attributes:
         edges_per_step: the messages that one forward pass sends, for the reported throughput.
@@ -53,11 +55,14 @@ class Ranker(Model):
     edges_per_step = 0
 
     def fit(self) -> None:
-        """Fill the model's buffers. It runs once before any epoch, on the device, and not when they are loaded."""
+        """Compute what the model takes from the data without gradient descent, and store it in the model's buffers.
+
+        It runs once before any epoch, on the device, and not when the model is loaded from a run.
+        """
 
     @abstractmethod
     def scorer(self) -> Scorer:
-        """Return what scores items for users with the present weights."""
+        """Return a `Scorer` that scores items for users with the model's present weights."""
 
     def links(self) -> TransitionTable | None:
         """Return each item's strongest transitions to other items, if the model has counted them."""
@@ -65,7 +70,9 @@ class Ranker(Model):
 
 
 class RankingModel(Ranker):
-    """A ranker that learns vectors from a loss. A score is user·item + bias, unless it has another `scorer`.
+    """The base of rankers that learn user and item vectors. A subclass defines `loss` and `factors`.
+
+    A score is user·item + the item's bias, unless the subclass overrides `scorer`.
 
     Attributes:
         needs_negatives: whether `loss` gets a sampled negative item for each pair.
@@ -93,6 +100,7 @@ class RankingModel(Ranker):
         """Return user vectors (num_users, dim), item vectors (num_items, dim) and item biases (num_items,)."""
 
     def scorer(self) -> Scorer:
+        """Return a scorer that gives user·item + bias, from the model's present `factors`."""
         return DotProduct(self.factors(), self.folding, type(self).__name__, self.first_user)
 
     def batches(self, random: np.random.Generator, batch_size: int) -> Sequence[Sequence[Tensor]] | None:
@@ -108,7 +116,10 @@ class RankingModel(Ranker):
         return None
 
     def groups(self, samples: int) -> list[int]:
-        """Return the sizes of a batch's consecutive groups whose losses are independent. A rank takes whole groups."""
+        """Split a batch of `samples` into consecutive groups whose losses are independent, and return their sizes.
+
+        When several ranks divide a batch, each takes whole groups.
+        """
         return [samples]
 
 
@@ -118,7 +129,7 @@ class BlendedModel(RankingModel):
     Attributes:
         blends: the weights to try on validation.
         blend: a buffer with the weight in use.
-        chooses_blend: whether the weight is left to validation. It is 0 until training has ended.
+        chooses_blend: whether validation chooses the weight. If so, `blend` is 0 until training has ended.
     """
 
     blends: ClassVar[tuple[float, ...]]
@@ -128,20 +139,26 @@ class BlendedModel(RankingModel):
 
     @abstractmethod
     def filter_scores(self, histories: Graph) -> Tensor:
-        """Return the graph filter's (users, num_items) scores, as `HistoryModel.history_scores` does."""
+        """Return the graph filter's (users, num_items) scores, from a graph of edges from items to a batch's users."""
 
     def scorers(self) -> tuple[Scorer, Scorer]:
         """Return the scorer of the vectors alone, and that of the filter alone."""
         return super().scorer(), GraphFilter(self.filter_scores, self.num_items)
 
     def scorer(self) -> Scorer:
-        vectors, graph_filter = self.scorers()
+        """Return a scorer that adds `blend` times the filter's score to the vectors'. At 0 it skips the filter."""
+        vector_scorer, filter_scorer = self.scorers()
         weight = float(self.blend)
-        return Blend(vectors, graph_filter, weight) if weight else vectors
+        if not weight:
+            return vector_scorer
+        return Blend(vector_scorer, filter_scorer, weight)
 
 
 class HistoryModel(Ranker):
-    """A ranker that scores items from a user's history alone. It has no epochs or vectors, and no cold start."""
+    """The base of rankers that score items from a user's history alone. A subclass defines `history_scores`.
+
+    Such a model has no epochs and no vectors, and scores a new user's history as exactly as a known user's.
+    """
 
     def __init__(self, num_users: int, num_items: int) -> None:
         super().__init__()
@@ -153,10 +170,11 @@ class HistoryModel(Ranker):
         """Return (users, num_items) scores for a batch of users. No user's row may depend on the others.
 
         Args:
-            histories: a graph with an edge from each item to each of those users who has it.
+            histories: a graph with an edge from each item to each user in the batch who has it.
         """
 
     def scorer(self) -> Scorer:
+        """Return a scorer that calls `history_scores` on each batch of users."""
         return GraphFilter(self.history_scores, self.num_items)
 
 
@@ -171,7 +189,7 @@ class RatingModel(Model):
         """Return the predicted (batch,) ratings of the pairs of (batch,) user and item indices."""
 
     def losses(self, errors: Tensor) -> Tensor:
-        """Return each rating's loss, from the (batch,) predicted ratings less the true ones."""
+        """Return each rating's loss, (batch,), from its error: the predicted rating less the true one."""
         return errors.square()
 
     def penalty(self) -> Tensor | float:
@@ -183,5 +201,5 @@ class RatingModel(Model):
         """Return user vectors, item vectors and item biases, such that user·item + bias is the predicted rating."""
 
     def scorer(self) -> Scorer:
-        """Return what ranks items by their predicted ratings."""
+        """Return a scorer that ranks items by their predicted ratings."""
         return DotProduct(self.factors(), self.folding, type(self).__name__)

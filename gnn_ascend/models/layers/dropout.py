@@ -1,4 +1,4 @@
-"""Dropout, which on a CPU would otherwise take a third of a sampled GraphSAGE step."""
+"""A faster dropout for the CPU, where torch's would take a third of a sampled GraphSAGE step."""
 
 from __future__ import annotations
 
@@ -9,16 +9,24 @@ import torch.nn.functional as F
 
 from ops_ascend import SparseRows
 
-LEVELS = 2**16
+INT16_VALUES = 2**16
 
 
 def dropout(x: Any, share: float) -> Any:
-    """As `F.dropout`. A CPU cuts each random number into four, so there `share` is rounded down to a 65,536th."""
+    """Zero each value of a tensor or of `SparseRows` with probability `share`, and scale the rest to keep the mean.
+
+    It drops whether or not the model is training. On a CPU it uses only 16 random bits for each value, so `share` is
+    rounded down to a multiple of 1 / 65,536, and the mask differs from `F.dropout`'s for the same seed.
+    """
     if isinstance(x, SparseRows):
         return SparseRows(x.g, dropout(x.values, share))
     if x.device.type != "cpu" or not share:
         return F.dropout(x, share)
-    dropped = int(share * LEVELS)
-    draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
-    factors = torch.ge(draws[: x.numel()].view(x.shape), dropped - LEVELS // 2, out=x.new_empty(x.shape))
-    return x * factors.mul_(LEVELS / (LEVELS - dropped))
+
+    # Drawing is the costly part, so each random int64 is cut into four int16.
+    num_draws = (x.numel() + 3) // 4
+    draws = torch.empty(num_draws, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+    num_dropping_values = int(share * INT16_VALUES)
+    lowest_kept = num_dropping_values - INT16_VALUES // 2  # int16 starts at -32,768
+    mask = torch.ge(draws[: x.numel()].view(x.shape), lowest_kept, out=x.new_empty(x.shape))  # 0 or 1, in x's dtype
+    return x * mask.mul_(INT16_VALUES / (INT16_VALUES - num_dropping_values))

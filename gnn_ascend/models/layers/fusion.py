@@ -1,4 +1,4 @@
-"""HERec's fusion of a node's meta-path embeddings into one vector."""
+"""HERec's fusion of a node's meta-path embeddings into one vector, and the base of the models that use it."""
 
 from __future__ import annotations
 
@@ -9,78 +9,116 @@ from gnn_ascend.models.core.model import Model
 from gnn_ascend.models.layers.metapath_embedder import Embedder
 
 FUSIONS = ("simple", "personal", "nonlinear", "none")
-_WALK_KEYS = ("dim", "walks", "walk_length", "window", "negatives", "walk_epochs", "walk_lr")
+# The settings that have no effect without meta-paths.
+_METAPATH_SETTINGS = (
+    "dim", "walks", "walk_length", "window", "negatives", "walk_epochs", "walk_lr",
+    "fused_dim", "alpha", "beta", "l2_fusion", "l2_pairing",
+)  # fmt: skip
+# The parameters of a model's `user` or `item` module that have a row for each node.
+_PER_NODE_PARAMETERS = ("bias", "factors", "pairing", "weights")
 
 
 class Fusion(nn.Module):
-    """Of the users' embeddings e_p, or of the items'.
+    """Fuses each node's fixed embeddings, one for each meta-path, into one learned vector. Nodes are users or items.
 
-    With t_p = M_p e_p + b_p, the fusions are: "simple", the mean of t_p; "personal", Σ w_p t_p with weights of
-    each node's own; "nonlinear", σ(Σ w_p σ(t_p)). Only the meta-paths that reach a node take part.
+    The embedding e_p of meta-path p is first mapped to t_p = M_p e_p + b_p. Only the meta-paths that reach a node take
+    part, and a node that none reaches gets zeros.
+
+    Args:
+        num_nodes: the number of users, or of items.
+        num_paths: the number of meta-paths that start from that node type.
+        dim: the width of an embedding e_p.
+        fused_dim: the width of the fused vector.
+        fusion: "simple" is the mean of the t_p. "personal" is Σ w_p t_p, with weights w for each node.
+            "nonlinear" is σ(Σ w_p σ(t_p)).
+        centred: whether σ is 4 sigmoid - 2 in place of the paper's sigmoid. That passes through 0 with slope 1, so it
+            does not act as one more bias in a model that has biases.
     """
 
-    embeddings: Tensor
+    embeddings: Tensor  # (num_nodes, num_paths, dim); zeros where a meta-path does not reach a node
 
-    def __init__(self, nodes: int, paths: int, dim: int, fused_dim: int, fusion: str, centred: bool) -> None:
+    def __init__(self, num_nodes: int, num_paths: int, dim: int, fused_dim: int, fusion: str, centred: bool) -> None:
         super().__init__()
-        self.fusion, self.centred = fusion, centred
-        self.register_buffer("embeddings", torch.zeros(nodes, paths, dim))
-        self.transform = nn.Parameter(0.1 * torch.randn(paths, dim, fused_dim))
-        self.offset = nn.Parameter(torch.zeros(paths, fused_dim))
-        # w is a part that all nodes share plus one of their own.
-        self.shared_weights = nn.Parameter(torch.full((paths,), 1 / max(paths, 1)))
-        self.weights = nn.Parameter(torch.zeros(nodes, paths))
+        self.fusion = fusion
+        self.centred = centred
+        self.register_buffer("embeddings", torch.zeros(num_nodes, num_paths, dim))
+        self.transform = nn.Parameter(0.1 * torch.randn(num_paths, dim, fused_dim))  # M
+        self.offset = nn.Parameter(torch.zeros(num_paths, fused_dim))  # b
+        # w is the sum of a part that all nodes share and a part for each node.
+        self.shared_weights = nn.Parameter(torch.full((num_paths,), 1 / max(num_paths, 1)))
+        self.weights = nn.Parameter(torch.zeros(num_nodes, num_paths))
 
     def set_embedding(self, path: int, embedding: Tensor) -> None:
-        """Centred and scaled to a mean squared norm of 1, so that one penalty suits every meta-path."""
-        reached = embedding.ne(0).any(1, keepdim=True)
-        count = reached.sum().clamp(min=1)
-        embedding = (embedding - embedding.sum(0) / count) * reached
-        self.embeddings[:, path] = embedding / (embedding.square().sum() / count).sqrt().clamp(min=1e-12)
+        """Store the (num_nodes, dim) embedding of meta-path number `path`, in which unreached nodes are zeros.
+
+        The reached nodes are centred and scaled to a mean squared norm of 1, so that one penalty suits every meta-path.
+        """
+        is_reached = embedding.ne(0).any(1, keepdim=True)
+        num_reached = is_reached.sum().clamp(min=1)
+        centred = (embedding - embedding.sum(0) / num_reached) * is_reached
+        root_mean_square = (centred.square().sum() / num_reached).sqrt()
+        self.embeddings[:, path] = centred / root_mean_square.clamp(min=1e-12)
 
     def fused(self, nodes: Tensor) -> Tensor:
-        """(n, fused_dim)."""
-        if not self.embeddings.shape[1]:
-            return self.offset.new_zeros(len(nodes), self.offset.shape[1])
-        e = self.embeddings.index_select(0, nodes)  # (n, paths, dim)
-        reached = e.any(2)
-        terms = torch.bmm(e.transpose(0, 1), self.transform).transpose(0, 1) + self.offset
+        """Return the fused vectors of the (n,) node indices, (n, fused_dim). Without meta-paths they are zeros."""
+        num_paths, fused_dim = self.offset.shape
+        if not num_paths:
+            return self.offset.new_zeros(len(nodes), fused_dim)
+        embeddings = self.embeddings.index_select(0, nodes)  # (n, num_paths, dim)
+        is_reached = embeddings.any(2)
+        terms = torch.bmm(embeddings.transpose(0, 1), self.transform).transpose(0, 1) + self.offset
         if self.fusion == "simple":
-            return (terms * reached.unsqueeze(2)).sum(1) / reached.sum(1, keepdim=True).clamp(min=1)
-        weights = ((self.shared_weights + self.weights.index_select(0, nodes)) * reached).unsqueeze(2)
+            return (terms * is_reached.unsqueeze(2)).sum(1) / is_reached.sum(1, keepdim=True).clamp(min=1)
+        weights = ((self.shared_weights + self.weights.index_select(0, nodes)) * is_reached).unsqueeze(2)
         if self.fusion == "personal":
             return (weights * terms).sum(1)
-        return self._squash((weights * self._squash(terms)).sum(1)) * reached.any(1, keepdim=True)
+        return self._sigmoid((weights * self._sigmoid(terms)).sum(1)) * is_reached.any(1, keepdim=True)
 
-    def _squash(self, x: Tensor) -> Tensor:
-        """σ; beside biases, moved and scaled to pass through 0 with slope 1, so that it does not act as one more."""
-        return 4 * x.sigmoid() - 2 if self.centred else x.sigmoid()
+    def _sigmoid(self, x: Tensor) -> Tensor:
+        if self.centred:
+            return 4 * x.sigmoid() - 2
+        return x.sigmoid()
 
     def path_weights(self) -> Tensor:
-        """Each meta-path's mean weight over the nodes."""
+        """Return each meta-path's fusion weight, averaged over the nodes, (num_paths,)."""
         return self.shared_weights + self.weights.mean(0)
 
 
 class MetapathModel(Model):
-    """A model with a `Fusion` on each side, which the trainer fills before the first epoch."""
+    """The base of models that use meta-path embeddings, which the trainer computes before the first epoch.
+
+    Attributes:
+        embedder: the settings of the random walks and of skip-gram.
+        starts: for each meta-path to embed, the node type that it starts from: "user" or "item".
+        user: holds and fuses the embeddings of the meta-paths that start from users.
+        item: does the same for items.
+    """
 
     operators = ("random_walk", "skip_gram", "gspmm mul sum", "pdist p=2")
     uses = ("metapaths", "relations")
     embedder: Embedder
-    starts: list[str]  # of the meta-paths that it embeds
+    starts: list[str]
     user: Fusion
     item: Fusion
 
     def slot(self, path: int) -> tuple[Fusion, int]:
-        """The side that a meta-path describes, and its number there."""
-        kind = self.starts[path]
-        return self.user if kind == "user" else self.item, self.starts[:path].count(kind)
+        """Return the `Fusion` (the users' or the items') that holds meta-path number `path`, and its index there."""
+        node_type = self.starts[path]
+        fusion = self.user if node_type == "user" else self.item
+        return fusion, self.starts[:path].count(node_type)
 
     def idle(self) -> dict[str, str]:
-        keys = () if self.starts else (*_WALK_KEYS, "fused_dim", "alpha", "beta", "l2_fusion", "l2_pairing")
-        return dict.fromkeys(keys, "with model.fusion=none" if self.user.fusion == "none" else "without meta-paths")
+        """Map each setting that has no effect to the reason: those of walks and fusion, if no meta-path is used."""
+        if self.starts:
+            return {}
+        reason = "with model.fusion=none" if self.user.fusion == "none" else "without meta-paths"
+        return dict.fromkeys(_METAPATH_SETTINGS, reason)
 
     def id_axes(self) -> dict[str, tuple[str, ...]]:
-        own = ("bias", "factors", "pairing", "weights")
-        names = [name.partition(".") for name, _ in self.named_parameters()]
-        return {f"{side}.{name}": (side,) * (name in own) for side, _, name in names if side in ("user", "item")}
+        """Map each parameter of `user` and `item` to the id type of its rows, or to () if all nodes share it."""
+        axes: dict[str, tuple[str, ...]] = {}
+        for full_name in dict(self.named_parameters()):
+            module, _, name = full_name.partition(".")
+            if module in ("user", "item"):
+                axes[f"{module}.{name}"] = (module,) if name in _PER_NODE_PARAMETERS else ()
+        return axes

@@ -1,4 +1,4 @@
-"""N = D_u^-1/2 R D_i^-1/2, for the users-by-items matrix R of ones: products with P = NᵀN, and its eigenvectors."""
+"""The item-item Gram matrix of a normalised interaction matrix: products with it, and its leading eigenvectors."""
 
 from __future__ import annotations
 
@@ -10,52 +10,88 @@ from torch import Tensor
 import ops_ascend as ops
 from ops_ascend.runtime.transfer import upload
 
-CONVERGED = 1e-4  # the change of any wanted eigenvalue in a round; the largest is 1
-ROUNDS = 40  # at most
-GROWTH = 2000  # of the first eigenvector against the last in a round, which float32 must survive
-NULL = 1e-6  # the share of a Gram matrix's largest eigenvalue below which a direction is rounding
+TOLERANCE = 1e-4  # the iteration ends when no wanted eigenvalue moves by this much in a round; the largest is 1
+MAX_ROUNDS = 40
+MAX_DEGREE = 12  # of a round's Chebyshev polynomial
+MAX_GROWTH = 2000  # how much a round may amplify the first eigenvector against the last, which float32 must survive
+NULL_SHARE = 1e-6  # a direction with less than this share of a Gram matrix's largest eigenvalue is rounding noise
 
 
 class ItemGram:
-    """P is never built: a product with it is two SpMMs."""
+    """The (num_items, num_items) matrix P = NᵀN as a linear operator. P is never built: a product is two SpMMs.
+
+    N = D_users^-1/2 R D_items^-1/2 is the normalised interaction matrix. R has a 1 at each (users[i], items[i]), and
+    the D are diagonal matrices of degrees. P's eigenvalues lie between 0 and 1.
+    """
 
     def __init__(self, num_users: int, num_items: int, users: Tensor, items: Tensor) -> None:
-        self.to_users = ops.Graph.from_edges(items, users, num_items, num_users)
-        self.to_items = ops.Graph.from_edges(users, items, num_users, num_items)
+        self.to_users = ops.Graph.from_edges(items, users, num_items, num_users)  # aggregation over it is N
+        self.to_items = ops.Graph.from_edges(users, items, num_users, num_items)  # and over this one, Nᵀ
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Px, for (items, n)."""
+        """Return Px, for (num_items, n) columns x."""
         return ops.aggregate(self.to_items.to(x.device), ops.aggregate(self.to_users.to(x.device), x))
 
     def leading(self, rank: int, device: torch.device) -> Tensor:
-        """(items, at most rank): N's first right singular vectors, fewer only where N has no more.
+        """Return the Gram matrix's `rank` leading eigenvectors, as (num_items, rank) orthonormal columns on `device`.
 
-        Subspace iteration, with a Chebyshev polynomial in place of each power (Zhou et al., J. Comput. Phys. 2006).
+        They are the first right singular vectors of the normalised interaction matrix. There are fewer columns if that
+        matrix has a lower rank. The method is subspace iteration, with a Chebyshev polynomial in place of each power
+        (Zhou et al., J. Comput. Phys. 2006).
         """
-        most = min(self.to_users.num_src, self.to_users.num_dst)
-        block = min(most, rank + max(8, rank // 4))
-        start = torch.eye(most) if block == self.to_items.num_src else torch.randn(self.to_items.num_src, block)
-        values, basis = self._ritz(ops.aggregate(self.to_items.to(device), upload(start, device)))
-        for _ in range(ROUNDS if len(values) == block < most else 0):  # otherwise it spans all of N's rows already
-            before, (values, basis) = values[:rank], self._ritz(self._damped(basis, float(values[-1])))
-            if len(values) <= rank or float((values[:rank] - before).abs().max()) < CONVERGED:
+        num_users = self.to_users.num_dst
+        num_items = self.to_users.num_src
+        max_rank = min(num_users, num_items)
+        block_size = min(max_rank, rank + max(8, rank // 4))  # spare columns make the wanted ones converge faster
+        if block_size == num_users:
+            start = torch.eye(num_users)
+        else:
+            start = torch.randn(num_users, block_size)
+        eigenvalues, basis = self._rayleigh_ritz(ops.aggregate(self.to_items.to(device), upload(start, device)))
+
+        spans_all_rows = block_size == max_rank or len(eigenvalues) < block_size  # of N, so the result is exact
+        if spans_all_rows:
+            return basis[:, :rank]
+        for _ in range(MAX_ROUNDS):
+            previous = eigenvalues[:rank]
+            eigenvalues, basis = self._rayleigh_ritz(self._chebyshev_filter(basis, float(eigenvalues[-1])))
+            if len(eigenvalues) <= rank or float((eigenvalues[:rank] - previous).abs().max()) < TOLERANCE:
                 break
         return basis[:, :rank]
 
-    def _damped(self, x: Tensor, cut: float) -> Tensor:
-        """T(2P / cut - 1) x, which stays within ±1 on the eigenvalues below `cut` and grows fastest above."""
-        cut = min(cut, 0.99)
-        before, x = x, self(x).mul_(2 / cut).sub_(x)
-        for _ in range(min(12, int(math.acosh(GROWTH) / math.acosh(2 / cut - 1))) - 1):
-            before, x = x, self(x).mul_(4 / cut).sub_(x, alpha=2).sub_(before)
-        return x
+    def _chebyshev_filter(self, x: Tensor, cutoff: float) -> Tensor:
+        """Return T(2P / cutoff - 1) x, for a Chebyshev polynomial T.
 
-    def _ritz(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """P's eigenvalues within the span of x, falling, and orthonormal vectors. The host does the small part."""
-        image = ops.aggregate(self.to_users.to(x.device), x)
-        gram, energy = ((y.T @ y).cpu().double() for y in (x, image))
+        T stays within ±1 on the eigenvalues below `cutoff`, and grows faster above it than any other such polynomial.
+        """
+        cutoff = min(cutoff, 0.99)  # at 1, nothing would grow
+        # T_n(y) = cosh(n acosh y) for y >= 1, and P's largest eigenvalue maps to y = 2 / cutoff - 1.
+        degree = min(MAX_DEGREE, int(math.acosh(MAX_GROWTH) / math.acosh(2 / cutoff - 1)))
+        previous = x
+        current = self(x).mul_(2 / cutoff).sub_(x)
+        for _ in range(degree - 1):  # T_n+1(y) = 2y T_n(y) - T_n-1(y)
+            following = self(current).mul_(4 / cutoff).sub_(current, alpha=2).sub_(previous)
+            previous = current
+            current = following
+        return current
+
+    def _rayleigh_ritz(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return P's eigenvalues within the span of x's columns, largest first, and their orthonormal eigenvectors.
+
+        Directions in which x's columns are linearly dependent are dropped. The small (n, n) problems are solved in
+        float64 on the host.
+        """
+        on_users = ops.aggregate(self.to_users.to(x.device), x)  # Nx
+        gram = (x.T @ x).cpu().double()
+        projected = (on_users.T @ on_users).cpu().double()  # xᵀPx
+
+        # Find `whiten`, for which x @ whiten is orthonormal. The filter leaves columns of very different lengths, so
+        # they are scaled to length 1 first.
         scale = gram.diagonal().clamp(min=1e-30).rsqrt()
-        sizes, axes = torch.linalg.eigh(gram * scale * scale.unsqueeze(1))
-        whiten = (scale.unsqueeze(1) * axes * sizes.abs().rsqrt())[:, sizes > NULL * sizes[-1]]
-        values, turn = torch.linalg.eigh(whiten.T @ energy @ whiten)
-        return values.flip(0), x @ upload((whiten @ turn.flip(1)).float(), x.device)
+        variances, axes = torch.linalg.eigh(gram * scale * scale.unsqueeze(1))
+        is_independent = variances > NULL_SHARE * variances[-1]
+        whiten = (scale.unsqueeze(1) * axes * variances.abs().rsqrt())[:, is_independent]
+
+        eigenvalues, rotation = torch.linalg.eigh(whiten.T @ projected @ whiten)  # in ascending order
+        to_eigenvectors = upload((whiten @ rotation.flip(1)).float(), x.device)
+        return eigenvalues.flip(0), x @ to_eigenvectors

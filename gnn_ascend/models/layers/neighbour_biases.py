@@ -1,6 +1,8 @@
-"""Biases that follow from a node's neighbours: the linear part of SVD++ (Koren, KDD 2008), on both sides."""
+"""Rating biases that follow from a node's neighbours: the linear part of SVD++ (Koren, KDD 2008), on both sides."""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,41 +10,83 @@ from torch import Tensor, nn
 import ops_ascend as ops
 from gnn_ascend.models.core.model_data import NetworkEdges
 
-# One ridge serves all three kinds of weight. A factor f on a kind's edges divides its ridge by f².
-RELATIONS = 2.0
-ACTIVITY = 1.0
+# One ridge penalty serves all three terms of a bias. A factor f on a term's edges in effect divides its penalty by f².
+INTERACTION_FACTOR = 1.0
+RELATION_FACTOR = 2.0
+ACTIVITY_FACTOR = 1.0
+
+
+class _WeightedEdges(NamedTuple):
+    """Three (edges,) columns. An edge adds its weight times the parameter `src` to the bias of the node `dst`."""
+
+    src: Tensor
+    dst: Tensor
+    weights: Tensor
 
 
 class NeighbourBiases(nn.Module):
-    """For each user and item: Σ vote / sqrt(their number) over whom it has ratings with, and the same over what
-    relations tie it to, plus a parabola in the log of its number of ratings. All of it is one weighted SpMM.
+    """Adds three learned terms to each user's and each item's rating bias, so that even an unrated item has one.
+
+    1. Σ vote / sqrt(n) over the n nodes that it shares a rating with: a user's items, or an item's users.
+    2. The same sum over the nodes that relations tie it to, such as an item's genres.
+    3. A parabola in the logarithm of its number of ratings.
+
+    All three are linear in the parameters, so together they are one weighted SpMM.
+
+    Attributes:
+        votes: (nodes,) what each user, item and other node adds to its neighbours' biases.
+        activity: (4,) the linear and the quadratic coefficient of the users' parabola, then those of the items'.
     """
 
     weights: Tensor
 
     def __init__(self, num_users: int, num_items: int, network: NetworkEdges) -> None:
         super().__init__()
-        self.sizes, nodes = [num_users, num_items], num_users + num_items
-        self.votes, self.activity = nn.Parameter(torch.zeros(nodes + network.others)), nn.Parameter(torch.zeros(4))
-        parts = []
-        for pairs, factor in ((network.interactions, 1.0), (network.relations, RELATIONS)):
-            src, dst = torch.cat([pairs, pairs.flip(1)]).T
-            src, dst = src[dst < nodes], dst[dst < nodes]
-            parts.append((src, dst, factor * dst.bincount(minlength=nodes)[dst].float().rsqrt()))
-        counts = parts[0][1].bincount(minlength=nodes)
-        for side, rows in enumerate(torch.arange(nodes).split(self.sizes)):
-            rows = rows[counts[rows] > 0]  # nothing is known of how those without a rating differ
-            logs = counts[rows].float().log1p()
-            for power in (1, 2):
-                source = torch.full_like(rows, len(self.votes) + 2 * side + power - 1)
-                values = (logs - logs.mean()) ** power
-                parts.append((source, rows, ACTIVITY * (values - values.mean())))
-        src, dst, weights = (torch.cat(x) for x in zip(*parts, strict=True))
+        self.sizes = [num_users, num_items]
+        num_biases = num_users + num_items
+        self.votes = nn.Parameter(torch.zeros(num_biases + network.others))
+        self.activity = nn.Parameter(torch.zeros(4))
+
+        rating_edges = _vote_edges(network.interactions, num_biases, INTERACTION_FACTOR)
+        relation_edges = _vote_edges(network.relations, num_biases, RELATION_FACTOR)
+        activity_edges = self._activity_edges(rating_edges.dst.bincount(minlength=num_biases))
+        parts = [rating_edges, relation_edges, *activity_edges]
+        src = torch.cat([part.src for part in parts])
+        dst = torch.cat([part.dst for part in parts])
+        weights = torch.cat([part.weights for part in parts])
+
         order = dst.argsort(stable=True)
-        self.graph = ops.Graph(src[order], dst[order], len(self.votes) + len(self.activity), nodes)
+        self.graph = ops.Graph(src[order], dst[order], len(self.votes) + len(self.activity), num_biases)
         self.register_buffer("weights", weights[order], persistent=False)
 
-    def forward(self, own: Tensor) -> tuple[Tensor, ...]:
-        """The users' and the items' biases, from their `own`."""
-        added = ops.gspmm(self.graph.to(own.device), "mul", "sum", torch.cat([self.votes, self.activity]), self.weights)
-        return (own + added).split(self.sizes)
+    def _activity_edges(self, num_ratings: Tensor) -> list[_WeightedEdges]:
+        """Return the edges from each coefficient in `activity`, given each user's and item's number of ratings."""
+        edges = []
+        coefficient = len(self.votes)  # among the graph's sources, `activity` follows `votes`
+        for nodes in torch.arange(len(num_ratings)).split(self.sizes):  # the users, then the items
+            rated_nodes = nodes[num_ratings[nodes] > 0]  # nothing is known of how those without a rating differ
+            log_counts = num_ratings[rated_nodes].float().log1p()
+            for power in (1, 2):
+                feature = (log_counts - log_counts.mean()) ** power
+                weights = ACTIVITY_FACTOR * (feature - feature.mean())  # centred, so that the global mean stays
+                edges.append(_WeightedEdges(torch.full_like(rated_nodes, coefficient), rated_nodes, weights))
+                coefficient += 1
+        return edges
+
+    def forward(self, plain_biases: Tensor) -> tuple[Tensor, ...]:
+        """Add the neighbours' terms to (num_users + num_items,) biases, and return the users' part and the items'."""
+        graph = self.graph.to(plain_biases.device)
+        terms = ops.gspmm(graph, "mul", "sum", torch.cat([self.votes, self.activity]), self.weights)
+        return (plain_biases + terms).split(self.sizes)
+
+
+def _vote_edges(pairs: Tensor, num_biases: int, factor: float) -> _WeightedEdges:
+    """Return both directions of (pairs, 2) nodes as edges, each weighted by factor / sqrt(its destination's degree).
+
+    Only users and items have a bias, so edges into the nodes from `num_biases` on are left out.
+    """
+    src, dst = torch.cat([pairs, pairs.flip(1)]).T
+    has_bias = dst < num_biases
+    src = src[has_bias]
+    dst = dst[has_bias]
+    return _WeightedEdges(src, dst, factor * dst.bincount(minlength=num_biases)[dst].float().rsqrt())

@@ -1,4 +1,7 @@
-"""LightGCN's propagation over its graph. Where ranks share the job, the trainer hands the model another one."""
+"""LightGCN's propagation of embeddings over its graph: the interface, and its implementation for one device.
+
+When ranks shard the embeddings, the trainer gives the model another implementation, from `trainer.parallel`.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,13 @@ from gnn_ascend.models.core.model_data import NetworkEdges
 
 
 class Hops(NamedTuple):
-    """As in `ops.propagate`."""
+    """How to propagate embeddings e over a normalised adjacency Â. The result is the mean of Âe, ..., Â^layers e.
+
+    Attributes:
+        layers: the number of hops. With 0, the result is e.
+        include_input: whether e itself is a term of the mean.
+        half: whether each hop gathers its rows in bfloat16.
+    """
 
     layers: int
     include_input: bool = True
@@ -21,132 +30,197 @@ class Hops(NamedTuple):
 
 
 class Propagation(ABC):
-    """Nodes are the users, the items, then any others that relations name.
+    """Propagates a table of embeddings over the graph of users and items, and hides how ranks shard that table.
 
-    A table `e` is this rank's part of the embeddings. The visible nodes are this rank's `users`, all items, then this
-    rank's others. With several ranks every method is an exchange, so all of them must call it.
+    The nodes are the users, then the items, then any others that relations name. Â is their symmetrically normalised
+    adjacency. An argument `table` is this rank's shard of the (nodes, dim) embeddings, which on one rank is all of
+    them. The visible nodes are this rank's `users`, then all items, then this rank's other nodes.
+
+    With several ranks every method is a collective operation, so all ranks must call it.
+
+    Attributes:
+        users: the indices of the users whose vectors this rank computes.
+        num_edges: the number of directed edges in the whole graph.
+        item_counts: (num_items,) each item's number of training pairs, as floats on the host.
+        splits_table: whether a rank has only a shard of the embeddings.
+        saves_memory: whether a batch may be too large to hold all of its loss's intermediate results at once.
     """
 
     users: range
     num_edges: int
-    item_counts: Tensor  # of training pairs, as floats on the host
-    splits_table = False  # whether a rank has only a part of the embeddings
-    saves_memory = False  # whether a batch may be too large to hold all of its loss's intermediate results
+    item_counts: Tensor
+    splits_table = False
+    saves_memory = False
 
     @abstractmethod
     def new_table(self, dim: int, std: float) -> Tensor:
-        """Random embeddings of the users and the items, on the host."""
+        """Return this rank's shard of new user and item embeddings, on the host, drawn from N(0, std²)."""
 
     @abstractmethod
-    def add_relations(self, network: NetworkEdges, e: Tensor, std: float) -> Tensor:
-        """Add the relations to the graph. Give the table with random embeddings for the other nodes."""
+    def add_relations(self, network: NetworkEdges, table: Tensor, std: float) -> Tensor:
+        """Add the network's relations to the graph, and return `table` with rows from N(0, std²) for the new nodes."""
 
     @abstractmethod
-    def smoothed(self, e: Tensor, rounds: int) -> Tensor:
-        """An orthonormal basis on the host, after that many rounds of subspace iteration from e."""
+    def smoothed(self, table: Tensor, rounds: int) -> Tensor:
+        """Turn the columns of `table` toward the graph's leading eigenvectors, by `rounds` of subspace iteration.
+
+        Returns:
+            This rank's shard of the orthonormal columns, on the host. `table` may be overwritten.
+        """
 
     @abstractmethod
-    def visible(self, e: Tensor, hops: Hops) -> Tensor:
-        """The propagated vectors of the visible nodes, with all of their columns."""
+    def visible(self, table: Tensor, hops: Hops) -> Tensor:
+        """Propagate the embeddings, and return the (nodes, dim) vectors of the nodes that this rank can see.
+
+        Those are its own users, then all items, then its own other nodes. On one rank they are all nodes.
+        """
 
     @abstractmethod
-    def hop(self, e: Tensor) -> Tensor:
-        """Return this rank's part of Âe, from its part of e. The result need not have a gradient."""
+    def hop(self, table: Tensor) -> Tensor:
+        """Multiply the embeddings by the normalised adjacency once, and return this rank's shard of the product.
+
+        The result need not have a gradient.
+        """
 
     @abstractmethod
     def local_part(self, whole: Tensor) -> Tensor:
-        """Return this rank's part of a (nodes, dim) tensor, laid out as its part of the embeddings."""
+        """Return this rank's shard of a (nodes, dim) tensor, laid out as its shard of the embeddings is."""
 
     @abstractmethod
-    def lookup(self, e: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
-        """A propagated vector for each entry of `nodes`, and if asked its row of e. Both have gradients."""
+    def lookup(self, table: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
+        """Propagate the embeddings, and return the vectors of a batch's `nodes`, (nodes.numel(), dim).
+
+        The second result is those nodes' embeddings before propagation if `with_inputs`, and otherwise None.
+        Both results have gradients.
+        """
 
     @abstractmethod
     def degrees(self, device: torch.device) -> Tensor:
-        """Of the visible nodes, as floats."""
+        """Return the degree of each node that has a row in the result of `visible`, as floats on `device`."""
 
     @abstractmethod
-    def mean_of_items(self, h: Tensor) -> Tensor:
-        """For each of `users`, the mean of their training items' rows of the visible h."""
+    def mean_of_items(self, vectors: Tensor) -> Tensor:
+        """Return the mean vector of each local user's training items, (users, dim), from a result of `visible`."""
 
     @abstractmethod
-    def sum_of_relations(self, h: Tensor) -> tuple[Tensor, Tensor] | None:
-        """Likewise the sum and the number of their other neighbours' rows; None without relations."""
+    def sum_of_relations(self, vectors: Tensor) -> tuple[Tensor, Tensor] | None:
+        """Add up the `vectors`, a result of `visible`, of the nodes that relations tie each local user to.
+
+        Returns:
+            The (users, dim) sums and the (users,) numbers of those nodes, or None if the graph has no relations.
+        """
 
     def nodes_of(self, columns: list[Tensor], offsets: list[int]) -> Tensor:
-        """(samples, columns) nodes, from columns of indices that start at those nodes."""
-        return torch.stack([x + offset if offset else x for x, offset in zip(columns, offsets, strict=True)], 1)
+        """Turn columns of user or item indices into (samples, columns) node ids, by adding each column's offset."""
+        nodes = [column + offset if offset else column for column, offset in zip(columns, offsets, strict=True)]
+        return torch.stack(nodes, 1)
 
     def of_all_users(self, values: Tensor) -> Tensor:
-        """From a value for each of `users`, every user's."""
+        """All-gather `values`, one for each of this rank's users, into a (num_users,) tensor."""
         return values
 
 
 class WholeGraph(Propagation):
-    """One device holds the whole graph and the whole table."""
+    """Propagation on one device, which holds the whole graph and all embeddings.
+
+    User `users[i]` has a training pair with item `items[i]`.
+
+    Attributes:
+        interactions: the graph of the training pairs, with each edge in both directions.
+        graph: the graph to propagate over. It is `interactions` itself until relations are added.
+    """
 
     def __init__(self, num_users: int, num_items: int, users: Tensor, items: Tensor) -> None:
-        nodes, items = num_users + num_items, items + num_users
-        self.interactions = self.graph = ops.Graph(torch.cat([items, users]), torch.cat([users, items]), nodes, nodes)
-        self.users, self.num_edges = range(num_users), self.graph.num_edges
+        num_nodes = num_users + num_items
+        item_nodes = items + num_users
+        self.graph = ops.Graph(torch.cat([item_nodes, users]), torch.cat([users, item_nodes]), num_nodes, num_nodes)
+        self.interactions = self.graph
+        self.users = range(num_users)
+        self.num_edges = self.graph.num_edges
         self.item_counts = self.graph.in_degrees()[num_users:].float()
 
     def new_table(self, dim: int, std: float) -> Tensor:
+        """Return new (nodes, dim) embeddings on the host, drawn from N(0, std²)."""
         return torch.empty(self.graph.num_dst, dim).normal_(std=std)
 
-    def add_relations(self, network: NetworkEdges, e: Tensor, std: float) -> Tensor:
-        nodes = len(e) + network.others
+    def add_relations(self, network: NetworkEdges, table: Tensor, std: float) -> Tensor:
+        """Add the network's relations to the graph, and return `table` with rows from N(0, std²) for the new nodes."""
+        num_nodes = len(table) + network.others
         edges = torch.cat([torch.stack(self.graph.edges(), 1), network.relations, network.relations.flip(1)])
-        keys = (edges[:, 1] * nodes + edges[:, 0]).unique()
-        self.graph, self.num_edges = ops.Graph(keys % nodes, keys // nodes, nodes, nodes), len(keys)
-        return torch.cat([e, torch.randn(network.others, e.shape[1]) * std])
+        # A relation may repeat an interaction. One key for each edge drops repeats, and sorts edges by destination.
+        keys = (edges[:, 1] * num_nodes + edges[:, 0]).unique()
+        self.graph = ops.Graph(keys % num_nodes, keys // num_nodes, num_nodes, num_nodes)
+        self.num_edges = len(keys)
+        return torch.cat([table, torch.randn(network.others, table.shape[1]) * std])
 
-    def smoothed(self, e: Tensor, rounds: int) -> Tensor:
+    def smoothed(self, table: Tensor, rounds: int) -> Tensor:
+        """Return orthonormal columns near the graph's leading eigenvectors, by subspace iteration from `table`."""
         for _ in range(rounds):
-            e = torch.linalg.qr(ops.propagate(self.graph, e, 1)).Q
-        return e
+            # The mean of the table and one hop has no negative eigenvalues, which would compete with the leading ones.
+            table = torch.linalg.qr(ops.propagate(self.graph, table, 1)).Q
+        return table
 
-    def visible(self, e: Tensor, hops: Hops) -> Tensor:
-        return ops.propagate(self.graph.to(e.device), e, hops.layers, None, *hops[1:])
+    def visible(self, table: Tensor, hops: Hops) -> Tensor:
+        """Propagate the embeddings `table`, and return all nodes' vectors, (nodes, dim)."""
+        return ops.propagate(self.graph.to(table.device), table, hops.layers, None, hops.include_input, hops.half)
 
-    def hop(self, e: Tensor) -> Tensor:
-        return ops.propagate(self.graph.to(e.device), e, 1, include_input=False)
+    def hop(self, table: Tensor) -> Tensor:
+        """Return the (nodes, dim) embeddings `table` multiplied by the normalised adjacency once."""
+        return ops.propagate(self.graph.to(table.device), table, 1, include_input=False)
 
     def local_part(self, whole: Tensor) -> Tensor:
+        """Return `whole` itself, since one device holds everything."""
         return whole
 
-    def lookup(self, e: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
+    def lookup(self, table: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
+        """Return the propagated (nodes.numel(), dim) vectors of `nodes`, and if `with_inputs` their `table` rows."""
         nodes = nodes.reshape(-1)
-        e, inputs = _WithRows.apply(e, nodes) if with_inputs else (e, None)
-        return ops.propagate(self.graph.to(e.device), e, hops.layers, nodes, *hops[1:]), inputs
+        inputs = None
+        if with_inputs:
+            table, inputs = _TableAndRows.apply(table, nodes)
+        vectors = ops.propagate(self.graph.to(table.device), table, hops.layers, nodes, hops.include_input, hops.half)
+        return vectors, inputs
 
     def degrees(self, device: torch.device) -> Tensor:
+        """Return every node's degree, (nodes,), as floats on `device`."""
         return self.graph.to(device).in_degrees().float()
 
-    def _of_items(self, reduce: str, h: Tensor) -> Tensor:
-        g = self.interactions.to(h.device)
-        return ops.gspmm(g, "copy_lhs", reduce, h[: g.num_src])[: len(self.users)]
+    def _reduce_items(self, reduce: str, vectors: Tensor) -> Tensor:
+        """Return the "sum" or the "mean" of the vectors of each user's training items, (num_users, dim)."""
+        graph = self.interactions.to(vectors.device)
+        return ops.gspmm(graph, "copy_lhs", reduce, vectors[: graph.num_src])[: len(self.users)]
 
-    def mean_of_items(self, h: Tensor) -> Tensor:
-        return self._of_items("mean", h)
+    def mean_of_items(self, vectors: Tensor) -> Tensor:
+        """Return the mean vector of each user's training items, (num_users, dim), from all nodes' `vectors`."""
+        return self._reduce_items("mean", vectors)
 
-    def sum_of_relations(self, h: Tensor) -> tuple[Tensor, Tensor] | None:
+    def sum_of_relations(self, vectors: Tensor) -> tuple[Tensor, Tensor] | None:
+        """Add up the `vectors` of the nodes that relations tie each user to.
+
+        Returns:
+            The (num_users, dim) sums and the (num_users,) numbers of those nodes, or None without relations.
+        """
         if self.graph is self.interactions:
             return None
-        g, users = self.graph.to(h.device), len(self.users)
-        counts = g.in_degrees()[:users] - self.interactions.to(h.device).in_degrees()[:users]
-        return ops.gspmm(g, "copy_lhs", "sum", h)[:users] - self._of_items("sum", h), counts.float()
+        # The relations have no graph of their own, so this takes all neighbours less the training items.
+        graph = self.graph.to(vectors.device)
+        num_users = len(self.users)
+        counts = graph.in_degrees()[:num_users] - self.interactions.to(vectors.device).in_degrees()[:num_users]
+        sums = ops.gspmm(graph, "copy_lhs", "sum", vectors)[:num_users] - self._reduce_items("sum", vectors)
+        return sums, counts.float()
 
 
-class _WithRows(torch.autograd.Function):
-    """(table, table[rows]). The rows' gradient is added into the table's, and needs no table of zeros of its own."""
+class _TableAndRows(torch.autograd.Function):
+    """Gives a table together with some of its rows, so that the rows' gradient needs no table of zeros of its own."""
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return `table` and `table[rows]`."""
         ctx.save_for_backward(rows)
         return table.view_as(table), table.index_select(0, rows)
 
     @staticmethod
-    def backward(ctx: Any, d_table: Tensor, d_rows: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, table_gradient: Tensor, rows_gradient: Tensor) -> tuple[Tensor, None]:
+        """Add the gradient of the selected rows into the table's gradient, in place, and return that."""
         (rows,) = ctx.saved_tensors
-        return d_table.index_add_(0, rows, d_rows), None
+        return table_gradient.index_add_(0, rows, rows_gradient), None

@@ -1,4 +1,4 @@
-"""A convolution with a skip connection and normalisation, which lets node models go deep.
+"""A graph convolution with a skip connection and normalisation, which lets node models go deep.
 
 See Platonov et al. (ICLR 2023), and Luo, Shi and Wu (NeurIPS 2024).
 """
@@ -10,55 +10,76 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnn_ascend.models.layers.dropout import dropout
-from gnn_ascend.models.layers.inputs import Features, destinations, projected
+from gnn_ascend.models.layers.inputs import Features, apply_linear, destination_rows
 from ops_ascend import Graph
 
-MOMENTUM = 0.25  # high, since an epoch on the whole graph is one step
+MOMENTUM = 0.25  # of the running statistics; above torch's 0.1, since an epoch on the whole graph is only one step
 
 
 class BatchNorm(nn.Module):
-    """As torch's, but a batch of one node takes the running statistics, where torch's raises."""
+    """Batch normalisation as `nn.BatchNorm1d`, except that a training batch of one node is allowed."""
 
     running_mean: Tensor
     running_var: Tensor
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+        self.weight = nn.Parameter(torch.ones(width))
+        self.bias = nn.Parameter(torch.zeros(width))
         self.register_buffer("running_mean", torch.zeros(width))
         self.register_buffer("running_var", torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:
-        learns = self.training and len(x) > 1
-        return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, learns, MOMENTUM)
+        """Normalise (nodes, width) features. Evaluation, and a batch of one node, use the running statistics."""
+        uses_batch = self.training and len(x) > 1
+        return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, uses_batch, MOMENTUM)
 
 
 NORMS: dict[str, type[nn.Module]] = {"none": nn.Identity, "batch": BatchNorm, "layer": nn.LayerNorm}
 
 
 class ResidualLayer(nn.Module):
-    """x + dropout(ReLU(norm(convolution(x)))), or without `residual` only the second term.
+    """A graph layer that computes x + dropout(ReLU(norm(convolution(g, x)))), or without `residual` only the last term.
 
-    A model's first layer has an `entry`, which projects the features to the width. Its last has a linear `head`.
-    A convolution that treats a node as one of its neighbours gets `own`, a linear term of the node alone, added to it.
+    `NodeModel.stack` sets the optional parts below after it has built the layers.
+
+    Args:
+        convolution: maps a graph and its sources' (num_src, width) features to its destinations' features.
+        norm: "none", "batch" or "layer".
+        dropout: the share of the values that a training step drops.
+
+    Attributes:
+        entry: in a model's first layer, the linear map from the input features to `width`.
+        input_dropout: the dropout before `entry`.
+        own: a linear map of the node itself that is added to the convolution. It is for a convolution that treats a
+            node as just one of its neighbours, as GCN and GAT do.
+        head: in a model's last layer, the linear map to the model's outputs.
     """
 
     def __init__(self, convolution: nn.Module, width: int, residual: bool, norm: str, dropout: float) -> None:
         super().__init__()
-        self.convolution, self.norm, self.residual, self.dropout = convolution, NORMS[norm](width), residual, dropout
+        self.convolution = convolution
+        self.norm = NORMS[norm](width)
+        self.residual = residual
+        self.dropout = dropout
         self.entry: nn.Linear | None = None
         self.own: nn.Linear | None = None
         self.head: nn.Linear | None = None
         self.input_dropout = 0.0
 
-    def _dropped(self, x: Features, share: float) -> Tensor:
+    def _apply_dropout(self, x: Features, share: float) -> Tensor:
         return dropout(x, share) if self.training else x  # type: ignore[return-value]
 
     def forward(self, g: Graph, x: Tensor) -> Tensor:
+        """Return the layer's output for the destination nodes of `g`, from its source nodes' features `x`."""
         if self.entry is not None:
-            x = projected(self.entry, self._dropped(x, self.input_dropout))
-        update, x = self.convolution(g, x).flatten(1), destinations(g, x)
-        update = update if self.own is None else torch.addmm(update, x, self.own.weight.T)
-        update = self._dropped(F.relu(self.norm(update)), self.dropout)
+            x = apply_linear(self.entry, self._apply_dropout(x, self.input_dropout))
+        update = self.convolution(g, x).flatten(1)  # puts any attention heads side by side
+        x = destination_rows(g, x)
+        if self.own is not None:
+            update = torch.addmm(update, x, self.own.weight.T)
+        update = self._apply_dropout(F.relu(self.norm(update)), self.dropout)
         x = x + update if self.residual else update
-        return x if self.head is None else self.head(self._dropped(x, self.dropout))
+        if self.head is not None:
+            x = self.head(self._apply_dropout(x, self.dropout))
+        return x

@@ -1,4 +1,4 @@
-"""First embeddings that already reflect the graph, which saves most of LightGCN's epochs."""
+"""Initial embeddings that already reflect the graph, which saves most of LightGCN's epochs."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ def spectral_start(table: Tensor, propagation: Propagation, rounds: int, std: fl
     """Turn a table of random embeddings toward the graph's leading eigenvectors, in place.
 
     Args:
-        table: this rank's part of the (num_nodes, dim) embeddings.
-        rounds: of subspace iteration.
-        std: the root mean square that the entries get. An orthonormal column's is 1 / sqrt(num_nodes).
+        table: this rank's shard of the (num_nodes, dim) embeddings.
+        rounds: the number of rounds of subspace iteration.
+        std: the root mean square that the table's entries get.
     """
     table.copy_(propagation.smoothed(table.data, rounds))
-    table.mul_(std * math.sqrt(num_nodes))
+    table.mul_(
+        std * math.sqrt(num_nodes)
+    )  # the entries of a unit column have a root mean square of 1 / sqrt(num_nodes)

@@ -1,1 +1,1 @@
-"""The parts that a ranking score may have beside the model's own: recency, trend, repeats and transitions."""
+"""Time signals, which add to a ranking model's own score after training: recency, trend, repeats and transitions."""

@@ -1,22 +1,27 @@
-"""The signal that favours the items that a user has had, where repeats count."""
+"""The time signal that favours the items that a user has already had, for data in which users repeat items."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from gnn_ascend.models.core.histories import Histories
-from gnn_ascend.models.signals.boosts import Boosted, Cells
-from gnn_ascend.models.signals.timing import decayed
+from gnn_ascend.models.signals.boosts import BoostedScorer, ScoreCells
+from gnn_ascend.models.signals.timing import decayed_weights
 
 
-class Repeats(Boosted):
-    """By log(1 + the user's own decayed count of the item). Rows count by their share of the user's mean weight."""
+class Repeats(BoostedScorer):
+    """A scorer that raises the scores of the items in a user's history, most for frequent and recent ones."""
 
-    def boosts(self, histories: Histories) -> tuple[Cells, np.ndarray]:
-        def cells() -> Cells:
-            return Cells(histories.lists.rows() * histories.num_items + histories.lists.items, histories)
+    def boosts(self, histories: Histories) -> tuple[ScoreCells, np.ndarray]:
+        """Return the user-item cells of the histories, and their boosts: log(1 + the pair's time-decayed count).
+
+        An interaction counts by its weight, relative to the mean weight of its user's interactions.
+        """
+
+        def cells_of_own_items() -> ScoreCells:
+            return ScoreCells(histories.lists.rows() * histories.num_items + histories.lists.items, histories)
 
         events = histories.events
-        means = np.bincount(events.places, events.weights) / np.maximum(np.bincount(events.places), 1)
-        counts = histories.summed(decayed(histories, self.half_life) / means[events.places])
-        return histories.derived("own items", cells), np.log1p(counts)
+        mean_weights = np.bincount(events.places, events.weights) / np.maximum(np.bincount(events.places), 1)
+        counts = histories.sum_by_pair(decayed_weights(histories, self.half_life) / mean_weights[events.places])
+        return histories.cached("own items", cells_of_own_items), np.log1p(counts)

@@ -1,4 +1,4 @@
-"""How a ranking model uses a log's times: the signals' settings, and the decay of older rows."""
+"""The settings of the time signals, and the decay that gives older interactions less weight."""
 
 from __future__ import annotations
 
@@ -14,19 +14,34 @@ from gnn_ascend.models.core.histories import Histories
 from gnn_ascend.models.scorers import Factors
 
 Strength = float | Literal["auto"]
-OFF = {"off": 0}  # a signal is off for a model class that has a setting of the same name, and sees to it itself
+# Field metadata. A model class with a setting of the same name as a signal gets that setting, and the signal is off.
+OFF_IF_MODEL_TAKES_IT = {"off": 0}
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400, "millisecond": 1e-3}
-COUNTED_UNITS = ("item", "step")  # a user's rows; and the numbers of a log whose times are only an order
-SHORT_UNITS = {"s": "second", "m": "minute", "ms": "millisecond", "h": "hour", "d": "day", "w": "week", "i": "item"}
-SHORT_UNITS |= {"sec": "second", "msec": "millisecond", "min": "minute", "hr": "hour", "wk": "week"}
+# "item" counts a user's later interactions. "step" is the unit of a log whose times are plain numbers, only an order.
+COUNTED_UNITS = ("item", "step")
+UNIT_ABBREVIATIONS = {
+    "ms": "millisecond",
+    "msec": "millisecond",
+    "s": "second",
+    "sec": "second",
+    "m": "minute",
+    "min": "minute",
+    "h": "hour",
+    "hr": "hour",
+    "d": "day",
+    "w": "week",
+    "wk": "week",
+    "i": "item",
+}
+NUMBER_AND_UNIT = re.compile(r"(?P<number>\d+\.?\d*(?:e[-+]?\d+)?|inf)[ _]*(?P<unit>[a-z]+)")
 
 
 class HalfLife(NamedTuple):
-    """The age at which a row's weight has halved.
+    """The age at which an interaction's weight has halved.
 
     Attributes:
-        length: in items, in steps, or for any unit of time in seconds.
-        unit: "item", "step", or the unit of time that it was given in.
+        length: the age, in items, in steps, or for any unit of time in seconds.
+        unit: "item", "step", or the unit of time that the user wrote, such as "day".
     """
 
     length: float
@@ -34,62 +49,97 @@ class HalfLife(NamedTuple):
 
     @classmethod
     def parse(cls, text: str, key: str = "a half-life") -> HalfLife:
-        """Read a setting such as "4items" or "7days". `key` names it in the error."""
-        match = re.fullmatch(r"(\d+\.?\d*(?:e[-+]?\d+)?|inf)[ _]*([a-z]+)", text.strip().lower())
-        if match and float(match[1]) > 0 and not text.endswith("M"):  # pandas writes months so
-            word = match[2] if len(match[2]) < 3 else match[2].removesuffix("s")
-            unit = SHORT_UNITS.get(word, word)
+        """Read a half-life such as "4items" or "7days", or raise an InputError that names the setting `key`."""
+        match = NUMBER_AND_UNIT.fullmatch(text.strip().lower())
+        is_in_months = text.endswith("M")  # pandas writes months so, and they must not be read as minutes
+        if match and float(match["number"]) > 0 and not is_in_months:
+            unit = match["unit"]
+            if len(unit) > 2:  # the s of "s" and "ms" is no plural
+                unit = unit.removesuffix("s")
+            unit = UNIT_ABBREVIATIONS.get(unit, unit)
             if unit in SECONDS or unit in COUNTED_UNITS:
-                return cls(float(match[1]) * SECONDS.get(unit, 1), unit)
+                return cls(float(match["number"]) * SECONDS.get(unit, 1), unit)
         raise InputError(f"{key} must be auto, or such as 4items, 12hours, 7days or 3steps; got {text!r}")
 
     @property
     def in_items(self) -> bool:
+        """Whether an interaction's age is the number of its user's later interactions, and not a time."""
         return self.unit == "item"
 
     def __str__(self) -> str:
-        unit = self.unit
-        if unit in SECONDS:
-            unit = next((name for name in ("day", "hour") if self.length >= SECONDS[name]), "second")
+        """Return text that `parse` reads, to 3 digits. A time is in days, hours or seconds, the largest that fits."""
+        if self.unit not in SECONDS:
+            unit = self.unit
+        elif self.length >= SECONDS["day"]:
+            unit = "day"
+        elif self.length >= SECONDS["hour"]:
+            unit = "hour"
+        else:
+            unit = "second"
         return f"{self.length / SECONDS.get(unit, 1):.3g}{unit}s"
 
 
 @dataclass(frozen=True)
 class Timing:
-    """Keys under `model` that every ranking model has. Validation chooses those that are "auto".
+    """The settings of the four time signals that can add to any ranking model's score. They are keys under `model`.
 
-    Each strength has a half-life, and a strength of 0 turns its part off.
+    A signal has a strength and a half-life. After training, validation chooses every setting that is "auto", and
+    leaves a signal off unless it clearly gains.
+
+    Attributes:
+        recency: how far a user's vector moves toward their latest items, in lengths of that vector. A number from 0
+            (off), or "auto". It needs a log with times and a model that ranks by vectors.
+        recency_half_life: the age at which an interaction counts half in `recency`. A number with a unit, or "auto":
+            "4items" counts the user's later interactions, "12hours" or "7days" is a time, and "3steps" is for a log
+            whose times are plain numbers.
+        trend: the weight of log(an item's recent count + 0.1) in the item's bias. A number from 0 (off), or "auto".
+            It needs a log with times and a model that ranks by vectors.
+        trend_half_life: the age at which an interaction counts half in an item's recent count. A time such as "7days",
+            a number of steps such as "3steps", or "auto". It cannot be in items.
+        bias_share: the share of the model's own item bias that is kept while `trend` is on. A number from 0, or "auto".
+        repeat: the weight of log(1 + the user's own recent count of an item) in the item's score. A number from 0
+            (off), or "auto". It needs `dataset.repeats=true`.
+        repeat_half_life: the age at which an interaction counts half in `repeat`, such as "4items", "7days" or
+            "3steps"; or "auto".
+        transitions: the weight, in an item's score, of how often that item has followed the user's latest 32 items
+            in the training log. A number from 0 (off), or "auto". It needs `model=lightgcn_sequential`.
+        transitions_half_life: the age at which one of those latest items counts half, such as "4items", "7days" or
+            "3steps"; or "auto".
     """
 
-    # How far a user's vector leans toward their latest items, in its own lengths
-    recency: Strength = field(default="auto", metadata=OFF)
+    recency: Strength = field(default="auto", metadata=OFF_IF_MODEL_TAKES_IT)
     recency_half_life: str = "auto"
-    # The weight of the logarithm of an item's recent count in its bias
-    trend: Strength = field(default="auto", metadata=OFF)
+    trend: Strength = field(default="auto", metadata=OFF_IF_MODEL_TAKES_IT)
     trend_half_life: str = "auto"
-    bias_share: Strength = "auto"  # how much of the model's own bias stays beside a trend
-    # The weight of the logarithm of the user's own recent count of an item
-    repeat: Strength = field(default="auto", metadata=OFF)
+    bias_share: Strength = "auto"
+    repeat: Strength = field(default="auto", metadata=OFF_IF_MODEL_TAKES_IT)
     repeat_half_life: str = "auto"
-    # The weight of what has followed the user's latest items
-    transitions: Strength = field(default="auto", metadata=OFF)
+    transitions: Strength = field(default="auto", metadata=OFF_IF_MODEL_TAKES_IT)
     transitions_half_life: str = "auto"
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value != "auto" and name.endswith("half_life"):
-                if HalfLife.parse(value, f"model.{name}").in_items and name == "trend_half_life":
+            if value == "auto":
+                continue
+            if name.endswith("half_life"):
+                half_life = HalfLife.parse(value, f"model.{name}")
+                if name == "trend_half_life" and half_life.in_items:
                     raise InputError(f"model.trend_half_life must be a time, such as 7days; got {value!r}")
-            elif value != "auto":
+            else:
                 require_at_least(0, {f"model.{name}": value})
 
     def require_units(self, times_are_order: bool) -> None:
-        """Refuse a half-life in days on a log whose times are only an order, and one in steps on a log with dates."""
-        for part in ("recency", "trend", "repeat", "transitions"):
-            text = getattr(self, f"{part}_half_life")
-            if text == "auto" or getattr(self, part) == 0:
+        """Raise InputError if a half-life's unit does not suit the log's times.
+
+        Args:
+            times_are_order: whether the log's times are plain numbers without a unit. Such a log refuses a half-life in
+                units of time, except seconds, which it takes as steps with a warning. Any other log refuses steps.
+        """
+        for signal in ("recency", "trend", "repeat", "transitions"):
+            text = getattr(self, f"{signal}_half_life")
+            if text == "auto" or getattr(self, signal) == 0:
                 continue
-            setting = f"model.{part}_half_life={text}"
+            setting = f"model.{signal}_half_life={text}"
             unit = HalfLife.parse(text).unit
             if unit == "step" and not times_are_order:
                 raise InputError(f"{setting} is for times that are only an order, but this log's times have a unit")
@@ -105,18 +155,27 @@ class Timing:
 KEYS = tuple(setting.name for setting in fields(Timing))
 
 
-def decayed(histories: Histories, half_life: HalfLife) -> np.ndarray:
-    """Each event's weight, halved for each half-life that it lies before its user's latest. A basket has one age."""
+def decayed_weights(histories: Histories, half_life: HalfLife) -> np.ndarray:
+    """Return the weights of `histories.events`, (events,), each halved for every `half_life` of the event's age.
 
-    def ages() -> np.ndarray:
+    An event's age is counted back from its user's latest event. Events with the same user and time have the same age.
+    """
+
+    def compute_ages() -> np.ndarray:
         events = histories.events
-        if not half_life.in_items:
-            return events.times[events.ends() - 1] - events.times
-        return events.ends() - (baskets := events.baskets()).searchsorted(baskets, "right")
+        if half_life.in_items:  # the number of the user's events in later baskets
+            baskets = events.basket_numbers()
+            return events.ends() - baskets.searchsorted(baskets, "right")
+        return events.times[events.ends() - 1] - events.times
 
-    return histories.events.weights * np.exp2(histories.derived(("ages", half_life.in_items), ages) / -half_life.length)
+    ages = histories.cached(("ages", half_life.in_items), compute_ages)
+    return histories.events.weights * np.exp2(ages / -half_life.length)
 
 
 def score_unit(factors: Factors) -> float:
-    """About the score of a perfect match, so that one strength suits any model. It is 1 for cosines."""
-    return float(factors[1].detach().float().square().sum(1).mean())
+    """Return the mean squared length of a model's item vectors, which is about the score of a perfect match.
+
+    The signals' strengths are multiplied by it, so that one strength suits any model. It is 1 for cosine scores.
+    """
+    _, item_vectors, _ = factors
+    return float(item_vectors.detach().float().square().sum(1).mean())
