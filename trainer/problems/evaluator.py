@@ -1,4 +1,4 @@
-"""What training and a loaded run both ask of a model with its data: metrics, a baseline's metrics, and vectors."""
+"""The base class that measures a model on its data, both in training and in a loaded run."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ D = TypeVar("D", bound=Data)
 
 
 class Evaluation(NamedTuple):
-    """A split's metrics, and anything else that measuring them gave, such as the predictions."""
+    """A split's metrics by name, and as `details` anything else that measuring gave, such as the predictions."""
 
     metrics: dict[str, float]
     details: Any = None
@@ -56,41 +56,50 @@ class Evaluator(ABC, Generic[M, D]):
 
     @classmethod
     def monitor(cls, settings: Eval) -> str:
-        """Return the validation metric that chooses the best epoch and a sweep's best trial, before data is known."""
+        """Return the validation metric that chooses the best epoch and a sweep's best trial, before data is known.
+
+        It is `eval.monitor`, or else the first of `monitorable`. Any other name raises InputError.
+        """
         names = cls.monitorable(settings.ks)
         monitor = names[0] if settings.monitor is None else settings.monitor
         require_choice("eval.monitor", monitor, names)
         return monitor
 
     def monitored(self, settings: Eval) -> str:
-        """Return that metric for this data. It differs from `monitor` where the data's target decides it."""
+        """Return the validation metric that chooses the best epoch on this data.
+
+        It differs from `monitor` only where the data decides which metrics there are, as a node's target does.
+        """
         return self.monitor(settings)
 
     @abstractmethod
     def measure(self, split: str, settings: Eval) -> Evaluation:
-        """Return the model's results on the split "valid" or "test", which is not empty."""
+        """Compute the model's metrics on the split "valid" or "test", which is not empty. All ranks call it."""
 
     @abstractmethod
     def baseline(self, settings: Eval) -> dict[str, float]:
-        """Return the trivial model's metrics on the test split."""
+        """Return the test metrics of a trivial model to compare with, such as the most popular items."""
 
     def embeddings(self) -> dict[str, tuple[list[str], Tensor]]:
-        """Return the ids and the (ids, dim) vectors of each kind of id that has vectors."""
+        """Return the ids and their (ids, dim) vectors, for each kind of id that has vectors, such as "user"."""
         return {}
 
     @torch.no_grad()
     def evaluate(self, split: str, settings: Eval) -> Evaluation:
-        """Return `measure`'s results, with metrics that are the same on every rank. An empty split has none."""
+        """Measure the model on the split "valid" or "test", without gradients. An empty split gives no metrics.
+
+        All ranks must call it, and all get the first rank's metrics.
+        """
         if not len(getattr(self.data, split)):
             return Evaluation({})
         evaluation = self.measure(split, settings)
         return evaluation._replace(metrics=self.world.decide(evaluation.metrics))
 
     def metrics(self, split: str, settings: Eval) -> dict[str, float]:
-        """Return only the metrics of `evaluate`."""
+        """Return the model's metrics by name on the split "valid" or "test". All ranks must call it."""
         return self.evaluate(split, settings).metrics
 
     def on_device(self, array: np.ndarray) -> Tensor:
-        """Return the array as a tensor on the device. Integers become int64 there, so the copy is no larger."""
+        """Copy an array to the device as a tensor. Integers become int64 only there, so the transfer is no larger."""
         tensor = upload(torch.from_numpy(np.ascontiguousarray(array)), self.world.device)
         return tensor if tensor.is_floating_point() else tensor.long()

@@ -1,65 +1,98 @@
-"""Which items go with each user of a request, as rising keys of (the user's place in the request, item)."""
+"""Sets of items for the users of a request, held as sorted keys.
+
+A key is an int64 that packs a user's position in the request with an item's index; see `gnn_ascend.data.pairs.pack`.
+Sorted keys are therefore ordered by position, and then by item. One array holds a set for every user.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from gnn_ascend.data.pairs import NO_KEYS, distinct_pairs, pack, pairs_of, row_offsets, second_of
 from ops_ascend.backends.top_k import ItemLists
 
-MERGED_PAIRS = 2**22  # up to which splits are copied into one
+# Splits with at most this many pairs in all are merged, which speeds up look-ups. Larger ones may stay on disk.
+MERGED_PAIRS = 2**22
 
 
-def distinct(keys: np.ndarray) -> np.ndarray:
-    """As `np.unique`, at a fraction of its cost for a few. It sorts `keys`."""
+def sorted_unique(keys: np.ndarray) -> np.ndarray:
+    """Sort `keys` in place and return the distinct values. For small arrays this is far faster than `np.unique`."""
     keys.sort()
-    first = np.ones(len(keys), bool)
-    np.not_equal(keys[1:], keys[:-1], out=first[1:])
-    return keys[first]
+    is_first = np.ones(len(keys), bool)
+    np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
+    return keys[is_first]
 
 
-def union(*parts: np.ndarray) -> np.ndarray:
-    """Of keys that each are rising and distinct."""
-    filled = [part for part in parts if len(part)]
-    if len(filled) < 2:
-        return filled[0] if filled else NO_KEYS
-    return distinct(np.concatenate(filled))
+def union(*key_arrays: np.ndarray) -> np.ndarray:
+    """Return the sorted union of arrays of keys. Each array must be sorted, and have no key twice."""
+    non_empty = [keys for keys in key_arrays if len(keys)]
+    if not non_empty:
+        return NO_KEYS
+    if len(non_empty) == 1:
+        return non_empty[0]
+    return sorted_unique(np.concatenate(non_empty))
 
 
-def within(keys: np.ndarray, part: slice) -> np.ndarray:
-    """The keys of a part of the request, numbered from its start."""
+def slice_keys(keys: np.ndarray, positions: slice) -> np.ndarray:
+    """Select the sorted (position, item) keys whose position lies in a slice, and renumber those positions from 0."""
     if not len(keys):
         return keys
-    first, stop = keys.searchsorted(bounds := pack([part.start, part.stop]))
-    return keys[first:stop] - bounds[0]
+    bounds = pack([positions.start, positions.stop])
+    start, stop = keys.searchsorted(bounds)
+    return keys[start:stop] - bounds[0]
 
 
-def as_lists(keys: np.ndarray, users: int) -> ItemLists:
-    return ItemLists(keys.searchsorted(pack(np.arange(users + 1))), second_of(keys))
+def as_item_lists(keys: np.ndarray, num_users: int) -> ItemLists:
+    """Convert sorted (user's position, item) keys to compressed sparse rows, with a row for each of `num_users`."""
+    offsets = keys.searchsorted(pack(np.arange(num_users + 1)))
+    return ItemLists(offsets, second_of(keys))
+
+
+class _IndexedSplit(NamedTuple):
+    """A split's column of items, in which the user of row r has `items[starts[r] : stops[r]]`."""
+
+    items: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
 
 
 class ItemsByUser:
+    """An index from a user to the items that the user has in any of several splits.
+
+    Args:
+        splits: arrays of sorted (user, item) pairs, each (pairs, 2). Large ones are not copied.
+        users: the range of users to index.
+    """
+
     def __init__(self, splits: Sequence[np.ndarray], users: range) -> None:
-        """Each split has sorted pairs. Large ones are left where they are. The user -1 has no items."""
         splits = [pairs_of(pairs, users) for pairs in splits]
         if len(splits) > 1 and sum(map(len, splits)) <= MERGED_PAIRS:
             splits = [distinct_pairs(*splits)]
-        self.first = users.start
-        offsets = [row_offsets(pairs, range(users.start, users.stop + 1)) for pairs in splits]
-        self.splits = [(pairs[:, 1], x[:-1], x[1:]) for pairs, x in zip(splits, offsets, strict=True)]
+        self.first_user = users.start
+        self._splits = []
+        for pairs in splits:
+            # One more row stays empty. The index -1, which stands for an unknown user, lands on it.
+            offsets = row_offsets(pairs, range(users.start, users.stop + 1))
+            self._splits.append(_IndexedSplit(pairs[:, 1], offsets[:-1], offsets[1:]))
 
     def counts(self) -> np.ndarray:
-        return np.sum([stops - starts for _, starts, stops in self.splits], 0)[:-1]
+        """Return the number of pairs of each indexed user, (users,)."""
+        return np.sum([split.stops - split.starts for split in self._splits], 0)[:-1]
 
     def keys(self, users: np.ndarray) -> np.ndarray:
-        if len(users) == 1:
-            row = max(users[0] - self.first, -1)
-            return union(*[items[starts[row] : stops[row]].astype(np.int64) for items, starts, stops in self.splits])
-        rows, parts = np.maximum(users - self.first, -1), []
-        for items, starts, stops in self.splits:
+        """Return the items of `users`, as sorted keys of (position in `users`, item). The user -1 has no items."""
+        if len(users) == 1:  # the usual online request. At position 0, a key equals its item
+            row = max(users[0] - self.first_user, -1)
+            return union(*[items[starts[row] : stops[row]].astype(np.int64) for items, starts, stops in self._splits])
+        rows = np.maximum(users - self.first_user, -1)
+        keys_by_split = []
+        for items, starts, stops in self._splits:
             counts = stops[rows] - starts[rows]
-            places = np.repeat(np.arange(len(users)), counts)
-            parts.append(pack(places, items[np.arange(len(places)) + (stops[rows] - counts.cumsum())[places]]))
-        return union(*parts)
+            positions = np.repeat(np.arange(len(users)), counts)
+            # A user's items end at `stops` in the split, and at the running count in the result.
+            shifts = stops[rows] - counts.cumsum()
+            keys_by_split.append(pack(positions, items[np.arange(len(positions)) + shifts[positions]]))
+        return union(*keys_by_split)

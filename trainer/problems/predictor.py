@@ -1,4 +1,8 @@
-"""What a loaded run can do for each kind of problem. Answers are chunks of columns; there is always at least one."""
+"""The base class that answers requests to a loaded run.
+
+An answer is a table that comes in chunks, each a dict of columns. Even an empty answer has one chunk, so that its
+columns are known.
+"""
 
 from __future__ import annotations
 
@@ -25,144 +29,215 @@ from ops_ascend.operators.top_k import TopKIndex
 from trainer.config.settings import Config
 from trainer.parallel.world import World
 from trainer.problems.evaluator import D, Evaluator, M
-from trainer.problems.histories import as_lists
+from trainer.problems.histories import as_item_lists
 from trainer.serving.ids import Ids
 from trainer.serving.inputs import IdFilter, ListOptions, Reader, require_count
 from trainer.serving.outputs import Chunks as Chunks
 
-CHUNK = 2**18  # rows given at a time
+CHUNK = 2**18  # rows of an answer that are held in memory at a time
 T = TypeVar("T")
 File = str | Path | None
 
 
 def parts(count: int, rows_each: int = 1) -> Iterator[slice]:
+    """Cut `range(count)` into slices that each give about `CHUNK` rows of an answer. There is always at least one.
+
+    Args:
+        rows_each: how many rows one element gives, such as k for a user's top-k recommendations.
+    """
     step = max(1, CHUNK // rows_each)
     return (slice(start, start + step) for start in range(0, max(count, 1), step))
 
 
-def listed(scores: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The entries of padded lists: the number of each one's list, its rank, its row and its score."""
-    lists, places = np.nonzero(scores != -np.inf)
-    return lists, (places + 1).astype(np.int32), rows[lists, places], scores[lists, places]
+def flatten_top_k(scores: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Turn (queries, k) top-k results into the columns of a table, without the padding, whose score is -inf.
+
+    Returns:
+        For each entry: its query's row, its rank from 1, its value in `indices`, and its score.
+    """
+    queries, columns = np.nonzero(scores != -np.inf)
+    ranks = (columns + 1).astype(np.int32)
+    return queries, ranks, indices[queries, columns], scores[queries, columns]
 
 
 class Predictor(ABC, Generic[M, D]):
-    """Threads may share one. A subclass overrides the requests that it can answer; the others are refused."""
+    """Answers requests with a trained model, in the caller's ids. Threads may share a predictor.
 
-    alike: ClassVar[str]  # the kind of id that `similar` is about
-    roles: ClassVar[tuple[str, ...]]  # of the columns in the files that it reads
-    has_model = True  # False where `model` only stands in for the trained one
-    rotation: np.ndarray | None = None  # of the vectors that it exports
+    A subclass overrides the requests that it can answer. The others raise InputError.
+
+    Attributes:
+        similar_kind: the kind of id whose neighbours `similar` finds, such as "item" or "node".
+        roles: what the columns of its input tables can stand for, such as "user" and "item".
+        has_model: False if `model` holds only stored vectors, in place of the trained model.
+        rotation: a (dim, dim) matrix that exported vectors are multiplied by, after a refit.
+        ids: for each kind of id, the mapping between the caller's ids and the model's indices.
+    """
+
+    similar_kind: ClassVar[str]
+    roles: ClassVar[tuple[str, ...]]
+    has_model = True
+    rotation: np.ndarray | None = None
 
     def __init__(self, evaluator: Evaluator[M, D], config: Config) -> None:
-        self.evaluator, self.model, self.data, self.config = evaluator, evaluator.model, evaluator.data, config
-        self._computed: dict[str, Any] = {}
-        self._computing = threading.RLock()
+        self.evaluator = evaluator
+        self.model = evaluator.model
+        self.data = evaluator.data
+        self.config = config
         self.ids = {kind: Ids(kind, names, self.data.id_types.get(kind)) for kind, names in self.data.ids().items()}
+        self._cache: dict[str, Any] = {}
+        self._cache_lock = threading.RLock()  # re-entrant, since one cached value may need another
 
     @abstractmethod
     def predict(self, reader: Reader, input: File, pairs: File, options: ListOptions, ranks: World | None) -> Chunks:
-        """What `python -m trainer.predict` writes for those files. `ranks` may share the work."""
+        """Return the table that `python -m trainer.predict` writes, in chunks.
+
+        Args:
+            reader: reads the caller's files.
+            input: a file of the users or nodes to predict for, if one was given.
+            pairs: a file of pairs to score, if one was given.
+            options: the length and the filters of recommendations.
+            ranks: the processes that may share the work, or None.
+        """
 
     def schema(self) -> TableSchema:
-        """Return how the run read its log, by which it reads a caller's tables too."""
+        """Return the headings and formats of the training table, by which a caller's tables are read too."""
         return TableSchema()
 
-    def refuse(self, wanted: str) -> NoReturn:
-        raise InputError(f"{wanted} needs a run on users and items, but this one is about {' and '.join(self.ids)}s")
+    def refuse(self, request: str) -> NoReturn:
+        """Raise InputError to say that the named request or option needs a recommender, which this run is not."""
+        raise InputError(f"{request} needs a run on users and items, but this one is about {' and '.join(self.ids)}s")
 
     def recommend(self, reader: Reader, users: Any, options: ListOptions, ranks: World | None = None) -> Chunks:
+        """Return the top-k items of `users`, as chunks of a table. This default raises InputError."""
         self.refuse("recommend")
 
     def score(self, reader: Reader, pairs: Any, history: Any = None) -> Chunks:
+        """Return the model's score for each row of `pairs`, as chunks of a table. This default raises InputError."""
         self.refuse("score")
 
     def bias(self) -> np.ndarray:
-        """Of each item."""
+        """Return each item's bias, (num_items,). This default raises InputError."""
         self.refuse("with_bias")
 
     def classify(self, names: list[str] | None) -> Chunks:
+        """Return the predicted target of the named nodes, or of all nodes. This default raises InputError."""
         raise InputError("this run learned no labels of nodes; use score or similar")
 
     def on_graph(self, reader: Reader, nodes: Any, edges: Any, features: Any, labelled: bool) -> Predictor:
-        """The same model on another graph."""
+        """Return a predictor that applies the same model to another graph. This default raises InputError."""
         raise InputError("nodes, edges and features need a run on a graph, but this one recommends")
 
     @contextmanager
     def computing(self) -> Iterator[None]:
+        """Enter a context for inference: operators use the run's back end, and gradients are off."""
         with ops.use_backend(self.config.backend), torch.set_grad_enabled(False):
             yield
 
-    def once(self, name: str, compute: Callable[[], T]) -> T:
-        if name not in self._computed:
-            with self._computing, self.computing():
-                if name not in self._computed:
-                    self._computed[name] = compute()
-        result: T = self._computed[name]
+    def cached(self, name: str, compute: Callable[[], T]) -> T:
+        """Return `compute()`, which runs only on the first call with this name, even if threads call at once."""
+        if name not in self._cache:
+            with self._cache_lock, self.computing():
+                if name not in self._cache:  # another thread may have computed it while this one waited
+                    self._cache[name] = compute()
+        result: T = self._cache[name]
         return result
 
     def vectors(self) -> dict[str, np.ndarray]:
-        def compute() -> dict[str, np.ndarray]:
-            return {kind: x.detach().float().cpu().numpy() for kind, (_, x) in self.evaluator.embeddings().items()}
+        """Return the model's (ids, dim) float32 embeddings for each kind of id, such as "node", on the host."""
 
-        return self.once("vectors", compute)
+        def copy_to_host() -> dict[str, np.ndarray]:
+            embeddings = self.evaluator.embeddings()
+            return {kind: vectors.detach().float().cpu().numpy() for kind, (_, vectors) in embeddings.items()}
+
+        return self.cached("vectors", copy_to_host)
 
     def turned(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors if self.rotation is None else vectors @ self.rotation
+        """Rotate (ids, dim) vectors onto the axes of the run that this one was refitted from, if there was one."""
+        if self.rotation is None:
+            return vectors
+        return vectors @ self.rotation
 
     def left_out(self) -> str | None:
-        """What of a score is not in the vectors and biases."""
+        """Return a warning's text if the exported vectors and biases do not give the model's whole score."""
         return None
 
-    def _learned(self) -> np.ndarray:
-        """Which of the `alike` have a vector that means something."""
-        return np.count_nonzero(self.vectors()[self.alike], 1) > 0
+    def _trained_mask(self) -> np.ndarray:
+        """Return, for each id of the `similar_kind`, whether training taught the model anything about it."""
+        return np.count_nonzero(self.vectors()[self.similar_kind], 1) > 0
 
-    def _nearest(self, asked: np.ndarray, k: int, among: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """(asked, at most k) cosines and neighbours, best first and padded with -inf. `among` are those allowed."""
+    def _cosine_index(self) -> tuple[np.ndarray, TopKIndex]:
+        """Return the vectors of the `similar_kind` scaled to length 1, and a search index of them on the device."""
+        vectors = torch.from_numpy(self.vectors()[self.similar_kind])
+        require_finite(vectors)
+        unit_vectors = F.normalize(vectors, dim=1)
+        return unit_vectors.numpy(), TopKIndex(unit_vectors.to(self.evaluator.world.device))
 
-        def prepare() -> tuple[np.ndarray, TopKIndex]:
-            require_finite(vectors := torch.from_numpy(self.vectors()[self.alike]))
-            return (unit := F.normalize(vectors, dim=1)).numpy(), TopKIndex(unit.to(self.evaluator.world.device))
+    def _nearest(self, queries: np.ndarray, k: int, among: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the cosines and the indices of each query's nearest neighbours, best first.
 
-        k = k if among is None else min(k, len(among))
-        (unit, index), hidden = self.once("similar", prepare), as_lists(self._not_suggested(asked), len(asked))
-        queries, size = torch.from_numpy(unit[asked]).to(index.device), self.config.eval.batch_size or MOST_QUERIES
-        scores, rows = index.search(queries, k, hidden, among, size)
-        return scores.cpu().numpy(), rows.cpu().numpy()
+        Both are (queries, at most k), and a cosine of -inf is padding. If `among` is given, only those indices count.
+        """
+        if among is not None:
+            k = min(k, len(among))
+        unit_vectors, index = self.cached("similar", self._cosine_index)
+        excluded = as_item_lists(self._excluded_neighbours(queries), len(queries))
+        query_vectors = torch.from_numpy(unit_vectors[queries]).to(index.device)
+        batch_size = self.config.eval.batch_size or MOST_QUERIES
+        scores, neighbours = index.search(query_vectors, k, excluded, among, batch_size)
+        return scores.cpu().numpy(), neighbours.cpu().numpy()
 
-    def _not_suggested(self, asked: np.ndarray) -> np.ndarray:
-        """Keys of (a place in `asked`, an id that is not listed as like it): here, only itself."""
-        return pack(np.arange(len(asked)), asked)
+    def _excluded_neighbours(self, queries: np.ndarray) -> np.ndarray:
+        """Return the keys of (position in `queries`, index) that `similar` must not list: here, each query itself."""
+        return pack(np.arange(len(queries)), queries)
 
-    def similar(self, reader: Reader, wanted: Any, k: int, items: Any = None) -> Chunks:
-        ids = self.ids[self.alike]
-        names = None if wanted is None else reader.sequence(wanted, "ids", self.alike, ids.index)
-        k, learned = require_count(k), self.once("learned", self._learned)
-        asked = np.arange(len(learned)) if names is None else ids.find_some(ids.distinct(names), "ids")
-        asked, among = asked[asked >= 0], None if learned.all() else np.flatnonzero(learned)
+    def similar(self, reader: Reader, query_ids: Any, k: int, items: Any = None) -> Chunks:
+        """Yield the k most similar items or nodes for each query, as chunks with id, rank, neighbor and score.
+
+        Args:
+            query_ids: the ids to find neighbours for, or None for all. Unknown and untrained ids get no rows.
+            items: the only ids that may be neighbours, or None for all.
+        """
+        ids = self.ids[self.similar_kind]
+        names = None if query_ids is None else reader.sequence(query_ids, "ids", self.similar_kind, ids.index)
+        k = require_count(k)
+        is_trained = self.cached("trained", self._trained_mask)
+        if names is None:
+            queries = np.arange(len(is_trained))
+        else:
+            queries = ids.find_some(ids.distinct(names), "ids")
+            queries = queries[queries >= 0]
+
+        among = None
         if items is not None:
-            among = self.once("filter", lambda: IdFilter(ids)).indices(reader, items)
-            among = among[learned[among]]
-        if len(blank := asked[~learned[asked]]):
-            log.warning(
-                f"{len(blank):,} {ids.kind}s, such as {ids.names[blank[0]]!r}, were not trained, so they get no rows"
-            )
-        asked = asked[learned[asked]]
-        for part in parts(len(asked), min(k, len(learned))):
-            chunk = asked[part]
-            lists, ranks, rows, scores = listed(*self._nearest(chunk, k, among))
-            yield {"id": ids.values[chunk[lists]], "rank": ranks, "neighbor": ids.values[rows], "score": scores}
+            among = self.cached("filter", lambda: IdFilter(ids)).indices(reader, items)
+            among = among[is_trained[among]]
+        elif not is_trained.all():
+            among = np.flatnonzero(is_trained)
+
+        untrained = queries[~is_trained[queries]]
+        if len(untrained):
+            example = ids.names[untrained[0]]
+            log.warning(f"{len(untrained):,} {ids.kind}s, such as {example!r}, were not trained, so they get no rows")
+        queries = queries[is_trained[queries]]
+        for part in parts(len(queries), min(k, len(is_trained))):
+            chunk = queries[part]
+            rows, ranks, neighbours, scores = flatten_top_k(*self._nearest(chunk, k, among))
+            yield {"id": ids.values[chunk[rows]], "rank": ranks, "neighbor": ids.values[neighbours], "score": scores}
 
     def _split_ids(self) -> dict[str, np.ndarray]:
-        """For each column of a split, the ids that its indices stand for."""
+        """Return, for each column of a split, the ids that its indices stand for."""
         return {kind: ids.values for kind, ids in self.ids.items()}
 
     def splits(self, data: D) -> Chunks:
-        """`data` has the splits as they were made, even where the model then trained on two of them."""
-        values = self._split_ids()
-        for name in SPLITS:
-            rows = getattr(data, name).reshape(-1, len(values))
-            for part in parts(len(rows)):
-                columns = {kind: ids[rows[part, side]] for side, (kind, ids) in enumerate(values.items())}
-                yield columns | {"split": np.full(len(rows[part]), name, object)}
+        """Yield every example's ids with the name of its split (train, valid or test), as chunks of a table.
+
+        Args:
+            data: has the splits as they were made, even if the stored model then trained on two of them.
+        """
+        ids_by_column = self._split_ids()
+        for split in SPLITS:
+            examples = getattr(data, split).reshape(-1, len(ids_by_column))
+            for part in parts(len(examples)):
+                chunk = examples[part]
+                columns = {name: ids[chunk[:, column]] for column, (name, ids) in enumerate(ids_by_column.items())}
+                yield columns | {"split": np.full(len(chunk), split, object)}

@@ -136,7 +136,7 @@ class Problem(ABC):
 
     @abstractmethod
     def arguments(self, data: Any) -> Sequence[Any]:
-        """Return the first arguments of the model's constructor: as many as its `num_arguments`."""
+        """Return the model constructor's first `num_arguments` arguments, which come from the data."""
 
     def model_data(self, data: Any) -> ModelData:
         """Return what the model is given beyond those arguments."""
@@ -159,7 +159,11 @@ class Problem(ABC):
     # Its training
 
     def task(self, data: Any, world: World, initialise: Initialise) -> Task:
-        """Return the task, with its model built, initialised and on the device."""
+        """Build the model, give it its first weights with `initialise`, and return the task that trains it.
+
+        Raises:
+            InputError: if the model does not fit on the device, or cannot be sharded as `train.shard` asks.
+        """
         if self.config.train.shard == "rows":
             raise InputError(
                 "train.shard=rows is for LightGCN, and its subclasses whose `shards` allow it, "
@@ -188,7 +192,7 @@ class Problem(ABC):
         return [Baseline("baseline", evaluator.baseline_name, evaluator.baseline(settings))]
 
     def report(self, task: Any, test: Evaluation, with_slow: bool) -> Report:
-        """Return what the run says of its test split, which is not empty."""
+        """Return the run's report: the `test` metrics beside the baselines'. `with_slow` allows trained baselines."""
         return Report(test.metrics, self.baselines(task.evaluator, self.config.eval, with_slow))
 
     @torch.no_grad()
@@ -211,7 +215,7 @@ class Problem(ABC):
         """Refuse new data that lacks something that the old run used."""
 
     def check_warm_start(self, before: Any, data: Any, old_run: RunFolder) -> None:
-        """Refuse data on which the old run's weights would mean something else, or nothing."""
+        """Raise InputError if the old run's weights cannot start training on `data`. `before` is the old run's data."""
         old_ids = before.ids()
         new_ids = data.ids()
         if all(set(old_ids[kind]).isdisjoint(names) for kind, names in new_ids.items()):
@@ -231,7 +235,11 @@ class Problem(ABC):
     # Its loaded runs
 
     def predictor(self, folder: RunFolder, world: World, needs_model: bool = False) -> Predictor:
-        """Return the predictor of a finished run. `needs_model` asks for the model even where its results would do."""
+        """Load a finished run from its folder, and return its predictor.
+
+        Args:
+            needs_model: whether to build the model itself, even where its stored vectors could answer requests.
+        """
         data = folder.model_data()
         model = self._new_model(data, world, LOADED_COPIES).to(world.device)
         load_weights(model, load_tensors(folder.weights)[0], folder.weights)
@@ -239,4 +247,4 @@ class Problem(ABC):
 
     @abstractmethod
     def new_predictor(self, model: Any, data: Any, world: World) -> Predictor:
-        """Return what answers requests with this trained model, which is on the device."""
+        """Return the predictor that answers requests with this trained model, which is on the device."""

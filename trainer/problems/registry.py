@@ -18,7 +18,7 @@ _problems: list[type[Problem]] = []
 
 
 def register(problem: P) -> P:
-    """Make a problem known to training and to loading, and return it, as a class decorator does.
+    """Register a `Problem` subclass for training and loading, and return it, so that this works as a decorator.
 
     Call it in the module of the problem's models, which a run imports by `model._target_`. Where several problems
     serve a model, the one that was registered last is taken.
@@ -31,7 +31,7 @@ def register(problem: P) -> P:
 
 
 def problem_of(config: Config) -> Problem:
-    """Return the problem that serves the config's model."""
+    """Return the registered problem, such as ranking, that trains the config's model, or raise InputError."""
     model = config.model_class()
     for problem in _problems:
         if problem.serves(model, config.model):

@@ -1,7 +1,8 @@
-"""What the training loop asks of a problem: batches and their loss."""
+"""The base class that gives the training loop its batches and their loss."""
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -18,7 +19,8 @@ from trainer.run_folder import RunFolder
 STEPS_PER_EPOCH = 100  # at the default batch size, so that an epoch's cost grows with the data and no faster
 SMALLEST_BATCH = 256
 B = TypeVar("B")
-# Takes a tensor's name and the kinds of id along its rows. Returns the rows that an earlier run had, and its values.
+# In a warm start, looks up a tensor of the earlier run. It takes the tensor's name, and the kinds of id along its rows.
+# It returns the new model's rows for the ids that both runs have, and the earlier run's values for those ids.
 Earlier = Callable[[str, tuple[str, ...]], tuple[Tensor, Tensor]]
 
 
@@ -28,8 +30,8 @@ class Step(NamedTuple):
     Attributes:
         loss: the scalar to differentiate.
         weight: `loss * weight` is this rank's part of the sum of the samples' losses.
-        samples: in the batch, on all ranks.
-        edges: the messages of the forward pass, on all ranks.
+        samples: the number of samples in the batch, over all ranks.
+        edges: the number of messages in the forward pass, over all ranks.
         terms: the named scalars that `loss` is the sum of, if the model named any.
     """
 
@@ -41,8 +43,15 @@ class Step(NamedTuple):
 
     @classmethod
     def of(cls, losses: Losses, samples: int, edges: int = 0, weight: float | None = None) -> Step:
-        """Return the step for a batch's mean loss, or for its named terms. `weight` is `samples` on one rank."""
-        weight = samples if weight is None else weight
+        """Build a training step from a batch's mean loss, or from a dict of named terms, which are summed.
+
+        Args:
+            samples: the batch's size, over all ranks.
+            edges: the number of messages in the forward pass, for the throughput that is reported.
+            weight: how many samples this rank's loss stands for in the epoch's mean. By default, `samples`.
+        """
+        if weight is None:
+            weight = samples
         if not isinstance(losses, dict):
             return cls(losses, weight, samples, edges, {})
         first, *others = losses.values()
@@ -55,12 +64,12 @@ def with_extra_losses(loss: Tensor, extra: dict[str, Tensor]) -> Losses:
 
 
 class Task(ABC, Generic[M, D, B]):
-    """Makes a model's batches, and their loss. The constructor moves the model to its device.
+    """Makes a model's training batches, and computes their loss. The constructor moves the model to its device.
 
     Attributes:
         evaluator: measures the same model.
-        steps: in an epoch. A subclass sets it; 0 means that the model has no epochs.
-        sharing: how ranks share the job. By default each repeats it.
+        steps: the number of batches in an epoch. A subclass sets it; 0 means that the model has no epochs.
+        sharing: how ranks share the job. By default each repeats all of it.
     """
 
     steps: int
@@ -78,7 +87,7 @@ class Task(ABC, Generic[M, D, B]):
 
     @abstractmethod
     def loss(self, batch: B) -> Step:
-        """Return a batch's loss; see `Step.of`."""
+        """Run the model on one of the `batches`, and return its loss and size, which `Step.of` puts together."""
 
     def first_epoch_edges(self) -> int:
         """Return about how many edges and rows the kernels visit in the first epoch, to forecast a simulated run."""
@@ -89,7 +98,11 @@ class Task(ABC, Generic[M, D, B]):
         return {}
 
     def align(self, earlier: Earlier) -> None:
-        """In a warm start, make what `prepare` computed suit the weights that were taken over."""
+        """In a warm start, adapt what `prepare` computed to the weights that were taken from the earlier run.
+
+        Args:
+            earlier: looks up a tensor of that run.
+        """
 
     def unused_settings(self) -> dict[str, str]:
         """Map the full key of each setting that has no effect on this task to the reason."""
@@ -111,12 +124,12 @@ class Task(ABC, Generic[M, D, B]):
         return {}
 
     def save(self, folder: RunFolder, note: Any) -> None:
-        """Write the finished model, with that note. All ranks call it."""
+        """Write the trained weights into the run's folder, with `note` as their metadata. All ranks must call it."""
         if self.world.is_main:
-            folder.vectors.unlink(missing_ok=True)
+            folder.vectors.unlink(missing_ok=True)  # vectors from an earlier save would no longer match
         self.sharing.save(folder.weights, self.model.state_dict(), note)
 
 
 def batch_size(settings: Train, samples: int) -> int:
-    """Return `train.batch_size`, or its default for that many training samples."""
-    return settings.batch_size or max(SMALLEST_BATCH, -(-samples // STEPS_PER_EPOCH))
+    """Return `train.batch_size`. By default it is a hundredth of the training `samples`, and at least 256."""
+    return settings.batch_size or max(SMALLEST_BATCH, math.ceil(samples / STEPS_PER_EPOCH))

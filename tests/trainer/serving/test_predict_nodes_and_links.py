@@ -152,7 +152,9 @@ def test_links_from_an_edge_file_alone(fit):
     def adamic_adar(pairs):
         return np.array([x for _, _, x in networkx.adamic_adar_index(train, pairs.tolist())])
 
-    assert run.evaluate()["baseline"] == pytest.approx(run.predictor.evaluator._scores("test", adamic_adar), abs=2e-3)
+    assert run.evaluate()["baseline"] == pytest.approx(
+        run.predictor.evaluator._link_metrics("test", adamic_adar), abs=2e-3
+    )
 
 
 def test_links_with_labels_report_a_probe_and_apply_to_another_graph(fit):

@@ -1,9 +1,10 @@
-"""How well the nodes' vectors tell held-out links from other pairs, beside Adamic-Adar."""
+"""Measure how well node vectors tell held-out links from unlinked pairs, and compare them with Adamic-Adar."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -21,93 +22,138 @@ from trainer.config.settings import Eval
 from trainer.problems.evaluator import Evaluation
 from trainer.problems.shared.graphs.evaluator import GraphEvaluator
 
-AUC_LINKS = 200_000  # at most
-MRR_LINKS = 2_000  # at most
-RIVALS = 100  # of each of those
-REDRAWS = 8
-CHUNK = 2**12  # pairs whose neighbours are compared at a time
+# Larger splits are sampled, which bounds the cost of an evaluation.
+MAX_AUC_LINKS = 200_000
+MAX_MRR_LINKS = 2_000
+MRR_NEGATIVES = 100  # that each link is ranked against
+MAX_DRAWS = 8  # for a negative that is not a link. In a dense graph, more could go on for ever
+CHUNK = 2**12  # pairs whose common neighbours are found at a time
 
 
-def cosines(vectors: Tensor, pairs: np.ndarray) -> np.ndarray:
-    g = ops.Graph(pairs[:, 0], pairs[:, 1], len(vectors), len(vectors)).to(vectors.device)
-    return ops.gsddmm(g, "dot", vectors, vectors).view(-1).cpu().numpy()
+class _EvaluationPairs(NamedTuple):
+    """The pairs of nodes that a split is measured on.
+
+    Attributes:
+        links: (links, 2) held-out links, each in a random direction.
+        negatives: (negatives, 2) random pairs. First come as many as there are links, for the AUC. Then come
+            `MRR_NEGATIVES` for each of the first `MAX_MRR_LINKS` links, which share that link's first node.
+        is_usable: (negatives,) False for a pair that was still a link, or a self-loop, after the last draw.
+    """
+
+    links: np.ndarray
+    negatives: np.ndarray
+    is_usable: np.ndarray
+
+
+def _draw_evaluation_pairs(held_out: np.ndarray, all_links: np.ndarray, num_nodes: int, seed: int) -> _EvaluationPairs:
+    """Sample links from `held_out`, and draw negatives that are not among the sorted `all_links`."""
+    random = np.random.default_rng(seed)
+    links = random.permuted(random.permutation(held_out)[:MAX_AUC_LINKS], axis=1)
+    mrr_sources = links[:MAX_MRR_LINKS, 0]
+    negatives = random.integers(num_nodes, size=(len(links) + MRR_NEGATIVES * len(mrr_sources), 2))
+    negatives[len(links) :, 0] = mrr_sources.repeat(MRR_NEGATIVES)
+    to_redraw = np.arange(len(negatives))
+    for _ in range(MAX_DRAWS):
+        negatives[to_redraw, 1] = random.integers(num_nodes, size=len(to_redraw))
+        drawn = negatives[to_redraw]
+        to_redraw = to_redraw[contains(all_links, np.sort(drawn)) | (drawn[:, 0] == drawn[:, 1])]
+    is_usable = np.ones(len(negatives), bool)
+    is_usable[to_redraw] = False
+    return _EvaluationPairs(links, negatives, is_usable)
+
+
+def _dot_products(vectors: Tensor, pairs: np.ndarray) -> np.ndarray:
+    """Return the dot product of the two nodes' vectors, for each of the (pairs, 2) pairs."""
+    graph = ops.Graph(pairs[:, 0], pairs[:, 1], len(vectors), len(vectors)).to(vectors.device)
+    return ops.gsddmm(graph, "dot", vectors, vectors).view(-1).cpu().numpy()
 
 
 class LinkEvaluator(GraphEvaluator[Links]):
+    """Measures link prediction: the AUC and MRR of held-out links against random pairs, scored by cosine."""
+
     baseline_name = "Adamic-Adar"
 
     @staticmethod
     def monitorable(ks: Sequence[int]) -> list[str]:
+        """Return the names of the validation metrics, "auc" (the default) and "mrr". `ks` is not used."""
         return ["auc", "mrr"]
 
-    def vectors(self) -> Tensor:
-        """Of length 1."""
-        vectors = F.normalize(self.outputs(np.arange(len(self.data.node_ids)), len(self.model.layers)), dim=1)
+    def unit_vectors(self) -> Tensor:
+        """Return the model's output for every node, scaled to length 1, as (nodes, dim) on the device."""
+        all_nodes = np.arange(len(self.data.node_ids))
+        vectors = F.normalize(self.outputs(all_nodes, len(self.model.layers)), dim=1)
         require_finite(vectors)
         return vectors.to(self.world.device)
 
     @cached_property
-    def _trials(self) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each split: links, as many unlinked pairs, and some links' rivals, which share their first node.
+    def _pairs_by_split(self) -> dict[str, _EvaluationPairs]:
+        """The pairs of the two held-out splits. Their seeds are fixed, so that epochs and runs can be compared."""
+        data = self.data
+        all_links = distinct_pairs(*(getattr(data, split) for split in SPLITS))
+        return {
+            "valid": _draw_evaluation_pairs(data.valid, all_links, len(data.node_ids), seed=0),
+            "test": _draw_evaluation_pairs(data.test, all_links, len(data.node_ids), seed=1),
+        }
 
-        A rival that is still linked after several draws is marked as no rival.
-        """
-        data, count, trials = self.data, len(self.data.node_ids), {}
-        linked = distinct_pairs(*(getattr(data, name) for name in SPLITS))
-        for number, split in enumerate(SPLITS[1:]):
-            random = np.random.default_rng(number)
-            links = random.permuted(random.permutation(getattr(data, split))[:AUC_LINKS], axis=1)
-            others = random.integers(count, size=(len(links) + RIVALS * len(links[:MRR_LINKS]), 2))
-            others[len(links) :, 0] = links[:MRR_LINKS, 0].repeat(RIVALS)
-            wrong = np.arange(len(others))
-            for _ in range(REDRAWS):
-                others[wrong, 1] = random.integers(count, size=len(wrong))
-                wrong = wrong[contains(linked, np.sort(others[wrong])) | (others[wrong, 0] == others[wrong, 1])]
-            trials[split] = links, others, np.isin(np.arange(len(others)), wrong, invert=True)
-        return trials
-
-    def _scores(self, split: str, score: Callable[[np.ndarray], np.ndarray]) -> dict[str, float]:
-        """Ties count as half, for either metric."""
+    def _link_metrics(self, split: str, score: Callable[[np.ndarray], np.ndarray]) -> dict[str, float]:
+        """Return the AUC and the MRR of a function that scores (pairs, 2) pairs. In both, a tie counts as half."""
         from sklearn.metrics import roc_auc_score
 
-        links, others, unlinked = self._trials[split]
-        true, false = np.split(score(np.concatenate([links, others])), [len(links)])
-        if not len(against := false[: len(links)][unlinked[: len(links)]]):
+        links, negatives, is_usable = self._pairs_by_split[split]
+        num_links = len(links)
+        link_scores, negative_scores = np.split(score(np.concatenate([links, negatives])), [num_links])
+
+        auc_negatives = negative_scores[:num_links][is_usable[:num_links]]
+        if not len(auc_negatives):
             raise InputError("nearly all pairs of nodes are linked, so there is none to tell links from")
-        auc = roc_auc_score(np.arange(len(true) + len(against)) < len(true), np.concatenate([true, against]))
-        rivals = np.where(unlinked, false, -np.inf)[len(links) :].reshape(-1, RIVALS)
-        ranks = 1 + sum(beats(rivals, true[:MRR_LINKS, None]).sum(1) for beats in (np.greater, np.greater_equal)) / 2
+        is_link = np.arange(num_links + len(auc_negatives)) < num_links
+        auc = roc_auc_score(is_link, np.concatenate([link_scores, auc_negatives]))
+
+        mrr_negatives = np.where(is_usable, negative_scores, -np.inf)[num_links:].reshape(-1, MRR_NEGATIVES)
+        mrr_links = link_scores[:MAX_MRR_LINKS, None]
+        num_above = (mrr_negatives > mrr_links).sum(1)
+        num_above_or_tied = (mrr_negatives >= mrr_links).sum(1)
+        ranks = 1 + (num_above + num_above_or_tied) / 2
         return {"auc": float(auc), "mrr": float(np.mean(1 / ranks))}
 
     def measure(self, split: str, settings: Eval) -> Evaluation:
-        vectors = self.vectors()
-        metrics = self._scores(split, lambda pairs: cosines(vectors, pairs))
+        """Return a split's AUC and MRR. If nodes have classes, the test split adds a linear probe's accuracy."""
+        vectors = self.unit_vectors()
+        metrics = self._link_metrics(split, lambda pairs: _dot_products(vectors, pairs))
         if split == "test":
-            metrics |= self._probe(vectors.cpu().numpy())
+            metrics |= self._linear_probe(vectors.cpu().numpy())
         return Evaluation(metrics)
 
-    def _probe(self, vectors: np.ndarray) -> dict[str, float]:
-        """Logistic regression on the training nodes' vectors, which stay as they are."""
+    def _linear_probe(self, vectors: np.ndarray) -> dict[str, float]:
+        """Return the test accuracy of logistic regression from the vectors to the nodes' classes, if there are any."""
         from sklearn.linear_model import LogisticRegression
 
-        labels, (train, test) = self.data.labels, (self.data.probe[name] for name in ("train", "test"))
-        if self.data.target != "class" or len(np.unique(labels[train])) < 2 or not len(test):
+        labels = self.data.labels
+        train_nodes = self.data.probe["train"]
+        test_nodes = self.data.probe["test"]
+        if self.data.target != "class" or len(np.unique(labels[train_nodes])) < 2 or not len(test_nodes):
             return {}
-        probe = LogisticRegression(max_iter=1000).fit(vectors[train], labels[train])
-        return {"probe_accuracy": float(probe.score(vectors[test], labels[test]))}
+        probe = LogisticRegression(max_iter=1000).fit(vectors[train_nodes], labels[train_nodes])
+        return {"probe_accuracy": float(probe.score(vectors[test_nodes], labels[test_nodes]))}
 
     def baseline(self, settings: Eval) -> dict[str, float]:
-        """Σ 1 / log(degree) over the neighbours that a pair has in common."""
-        count, ends = len(self.data.node_ids), np.concatenate([self.data.train, self.data.train[:, ::-1]]).T
-        neighbours = scipy.sparse.csr_array((np.ones(ends.shape[1], np.float32), ends), (count, count))
-        worth = 1 / np.log(np.maximum(np.diff(neighbours.indptr), 2))
+        """Return the test AUC and MRR of Adamic-Adar: Σ 1 / log(degree) over a pair's common training neighbours."""
+        num_nodes = len(self.data.node_ids)
+        ends = np.concatenate([self.data.train, self.data.train[:, ::-1]]).T
+        adjacency = scipy.sparse.csr_array((np.ones(ends.shape[1], np.float32), ends), (num_nodes, num_nodes))
+        # A common neighbour has a degree of 2 or more. The floor only keeps the other nodes' weights finite.
+        neighbour_weights = 1 / np.log(np.maximum(np.diff(adjacency.indptr), 2))
 
-        def score(pairs: np.ndarray) -> np.ndarray:
-            chunks = np.split(pairs, range(CHUNK, len(pairs), CHUNK))
-            return np.concatenate([(neighbours[x[:, 0]] * neighbours[x[:, 1]]) @ worth for x in chunks])
+        def adamic_adar(pairs: np.ndarray) -> np.ndarray:
+            scores = []
+            for chunk in np.split(pairs, range(CHUNK, len(pairs), CHUNK)):
+                common_neighbours = adjacency[chunk[:, 0]] * adjacency[chunk[:, 1]]
+                scores.append(common_neighbours @ neighbour_weights)
+            return np.concatenate(scores)
 
-        return self._scores("test", score)
+        return self._link_metrics("test", adamic_adar)
 
     def embeddings(self) -> dict[str, tuple[list[str], Tensor]]:
+        """Return, under "node", the nodes' ids and their (nodes, dim) vectors of length 1."""
         with torch.no_grad():
-            return {"node": (self.data.node_ids, self.vectors())}
+            return {"node": (self.data.node_ids, self.unit_vectors())}

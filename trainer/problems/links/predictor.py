@@ -1,4 +1,4 @@
-"""Scores of links, and the links that a node may be missing."""
+"""Serve a link prediction run: score pairs of nodes, and suggest the links that a node may be missing."""
 
 from __future__ import annotations
 
@@ -21,39 +21,46 @@ from trainer.problems.shared.graphs.inputs import GraphInputs
 from trainer.problems.shared.graphs.predictor import GraphPredictor
 from trainer.serving.inputs import ListOptions, Reader
 
-TYPE_HEADINGS = ("type", "etype", "relation", "rel", "relationtype", "linktype", "kind", "predicate")
+EDGE_TYPE_HEADINGS = ("type", "etype", "relation", "rel", "relationtype", "linktype", "kind", "predicate")
 
 
 class LinkPredictor(GraphPredictor[Links]):
+    """Scores pairs of nodes by the cosine of their vectors. Its `similar` suggests links that training lacked."""
+
     def _evaluator_on(self, data: Nodes, labelled: bool) -> LinkEvaluator:
-        """A `labelled` graph has the run's share of its links held out for a test."""
-        shares = LinkShares(valid_links=0, test_links=self.config.dataset.get("test_links", LinkShares.test_links))
-        links = (shares if labelled else LinkShares()).hold_out(data, np.random.default_rng(0), not labelled)
-        return LinkEvaluator(
-            GraphInputs(self.model, links, self.evaluator.world, self.config.train.on_device, links.visible())
-        )
+        """Return an evaluator on another graph. If `labelled`, the run's share of links is held out for a test."""
+        if labelled:
+            test_share = self.config.dataset.get("test_links", LinkShares.test_links)
+            shares = LinkShares(valid_links=0, test_links=test_share)
+        else:
+            shares = LinkShares()
+        links = shares.hold_out(data, np.random.default_rng(0), whole=not labelled)
+        inputs = GraphInputs(self.model, links, self.evaluator.world, self.config.train.on_device, links.visible())
+        return LinkEvaluator(inputs)
 
     def predict(self, reader: Reader, input: File, pairs: File, options: ListOptions, ranks: World | None) -> Chunks:
-        if given := options.given():
-            self.refuse(given[0])
+        """Answer `python -m trainer.predict`: score the pairs of nodes in one file, given as `input` or as `pairs`."""
+        list_options = options.given()
+        if list_options:
+            self.refuse(list_options[0])
         if (input is None) == (pairs is None):
             raise InputError(
                 "this run scores links, so input must list pairs; `python -m trainer.similar` suggests some"
             )
         return self.score(reader, input or pairs)
 
-    def _not_suggested(self, asked: np.ndarray) -> np.ndarray:
-        """Nor those that a node is linked to in training."""
+    def _index_neighbours(self) -> ItemsByUser:
+        """Return an index from each node to the nodes that it is linked to in training."""
+        both_directions = distinct_pairs(self.data.train, self.data.train[:, ::-1])
+        return ItemsByUser([both_directions], range(len(self.data.node_ids)))
 
-        def neighbours() -> ItemsByUser:
-            return ItemsByUser(
-                [distinct_pairs(self.data.train, self.data.train[:, ::-1])], range(len(self.data.node_ids))
-            )
-
-        return union(super()._not_suggested(asked), self.once("neighbours", neighbours).keys(asked))
+    def _excluded_neighbours(self, queries: np.ndarray) -> np.ndarray:
+        """Exclude each query itself, and the nodes that it is already linked to in training."""
+        linked = self.cached("neighbours", self._index_neighbours).keys(queries)
+        return union(super()._excluded_neighbours(queries), linked)
 
     def _require_plain_pairs(self, reader: Reader, pairs: Any) -> None:
-        """Refuse a question that one cosine cannot answer: about a direction, a type of edge, or another node type."""
+        """Refuse a question that one cosine cannot answer: about a direction, an edge type, or another node type."""
         if not self.config.dataset.get("symmetric", True):
             raise InputError(
                 "a link's score is the same in both directions, so this run with dataset.symmetric=false cannot score "
@@ -63,7 +70,7 @@ class LinkPredictor(GraphPredictor[Links]):
             return
         headings = reader.headings(pairs, "pairs")
         trained_heading = self.data.recipe.get("names", {}).get("edge_type")
-        type_column = Column("edge_type", aliases=TYPE_HEADINGS, preferred=trained_heading)
+        type_column = Column("edge_type", aliases=EDGE_TYPE_HEADINGS, preferred=trained_heading)
         positions = type_column.matches(headings)
         if len(self.data.relations) > 1 and (positions or "edge_type" in reader.given):
             heading = headings[positions[0]] if positions else reader.given["edge_type"]
@@ -76,24 +83,31 @@ class LinkPredictor(GraphPredictor[Links]):
                 raise InputError(f"this run scores links among nodes of dataset.node_type, and none with a {node_type}")
 
     def score(self, reader: Reader, pairs: Any, history: Any = None) -> Chunks:
+        """Yield the cosine of each pair of nodes, as chunks of a table with the columns src, dst and score.
+
+        A pair with an unknown node gets NaN. `history` is only for recommenders, and must be None.
+        """
         if history is not None:
             self.refuse("history")
         self._require_plain_pairs(reader, pairs)
-        ids, vectors = self.ids["node"], self.vectors()["node"]
-        asked = reader.table(pairs, "pairs", ENDS, ids.index)
-        src, dst = (ids.find(asked[end]) for end in ("src", "dst"))
-        if (unknown := (src < 0) | (dst < 0)).any():
-            first = int(unknown.argmax())
+        ids = self.ids["node"]
+        vectors = self.vectors()["node"]
+        names = reader.table(pairs, "pairs", ENDS, ids.index)
+        src = ids.find(names["src"])
+        dst = ids.find(names["dst"])
+        is_unknown = (src < 0) | (dst < 0)
+        if is_unknown.any():
+            first = int(is_unknown.argmax())
             log.warning(
-                f"{unknown.sum():,} pairs, such as {asked['src'][first]!r} with {asked['dst'][first]!r}, "
+                f"{is_unknown.sum():,} pairs, such as {names['src'][first]!r} with {names['dst'][first]!r}, "
                 "have an unknown node; they get no score"
             )
-        shown = {end: ids.typed(asked[end]) for end in ("src", "dst")}
-        for part in parts(len(src), 4):
+        src_ids = ids.typed(names["src"])
+        dst_ids = ids.typed(names["dst"])
+        for part in parts(len(src), 4):  # smaller chunks than usual, since each row gathers two vectors
             scores = np.einsum("nd,nd->n", vectors[src[part]], vectors[dst[part]])
-            yield {end: x[part] for end, x in shown.items()} | {
-                "score": np.where(unknown[part], np.float32("nan"), scores)
-            }
+            scores = np.where(is_unknown[part], np.float32("nan"), scores)
+            yield {"src": src_ids[part], "dst": dst_ids[part], "score": scores}
 
     def _split_ids(self) -> dict[str, np.ndarray]:
         return dict.fromkeys(ENDS, self.ids["node"].values)

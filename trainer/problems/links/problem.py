@@ -12,7 +12,7 @@ from gnn_ascend.models.base import Model, NodeModel
 from trainer.parallel.world import World
 from trainer.problems.links.evaluator import LinkEvaluator
 from trainer.problems.links.predictor import LinkPredictor
-from trainer.problems.links.task import WHOLE_STEPS, LinkPrediction
+from trainer.problems.links.task import WHOLE_GRAPH_STEPS, LinkTask
 from trainer.problems.shared.graphs.inputs import GraphInputs
 from trainer.problems.shared.graphs.memory import require_step_fits
 from trainer.problems.shared.graphs.problem import GraphProblem
@@ -21,33 +21,40 @@ from trainer.run_folder import RunFolder
 
 
 class LinkProblem(GraphProblem):
-    """Holds out some of a graph's edges, and trains a node model with `model.objective=links` to find them."""
+    """Link prediction: holds out some of a graph's edges, and trains a node model to find them again."""
 
     stored_types = {"links": Links}
     evaluator = LinkEvaluator
 
     @classmethod
     def serves(cls, model: type[Model], settings: dict[str, Any]) -> bool:
+        """Return whether the model is a node model with `model.objective=links`."""
         return super().serves(model, settings) and settings.get("objective") == "links"
 
     def request_fields(self) -> dict[str, Any]:
+        """Ask the source for a graph to predict links on, whose nodes need no labels."""
         return {"links": True}
 
     def prepare(self, data: Nodes, source: Source, request: Request) -> Links:
+        """Split the graph's links into training, validation and test, by the source's shares or else the defaults."""
         shares = source if isinstance(source, LinkShares) else LinkShares()
         return shares.hold_out(super().prepare(data, source, request), request.random(), request.whole)
 
     def _evaluator(self, model: NodeModel, data: Links, world: World) -> LinkEvaluator:
         return LinkEvaluator(GraphInputs(model, data, world, self.config.train.on_device, data.visible()))
 
-    def new_task(self, model: NodeModel, data: Links, world: World) -> LinkPrediction:
+    def new_task(self, model: NodeModel, data: Links, world: World) -> LinkTask:
+        """Return the task that trains the model on links. Raises InputError if a step would not fit in memory."""
         self.require_suitable(model, data)
-        default_batch = len(data.train) // WHOLE_STEPS if model.fanouts is None else SAMPLED_BATCH
-        require_step_fits(model, data, min(self.config.train.batch_size or default_batch, len(data.train)), world)
-        return LinkPrediction(self._evaluator(model, data, world), self.config.train)
+        default_batch = len(data.train) // WHOLE_GRAPH_STEPS if model.fanouts is None else SAMPLED_BATCH
+        batch_size = self.config.train.batch_size or default_batch
+        require_step_fits(model, data, min(batch_size, len(data.train)), world)
+        return LinkTask(self._evaluator(model, data, world), self.config.train)
 
     def next_command(self, folder: RunFolder) -> str:
+        """Return the command that writes the links that the finished run suggests."""
         return f"python -m trainer.similar {shlex.quote(f'run={folder.path}')} out=links.csv"
 
     def new_predictor(self, model: NodeModel, data: Links, world: World) -> LinkPredictor:
+        """Return the predictor that scores and suggests links with the trained model."""
         return LinkPredictor(self._evaluator(model, data, world), self.config)

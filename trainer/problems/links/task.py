@@ -1,9 +1,15 @@
-"""Batches of links, each set against random nodes. A batch's own links pass no messages in its step."""
+"""Train a node model to tell links from random pairs of nodes.
+
+A batch's own links are removed from the graph for that step. Otherwise the model would learn to look for an edge
+between the two nodes, which a held-out link never has.
+"""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -19,53 +25,87 @@ from trainer.problems.links.evaluator import LinkEvaluator
 from trainer.problems.shared.graphs.task import GraphTask
 from trainer.problems.task import Step
 
-WHOLE_STEPS = 4  # in an epoch on the whole graph, so that each step still sees most of it
-Batch = tuple[ops.Batch, Tensor, int]  # also `link_loss`'s pairs, and the number of links on all ranks
+WHOLE_GRAPH_STEPS = 4  # in an epoch without sampling, by default. Each step then still sees most of the links
 
 
-class LinkPrediction(GraphTask[Links, Batch]):
+class LinkBatch(NamedTuple):
+    """One rank's part of a batch of links.
+
+    Attributes:
+        inputs: the graph, or the sampled blocks, with the features.
+        pairs: (2 + negatives, links) rows of the model's output: each link's two ends, and then its negatives.
+        size: the number of links in the whole batch, over all ranks.
+    """
+
+    inputs: ops.Batch
+    pairs: Tensor
+    size: int
+
+
+class LinkTask(GraphTask[Links, LinkBatch]):
+    """Trains a node model on batches of links with random negatives. A batch's links pass no messages in its step.
+
+    Attributes:
+        edges_of_link: a sparse matrix whose row for a training link has the indices of the edges between its ends.
+        visible: without sampling, a mask of the data's edges that are not held out.
+    """
+
     def __init__(self, evaluator: LinkEvaluator, settings: Train) -> None:
         super().__init__(evaluator, evaluator.inputs.graph, settings)
-        data = self.data
-        if self.sampled:
-            self.edge_ids = self._edges_of_links(torch.stack(self.graph.to("cpu").edges(), 1).numpy())
+        if self.sampled:  # the sampler hides edges by their indices in the graph, and not in the data
+            self.edges_of_link = self._match_edges(torch.stack(self.graph.to("cpu").edges(), 1).numpy())
         else:
-            self.steps = -(-len(data.train) // (settings.batch_size or -(-len(data.train) // WHOLE_STEPS)))
-            self.visible, self.edge_ids = data.visible(), self._edges_of_links(data.edges)
+            num_links = len(self.data.train)
+            batch_size = settings.batch_size or math.ceil(num_links / WHOLE_GRAPH_STEPS)
+            self.steps = math.ceil(num_links / batch_size)
+            self.visible = self.data.visible()
+            self.edges_of_link = self._match_edges(self.data.edges)
 
-    def _edges_of_links(self, edges: np.ndarray) -> scipy.sparse.csr_array:
-        """A row for each training link, whose columns are the rows of `edges` that join its ends in any way."""
-        keys, wanted = pair_keys(np.sort(edges)), pair_keys(self.data.train)
-        links = wanted.searchsorted(keys).clip(max=len(wanted) - 1)
-        rows = np.flatnonzero(wanted[links] == keys)
-        return scipy.sparse.csr_array((np.ones(len(rows), bool), (links[rows], rows)), (len(wanted), len(edges)))
+    def _match_edges(self, edges: np.ndarray) -> scipy.sparse.csr_array:
+        """Return a (training links, edges) matrix that marks the edges between a link's ends, in either direction."""
+        edge_keys = pair_keys(np.sort(edges))
+        link_keys = pair_keys(self.data.train)
+        link_of_edge = link_keys.searchsorted(edge_keys).clip(max=len(link_keys) - 1)
+        matched = np.flatnonzero(link_keys[link_of_edge] == edge_keys)
+        marks = np.ones(len(matched), bool)
+        return scipy.sparse.csr_array((marks, (link_of_edge[matched], matched)), (len(link_keys), len(edges)))
 
-    def _pairs(self, links: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Either end may come first. Links share one random node each, so negatives add no more nodes than that."""
+    def _with_negatives(self, links: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Return (2 + negatives, links) nodes: the two ends of each link in random order, and then its negatives."""
         ends = random.permuted(self.data.train[links], axis=1).T
-        drawn = random.integers(len(self.data.node_ids), size=len(links))
-        return np.stack([*ends, *(np.roll(drawn, shift) for shift in range(self.model.link_negatives))])
+        # The links share one pool of random nodes, so more negatives for each link add no more nodes to compute.
+        pool = random.integers(len(self.data.node_ids), size=len(links))
+        negatives = [np.roll(pool, shift) for shift in range(self.model.link_negatives)]
+        return np.stack([*ends, *negatives])
 
-    def batches(self, random: np.random.Generator) -> Iterator[Batch]:
-        wholes = np.array_split(random.permutation(len(self.data.train)), self.steps)
-        return self._blocks(wholes, random) if self.sampled else (self._without(x, random) for x in wholes)
+    def batches(self, random: np.random.Generator) -> Iterator[LinkBatch]:
+        """Return an epoch's batches: the shuffled training links, each batch with a graph that lacks its links."""
+        link_batches = np.array_split(random.permutation(len(self.data.train)), self.steps)
+        if self.sampled:
+            return self._sampled_batches(link_batches, random)
+        return (self._whole_graph_batch(links, random) for links in link_batches)
 
-    def _without(self, links: np.ndarray, random: np.random.Generator) -> Batch:
+    def _whole_graph_batch(self, links: np.ndarray, random: np.random.Generator) -> LinkBatch:
         kept = self.visible.copy()
-        kept[self.edge_ids[links].indices] = False
-        pairs = self.evaluator.on_device(self._pairs(links, random))
-        return self._whole(self.evaluator.inputs.graph_of(kept)), pairs, len(links)
+        kept[self.edges_of_link[links].indices] = False
+        pairs = self.evaluator.on_device(self._with_negatives(links, random))
+        graph = self.evaluator.inputs.build_graph(kept)
+        return LinkBatch(self._whole_graph_inputs(graph), pairs, len(links))
 
-    def _blocks(self, wholes: list[np.ndarray], random: np.random.Generator) -> Iterator[Batch]:
+    def _sampled_batches(self, link_batches: list[np.ndarray], random: np.random.Generator) -> Iterator[LinkBatch]:
         seed = int(random.integers(2**62)) + self.world.rank
-        pairs = (self._pairs(links, random)[:, self.world.share(len(links))] for links in wholes)
-        first, second = itertools.tee(np.unique(x, return_inverse=True) for x in pairs)
-        hidden = (torch.from_numpy(self.edge_ids[links].indices) for links in wholes)
-        parts = self.loader.batches((torch.from_numpy(nodes) for nodes, _ in first), seed, hidden)
-        for part, (_, places), links in zip(parts, second, wholes, strict=True):
-            yield part, self.evaluator.on_device(places.reshape(2 + self.model.link_negatives, -1)), len(links)
+        # Every rank draws the whole batch, which keeps their generators in step, and then takes its own part.
+        local_nodes = (self._with_negatives(links, random)[:, self.world.share(len(links))] for links in link_batches)
+        # The loader needs each batch's distinct nodes, and the loss needs each node's row among them.
+        for_loader, for_loss = itertools.tee(np.unique(nodes, return_inverse=True) for nodes in local_nodes)
+        seed_nodes = (torch.from_numpy(distinct_nodes) for distinct_nodes, _ in for_loader)
+        hidden_edges = (torch.from_numpy(self.edges_of_link[links].indices) for links in link_batches)
+        sampled = self.loader.batches(seed_nodes, seed, hidden_edges)
+        for inputs, (_, rows), links in zip(sampled, for_loss, link_batches, strict=True):
+            pairs = self.evaluator.on_device(rows.reshape(2 + self.model.link_negatives, -1))
+            yield LinkBatch(inputs, pairs, len(links))
 
-    def loss(self, batch: Batch) -> Step:
-        part, pairs, samples = batch
-        loss = link_loss(self._outputs(part), pairs, self.model.link_temperature)
-        return self._step(loss * (self.ranks / samples), part, samples)
+    def loss(self, batch: LinkBatch) -> Step:
+        """Return the contrastive loss of the batch's links against their negatives, as a mean over the links."""
+        summed_loss = link_loss(self._forward(batch.inputs), batch.pairs, self.model.link_temperature)
+        return self._step(summed_loss * (self.data_parallel_ranks / batch.size), batch.inputs, batch.size)

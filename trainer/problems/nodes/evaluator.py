@@ -1,4 +1,4 @@
-"""Predictions for nodes, from all of their neighbours, beside the trivial one."""
+"""Measure a model's predictions for nodes, and compare them with a constant prediction."""
 
 from __future__ import annotations
 
@@ -13,55 +13,76 @@ from gnn_ascend.log import log
 from gnn_ascend.models.scorers import require_finite
 from trainer.config.settings import Eval
 from trainer.problems.evaluator import Evaluation
-from trainer.problems.nodes.targets import METRICS, Classes, Target, TwoClasses
+from trainer.problems.nodes.targets import ALL_METRICS, BinaryTarget, MulticlassTarget, NodeTarget
 from trainer.problems.shared.graphs.evaluator import GraphEvaluator
 from trainer.problems.shared.graphs.inputs import GraphInputs
 
 
 class NodeEvaluator(GraphEvaluator[Nodes]):
-    def __init__(self, inputs: GraphInputs[Nodes], target: Target) -> None:
-        """On a graph that the model was not trained on, `target` is that of its own."""
+    """Measures node classification or regression. Predictions use all neighbours, even if training sampled them.
+
+    Args:
+        target: defines the predictions and the metrics. It comes from the graph that the model was trained on, even
+            if `inputs` has another graph.
+    """
+
+    def __init__(self, inputs: GraphInputs[Nodes], target: NodeTarget) -> None:
         super().__init__(inputs)
-        data = self.data
-        self.target, self.baseline_name = target, target.baseline_name
-        self.selects = not (isinstance(target, TwoClasses) and target.rare) or target.has_both(data.labels[data.valid])
+        self.target = target
+        self.baseline_name = target.baseline_name
+        if isinstance(target, BinaryTarget) and target.is_rare:
+            # Without a node of the rare class, validation would prefer a model that never predicts that class.
+            self.selects = target.has_both_classes(self.data.labels[self.data.valid])
 
     @staticmethod
     def monitorable(ks: Sequence[int]) -> list[str]:
-        return list(METRICS)
+        """Return the metrics of every type of target, since the data's type is not known yet. `ks` is not used."""
+        return list(ALL_METRICS)
 
     def monitored(self, settings: Eval) -> str:
-        target, names = self.target, self.target.metrics
-        if isinstance(target, TwoClasses) and not target.has_both(self.data.labels[self.data.valid]):
-            names = Classes.metrics
+        """Return the validation metric that chooses the best epoch: `eval.monitor`, or the target's first metric.
+
+        Raises:
+            InputError: if `eval.monitor` cannot be computed for this target and these validation nodes.
+        """
+        target = self.target
+        names = target.metric_names
+        if isinstance(target, BinaryTarget) and not target.has_both_classes(self.data.labels[self.data.valid]):
+            names = MulticlassTarget.metric_names  # AUROC and AUPRC need both classes
         if len(self.data.valid) and not self.selects:
             log.warning("the validation nodes are all of one class, so they choose no epoch, and the last is kept")
-        require_choice("eval.monitor", monitor := settings.monitor or names[0], names)
+        monitor = settings.monitor or names[0]
+        require_choice("eval.monitor", monitor, names)
         return monitor
 
     def predictions(self, nodes: np.ndarray) -> np.ndarray:
-        """As `Target.decoded`."""
-        out = self.outputs(nodes, len(self.model.layers), log_softmax=self.data.has_classes)
-        require_finite(out.amax(1))
-        return self.target.decoded(out.detach().float().cpu().numpy())
+        """Return a row of predictions for each node index: a class and probabilities, or a value.
+
+        The target's `decode` defines the columns.
+        """
+        outputs = self.outputs(nodes, len(self.model.layers), log_softmax=self.data.has_classes)
+        require_finite(outputs.amax(1))  # only the largest, since a log-probability may rightly be -inf
+        return self.target.decode(outputs.detach().float().cpu().numpy())
 
     def measure(self, split: str, settings: Eval) -> Evaluation:
-        """Return the split's metrics, with its nodes' `predictions` as the details."""
+        """Return the metrics of the split "valid" or "test", with its nodes' `predictions` as the details."""
         nodes = getattr(self.data, split)
-        predicted = self.predictions(nodes)
-        return Evaluation(self.target.scores(self.target.truth(self.data)[nodes], predicted), predicted)
+        predictions = self.predictions(nodes)
+        truth = self.target.truth(self.data)[nodes]
+        return Evaluation(self.target.metrics(truth, predictions), predictions)
 
     def baseline(self, settings: Eval) -> dict[str, float]:
-        test = self.data.test
-        return self.target.scores(self.target.truth(self.data)[test], np.tile(self.target.trivial(), (len(test), 1)))
+        """Return the test metrics of one prediction for all nodes: the majority class, commonest label or mean."""
+        truth = self.target.truth(self.data)[self.data.test]
+        predictions = np.tile(self.target.baseline_prediction(), (len(truth), 1))
+        return self.target.metrics(truth, predictions)
 
     def embeddings(self) -> dict[str, tuple[list[str], Tensor]]:
-        """The last hidden layer, or the output where there is none."""
-        everyone = np.arange(len(self.data.node_ids))
+        """Return, under "node", the nodes' ids and their last hidden layer, or the output of a one-layer model."""
+        all_nodes = np.arange(len(self.data.node_ids))
         hidden_layers = len(self.model.layers) - 1
-        vectors = (
-            self.outputs(everyone, hidden_layers)
-            if hidden_layers > 0
-            else self.outputs(everyone, 1, self.data.has_classes)
-        )
+        if hidden_layers > 0:
+            vectors = self.outputs(all_nodes, hidden_layers)
+        else:
+            vectors = self.outputs(all_nodes, 1, log_softmax=self.data.has_classes)
         return {"node": (self.data.node_ids, vectors)}

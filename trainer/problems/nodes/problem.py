@@ -16,7 +16,7 @@ from trainer.problems.evaluator import Evaluation
 from trainer.problems.nodes.evaluator import NodeEvaluator
 from trainer.problems.nodes.features_alone import features_alone
 from trainer.problems.nodes.predictor import NodePredictor
-from trainer.problems.nodes.targets import TwoClasses, target_of
+from trainer.problems.nodes.targets import CLASS, POSITIVE_PROBABILITY, BinaryTarget, target_of
 from trainer.problems.nodes.task import Classification
 from trainer.problems.problem import Choice
 from trainer.problems.shared.graphs.inputs import GraphInputs
@@ -28,19 +28,20 @@ from trainer.reporting.report import Baseline
 if TYPE_CHECKING:
     from trainer.reporting.board import Board
 
-CONFUSION_CLASSES = 50  # the most frequent ones, which TensorBoard shows
+CONFUSION_CLASSES = 50  # the confusion matrix in TensorBoard shows this many of the most frequent classes
 GRAPH_DID_NOT_HELP = (
     "the graph did not help: a model on the features alone has a test {metric} of {theirs}, against {ours}"
 )
 
 
 class NodeProblem(GraphProblem):
-    """Predicts the target of a graph's nodes from the labelled ones."""
+    """Node prediction: trains a node model on a graph's labelled nodes, to predict a class, labels or a number."""
 
     stored_types = {"nodes": Nodes}
     evaluator = NodeEvaluator
 
     def prepare(self, data: Nodes, source: Source, request: Request) -> Nodes:
+        """Return the graph, and note on the request that the settings for holding out links have no effect."""
         request.note_unused(["valid_links", "test_links"], "without model.objective=links")
         return super().prepare(data, source, request)
 
@@ -49,15 +50,21 @@ class NodeProblem(GraphProblem):
         return NodeEvaluator(inputs, target_of(data, self.spec.options.label_threshold))
 
     def new_task(self, model: NodeModel, data: Nodes, world: World) -> Classification:
+        """Return the task that trains the model on labelled nodes. Raises InputError if a step would not fit."""
         self.require_suitable(model, data)
         require_step_fits(model, data, self.config.train.batch_size or SAMPLED_BATCH, world)
         return Classification(self._evaluator(model, data, world), self.config.train)
 
     def choose(self, task: Classification) -> Choice | None:
-        """Choose the probability from which a node gets a rare class, unless the user has set it."""
+        """Choose `model.label_threshold` on validation for a rare class of two, and apply it to the task.
+
+        The result is None if no class is rare, the user has set the threshold, or validation lacks one of the classes.
+        """
         target = task.evaluator.target
         valid = task.data.valid
-        if not (isinstance(target, TwoClasses) and target.rare and target.threshold is None and len(valid)):
+        if not (isinstance(target, BinaryTarget) and target.is_rare):
+            return None
+        if target.threshold is not None or not len(valid):
             return None
         predicted = task.evaluator.evaluate("valid", self.config.eval).details
         threshold = task.world.decide(target.best_threshold(task.data.labels[valid], predicted))
@@ -69,17 +76,18 @@ class NodeProblem(GraphProblem):
         return Choice({"label_threshold": threshold}, metrics, shown={"label_threshold": f"{threshold:.3g}"})
 
     def baselines(self, evaluator: NodeEvaluator, settings: Eval, with_slow: bool) -> list[Baseline]:
-        """Add a model that sees each node's features and not the graph."""
+        """Return the constant baseline, and if `with_slow`, a model that sees the nodes' features and not the graph."""
         baselines = super().baselines(evaluator, settings, with_slow)
         if with_slow:
             world = evaluator.world
-            metrics = world.decide(features_alone(evaluator.data, evaluator.target) if world.is_main else {})
+            metrics = features_alone(evaluator.data, evaluator.target) if world.is_main else {}
+            metrics = world.decide(metrics)
             if metrics:
                 baselines.append(Baseline("features_baseline", "features alone", metrics, GRAPH_DID_NOT_HELP))
         return baselines
 
     def illustrate(self, task: Classification, test: Evaluation, board: Board, epoch: int) -> None:
-        """Add the test nodes' confusion matrix, and for two classes their precision-recall curve."""
+        """Write to TensorBoard the embeddings, the test confusion matrix, and for two classes a PR curve."""
         from sklearn.metrics import confusion_matrix
 
         super().illustrate(task, test, board, epoch)
@@ -88,15 +96,20 @@ class NodeProblem(GraphProblem):
             return
         truth = data.labels[data.test]
         target = task.evaluator.target
-        if isinstance(target, TwoClasses):
-            board.precision_recall("test/precision_recall", truth == target.positive, test.details[:, 2], epoch)
+        if isinstance(target, BinaryTarget):
+            probabilities = test.details[:, POSITIVE_PROBABILITY]
+            board.precision_recall("test/precision_recall", truth == target.positive, probabilities, epoch)
         counts = np.bincount(truth, minlength=len(data.classes))
         shown = np.sort(np.argsort(-counts, kind="stable")[:CONFUSION_CLASSES])
         names = [data.classes[index] for index in shown]
-        predicted = test.details[:, 0].astype(np.int64)
-        matrix = confusion_matrix(truth, predicted, labels=shown) if len(shown) > 1 else [[len(truth)]]
+        predicted = test.details[:, CLASS].astype(np.int64)
+        if len(shown) > 1:
+            matrix = confusion_matrix(truth, predicted, labels=shown)
+        else:  # scikit-learn warns about a single class
+            matrix = [[len(truth)]]
         rows = [[name, *row] for name, row in zip(names, matrix, strict=True)]
         board.table("test/confusion_matrix", [["true / predicted", *names], *rows], epoch)
 
     def new_predictor(self, model: NodeModel, data: Nodes, world: World) -> NodePredictor:
+        """Return the predictor that gives nodes' classes, labels or values with the trained model."""
         return NodePredictor(self._evaluator(model, data, world), self.config)

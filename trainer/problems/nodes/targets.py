@@ -1,4 +1,7 @@
-"""For each kind of target: the loss, what a model's outputs mean, and the metrics. All is fitted on training nodes."""
+"""The types of target that a node can have: one class, several labels, or a number.
+
+Each type defines the loss, how the model's outputs become predictions, the metrics, and the baseline.
+"""
 
 from __future__ import annotations
 
@@ -15,49 +18,74 @@ from torch import Tensor
 from gnn_ascend.data.nodes import Nodes
 from ops_ascend.runtime.transfer import upload
 
-RARE = 0.3  # a class with a smaller share of the training nodes
-EVEN = 0.45  # from this share on, neither of two classes counts as the smaller
-Answers = tuple[np.ndarray, dict[str, np.ndarray]]  # which node each row is about, and its other columns
+RARE_BELOW = 0.3  # of two classes, one with a smaller fraction of the training nodes is rare
+BALANCED_FROM = 0.45  # if both classes have at least this fraction, neither counts as the minority
+
+# The columns of a prediction of a class. Only `BinaryTarget` has the third.
+CLASS = 0
+CLASS_PROBABILITY = 1
+POSITIVE_PROBABILITY = 2
+
+# For each row of an output table, the position of the node that it is about; and the table's other columns.
+OutputRows = tuple[np.ndarray, dict[str, np.ndarray]]
 
 
-class Target(ABC):
-    metrics: tuple[str, ...]  # the first picks the best epoch
+class NodeTarget(ABC):
+    """Defines the loss, the predictions and the metrics for one type of node target.
+
+    Any statistics that it needs come from the training nodes of `data`.
+
+    Attributes:
+        metric_names: its metrics. By default the first chooses the best epoch.
+        baseline_name: what the report calls the constant prediction.
+        classes: the names of the classes or labels.
+    """
+
+    metric_names: tuple[str, ...]
     baseline_name: ClassVar[str]
 
     def __init__(self, data: Nodes) -> None:
         self.classes = np.array(data.classes, object)
 
     def truth(self, data: Nodes) -> np.ndarray:
-        """A row for each node."""
+        """Return every node's true target in the form that `metrics` takes: by default (nodes, outputs) values."""
         assert data.values is not None
         return data.values
 
-    def goals(self, data: Nodes) -> np.ndarray:
-        """What `loss` takes, for each node."""
+    def loss_targets(self, data: Nodes) -> np.ndarray:
+        """Return every node's target in the form that `loss` takes."""
         return self.truth(data).astype(np.float32, copy=False)
 
     @abstractmethod
-    def loss(self, out: Tensor, goals: Tensor) -> Tensor:
-        """The sum over the nodes."""
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return the loss of the model's (nodes, outputs) outputs against their `loss_targets`, summed over nodes."""
 
     @abstractmethod
-    def decoded(self, out: np.ndarray) -> np.ndarray:
-        """Probabilities or values, from a model's outputs."""
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """Turn the model's (nodes, outputs) outputs into predictions, with a row for each node."""
 
     @abstractmethod
-    def trivial(self) -> np.ndarray:
-        """The baseline's decoded row."""
+    def baseline_prediction(self) -> np.ndarray:
+        """Return the one row of predictions that the baseline gives to every node."""
 
     @abstractmethod
-    def scores(self, truth: np.ndarray, decoded: np.ndarray) -> dict[str, float]: ...
+    def metrics(self, truth: np.ndarray, predictions: np.ndarray) -> dict[str, float]:
+        """Return the metrics by name, from some nodes' rows of `truth` and their decoded predictions."""
 
     @abstractmethod
-    def answers(self, decoded: np.ndarray, known: np.ndarray) -> Answers:
-        """A node that is not `known` has the trivial row, and gets no probability."""
+    def output_rows(self, predictions: np.ndarray, is_known: np.ndarray) -> OutputRows:
+        """Turn decoded predictions into a table for the user. Return each row's node position, and the columns.
+
+        Args:
+            is_known: (nodes,) False for a node that is not in the graph. It has the baseline's prediction, and its
+                probability is NaN.
+        """
 
 
-class Classes(Target):
-    metrics: tuple[str, ...] = ("accuracy", "macro_f1")
+class MulticlassTarget(NodeTarget):
+    """A target of one class for each node. The model outputs log-probabilities, and the baseline is the majority."""
+
+    metric_names: tuple[str, ...] = ("accuracy", "macro_f1")
     baseline_name = "majority class"
 
     def __init__(self, data: Nodes) -> None:
@@ -67,173 +95,242 @@ class Classes(Target):
     def truth(self, data: Nodes) -> np.ndarray:
         return data.labels
 
-    def goals(self, data: Nodes) -> np.ndarray:
+    def loss_targets(self, data: Nodes) -> np.ndarray:
         return data.labels
 
-    def loss(self, out: Tensor, goals: Tensor) -> Tensor:
-        return F.nll_loss(out, goals, reduction="sum")
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return F.nll_loss(outputs, targets, reduction="sum")
 
-    def decoded(self, out: np.ndarray) -> np.ndarray:
-        """The best class and its probability."""
-        best = torch.from_numpy(out).max(1)
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """Turn (nodes, classes) log-probabilities into (nodes, 2): the likeliest class, and its probability."""
+        best = torch.from_numpy(outputs).max(1)
         return np.stack([best.indices.numpy(), best.values.exp().numpy()], 1)
 
-    def trivial(self) -> np.ndarray:
+    def baseline_prediction(self) -> np.ndarray:
+        """Return the majority class, with NaN as its probability."""
         return np.array([self.majority, np.nan])
 
-    def scores(self, truth: np.ndarray, decoded: np.ndarray) -> dict[str, float]:
+    def metrics(self, truth: np.ndarray, predictions: np.ndarray) -> dict[str, float]:
+        """Return the accuracy and the macro F1 of decoded predictions, against the (nodes,) true classes."""
         from sklearn.metrics import f1_score
 
-        predicted = decoded[:, 0].astype(np.int64)
+        predicted = predictions[:, CLASS].astype(np.int64)
         macro_f1 = f1_score(truth, predicted, average="macro", zero_division=0)
         return {"accuracy": float(np.mean(truth == predicted)), "macro_f1": float(macro_f1)}
 
-    def answers(self, decoded: np.ndarray, known: np.ndarray) -> Answers:
-        labels = self.classes[decoded[:, 0].astype(np.int64)]
-        return np.arange(len(labels)), {"label": labels, "probability": decoded[:, 1].astype(np.float32)}
+    def output_rows(self, predictions: np.ndarray, is_known: np.ndarray) -> OutputRows:
+        """Return one row for each node: the nodes' positions, and the columns "label" and "probability"."""
+        labels = self.classes[predictions[:, CLASS].astype(np.int64)]
+        probabilities = predictions[:, CLASS_PROBABILITY].astype(np.float32)
+        return np.arange(len(labels)), {"label": labels, "probability": probabilities}
 
 
-class TwoClasses(Classes):
-    """A decoded row also has the probability of the `positive` class: the smaller one, or else the second.
+class BinaryTarget(MulticlassTarget):
+    """A target of two classes. It adds the positive class's probability, AUROC and AUPRC, and a decision threshold.
 
-    A node gets that class from the `threshold` on. Without one, it gets the likelier class.
+    Attributes:
+        threshold: the probability from which a node gets the positive class. With None it gets the likelier class.
+        positive: the index of the positive class: the minority, or the second class if the two are balanced.
+        positive_fraction: that class's fraction of the training nodes.
+        is_rare: whether that fraction is so small that accuracy says little. AUROC then chooses the best epoch.
     """
 
-    metrics: tuple[str, ...] = ("accuracy", "macro_f1", "auroc", "auprc")
-    threshold: float | None = None
+    metric_names: tuple[str, ...] = ("accuracy", "macro_f1", "auroc", "auprc")
 
-    def __init__(self, data: Nodes) -> None:
+    def __init__(self, data: Nodes, threshold: float | None) -> None:
         super().__init__(data)
-        shares = np.bincount(data.labels[data.train], minlength=2) / len(data.train)
-        self.positive = int(shares[0] >= EVEN)
-        self.share = float(shares[self.positive])
-        self.rare = self.share < RARE
-        self.metrics = (*self.metrics[2:], *self.metrics[:2]) if self.rare else self.metrics
+        self.threshold = threshold
+        fractions = np.bincount(data.labels[data.train], minlength=2) / len(data.train)
+        self.positive = 0 if fractions[0] < BALANCED_FROM else 1
+        self.positive_fraction = float(fractions[self.positive])
+        self.is_rare = self.positive_fraction < RARE_BELOW
+        if self.is_rare:
+            self.metric_names = ("auroc", "auprc", "accuracy", "macro_f1")
 
-    def decoded(self, out: np.ndarray) -> np.ndarray:
-        """In float64, since a sure model's probabilities would tie at 1 in float32."""
-        chance = scipy.special.expit(out[:, self.positive].astype(np.float64) - out[:, 1 - self.positive])
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """Turn (nodes, 2) log-probabilities into (nodes, 3): the class, its probability, and the positive class's."""
+        negative = 1 - self.positive
+        # In float32, a confident model's probabilities would tie at 1.
+        probability = scipy.special.expit(outputs[:, self.positive].astype(np.float64) - outputs[:, negative])
         if self.threshold is None:
-            return np.column_stack([super().decoded(out), chance])
-        marked = chance >= self.threshold
-        return np.column_stack([marked == self.positive, np.where(marked, chance, 1 - chance), chance])
+            return np.column_stack([super().decode(outputs), probability])
+        is_positive = probability >= self.threshold
+        predicted = np.where(is_positive, self.positive, negative)
+        return np.column_stack([predicted, np.where(is_positive, probability, 1 - probability), probability])
 
-    def trivial(self) -> np.ndarray:
-        return np.append(super().trivial(), self.share)
+    def baseline_prediction(self) -> np.ndarray:
+        """Return the majority class, NaN, and the positive class's fraction of the training nodes."""
+        return np.append(super().baseline_prediction(), self.positive_fraction)
 
-    def has_both(self, truth: np.ndarray) -> bool:
+    def has_both_classes(self, truth: np.ndarray) -> bool:
+        """Return whether the (nodes,) true classes include a positive and a negative node."""
         return 0 < int(np.count_nonzero(truth == self.positive)) < len(truth)
 
-    def scores(self, truth: np.ndarray, decoded: np.ndarray) -> dict[str, float]:
-        """Nodes of one class have no curve, and so no area under it."""
+    def metrics(self, truth: np.ndarray, predictions: np.ndarray) -> dict[str, float]:
+        """Return the accuracy and the macro F1, and if `truth` has both classes, the AUROC and the AUPRC too."""
         from sklearn.metrics import average_precision_score, roc_auc_score
 
-        scores, ranked = super().scores(truth, decoded), (truth == self.positive, decoded[:, 2])
-        if self.has_both(truth):
-            scores |= {"auroc": float(roc_auc_score(*ranked)), "auprc": float(average_precision_score(*ranked))}
-        return {name: scores[name] for name in self.metrics if name in scores}
+        metrics = super().metrics(truth, predictions)
+        if self.has_both_classes(truth):
+            is_positive = truth == self.positive
+            probability = predictions[:, POSITIVE_PROBABILITY]
+            metrics["auroc"] = float(roc_auc_score(is_positive, probability))
+            metrics["auprc"] = float(average_precision_score(is_positive, probability))
+        return {name: metrics[name] for name in self.metric_names if name in metrics}
 
-    def best_threshold(self, truth: np.ndarray, decoded: np.ndarray) -> float | None:
-        """For a rare class's F1: halfway between the last node that it should take and the next."""
+    def best_threshold(self, truth: np.ndarray, predictions: np.ndarray) -> float | None:
+        """Return the probability threshold that gives a rare positive class its best F1 on these nodes.
+
+        The result is None if the class is not rare, or if `truth` has only one class.
+        """
         from sklearn.metrics import precision_recall_curve
 
-        if not (self.rare and self.has_both(truth)):
+        if not (self.is_rare and self.has_both_classes(truth)):
             return None
-        precision, recall, thresholds = precision_recall_curve(truth == self.positive, decoded[:, 2])
-        best = int((precision * recall / np.maximum(precision + recall, 1e-30))[:-1].argmax())
+        probability = predictions[:, POSITIVE_PROBABILITY]
+        precision, recall, thresholds = precision_recall_curve(truth == self.positive, probability)
+        half_f1 = precision * recall / np.maximum(precision + recall, 1e-30)
+        best = int(half_f1[:-1].argmax())  # the curve's last point has no threshold
+        # Halfway down to the next node's probability leaves a margin on both sides.
         return float(thresholds[max(best - 1, 0) : best + 1].mean())
 
-    def answers(self, decoded: np.ndarray, known: np.ndarray) -> Answers:
-        rows, columns = super().answers(decoded, known)
-        return rows, columns | {f"probability_{self.classes[self.positive]}": np.where(known, decoded[:, 2], np.nan)}
+    def output_rows(self, predictions: np.ndarray, is_known: np.ndarray) -> OutputRows:
+        """Return one row for each node, with "label", "probability", and "probability_" plus the positive class."""
+        positions, columns = super().output_rows(predictions, is_known)
+        heading = f"probability_{self.classes[self.positive]}"
+        columns[heading] = np.where(is_known, predictions[:, POSITIVE_PROBABILITY], np.nan)
+        return positions, columns
 
 
-class SeveralLabels(Target):
-    """Outputs are added to each label's log-odds in training, so that a model starts at the baseline."""
+class MultilabelTarget(NodeTarget):
+    """A target of any number of labels for each node, trained with a sigmoid for each label.
 
-    metrics, baseline_name = ("micro_f1", "macro_f1"), "commonest label"
+    The model's outputs are added to each label's log-odds among the training nodes, so a new model starts at the
+    baseline.
+
+    Attributes:
+        frequencies: (labels,) the smoothed fraction of the training nodes that have each label.
+        always_has_one: whether every training node has a label.
+    """
+
+    metric_names = ("micro_f1", "macro_f1")
+    baseline_name = "commonest label"
 
     def __init__(self, data: Nodes) -> None:
         super().__init__(data)
-        self.shares = ((self.truth(data)[data.train].sum(0) + 0.5) / (len(data.train) + 1)).astype(np.float32)
-        self.odds = torch.from_numpy(self.shares).logit()
-        self.always_has_one = bool(self.truth(data)[data.train].any(1).all())
+        train_labels = self.truth(data)[data.train]
+        # Half a node more on each side keeps the log-odds finite for a label that no node has, or that all have.
+        self.frequencies = ((train_labels.sum(0) + 0.5) / (len(data.train) + 1)).astype(np.float32)
+        self.always_has_one = bool(train_labels.any(1).all())
+        self._log_odds = torch.from_numpy(self.frequencies).logit()  # `loss` moves them to the device
 
-    def loss(self, out: Tensor, goals: Tensor) -> Tensor:
-        self.odds = self.odds if self.odds.device == out.device else upload(self.odds, out.device)
-        logits = out + self.odds
-        return (F.softplus(logits) - logits * goals).sum()
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return the binary cross-entropy against (nodes, labels) targets of 0 or 1, summed over nodes and labels."""
+        if self._log_odds.device != outputs.device:
+            self._log_odds = upload(self._log_odds, outputs.device)
+        logits = outputs + self._log_odds
+        return (F.softplus(logits) - logits * targets).sum()
 
-    def decoded(self, out: np.ndarray) -> np.ndarray:
-        return (torch.from_numpy(out) + torch.from_numpy(self.shares).logit()).sigmoid_().numpy()
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """Turn the model's outputs into each label's probability, (nodes, labels)."""
+        return (torch.from_numpy(outputs) + torch.from_numpy(self.frequencies).logit()).sigmoid_().numpy()
 
-    def trivial(self) -> np.ndarray:
-        return self.shares
+    def baseline_prediction(self) -> np.ndarray:
+        return self.frequencies
 
-    def _chosen(self, decoded: np.ndarray) -> np.ndarray:
+    def _predicted_labels(self, probabilities: np.ndarray) -> np.ndarray:
         """Return a mask of the labels above a half. If every training node has a label, the likeliest is always one."""
-        chosen = decoded > 0.5
+        is_predicted = probabilities > 0.5
         if self.always_has_one:
-            chosen[np.arange(len(decoded)), decoded.argmax(1)] = True
-        return chosen
+            is_predicted[np.arange(len(probabilities)), probabilities.argmax(1)] = True
+        return is_predicted
 
-    def scores(self, truth: np.ndarray, decoded: np.ndarray) -> dict[str, float]:
+    def metrics(self, truth: np.ndarray, predictions: np.ndarray) -> dict[str, float]:
+        """Return the micro and macro F1 of (nodes, labels) probabilities, over labels that are true or predicted."""
         from sklearn.metrics import f1_score
 
-        # Another graph may have more labels. One more column keeps a lone label from being taken for a class.
-        both = [scipy.sparse.csr_array(x, dtype=np.int8) for x in (truth, self._chosen(decoded))]
-        for marks in both:
-            marks.resize(len(truth), truth.shape[1] + 1)
-        used = np.union1d(both[0].indices, both[1].indices)
-        return {x: float(f1_score(*both, labels=used, average=x[:5], zero_division=0)) for x in self.metrics}
+        true = scipy.sparse.csr_array(truth, dtype=np.int8)
+        predicted = scipy.sparse.csr_array(self._predicted_labels(predictions), dtype=np.int8)
+        # Another graph may have more labels than the model, so both take the truth's width. One more column keeps
+        # scikit-learn from reading a single label as two classes.
+        for matrix in (true, predicted):
+            matrix.resize(len(truth), truth.shape[1] + 1)
+        labels = np.union1d(true.indices, predicted.indices)
+        return {
+            f"{average}_f1": float(f1_score(true, predicted, labels=labels, average=average, zero_division=0))
+            for average in ("micro", "macro")
+        }
 
-    def answers(self, decoded: np.ndarray, known: np.ndarray) -> Answers:
-        rows, labels = self._chosen(decoded).nonzero()
-        order = np.lexsort((-decoded[rows, labels], rows))
-        rows, labels = rows[order], labels[order]
-        probabilities = np.where(known[rows], decoded[rows, labels], np.nan).astype(np.float32)
-        return rows, {"label": self.classes[labels], "probability": probabilities}
+    def output_rows(self, predictions: np.ndarray, is_known: np.ndarray) -> OutputRows:
+        """Return a row for each predicted label, a node's likeliest first: its position, "label" and "probability"."""
+        positions, labels = self._predicted_labels(predictions).nonzero()
+        order = np.lexsort((-predictions[positions, labels], positions))
+        positions = positions[order]
+        labels = labels[order]
+        probabilities = np.where(is_known[positions], predictions[positions, labels], np.nan).astype(np.float32)
+        return positions, {"label": self.classes[labels], "probability": probabilities}
 
 
-class Number(Target):
-    """A model works in standard deviations from the mean."""
+class RegressionTarget(NodeTarget):
+    """A target of one number for each node. The model predicts it in standard deviations from the training mean."""
 
-    metrics, baseline_name = ("r2", "rmse", "mae"), "training mean"
+    metric_names = ("r2", "rmse", "mae")
+    baseline_name = "training mean"
 
     def __init__(self, data: Nodes) -> None:
         super().__init__(data)
         values = self.truth(data)[data.train]
-        self.mean, self.scale = float(values.mean()), float(values.std()) or 1.0
+        self.mean = float(values.mean())
+        self.scale = float(values.std())
+        if self.scale == 0:  # all training values are equal
+            self.scale = 1.0
 
-    def goals(self, data: Nodes) -> np.ndarray:
+    def loss_targets(self, data: Nodes) -> np.ndarray:
+        """Return every node's value in standard deviations from the training mean, (nodes, 1)."""
         return ((self.truth(data) - self.mean) / self.scale).astype(np.float32)
 
-    def loss(self, out: Tensor, goals: Tensor) -> Tensor:
-        return (out - goals).square().sum()
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs - targets).square().sum()
 
-    def decoded(self, out: np.ndarray) -> np.ndarray:
-        return self.mean + self.scale * out.astype(np.float64)
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """Turn the model's standardised (nodes, 1) outputs into values in the data's own unit."""
+        return self.mean + self.scale * outputs.astype(np.float64)
 
-    def trivial(self) -> np.ndarray:
+    def baseline_prediction(self) -> np.ndarray:
         return np.array([self.mean])
 
-    def scores(self, truth: np.ndarray, decoded: np.ndarray) -> dict[str, float]:
+    def metrics(self, truth: np.ndarray, predictions: np.ndarray) -> dict[str, float]:
+        """Return the R², the RMSE and the MAE of (nodes, 1) predicted values."""
         from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_error
 
-        r2 = r2_score(truth, decoded) if len(truth) > 1 else 0.0  # as for any targets that do not vary
-        errors = root_mean_squared_error(truth, decoded), mean_absolute_error(truth, decoded)
-        return dict(zip(self.metrics, map(float, (r2, *errors)), strict=True))
+        # R² is undefined for one node. It gets the 0 that scikit-learn gives to any targets that do not vary.
+        r2 = r2_score(truth, predictions) if len(truth) > 1 else 0.0
+        return {
+            "r2": float(r2),
+            "rmse": float(root_mean_squared_error(truth, predictions)),
+            "mae": float(mean_absolute_error(truth, predictions)),
+        }
 
-    def answers(self, decoded: np.ndarray, known: np.ndarray) -> Answers:
-        return np.arange(len(decoded)), {"value": decoded[:, 0]}
+    def output_rows(self, predictions: np.ndarray, is_known: np.ndarray) -> OutputRows:
+        """Return one row for each node: the nodes' positions, and the column "value"."""
+        return np.arange(len(predictions)), {"value": predictions[:, 0]}
 
 
-METRICS = tuple(dict.fromkeys((*TwoClasses.metrics, *SeveralLabels.metrics, *Number.metrics)))
+ALL_METRICS = tuple(
+    dict.fromkeys(BinaryTarget.metric_names + MultilabelTarget.metric_names + RegressionTarget.metric_names)
+)
 
 
-def target_of(data: Nodes, threshold: float | None) -> Target:
-    if data.target == "class" and data.outputs == 2:
-        target = TwoClasses(data)
-        target.threshold = threshold
-        return target
-    return Classes(data) if data.target == "class" else SeveralLabels(data) if data.target == "labels" else Number(data)
+def target_of(data: Nodes, threshold: float | None) -> NodeTarget:
+    """Return the binary, multiclass, multi-label or regression target that suits the data's labels.
+
+    Args:
+        threshold: with two classes, the probability from which a node gets the positive one; see `BinaryTarget`.
+    """
+    if data.target == "labels":
+        return MultilabelTarget(data)
+    if data.target != "class":
+        return RegressionTarget(data)
+    if data.outputs == 2:
+        return BinaryTarget(data, threshold)
+    return MulticlassTarget(data)

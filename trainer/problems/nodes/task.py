@@ -1,4 +1,4 @@
-"""Batches of labelled nodes: all of them with the whole graph, or some with their sampled blocks."""
+"""Train a node model on labelled nodes: all at once on the whole graph, or in batches with sampled neighbours."""
 
 from __future__ import annotations
 
@@ -14,65 +14,105 @@ from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.models.layers.inputs import types_of, weights_of, with_edge_data
 from trainer.config.settings import Train
 from trainer.problems.nodes.evaluator import NodeEvaluator
-from trainer.problems.shared.graphs.layerwise import blocks_of, loader_of
+from trainer.problems.shared.graphs.layerwise import ALL_NEIGHBOURS, blocks_with_edge_data, neighbour_loader
 from trainer.problems.shared.graphs.task import GraphTask
 from trainer.problems.task import Step
 
-IGNORED = -100  # the label that `nll_loss` leaves out
+IGNORE_INDEX = -100  # the label that `nll_loss` leaves out
+NodeBatch = tuple[ops.Batch, int]  # this rank's inputs, and the number of labelled nodes over all ranks
 
 
-class Classification(GraphTask[Nodes, tuple[ops.Batch, int]]):
-    """Of any target."""
+def _training_graph(evaluator: NodeEvaluator) -> ops.Graph:
+    """Return the graph to train on. For an inductive model it has no edge of a validation or test node."""
+    if not evaluator.model.inductive:
+        return evaluator.inputs.graph
+    data = evaluator.data
+    is_held_out = np.zeros(data.num_nodes, bool)
+    is_held_out[data.valid] = True
+    is_held_out[data.test] = True
+    return evaluator.inputs.build_graph(~is_held_out[data.edges].any(1))
+
+
+class Classification(GraphTask[Nodes, NodeBatch]):
+    """Trains a node model on the training nodes' targets: classes, several labels, or numbers.
+
+    Attributes:
+        on_blocks: whether a step computes only the nodes that its loss depends on, and not the whole graph.
+        full_batch: without sampling, the inputs of an epoch's only step.
+        labels: the loss's targets on the device; see `_loss_targets`.
+    """
 
     evaluator: NodeEvaluator
 
     def __init__(self, evaluator: NodeEvaluator, settings: Train) -> None:
-        model = evaluator.model
-        data = evaluator.data
-        graph = evaluator.inputs.graph
-        if model.inductive:
-            hidden = np.zeros(data.num_nodes, bool)
-            hidden[data.valid] = hidden[data.test] = True
-            graph = evaluator.inputs.graph_of(~hidden[data.edges].any(1))
-        super().__init__(evaluator, graph, settings)
-        # Hidden nodes must not enter a norm's statistics, and the last layers need not compute other kinds of node.
-        self.on_blocks = self.sampled or ("blocks" in model.uses and (model.inductive or bool(data.other_ids)))
+        super().__init__(evaluator, _training_graph(evaluator), settings)
+        # Blocks help even without sampling in two cases. An inductive model's held-out nodes must not enter a norm's
+        # statistics. And on a heterogeneous graph, the last layers need not compute the other node types.
+        prefers_blocks = self.model.inductive or bool(self.data.other_ids)
+        self.on_blocks = self.sampled or (prefers_blocks and "blocks" in self.model.uses)
         if not self.sampled:
-            self.everything = self._reach() if self.on_blocks else self._whole(self.graph)
-        goals, self.trained = evaluator.target.goals(data), evaluator.on_device(data.train)
-        if data.target == "class":
-            goals, known = np.full(data.num_nodes, IGNORED), goals[data.train]
-            goals[data.train] = known
-        self.labels = evaluator.on_device(goals if self.on_blocks or data.target == "class" else goals[data.train])
+            if self.on_blocks:
+                self.full_batch = self._blocks_of_all_training_nodes()
+            else:
+                self.full_batch = self._whole_graph_inputs(self.graph)
+        self.train_nodes = evaluator.on_device(self.data.train)
+        self.labels = evaluator.on_device(self._loss_targets())
+
+    def _loss_targets(self) -> np.ndarray:
+        """Return the targets of all nodes, or only of the training nodes where `loss` selects those outputs."""
+        data = self.data
+        targets = self.evaluator.target.loss_targets(data)
+        if data.target == "class":  # the other nodes are marked, so that `nll_loss` can take the whole graph's outputs
+            marked = np.full(data.num_nodes, IGNORE_INDEX)
+            marked[data.train] = targets[data.train]
+            return marked
+        if self.on_blocks:
+            return targets
+        return targets[data.train]
 
     def unused_settings(self) -> dict[str, str]:
-        return super().unused_settings() | ({} if self.sampled else {"train.batch_size": "without model.fanouts"})
-
-    def _reach(self) -> ops.Batch:
-        """All training nodes, with all of their neighbours. The host finds them."""
-        host, features = torch.device("cpu"), self.features
-        graph = with_edge_data(
-            self.graph.to(host), *(x if x is None else x.cpu() for x in (weights_of(self.graph), types_of(self.graph)))
-        )
-        loader = loader_of(graph, features, [-1] * len(self.model.layers), self.world.device)
-        (batch,) = loader.batches([torch.from_numpy(self.data.train)])
-        return replace(batch, blocks=blocks_of(batch), weights=None, types=None)
-
-    def batches(self, random: np.random.Generator) -> Iterator[tuple[ops.Batch, int]]:
-        """This rank's part of each batch, and the batch's whole size."""
+        """Map each setting that has no effect to the reason. Without sampling, `train.batch_size` is one of them."""
+        reasons = super().unused_settings()
         if not self.sampled:
-            return iter([(self.everything, len(self.data.train))])
-        wholes = torch.from_numpy(random.permutation(self.data.train)).tensor_split(self.steps)
-        parts = (nodes[self.world.share(len(nodes))] for nodes in wholes)
-        return zip(
-            self.loader.batches(parts, int(random.integers(2**62)) + self.world.rank), map(len, wholes), strict=True
-        )
+            reasons["train.batch_size"] = "without model.fanouts"
+        return reasons
 
-    def loss(self, batch: tuple[ops.Batch, int]) -> Step:
-        part, samples = batch
-        out = self._outputs(part)
-        labels = self.labels.index_select(0, part.nodes) if self.on_blocks else self.labels
-        if self.data.target == "class" and self.ranks == 1:  # one operator, where the general way takes three
-            return self._step(F.nll_loss(out, labels), part, samples)
-        out = out if self.on_blocks else out.index_select(0, self.trained)
-        return self._step(self.evaluator.target.loss(out, labels) * (self.ranks / samples), part, samples)
+    def _blocks_of_all_training_nodes(self) -> ops.Batch:
+        """Return one batch of all training nodes with all of their neighbours. The host finds the neighbours."""
+        weights = weights_of(self.graph)
+        types = types_of(self.graph)
+        host_graph = with_edge_data(
+            self.graph.to(torch.device("cpu")),
+            None if weights is None else weights.cpu(),
+            None if types is None else types.cpu(),
+        )
+        fanouts = [ALL_NEIGHBOURS] * len(self.model.layers)
+        loader = neighbour_loader(host_graph, self.features, fanouts, self.world.device)
+        (batch,) = loader.batches([torch.from_numpy(self.data.train)])
+        # The weights and types are attached once here, so that each step reuses the same blocks.
+        return replace(batch, blocks=blocks_with_edge_data(batch), weights=None, types=None)
+
+    def batches(self, random: np.random.Generator) -> Iterator[NodeBatch]:
+        """Return an epoch's batches, each as this rank's inputs and the batch's number of nodes over all ranks.
+
+        Without sampling, there is one batch of all training nodes.
+        """
+        if not self.sampled:
+            return iter([(self.full_batch, len(self.data.train))])
+        node_batches = torch.from_numpy(random.permutation(self.data.train)).tensor_split(self.steps)
+        local_nodes = (nodes[self.world.share(len(nodes))] for nodes in node_batches)
+        seed = int(random.integers(2**62)) + self.world.rank
+        return zip(self.loader.batches(local_nodes, seed), map(len, node_batches), strict=True)
+
+    def loss(self, batch: NodeBatch) -> Step:
+        """Run the model on a batch, and return the target's loss as a mean over the batch's labelled nodes."""
+        inputs, size = batch
+        outputs = self._forward(inputs)
+        labels = self.labels.index_select(0, inputs.nodes) if self.on_blocks else self.labels
+        if self.data.target == "class" and self.data_parallel_ranks == 1:
+            # This takes one operator, where the general way below takes three.
+            return self._step(F.nll_loss(outputs, labels), inputs, size)
+        if not self.on_blocks:
+            outputs = outputs.index_select(0, self.train_nodes)
+        summed_loss = self.evaluator.target.loss(outputs, labels)
+        return self._step(summed_loss * (self.data_parallel_ranks / size), inputs, size)

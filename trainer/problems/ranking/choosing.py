@@ -1,4 +1,4 @@
-"""What validation chooses after training: the strengths and half-lives of `Timing`, one at a time, and a blend."""
+"""Choose settings on the validation split after training: those of the time-aware signals, and a model's blend."""
 
 from __future__ import annotations
 
@@ -18,135 +18,234 @@ from trainer.config.settings import Eval
 from trainer.parallel.world import World
 from trainer.problems.problem import Choice
 from trainer.problems.ranking.evaluator import RankingEvaluator
-from trainer.problems.ranking.timed import KEYS_OF, Timer
+from trainer.problems.ranking.time_signals import SETTINGS_OF_SIGNAL, TimeSignals
 from trainer.problems.shared.logs.training_log import NO_EVENTS
 
-K = 20  # of the NDCG that is raised. It moves with each rank gained, so it is steadier than recall
-USERS = (1024, 16384)  # the fewest and the most that are sampled
-PAIRS_PER_USER = (16, 64)  # training pairs for each of them; more where boosts make a candidate cost more
-EVIDENCE = 2.5  # standard errors by which a part must gain, so that one that gains by chance stays off
+K = 20  # the search maximises NDCG@K. NDCG moves with each rank gained, so it is steadier than recall
+
+# The search samples one validation user for so many training pairs, which keeps its cost in proportion to training's.
+PAIRS_PER_USER = 16
+PAIRS_PER_USER_WITH_BOOSTS = 64  # transitions and repeats make each trial cost more
+MIN_USERS = 1024
+MAX_USERS = 16384
+HASH_MULTIPLIER = 2654435761  # Knuth's multiplicative hash, which spreads indices evenly over 32 bits
+
+REQUIRED_STANDARD_ERRORS = 2.5  # by which a signal must gain, so that one that gains by chance stays off
 FIRST_STRENGTHS = {"transitions": (0.1, 0.4), "repeat": (0.5, 2), "trend": (0.03, 0.2), "recency": (0.4, 1.6)}
-ITEMS, SPANS = (1, 4, 16), (1 / 200, 1 / 50, 1 / 12, 1 / 3)
-STEPS = (2, 1.4)  # by which strengths are then moved, in turn
+HALF_LIVES_IN_ITEMS = (1, 4, 16)
+HALF_LIVES_IN_TIME = (1 / 200, 1 / 50, 1 / 12, 1 / 3)  # as fractions of the training period
+COARSE_FACTOR = 2  # by which a strength is moved in the first pass
+FINE_FACTOR = 1.4  # and in the second
+MAX_MOVES = 3  # of a strength in one direction, in one pass
 
 
-class Search:
-    def __init__(self, timer: Timer, given: Timing, served: range, users: np.ndarray, world: World) -> None:
-        """`users` are this rank's with validation pairs. The sample is the same for any number of ranks."""
-        self.timer, self.given, self.world, lists = timer, given, world, timer.lists
-        boosted = {"transitions", "repeat"} & set(timer.parts)
-        wanted = np.clip(len(lists.data.train) // PAIRS_PER_USER[bool(boosted)], *USERS)
-        self.users = users[users * 2654435761 % 2**32 < 2**32 * wanted / sum(world.gather(len(users)))]
-        held = pairs_of(lists.data.valid, served)
-        self.held = held[np.isin(held[:, 0], self.users)]
-        self.hidden = NO_KEYS if lists.data.repeats else lists.trained.keys(self.users)
-        self.size = timer.plain.batch_size
-        self.batches = list(lists.batches(self.users, NO_EVENTS, self.size))
-        self._gains: dict[Timing, np.ndarray] = {}
+def _with_setting(timing: Timing, key: str, value: Any) -> Timing:
+    return replace(timing, **{key: value})
 
-    def gains(self, timing: Timing) -> np.ndarray:
-        """Each sampled user's NDCG, on every rank."""
-        if timing not in self._gains:
-            scorer, users = self.timer.scorer(timing), self.users
-            items = self.timer.lists.best(scorer, users, K, self.hidden, self.size, batches=self.batches)[1]
-            pairs = np.stack([users.repeat(items.shape[1]), items.ravel()], 1)
-            hits, discounts = contains(self.held, pairs) & (pairs[:, 1] >= 0), 1 / np.log2(np.arange(K) + 2)
-            ideal = discounts.cumsum()[np.unique(self.held[:, 0], return_counts=True)[1].clip(max=K) - 1]
-            own = hits.reshape(items.shape) @ discounts[: items.shape[1]] / ideal
-            self._gains[timing] = np.concatenate(self.world.gather(own))
-        return self._gains[timing]
 
-    def _best(self, timing: Timing, key: str, values: Iterable[Any]) -> Timing:
-        """The first of equals is `timing` itself. A key that the user fixed stays."""
-        others = [replace(timing, **{key: x}) for x in values if getattr(self.given, key) == "auto"]
-        return max([timing, *others], key=lambda x: self.gains(x).mean())
+class TimingSearch:
+    """Searches the strengths and half-lives of the time-aware signals, one at a time, for the best validation NDCG.
 
-    def _half_lives(self, part: str) -> list[str]:
-        in_time = [self.timer.span(share) for share in SPANS] if self.timer.lists.data.has("times") else []
-        return in_time if part == "trend" else [f"{n}items" for n in ITEMS] + in_time[part == "repeat" :][:3]
+    It measures on a sample of users, which is the same for any number of ranks. All ranks must search together.
 
-    def _climbed(self, timing: Timing, part: str, step: float) -> Timing:
-        for factor in (step, 1 / step):
-            for _ in range(3):
-                before, timing = timing, self._best(timing, part, [float(f"{getattr(timing, part) * factor:.2g}")])
-                if timing == before:
+    Args:
+        configured: the user's settings. Only those that are "auto" are searched.
+        served: the users that this rank can recommend to.
+        users: this rank's users who have validation pairs, in ascending order.
+    """
+
+    def __init__(
+        self, signals: TimeSignals, configured: Timing, served: range, users: np.ndarray, world: World
+    ) -> None:
+        self.signals = signals
+        self.configured = configured
+        self.world = world
+        list_maker = signals.list_maker
+        data = list_maker.data
+        self.users = self._sample_users(users)
+        valid_pairs = pairs_of(data.valid, served)
+        self.valid_pairs = valid_pairs[np.isin(valid_pairs[:, 0], self.users)]
+        self.excluded = NO_KEYS if data.repeats else list_maker.train_items.keys(self.users)
+        self.batch_size = signals.base_scorer.batch_size
+        self.batches = list(list_maker.batches(self.users, NO_EVENTS, self.batch_size))  # every trial reuses them
+        self._ndcg_cache: dict[Timing, np.ndarray] = {}
+
+    def _sample_users(self, users: np.ndarray) -> np.ndarray:
+        """Select users by a hash of their indices, so that the choice does not depend on which rank has a user."""
+        has_boosts = "transitions" in self.signals.available or "repeat" in self.signals.available
+        pairs_per_user = PAIRS_PER_USER_WITH_BOOSTS if has_boosts else PAIRS_PER_USER
+        sample_size = np.clip(len(self.signals.list_maker.data.train) // pairs_per_user, MIN_USERS, MAX_USERS)
+        num_users = sum(self.world.gather(len(users)))
+        hashes = users * HASH_MULTIPLIER % 2**32
+        return users[hashes < 2**32 * sample_size / num_users]
+
+    def _is_auto(self, key: str) -> bool:
+        return getattr(self.configured, key) == "auto"
+
+    def ndcg_per_user(self, timing: Timing) -> np.ndarray:
+        """Return the validation NDCG of each sampled user of all ranks, with the signals set as in `timing`."""
+        if timing not in self._ndcg_cache:
+            scorer = self.signals.scorer(timing)
+            _, items = self.signals.list_maker.best(
+                scorer, self.users, K, self.excluded, self.batch_size, batches=self.batches
+            )
+            list_length = items.shape[1]
+            recommended = np.stack([self.users.repeat(list_length), items.ravel()], 1)
+            hits = contains(self.valid_pairs, recommended).reshape(items.shape)
+            hits &= items >= 0  # -1 pads a short list
+            discounts = 1 / np.log2(np.arange(K) + 2)
+            _, num_relevant = np.unique(self.valid_pairs[:, 0], return_counts=True)
+            ideal_dcg = discounts.cumsum()[num_relevant.clip(max=K) - 1]
+            ndcg = hits @ discounts[:list_length] / ideal_dcg
+            self._ndcg_cache[timing] = np.concatenate(self.world.gather(ndcg))
+        return self._ndcg_cache[timing]
+
+    def _try_values(self, timing: Timing, key: str, values: Iterable[Any]) -> Timing:
+        """Return `timing` with the best of `values` for one setting. A tie keeps it, and so does a user's own value."""
+        trials = [timing]
+        if self._is_auto(key):
+            trials += [_with_setting(timing, key, value) for value in values]
+        return max(trials, key=lambda trial: self.ndcg_per_user(trial).mean())
+
+    def _half_lives_to_try(self, signal: str) -> list[str]:
+        in_time = []
+        if self.signals.list_maker.data.has("times"):
+            in_time = [self.signals.fraction_of_period(fraction) for fraction in HALF_LIVES_IN_TIME]
+        if signal == "trend":  # a trend is over all users, so it cannot age by one user's items
+            return in_time
+        in_items = [f"{count}items" for count in HALF_LIVES_IN_ITEMS]
+        if signal == "repeat":  # repeats try the three longest times, and the other signals the three shortest
+            return in_items + in_time[1:]
+        return in_items + in_time[:-1]
+
+    def _climb_strength(self, timing: Timing, signal: str, factor: float) -> Timing:
+        """Multiply a signal's strength by `factor` while that helps, and then divide it while that helps."""
+        for multiplier in (factor, 1 / factor):
+            for _ in range(MAX_MOVES):
+                strength = float(f"{getattr(timing, signal) * multiplier:.2g}")  # two digits, to be easy to type
+                best = self._try_values(timing, signal, [strength])
+                if best == timing:
                     break
+                timing = best
         return timing
 
-    def _with(self, timing: Timing, part: str) -> Timing:
-        """Its best setting of that part, or `timing` itself if that is not clearly better."""
-        first, *others = FIRST_STRENGTHS[part] if getattr(self.given, part) == "auto" else [getattr(self.given, part)]
-        start: dict[str, Any] = {part: first}
-        found = self._best(replace(timing, **start), part, others)
-        found = self._best(found, f"{part}_half_life", self._half_lives(part))
-        found = self._best(found, "bias_share", [0.0] * (part == "trend"))
-        found = self._climbed(found, part, STEPS[0])
-        return found if getattr(self.given, part) != "auto" or self._clearly(found, timing) else timing
+    def _try_signal(self, timing: Timing, signal: str) -> Timing:
+        """Return `timing` with one signal coarsely tuned. An "auto" signal stays off unless it clearly helps."""
+        if self._is_auto(signal):
+            first, *others = FIRST_STRENGTHS[signal]
+            best = self._try_values(_with_setting(timing, signal, first), signal, others)
+        else:
+            best = timing
+        best = self._try_values(best, f"{signal}_half_life", self._half_lives_to_try(signal))
+        if signal == "trend":  # the trend may do better in place of the model's own bias than beside it
+            best = self._try_values(best, "bias_share", [0.0])
+        best = self._climb_strength(best, signal, COARSE_FACTOR)
+        if self._is_auto(signal) and not self._is_clearly_better(best, timing):
+            return timing
+        return best
 
-    def _clearly(self, better: Timing, worse: Timing) -> bool:
-        change = self.gains(better) - self.gains(worse)
-        return len(change) > 1 and change.mean() > EVIDENCE * change.std(ddof=1) / np.sqrt(len(change))
+    def _is_clearly_better(self, trial: Timing, reference: Timing) -> bool:
+        """Return whether `trial` beats `reference` in a paired test of the users' NDCG."""
+        gains = self.ndcg_per_user(trial) - self.ndcg_per_user(reference)
+        if len(gains) < 2:
+            return False
+        return gains.mean() > REQUIRED_STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains))
+
+    def _refine_signal(self, timing: Timing, signal: str) -> Timing:
+        """Return `timing` with one signal's half-life doubled or halved if that helps, and its strength fine-tuned."""
+        key = f"{signal}_half_life"
+        length, unit = HalfLife.parse(getattr(timing, key))
+        timing = self._try_values(timing, key, [str(HalfLife(length * factor, unit)) for factor in (2, 1 / 2)])
+        return self._climb_strength(timing, signal, FINE_FACTOR)
 
     def run(self) -> Timing:
-        parts = [part for part in self.timer.parts if getattr(self.given, part) != 0]
-        start: dict[str, Any] = {f"{part}_half_life": self.timer.half_life(self.given, part) for part in parts}
-        start |= {part: 0.0 for part in parts if getattr(self.given, part) == "auto"}
-        timing = replace(self.given, **start, bias_share=self.timer.strength(self.given, "bias_share"))
-        for part in parts:
-            timing = self._with(timing, part)
-        for part in (part for part in parts if getattr(timing, part)):
-            length, unit = HalfLife.parse(getattr(timing, key := f"{part}_half_life"))
-            timing = self._best(timing, key, [str(HalfLife(length * factor, unit)) for factor in (2, 1 / 2)])
-            timing = self._climbed(timing, part, STEPS[1])
+        """Return the best settings found. A first pass turns on each signal that helps, and a second refines them."""
+        signals = [signal for signal in self.signals.available if getattr(self.configured, signal) != 0]
+        start: dict[str, Any] = {"bias_share": self.signals.strength(self.configured, "bias_share")}
+        for signal in signals:
+            start[f"{signal}_half_life"] = self.signals.half_life(self.configured, signal)
+            if self._is_auto(signal):
+                start[signal] = 0.0
+        timing = replace(self.configured, **start)
+        for signal in signals:
+            timing = self._try_signal(timing, signal)
+        for signal in signals:
+            if getattr(timing, signal) != 0:
+                timing = self._refine_signal(timing, signal)
         return timing
+
+
+def _auto_keys(timing: Timing, signals: list[str]) -> list[str]:
+    """Return the settings that are "auto", of those signals that the user has not turned off."""
+    keys = []
+    for signal in signals:
+        if getattr(timing, signal) != 0:
+            keys += [key for key in SETTINGS_OF_SIGNAL[signal] if getattr(timing, key) == "auto"]
+    return keys
+
+
+def _settings_to_show(timing: Timing, signals: list[str]) -> dict[str, Any]:
+    """Return the signals' settings by key. A signal that is off shows only its strength."""
+    shown = {}
+    for signal in signals:
+        keys = SETTINGS_OF_SIGNAL[signal] if getattr(timing, signal) != 0 else [signal]
+        for key in keys:
+            shown[key] = getattr(timing, key)
+    return shown
 
 
 def choose_timing(evaluator: RankingEvaluator, settings: Eval) -> tuple[RankingEvaluator, Choice | None]:
-    """Choose the settings of `Timing` that are "auto". Return an evaluator that has them, and the choice if any."""
+    """Choose, on the validation split, the strengths and half-lives of the time-aware signals that are "auto".
+
+    Returns:
+        An evaluator with the chosen settings, and the choice. If nothing can be chosen, `evaluator` itself and None.
+    """
     data = evaluator.data
     model = evaluator.model
-    if not data.rows:
+    if not data.rows:  # the data has only distinct pairs, without times or repeats
         return evaluator, None
-    timer = evaluator.timer(model.scorers()[0] if isinstance(model, BlendedModel) else model.scorer())
-    keys = [key for part in timer.parts if getattr(evaluator.timing, part) != 0 for key in KEYS_OF[part]]
-    keys = [key for key in keys if getattr(evaluator.timing, key) == "auto"]
-    if not keys:
+    base_scorer = model.scorers()[0] if isinstance(model, BlendedModel) else model.scorer()
+    signals = evaluator.time_signals(base_scorer)
+    auto_keys = _auto_keys(evaluator.timing, signals.available)
+    if not auto_keys:
         return evaluator, None
     if not len(data.valid):
-        left_off = [f"model.{key}" for key in keys if key in ("trend", "recency")]
+        left_off = [f"model.{key}" for key in auto_keys if key in ("trend", "recency")]
         if len(data.test) and left_off:
             log.info(f"Nothing validates, so {' and '.join(left_off)} stay off unless they are set")
         return evaluator, None
 
     start = time.perf_counter()
     users = evaluator.held_out_users("valid")
-    timing = Search(timer, evaluator.timing, evaluator.served_users(), users, evaluator.world).run()
-    all_off: dict[str, Any] = dict.fromkeys(timer.parts, 0)
-    without = evaluator.with_timing(replace(timing, **all_off)).metrics("valid", settings)
+    timing = TimingSearch(signals, evaluator.timing, evaluator.served_users(), users, evaluator.world).run()
+    all_off: dict[str, Any] = dict.fromkeys(signals.available, 0)
+    metrics_without = evaluator.with_timing(replace(timing, **all_off)).metrics("valid", settings)
     evaluator = evaluator.with_timing(timing)
-    valid = evaluator.metrics("valid", settings)
+    metrics = evaluator.metrics("valid", settings)
 
-    shown: dict[str, Any] = {}
-    for part in timer.parts:  # a part that is off needs no half-life
-        shown |= {key: getattr(timing, key) for key in (KEYS_OF[part] if getattr(timing, part) else [part])}
+    shown = _settings_to_show(timing, signals.available)
+    overrides = " ".join(f"model.{key}={value}" for key, value in shown.items())
     monitor = evaluator.monitor(settings)
     log.detail(
-        f"Chose {' '.join(f'model.{key}={value}' for key, value in shown.items())} in "
-        f"{time.perf_counter() - start:.1f} s: validation {monitor} {valid[monitor]:.4f}, "
-        f"and {without[monitor]:.4f} without them"
+        f"Chose {overrides} in {time.perf_counter() - start:.1f} s: validation {monitor} {metrics[monitor]:.4f}, "
+        f"and {metrics_without[monitor]:.4f} without them"
     )
     return evaluator, Choice(
-        settings={key: getattr(timing, key) for key in keys},
-        valid=valid,
-        shown={key: value for key, value in shown.items() if key in keys},
-        details={"valid_without_time": without},
-        curves={"valid_with_time": valid, "valid_without_time": without},
+        settings={key: getattr(timing, key) for key in auto_keys},
+        valid=metrics,
+        shown={key: value for key, value in shown.items() if key in auto_keys},
+        details={"valid_without_time": metrics_without},
+        curves={"valid_with_time": metrics, "valid_without_time": metrics_without},
     )
 
 
 def choose_blend(evaluator: RankingEvaluator, model: BlendedModel, settings: Eval) -> tuple[float, dict[str, float]]:
-    """Return the best of the model's `blends` on validation, and the validation metrics with it."""
-    candidates = evaluator.timed(BlendCandidates(*model.scorers(), model.blends))
+    """Try each of `model.blends`, the weights for mixing the model's two scorers, on the validation split.
+
+    Returns:
+        The weight with the best monitored metric, and the validation metrics with that weight.
+    """
+    candidates = evaluator.with_time_signals(BlendCandidates(*model.scorers(), model.blends))
     evaluations = evaluator.ranking_evaluations(candidates, "valid", settings)
     metrics = {blend: evaluation.metrics for blend, evaluation in zip(model.blends, evaluations, strict=True)}
     monitor = evaluator.monitor(settings)

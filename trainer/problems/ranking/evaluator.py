@@ -1,4 +1,4 @@
-"""Ranking metrics over all items, beside those of the most popular items."""
+"""Measure a ranking model over all items, and compare it with recommending the most popular items."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from gnn_ascend.models.signals.timing import Timing
 from trainer.config.settings import Eval
 from trainer.parallel.world import World
 from trainer.problems.evaluator import Evaluation
-from trainer.problems.ranking.timed import RECENT_SHARE, Timer
+from trainer.problems.ranking.time_signals import RECENT_FRACTION, TimeSignals
 from trainer.problems.shared.logs.evaluator import ENTRIES, ListEvaluator
 from trainer.problems.shared.logs.metrics import metric_names
 
 
 class RankingEvaluator(ListEvaluator[Ranker, Interactions]):
-    """Measures a ranker's recommendations, with the signals of time that `timing` turns on."""
+    """Measures a ranking model's top-k recommendations, with the time-aware signals that `timing` turns on."""
 
     baseline_name = "most popular"
 
@@ -30,42 +30,51 @@ class RankingEvaluator(ListEvaluator[Ranker, Interactions]):
         self.timing = timing
 
     def with_timing(self, timing: Timing) -> Self:
-        """Return an evaluator of the same model and data with other settings of the signals."""
+        """Return an evaluator of the same model and data, with other settings of the time-aware signals."""
         other = copy.copy(self)
         other.timing = timing
         return other
 
     @staticmethod
     def monitorable(ks: Sequence[int]) -> list[str]:
+        """Return the names of the ranking metrics at the cutoffs `ks`. Recall at the first cutoff is the default."""
         return metric_names(ks)
 
-    def timer(self, plain: Scorer) -> Timer:
-        """Return what adds the signals of time to `plain`, the part of the model's scorer that has the vectors."""
-        return Timer(plain, self.lists, self.model.links())
+    def time_signals(self, base_scorer: Scorer) -> TimeSignals:
+        """Return the time-aware signals for `base_scorer`, the part of the model's scorer that has the vectors."""
+        return TimeSignals(base_scorer, self.list_maker, self.model.links())
 
-    def timed(self, scorer: Scorer) -> Scorer:
-        """Return the scorer with the signals of time added."""
-        return scorer.wrapped(lambda plain: self.timer(plain).scorer(self.timing))
+    def with_time_signals(self, scorer: Scorer) -> Scorer:
+        """Return the scorer with the time-aware signals added, as this evaluator's `timing` sets them."""
+        return scorer.wrapped(lambda base_scorer: self.time_signals(base_scorer).scorer(self.timing))
 
     def scorer(self) -> Scorer:
-        return self.timed(self.model.scorer())
+        """Return the model's scorer with the time-aware signals added."""
+        return self.with_time_signals(self.model.scorer())
 
     def measure(self, split: str, settings: Eval) -> Evaluation:
+        """Return the model's ranking metrics on the split "valid" or "test"."""
         return self.ranking_evaluations(self.scorer(), split, settings)[0]
 
-    def _popular_metrics(self, settings: Eval, counts: np.ndarray | None) -> dict[str, float]:
-        """Return the test metrics of the items with the highest `counts`, by default their training counts."""
+    def _popularity_metrics(self, settings: Eval, counts: np.ndarray | None) -> dict[str, float]:
+        """Return the test metrics of recommending the items with the highest `counts`, by default in training."""
 
-        def lists_of(users: np.ndarray, k: int, hidden: np.ndarray) -> np.ndarray:
-            return self.lists.most_popular(np.arange(len(users)), k, hidden, None, counts)
+        def top_items(users: np.ndarray, k: int, excluded: np.ndarray) -> np.ndarray:
+            return self.list_maker.most_popular(np.arange(len(users)), k, excluded, None, counts)
 
-        return self._measured("test", settings.ks, ENTRIES, lists_of)[0].metrics(self.world)
+        # No device computes here, so a batch may be as large as a chunk can be.
+        accumulators = self._accumulate_metrics("test", settings.ks, ENTRIES, top_items)
+        return accumulators[0].metrics(self.world)
 
     def baseline(self, settings: Eval) -> dict[str, float]:
-        return self._popular_metrics(settings, None)
+        """Return the test metrics of recommending the items that have the most training pairs."""
+        return self._popularity_metrics(settings, None)
 
     def recent_baseline(self, settings: Eval) -> dict[str, float]:
-        """Return the test metrics of the recently popular items, for a log with times."""
-        first, last = self.lists.log.span
-        half_life = RECENT_SHARE * (last - first) or np.inf
-        return self._popular_metrics(settings, self.lists.log.counts(half_life))
+        """Return the test metrics of recommending the items that were most popular lately. The data must have times."""
+        training_log = self.list_maker.log
+        first, last = training_log.span
+        half_life = RECENT_FRACTION * (last - first)
+        if half_life == 0:  # all times are equal, so nothing decays
+            half_life = np.inf
+        return self._popularity_metrics(settings, training_log.counts(half_life))

@@ -1,4 +1,4 @@
-"""Top-k recommendation: rank items for each user, from what users have had."""
+"""Top-k recommendation: rank items for each user, from the users' past interactions."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ from trainer.problems.problem import Choice, Initialise
 from trainer.problems.ranking.choosing import choose_blend, choose_timing
 from trainer.problems.ranking.evaluator import RankingEvaluator
 from trainer.problems.ranking.layout import Sizes, choose_shard
-from trainer.problems.ranking.rows_task import OwnUsersEvaluator, RankingByRows
+from trainer.problems.ranking.rows_task import RankingByRows, RowShardedEvaluator
 from trainer.problems.ranking.stored_vectors import StoredVectors
-from trainer.problems.ranking.task import Fitting, Ranking
+from trainer.problems.ranking.task import FitOnceTask, RankingTask
 from trainer.problems.shared.logs.predictor import Recommender
 from trainer.problems.shared.logs.problem import LogProblem
 from trainer.problems.shared.metapaths.task import WithMetapaths
@@ -37,15 +37,15 @@ from trainer.run_folder import RunFolder
 
 BLEND_VALIDATION = 0.05  # the share that validates a blend where the dataset has no validation split
 NEGLIGIBLE_VALIDATION = 0.01  # of the training pairs; a smaller validation split is not worth a second fit
-MANY_REPEATS = 0.1  # of the test rows
+MANY_REPEATS = 0.1  # if this fraction of the test rows repeat an earlier pair, the report suggests dataset.repeats
 
 
-class _MetapathRanking(WithMetapaths, Ranking):
-    """Ranking with a model that embeds meta-paths before its first epoch."""
+class _MetapathRankingTask(WithMetapaths, RankingTask):
+    """Trains a ranking model that embeds meta-paths before its first epoch."""
 
 
 class RankingProblem(LogProblem):
-    """Trains a `Ranker` on a log, and measures its recommendations on held-out pairs."""
+    """Top-k recommendation: trains a `Ranker` on interactions, and measures it on held-out user-item pairs."""
 
     model_base = Ranker
     data_type = Interactions
@@ -53,11 +53,13 @@ class RankingProblem(LogProblem):
     evaluator = RankingEvaluator
 
     def validation_chooses(self) -> str | None:
+        """Return "model.blend" if the model mixes two scorers and the user has left their weight to validation."""
         if issubclass(self.config.model_class(), BlendedModel) and self.config.model.get("blend") is None:
             return "model.blend"
         return None
 
     def resolved(self, tables: dict[str, Any]) -> Config:
+        """Return the config, with a small validation split added if `model.blend` needs one and there is none."""
         key = self.validation_chooses()
         if key and self.config.dataset.get("valid") == 0:
             log.warning(f"{key} is chosen on validation, so dataset.valid is {BLEND_VALIDATION} and not 0")
@@ -65,12 +67,18 @@ class RankingProblem(LogProblem):
         return self.config
 
     def arguments(self, data: Interactions) -> RankingArguments:
-        return RankingArguments(data.num_users, data.num_items, *torch.tensor(data.train).long().unbind(1))
+        """Return the numbers of users and items, and the training pairs' (pairs,) users and items."""
+        users, items = torch.tensor(data.train).long().unbind(1)
+        return RankingArguments(data.num_users, data.num_items, users, items)
 
     def training_copies(self) -> int:
-        return super().training_copies() if issubclass(self.spec.cls, RankingModel) else LOADED_COPIES
+        """Return how many copies of the weights training holds. A model without a loss needs no optimiser's."""
+        if issubclass(self.spec.cls, RankingModel):
+            return super().training_copies()
+        return LOADED_COPIES
 
     def task(self, data: Interactions, world: World, initialise: Initialise) -> Task:
+        """Build and initialise the model, row-sharded if `train.shard` comes to that, and return its task."""
         if data.has("times"):
             self.spec.options.require_units(data.times_are_order)
         if self._shards_rows(data, world):
@@ -90,11 +98,12 @@ class RankingProblem(LogProblem):
             users = sum(data.sizes.values()) - data.num_items
             pairs += sum(map(len, data.relations.values()))
         validates = len(data.valid) > 0
-        is_bpr = settings["loss"] == "bpr"
-        sizes = Sizes(users, data.num_items, pairs, settings["dim"], settings["layers"], batch, validates, is_bpr)
+        negatives = settings["loss"] == "bpr"
+        sizes = Sizes(users, data.num_items, pairs, settings["dim"], settings["layers"], batch, validates, negatives)
         return choose_shard(self.config.train.shard, sizes, world) == "rows"
 
     def _task_by_rows(self, data: Interactions, world: World, initialise: Initialise) -> Task:
+        """Build a model that holds only this rank's rows, and return its task."""
         shards = RowShards(data, world)
         model_data = replace(self.model_data(data), propagation=ByRows(shards, data))
         # Unlike `arguments`, this copies nothing, so the pairs stay on disk.
@@ -102,43 +111,56 @@ class RankingProblem(LogProblem):
         devices.seed(world.device, self.config.seed)
         model = self.spec.build(arguments, model_data)
         initialise(model, shards)
-        return RankingByRows(OwnUsersEvaluator(model, data, world, self.spec.options), self.config.train, shards)
+        evaluator = RowShardedEvaluator(model, data, world, self.spec.options)
+        return RankingByRows(evaluator, self.config.train, shards)
 
     def new_task(self, model: Ranker, data: Interactions, world: World) -> Task:
+        """Return the task that trains the model: by gradient descent, or by a single fit if it has no loss."""
         evaluator = RankingEvaluator(model, data, world, self.spec.options)
         if not isinstance(model, RankingModel):
-            return Fitting(evaluator)
+            return FitOnceTask(evaluator)
         if isinstance(model, MetapathModel):
-            return _MetapathRanking(evaluator, self.config.train)
-        return Ranking(evaluator, self.config.train)
+            return _MetapathRankingTask(evaluator, self.config.train)
+        return RankingTask(evaluator, self.config.train)
 
     @torch.no_grad()
-    def choose(self, task: Fitting) -> Choice | None:
-        """Choose the signals of time, and then a blend, each of whose candidates costs a pass of the filter."""
+    def choose(self, task: FitOnceTask) -> Choice | None:
+        """Choose the time-aware signals and then the blend on validation, and apply both to the task.
+
+        The result is None if there was nothing to choose.
+        """
+        # The blend comes last, since every trial with it costs a pass of the graph filter.
         task.evaluator, choice = choose_timing(task.evaluator, self.config.eval)
         if not (isinstance(task.model, BlendedModel) and task.model.chooses_blend):
             return choice
         blend, metrics = choose_blend(task.evaluator, task.model, self.config.eval)
         task.model.blend.fill_(blend)
-        choice = choice or Choice({}, {})
-        choice.settings["blend"] = choice.shown["blend"] = blend
+        if choice is None:
+            choice = Choice(settings={}, valid={})
+        choice.settings["blend"] = blend
+        choice.shown["blend"] = blend
         choice.valid = metrics
         if "valid_with_time" in choice.curves:
             choice.curves["valid_with_time"] = metrics
         return choice
 
     def needs_second_fit(self, data: Interactions, chosen: dict[str, Any]) -> bool:
-        """Return True also where a blend was chosen, which must not leave the model with fewer pairs."""
+        """Return whether to train again with the validation pairs included.
+
+        That is so for a split by time, and where choosing a blend kept over 1% of the pairs out of training.
+        """
         took_many_pairs = "blend" in chosen and len(data.valid) > NEGLIGIBLE_VALIDATION * len(data.train)
         return took_many_pairs or super().needs_second_fit(data, chosen)
 
     def baselines(self, evaluator: RankingEvaluator, settings: Eval, with_slow: bool) -> list[Baseline]:
+        """Return the test metrics of the most popular items, and for data with times of the recently popular ones."""
         baselines = super().baselines(evaluator, settings, with_slow)
         if evaluator.data.has("times"):
             baselines.append(Baseline("recent_baseline", "recently popular", evaluator.recent_baseline(settings)))
         return baselines
 
     def report(self, task: Task, test: Evaluation, with_slow: bool) -> Report:
+        """Return the test report, with a warning if many test rows were left out because they repeat a pair."""
         report = super().report(task, test, with_slow)
         rows = task.data.test_rows
         if rows and not task.data.repeats and rows["repeats"] >= MANY_REPEATS * rows["rows"]:
@@ -149,6 +171,7 @@ class RankingProblem(LogProblem):
         return report
 
     def predictor(self, folder: RunFolder, world: World, needs_model: bool = False) -> Predictor:
+        """Load a finished run's predictor. It serves from stored vectors if the run has any, unless `needs_model`."""
         if needs_model or not folder.vectors.exists():
             return super().predictor(folder, world)
         stored = StoredVectors(folder.vectors, self.spec.cls, world.device)
@@ -157,4 +180,5 @@ class RankingProblem(LogProblem):
         return predictor
 
     def new_predictor(self, model: Ranker, data: Any, world: World) -> Recommender:
+        """Return the predictor that recommends items and scores pairs with the trained model."""
         return Recommender(RankingEvaluator(model, data, world, self.spec.options), self.config)

@@ -1,8 +1,10 @@
-"""Ranking with `train.shard=rows`: a rank reads only its own users' pairs, and has only their vectors."""
+"""Train and evaluate a LightGCN that is sharded row-wise (`train.shard=rows`).
+
+Each rank owns a range of users. It reads only their training pairs, and has only their vectors.
+"""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -22,85 +24,134 @@ from trainer.parallel.rows import RowShards
 from trainer.parallel.world import World
 from trainer.problems.ranking.evaluator import RankingEvaluator
 from trainer.problems.ranking.stored_vectors import save_vectors
-from trainer.problems.ranking.task import Batch, Ranking
-from trainer.problems.shared.logs.negatives import Lacking, Picks, every_pair_once
+from trainer.problems.ranking.task import RankingBatch, RankingTask
+from trainer.problems.shared.logs.negatives import Epoch, NegativeLookup, UniformUserSampler, every_pair_once
 from trainer.run_folder import RunFolder
 
 
-class OwnUsersEvaluator(RankingEvaluator):
-    """Ranks items for this rank's users alone, since it has only their vectors."""
+def _evenly_spaced(count: int, limit: int) -> np.ndarray:
+    """Return at most `limit` indices, spread evenly over `range(count)`."""
+    return np.linspace(0, count - 1, min(count, limit)).astype(np.int64)
+
+
+class RowShardedEvaluator(RankingEvaluator):
+    """Evaluates a row-sharded LightGCN. Each rank ranks items for the users whose vectors it holds."""
 
     model: LightGCN
 
     def served_users(self) -> range:
-        """The last rank also takes those whom the model lacks."""
-        own, last = self.model.propagation.users, self.world.rank == self.world.size - 1
-        return range(own.start, super().served_users().stop) if last else own
+        """Return the users that this rank owns. The last rank also serves the users whom training never saw."""
+        owned = self.model.propagation.users
+        if self.world.rank == self.world.size - 1:
+            return range(owned.start, super().served_users().stop)
+        return owned
 
-    def _share(self, users: np.ndarray) -> np.ndarray:
-        return users
+    def _local_users(self, users: np.ndarray) -> np.ndarray:
+        return users  # `served_users` has already divided them among the ranks
 
     def embeddings(self) -> dict[str, tuple[list[str], Tensor]]:
-        """Only an even sample, as large as TensorBoard shows."""
+        """Return the ids and vectors of an evenly spaced sample of users and of items, as many as TensorBoard shows.
+
+        All ranks must call it, since the users' vectors are gathered from their owners.
+        """
         from trainer.reporting.board import PROJECTED
 
-        (users, items, _), data, own = self.model.factors(), self.data, self.model.propagation.users
-        rows = [np.linspace(0, n - 1, min(n, PROJECTED)).astype(np.int64) for n in (data.num_users, data.num_items)]
-        mine = users.index_select(0, self.on_device(rows[0][(rows[0] >= own.start) & (rows[0] < own.stop)] - own.start))
-        users = torch.from_numpy(np.concatenate(self.world.gather(mine.cpu().numpy()))).to(items.device)
+        data = self.data
+        local_vectors, item_vectors, _ = self.model.factors()
+        users = _evenly_spaced(data.num_users, PROJECTED)
+        items = _evenly_spaced(data.num_items, PROJECTED)
+        owned = self.model.propagation.users
+        local_rows = users[(users >= owned.start) & (users < owned.stop)] - owned.start
+        local_sample = local_vectors.index_select(0, self.on_device(local_rows)).cpu().numpy()
+        user_sample = torch.from_numpy(np.concatenate(self.world.gather(local_sample))).to(item_vectors.device)
+        item_sample = item_vectors.index_select(0, self.on_device(items))
         return {
-            "user": ([data.user_ids[row] for row in rows[0]], users),
-            "item": ([data.item_ids[row] for row in rows[1]], items.index_select(0, self.on_device(rows[1]))),
+            "user": ([data.user_ids[user] for user in users], user_sample),
+            "item": ([data.item_ids[item] for item in items], item_sample),
         }
 
 
-class RankingByRows(Ranking):
+class RankingByRows(RankingTask):
+    """Trains a LightGCN that is sharded row-wise, where each rank reads only the pairs of the users that it owns.
+
+    Attributes:
+        local_pairs: (pairs, 2) the training pairs of this rank's users.
+        pair_ends: (ranks,) where each rank's pairs end, among all training pairs.
+    """
+
     sharing: RowShards
 
-    def __init__(self, evaluator: OwnUsersEvaluator, settings: Train, shards: RowShards) -> None:
-        self._shards = shards
+    def __init__(self, evaluator: RowShardedEvaluator, settings: Train, shards: RowShards) -> None:
+        self._shards = shards  # the base constructor asks for them
         super().__init__(evaluator, settings)
-        self.pairs = self.data.of_users(shards.users).train
-        self.ends = np.cumsum(shards.world.gather(len(self.pairs)))
+        self.local_pairs = self.data.of_users(shards.users).train
+        self.pair_ends = np.cumsum(shards.world.gather(len(self.local_pairs)))
 
-    def _shard(self, model: Ranker, world: World) -> RowShards:
-        return self._shards
+    def _shard_model(self, model: Ranker, world: World) -> RowShards:
+        return self._shards  # the model was built sharded
 
     @cached_property
-    def _negatives(self) -> tuple[Picks, Lacking]:
-        counts = np.concatenate(self.world.gather(np.diff(row_offsets(self.pairs, self.sharing.users))))
-        return Picks(counts, self.data.num_items), Lacking(self.pairs, self.sharing.users.stop)
+    def _user_sampler(self) -> UniformUserSampler:
+        """A sampler over the users of all ranks. Building it is an exchange among the ranks."""
+        local_counts = np.diff(row_offsets(self.local_pairs, self.sharing.users))
+        return UniformUserSampler(np.concatenate(self.world.gather(local_counts)), self.data.num_items)
 
-    def _batches_of_pairs(self, random: np.random.Generator) -> Iterator[Batch]:
-        """A rank draws its part of a batch as row numbers, and the ranks that own those rows look them up."""
-        count, world = len(self.data.train), self.world
-        picks, lacking = self._negatives if self.model.needs_negatives else (None, None)
+    @cached_property
+    def _negative_lookup(self) -> NegativeLookup:
+        return NegativeLookup(self.local_pairs, self.sharing.users.stop)
+
+    def _draw_epoch(self, random: np.random.Generator) -> Epoch:
+        """Return the epoch's pair indices, with negative numbers if the model needs them. All ranks get the same."""
+        count = len(self.data.train)
         if self.data.has("weights"):
-            epoch = self._by_weight.epoch(random)
-        else:
-            epoch = picks.epoch(count, random) if picks else every_pair_once(count, random)
-        for first, size in zip(itertools.accumulate([0, *self.sizes]), self.sizes, strict=False):
-            own, share = self._own(size)
-            drawn = epoch(first + own.start, first + own.stop)
-            owners = self.ends.searchsorted(drawn[0], "right").astype(np.uint16)
-            order, wanted = owners.argsort(kind="stable"), np.bincount(owners, minlength=world.size).tolist()
-            owed = world.swap_counts(wanted)
-            asked = world.swap(torch.from_numpy(drawn.T[order]), wanted, owed).numpy()
-            found = self.data.train.take(asked[:, 0], 0)
-            if lacking:
-                found = np.column_stack([found, lacking.items(found[:, 0], asked[:, 1])])
-            samples = np.empty((found.shape[1], len(order)), np.int32)
-            samples[:, order] = world.swap(torch.from_numpy(found), owed, wanted).numpy().T
-            on_device = self.evaluator.on_device(samples)
-            yield Batch(self._loss_arguments(map(with_host_copy, on_device, torch.from_numpy(samples))), size, share)
+            return self._weighted_sampler.epoch(random)
+        if self.model.needs_negatives:
+            return self._user_sampler.epoch(count, random)
+        return every_pair_once(count, random)
+
+    def _fetch_samples(self, drawn: np.ndarray) -> np.ndarray:
+        """Have the ranks that own the drawn pairs look them up, and do the same for the other ranks.
+
+        Args:
+            drawn: (1 or 2, samples) this rank's indices into the training pairs, and perhaps negative numbers.
+
+        Returns:
+            (2 or 3, samples) int32: users, items, and perhaps negative items.
+        """
+        world = self.world
+        owners = self.pair_ends.searchsorted(drawn[0], "right").astype(np.uint16)  # NumPy radix-sorts 16-bit integers
+        by_owner = owners.argsort(kind="stable")
+        send_counts = np.bincount(owners, minlength=world.size).tolist()
+        receive_counts = world.swap_counts(send_counts)
+        requests = world.swap(torch.from_numpy(drawn.T[by_owner]), send_counts, receive_counts).numpy()
+
+        replies = self.data.train.take(requests[:, 0], 0)
+        if self.model.needs_negatives:
+            replies = np.column_stack([replies, self._negative_lookup.items(replies[:, 0], requests[:, 1])])
+        samples = np.empty((replies.shape[1], len(by_owner)), np.int32)
+        samples[:, by_owner] = world.swap(torch.from_numpy(replies), receive_counts, send_counts).numpy().T
+        return samples
+
+    def _batches_of_pairs(self, random: np.random.Generator) -> Iterator[RankingBatch]:
+        """Yield this rank's part of each batch. It is drawn batch by batch, so no rank holds a long epoch whole."""
+        epoch = self._draw_epoch(random)
+        batch_start = 0
+        for size in self.batch_sizes:
+            local, loss_fraction = self._local_slice(size)
+            samples = self._fetch_samples(epoch(batch_start + local.start, batch_start + local.stop))
+            # The host's copy lets the model route these indices to their owners without waiting for the device.
+            columns = map(with_host_copy, self.evaluator.on_device(samples), torch.from_numpy(samples))
+            yield RankingBatch(self._loss_arguments(columns), size, loss_fraction)
+            batch_start += size
         disk.release(self.data.train)
         trim()
 
     def first_epoch_edges(self) -> int:
+        """Estimate how many edges this rank's kernels visit in an epoch."""
         return super().first_epoch_edges() // self.world.size
 
     @torch.no_grad()
     def save(self, folder: RunFolder, note: Any) -> None:
-        """Its vectors too, since a loaded run could only compute them by holding the graph."""
+        """Write the weights, and the final vectors too, so that a loaded run needs no graph. All ranks must call it."""
         super().save(folder, note)
         save_vectors(folder.vectors, self.model, self.sharing)

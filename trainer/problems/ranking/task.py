@@ -1,4 +1,4 @@
-"""Train a ranking model: on batches of pairs, with a negative each where it wants one, or by one fit."""
+"""Train a ranking model: by gradient descent on batches of pairs, or by a single call of its `fit`."""
 
 from __future__ import annotations
 
@@ -27,105 +27,154 @@ from trainer.parallel.width import ByWidth, WidthShards
 from trainer.parallel.world import World
 from trainer.problems.evaluator import Evaluator
 from trainer.problems.ranking.evaluator import RankingEvaluator
-from trainer.problems.shared.logs.negatives import ByWeight, TripleSampler, every_pair_once
+from trainer.problems.shared.logs.negatives import TripleSampler, WeightedPairSampler, every_pair_once
 from trainer.problems.task import Step, Task, batch_size
 
-UNIFORMITY_SAMPLE = 512
+UNIFORMITY_SAMPLE = 512  # vectors whose pairwise distances are measured
+SIMULATED_UNIFORMITY_SAMPLE = 16  # the same on a simulated NPU, which is slow
 R = TypeVar("R", bound=Ranker)
 
 
-class Batch(NamedTuple):
-    samples: Iterable[Tensor | None]  # this rank's arguments of the model's `loss`
-    size: int  # on all ranks
-    share: float  # of the loss
+class RankingBatch(NamedTuple):
+    """One rank's part of a training batch.
+
+    Attributes:
+        samples: the arguments of the model's `loss`, usually users, items, and negatives or None.
+        size: the number of samples in the whole batch, over all ranks.
+        loss_fraction: what this rank's mean loss is multiplied by, so that the ranks' losses sum to the batch's mean.
+    """
+
+    samples: Iterable[Tensor | None]
+    size: int
+    loss_fraction: float
 
 
-def step_sizes(settings: Train, count: int, needs_negatives: bool) -> list[int]:
-    size = batch_size(settings, count)
-    sizes = [size] * (count // size) + [count % size] * bool(count % size)
-    if not needs_negatives and min(size, count) < 2:
-        raise InputError("in-batch negatives need at least 2 training pairs, and train.batch_size of at least 2")
-    if not needs_negatives and sizes[-1] == 1:
-        sizes[-2:] = [size + 1]
+def epoch_batch_sizes(settings: Train, num_pairs: int, needs_negatives: bool) -> list[int]:
+    """Return the size of each batch in an epoch over `num_pairs` training pairs.
+
+    Args:
+        needs_negatives: whether negatives are sampled. If not, a batch's other pairs serve as negatives, so every
+            batch needs two pairs. A last batch of one then joins the batch before it.
+
+    Raises:
+        InputError: if batches need two pairs, and cannot have them.
+    """
+    size = batch_size(settings, num_pairs)
+    num_full, remainder = divmod(num_pairs, size)
+    sizes = [size] * num_full
+    if remainder:
+        sizes.append(remainder)
+    if not needs_negatives:
+        if min(size, num_pairs) < 2:
+            raise InputError("in-batch negatives need at least 2 training pairs, and train.batch_size of at least 2")
+        if sizes[-1] == 1:
+            sizes[-2:] = [size + 1]
     return sizes
 
 
 @torch.no_grad()
 def uniformity(evaluator: Evaluator) -> dict[str, float]:
-    """log mean exp(-2 |a - b|²) on the sphere (Wang and Isola, 2020). A collapse takes it to 0."""
-    size, values = 16 if npu.is_simulated(evaluator.world.device) else UNIFORMITY_SAMPLE, {}
+    """Measure how evenly a sample of the user vectors, and of the item vectors, spreads over the unit sphere.
+
+    The measure is log mean exp(-2 |a - b|²) over pairs of vectors (Wang and Isola, 2020). Lower is more even, and 0
+    means that all vectors have collapsed to one direction.
+    """
+    sample_size = SIMULATED_UNIFORMITY_SAMPLE if npu.is_simulated(evaluator.world.device) else UNIFORMITY_SAMPLE
+    values = {}
     for kind, (ids, vectors) in evaluator.embeddings().items():
         if len(ids) > 1:
-            sample = F.normalize(vectors[:: -(-len(ids) // size)].float(), dim=1)
+            stride = math.ceil(len(ids) / sample_size)
+            sample = F.normalize(vectors[::stride].float(), dim=1)
             values[kind] = float(ops.pdist(sample).square().mul(-2).exp().mean().log())
     return values
 
 
-class Fitting(Task[R, Interactions, Batch]):
-    """A model that has no loss is fitted once, and has no batches."""
+class FitOnceTask(Task[R, Interactions, RankingBatch]):
+    """Trains a ranking model that has no loss, such as a graph filter, by one call of its `fit`. It has no epochs.
+
+    `RankingTask` adds epochs to this.
+    """
 
     evaluator: RankingEvaluator  # type: ignore[assignment]
     steps = 0
 
     def prepare(self, seed: int) -> dict[str, float]:
-        """Each rank fits it, and all take the first one's result, which an accelerator might round differently."""
+        """Call the model's `fit` on every rank. It reports no throughput, so the result is empty."""
         if not self.steps:
             log.info(f"{type(self.model).__name__} has no epochs. Its throughput is of ranking: a sample is a user")
         self.model.fit()
+        # Accelerators may round differently, so all ranks take the first rank's result.
         for buffer in self.model.buffers():
             self.world.copy_from_first(buffer)
         return {}
 
-    def batches(self, random: np.random.Generator) -> Iterator[Batch]:
+    def batches(self, random: np.random.Generator) -> Iterator[RankingBatch]:
+        """Return no batches, since the model has no epochs."""
         return iter(())
 
-    def loss(self, batch: Batch) -> Step:
+    def loss(self, batch: RankingBatch) -> Step:
+        """Raise TypeError, since the model has no loss."""
         raise TypeError("this model has no loss")
 
     def first_epoch_edges(self) -> int:
-        return 2 * math.ceil(self.data.num_users / self.model.scorer().batch_size) * self.model.edges_per_step
+        """Estimate how many edges the kernels visit to rank all users twice, for validation and for the test."""
+        num_batches = math.ceil(self.data.num_users / self.model.scorer().batch_size)
+        return 2 * num_batches * self.model.edges_per_step
 
     def unused_settings(self) -> dict[str, str]:
+        """Map each setting that has no effect to the reason: all of `train`, and time signals that cannot apply."""
         keys = [f"train.{field.name}" for field in dataclasses.fields(Train)]
-        return dict.fromkeys([*keys, "eval.every"], "on a model that has no epochs") | self._idle_timing()
+        return dict.fromkeys([*keys, "eval.every"], "on a model that has no epochs") | self._unused_timing_settings()
 
-    def _idle_timing(self) -> dict[str, str]:
-        timed = "on a model without vectors" if self.data.has("times") else "on data without times"
-        reasons = {
-            "repeat": "without dataset.repeats=true",
-            "transitions": "on this model; lightgcn_sequential has them",
-        }
-        with_vectors = isinstance(self.model, RankingModel) and self.data.has("times")
-        can = {"repeat": self.data.repeats, "transitions": "sequences" in self.model.uses}
-        idle = {}
+    def _why_signal_is_unavailable(self, signal: str) -> str | None:
+        """Return why a time-aware signal cannot apply to this model and data, or None if it can."""
+        if signal == "repeat":
+            return None if self.data.repeats else "without dataset.repeats=true"
+        if signal == "transitions":
+            return None if "sequences" in self.model.uses else "on this model; lightgcn_sequential has them"
+        if not self.data.has("times"):
+            return "on data without times"
+        if not isinstance(self.model, RankingModel):
+            return "on a model without vectors"
+        return None
+
+    def _unused_timing_settings(self) -> dict[str, str]:
+        """Map each setting of a time-aware signal that is unavailable, or turned off, to the reason."""
+        unused = {}
         for key in TIMING_KEYS:
-            part = "trend" if key == "bias_share" else key.removesuffix("_half_life")
-            if not can.get(part, with_vectors):
-                idle[f"model.{key}"] = reasons.get(part, timed)
-            elif key != part and getattr(self.evaluator.timing, part) == 0:
-                idle[f"model.{key}"] = f"with model.{part}=0"
-        return idle
+            signal = "trend" if key == "bias_share" else key.removesuffix("_half_life")
+            reason = self._why_signal_is_unavailable(signal)
+            if reason is not None:
+                unused[f"model.{key}"] = reason
+            elif key != signal and getattr(self.evaluator.timing, signal) == 0:
+                unused[f"model.{key}"] = f"with model.{signal}=0"
+        return unused
 
     def work_without_epochs(self, settings: Eval) -> dict[str, float]:
-        size = settings.batch_size or self.model.scorer().batch_size
-        users = [len(np.unique(pairs[:, 0])) for pairs in (self.data.valid, self.data.test)]
-        steps = sum(math.ceil(count / size) for count in users)
-        return {"steps": steps, "samples": sum(users), "edges": steps * self.model.edges_per_step}
+        """Count the batches ("steps"), users ("samples") and "edges" that ranking the held-out users takes."""
+        users_per_batch = settings.batch_size or self.model.scorer().batch_size
+        user_counts = [len(np.unique(pairs[:, 0])) for pairs in (self.data.valid, self.data.test)]
+        steps = sum(math.ceil(count / users_per_batch) for count in user_counts)
+        return {"steps": steps, "samples": sum(user_counts), "edges": steps * self.model.edges_per_step}
 
 
-class Ranking(Fitting[RankingModel]):
-    """Trains a model on batches: its own, or training pairs with a sampled negative each if it needs one."""
+class RankingTask(FitOnceTask[RankingModel]):
+    """Trains a ranking model by gradient descent.
+
+    The batches are the model's own if it makes any. Otherwise they are training pairs, each with a sampled negative
+    item if the model needs one.
+    """
 
     def __init__(self, evaluator: RankingEvaluator, settings: Train) -> None:
-        sharing = self._shard(evaluator.model, evaluator.world)  # before the model goes to its device
+        sharing = self._shard_model(evaluator.model, evaluator.world)  # before the model goes to its device
         super().__init__(evaluator)  # type: ignore[arg-type]
         self.sharing = sharing
         self.batch_size = batch_size(settings, len(self.data.train))
-        self.sizes = step_sizes(settings, len(self.data.train), self.model.needs_negatives)
-        self.steps = len(self.sizes)
+        self.batch_sizes = epoch_batch_sizes(settings, len(self.data.train), self.model.needs_negatives)
+        self.steps = len(self.batch_sizes)
 
-    def _shard(self, model: Ranker, world: World) -> Sharing:
-        """Leave each rank with some of the model's columns, if it allows that. Return how the ranks share the job."""
+    def _shard_model(self, model: Ranker, world: World) -> Sharing:
+        """Shard the model's embeddings column-wise, if it allows that. Return how the ranks share the job."""
         if world.size == 1:
             return Sharing(world)
         if isinstance(model, GraphEmbeddingModel) and "width" in model.shards:
@@ -138,84 +187,98 @@ class Ranking(Fitting[RankingModel]):
         return Sharing(world)
 
     def unused_settings(self) -> dict[str, str]:
-        reasons = Task.unused_settings(self) | self._idle_timing()
+        """Map each setting that has no effect on this model and data to the reason."""
+        reasons = Task.unused_settings(self) | self._unused_timing_settings()
         if self.sharing.splits_loss:
             del reasons["train.shard"]
         return reasons
 
-    def _own(self, samples: int) -> tuple[slice, float]:
-        """This rank's part of a batch, and that part's share of the loss.
-
-        Ranks take whole groups, so their losses add up to one rank's. One that gets none still has to join the
-        exchanges, so it repeats two samples, which count for nothing.
-        """
+    def _local_slice(self, size: int) -> tuple[slice, float]:
+        """Return this rank's slice of a batch of `size` samples, and that slice's fraction of the batch's loss."""
         if not self.sharing.splits_loss:
-            return slice(0, samples), 1.0
-        groups = self.model.groups(samples)
-        mine = self.world.share(len(groups))
-        start, count = sum(groups[: mine.start]), sum(groups[mine])
-        return slice(start, start + count) if count else slice(0, min(2, samples)), count / samples
+            return slice(0, size), 1.0
+        # A loss may compare the samples within a group. Ranks take whole groups, so sharding does not change it.
+        group_sizes = self.model.groups(size)
+        local_groups = self.world.share(len(group_sizes))
+        start = sum(group_sizes[: local_groups.start])
+        count = sum(group_sizes[local_groups])
+        if count == 0:  # the rank must still join the exchanges, so it repeats two samples, which count for nothing
+            return slice(0, min(2, size)), 0.0
+        return slice(start, start + count), count / size
 
     @cached_property
-    def sampler(self) -> TripleSampler:
+    def _triple_sampler(self) -> TripleSampler:
         return TripleSampler(self.data.train, self.data.num_users, self.data.num_items)
 
     @cached_property
-    def _by_weight(self) -> ByWeight:
-        return ByWeight(self.data, self.model.needs_negatives)
+    def _weighted_sampler(self) -> WeightedPairSampler:
+        return WeightedPairSampler(self.data, self.model.needs_negatives)
 
-    def batches(self, random: np.random.Generator) -> Iterator[Batch]:
-        own_batches = self.model.batches(random, self.batch_size)
-        if own_batches is None:
+    def batches(self, random: np.random.Generator) -> Iterator[RankingBatch]:
+        """Return this rank's part of each batch of an epoch, on the device: the model's batches, or sampled pairs."""
+        model_batches = self.model.batches(random, self.batch_size)
+        if model_batches is None:
             return self._batches_of_pairs(random)
-        if not len(own_batches):
+        if not len(model_batches):
             raise InputError(f"{type(self.model).__name__}.batches gives no batch for this data")
-        self.steps = len(own_batches)
-        return map(self._placed, own_batches)
+        self.steps = len(model_batches)
+        return map(self._upload_local_part, model_batches)
 
-    def _placed(self, tensors: Sequence[Tensor]) -> Batch:
+    def _upload_local_part(self, tensors: Sequence[Tensor]) -> RankingBatch:
         """Return this rank's part of one of the model's own batches, on the device."""
         size = len(tensors[0])
-        part, share = self._own(size)
-        return Batch([upload(tensor[part], self.world.device) for tensor in tensors], size, share)
+        local, loss_fraction = self._local_slice(size)
+        return RankingBatch([upload(tensor[local], self.world.device) for tensor in tensors], size, loss_fraction)
 
     def _loss_arguments(self, columns: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor | None]:
         """Return the users, the items, and the negatives or None, from two or three columns."""
         users, items, *negatives = columns
         return users, items, negatives[0] if negatives else None
 
-    def _batches_of_pairs(self, random: np.random.Generator) -> Iterator[Batch]:
-        """Yield the trainer's batches. The host samples a whole epoch, and one copy takes it to the device."""
-        train, count = self.data.train, len(self.data.train)
+    def _sample_epoch(self, random: np.random.Generator) -> np.ndarray:
+        """Return an epoch's samples as (2 or 3, training pairs): users, items, and negatives if they are needed."""
+        train = self.data.train
+        count = len(train)
         if self.data.has("weights"):
-            rows, *lacking = self._by_weight.epoch(random)(0, count)
-            samples = train.take(rows, 0).T
-            samples = np.vstack([samples, *(self.sampler.lacking.items(samples[0], r) for r in lacking)])
-        elif self.model.needs_negatives:
-            samples = self.sampler.draw(count, random)
-        else:
-            samples = train.take(every_pair_once(count, random)(0, count)[0], 0).T
-        for whole in self.evaluator.on_device(samples).split(self.sizes, 1):
-            own, share = self._own(whole.shape[1])
-            yield Batch(self._loss_arguments(whole[:, own]), whole.shape[1], share)
+            drawn = self._weighted_sampler.epoch(random)(0, count)
+            users, items = train.take(drawn[0], 0).T
+            columns = [users, items]
+            if self.model.needs_negatives:
+                columns.append(self._triple_sampler.negative_lookup.items(users, drawn[1]))
+            return np.stack(columns)
+        if self.model.needs_negatives:
+            return self._triple_sampler.draw(count, random)
+        order = every_pair_once(count, random)(0, count)[0]
+        return train.take(order, 0).T
 
-    def loss(self, batch: Batch) -> Step:
+    def _batches_of_pairs(self, random: np.random.Generator) -> Iterator[RankingBatch]:
+        """Yield batches of training pairs. The host samples a whole epoch, and one copy takes it to the device."""
+        samples = self._sample_epoch(random)
+        for batch in self.evaluator.on_device(samples).split(self.batch_sizes, 1):
+            size = batch.shape[1]
+            local, loss_fraction = self._local_slice(size)
+            yield RankingBatch(self._loss_arguments(batch[:, local]), size, loss_fraction)
+
+    def loss(self, batch: RankingBatch) -> Step:
+        """Return the model's loss on this rank's part of a batch, scaled by that part's fraction of the batch."""
         losses = self.model.loss(*batch.samples)  # type: ignore[arg-type]
-        if batch.share != 1:
+        if batch.loss_fraction != 1:
             if isinstance(losses, dict):
-                losses = {name: loss * batch.share for name, loss in losses.items()}
+                losses = {name: loss * batch.loss_fraction for name, loss in losses.items()}
             else:
-                losses = losses * batch.share
+                losses = losses * batch.loss_fraction
         return Step.of(losses, batch.size, self.model.edges_per_step)
 
     def first_epoch_edges(self) -> int:
+        """Estimate how many edges the kernels visit in an epoch: two passes for each step, and three to evaluate."""
         return (2 * self.steps + 3) * self.model.edges_per_step
 
     def frozen(self, name: str) -> bool:
-        return (isinstance(self.model, BlendedModel) and name.startswith("filter.")) or name in (
-            "linked_items",
-            "link_weights",
-        )
+        """Return whether the named entry of the model's state is fixed before training: transitions, or a filter."""
+        if name in ("linked_items", "link_weights"):
+            return True
+        return isinstance(self.model, BlendedModel) and name.startswith("filter.")
 
     def curves(self) -> dict[str, dict[str, float]]:
+        """Return the uniformity of the user and item vectors, for TensorBoard to plot after each epoch."""
         return {"uniformity": uniformity(self.evaluator)}

@@ -1,4 +1,4 @@
-"""Errors of predicted ratings, beside those of plain biases."""
+"""Measure the errors of predicted ratings, and compare them with those of user and item biases alone."""
 
 from __future__ import annotations
 
@@ -18,57 +18,78 @@ from trainer.problems.rating import bias_baseline
 from trainer.problems.shared.logs.evaluator import ListEvaluator
 
 CHUNK = 2**16  # pairs predicted at a time
-RIDGE = 5  # of the biases that answer for an unknown side
 
 
 class RatingEvaluator(ListEvaluator[RatingModel, Ratings]):
+    """Measures a rating model's RMSE and MAE, and on the test split its top-k recommendations too.
+
+    Attributes:
+        scale: the lowest and the highest training rating. Predictions are clipped to this range.
+    """
+
     baseline_name = "biases only"
 
     def __init__(self, model: RatingModel, data: Ratings, world: World) -> None:
         super().__init__(model, data, world)
-        self.scale = float(data.values["train"].min()), float(data.values["train"].max())
+        train_ratings = data.values["train"]
+        self.scale = (float(train_ratings.min()), float(train_ratings.max()))
 
     @staticmethod
     def monitorable(ks: Sequence[int]) -> list[str]:
+        """Return the names of the validation metrics, "rmse" (the default) and "mae". `ks` is not used."""
         return ["rmse", "mae"]
 
-    def described(self, kind: str) -> np.ndarray:
-        """All of them: biases and relations say something even of one that has no rating."""
+    def known_without_pairs(self, kind: str) -> np.ndarray:
+        """Return all users or all items, by `kind`: biases and relations give a prediction even with no rating."""
         return np.arange(self.data.num_users if kind == "user" else self.data.num_items)
 
     @cached_property
-    def _biases(self) -> tuple[float, list[np.ndarray]]:
-        sizes = np.array(self.data.sizes_with_later()) + 1  # the index -1 gets a bias of 0
-        return bias_baseline.fit(self.data.train, self.data.values["train"], RIDGE, sizes)
+    def _cold_start_model(self) -> bias_baseline.BiasModel:
+        """The biases that predict for a pair whose user or item the model lacks."""
+        data = self.data
+        num_users, num_items = data.sizes_with_later()
+        # One more user and item have no ratings, so that the index -1 gets a bias of 0.
+        return bias_baseline.fit(
+            data.train, data.values["train"], bias_baseline.DEFAULT_RIDGE, num_users + 1, num_items + 1
+        )
 
-    def ratings(self, pairs: np.ndarray) -> np.ndarray:
-        """A pair with a side that the model lacks, or with the index -1, gets the mean plus the other side's bias."""
-        known = ((pairs >= 0) & (pairs < [self.data.num_users, self.data.num_items])).all(1)
+    def predict_ratings(self, pairs: np.ndarray) -> np.ndarray:
+        """Return the predicted rating of each of the (pairs, 2) user-item pairs, clipped to the training range.
+
+        If the model lacks the user or the item, or its index is -1, the pair gets the mean plus the other's bias.
+        """
+        is_known = ((pairs >= 0) & (pairs < [self.data.num_users, self.data.num_items])).all(1)
         ratings = np.empty(len(pairs), np.float32)
-        if known.any():
-            predicted = torch.cat([self.model(*part) for part in self.on_device(pairs[known].T).split(CHUNK, 1)])
+        if is_known.any():
+            chunks = self.on_device(pairs[is_known].T).split(CHUNK, 1)
+            predicted = torch.cat([self.model(users, items) for users, items in chunks])
             require_finite(predicted)
-            ratings[known] = predicted.cpu().numpy()
-        if not known.all():
-            mean, (users, items) = self._biases
-            ratings[~known] = mean + users[pairs[~known, 0]] + items[pairs[~known, 1]]
+            ratings[is_known] = predicted.cpu().numpy()
+        if not is_known.all():
+            ratings[~is_known] = self._cold_start_model.predict(pairs[~is_known])
         return ratings.clip(*self.scale)
 
     def _errors(self, split: str, predicted: np.ndarray) -> dict[str, float]:
+        """Return the RMSE and the MAE of predictions for all pairs of a split."""
         from sklearn.metrics import mean_absolute_error, root_mean_squared_error
 
-        both = self.data.values[split].astype(np.float64), predicted.clip(*self.scale)
-        return {"rmse": float(root_mean_squared_error(*both)), "mae": float(mean_absolute_error(*both))}
+        truth = self.data.values[split].astype(np.float64)
+        predicted = predicted.clip(*self.scale)
+        return {
+            "rmse": float(root_mean_squared_error(truth, predicted)),
+            "mae": float(mean_absolute_error(truth, predicted)),
+        }
 
     def measure(self, split: str, settings: Eval) -> Evaluation:
+        """Return a split's RMSE and MAE. The test split adds the ranking metrics. The ranks share the work."""
         pairs = getattr(self.data, split)
-        metrics = self._errors(
-            split, np.concatenate(self.world.gather(self.ratings(pairs[self.world.share(len(pairs))])))
-        )
+        local_predictions = self.predict_ratings(pairs[self.world.share(len(pairs))])
+        metrics = self._errors(split, np.concatenate(self.world.gather(local_predictions)))
         if split != "test":
             return Evaluation(metrics)
         (ranking,) = self.ranking_evaluations(self.model.scorer(), split, settings)
         return Evaluation(metrics | ranking.metrics, ranking.details)
 
     def baseline(self, settings: Eval) -> dict[str, float]:
+        """Return the test RMSE and MAE of predicting the mean rating plus a user's and an item's bias."""
         return self._errors("test", bias_baseline.predict_test(self.data))

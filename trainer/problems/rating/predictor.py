@@ -1,4 +1,4 @@
-"""A rating model's lists and pairs. They show predicted ratings."""
+"""Serve a rating model. Its recommendations and its scored pairs both show predicted ratings."""
 
 from __future__ import annotations
 
@@ -13,19 +13,23 @@ from trainer.problems.shared.logs.predictor import Recommender
 
 
 class RatingPredictor(Recommender[RatingModel, Ratings]):
-    value, reads_pairs = "rating", True
+    """Answers requests to a trained rating model, with predicted ratings in place of raw scores."""
+
+    value_column = "rating"
+    input_may_be_pairs = True
     evaluator: RatingEvaluator
 
-    def _shown(self, users: np.ndarray, items: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        served = ~np.isnan(scores)
-        scores[served] = self._rated(users[served], items[served])
+    def _predict_ratings(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        with self.computing():
+            return self.evaluator.predict_ratings(np.stack([users, items], 1))
+
+    def _reported_scores(self, users: np.ndarray, items: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Overwrite the scores with predicted ratings. An item that was chosen only by popularity keeps its NaN."""
+        has_score = ~np.isnan(scores)
+        scores[has_score] = self._predict_ratings(users[has_score], items[has_score])
         return scores
 
-    def _rated(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        with self.computing():
-            return self.evaluator.ratings(np.stack([users, items], 1))
-
-    def _pair_values(self, users: np.ndarray, places: np.ndarray, items: np.ndarray, added: Events) -> np.ndarray:
+    def _pair_values(self, users: np.ndarray, positions: np.ndarray, items: np.ndarray, added: Events) -> np.ndarray:
         if len(added.items):
             raise InputError("a rating model rates pairs for the users that it was trained on, so it takes no history")
-        return self._rated(users[places], items)
+        return self._predict_ratings(users[positions], items)

@@ -1,7 +1,8 @@
-"""Batches of ratings, after the meta-paths are embedded."""
+"""Train a rating model on batches of observed ratings."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,31 +14,48 @@ from gnn_ascend.models.base import RatingModel
 from gnn_ascend.models.signals.timing import KEYS as TIMING_KEYS
 from trainer.config.settings import Train
 from trainer.problems.rating.evaluator import RatingEvaluator
-from trainer.problems.shared.logs.negatives import ByWeight
+from trainer.problems.shared.logs.negatives import WeightedPairSampler
 from trainer.problems.task import Step, Task, batch_size, with_extra_losses
 
+RatingBatch = tuple[Tensor, Tensor]  # the (2, batch) users and items, and their (batch,) ratings
 
-class Rating(Task[RatingModel, Ratings, tuple[Tensor, Tensor]]):
+
+class RatingTask(Task[RatingModel, Ratings, RatingBatch]):
+    """Trains a rating model by gradient descent on its errors. With several ranks, each repeats the same steps."""
+
     def __init__(self, evaluator: RatingEvaluator, settings: Train) -> None:
         super().__init__(evaluator)
-        data = self.data
-        self.steps = -(-len(data.train) // batch_size(settings, len(data.train)))
-        self._by_weight = ByWeight(data, False) if data.has("weights") else None
+        num_ratings = len(self.data.train)
+        self.steps = math.ceil(num_ratings / batch_size(settings, num_ratings))
+        self._weighted_sampler = None
+        if self.data.has("weights"):
+            self._weighted_sampler = WeightedPairSampler(self.data, with_negatives=False)
         if self.world.size > 1:
             log.info(
                 "Ranks share the meta-paths and the evaluation. The rating model cannot gain from them: each repeats it"
             )
 
     def unused_settings(self) -> dict[str, str]:
+        """Map each setting that has no effect to the reason. The time-aware signals never apply to ratings."""
         return super().unused_settings() | {f"model.{key}": "on ratings" for key in TIMING_KEYS}
 
-    def batches(self, random: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
-        count = len(self.data.train)
-        order = self._by_weight.epoch(random)(0, count)[0] if self._by_weight else random.permutation(count)
-        pairs, values = map(self.evaluator.on_device, (self.data.train[order].T, self.data.values["train"][order]))
-        return zip(pairs.tensor_split(self.steps, 1), values.tensor_split(self.steps), strict=True)
+    def batches(self, random: np.random.Generator) -> Iterator[RatingBatch]:
+        """Return an epoch's batches of (2, batch) users and items with their (batch,) ratings, on the device.
 
-    def loss(self, batch: tuple[Tensor, Tensor]) -> Step:
-        (users, items), values = batch
-        loss = self.model.losses(self.model(users, items) - values).mean() + self.model.penalty() / len(self.data.train)
-        return Step.of(with_extra_losses(loss, self.model.extra_losses()), len(values), len(values))
+        Each rating comes once, in random order. If the data has weights, ratings are drawn in proportion to them.
+        """
+        num_ratings = len(self.data.train)
+        if self._weighted_sampler is None:
+            order = random.permutation(num_ratings)
+        else:
+            order = self._weighted_sampler.epoch(random)(0, num_ratings)[0]
+        pairs = self.evaluator.on_device(self.data.train[order].T)
+        ratings = self.evaluator.on_device(self.data.values["train"][order])
+        return zip(pairs.tensor_split(self.steps, 1), ratings.tensor_split(self.steps), strict=True)
+
+    def loss(self, batch: RatingBatch) -> Step:
+        """Return the batch's mean loss on the rating errors, plus the model's penalty for each training rating."""
+        (users, items), ratings = batch
+        errors = self.model(users, items) - ratings
+        loss = self.model.losses(errors).mean() + self.model.penalty() / len(self.data.train)
+        return Step.of(with_extra_losses(loss, self.model.extra_losses()), samples=len(ratings), edges=len(ratings))

@@ -1,1 +1,1 @@
-"""What two or more problems use."""
+"""Code that two or more problems use."""

@@ -1,4 +1,4 @@
-"""A node model's exact outputs on its graph."""
+"""The base of the evaluators for a node model. It computes the model's exact outputs on its graph."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from trainer.problems.evaluator import Evaluator
 from trainer.problems.shared.graphs import layerwise
 from trainer.problems.shared.graphs.inputs import GraphInputs, N
 
-WHOLE_VALUES = 2**26  # of a layer's output; a larger graph is inferred in chunks
+WHOLE_VALUES = 2**26  # if a layer's output has more values than this, the graph is inferred in chunks
 
 
 class GraphEvaluator(Evaluator[NodeModel, N]):
-    """Evaluates a node model on those `inputs`."""
+    """The base of evaluators for a node model. `inputs` holds the model, its graph and its features."""
 
     def __init__(self, inputs: GraphInputs[N]) -> None:
         super().__init__(inputs.model, inputs.data, inputs.world)
@@ -32,10 +32,10 @@ class GraphEvaluator(Evaluator[NodeModel, N]):
         features = self.inputs.features
         is_large = graph.num_src * max(model.widths[1:]) > WHOLE_VALUES
         if model.fanouts is not None or (is_large and model.is_layerwise() and "blocks" in model.uses):
-            wanted = torch.tensor(nodes, dtype=torch.int64)
-            outputs = layerwise.infer(model, graph, features, wanted, layers, self.inputs.feature_home, self.world)
+            targets = torch.tensor(nodes, dtype=torch.int64)
+            outputs = layerwise.infer(model, graph, features, targets, layers, self.inputs.feature_device, self.world)
             return outputs.log_softmax(1) if log_softmax else outputs
         all_nodes = torch.arange(graph.num_src, device=self.world.device)
         forward = model.log_probabilities if log_softmax else model
-        outputs = forward([graph] * layers, layerwise.first_inputs(model, features, all_nodes))
+        outputs = forward([graph] * layers, layerwise.first_layer_inputs(model, features, all_nodes))
         return outputs.index_select(0, self.on_device(nodes))

@@ -34,10 +34,10 @@ def _layer_sizes(model: NodeModel, data: Nodes, seeds: int) -> list[tuple[int, i
 
 
 def step_bytes(model: NodeModel, data: Nodes, batch_size: int) -> int:
-    """Return about how much memory a training step takes beyond the weights and the data.
+    """Estimate the bytes that a node model's training step takes, beyond the weights and the data.
 
     Args:
-        batch_size: the labelled nodes of a step, or under `model.objective=links` its links.
+        batch_size: the number of labelled nodes in a step, or under `model.objective=links` of links.
     """
     seeds = batch_size
     values = 0
@@ -48,12 +48,12 @@ def step_bytes(model: NodeModel, data: Nodes, batch_size: int) -> int:
     values += model.activation_values(sizes)
     if model.fanouts is not None and not scipy.sparse.issparse(data.features):
         input_nodes = min(sum(sizes[0]), data.num_nodes)
-        values += input_nodes * data.num_features  # the batch's own copy of them
+        values += input_nodes * data.num_features  # the batch's own copy of their features
     return BYTES_PER_VALUE * values
 
 
 def require_step_fits(model: NodeModel, data: Nodes, batch_size: int, world: World) -> None:
-    """Raise InputError, with the settings that help, if the device has less free memory than `step_bytes`."""
+    """Raise InputError, with the settings that help, if a training step needs more memory than a rank has free."""
     needed = step_bytes(model, data, batch_size)
     free = devices.free_memory(world.device)
     if world.device.type == "cpu":

@@ -1,4 +1,4 @@
-"""What the problems on one graph of nodes have in common."""
+"""The base of node prediction and link prediction."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from trainer.run_folder import RunFolder
 
 
 class GraphProblem(Problem):
-    """A problem that a `NodeModel` solves on one graph."""
+    """The base of the problems that train a `NodeModel` on one graph: node prediction and link prediction."""
 
     model_base = NodeModel
     data_type = Nodes
@@ -23,18 +23,22 @@ class GraphProblem(Problem):
     options = NodeOptions
 
     def prepare(self, data: Nodes, source: Source, request: Request) -> Nodes:
+        """Return the graph as it is. Raises InputError if it has several node types and the model takes only one."""
         if data.other_ids and "types" not in (request.uses or ()):
             raise InputError("this model takes one kind of node, and the dataset has several; use model=rgcn")
         return data
 
     def arguments(self, data: Nodes) -> NodeArguments:
+        """Return the numbers of nodes, of features and of outputs, which the model's constructor takes first."""
         return NodeArguments(len(data.node_ids), data.num_features, data.outputs)
 
     def model_data(self, data: Nodes) -> ModelData:
+        """Return the numbers of the graph's edge types and node types, for a model that uses types."""
         if "types" not in self.spec.cls.uses:
             return ModelData()
         other_nodes = data.num_nodes - len(data.node_ids)
-        types = NodeTypes(len(data.relations) or 1, other_nodes, len(data.others()), data.features is not None)
+        num_edge_types = max(len(data.relations), 1)  # a graph without edge types has one
+        types = NodeTypes(num_edge_types, other_nodes, len(data.others()), data.features is not None)
         return ModelData(node_types=types)
 
     def require_suitable(self, model: NodeModel, data: Nodes) -> None:
@@ -46,11 +50,20 @@ class GraphProblem(Problem):
             raise InputError(f"{name} predicts only classes; graphsage, gcn and gat can do this")
 
     def refit_fields(self, before: Nodes, warm: bool) -> dict[str, Any]:
-        """Keep the target's kind and how the columns are read. Old weights need the old features' statistics too."""
+        """Return the `Request` fields that make a refit read the target and the columns as the old run did.
+
+        Args:
+            before: the old run's data.
+            warm: whether the old weights are kept. They need the features' old statistics too.
+        """
         kept = before.recipe if warm else kinds_only(before.recipe)
         return {"recipe": {"target": before.target} | kept}
 
     def check_warm_start(self, before: Nodes, data: Nodes, old_run: RunFolder) -> None:
+        """Raise InputError if the new graph has other classes or edge types than `before`, the old run's graph.
+
+        A graph without features must also share some nodes with the old one.
+        """
         if data.outputs and before.classes != data.classes:
             raise InputError(f"warm=true needs the classes that {old_run.path} has; refit without it")
         if before.relations != data.relations:

@@ -1,1 +1,1 @@
-"""What ranking and rating share: a log of users and items, and recommendations made from it."""
+"""What ranking and rating share: the interactions of users and items, and recommendations made from them."""

@@ -1,7 +1,8 @@
-"""Ranking metrics over all items, for any model that recommends. Evaluation is serving, plus a metric."""
+"""Measure any recommender by ranking all items. It ranks with the same code as serving does."""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -18,81 +19,110 @@ from gnn_ascend.models.scorers import Scorer
 from trainer.config.settings import Eval
 from trainer.problems.evaluator import Evaluation, Evaluator
 from trainer.problems.histories import ItemsByUser
-from trainer.problems.shared.logs.lists import ListMaker, in_relations, takes_relations
+from trainer.problems.shared.logs.lists import ListMaker, indices_in_relations, takes_relations
 from trainer.problems.shared.logs.metrics import Tally
 from trainer.reporting.progress import tracking
 
-ENTRIES = 2**19  # of the lists that are held at a time
-BATCHES = 16  # between two waits for the device
+ENTRIES = 2**19  # the most recommended items, over all users of a chunk, that are held at a time
+BATCHES_PER_CHUNK = 16  # at most. The host waits for the device only once for each chunk
 R = TypeVar("R", Ranker, RatingModel)
 P = TypeVar("P", bound=Interactions)
 
+# Takes users, k, and the keys of (position in users, item) to exclude. Returns the (users, k) recommended items,
+# or (variants, users, k) to compare several variants of a model in one pass.
+TopItems = Callable[[np.ndarray, int, np.ndarray], np.ndarray]
+
 
 class ListEvaluator(Evaluator[R, P]):
-    """For any model that recommends items to users."""
+    """The base of evaluators that measure a ranking or rating model's top-k recommendations on held-out pairs."""
 
     def scorer(self) -> Scorer:
-        """What makes its lists."""
+        """Return the scorer that ranks items for this model, in evaluation and in serving."""
         return self.model.scorer()
 
     def served_users(self) -> range:
-        """Those whom this rank can rank items for."""
-        return range(self.data.sizes_with_later()[0] + len(self.data.filtered_user_ids))
+        """Return the users that this rank can recommend to: all, including those whom training never saw."""
+        num_users, _ = self.data.sizes_with_later()
+        return range(num_users + len(self.data.filtered_user_ids))
 
-    def described(self, kind: str) -> np.ndarray:
-        """The users or items that the model knows even without a training pair."""
-        return in_relations(self.data, kind) if takes_relations(self.model) else NO_KEYS
+    def known_without_pairs(self, kind: str) -> np.ndarray:
+        """Return the indices of the users or items (by `kind`) that the model knows even with no training pair."""
+        if takes_relations(self.model):
+            return indices_in_relations(self.data, kind)
+        return NO_KEYS
 
     @cached_property
-    def lists(self) -> ListMaker:
-        return ListMaker(self.data, self.world.device, self.served_users(), self.described("user"))
+    def list_maker(self) -> ListMaker:
+        """The object that turns a scorer into top-k recommendations for this rank's users."""
+        return ListMaker(self.data, self.world.device, self.served_users(), self.known_without_pairs("user"))
 
-    def _share(self, users: np.ndarray) -> np.ndarray:
+    def _local_users(self, users: np.ndarray) -> np.ndarray:
+        """Return the part of `users` that this rank evaluates."""
         return users[self.world.share(len(users))]
 
     def held_out_users(self, split: str) -> np.ndarray:
-        """This rank's."""
+        """Return this rank's part of the users who have pairs in the split "valid" or "test", in ascending order."""
         served = self.served_users()
-        counts = np.diff(row_offsets(pairs_of(getattr(self.data, split), served), served))
-        return self._share(served.start + np.flatnonzero(counts))
+        held_out = pairs_of(getattr(self.data, split), served)
+        pair_counts = np.diff(row_offsets(held_out, served))
+        return self._local_users(served.start + np.flatnonzero(pair_counts))
 
-    def _measured(
-        self, split: str, ks: Sequence[int], size: int, lists_of: Callable[[np.ndarray, int, np.ndarray], np.ndarray]
-    ) -> list[Tally]:
-        """`lists_of(users, k, hidden)` gives their items, or those of several candidates. Pairs can stay on disk."""
-        data, served, k = self.data, self.served_users(), min(max(ks), self.data.num_items)
+    def _accumulate_metrics(self, split: str, ks: Sequence[int], batch_size: int, top_items: TopItems) -> list[Tally]:
+        """Score `top_items` on this rank's users of a split, and return the sums for each variant that it ranks by.
+
+        Users are taken a chunk at a time, so the pairs can stay on disk.
+        """
+        data = self.data
+        served = self.served_users()
+        k = min(max(ks), data.num_items)
         held_out = pairs_of(getattr(data, split), served)
         users = self.held_out_users(split)
-        seen = self.lists.trained if split == "valid" else ItemsByUser([data.train, data.valid], served)
-        step = max(1, min(ENTRIES // k, size * min(BATCHES, max(1, ENTRIES // k // size))))
-        with_history = self.lists.trained.counts() > 0
-        tallies: dict[int, Tally] = defaultdict(lambda: Tally(data.num_items, ks))
-        with tracking(range(0, len(users), step), -(-len(users) // step), "ranking") as starts:
-            for chunk in (users[start : start + step] for start in starts):
-                theirs = np.array(pairs_of(held_out, range(chunk[0], chunk[-1] + 1)))
-                hidden = NO_KEYS if data.repeats else seen.keys(chunk)
-                for number, lists in enumerate(lists_of(chunk, k, hidden).reshape(-1, len(chunk), k)):
-                    tallies[number].add(theirs, chunk, lists, with_history[chunk - served.start])
+        if split == "valid":
+            seen = self.list_maker.train_items
+        else:
+            seen = ItemsByUser([data.train, data.valid], served)
+        has_history = self.list_maker.train_items.counts() > 0
+
+        # A chunk is a whole number of batches, unless even one batch would exceed ENTRIES.
+        max_users = ENTRIES // k
+        num_batches = min(BATCHES_PER_CHUNK, max(1, max_users // batch_size))
+        chunk_size = max(1, min(max_users, batch_size * num_batches))
+
+        accumulators: dict[int, Tally] = defaultdict(lambda: Tally(data.num_items, ks))
+        with tracking(range(0, len(users), chunk_size), math.ceil(len(users) / chunk_size), "ranking") as starts:
+            for start in starts:
+                chunk = users[start : start + chunk_size]
+                chunk_pairs = np.array(pairs_of(held_out, range(chunk[0], chunk[-1] + 1)))
+                excluded = NO_KEYS if data.repeats else seen.keys(chunk)
+                for variant, recommended in enumerate(top_items(chunk, k, excluded).reshape(-1, len(chunk), k)):
+                    accumulators[variant].add(chunk_pairs, chunk, recommended, has_history[chunk - served.start])
                 disk.release()
-        return [tallies[number] for number in range(max(self.world.gather(len(tallies))))]
+        # A rank without users still needs an accumulator for each variant, to join the exchanges between ranks.
+        num_variants = max(self.world.gather(len(accumulators)))
+        return [accumulators[variant] for variant in range(num_variants)]
 
     def ranking_evaluations(self, scorer: Scorer, split: str, settings: Eval) -> list[Evaluation]:
-        """Return a result for each list that the scorer gives a user; most give one.
+        """Return the scorer's ranking metrics on a split: one result, or one for each variant that it compares.
 
-        On the test split, `details` has the metrics of the users "with" and "without" a history.
+        On the test split, a result's `details` has the metrics of the users "with" and "without" a history.
         """
-        size = settings.batch_size or scorer.batch_size
+        batch_size = settings.batch_size or scorer.batch_size
 
-        def lists_of(users: np.ndarray, k: int, hidden: np.ndarray) -> np.ndarray:
-            return self.lists.best(scorer, users, k, hidden, size)[1]
+        def top_items(users: np.ndarray, k: int, excluded: np.ndarray) -> np.ndarray:
+            _, items = self.list_maker.best(scorer, users, k, excluded, batch_size)
+            return items
 
-        tallies = self._measured(split, settings.ks, size, lists_of)
-        return [
-            Evaluation(tally.metrics(self.world), tally.by_history(self.world) if split == "test" else None)
-            for tally in tallies
-        ]
+        evaluations = []
+        for accumulator in self._accumulate_metrics(split, settings.ks, batch_size, top_items):
+            metrics = accumulator.metrics(self.world)
+            details = accumulator.by_history(self.world) if split == "test" else None
+            evaluations.append(Evaluation(metrics, details))
+        return evaluations
 
     def embeddings(self) -> dict[str, tuple[list[str], Tensor]]:
-        if (factors := self.model.scorer().factors()) is None:
+        """Return the ids and the (ids, dim) vectors under "user" and "item", or nothing if the model has no vectors."""
+        factors = self.model.scorer().factors()
+        if factors is None:
             return {}
-        return {"user": (self.data.user_ids, factors[0]), "item": (self.data.item_ids, factors[1])}
+        user_vectors, item_vectors, _ = factors
+        return {"user": (self.data.user_ids, user_vectors), "item": (self.data.item_ids, item_vectors)}

@@ -1,10 +1,13 @@
-"""The one loop from users to their lists. Evaluation and serving both use it, so they give the same lists."""
+"""Make users' top-k recommendations from a scorer. Evaluation and serving both use this loop, so they agree.
+
+A "position" is a user's index within a request, and "keys" are the sorted keys of `trainer.problems.histories`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,162 +20,259 @@ from gnn_ascend.models.base import Model
 from gnn_ascend.models.core.histories import Events
 from gnn_ascend.models.scorers import Histories, Scorer
 from ops_ascend.backends.top_k import ItemLists
-from trainer.problems.histories import ItemsByUser, as_lists, distinct, union
+from trainer.problems.histories import ItemsByUser, as_item_lists, sorted_unique, union
 from trainer.problems.shared.logs.training_log import NO_EVENTS, TrainingLog
 
-CHECKED_USERS = 64
-Batches = Iterable[tuple[slice, Histories]]
+FOLD_IN_CHECK_USERS = 64  # trained users on whom a scorer checks that fold-in reproduces their vectors
+EXPORT_BATCH = 4096  # users at a time, when all users' vectors are computed
+Batches = Iterable[tuple[slice, Histories]]  # each batch's positions in the request, and its users' histories
 
 
-def keys_of(events: Events) -> np.ndarray:
-    return distinct(pack(events.places, events.items)) if len(events.items) else NO_KEYS
+def _keys_of(events: Events) -> np.ndarray:
+    """Return the distinct (position, item) keys of the events."""
+    if not len(events.items):
+        return NO_KEYS
+    return sorted_unique(pack(events.places, events.items))
 
 
 def takes_relations(model: Model | type[Model]) -> bool:
-    """Return whether a model, or its class, uses a log's relations."""
-    return not {"relations", "metapaths"}.isdisjoint(model.uses)
+    """Return whether a model, or its class, uses side information such as user-user or item-genre relations."""
+    return "relations" in model.uses or "metapaths" in model.uses
 
 
-def in_relations(data: Interactions, kind: str) -> np.ndarray:
-    """The indices of the users or items that a relation names."""
-    relations = data.relations if isinstance(data, Network) else {}
-    named = [pairs[:, [side == kind for side in name.split("-")]].ravel() for name, pairs in relations.items()]
-    ids = np.concatenate([NO_KEYS, *named])
-    return ids[ids < (data.num_users if kind == "user" else data.num_items)]
+def indices_in_relations(data: Interactions, kind: str) -> np.ndarray:
+    """Return the indices, with repeats, of the model's users or items that appear in a side relation.
+
+    Args:
+        kind: "user" or "item".
+    """
+    if not isinstance(data, Network):
+        return NO_KEYS
+    columns = [NO_KEYS]
+    for name, pairs in data.relations.items():  # a name gives its columns' node types, as in "item-genre"
+        is_of_kind = [node_type == kind for node_type in name.split("-")]
+        columns.append(pairs[:, is_of_kind].ravel())
+    indices = np.concatenate(columns)
+    count = data.num_users if kind == "user" else data.num_items
+    return indices[indices < count]
+
+
+class _Popularity(NamedTuple):
+    """The items ordered by popularity."""
+
+    order: np.ndarray  # all items, the most popular first
+    ranks: np.ndarray  # each item's index in `order`
+    counts: np.ndarray | None  # held so that no other array can get its `id`, which is the key in the cache
 
 
 class ListMaker:
-    """Holds what lists need besides a scorer: users' training items, and the order of popularity.
+    """Makes top-k recommendations with any scorer. It supplies users' histories, and popular items as the fallback.
 
-    `hidden` are rising keys of (a place in `users`, an item) that may not be given. `added` are rows that extend
-    histories, by their places. The user -1 is an unknown one.
+    Args:
+        users: the range of users that it serves. The index -1 stands for an unknown user.
+        known_without_pairs: users whom the model knows even if they have no training pair.
+
+    Attributes:
+        train_items: each served user's training items.
+        log: the training interactions, with their times and weights.
+        is_known: by user index, whether the model learned anything of the user. The last entry, for -1, is False.
     """
 
-    def __init__(self, data: Interactions, device: torch.device, users: range, described: np.ndarray) -> None:
-        """It serves those `users`. The model knows the `described` ones even where they have no training pair."""
-        self.data, self.device, self.trained = data, device, ItemsByUser([data.train], users)
-        self.log, self._orders = TrainingLog(data), dict[int, Any]()
-        self.known = np.zeros(users.stop + 1, bool)
-        self.known[users.start : -1] = self.trained.counts() > 0
-        self.known[described[described < users.stop]] = True
+    def __init__(self, data: Interactions, device: torch.device, users: range, known_without_pairs: np.ndarray) -> None:
+        self.data = data
+        self.device = device
+        self.train_items = ItemsByUser([data.train], users)
+        self.log = TrainingLog(data)
+        self.is_known = np.zeros(users.stop + 1, bool)
+        self.is_known[users.start : -1] = self.train_items.counts() > 0
+        self.is_known[known_without_pairs[known_without_pairs < users.stop]] = True
+        self._popularity_cache: dict[int, _Popularity] = {}
 
     def histories(self, users: np.ndarray, added: Events, batch_size: int) -> Histories:
-        extended = np.zeros(len(users), bool)
-        extended[added.places] = True
+        """Return a scorer's input for one batch of users: their training interactions, and the `added` ones.
 
-        def lists() -> ItemLists:
-            return as_lists(union(self.trained.keys(users), keys_of(added)), len(users))
+        Args:
+            added: new interactions, whose `places` are positions in `users`.
+            batch_size: the size of a full batch. `users` may be fewer.
+        """
+        is_extended = np.zeros(len(users), bool)
+        is_extended[added.places] = True
+        known_users = np.where(self.is_known[users], users, -1)
+        is_weighted = self.data.has("weights") or (len(added.items) > 0 and bool((added.weights != 1).any()))
 
-        known, events = np.where(self.known[users], users, -1), partial(self.log.of, users, added)
-        weighted = self.data.has("weights") or (len(added.items) > 0 and bool((added.weights != 1).any()))
-        return Histories(known, extended, self.data.num_items, batch_size, self.device, weighted, lists, events)
+        # Items and events are read only if the scorer asks for them. A plain dot product does not.
+        def read_items() -> ItemLists:
+            return as_item_lists(union(self.train_items.keys(users), _keys_of(added)), len(users))
 
-    def sample(self) -> Histories:
-        """Of some users who have training items."""
-        users = self.trained.first + np.flatnonzero(self.trained.counts())[:CHECKED_USERS]
+        read_events = partial(self.log.events_of, users, added)
+        return Histories(
+            known_users, is_extended, self.data.num_items, batch_size, self.device, is_weighted, read_items, read_events
+        )
+
+    def sample_histories(self) -> Histories:
+        """Return the histories of the first few users who have training items, for a scorer to check its fold-in."""
+        users = self.train_items.first_user + np.flatnonzero(self.train_items.counts())[:FOLD_IN_CHECK_USERS]
         return self.histories(users, NO_EVENTS, len(users))
 
-    def batches(self, users: np.ndarray, added: Events, size: int) -> Batches:
-        for part in (slice(start, start + size) for start in range(0, len(users), size)):
-            yield part, self.histories(users[part], added.part(part) if len(added.items) else added, size)
+    def batches(self, users: np.ndarray, added: Events, batch_size: int) -> Batches:
+        """Yield each batch's slice of `users`, with those users' histories, which include the `added` interactions."""
+        for start in range(0, len(users), batch_size):
+            part = slice(start, start + batch_size)
+            added_to_batch = added.part(part) if len(added.items) else added
+            yield part, self.histories(users[part], added_to_batch, batch_size)
 
-    def everyone(self) -> Iterator[Histories]:
-        return (histories for _, histories in self.batches(np.arange(self.data.num_users), NO_EVENTS, 4096))
+    def all_histories(self) -> Iterator[Histories]:
+        """Yield the training histories of all of the model's users, a batch at a time."""
+        for _, histories in self.batches(np.arange(self.data.num_users), NO_EVENTS, EXPORT_BATCH):
+            yield histories
 
     def best(
         self,
         scorer: Scorer,
         users: np.ndarray,
         k: int,
-        hidden: np.ndarray,
+        excluded: np.ndarray,
         batch_size: int,
         added: Events = NO_EVENTS,
         among: np.ndarray | None = None,
         batches: Batches | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """(users, at most k) scores and items, best first, padded with -inf and -1. `among` are the only items allowed.
+        """Return the scores and the indices of each user's top-k items.
 
-        A user whom the scorer cannot rank for gets the most popular items, with NaN for their scores.
-        A caller that ranks the same users again and again may keep their `batches`.
+        A user whom the scorer cannot rank for gets the most popular items, with NaN as their scores.
+
+        Args:
+            users: (users,) indices, with -1 for an unknown user.
+            excluded: the sorted keys of (position in `users`, item) that must not be recommended.
+            added: new interactions that extend the users' histories.
+            among: the only items that may be recommended, or None for all.
+            batches: the result of `self.batches`, from a caller that ranks the same users many times.
+
+        Returns:
+            Two (users, at most k) arrays, best first, padded with -inf and -1. If the scorer compares several
+            variants of a model, both have a leading axis of variants.
+
+        Raises:
+            InputError: if the model gives a score of NaN or +inf.
         """
         k = min(k, self.data.num_items if among is None else len(among))
-        if not (k and len(users)):
+        if k == 0 or len(users) == 0:
             return np.empty((len(users), 0), np.float32), np.empty((len(users), 0), np.int64)
-        found, ranked, exclude = [], np.empty(len(users), bool), as_lists(hidden, len(users))
+
+        excluded_lists = as_item_lists(excluded, len(users))
+        can_rank = np.empty(len(users), bool)
+        results = []
         for part, histories in batches or self.batches(users, added, batch_size):
             queries = scorer.queries(histories)
-            ranked[part] = scorer.can_rank(histories, queries)
-            found.append(scorer.top_k(queries, k, exclude.part(part.start, part.stop), among))
-        joined = found[0] if len(found) == 1 else (torch.cat(x, -2) for x in zip(*found, strict=True))
-        scores, items = (x.cpu().numpy() for x in joined)
-        if not (scores.max() < np.inf or (scores[..., ranked, :] < np.inf).all()):
+            can_rank[part] = scorer.can_rank(histories, queries)
+            results.append(scorer.top_k(queries, k, excluded_lists.part(part.start, part.stop), among))
+        if len(results) == 1:
+            scores, items = (tensor.cpu().numpy() for tensor in results[0])
+        else:
+            scores, items = (torch.cat(tensors, -2).cpu().numpy() for tensors in zip(*results, strict=True))
+
+        # NaN fails both comparisons. The first is a cheap test that nearly always settles the matter.
+        if not (scores.max() < np.inf or (scores[..., can_rank, :] < np.inf).all()):
             raise InputError("the model's scores have become NaN or infinite; lower train.lr")
-        if not ranked.all():
-            popular = self.most_popular(np.flatnonzero(~ranked), k, hidden, among, scorer.popularity())
-            items[..., ~ranked, :] = popular
-            scores[..., ~ranked, :] = np.where(popular < 0, -np.inf, np.nan)
+        if not can_rank.all():
+            popular = self.most_popular(np.flatnonzero(~can_rank), k, excluded, among, scorer.popularity())
+            items[..., ~can_rank, :] = popular
+            scores[..., ~can_rank, :] = np.where(popular < 0, -np.inf, np.nan)
         items[scores == -np.inf] = -1
         return scores, items
 
     def pair_scores(
-        self, scorer: Scorer, users: np.ndarray, places: np.ndarray, items: np.ndarray, batch_size: int, added: Events
+        self,
+        scorer: Scorer,
+        users: np.ndarray,
+        positions: np.ndarray,
+        items: np.ndarray,
+        batch_size: int,
+        added: Events,
     ) -> np.ndarray:
-        """Return the score of each pair of a place in `users` and an item.
+        """Return the score of `items[i]` for the user `users[positions[i]]`, for each i.
 
-        It is NaN for the item -1, and for a user whom the scorer cannot rank for.
+        The score is NaN for the item -1, and for a user whom the scorer cannot rank for. `added` has new interactions
+        that extend the users' histories.
         """
         scores = np.full(len(items), np.nan, np.float32)
         order = np.flatnonzero(items >= 0)
-        order = order[places[order].argsort()]
-        groups = np.split(order, places[order].searchsorted(np.arange(batch_size, len(users), batch_size)))
-        for (part, histories), group in zip(self.batches(users, added, batch_size), groups, strict=False):
+        order = order[positions[order].argsort()]
+        batch_starts = np.arange(batch_size, len(users), batch_size)
+        pairs_by_batch = np.split(order, positions[order].searchsorted(batch_starts))
+        for (part, histories), pairs in zip(self.batches(users, added, batch_size), pairs_by_batch, strict=False):
             queries = scorer.queries(histories)
-            rows = places[group] - part.start
+            rows = positions[pairs] - part.start
             can_rank = scorer.can_rank(histories, queries)[rows]
-            scores[group] = np.where(can_rank, scorer.pair_scores(queries, rows, items[group]), np.nan)
+            scores[pairs] = np.where(can_rank, scorer.pair_scores(queries, rows, items[pairs]), np.nan)
         return scores
 
-    def best_of_own(
+    def rerank(
         self, scorer: Scorer, users: np.ndarray, k: int, candidates: np.ndarray, batch_size: int, added: Events
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return what `best` does, where each user has candidates of their own.
+        """Return the scores and the indices of the top k among each user's own candidate items.
 
-        `candidates` are the rising keys of (a place in `users`, an item).
+        A user whom the scorer cannot rank for gets the candidates by popularity, with NaN as their scores.
+
+        Args:
+            candidates: the sorted keys of (position in `users`, item).
+            added: new interactions that extend the users' histories.
+
+        Returns:
+            Two (users, k) arrays, best first, padded with -inf and -1.
         """
-        places = first_of(candidates)
+        positions = first_of(candidates)
         items = second_of(candidates)
-        scores = self.pair_scores(scorer, users, places, items, batch_size, added)
-        _, popularity_ranks = self._popular(scorer.popularity())
+        scores = self.pair_scores(scorer, users, positions, items, batch_size, added)
+        popularity_ranks = self._popularity(scorer.popularity()).ranks
         sort_keys = np.where(np.isnan(scores), popularity_ranks[items], -scores.astype(np.float64))
-        order = np.lexsort((sort_keys, places))  # it is stable, so ties go to the lower item
-        ranks = np.arange(len(places)) - places.searchsorted(places)
+        order = np.lexsort((sort_keys, positions))  # it is stable, so ties go to the lower item
+        ranks = np.arange(len(positions)) - positions.searchsorted(positions)
         kept = ranks < k
         best_scores = np.full((len(users), k), -np.inf, np.float32)
         best_items = np.full((len(users), k), -1)
-        best_scores[places[kept], ranks[kept]] = scores[order[kept]]
-        best_items[places[kept], ranks[kept]] = items[order[kept]]
+        best_scores[positions[kept], ranks[kept]] = scores[order[kept]]
+        best_items[positions[kept], ranks[kept]] = items[order[kept]]
         return best_scores, best_items
 
-    def _popular(self, counts: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """All items, by falling `counts` or else training counts, and then by index; and each one's place there."""
-        if id(counts) not in self._orders:
-            order = np.argsort(-(self.data.degrees(1) if counts is None else counts), kind="stable")
-            self._orders[id(counts)] = order, np.argsort(order), counts  # kept, so that its id stays its own
-        return self._orders[id(counts)][:2]
+    def _popularity(self, counts: np.ndarray | None) -> _Popularity:
+        """Order the items by descending `counts`, or by training pairs if it is None. Ties go to the lower index."""
+        if id(counts) not in self._popularity_cache:
+            item_counts = self.data.degrees(1) if counts is None else counts
+            order = np.argsort(-item_counts, kind="stable")
+            self._popularity_cache[id(counts)] = _Popularity(order, np.argsort(order), counts)
+        return self._popularity_cache[id(counts)]
 
     def most_popular(
-        self, places: np.ndarray, k: int, hidden: np.ndarray, among: np.ndarray | None, counts: np.ndarray | None = None
+        self,
+        positions: np.ndarray,
+        k: int,
+        excluded: np.ndarray,
+        among: np.ndarray | None,
+        counts: np.ndarray | None = None,
     ) -> np.ndarray:
-        """For those places in the request, the first k items of that order that they may get, padded with -1.
+        """Return the k most popular items that each user may get, as (positions, k), padded with -1.
 
-        A user's n-th hidden position p has p - n free ones before it, so a search in those counts steps over them.
+        Args:
+            positions: the users' positions in the request.
+            excluded: the sorted keys of (position, item) that must not be recommended.
+            among: the only items that may be recommended, or None for all.
+            counts: (num_items,) each item's popularity. By default, its number of training pairs.
         """
-        (order, position), rows, items = self._popular(counts), first_of(hidden), second_of(hidden)
+        order, rank_of_item, _ = self._popularity(counts)
         if among is not None:
-            order, position = order[np.unique(position[among])], np.full(len(order), -1)
-            position[order] = np.arange(len(order))
-        taken = np.sort(pack(rows, position[items])[position[items] >= 0])
-        free_before = taken - (np.arange(len(taken)) - taken.searchsorted(pack(first_of(taken))))
-        starts, wanted = pack(places)[:, None], np.arange(k)
-        positions = wanted + free_before.searchsorted(starts + wanted, "right") - taken.searchsorted(starts)
-        return np.where(positions < len(order), order.take(positions, mode="clip"), -1)
+            num_items = len(order)
+            order = order[np.unique(rank_of_item[among])]
+            rank_of_item = np.full(num_items, -1)
+            rank_of_item[order] = np.arange(len(order))
+
+        # Restate the exclusions as keys of (position, rank in `order`).
+        excluded_ranks = rank_of_item[second_of(excluded)]
+        blocked = np.sort(pack(first_of(excluded), excluded_ranks)[excluded_ranks >= 0])
+        # A user's n-th blocked rank r has r - n free ranks before it. So a search for j in those counts tells how
+        # many blocked ranks the user's j-th free rank must step over.
+        free_before = blocked - (np.arange(len(blocked)) - blocked.searchsorted(pack(first_of(blocked))))
+        user_keys = pack(positions)[:, None]
+        slots = np.arange(k)
+        ranks = slots + free_before.searchsorted(user_keys + slots, "right") - blocked.searchsorted(user_keys)
+        return np.where(ranks < len(order), order.take(ranks, mode="clip"), -1)

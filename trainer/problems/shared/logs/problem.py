@@ -1,4 +1,4 @@
-"""What the problems on a log of users and items have in common."""
+"""The base of ranking and rating."""
 
 from __future__ import annotations
 
@@ -27,18 +27,27 @@ from trainer.run_folder import RunFolder
 
 
 class LogProblem(Problem):
-    """A problem whose data is a log of users and items, perhaps with relations."""
+    """The base of the problems on user-item interactions, perhaps with side relations: ranking and rating.
+
+    The settings of the time-aware signals under `model` are its `options`. They are described in `Timing`.
+    """
 
     file_keys = ("path", "test_path", "relations.*")
     options = Timing
 
     def prepare(self, data: Interactions, source: Source, request: Request) -> Interactions:
+        """Return the interactions, and note on the request which settings and relations the model will not use."""
         request.note_unused(["valid_links", "test_links"], "without model.objective=links")
         if isinstance(data, Network) and request.ignores_relations:
             request.leave_out(data.relations)
         return data
 
     def model_data(self, data: Interactions) -> ModelData:
+        """Return the side relations and the sequences, if the model uses them, and the items' weighted counts.
+
+        Raises:
+            InputError: if the model uses sequences and the data has no times.
+        """
         model = self.spec.cls
         network = None
         if takes_relations(model) and isinstance(data, Network):
@@ -54,11 +63,15 @@ class LogProblem(Problem):
         return ModelData(network, item_weights, training_log)
 
     def needs_second_fit(self, data: Interactions, chosen: dict[str, Any]) -> bool:
-        """Return whether the split is by time, so that the validation rows are the newest."""
+        """Return True for a split by time, whose validation pairs are the newest, and so must be trained on too."""
         return data.by_time
 
     def report(self, task: Task, test: Evaluation, with_slow: bool) -> Report:
-        """Add who and what the test split has that training lacked. `test.details` has the metrics by history."""
+        """Return the test report, with notes on the users and items that training never saw, and on untested rows.
+
+        Args:
+            test: its `details` have the metrics of the users with and without a training history.
+        """
         report = super().report(task, test, with_slow)
         data = task.data
         unseen = data.unseen()
@@ -72,23 +85,25 @@ class LogProblem(Problem):
         rows = data.test_rows
         if rows:
             report.details["test_rows"] = rows
-            fate = "Repeats count as hits" if data.repeats else "Neither kind is tested"
+            treatment = "Repeats count as hits" if data.repeats else "Neither kind is tested"
             report.notes.append(
                 f"Of {rows['rows']:,} test rows, {rows['repeats']:,} repeat an earlier pair and {rows['filtered']:,} "
-                f"were filtered. {fate}. Of the others, {rows['unseen_users']:,} are of unseen users "
+                f"were filtered. {treatment}. Of the others, {rows['unseen_users']:,} are of unseen users "
                 f"and {rows['unseen_items']:,} of unseen items."
             )
         if all(group["users"] for group in test.details.values()):
             for name, group in test.details.items():
-                first_metrics = ", ".join(f"{metric} {value:.4f}" for metric, value in list(group.items())[1:3])
+                recall_and_ndcg = list(group.items())[1:3]  # they follow "users"
+                first_metrics = ", ".join(f"{metric} {value:.4f}" for metric, value in recall_and_ndcg)
                 report.notes.append(f"The {group['users']:,} test users {name} a history: {first_metrics}")
         return report
 
     def refit_fields(self, before: Interactions, warm: bool) -> dict[str, Any]:
+        """Return the `Request` fields that make a refit read its table with the old run's headings and formats."""
         return {"schema": before.schema}
 
     def check_refit(self, before: Interactions, data: Interactions) -> None:
-        """Refuse a log without the times or the weights that the old run had, unless the user has turned them off."""
+        """Refuse new data that lacks the times or weights of the old run's data, unless the user turned them off."""
         dataset = self.config.dataset
         is_turned_off = {
             "times": dataset.get("time") == NO_TIMES,
@@ -106,16 +121,22 @@ class LogProblem(Problem):
                 log.info(f"The {role} is read from the column {heading!r}, where the run read {old_heading!r}")
 
     def stored_data_is_whole(self, data: Interactions) -> bool:
-        """Return False if a filter saw only the rows before a cut, or a relation's held-out rows were not stored."""
-        if isinstance(data, Network) and {"user-item", "item-user"} & set(data.relations) - set(data.held_relations):
-            return False
+        """Return whether a run's stored data has every row that its files would give with nothing held out.
+
+        It does not if a user-item relation's held-out rows were not stored, or if a filter saw only the rows before a
+        cut in time.
+        """
+        if isinstance(data, Network):
+            for name in ("user-item", "item-user"):
+                if name in data.relations and name not in data.held_relations:
+                    return False
         dataset = self.config.dataset
         has_filter = dataset.get("core", 1) > 1 or dataset.get("min_rating") is not None
         return not (data.by_time and has_filter)
 
     @torch.no_grad()
     def finish_refit(self, task: Task, old_run: RunFolder, new_run: RunFolder) -> None:
-        """Store the rotation that makes the refit's exported vectors suit an index of the old run's."""
+        """Store the rotation that aligns a refit's exported vectors with the old run's. All ranks must call it."""
         factors = task.model.scorer().factors()  # an exchange among ranks, so all of them compute it
         if factors is None or not task.world.is_main:
             return

@@ -1,4 +1,4 @@
-"""The training rows of any users, joined with those that a caller adds."""
+"""Read the training interactions with their times and weights: by user, in blocks, or as counts for each item."""
 
 from __future__ import annotations
 
@@ -15,111 +15,142 @@ from gnn_ascend.data.pairs import NO_KEYS, row_offsets
 from gnn_ascend.models.core.histories import Events
 
 NO_EVENTS = Events(NO_KEYS, NO_KEYS, np.empty(0), np.empty(0))
-BLOCK = 2**18  # rows whose transitions are counted at a time
+BLOCK = 2**18  # about how many rows `TrainingLog.blocks` holds in memory at a time
+SMALLEST_RELATIVE_GAP = 1e-12  # adding this fraction of a float64 time to it still gives a later time
 
 
-def _events(rows: dict[str, np.ndarray], places: np.ndarray, chosen: np.ndarray | slice) -> Events:
-    times, weights = (
-        rows[name][chosen].astype(np.float64) if name in rows else np.full(len(places), usual)
-        for name, usual in (("times", 0.0), ("weights", 1.0))
-    )
-    return Events(places, rows["pairs"][chosen, 1].astype(np.int64), times, weights)
+def _select_events(rows: dict[str, np.ndarray], positions: np.ndarray, selected: np.ndarray | slice) -> Events:
+    """Return the selected rows as events of the users at `positions`. Absent times are 0, and absent weights 1."""
+
+    def column(name: str, default: float) -> np.ndarray:
+        if name in rows:
+            return rows[name][selected].astype(np.float64)
+        return np.full(len(positions), default)
+
+    items = rows["pairs"][selected, 1].astype(np.int64)
+    return Events(positions, items, column("times", 0.0), column("weights", 1.0))
 
 
 class TrainingLog:
-    """Data that has no rows has one for each pair."""
+    """Gives access to the training interactions as rows, with their repeats, times and weights.
+
+    Data that stores only distinct (user, item) pairs is read as one row for each pair.
+
+    Attributes:
+        rows: the columns "pairs", and perhaps "times" and "weights", sorted by user.
+    """
 
     def __init__(self, data: Interactions) -> None:
-        self.data, self.rows = data, data.rows.get("train", {"pairs": data.train})
-        self._counts: dict[float, np.ndarray] = {}
+        self.data = data
+        self.rows = data.rows.get("train", {"pairs": data.train})
+        self._counts_by_half_life: dict[float, np.ndarray] = {}
 
     @cached_property
     def _offsets(self) -> np.ndarray:
+        """Where each user's rows start. One more user, who has no rows, stands for all unknown users."""
         return row_offsets(self.rows["pairs"], range(self.data.num_users + 1))
 
     @cached_property
     def _period(self) -> Period:
-        return usual_period(partial(disk.blocks, self.rows.get("times", np.zeros(1))), self.data.extreme_share)
+        times = self.rows.get("times", np.zeros(1))
+        return usual_period(partial(disk.blocks, times), self.data.extreme_share)
 
     @property
     def span(self) -> tuple[float, float]:
-        """The earliest time and the latest, without strays such as 1970 or 2099. The latest is the log's "now"."""
+        """The earliest and the latest training time, without outliers such as 1970 or 2099. The latest is "now"."""
         return self._period.first, self._period.last
 
-    def _within_span(self, events: Events) -> Events:
-        """Return the rows with each stray time moved to the nearer end of the span."""
+    def _clip_times(self, events: Events) -> Events:
+        """Return the events with each outlying time moved to the nearer end of the span."""
         if not self._period.strays:
             return events
         return events._replace(times=events.times.clip(*self.span))
 
     @cached_property
     def usual_gap(self) -> float:
-        """The median time from a user's row to their next. It is never 0, so that it keeps rows in order."""
+        """The median time between a user's consecutive interactions, in the first block of users. It is never 0."""
         events = next(self.blocks())
         gaps = np.diff(events.times)[np.diff(events.places) == 0]
-        return max(float(np.median(gaps)) if len(gaps) else 0, 1e-12 * max(abs(self.span[1]), 1))
+        median = float(np.median(gaps)) if len(gaps) else 0
+        latest = self.span[1]
+        return max(median, SMALLEST_RELATIVE_GAP * max(abs(latest), 1))
 
-    def _stored(self, users: np.ndarray) -> Events:
-        """Return the training rows of those users, by their places in `users`. The user -1 has none."""
-        users = np.where(users < 0, self.data.num_users, np.minimum(users, self.data.num_users))
+    def _stored_events(self, users: np.ndarray) -> Events:
+        """Return the training rows of `users`, whose positions are the `places`. An unknown user has no rows."""
+        unknown_user = self.data.num_users
+        users = np.where(users < 0, unknown_user, np.minimum(users, unknown_user))
         starts = self._offsets[users]
         counts = self._offsets[users + 1] - starts
-        places = np.arange(len(users)).repeat(counts)
-        return _events(self.rows, places, np.arange(len(places)) + (starts + counts - counts.cumsum())[places])
+        positions = np.arange(len(users)).repeat(counts)
+        # A user's rows end at `starts + counts` in the log, and at the running count in the result.
+        shifts = starts + counts - counts.cumsum()
+        return _select_events(self.rows, positions, np.arange(len(positions)) + shifts[positions])
 
-    def of(self, users: np.ndarray, added: Events) -> Events:
-        """Return those users' training rows and the `added` ones together, in order."""
-        events = self._within_span(self._stored(users))
+    def events_of(self, users: np.ndarray, added: Events) -> Events:
+        """Return the training interactions of `users` together with the `added` ones, sorted by user and time.
+
+        In `added` and in the result, `places` are positions in `users`.
+        """
+        events = self._clip_times(self._stored_events(users))
         if not len(events.items):
             return added.in_order()
         if len(added.items):
-            events = Events(*(np.concatenate(parts) for parts in zip(events, added, strict=True)))
+            events = Events(*(np.concatenate(columns) for columns in zip(events, added, strict=True)))
         return events.in_order()
 
     def is_trained_on(self, users: np.ndarray, added: Events, has_weights: bool) -> np.ndarray:
-        """Return a mask of the `added` rows that training had already: the same user and item, at the same time.
+        """Return a mask of the `added` interactions that training had already: the same user, item and time.
 
-        In a log without times, the weight tells two rows of a pair apart instead, if the added rows have weights.
+        Args:
+            users: the user index, or -1, for each position that `added.places` refers to.
+            has_weights: whether the caller gave weights. If so, and training had no times, weights are compared.
         """
-        places = np.unique(added.places[users[added.places] >= 0])
-        if not len(places):
+        positions = np.unique(added.places[users[added.places] >= 0])
+        if not len(positions):
             return np.zeros(len(added.items), bool)
-        stored = self._stored(users[places])
-        stored = stored._replace(places=places[stored.places])
+        stored = self._stored_events(users[positions])
+        stored = stored._replace(places=positions[stored.places])
 
         def identities(events: Events) -> Iterator[tuple]:
             columns = [events.places, events.items]
             if "times" in self.rows:
                 columns.append(events.times)
             elif has_weights:
-                columns.append(events.weights.astype(np.float32))
+                columns.append(events.weights.astype(np.float32))  # the precision at which they are stored
             return zip(*(column.tolist() for column in columns), strict=True)
 
-        known = set(identities(stored))
-        return np.array([row in known for row in identities(added)])
+        trained = set(identities(stored))
+        return np.array([identity in trained for identity in identities(added)])
 
     def blocks(self) -> Iterator[Events]:
-        """All of them, in order, by ranges of users."""
+        """Yield all training interactions by user and time, some users at a time. `places` holds user indices."""
         for users in user_ranges(self.rows, size=BLOCK):
             rows = of_users(self.rows, users)
-            events = _events(rows, rows["pairs"][:, 0].astype(np.int64), slice(None))
-            yield self._within_span(events).in_order()
+            events = _select_events(rows, rows["pairs"][:, 0].astype(np.int64), slice(None))
+            yield self._clip_times(events).in_order()
 
     def _decay(self, times: np.ndarray, half_life: float) -> np.ndarray:
-        """Return each row's share of its weight at the log's "now". A row with a stray time has none."""
+        """Return the fraction of each row's weight that is left at the latest time. An outlying time leaves none."""
         first, last = self.span
         decay = np.exp2((np.minimum(times, last) - last) / half_life)
         return np.where((times < first) | (times > last), 0.0, decay)
 
     def counts(self, half_life: float = np.inf) -> np.ndarray:
-        """Of each item's rows, by weights with a mean of 1 that halve every `half_life` before the latest time."""
-        if half_life not in self._counts:
-            counts, total = np.zeros(self.data.num_items), 0.0
+        """Return each item's weighted number of training interactions, (num_items,). Weights are scaled to mean 1.
+
+        Args:
+            half_life: the age at which an interaction counts half, in the unit of the data's times.
+        """
+        if half_life not in self._counts_by_half_life:
+            counts = np.zeros(self.data.num_items)
+            total_weight = 0.0
             for users in user_ranges(self.rows):
                 rows = of_users(self.rows, users)
                 weights = rows.get("weights", np.ones(len(rows["pairs"])))
-                decay = self._decay(rows["times"], half_life) if "times" in rows and half_life < np.inf else 1.0
+                decay: np.ndarray | float = 1.0
+                if "times" in rows and half_life < np.inf:
+                    decay = self._decay(rows["times"], half_life)
                 counts += np.bincount(rows["pairs"][:, 1], weights * decay, len(counts))
-                total += weights.sum(dtype=np.float64)
-            self._counts[half_life] = counts * (len(self.rows["pairs"]) / total)
-        return self._counts[half_life]
+                total_weight += weights.sum(dtype=np.float64)
+            self._counts_by_half_life[half_life] = counts * (len(self.rows["pairs"]) / total_weight)
+        return self._counts_by_half_life[half_life]

@@ -1,1 +1,1 @@
-"""What rating and ranking share for a model that embeds meta-paths before its first epoch."""
+"""What ranking and rating share for a model, such as HERec, that embeds meta-paths before its first epoch."""
