@@ -1,4 +1,4 @@
-"""Typed settings. Below the command line, nothing knows Hydra."""
+"""A run's settings as typed dataclasses. Only `trainer.cli` knows Hydra; all code below it takes these classes."""
 
 from trainer.config.settings import Config, Eval, Train
 

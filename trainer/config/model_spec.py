@@ -1,4 +1,4 @@
-"""The class that `model._target_` names, with its settings: checked before any data loads."""
+"""The class that `model._target_` names, with its settings. Both are checked before any data loads."""
 
 from __future__ import annotations
 
@@ -11,11 +11,15 @@ from typing import Any
 
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import Model, ModelData
-from trainer.config.typed import convert, keys_of, settings_for, target_of
+from trainer.config.typed import check_settings, constructor_keys, convert, target_of
 
 
 def model_class(section: Mapping[str, Any]) -> type[Model]:
-    """Return the class to build for the config's section `model`."""
+    """Import the class `_target_` of the config's section `model`, and return the variant that its settings ask for.
+
+    Raises:
+        InputError: If the class cannot be imported, or does not subclass one of the models' base classes.
+    """
     target = target_of(section, "model")
     if not (isinstance(target, type) and issubclass(target, Model) and hasattr(target, "num_arguments")):
         raise InputError(f"model._target_={section['_target_']} must subclass a model of gnn_ascend.models.base")
@@ -23,7 +27,10 @@ def model_class(section: Mapping[str, Any]) -> type[Model]:
 
 
 def constructor_defaults(cls: type, below: type = object) -> dict[str, Any]:
-    """Return the default of each parameter of a class's constructor, and of its bases' down to those of `below`."""
+    """Return the default value of each parameter of a class's constructor and of its bases' constructors, by name.
+
+    A subclass's default replaces a base's. The constructors of the class `below`, and of its bases, are left out.
+    """
     defaults = {}
     for owner in reversed(cls.__mro__):
         if "__init__" in vars(owner) and owner not in below.__mro__:
@@ -35,12 +42,15 @@ def constructor_defaults(cls: type, below: type = object) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A model's class and settings.
+    """A model's class with its checked settings: all that is needed to build the model once the data is loaded.
 
     Attributes:
-        settings: the keyword arguments of its constructor.
-        options: the keys under `model` that its problem applies, as an instance of `Problem.options`.
-        fixed: the settings that `build` found the class to set itself.
+        cls: The model's class.
+        settings: The keyword arguments of its constructor.
+        options: The keys under `model` that the problem applies, and not the model, as an instance of the dataclass
+            `Problem.options`. None if the problem has no such keys.
+        fixed: The names of the settings that the class passes to its base class itself, so that the user's values
+            have no effect. `build` discovers them.
     """
 
     cls: type[Model]
@@ -50,41 +60,59 @@ class ModelSpec:
 
     @classmethod
     def of(cls, section: Mapping[str, Any], options: type | None) -> ModelSpec:
-        """Check the config's section `model`, and part it into the constructor's settings and the problem's options.
+        """Check the config's section `model`, and split it into the constructor's settings and the problem's options.
 
-        A constructor that has a setting with an option's name gets it. The option then takes the value under "off" in
-        its field's metadata, or else its default.
+        If the constructor has a setting with the name of an option, the constructor gets the value. The option then
+        takes the value under "off" in its field's metadata, or else its default.
+
+        Args:
+            section: The keys and values under `model`.
+            options: The dataclass of the keys that the problem applies itself, or None if there are none.
+
+        Raises:
+            InputError: If the class lacks a required method, or a setting is unknown, missing or of the wrong type.
         """
         target = model_class(section)
-        lacking = " and ".join(f"{name}()" for name in sorted(target.__abstractmethods__))
-        if lacking:
-            raise InputError(f"{section['_target_']} must define {lacking}; see its base in gnn_ascend.models.base")
+        missing_methods = " and ".join(f"{name}()" for name in sorted(target.__abstractmethods__))
+        if missing_methods:
+            raise InputError(
+                f"{section['_target_']} must define {missing_methods}; see its base in gnn_ascend.models.base"
+            )
         settings = {key: value for key, value in section.items() if key not in ("_target_", "name")}
-        keys = keys_of(target, target.num_arguments)
+        keys = constructor_keys(target, target.num_arguments)
         if options is None:
-            return cls(target, settings_for(keys, settings, "model"), None)
-        values = {}
+            return cls(target, check_settings(keys, settings, "model"), None)
+        option_values = {}
         for option in dataclasses.fields(options):
-            if option.name in keys.kinds:
-                values[option.name] = option.metadata.get("off", option.default)
+            if option.name in keys.annotations:
+                option_values[option.name] = option.metadata.get("off", option.default)
             elif option.name in settings:
-                values[option.name] = settings.pop(option.name)
-        return cls(target, settings_for(keys, settings, "model"), convert(values, options, "model"))
+                option_values[option.name] = settings.pop(option.name)
+        return cls(target, check_settings(keys, settings, "model"), convert(option_values, options, "model"))
 
     def defaults(self) -> dict[str, Any]:
-        """Return the defaults of the constructor's settings, and of the options."""
-        options = {} if self.options is None else constructor_defaults(type(self.options))
-        return options | constructor_defaults(self.cls)
+        """Return the default of each key under `model`, from the model's constructor and the problem's options."""
+        option_defaults = {} if self.options is None else constructor_defaults(type(self.options))
+        return option_defaults | constructor_defaults(self.cls)
 
     def build(self, arguments: Sequence[Any], model_data: ModelData) -> Any:
-        """Return the model. Only the call shows which keys a constructor with **kwargs takes, or sets itself."""
+        """Construct and return the model.
+
+        Args:
+            arguments: The constructor's leading positional arguments, such as the numbers of users and items.
+            model_data: The data that the model gets beyond those arguments.
+
+        Raises:
+            InputError: If the constructor does not take one of the settings, or needs one that is not given.
+        """
         settings = {key: value for key, value in self.settings.items() if key not in self.fixed}
         try:
             return self.cls.build(model_data, *arguments, **settings)
         except TypeError as error:
-            twice = re.search(r"multiple values for (?:keyword )?argument '(\w+)'", str(error))
-            if twice and twice[1] in settings:
-                self.fixed.add(twice[1])
+            # Only the call shows which keys a constructor with **kwargs takes, and which it passes on itself.
+            passed_twice = re.search(r"multiple values for (?:keyword )?argument '(\w+)'", str(error))
+            if passed_twice and passed_twice[1] in settings:
+                self.fixed.add(passed_twice[1])
                 return self.build(arguments, model_data)
             unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
             if unknown and unknown[1] in settings:

@@ -1,4 +1,4 @@
-"""The settings of a run."""
+"""The dataclasses that hold the settings of a run. Each checks its values when it is built."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from gnn_ascend.errors import InputError, require_at_least, require_choice, require_positive
-from trainer.config.typed import keys_of, settings_for, target_of
+from trainer.config.typed import check_settings, constructor_keys, target_of
 
 if TYPE_CHECKING:
     from gnn_ascend.data.source import Source
     from gnn_ascend.models.base import Model
 
-MAX_K = 10**6
+MAX_K = 10**6  # the largest cut-off that `eval.ks` may list
 
 
 def is_lower_better(metric: str) -> bool:
@@ -22,12 +22,35 @@ def is_lower_better(metric: str) -> bool:
 
 @dataclass
 class Train:
+    """The settings under `train`: how long a model trains, with which optimiser settings, and where its data lies.
+
+    A model's YAML file may replace the defaults given here.
+
+    Attributes:
+        epochs: The number of passes over the training data, at least 1. Early stopping may end a run sooner.
+        lr: The learning rate of the Adam optimiser at the first step. It must be positive.
+        lr_half_life: The number of steps after which the learning rate has halved. The rate decays exponentially.
+            `null` keeps it constant.
+        batch_size: The number of training samples in a step. With `null`, an epoch has 100 steps of at least 256
+            samples. With `model.fanouts`, it is the number of nodes or links that each rank takes, and `null`
+            means 512.
+        weight_decay: The strength of an L2 penalty on all weights, at least 0. Each weight, times this value, is
+            added to its gradient.
+        patience: Early stopping: training ends after this many validations in a row that do not improve
+            `eval.monitor`. `null` never stops early.
+        on_device: What stays in the accelerator's memory while a model samples neighbours (`model.fanouts`):
+            `features` (the node features), `all` (the graph too) or `nothing`.
+        shard: How several ranks shard a LightGCN: `rows` (each rank owns a range of users and of items), `width`
+            (each rank holds the whole graph and some columns of the embeddings) or `auto` (of the layouts that fit
+            in memory, the one with the cheaper step).
+    """
+
     epochs: int = 20
     lr: float = 0.01
-    lr_half_life: float | None = None  # in steps
+    lr_half_life: float | None = None
     batch_size: int | None = None
     weight_decay: float = 0.0
-    patience: int | None = None  # in validations
+    patience: int | None = None
     on_device: str = "features"
     shard: str = "auto"
 
@@ -39,12 +62,30 @@ class Train:
         require_choice("train.shard", self.shard, ("auto", "width", "rows"))
 
     def lr_at(self, step: int) -> float:
-        """It does not depend on `epochs`, so an extended run equals one that was long from the start."""
-        return self.lr * 0.5 ** (step / self.lr_half_life) if self.lr_half_life else self.lr
+        """Return the learning rate after `step` optimiser steps.
+
+        The schedule does not depend on `epochs`, so a run that is extended equals a run that was long from the start.
+        """
+        if not self.lr_half_life:
+            return self.lr
+        return self.lr * 0.5 ** (step / self.lr_half_life)
 
 
 @dataclass
 class Eval:
+    """The settings under `eval`: when a model is validated, and by which metrics.
+
+    Attributes:
+        ks: The cut-offs of ranking metrics such as recall@k, as a list such as `[10,20]`. Each is from 1 to 1,000,000.
+        every: The number of epochs between validations, at least 1.
+        monitor: The validation metric that picks the best epoch, drives early stopping and picks a sweep's best trial.
+            With `null`, it depends on the problem: recall at the first cut-off for ranking, RMSE for ratings, accuracy
+            for node classes (AUROC if one of two classes is rare), micro-F1 for multi-label nodes, R² for node
+            regression, and AUC for links.
+        batch_size: The number of users whose items are ranked at a time. With `null`, a batch holds at most 256 MB
+            of scores.
+    """
+
     ks: list[int] = field(default_factory=lambda: [20])
     every: int = 1
     monitor: str | None = None
@@ -53,14 +94,41 @@ class Eval:
     def __post_init__(self) -> None:
         if not self.ks or not all(1 <= k <= MAX_K for k in self.ks):
             raise InputError(f"eval.ks must list numbers from 1 to {MAX_K:,}, got {self.ks}")
-        self.ks = list(dict.fromkeys(self.ks))
+        self.ks = list(dict.fromkeys(self.ks))  # drops repeats and keeps the order
         require_at_least(1, {"eval.every": self.every, "eval.batch_size": self.batch_size})
 
 
 @dataclass
 class Config:
-    model: dict[str, Any]  # `_target_`, `name`, and the target's settings
-    dataset: dict[str, Any]  # likewise
+    """All the settings of one run. `trainer.configure` builds a config, and `trainer.train` runs it.
+
+    Attributes:
+        model: The model's section: `_target_` (the import path of its class), `name`, and the settings that the
+            class's constructor takes. On the command line, `model=NAME` loads a section from a YAML file.
+        dataset: The dataset's section: `_target_` (the import path of its source class), `name`, and the settings
+            that the source's constructor takes. On the command line, `dataset=NAME` loads a section from a YAML file.
+        train: The settings of training; see `Train`.
+        eval: The settings of validation and testing; see `Eval`.
+        device: Where the run computes: `auto` (an NPU, else a GPU, else the CPU), `cpu`, `npu`, `npu:N`, `cuda`,
+            `cuda:N`, or `npu_sim` (an NPU that is simulated on the CPU).
+        backend: Which kernels compute the graph operators: `auto` (this project's kernels), `reference` (plain torch)
+            or `dgl` (stock DGL's kernels, for comparison).
+        seed: The random seed, at least 0. It fixes the data's split, the initial weights and the samples. With the
+            same number of threads, a CPU repeats a run to the bit; an accelerator does not.
+        data_root: The folder that holds public datasets, each in `<data_root>/<dataset>/`. It may be read-only.
+            If it is not set, `$GNN_ASCEND_DATA` is used, or else the cache.
+        data_url: The address from which public datasets are downloaded. If it is not set, `$GNN_ASCEND_DATA_URL` is
+            used, or else GitHub.
+        run_dir: The folder to which the run is written. With `null`, it is `hydra.run.dir` if that is set to anything
+            but `.`, or else a new folder under `outputs/`.
+        profile: Whether to write a trace of five training steps, made with the device's own profiler, to `profile/` in
+            the run's folder.
+        tuned: The defaults that were tuned for this model and dataset: for each file of `conf/tuned/` that was loaded,
+            the values that it sets by their full keys. `trainer.configure` fills this in; it is not set by hand.
+    """
+
+    model: dict[str, Any]
+    dataset: dict[str, Any]
     train: Train
     eval: Eval = field(default_factory=Eval)
     device: str = "auto"
@@ -70,7 +138,7 @@ class Config:
     data_url: str = "https://raw.githubusercontent.com"
     run_dir: str | None = None
     profile: bool = False
-    tuned: dict[str, dict[str, Any]] = field(default_factory=dict)  # what each loaded file of conf/tuned/ sets
+    tuned: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_choice("backend", self.backend, ("auto", "reference", "dgl"))
@@ -79,17 +147,23 @@ class Config:
     # Models and sources are imported on use: a command must decide how torch loads before anything imports it.
 
     def model_class(self) -> type[Model]:
+        """Import and return the model class that the section `model` asks for."""
         from trainer.config.model_spec import model_class
 
         return model_class(self.model)
 
     def source(self) -> Source:
-        target = target_of(self.dataset, "dataset")
-        if not (isinstance(target, type) and hasattr(target, "load")):
+        """Build the object that loads the data: the class `dataset._target_`, with the settings under `dataset`.
+
+        Raises:
+            InputError: If the class has no `load` method, or a setting is unknown, missing or of the wrong type.
+        """
+        source_class = target_of(self.dataset, "dataset")
+        if not (isinstance(source_class, type) and hasattr(source_class, "load")):
             raise InputError(f"dataset._target_={self.dataset['_target_']} must be a class with a `load` method")
-        keys = keys_of(target)
-        reserved = {"_target_", "name"} - set(keys.kinds)
-        source: Source = target(
-            **settings_for(keys, {k: v for k, v in self.dataset.items() if k not in reserved}, "dataset")
-        )
+        keys = constructor_keys(source_class)
+        # Every section has these two keys. A source gets them only if its constructor asks for them.
+        reserved = {"_target_", "name"} - set(keys.annotations)
+        settings = {key: value for key, value in self.dataset.items() if key not in reserved}
+        source: Source = source_class(**check_settings(keys, settings, "dataset"))
         return source

@@ -9,7 +9,8 @@ import types
 import typing
 from collections.abc import Mapping
 from functools import cache, cached_property
-from typing import Annotated, Any, Union
+from inspect import Parameter
+from typing import Annotated, Any, NoReturn, Union
 
 import pydantic
 from pydantic_core import ErrorDetails, PydanticCustomError
@@ -17,9 +18,10 @@ from typing_extensions import NotRequired, TypedDict
 
 from gnn_ascend.errors import InputError
 
-_CONFIG = pydantic.ConfigDict(coerce_numbers_to_str=True)
-# By the first word of pydantic's type of error.
-_WANTED = {
+# YAML reads a name such as 2024 as a number, so a setting of text must accept numbers.
+_PYDANTIC_CONFIG = pydantic.ConfigDict(coerce_numbers_to_str=True)
+# What a message says that a value must be, by the first word of pydantic's error type, such as "int_parsing".
+_EXPECTED_BY_ERROR = {
     "int": "a whole number",
     "float": "a number",
     "bool": "true or false",
@@ -30,125 +32,211 @@ _WANTED = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Keys:
-    """The settings that a constructor takes."""
+class ConstructorKeys:
+    """The settings that a class's constructor takes as keyword arguments.
 
-    kinds: dict[str, Any]
+    Attributes:
+        annotations: The type annotation of each setting, by its name. It is `Any` where the constructor has none.
+        required: The names of the settings that have no default.
+        takes_others: Whether the constructor has `**kwargs`, so that other names cannot be refused in advance.
+    """
+
+    annotations: dict[str, Any]
     required: set[str]
-    open: bool  # whether it takes others too
+    takes_others: bool
 
     @cached_property
-    def checker(self) -> pydantic.TypeAdapter:
-        return _checker(_section(self))
+    def adapter(self) -> pydantic.TypeAdapter:
+        """The pydantic validator for a mapping of these settings."""
+        return _new_adapter(_section_type(self))
 
 
 @cache
-def keys_of(target: type, leading: int = 0) -> Keys:
-    """Those after its `leading` arguments. A constructor with `**kwargs` also has the keys of the one it extends."""
-    kinds: dict[str, Any] = {}
+def constructor_keys(target: type, num_leading: int = 0) -> ConstructorKeys:
+    """Read the names, types and defaults of a class's settings from the signature of its constructor.
+
+    A constructor with `**kwargs` also has the settings of the base class's constructor.
+
+    Args:
+        target: The class.
+        num_leading: How many positional arguments come first that are no settings, because the trainer passes them.
+    """
+    hints_by_name: dict[str, Any] = {}
     required: set[str] = set()
     takes_others = False
-    for depth, owner in enumerate(x for x in target.__mro__[:-1] if "__init__" in vars(x)):
+    owners = [base for base in target.__mro__[:-1] if "__init__" in vars(base)]  # the last base is `object`
+    for owner in owners:
         constructor = vars(owner)["__init__"]
-        parameters = list(inspect.signature(constructor).parameters.values())[1:]
+        parameters = list(inspect.signature(constructor).parameters.values())[1:]  # without `self`
         # A field's annotation belongs to the module of the dataclass that declares it.
         hints = typing.get_type_hints(owner if dataclasses.is_dataclass(owner) else constructor)
-        positional = [x for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD][:leading]
-        named = [x for x in parameters if x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY) and x not in positional]
-        kinds |= {x.name: hints.get(x.name, Any) for x in named if x.name not in kinds}
-        required |= {x.name for x in named if x.default is x.empty and not depth}  # a subclass may supply the others
-        if not any(x.kind == x.VAR_KEYWORD for x in parameters):
+        for parameter in _setting_parameters(parameters, num_leading):
+            hints_by_name.setdefault(parameter.name, hints.get(parameter.name, Any))
+            # What a base's constructor requires may be supplied by the subclass, so only the first one counts.
+            if parameter.default is Parameter.empty and owner is owners[0]:
+                required.add(parameter.name)
+        if not any(parameter.kind == Parameter.VAR_KEYWORD for parameter in parameters):
             break
         takes_others = True
-    return Keys(kinds, required, takes_others)
+    return ConstructorKeys(hints_by_name, required, takes_others)
 
 
-def _number(kind: type) -> Any:
-    def plausible(value: Any) -> Any:
-        if isinstance(value, bool) or (kind is int and isinstance(value, int) and abs(value) >= 2**63):
-            raise PydanticCustomError(f"{kind.__name__}_type", "not a number")
+def _setting_parameters(parameters: list[Parameter], num_leading: int) -> list[Parameter]:
+    """Return the parameters that can be passed by name, without the first `num_leading` positional ones."""
+    positional_kinds = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+    keyword_kinds = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+    leading = [parameter for parameter in parameters if parameter.kind in positional_kinds][:num_leading]
+    return [parameter for parameter in parameters if parameter.kind in keyword_kinds and parameter not in leading]
+
+
+def _number_type(number_class: type) -> Any:
+    """Return `int` or `float` as a pydantic type that refuses booleans, and integers that do not fit in 64 bits."""
+
+    def require_number(value: Any) -> Any:
+        is_too_large = number_class is int and isinstance(value, int) and abs(value) >= 2**63
+        if isinstance(value, bool) or is_too_large:
+            raise PydanticCustomError(f"{number_class.__name__}_type", "not a number")
         return value
 
-    return Annotated[kind, pydantic.BeforeValidator(plausible)]
+    return Annotated[number_class, pydantic.BeforeValidator(require_number)]
 
 
-def _section(keys: Keys) -> Any:
-    def known(value: Any) -> Any:
-        for name in value if isinstance(value, Mapping) and not keys.open else ():
-            if name not in keys.kinds:
-                raise PydanticCustomError("unknown", "unknown key", {"name": name, "keys": ", ".join(keys.kinds)})
+def _section_type(keys: ConstructorKeys) -> Any:
+    """Return the pydantic type of a mapping that holds a constructor's settings."""
+
+    def require_known_keys(value: Any) -> Any:
+        if isinstance(value, Mapping) and not keys.takes_others:
+            for name in value:
+                if name not in keys.annotations:
+                    context = {"name": name, "keys": ", ".join(keys.annotations)}
+                    raise PydanticCustomError("unknown", "unknown key", context)
         return value
 
-    fields = {name: _rule(x) if name in keys.required else NotRequired[_rule(x)] for name, x in keys.kinds.items()}
-    section = pydantic.with_config(_CONFIG | {"extra": "allow"})(TypedDict("Section", fields))  # type: ignore[operator]
-    return Annotated[section, pydantic.BeforeValidator(known)]
+    fields = {}
+    for name, annotation in keys.annotations.items():
+        field_type = _pydantic_type(annotation)
+        fields[name] = field_type if name in keys.required else NotRequired[field_type]
+    section = TypedDict("Section", fields)  # type: ignore[misc]
+    # pydantic lets unknown keys pass, since `require_known_keys` refuses them with a message that lists the known ones.
+    with_config = pydantic.with_config(_PYDANTIC_CONFIG | {"extra": "allow"})
+    return Annotated[with_config(section), pydantic.BeforeValidator(require_known_keys)]
 
 
-def _rule(kind: Any) -> Any:
-    """The annotation as pydantic must see it. A type that YAML cannot hold is the constructor's to check."""
-    origin, parts = typing.get_origin(kind) or kind, tuple(map(_rule, typing.get_args(kind)))
+def _listed(value: Any) -> Any:
+    """Let one number stand for a list of one, as in `eval.ks=10`."""
+    return [value] if isinstance(value, int) else value
+
+
+def _pydantic_type(annotation: Any) -> Any:
+    """Return the type by which pydantic checks a setting with this annotation.
+
+    A type that YAML cannot hold becomes `Any`, and is left for the constructor to check.
+    """
+    origin = typing.get_origin(annotation) or annotation
+    inner_types = tuple(map(_pydantic_type, typing.get_args(annotation)))
     if origin in (Union, types.UnionType):
-        return Union[parts]  # noqa: UP007  # of a tuple
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return Annotated[_section(keys_of(kind)), pydantic.AfterValidator(lambda fields: kind(**fields))]
-    if origin is list:  # one number stands for a list of one
-        items = types.GenericAlias(list, parts or Any)
-        return Annotated[items, pydantic.BeforeValidator(lambda x: [x] if isinstance(x, int) else x)]
+        return Union[inner_types]  # noqa: UP007  # `|` cannot join a tuple of types
+    if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+        build = pydantic.AfterValidator(lambda fields: annotation(**fields))
+        return Annotated[_section_type(constructor_keys(annotation)), build]
+    if origin is list:
+        list_type = types.GenericAlias(list, inner_types or Any)
+        return Annotated[list_type, pydantic.BeforeValidator(_listed)]
     if origin is dict:
-        return types.GenericAlias(dict, (str, parts[1] if parts else Any))
+        value_type = inner_types[1] if inner_types else Any
+        return types.GenericAlias(dict, (str, value_type))
     if origin in (int, float):
-        return _number(origin)
-    return kind if origin in (str, bool, type(None), typing.Literal) else Any
+        return _number_type(origin)
+    if origin in (str, bool, type(None), typing.Literal):
+        return annotation
+    return Any
 
 
-def _key_of(error: ErrorDetails, value: Any, key: str) -> str:
-    """pydantic's location, less the places in lists and the members of unions."""
+def _new_adapter(pydantic_type: Any) -> pydantic.TypeAdapter:
+    """Return a validator for a list of that type. pydantic takes a config for a list, but not for a TypedDict."""
+    return pydantic.TypeAdapter(list[pydantic_type], config=_PYDANTIC_CONFIG)
+
+
+@cache
+def _adapter_for(annotation: Any) -> pydantic.TypeAdapter:
+    return _new_adapter(_pydantic_type(annotation))
+
+
+def _full_key(error: ErrorDetails, value: Any, key: str) -> str:
+    """Return the dotted key, such as "train.lr", at which pydantic found an error in the `value` given for `key`.
+
+    pydantic's location also has positions in lists and the members of unions. Those are left out.
+    """
     for part in error["loc"]:
-        if isinstance(value, Mapping) and (part in value or (error["type"] == "missing" and part == error["loc"][-1])):
-            key, value = f"{key}.{part}", value.get(part)
+        is_the_missing_key = error["type"] == "missing" and part == error["loc"][-1]
+        if isinstance(value, Mapping) and (part in value or is_the_missing_key):
+            key = f"{key}.{part}"
+            value = value.get(part)
     return key.removeprefix(".")
 
 
-def _checker(rule: Any) -> pydantic.TypeAdapter:
-    return pydantic.TypeAdapter(list[rule], config=_CONFIG)
+def _most_specific_error(errors: list[ErrorDetails], value: Any, key: str) -> ErrorDetails:
+    """Choose the error to report for the first bad setting.
+
+    Each member of a union reports an error of its own. The member that got deepest into the value says the most, and
+    one that accepted the value's type says more than one that did not.
+    """
+    first_key = _full_key(errors[0], value, key)
+    related = [error for error in errors if f"{_full_key(error, value, key)}.".startswith(f"{first_key}.")]
+    return max(related, key=lambda error: (len(_full_key(error, value, key)), not error["type"].endswith("_type")))
 
 
-@cache
-def _checker_of(kind: Any) -> pydantic.TypeAdapter:
-    return _checker(_rule(kind))
-
-
-def _validated(value: Any, checker: pydantic.TypeAdapter, key: str) -> Any:
-    try:
-        return checker.validate_python([value])[0]
-    except pydantic.ValidationError as failure:
-        errors = failure.errors()
-    # Each member of a union objects. The one that got furthest says the most.
-    first = _key_of(errors[0], value, key)
-    errors = [x for x in errors if f"{_key_of(x, value, key)}.".startswith(f"{first}.")]
-    error = max(errors, key=lambda x: (len(_key_of(x, value, key)), not x["type"].endswith("_type")))
-    key, facts = _key_of(error, value, key), error.get("ctx", {})
-    if isinstance(facts.get("error"), InputError):
-        raise facts["error"] from None
+def _raise_input_error(error: ErrorDetails, key: str) -> NoReturn:
+    """Raise pydantic's error as an InputError about the setting with the dotted `key`."""
+    context = error.get("ctx", {})
+    if isinstance(context.get("error"), InputError):  # from a dataclass's own checks
+        raise context["error"] from None
     if error["type"] == "unknown":
-        raise InputError(f"unknown key {key and f'{key}.'}{facts['name']}; the keys are {facts['keys']}")
+        prefix = f"{key}." if key else ""
+        raise InputError(f"unknown key {prefix}{context['name']}; the keys are {context['keys']}")
     if error["type"] == "missing":
         raise InputError(f"{key} must be given")
-    wanted = _WANTED.get(error["type"].partition("_")[0]) or error["msg"].removeprefix("Input should be ")
-    raise InputError(f"{key} must be {wanted}, got {error['input']!r}".lstrip())
+    first_word = error["type"].partition("_")[0]
+    expected = _EXPECTED_BY_ERROR.get(first_word, error["msg"].removeprefix("Input should be "))
+    raise InputError(f"{key} must be {expected}, got {error['input']!r}".lstrip())
+
+
+def _validate(value: Any, adapter: pydantic.TypeAdapter, key: str) -> Any:
+    try:
+        return adapter.validate_python([value])[0]
+    except pydantic.ValidationError as failure:
+        errors = failure.errors()
+    error = _most_specific_error(errors, value, key)
+    _raise_input_error(error, _full_key(error, value, key))
 
 
 def convert(value: Any, kind: Any, key: str) -> Any:
-    return _validated(value, _checker_of(kind), key)
+    """Check a plain value from YAML or the command line against a type, and return it as that type.
+
+    Args:
+        value: A scalar, a list or a mapping.
+        kind: The type annotation, such as `int | None`. If it is a dataclass, a mapping becomes an instance.
+        key: The setting's dotted name for error messages, such as "train.lr", or "" for the whole config.
+
+    Raises:
+        InputError: If the value has the wrong type, or a mapping has an unknown key or lacks a required one.
+    """
+    return _validate(value, _adapter_for(kind), key)
 
 
-def settings_for(keys: Keys, settings: Mapping[str, Any], key: str) -> dict[str, Any]:
-    """`settings` as keyword arguments."""
-    return dict(_validated(settings, keys.checker, key))
+def check_settings(keys: ConstructorKeys, settings: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """Check `settings` against a constructor's `keys`, and return them as keyword arguments of the annotated types.
+
+    `key` is the name of the settings' section, such as "model", for the message of an InputError.
+    """
+    return dict(_validate(settings, keys.adapter, key))
 
 
 def target_of(section: Mapping[str, Any], key: str) -> Any:
-    """The class that `_target_` names."""
+    """Import and return the class whose dotted path a config's section holds under `_target_`.
+
+    `key` is the section's name, such as "model", for the message of an InputError.
+    """
     module, _, name = str(section.get("_target_", "")).rpartition(".")
     try:
         return getattr(importlib.import_module(module), name)
