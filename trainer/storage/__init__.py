@@ -1,1 +1,1 @@
-"""What is written to disk: the run folder with its schemas, and tables of results."""
+"""The files that the trainer writes: the parts of a run's folder with their versions, the cache, and result tables."""

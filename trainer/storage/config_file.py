@@ -1,4 +1,4 @@
-"""A run's config.yaml, as every release has written it."""
+"""Read a run's config.yaml, whichever release wrote it."""
 
 from __future__ import annotations
 
@@ -12,22 +12,33 @@ from gnn_ascend.errors import InputError
 from trainer.config.model_spec import model_class
 from trainer.config.settings import Config
 from trainer.config.trust import require_importable
-from trainer.config.typed import convert, keys_of
+from trainer.config.typed import constructor_keys, convert
 from trainer.storage.schema import Fields, Schema
 
-# Version 1 stored these keys, with these values, even for a class that was built without them.
+# Version 1 stored these keys under `model`, with one of these values, even for a class that was built without them.
 _STORED_BUT_UNUSED = {
-    "objective": ("auto", "ratings", "labels"), "l2_neighbours": (30.0,), "click_width": (64,),
-    "click_temperature": (None,), "click_popularity": (0.8,), "relatives": (2.0,),
-    "link_negatives": (5,), "link_temperature": (0.2,),
-}  # fmt: skip
+    "objective": ("auto", "ratings", "labels"),
+    "l2_neighbours": (30.0,),
+    "click_width": (64,),
+    "click_temperature": (None,),
+    "click_popularity": (0.8,),
+    "relatives": (2.0,),
+    "link_negatives": (5,),
+    "link_temperature": (0.2,),
+}
 
 
-def _without_unused_keys(fields: Fields) -> Fields:
+def _from_1(fields: Fields) -> Fields:
+    """Drop the keys under `model` that version 1 stored although the model's class does not take them."""
     with suppress(InputError):  # a class that cannot be imported is reported where it is needed
-        model = model_class(section := fields["model"])
-        known = keys_of(model, model.num_arguments).kinds
-        fields["model"] = {k: x for k, x in section.items() if k in known or x not in _STORED_BUT_UNUSED.get(k, ())}
+        section = fields["model"]
+        model = model_class(section)
+        taken_keys = constructor_keys(model, model.num_arguments).annotations
+        fields["model"] = {
+            key: value
+            for key, value in section.items()
+            if key in taken_keys or value not in _STORED_BUT_UNUSED.get(key, ())
+        }
     return fields
 
 
@@ -36,16 +47,28 @@ def _from_2(fields: Fields) -> Fields:
     return fields
 
 
-SCHEMA = Schema("config_schema", {1: _without_unused_keys, 2: _from_2})  # run.json has the version
+SCHEMA = Schema("config_schema", {1: _from_1, 2: _from_2})  # the version is stored in run.json, not in config.yaml
 
 
 def read_config(path: Path, record: Fields) -> Config:
+    """Read a run's config.yaml, and bring it up to the present version.
+
+    Args:
+        path: The file config.yaml.
+        record: The content of the run's run.json, which has the config's version.
+
+    Raises:
+        InputError: If the file is damaged, is from a newer release, or names a class that is not safe to import.
+    """
     try:
         config: Config = convert(yaml.safe_load(path.read_bytes()), Config, "")
     except (yaml.YAMLError, InputError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
-    above = path.parent.resolve().parent
-    folder = above if (above / ".sweep").is_dir() else path.parent  # a trial comes with all of its sweep
+    untrusted_folder = path.parent
+    enclosing_folder = path.parent.resolve().parent
+    if (enclosing_folder / ".sweep").is_dir():  # whoever made a trial also made the rest of its sweep's folder
+        untrusted_folder = enclosing_folder
     for key, section in (("model", config.model), ("dataset", config.dataset)):
-        require_importable(section.get("_target_"), key, folder)
-    return replace(config, **SCHEMA.current({SCHEMA.key: record.get(SCHEMA.key, 1), "model": config.model}, path))
+        require_importable(section.get("_target_"), key, untrusted_folder)
+    stored = {SCHEMA.key: record.get(SCHEMA.key, 1), "model": config.model}
+    return replace(config, **SCHEMA.current(stored, path))

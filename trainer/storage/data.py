@@ -1,4 +1,8 @@
-"""A run's own copy of its data, as NumPy arrays and JSON, so that the folder needs nothing else."""
+"""Store a run's own copy of its data, so that the run's folder needs no other file.
+
+The fields of the data's dataclass go to data.json. Each array goes to a NumPy file of its own, and {"array": file name}
+stands for it in the JSON.
+"""
 
 from __future__ import annotations
 
@@ -20,19 +24,30 @@ from gnn_ascend.data.source import sha256
 from gnn_ascend.errors import InputError
 from trainer.storage.data_migrations import SCHEMA
 
+_HASHING_THREADS = 4  # hashlib releases the GIL, so files are hashed in parallel
+_SAMPLED_ROWS = 1000  # the leading rows by which an array is judged to be mostly zeros
+_MAX_COMPRESSED_BYTES = 2**28  # a compressed array cannot be memory-mapped, so a large one stays plain
+
 _data_types: dict[str, Any] = {}  # each dataclass whose fields can be stored, by its stored name
 
 
 def register_data_type(name: str, data_type: type[Data]) -> None:
-    """Let runs store data of that dataclass under that name. Of a subclass, only these fields are stored."""
-    known = _data_types.get(name, data_type)
-    if (known.__module__, known.__qualname__) != (data_type.__module__, data_type.__qualname__):
-        raise InputError(f"the name {name!r} already stands for {known.__name__} in stored runs; choose another")
+    """Let runs store and restore instances of the dataclass `data_type`, which data.json then calls `name`.
+
+    An instance of an unregistered subclass is stored as a `data_type`, without the subclass's own fields.
+
+    Raises:
+        InputError: If `name` already stands for another class.
+    """
+    registered = _data_types.get(name, data_type)
+    # Classes are compared by name, so that a module may be imported again.
+    if (registered.__module__, registered.__qualname__) != (data_type.__module__, data_type.__qualname__):
+        raise InputError(f"the name {name!r} already stands for {registered.__name__} in stored runs; choose another")
     _data_types[name] = data_type
 
 
 def _stored_fields(data: Data) -> dict[str, Any]:
-    """Return the fields of the nearest registered class, and under "kind" its name."""
+    """Return the fields of the data's nearest registered class, and under "kind" that class's stored name."""
     names = {data_type: name for name, data_type in _data_types.items()}
     data_type = next(ancestor for ancestor in type(data).__mro__ if ancestor in names)
     fields = {field.name: getattr(data, field.name) for field in dataclasses.fields(data_type)}
@@ -40,72 +55,108 @@ def _stored_fields(data: Data) -> dict[str, Any]:
 
 
 def save_array(path: Path, array: np.ndarray) -> None:
+    """Write an array to a .npy file a block at a time, so that a memory-mapped array is never in memory as a whole."""
     disk.save_blocks(path, disk.blocks(array), array.shape, array.dtype)
 
 
-def digests_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    with ThreadPoolExecutor(4) as pool:
-        return dict(pool.map(lambda name: (name, sha256(folder / name) if (folder / name).is_file() else ""), names))
+def file_digests(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """Return the SHA-256 of each named file in `folder`, by its name. A missing file has the digest ""."""
+
+    def name_and_digest(name: str) -> tuple[str, str]:
+        path = folder / name
+        return name, sha256(path) if path.is_file() else ""
+
+    with ThreadPoolExecutor(_HASHING_THREADS) as pool:
+        return dict(pool.map(name_and_digest, names))
 
 
 def require_intact(folder: Path, digests: dict[str, str]) -> None:
-    for name, digest in digests_of(folder, digests).items():
+    """Raise InputError unless each file named in `digests` is in `folder` and has the SHA-256 given there."""
+    for name, digest in file_digests(folder, digests).items():
         if digest != digests[name]:
             raise InputError(f"{folder / name} is missing or damaged")
 
 
-def store(data: Data, folder: Path, compact: bool = True) -> dict[str, str]:
-    """Return each file's SHA-256. In data.json, {"array": file} stands for an array.
+def _is_worth_compressing(array: np.ndarray) -> bool:
+    """Return whether an array is small and over three quarters zeros, as bag-of-words features are."""
+    sample = array[:_SAMPLED_ROWS]
+    return bool(np.count_nonzero(sample) < sample.size / 4 and array.nbytes < _MAX_COMPRESSED_BYTES)
 
-    Unless it is `compact`, every array can be mapped, those of a sparse matrix too.
+
+def store(data: Data, folder: Path, compact: bool = True) -> dict[str, str]:
+    """Write a dataset to `folder`, as data.json and a NumPy file for each array.
+
+    Args:
+        data: An instance of a class that `register_data_type` knows.
+        folder: Where the files go. It is created if it is missing.
+        compact: Whether sparse matrices, and small arrays that are mostly zeros, go to .npz files. If False, every
+            array can be memory-mapped, those inside a sparse matrix too.
+
+    Returns:
+        The SHA-256 of each file, by its name.
     """
     folder.mkdir(exist_ok=True)
-    names: list[str] = []
+    file_names: list[str] = []
 
     def save(array: Any) -> dict[str, Any]:
+        """Write an array to the next file, and return what stands for it in the JSON."""
         if scipy.sparse.issparse(array) and not compact:
+            # The JSON encoder calls this function again for each of the three arrays.
             return {"csr": [array.data, array.indices, array.indptr], "shape": array.shape}
+        number = len(file_names)
         if scipy.sparse.issparse(array):
-            names.append(f"{len(names)}.sparse.npz")
-            scipy.sparse.save_npz(folder / names[-1], array, compressed=False)
-        elif compact and np.count_nonzero(array[:1000]) < array[:1000].size / 4 and array.nbytes < 2**28:
-            names.append(f"{len(names)}.npz")
-            np.savez_compressed(folder / names[-1], array)
+            name = f"{number}.sparse.npz"
+            scipy.sparse.save_npz(folder / name, array, compressed=False)
+        elif compact and _is_worth_compressing(array):
+            name = f"{number}.npz"
+            np.savez_compressed(folder / name, array)
         else:
-            names.append(f"{len(names)}.npy")
-            save_array(folder / names[-1], array)
-        return {"array": names[-1]}
+            name = f"{number}.npy"
+            save_array(folder / name, array)
+        file_names.append(name)
+        return {"array": name}
 
     fields = SCHEMA.stamped(_stored_fields(data))
     (folder / "data.json").write_text(json.dumps(fields, default=save), encoding="utf-8")
-    return digests_of(folder, [*names, "data.json"])
+    return file_digests(folder, [*file_names, "data.json"])
 
 
 def store_made(make: Callable[[Path], Data], folder: Path) -> None:
-    """For the cache. `make` gets a folder for its rows, which lasts until they are stored."""
-    (scratch := folder / "scratch").mkdir()
+    """Build a dataset with `make`, and store it in a cache entry's `folder` so that every array can be memory-mapped.
+
+    `make` gets a scratch folder for arrays that are too large for memory. It is removed once the data is stored.
+    """
+    scratch = folder / "scratch"
+    scratch.mkdir()
     store(make(scratch), folder, compact=False)
     shutil.rmtree(scratch, ignore_errors=True)
 
 
 def restore(folder: Path, digests: dict[str, str]) -> Data:
+    """Check the files in `folder` against the `digests` that `store` returned, and return their dataset."""
     require_intact(folder, digests)
     return opened(folder)
 
 
 def opened(folder: Path) -> Data:
-    """Of files that are known to be intact."""
+    """Return the dataset that `store` wrote to `folder`, without checking the files' digests.
+
+    Arrays in .npy files are memory-mapped. Data from an earlier release is brought up to the present version.
+    """
 
     def load(entry: dict[str, Any]) -> Any:
+        """Return the array that a JSON object stands for, or the object itself if it stands for none."""
         if list(entry) == ["csr", "shape"] and isinstance(entry["csr"], list):
             return scipy.sparse.csr_array(tuple(entry["csr"]), tuple(entry["shape"]))
+        # Only the names that `store` gives are followed, so that data.json cannot point outside its folder.
         if list(entry) != ["array"] or not re.fullmatch(r"\d+\.(npy|npz|sparse\.npz)", str(entry["array"])):
             return entry
-        if entry["array"].endswith(".npy"):
-            return disk.mapped(folder / entry["array"])
-        if entry["array"].endswith(".sparse.npz"):
-            return scipy.sparse.csr_array(scipy.sparse.load_npz(folder / entry["array"]))
-        with np.load(folder / entry["array"]) as archive:
+        name = entry["array"]
+        if name.endswith(".npy"):
+            return disk.mapped(folder / name)
+        if name.endswith(".sparse.npz"):
+            return scipy.sparse.csr_array(scipy.sparse.load_npz(folder / name))
+        with np.load(folder / name) as archive:
             return archive["arr_0"]
 
     path = folder / "data.json"

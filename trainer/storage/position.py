@@ -1,4 +1,4 @@
-"""How far a run has come: the note in its checkpoint."""
+"""The progress of a training run, which its checkpoint stores as a JSON note beside the tensors."""
 
 from __future__ import annotations
 
@@ -8,12 +8,24 @@ from typing import Any
 
 from trainer.storage.schema import Fields, Schema
 
-FIELDS: tuple[str, ...] = ("epoch", "step", "loss", "best_epoch", "best_valid", "stale", "seconds", "timed", "stages")
-FIELDS += ("curve", "chosen")
+# The fields of `Position` that a checkpoint stores. A change to them needs a migration in SCHEMA.
+FIELDS = (
+    "epoch",
+    "step",
+    "loss",
+    "best_epoch",
+    "best_valid",
+    "stale",
+    "seconds",
+    "timed",
+    "stages",
+    "curve",
+    "chosen",
+)
 
 
 def _from_1(note: Fields) -> Fields:
-    """Version 1 had no `curve` and no `chosen`, which get their defaults."""
+    """Change nothing. Version 1 lacks `curve` and `chosen`, which get their defaults."""
     return note
 
 
@@ -22,25 +34,43 @@ SCHEMA = Schema("schema", {1: _from_1})
 
 @dataclass
 class Position:
-    """Samplers have no state: each epoch's randomness follows from the seed and its number."""
+    """How far a training run has come: all that resuming needs besides the weights and the optimiser's state.
 
-    epoch: int = 0  # finished
+    No random state is stored, since each epoch's randomness follows from the seed and the epoch's number.
+
+    Attributes:
+        epoch: The number of finished epochs.
+        step: The number of optimiser steps taken.
+        loss: The mean training loss of the last epoch.
+        best_epoch: The epoch with the best validation value so far, counted from 1.
+        best_valid: The validation metrics of that epoch.
+        stale: The number of validations since the best one, for early stopping.
+        seconds: The time spent so far in each phase of the run.
+        timed: The seconds, steps, samples and edges from which the run's throughput is computed.
+        stages: The throughput of each stage of the work before the first epoch, such as random walks.
+        curve: For each validation, its epoch and the best value of the monitored metric up to then.
+        chosen: In a second fit, which trains on the validation data too, the settings that the first fit chose.
+    """
+
+    epoch: int = 0
     step: int = 0
     loss: float | None = None
     best_epoch: int | None = None
     best_valid: dict[str, float] = field(default_factory=dict)
-    stale: int = 0  # validations since the best
+    stale: int = 0
     seconds: dict[str, float] = field(default_factory=lambda: {"load": 0.0, "train": 0.0, "eval": 0.0, "save": 0.0})
     timed: dict[str, float] = field(
         default_factory=lambda: dict.fromkeys(("seconds", "steps", "samples", "edges"), 0.0)
     )
-    stages: dict[str, float] = field(default_factory=dict)  # throughput of the work before the first epoch
-    curve: list[tuple[int, float]] = field(default_factory=list)  # each validation's epoch and best value so far
-    chosen: dict[str, Any] | None = None  # in a second fit, the settings that the first one chose
+    stages: dict[str, float] = field(default_factory=dict)
+    curve: list[tuple[int, float]] = field(default_factory=list)
+    chosen: dict[str, Any] | None = None
 
     def note(self) -> Fields:
+        """Return the fields with their schema's version, as the JSON note of a checkpoint."""
         return SCHEMA.stamped({name: getattr(self, name) for name in FIELDS})
 
     @classmethod
     def from_note(cls, note: Fields, path: Path) -> Position:
+        """Rebuild the training progress from the JSON note of the checkpoint at `path`, whichever release wrote it."""
         return cls(**SCHEMA.current(note, path))

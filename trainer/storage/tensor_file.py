@@ -1,4 +1,8 @@
-"""Safetensors files with a checksum and a note in JSON."""
+"""Save and load tensors in safetensors files.
+
+A file's metadata has two entries: "note", which is any JSON value that the caller wants to keep with the tensors, and
+"crc32", a checksum of the note and of each tensor in the order of their names.
+"""
 
 from __future__ import annotations
 
@@ -17,33 +21,51 @@ from gnn_ascend.errors import InputError
 from trainer.storage.files import replacing
 
 
-def summed_heading(name: str, dtype: torch.dtype, shape: Sequence[int], total: int) -> int:
-    return zlib.crc32(f"{name} {str(dtype)} {list(shape)}".encode(), total)
+def add_tensor_heading(name: str, dtype: torch.dtype, shape: Sequence[int], checksum: int) -> int:
+    """Return the running CRC-32 `checksum`, continued over a tensor's name, type and shape."""
+    return zlib.crc32(f"{name} {str(dtype)} {list(shape)}".encode(), checksum)
 
 
-def _checksum(tensors: dict[str, Tensor], note: str) -> str:
-    total = zlib.crc32(note.encode())
+def tensor_bytes(tensor: Tensor) -> memoryview:
+    """Return the raw bytes of a contiguous, non-empty CPU tensor, without a copy."""
+    return tensor.reshape(-1).view(torch.uint8).numpy().data
+
+
+def _checksum(tensors: dict[str, Tensor], note_json: str) -> str:
+    checksum = zlib.crc32(note_json.encode())
     for name, tensor in sorted(tensors.items()):
-        total = summed_heading(name, tensor.dtype, tensor.shape, total)
-        total = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, total) if tensor.numel() else total
-    return str(total)
+        checksum = add_tensor_heading(name, tensor.dtype, tensor.shape, checksum)
+        if tensor.numel():
+            checksum = zlib.crc32(tensor_bytes(tensor), checksum)
+    return str(checksum)
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], note: Any = None) -> None:
-    tensors, text = {name: x.detach().cpu().contiguous() for name, x in tensors.items()}, json.dumps(note)
-    # safetensors refuses tensors that share memory, as tied weights do.
-    owners = {x.untyped_storage().data_ptr(): name for name, x in tensors.items()}
-    tensors = {name: x if name in owners.values() else x.clone() for name, x in tensors.items()}
-    with replacing(path) as partial:
-        mode = partial.stat().st_mode
+    """Write named tensors, from any device, to a safetensors file with a checksum. The write is atomic.
+
+    `note` is any JSON value to store with them, such as the progress of training.
+    """
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    note_json = json.dumps(note)
+    # safetensors refuses tensors that share memory, as tied weights do. So all but one of them are copied.
+    owners = {tensor.untyped_storage().data_ptr(): name for name, tensor in tensors.items()}
+    tensors = {name: tensor if name in owners.values() else tensor.clone() for name, tensor in tensors.items()}
+    with replacing(path) as temporary:
+        mode = temporary.stat().st_mode
+        metadata = {"note": note_json, "crc32": _checksum(tensors, note_json)}
         try:
-            safetensors.torch.save_file(tensors, partial, {"note": text, "crc32": _checksum(tensors, text)})
+            safetensors.torch.save_file(tensors, temporary, metadata)
         except safetensors.SafetensorError as error:
-            raise OSError(str(error)) from None
-        partial.chmod(mode)
+            raise OSError(str(error)) from None  # which `replacing` reports with the file's name
+        temporary.chmod(mode)  # safetensors may have made the file anew, with other permissions
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
+    """Read a file that `save_tensors` wrote. Return its tensors by name, on the CPU, and its JSON note.
+
+    Raises:
+        InputError: If the file is damaged or does not match its checksum.
+    """
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
@@ -56,17 +78,19 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
 
 
 def read_note(path: Path) -> Any:
-    """Unchecked; loading the tensors checks it too."""
+    """Return the JSON note of a file that `save_tensors` wrote, without loading the tensors or testing the checksum."""
     try:
         with safetensors.safe_open(path, "pt") as file:
-            return json.loads((file.metadata() or {})["note"])
+            metadata = file.metadata() or {}
+            return json.loads(metadata["note"])
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
 def load_weights(model: torch.nn.Module, weights: dict[str, Tensor], path: Path) -> None:
-    """`weights` came from `path`."""
+    """Load the state dict `weights` into `model`. If it does not fit, raise InputError, naming its file `path`."""
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:
-        raise InputError(f"{path} does not fit the run's config: {' '.join(str(error).split())}") from None
+        reason = " ".join(str(error).split())  # on one line
+        raise InputError(f"{path} does not fit the run's config: {reason}") from None
