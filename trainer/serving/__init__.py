@@ -1,1 +1,1 @@
-"""A loaded run's inputs and outputs: tables, files and ids."""
+"""What a loaded run reads from a caller and gives back: tables, files and ids."""

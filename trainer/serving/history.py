@@ -1,4 +1,4 @@
-"""The `history` of a request: users and items, and where the table has them, times and weights."""
+"""Read the `history` of a request: interactions that training did not see, such as a new user's clicks."""
 
 from __future__ import annotations
 
@@ -17,87 +17,110 @@ from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_tab
 from gnn_ascend.data.tables.reader import offers
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
-from trainer.serving.inputs import IdColumns, Reader, is_sequence
+from trainer.serving.inputs import IdColumns, Reader, is_sequence, row_texts
 
 ROLES = ("user", "item")
 
 
 class History(NamedTuple):
+    """The interactions that a caller passed as `history`, one for each row of the table.
+
+    Attributes:
+        ids: Each row's id as text, under "user" and under "item".
+        times: (rows,) each row's time, or None if the table has no times or the run does not use them.
+        weights: (rows,) each row's weight, or None if the table has no weights.
+    """
+
     ids: IdColumns
     times: np.ndarray | None
     weights: np.ndarray | None
 
 
+def read_history(reader: Reader, source: Any, known_items: Container[str], timed: bool) -> History:
+    """Read a request's user-item interactions. Rows with an empty user or time are skipped, with a warning.
+
+    Args:
+        reader: Finds the columns and parses them as training did.
+        source: A table in memory, a list of (user, item) rows, or the path of a file.
+        known_items: The run's item ids. A file's first row is no header if it holds one of them.
+        timed: Whether the run uses times. If not, a column of times is ignored.
+    """
+    if isinstance(source, str | os.PathLike):
+        columns = reader.in_its_format(partial(_read_file, reader, Path(source), known_items, timed)).columns
+        ids = {role: row_texts(columns[role]) for role in ROLES}
+    else:
+        ids = reader.table(source, "history", ROLES, known_items, may_lack="user")
+        num_rows = len(ids["user"])
+        columns = _read_times_and_weights(reader, source, num_rows, timed) if num_rows else {}
+    weights = None
+    if "weight" in columns:
+        weights = weights_of(columns["weight"], _event_weights(reader), "history")
+    return _drop_incomplete_rows(History(ids, columns.get("time"), weights))
+
+
+def _event_weights(reader: Reader) -> Any:
+    """Return the run's `dataset.events`: the weight of each named event, such as "view" or "buy"."""
+    return reader.dataset_settings.get("events") or {}
+
+
 def _optional_columns(reader: Reader, timed: bool) -> list[Column]:
     """Return the columns that a history may have beside its ids."""
-    columns = [weight_column(reader.given.get("weight"), reader.trained.get("events") or {}, "columns.weight")]
+    columns = [weight_column(reader.given.get("weight"), _event_weights(reader), "columns.weight")]
     if timed:
         columns.insert(0, Column("time", "time", reader.given.get("time"), "columns.time", skips_empty=True))
     return [reader.as_in_training(column) for column in columns]
 
 
-def read_history(reader: Reader, source: Any, known_items: Container[str], timed: bool) -> History:
-    """Read a history from a table or a file. Rows with an empty user or time are skipped and counted.
-
-    Times are read only for a run that is `timed`.
-    """
-    if isinstance(source, str | os.PathLike):
-        columns = reader.in_its_format(partial(_read_file, reader, Path(source), known_items, timed)).columns
-        ids = {role: np.array(columns[role].names, object)[columns[role].codes].tolist() for role in ROLES}
-    else:
-        ids = reader.table(source, "history", ROLES, known_items, may_lack="user")
-        columns = _beside_ids(reader, source, len(ids["user"]), timed) if ids["user"] else {}
-    weights = None
-    if "weight" in columns:
-        weights = weights_of(columns["weight"], reader.trained.get("events") or {}, "history")
-    return _without_gaps(History(ids, columns.get("time"), weights))
-
-
 def _read_file(reader: Reader, path: Path, known_items: Container[str], timed: bool, form: TextFormat) -> Table:
-    ids = [replace(reader.column("user"), skips_empty=True), reader.column("item")]
-    optional = _optional_columns(reader, timed)
-    present = [column for column in optional if offers(path, [*ids, column], form, column.role, known_items)]
-    return read_table(path, ids + present, form, ids=known_items, may_be_empty=True)
+    """Read a file's users and items, and its times and weights if it has them."""
+    id_columns = [replace(reader.column("user"), skips_empty=True), reader.column("item")]
+    columns = list(id_columns)
+    for column in _optional_columns(reader, timed):
+        if offers(path, [*id_columns, column], form, column.role, known_items):
+            columns.append(column)
+    return read_table(path, columns, form, ids=known_items, may_be_empty=True)
 
 
-def _beside_ids(reader: Reader, source: Any, rows: int, timed: bool) -> dict[str, Any]:
-    """Return the "time" and the "weight" of a table in memory with that many rows, as far as it has them."""
-    if isinstance(source, list | tuple | np.ndarray):
+def _read_times_and_weights(reader: Reader, source: Any, num_rows: int, timed: bool) -> dict[str, Any]:
+    """Return the parsed columns "time" and "weight" of a table in memory, as far as the table has them."""
+    if isinstance(source, list | tuple | np.ndarray):  # a list of rows holds only users and items
         return {}
-    if not (isinstance(source, Mapping) or (hasattr(source, "iloc") and source.index.names == [None])):
+    is_plain_dataframe = hasattr(source, "iloc") and source.index.names == [None]
+    if not (isinstance(source, Mapping) or is_plain_dataframe):
         arrow = InMemory("history", source).arrow()
         source = dict(zip(arrow.column_names, arrow.columns, strict=True))
-    keys = list(source)
-    if len(keys) <= len(ROLES):
+    headings = list(source)
+    if len(headings) <= len(ROLES):
         return {}
-    table = Table(InMemory("history", None), {}, {}, np.arange(rows), "row at position")
+    table = Table(InMemory("history", None), {}, {}, np.arange(num_rows), "row at position")
     for column in _optional_columns(reader, timed):
-        positions = column.matches(list(map(str, keys)))
+        positions = column.matches(list(map(str, headings)))
         if len(positions) > 1:
             raise InputError(f"history: several columns could be the {column.role}; keep one of them")
         if not positions:
             continue
-        values = source[keys[positions[0]]]
-        if not is_sequence(values):  # a lone value stands in every row
-            values = [values] * rows
+        values = source[headings[positions[0]]]
+        if not is_sequence(values):  # a single value applies to every row
+            values = [values] * num_rows
         cells = InMemory("history", {"cells": values}).arrow().column(0)
-        if len(cells) != rows:
+        if len(cells) != num_rows:
             raise InputError("history: the columns differ in length")
         table.columns[column.role] = reader.in_its_format(partial(table.convert, column, cells))
     return table.columns
 
 
-def _without_gaps(history: History) -> History:
+def _drop_incomplete_rows(history: History) -> History:
     """Return the history without its rows that have no user or no time."""
     ids, times, weights = history
     if "" not in ids["user"] and (times is None or not np.isnan(times).any()):
         return history
-    kept = np.array(ids["user"], object) != ""
+    is_complete = np.array(ids["user"], object) != ""
     if times is not None:
-        kept &= ~np.isnan(times)
-    log.warning(f"history: the user or the time is empty in {np.count_nonzero(~kept):,} rows, which are skipped")
+        is_complete &= ~np.isnan(times)
+    num_skipped = np.count_nonzero(~is_complete)
+    log.warning(f"history: the user or the time is empty in {num_skipped:,} rows, which are skipped")
     return History(
-        {role: list(itertools.compress(names, kept)) for role, names in ids.items()},
-        None if times is None else times[kept],
-        None if weights is None else weights[kept],
+        {role: list(itertools.compress(names, is_complete)) for role, names in ids.items()},
+        None if times is None else times[is_complete],
+        None if weights is None else weights[is_complete],
     )

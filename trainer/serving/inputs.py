@@ -1,4 +1,8 @@
-"""What a caller asks about, as columns of ids in text: from a sequence, a table or a file."""
+"""Read the ids that a caller asks about, from a sequence, a table or a file, as lists of text.
+
+A column's role is what the column holds, such as "user", "item" or "node". An argument `where` is the name of the
+caller's argument, such as "exclude", and appears in messages.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +11,11 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.schema import TableSchema
 from gnn_ascend.data.tables import Column, InMemory, TextFormat, read_table
 from gnn_ascend.data.tables.cells import labels
@@ -23,12 +28,20 @@ from gnn_ascend.errors import InputError
 from trainer.serving.ids import Ids
 
 T = TypeVar("T")
-IdColumns = dict[str, list[str]]  # role -> an id for each row
+IdColumns = dict[str, list[str]]  # for each role, the id in each row
 
 
 @dataclass(frozen=True)
 class ListOptions:
-    """What shapes users' lists, as the caller gave it; see `Trained.recommend`."""
+    """The options of a request for top-k recommendations, as the caller gave them to `Trained.recommend`.
+
+    Attributes:
+        k: The number of items for each user.
+        history: Interactions that training did not see, as a table or a file.
+        items: The only items that may be recommended: ids, or a table of user and item.
+        exclude: A table of user and item with the pairs that may not be recommended.
+        keep_seen: Whether users may get items that they have already interacted with.
+    """
 
     k: int
     history: Any = None
@@ -40,198 +53,294 @@ class ListOptions:
         require_count(self.k)
 
     def given(self) -> list[str]:
-        tables = [name for name in ("history", "items", "exclude") if getattr(self, name) is not None]
-        return tables + ["keep_seen"] * bool(self.keep_seen)
+        """Return the names of the options, other than `k`, that the caller has set."""
+        names = [name for name in ("history", "items", "exclude") if getattr(self, name) is not None]
+        if self.keep_seen:
+            names.append("keep_seen")
+        return names
 
 
 def require_count(k: int) -> int:
+    """Return the length `k` of a top-k list as a Python int. Raise InputError unless it is a whole number from 1."""
     if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
         raise InputError(f"k must be a whole number of at least 1, got {k!r}")
     return int(k)
 
 
-def _plain(values: Any) -> list[Any]:
-    """A new list."""
+def row_texts(column: Labels) -> list[str]:
+    """Return the id in each row of a column that `read_table` has read."""
+    return np.array(column.names, object)[column.codes].tolist()
+
+
+def _to_list(values: Any) -> list[Any]:
+    """Return a new list of Python objects from an iterable, or a column of Arrow, NumPy, pandas or Polars."""
     for method in ("to_pylist", "tolist", "to_list"):
         if hasattr(values, method):
             return getattr(values, method)()
     return list(values)
 
 
-def _texts(values: Any, where: str, role: str, may_be_empty: bool = False) -> list[str]:
-    values = _plain(values)
-    kinds = set(map(type, values))
-    if any(issubclass(kind, list | tuple | dict | set | np.ndarray) for kind in kinds):
+def _id_texts(values: Any, where: str, role: str, may_be_empty: bool = False) -> list[str]:
+    """Return a sequence of ids as text, spelled as training spells them. A null becomes "", if that is allowed."""
+    values = _to_list(values)
+    value_types = set(map(type, values))
+    if any(issubclass(value_type, list | tuple | dict | set | np.ndarray) for value_type in value_types):
         raise InputError(f"{where} must hold one {role} id in each place, got {values[0]!r}")
-    texts = list(map(str if kinds == {int} else str.strip if kinds == {str} else id_text, values))
+    # The first two branches are fast paths for what `id_text` does.
+    if value_types == {int}:
+        texts = list(map(str, values))
+    elif value_types == {str}:
+        texts = list(map(str.strip, values))
+    else:
+        texts = list(map(id_text, values))
     if not may_be_empty and "" in texts:
         raise InputError(f"{where}, row at position {texts.index('')}: the {role} is empty")
     return texts
 
 
-def _is_table(x: object) -> bool:
-    return isinstance(x, Mapping) or hasattr(x, "columns")
+def _is_table(value: object) -> bool:
+    return isinstance(value, Mapping) or hasattr(value, "columns")
 
 
-def is_sequence(x: Any) -> bool:
-    return isinstance(x, Iterable) and not isinstance(x, str | bytes) and not _is_table(x) and getattr(x, "ndim", 1) > 0
+def is_sequence(value: Any) -> bool:
+    """Return whether `value` is a sequence of values, such as a list or an array, and not text, a table or a scalar."""
+    if not isinstance(value, Iterable) or isinstance(value, str | bytes) or _is_table(value):
+        return False
+    return getattr(value, "ndim", 1) > 0  # an array with no dimension is a scalar
+
+
+def _ids_of_rows(rows: Any, where: str, roles: Sequence[str], may_lack: str | None) -> IdColumns:
+    """Return the ids in a list of rows, each of which has a cell for each role."""
+    if not all(isinstance(row, list | tuple | np.ndarray) and len(row) == len(roles) for row in rows):
+        raise InputError(f"{where} must be a table of {' and '.join(roles)}, or a list of such rows")
+    ids = {}
+    for position, role in enumerate(roles):
+        ids[role] = _id_texts([row[position] for row in rows], where, role, may_be_empty=role == may_lack)
+    return ids
+
+
+def _ids_of_columns(cells_by_role: dict[str, Any], where: str, may_lack: str | None) -> IdColumns:
+    """Return the ids in a table's columns. A single id in the place of a column applies to every row."""
+    full_columns = {}
+    for role, cells in cells_by_role.items():
+        if is_sequence(cells):
+            full_columns[role] = _id_texts(cells, where, role, may_be_empty=role == may_lack)
+    num_rows = max(map(len, full_columns.values()), default=1)
+    ids = {}
+    for role, cells in cells_by_role.items():
+        if role in full_columns:
+            ids[role] = full_columns[role]
+        else:
+            ids[role] = _id_texts([cells], where, role) * num_rows
+    if len(set(map(len, ids.values()))) > 1:
+        raise InputError(f"{where}: the columns differ in length")
+    return ids
 
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads what a caller gives to a loaded run, as that run read its own tables.
+    """Reads the ids in a caller's tables and files, with the column names and the text format of the run's own data.
 
     Attributes:
-        trained: the run's settings under `dataset`.
-        schema: what reading the run's log decided.
-        given: the columns that the caller names, by role. They come before the run's.
-        form: the format settings that the caller gives. They come before the run's too.
+        dataset_settings: The run's settings under `dataset`.
+        schema: How training read the run's table of interactions: its header, and how each column was written.
+        given: The heading or position of each column that the caller has named, by role. These override the run's.
+        form: The format settings that the caller has given. These override the run's too.
     """
 
-    trained: Mapping[str, Any]
+    dataset_settings: Mapping[str, Any]
     schema: TableSchema = TableSchema()
     given: Mapping[str, str | int] = field(default_factory=dict)
     form: TextFormat = field(default_factory=TextFormat)
 
     def column(self, role: str, required: bool = True) -> Column:
-        """Return the column of ids for that role."""
+        """Return the `Column` by which the table reader finds and parses the ids of a role, such as "user"."""
         aliases = ("id",) if role == "node" else ()
         return self.as_in_training(Column(role, "id", self.given.get(role), f"columns.{role}", required, aliases))
 
     def as_in_training(self, column: Column) -> Column:
-        """Return a column that is found by the heading that training read, or by a usual one, and is read as it was."""
-        setting = self.trained.get(column.role)
-        heading = self.schema.heading(column.role) or (setting if isinstance(setting, str) else None)
-        # A request has other columns than the log, so the log's positions hold only where neither has a header.
+        """Return a copy of `column` that prefers the heading it had in training, and parses cells as training did."""
+        heading = self.schema.heading(column.role)
+        if not heading:
+            setting = self.dataset_settings.get(column.role)
+            heading = setting if isinstance(setting, str) else None  # a number would be a position
+        # A request has other columns than the training data, so their positions hold only where neither has a header.
         schema = self.schema if self.schema.header is None else TableSchema(columns=self.schema.columns)
         return replace(column, preferred=heading, schema=schema)
 
     def sequence(self, source: Any, where: str, role: str, known: Container[str] = ()) -> list[str]:
-        """A lone id counts as a list of one. A `Path` or a table gives its column for that role."""
+        """Read one column of ids, and return them as text.
+
+        Args:
+            source: A sequence of ids, a single id, a table, or a file as a `Path`. A `str` is an id, and not a path.
+            where: The name of the caller's argument, for messages.
+            role: What the ids are, such as "user". It picks the column of a table or a file.
+            known: The run's ids. A file's first row is no header if it holds one of them.
+        """
         if isinstance(source, os.PathLike):
             return self.file(source, [self.column(role)], known)[role]
         if _is_table(source):
             return self.table(source, where, [role])[role]
-        return _texts(source if is_sequence(source) else [source], where, role)
+        return _id_texts(source if is_sequence(source) else [source], where, role)
 
     def headings(self, source: Any, where: str) -> list[str]:
-        """Return the headings of a table or a file, or none for anything else."""
+        """Return the column names of a table or a file. Anything else, and a file with no header, gives an empty list.
+
+        `where` is the name of the caller's argument, for messages.
+        """
         if isinstance(source, str | os.PathLike):
-            with suppress(InputError):  # reading it will say what is wrong
-                columns = [replace(self.column(role, required=False), given=None) for role in ("user", "item")]
-                columns[1] = replace(columns[1], required=True)
-                return self.in_its_format(lambda form: read_header(Path(source), columns, form)) or []
+            with suppress(InputError):  # reading the file will say what is wrong
+                user = replace(self.column("user", required=False), given=None)
+                item = replace(self.column("item"), given=None)
+                return self.in_its_format(lambda form: read_header(Path(source), [user, item], form)) or []
             return []
         if isinstance(source, Mapping):
             return list(map(str, source))
-        if hasattr(source, "iloc") and source.ndim == 2:
+        if hasattr(source, "iloc") and source.ndim == 2:  # a pandas DataFrame, whose named index counts as a column
             return [str(name) for name in (*source.index.names, *source.columns) if name is not None]
-        return InMemory(where, source).arrow().column_names if _is_table(source) else []
+        if _is_table(source):
+            return InMemory(where, source).arrow().column_names
+        return []
 
     def holds_pairs(self, source: Any, where: str) -> bool:
-        """Return whether `source` has a user for each item: as a table, as a `Path`, or as a list of rows."""
+        """Return whether `source` lists (user, item) pairs, and not just items.
+
+        `source` is a table, a `Path` or a sequence. `where` is the name of the caller's argument, for messages.
+        """
         if isinstance(source, list | tuple | np.ndarray):
             return len(source) > 0 and isinstance(source[0], list | tuple | np.ndarray) and len(source[0]) == 2
-        headings = [] if isinstance(source, str) else self.headings(source, where)
+        headings = [] if isinstance(source, str) else self.headings(source, where)  # a str is a single id
         user = self.column("user")
         return len(headings) > 1 and (isinstance(user.given, int) or bool(user.matches(headings)))
 
     def table(
         self, source: Any, where: str, roles: Sequence[str], known: Container[str] = (), may_lack: str | None = None
     ) -> IdColumns:
-        """Return the ids of a table, of the path of a file, or of a sequence of rows.
+        """Read several columns of ids, and return each role's ids as text, one for each row.
 
-        `may_lack` is a role whose cells may be empty in memory. They become "".
+        Args:
+            source: A pandas, Polars or Arrow table, a dict of columns, a list of rows, or the path of a file. In a
+                dict, a single id in the place of a column applies to every row.
+            where: The name of the caller's argument, for messages.
+            roles: The columns to read, such as ("user", "item").
+            known: The run's ids. A file's first row is no header if it holds one of them.
+            may_lack: A role whose cells may be empty in a table in memory. Such cells become "".
         """
         columns = [self.column(role) for role in roles]
         if isinstance(source, str | os.PathLike):
             return self.file(source, columns, known)
         if isinstance(source, list | tuple | np.ndarray):
-            if not all(isinstance(row, list | tuple | np.ndarray) and len(row) == len(roles) for row in source):
-                raise InputError(f"{where} must be a table of {' and '.join(roles)}, or a list of such rows")
-            return {
-                role: _texts([row[k] for row in source], where, role, role == may_lack) for k, role in enumerate(roles)
-            }
-        if not (
-            isinstance(source, Mapping)
-            or (hasattr(source, "iloc") and source.ndim == 2 and source.index.names == [None])
-        ):
+            return _ids_of_rows(source, where, roles, may_lack)
+
+        # A dict or a plain DataFrame is indexed as it is, which is faster for a small request than going through Arrow.
+        is_plain_dataframe = hasattr(source, "iloc") and source.ndim == 2 and source.index.names == [None]
+        if not (isinstance(source, Mapping) or is_plain_dataframe):
             table = InMemory(where, source).arrow()
             source = dict(zip(table.column_names, table.columns, strict=True))
         keys = list(source)
         if not keys:
             return {role: [] for role in roles}
-        header = None if list(map(str, keys)) == list(map(str, range(len(keys)))) else list(map(str, keys))
-        places = (
-            dict(zip(roles, range(len(keys)), strict=False))
-            if header == list(roles) and not self.given
-            else locate(where, columns, header, len(keys), by_order="src" in roles)
-        )
-        cells = {role: source[keys[places[role]]] for role in roles}
-        asked = {role: _texts(x, where, role, role == may_lack) for role, x in cells.items() if is_sequence(x)}
-        rows = max(map(len, asked.values()), default=1)  # a lone id stands in every row
-        asked = {role: asked[role] if role in asked else _texts([x], where, role) * rows for role, x in cells.items()}
-        if len(set(map(len, asked.values()))) > 1:
-            raise InputError(f"{where}: the columns differ in length")
-        return asked
+        header: list[str] | None = list(map(str, keys))
+        if header == list(map(str, range(len(keys)))):  # pandas numbers the columns of a table with no header
+            header = None
+        if header == list(roles) and not self.given:
+            positions = {role: position for position, role in enumerate(roles)}
+        else:
+            positions = locate(where, columns, header, len(keys), by_order="src" in roles)
+        return _ids_of_columns({role: source[keys[positions[role]]] for role in roles}, where, may_lack)
 
     def file(self, path: str | os.PathLike[str], columns: Sequence[Column], known: Container[str]) -> IdColumns:
-        ends = columns[0].role == "src"
+        """Read `columns` from a file, and return each role's ids as text, one for each row.
+
+        `known` are the run's ids. The first row is no header if it holds one of them.
+        """
+        by_order = columns[0].role == "src"  # the two ends of a link may have any headings
         table = self.in_its_format(
-            lambda form: read_table(Path(path), columns, form, ends, ids=known, may_be_empty=True)
+            lambda form: read_table(Path(path), columns, form, by_order, ids=known, may_be_empty=True)
         )
-        return {role: np.array(x.names, object)[x.codes].tolist() for role, x in table.columns.items()}
+        return {role: row_texts(column) for role, column in table.columns.items()}
 
     def heads(self, path: str | os.PathLike[str], role: str) -> bool:
-        """Whether the file's header has a column for that role, by name."""
+        """Return whether the file's header names a column for a role, such as "user". False if it is unreadable."""
         column = replace(self.column(role), given=None)
-        with suppress(InputError):  # reading it will say what is wrong
+        with suppress(InputError):  # reading the file will say what is wrong
             header = self.in_its_format(lambda form: read_header(Path(path), [column], form))
             return bool(column.matches(header or ()))
         return False
 
     def holding(self, path: str | os.PathLike[str], beside: str, known: Container[str]) -> str | None:
-        """The name of a column, beside that role's, whose cells are mostly `known` ids."""
-        with suppress(InputError):
+        """Find a file's column of ids by its content: over half of its distinct values are `known` ids.
+
+        The column of the role `beside`, and columns that only number the rows, are passed over.
+
+        Returns:
+            The heading of the first such column, or None if there is none.
+        """
+        with suppress(InputError):  # reading the file will say what is wrong
             table = self.in_its_format(lambda form: read_table(Path(path), [self.column(beside)], form, others=True))
-            for name, column in table.others.items():
-                cells = labels(column, exact=False).names
-                if not is_row_counter(name, column) and 2 * sum(cell in known for cell in cells) > len(cells):
-                    return name
+            for heading, column in table.others.items():
+                values = labels(column, exact=False).names
+                if not is_row_counter(heading, column) and 2 * sum(value in known for value in values) > len(values):
+                    return heading
         return None
 
     def in_its_format(self, read: Callable[[TextFormat], T]) -> T:
-        """A file is written as the run's own were, unless `form` says otherwise or it is valid UTF-8."""
-        shared: tuple[str, ...] = ("decimal", "day_first", "year_first", "missing", "time_format", "time_unit")
-        if self.form.time_format or self.form.time_unit:  # either takes the place of both
-            shared = shared[:-2]
-        unset = [key for key in shared if self.trained.get(key) is not None and getattr(self.form, key) is None]
-        form = replace(self.form, **{key: self.trained[key] for key in unset})
+        """Call `read` with the text format for a caller's file, and return its result.
+
+        The format is the caller's. Where that leaves open how numbers, dates and missing values are written, the run's
+        own settings apply. A file is tried as UTF-8 first, and then in the run's encoding, unless the caller named one.
+        """
+        inheritable_keys = ["decimal", "day_first", "year_first", "missing"]
+        if not (self.form.time_format or self.form.time_unit):  # the caller's choice of either replaces both
+            inheritable_keys += ["time_format", "time_unit"]
+        inherited = {}
+        for key in inheritable_keys:
+            if self.dataset_settings.get(key) is not None and getattr(self.form, key) is None:
+                inherited[key] = self.dataset_settings[key]
+        form = replace(self.form, **inherited)
         try:
             return read(form)
         except NotText:
-            if form.encoding != TextFormat.encoding:
+            if form.encoding != TextFormat.encoding:  # not the default, so the caller chose it
                 raise
-            return read(replace(form, encoding=self.trained.get("encoding", form.encoding)))
+            return read(replace(form, encoding=self.dataset_settings.get("encoding", form.encoding)))
+
+
+class _Lookup(NamedTuple):
+    """A sequence of ids as the caller gave it, with each id's text and index."""
+
+    values: list[Any]
+    names: list[str]
+    indices: np.ndarray
 
 
 class IdFilter:
-    """Finds the ids given as `items`. It keeps the last sequence, since a shop gives the same one call after call."""
+    """Turns the ids that a caller gives as `items`, the only allowed candidates, into the run's indices.
+
+    It remembers the last sequence, since a shop passes the same list of what is in stock call after call.
+    """
 
     def __init__(self, ids: Ids) -> None:
         self._ids = ids
-        self._last: tuple[list[Any], list[str], np.ndarray] = [], [], ids.find([])
+        self._last = _Lookup([], [], ids.find([]))  # replaced as a whole, so that threads may share the filter
 
     def indices(self, reader: Reader, source: Any) -> np.ndarray:
-        given, names, found = self._last
-        same, kept = False, is_sequence(source)
-        if kept:
-            source = source if isinstance(source, list) else _plain(source)
-            with suppress(TypeError, ValueError):  # not ids, as reading them will say
-                same = source == given
-        if not same:
+        """Return the indices of the allowed ids in `source`: a sequence, a single id, a table or a `Path`.
+
+        Unknown ids are skipped with a warning. If all are unknown, InputError is raised.
+        """
+        last_values, names, indices = self._last
+        can_remember = is_sequence(source)
+        is_same_as_last = False
+        if can_remember:
+            if not isinstance(source, list):
+                source = _to_list(source)
+            with suppress(TypeError, ValueError):  # values that cannot be compared are no ids, as reading will say
+                is_same_as_last = source == last_values
+        if not is_same_as_last:
             names = reader.sequence(source, "items", self._ids.kind, self._ids.index)
-            found = self._ids.find(names)
-            if kept:
-                self._last = source.copy(), names, found
-        return found[self._ids.checked(names, found, "items") >= 0]
+            indices = self._ids.find(names)
+            if can_remember:
+                self._last = _Lookup(source.copy(), names, indices)  # a copy, as the caller may change its list
+        self._ids.require_some_known(names, indices, "items")
+        return indices[indices >= 0]

@@ -1,4 +1,4 @@
-"""Chunks of columns, as a DataFrame or as a file."""
+"""Turn a predictor's answer, which comes in chunks of rows, into a DataFrame or a file."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from trainer.storage.table_file import write_table
 if TYPE_CHECKING:
     import pandas as pd
 
-Chunks = Iterator[dict[str, np.ndarray]]  # of a table's columns; there is always at least one
+# A table in pieces. Each piece maps the columns' names to arrays of some rows. There is always at least one piece.
+Chunks = Iterator[dict[str, np.ndarray]]
 
 
 @cache
@@ -30,35 +31,50 @@ def _header(*names: str) -> pd.Index:
 
 
 def as_frame(chunks: Chunks) -> pd.DataFrame:
-    """pandas is spared finding the types of the header and of the ids, which costs half as much as finding one list."""
+    """Concatenate chunks of rows, each a dict of columns, into one pandas DataFrame."""
     import pandas as pd
 
-    first, *others = chunks
-    columns = {name: np.concatenate([first[name], *(x[name] for x in others)]) for name in first} if others else first
-    header, arrays = _header(*columns), list(columns.values())
-    if (text := header.dtype) != object:  # noqa: E721  # from pandas 3 on
-        arrays = [text.__from_arrow__(pa.array(x, pa.large_string())) if x.dtype == object else x for x in arrays]
+    first, *rest = chunks
+    columns = first
+    if rest:
+        columns = {name: np.concatenate([first[name], *(chunk[name] for chunk in rest)]) for name in first}
+
+    # `pd.DataFrame(columns)` would infer the types of the header and of the ids, which takes half as long as computing
+    # one user's recommendations. So the header is cached, and columns of text are converted here.
+    header = _header(*columns)
+    arrays = list(columns.values())
+    text_dtype = header.dtype
+    if text_dtype != object:  # noqa: E721  # from version 3 on, pandas has a dtype of its own for text
+        for position, array in enumerate(arrays):
+            if array.dtype == object:
+                arrays[position] = text_dtype.__from_arrow__(pa.array(array, pa.large_string()))
     frame = pd.DataFrame(dict(enumerate(arrays)), pd.RangeIndex(len(arrays[0])), copy=False)
-    frame.columns = header.view()
+    frame.columns = header.view()  # a view, so that a caller who names it does not change the cached header
     return frame
 
 
-def write(out: str | Path, chunks: Chunks, inputs: Iterable[str | Path | None]) -> int:
-    """Return the number of rows. NaN is written as a missing value."""
+def _to_arrow(chunk: dict[str, np.ndarray]) -> pa.Table:
+    columns = {}
+    for name, values in chunk.items():
+        arrow_type = pa.string() if values.dtype == object else None
+        columns[name] = pa.array(values, arrow_type, from_pandas=True)  # `from_pandas` turns NaN into null
+    return pa.table(columns)
+
+
+def write_chunks(out: str | Path, chunks: Chunks, inputs: Iterable[str | Path | None]) -> int:
+    """Write chunks of rows to a CSV, TSV or Parquet file, and return the number of rows.
+
+    Args:
+        out: The file, whose extension decides the format.
+        chunks: The rows, as dicts of columns. NaN is written as a missing value.
+        inputs: The files that the command has read. InputError is raised if `out` is one of them. None is ignored.
+    """
     path = Path(out).expanduser()
     if path.resolve() in [Path(name).expanduser().resolve() for name in inputs if name]:
         raise InputError(f"out={out} would overwrite an input; choose another file")
-    tables = (
-        pa.table(
-            {
-                name: pa.array(x, pa.string() if x.dtype == object else None, from_pandas=True)
-                for name, x in chunk.items()
-            }
-        )
-        for chunk in chunks
-    )
+    tables = (_to_arrow(chunk) for chunk in chunks)
     first = next(tables)
     with tracking(itertools.chain([first], tables), None, "writing") as tracked:
-        rows = write_table(path, first.schema, tracked)
-    log.info(f"Wrote {rows:,} rows to {out}")
-    return rows
+        num_rows = write_table(path, first.schema, tracked)
+    log.info(f"Wrote {num_rows:,} rows to {out}")
+    return num_rows
