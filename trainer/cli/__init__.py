@@ -1,1 +1,1 @@
-"""The command line: Hydra, sweeps and the terminal."""
+"""The command line: composing a config with Hydra, running sweeps, and reporting errors."""

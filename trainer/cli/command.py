@@ -1,4 +1,4 @@
-"""What all commands share: signals, and errors that end in one message."""
+"""What all commands share: how torch is imported, how signals stop them, and how an error becomes one message."""
 
 from __future__ import annotations
 
@@ -13,57 +13,67 @@ from typing import NoReturn
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import printable, printed
 
-STOP_SECONDS = 15
-AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
+STOP_SECONDS = 15  # how long a process may take to stop after Ctrl-C or SIGTERM
+AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"  # if this variable is "0", importing torch does not import torch_npu
+_LOST_RANK = r"gloo.*(closed|reset) by (remote )?peer|gloo.*Broken pipe"
 
 
 def message_for(error: BaseException) -> str | None:
-    """What to tell the user, or None for a fault in the program, which keeps its traceback."""
+    """Return the message to show the user for an error. Return None for a bug, which should keep its traceback."""
     if isinstance(error, InputError):
         return str(error)
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}" if error.filename else str(error)
     if isinstance(error, MemoryError) or "can't allocate memory" in str(error) or "out of memory" in str(error):
         return f"out of memory; lower model.dim, train.batch_size or eval.batch_size ({str(error)[:200]})"
-    if isinstance(error, RuntimeError) and re.search(
-        r"gloo.*(closed|reset) by (remote )?peer|gloo.*Broken pipe", str(error)
-    ):
+    if isinstance(error, RuntimeError) and re.search(_LOST_RANK, str(error)):
         return "another rank has ended, so this one cannot go on"
     return None
 
 
 def import_torch() -> None:
-    """Without torch_npu, which loads only for a real NPU: without CANN it breaks torch, and npu_sim needs its name."""
+    """If torch_npu is installed, import torch now, and keep torch from importing torch_npu along with it.
+
+    torch_npu is imported later, and only for a real NPU. Without Huawei's CANN toolkit it breaks torch, and the
+    simulated NPU needs the device name "npu" for itself.
+    """
     if importlib.util.find_spec("torch_npu") and AUTOLOAD not in os.environ:
         os.environ[AUTOLOAD] = "0"
         importlib.import_module("torch")
         del os.environ[AUTOLOAD]  # child processes would inherit it, and find no NPU
 
 
-def _stop(*_: object) -> None:
-    """A library may swallow the exception, or be left with a lock held. Then the alarm ends the process."""
+def _handle_stop_signal(*_: object) -> None:
+    # A library may swallow the exception, or be left with a lock held. Then the alarm ends the process.
     if sys.platform != "win32":
         signal.alarm(STOP_SECONDS)
     raise KeyboardInterrupt
 
 
 def prepare_process() -> None:
+    """Set up a command's process: import torch safely, let stdout print any id, and treat SIGTERM like Ctrl-C."""
     import_torch()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # ids may be in any script
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, _stop)
+    for stop_signal in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop_signal, _handle_stop_signal)
 
 
 def run_command(main: Callable[[], None]) -> NoReturn:
+    """Run a command's `main` with the log printed to the terminal, and then exit the process.
+
+    The exit code is 0 on success, and 130 after Ctrl-C or SIGTERM. An error that the user can mend is printed as one
+    message, with the code 1. Any other error keeps its traceback.
+    """
     prepare_process()
     try:
         with printed():
             main()
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
-        sys.exit(130)
+        sys.exit(130)  # 128 + SIGINT, as a shell reports it
     except Exception as error:
-        if (message := message_for(error)) is None:
+        message = message_for(error)
+        if message is None:
             raise
         sys.exit(f"Error: {printable(message)}")
     sys.exit(0)

@@ -12,23 +12,34 @@ from omegaconf import DictConfig, OmegaConf
 
 from gnn_ascend.errors import InputError
 from trainer.config.shipped import SHIPPED_FOLDER, flat_settings, read_yaml, shipped_ancestor
-from trainer.config.typed import keys_of, target_of
+from trainer.config.typed import constructor_keys, target_of
 
-DATASET_KIND = "dataset_kind@_global_"  # Hydra's name for the choice by which tuned files are picked
+# Hydra's name for the config group that a dataset's YAML sets, and by which a model picks its file in conf/tuned/.
+DATASET_KIND = "dataset_kind@_global_"
 
 
 def _tuned_choices(hydra: HydraConf) -> dict[str, Any]:
-    """Return the dataset kind under each "tuned/MODEL". Every shipped model's YAML makes such a choice."""
+    """Return the dataset kind that Hydra chose in each config group "tuned/MODEL". Every shipped model has a group."""
     return {group: kind for group, kind in hydra.runtime.choices.items() if group.startswith("tuned/")}
 
 
 def tuned_settings(hydra: HydraConf, objective: object) -> dict[str, dict[str, Any]]:
-    """Return what each file of `conf/tuned/` that Hydra has loaded sets, by the file's name and then by full key."""
+    """Return the defaults that Hydra has loaded from `conf/tuned/` for this model and dataset.
+
+    Args:
+        hydra: Hydra's own config for the job.
+        objective: The value of `model.objective`, for a file that has defaults for each objective.
+
+    Returns:
+        For each loaded file's name, the values that the file sets by their full keys, such as "train.lr".
+    """
+    # A file in one of the user's folders hides the shipped file of the same name.
     folders = [Path(source.path) for source in hydra.runtime.config_sources if source.schema == "file"]
+    folders.append(SHIPPED_FOLDER)
     tuned = {}
     for group, kind in _tuned_choices(hydra).items():
         name = f"{group}/{kind}.yaml"
-        files = [folder / name for folder in (*folders, SHIPPED_FOLDER) if (folder / name).is_file()]
+        files = [folder / name for folder in folders if (folder / name).is_file()]
         if files:
             tuned[f"conf/{name}"] = flat_settings(read_yaml(files[0]), objective)
     return tuned
@@ -40,36 +51,41 @@ def inherit_defaults(
     hydra: HydraConf,
     compose: Callable[[Sequence[str]], dict[str, Any]],
 ) -> None:
-    """Give a subclass of a shipped model that model's values for the settings that its own YAML leaves out.
+    """Fill in the settings that a user's model leaves out, from the shipped model that its class subclasses.
 
     Args:
-        settings: those of `composed`, which are changed in place.
-        compose: returns the settings for some overrides, from the shipped files alone.
+        settings: The job's settings as plain dicts. They are changed in place.
+        composed: The same settings as Hydra composed them, which shows those that are still the general defaults.
+        hydra: Hydra's own config for the job.
+        compose: Returns the settings for a list of overrides, from the shipped files alone.
     """
     if _tuned_choices(hydra):  # the YAML is a shipped model's, or builds on one
         return
-    from trainer.config.model_spec import constructor_defaults
+    from trainer.config.model_spec import constructor_defaults  # imports torch
 
-    cls = None
+    model_class = None
     with suppress(InputError):  # a class that cannot be imported is reported where it is needed
-        cls = target_of(settings["model"], "model")
-    ancestry = shipped_ancestor(cls) if isinstance(cls, type) else None
-    if cls is None or ancestry is None:
+        model_class = target_of(settings["model"], "model")
+    ancestry = shipped_ancestor(model_class) if isinstance(model_class, type) else None
+    if model_class is None or ancestry is None:
         return
-    ancestor, name = ancestry
-    own_defaults = constructor_defaults(cls, below=ancestor)
-    overrides = [f"model={name}", f"{DATASET_KIND}={hydra.runtime.choices[DATASET_KIND]}"]
-    objective = settings["model"].get("objective", own_defaults.get("objective"))
+    ancestor, ancestor_name = ancestry
+    subclass_defaults = constructor_defaults(model_class, below=ancestor)
+
+    # Compose the settings that the ancestor would get for the same kind of dataset and the same objective.
+    overrides = [f"model={ancestor_name}", f"{DATASET_KIND}={hydra.runtime.choices[DATASET_KIND]}"]
+    objective = settings["model"].get("objective", subclass_defaults.get("objective"))
     if objective is not None:
         overrides.append(f"++model.objective={objective}")
     inherited = compose(overrides)
 
-    keys = keys_of(cls, cls.num_arguments)
-    deleted = {word[1:].partition("=")[0] for word in hydra.overrides.task if word.startswith("~")}
+    taken_keys = constructor_keys(model_class, model_class.num_arguments).annotations
+    deleted_keys = {override[1:].partition("=")[0] for override in hydra.overrides.task if override.startswith("~")}
     for key, value in inherited["model"].items():
-        if key in keys.kinds and key not in own_defaults and f"model.{key}" not in deleted:
+        if key in taken_keys and key not in subclass_defaults and f"model.{key}" not in deleted_keys:
             settings["model"].setdefault(key, value)
     for key in composed.general_train:
+        # A key that nobody has set is still an interpolation, which refers to `general_train`.
         if key in composed.train and OmegaConf.is_interpolation(composed.train, key):
             settings["train"][key] = inherited["train"][key]
     settings["tuned"] |= inherited["tuned"]

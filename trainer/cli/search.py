@@ -1,8 +1,11 @@
-"""A search with Optuna's ask and tell. The sweep's folder is its memory, so any release of Optuna continues it."""
+"""Run a hyperparameter search with Optuna's ask-and-tell interface.
+
+The search's state is the sweep's folder, and not Optuna's storage. To continue a search, its earlier trials are
+proposed and reported again, so any release of Optuna can continue it.
+"""
 
 from __future__ import annotations
 
-import functools
 import math
 from pathlib import Path
 from typing import Any
@@ -17,26 +20,61 @@ from trainer.cli.sweep_folder import Record, SweepFolder
 from trainer.storage.files import write_text
 
 
-def _earlier(folder: SweepFolder, number: int, keys: list[str]) -> dict[str, Any]:
-    """The values that a trial had when it ended, or else when it began."""
-    if record := folder.record(number):
+def _earlier_values(folder: SweepFolder, number: int, keys: list[str]) -> dict[str, Any]:
+    """Return the values that a trial had for the searched `keys` before the search was interrupted.
+
+    They come from the trial's record if it ended, and from its config if it only began. A new trial has none.
+    """
+    record = folder.record(number)
+    if record:
         return {key: record["row"][key] for key in keys if key in record["row"]}
-    if not (folder.path / str(number) / "run.json").exists():
+    run_dir = folder.path / str(number)
+    if not (run_dir / "run.json").exists():
         return {}
-    config = yaml.safe_load((folder.path / str(number) / "config.yaml").read_bytes())
-    found = {key: functools.reduce(lambda x, name: x.get(name, {}), key.lstrip("+").split("."), config) for key in keys}
-    return {key: x.get("name") if isinstance(x, dict) else x for key, x in found.items() if x != {}}
+    config = yaml.safe_load((run_dir / "config.yaml").read_bytes())
+    values = {}
+    for key in keys:
+        value = config
+        for name in key.lstrip("+").split("."):
+            value = value.get(name, {})
+        if value == {}:  # the config lacks the key
+            continue
+        # A key such as `model` chooses a whole section, which the config stores with its name.
+        values[key] = value.get("name") if isinstance(value, dict) else value
+    return values
 
 
-def _sampler(settings: DictConfig, number: int) -> Any:
-    """Seeded anew for each batch, so that a proposal follows from the trials before it alone."""
+def _new_sampler(settings: DictConfig, first_number: int) -> Any:
+    """Build the sampler for the batch that starts with that trial.
+
+    Each batch has a seed of its own, so that its proposals follow from the earlier trials alone, and an interrupted
+    search goes on as an unbroken one would.
+    """
     seed = settings.get("seed")
-    own = {} if seed is None else {"seed": int(np.random.default_rng([seed, number]).integers(2**31))}
-    return instantiate(settings, **own)
+    if seed is None:
+        return instantiate(settings)
+    batch_seed = int(np.random.default_rng([seed, first_number]).integers(2**31))
+    return instantiate(settings, seed=batch_seed)
+
+
+def _ask(study: Any, space: dict[str, Any], number: int, folder: SweepFolder, config: DictConfig) -> Any:
+    """Return Optuna's trial with that number. A trial that has begun before gets its earlier values again."""
+    from trainer.cli.search_space import value_in
+
+    earlier = _earlier_values(folder, number, list(space))
+    if earlier:
+        study.enqueue_trial({key: value_in(space[key], value) for key, value in earlier.items()})
+    trial = study.ask(space)
+    trial.set_user_attr("sweep", str(folder.path.resolve()))
+    trial.set_user_attr("number", number)
+    custom_search_space = config.hydra.sweeper.custom_search_space
+    if custom_search_space:
+        get_method(custom_search_space)(config, trial)
+    return trial
 
 
 def _tell(study: Any, trial: Any, record: Record) -> None:
-    """A failure is the worst value, so that the search keeps away from it."""
+    """Report how a trial ended to Optuna."""
     import optuna
 
     if record["row"]["status"] == "stopped":
@@ -45,56 +83,80 @@ def _tell(study: Any, trial: Any, record: Record) -> None:
         study.tell(trial, state=optuna.trial.TrialState.PRUNED)
     elif record["monitor"]:
         study.tell(trial, record["row"][f"valid/{record['monitor']}"])
-    else:
+    else:  # a failure counts as the worst value, so that the search keeps away from its settings
         study.tell(trial, math.inf if study.direction.name == "MINIMIZE" else -math.inf)
 
 
+def _numbers_in_study(study: Any, folder: SweepFolder) -> set[int]:
+    """Return the numbers of this sweep's trials whose results the study already has, from a database."""
+    numbers = set()
+    for trial in study.trials:
+        if trial.state.is_finished() and trial.user_attrs.get("sweep") == str(folder.path.resolve()):
+            numbers.add(trial.user_attrs["number"])
+    return numbers
+
+
+def _launch(launcher: Any, trials: dict[int, Any], fixed: dict[str, str]) -> None:
+    """Run Optuna's trials, whose numbers must be consecutive, with the `fixed` values beside the proposed ones."""
+    overrides = []
+    for trial in trials.values():
+        overrides.append([f"{key}={value}" for key, value in (trial.params | fixed).items()])
+    for result in launcher.launch(overrides, initial_job_idx=min(trials)):
+        result.return_value  # noqa: B018  # raises the job's exception, if it had one
+
+
 def search(config: DictConfig, launcher: Any, arguments: list[str]) -> None:
+    """Run or continue a hyperparameter search, and write the best values to optimization_results.yaml in its folder.
+
+    Trials are proposed in batches of `hydra.sweeper.n_jobs`.
+
+    Args:
+        config: Hydra's composed config, with the search's settings under `hydra.sweeper`.
+        launcher: The Hydra launcher that runs the trials.
+        arguments: The command line's overrides. Each fixes a key, or adds one to the search space.
+
+    Raises:
+        InputError: If Optuna is not installed, a setting is bad, or too many trials fail.
+    """
     try:
         import optuna
     except ModuleNotFoundError:
         raise InputError("a search needs Optuna; install the extra `sweep`") from None
-    from trainer.cli.search_space import space_of, value_in
+    from trainer.cli.search_space import parse_search_space
 
-    own = config.hydra.sweeper
-    require_at_least(1, {f"hydra.sweeper.{key}": own[key] for key in ("n_trials", "n_jobs")})
-    require_choice("hydra.sweeper.direction", own.direction, ("minimize", "maximize"))
-    params: Any = OmegaConf.to_container(own.params, resolve=True) if own.params else {}
-    space, fixed = space_of([*(f"{key}={x}" for key, x in params.items()), *arguments])
-    folder = SweepFolder(Path(str(config.hydra.sweep.dir if config.run_dir is None else config.run_dir)).expanduser())
+    sweeper = config.hydra.sweeper
+    require_at_least(1, {f"hydra.sweeper.{key}": sweeper[key] for key in ("n_trials", "n_jobs")})
+    require_choice("hydra.sweeper.direction", sweeper.direction, ("minimize", "maximize"))
+    params: Any = OmegaConf.to_container(sweeper.params, resolve=True) if sweeper.params else {}
+    space_overrides = [f"{key}={sweep}" for key, sweep in params.items()]
+    space, fixed = parse_search_space([*space_overrides, *arguments])
+    path = config.hydra.sweep.dir if config.run_dir is None else config.run_dir
+    folder = SweepFolder(Path(str(path)).expanduser())
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(
-        storage=own.storage, study_name=own.study_name, direction=own.direction, load_if_exists=True
+        storage=sweeper.storage, study_name=sweeper.study_name, direction=sweeper.direction, load_if_exists=True
     )
-    ended = (x for x in study.trials if x.state.is_finished())
-    told = {x.user_attrs["number"] for x in ended if x.user_attrs.get("sweep") == str(folder.path.resolve())}
+    reported_numbers = _numbers_in_study(study, folder)
 
-    def ask(number: int) -> Any:
-        if earlier := _earlier(folder, number, list(space)):
-            study.enqueue_trial({key: value_in(space[key], x) for key, x in earlier.items()})
-        trial = study.ask(space)
-        trial.set_user_attr("sweep", str(folder.path.resolve()))
-        trial.set_user_attr("number", number)
-        if own.custom_search_space:
-            get_method(own.custom_search_space)(config, trial)
-        return trial
-
-    for first in range(0, own.n_trials, own.n_jobs):
-        numbers = range(first, min(first + own.n_jobs, own.n_trials))
-        study.sampler = _sampler(own.sampler, first)
-        if not (trials := {number: ask(number) for number in numbers if number not in told}):
+    for first_number in range(0, sweeper.n_trials, sweeper.n_jobs):
+        numbers = range(first_number, min(first_number + sweeper.n_jobs, sweeper.n_trials))
+        study.sampler = _new_sampler(sweeper.sampler, first_number)
+        new_numbers = [number for number in numbers if number not in reported_numbers]
+        if not new_numbers:
             continue
-        runs = [list(trials)] if len(trials) == len(numbers) else [[number] for number in trials]
-        for run in runs:
-            words = [[f"{key}={x}" for key, x in (trials[number].params | fixed).items()] for number in run]
-            for result in launcher.launch(words, initial_job_idx=run[0]):
-                result.return_value  # noqa: B018  # raises what the job did
+        trials = {number: _ask(study, space, number, folder, config) for number in new_numbers}
+        if len(trials) == len(numbers):
+            _launch(launcher, trials, fixed)
+        else:  # a launcher numbers its jobs consecutively, so a batch with gaps runs one trial at a time
+            for number, trial in trials.items():
+                _launch(launcher, {number: trial}, fixed)
         for number, trial in trials.items():
             _tell(study, trial, folder.record(number) or {})
-        failed = sum(x["row"]["status"] == "failed" for x in folder.records())
-        if failed > own.max_failure_rate * own.n_trials:
+        num_failed = sum(record["row"]["status"] == "failed" for record in folder.records())
+        if num_failed > sweeper.max_failure_rate * sweeper.n_trials:
             raise InputError(
-                f"{failed} trials failed, which is past hydra.sweeper.max_failure_rate; see {folder.path}/summary.csv"
+                f"{num_failed} trials failed, which is past hydra.sweeper.max_failure_rate; "
+                f"see {folder.path}/summary.csv"
             )
     best = {"name": "optuna", "best_params": study.best_params, "best_value": study.best_value}
     write_text(folder.path / "optimization_results.yaml", yaml.safe_dump(best, sort_keys=False))

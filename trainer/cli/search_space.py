@@ -1,4 +1,4 @@
-"""Optuna's distributions for overrides such as `train.lr=tag(log, interval(0.001, 0.02))`."""
+"""Turn overrides such as `train.lr=tag(log, interval(0.001, 0.02))` into Optuna's distributions."""
 
 from __future__ import annotations
 
@@ -12,42 +12,58 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from gnn_ascend.errors import InputError
 
 
+def _numeric_distribution(*numbers: object) -> Any:
+    """Return the class of distribution for a sweep that is written with these numbers."""
+    if all(isinstance(number, int) for number in numbers):
+        return IntDistribution
+    return FloatDistribution
+
+
 def _distribution(override: Override) -> BaseDistribution:
-    """As in Hydra's own plugin for Optuna, a range includes its end."""
+    """Return the distribution for a sweep of one key. As in Hydra's own plugin for Optuna, a range includes its end."""
     sweep: Any = override.value()
-    if not (override.is_interval_sweep() or override.is_range_sweep()) or getattr(sweep, "shuffle", False):
+    is_numeric = override.is_interval_sweep() or override.is_range_sweep()
+    if not is_numeric or getattr(sweep, "shuffle", False):
         return CategoricalDistribution(list(override.sweep_iterator(Transformer.encode)))  # type: ignore[arg-type]
     if override.is_range_sweep():
-        whole = all(isinstance(x, int) for x in (sweep.start, sweep.stop, sweep.step))
-        return (IntDistribution if whole else FloatDistribution)(sweep.start, sweep.stop, step=sweep.step)
-    whole = isinstance(sweep.start, int) and isinstance(sweep.end, int)
-    return (IntDistribution if whole else FloatDistribution)(sweep.start, sweep.end, log="log" in sweep.tags)
+        distribution_class = _numeric_distribution(sweep.start, sweep.stop, sweep.step)
+        return distribution_class(sweep.start, sweep.stop, step=sweep.step)
+    distribution_class = _numeric_distribution(sweep.start, sweep.end)
+    return distribution_class(sweep.start, sweep.end, log="log" in sweep.tags)
 
 
-def space_of(words: list[str]) -> tuple[dict[str, BaseDistribution], dict[str, str]]:
-    """The keys that are searched, and those that are fixed. A fixed value wins over a sweep of its key."""
-    space: dict[str, BaseDistribution] = {}
+def parse_search_space(overrides: list[str]) -> tuple[dict[str, BaseDistribution], dict[str, str]]:
+    """Split a search's overrides into the keys that are searched and the keys that are fixed.
+
+    A key that is both swept and given a single value is fixed.
+
+    Returns:
+        Optuna's distribution for each searched key, and the value of each fixed key as text.
+    """
+    distributions: dict[str, BaseDistribution] = {}
     fixed: dict[str, str] = {}
-    for override in OverridesParser.create().parse_overrides(words):
+    for override in OverridesParser.create().parse_overrides(overrides):
         key = override.get_key_element()
         if not override.is_sweep_override():
             fixed[key] = override.get_value_element_as_str()
             continue
         try:
-            space[key] = _distribution(override)
+            distributions[key] = _distribution(override)
         except ValueError as error:
             raise InputError(f"{override.input_line} cannot be searched: {error}") from None
-    return {key: x for key, x in space.items() if key not in fixed}, fixed
+    space = {key: distribution for key, distribution in distributions.items() if key not in fixed}
+    return space, fixed
 
 
 def value_in(distribution: BaseDistribution, stored: object) -> Any:
-    """Return the distribution's value for a setting as an override spelled it, or as a run's config holds it.
+    """Convert an earlier trial's stored value of a setting to the form that Optuna's `distribution` uses.
 
-    Returns None if the distribution has no such value.
+    `stored` is the text of an override's value, or the value in a run's config. The result is None if the distribution
+    is categorical and has no such choice.
     """
     if isinstance(distribution, CategoricalDistribution):
-        wanted = [stored, _parse_value(stored)]
-        return next((choice for choice in distribution.choices if _parse_value(choice) in wanted), None)
+        spellings = [stored, _parse_value(stored)]
+        return next((choice for choice in distribution.choices if _parse_value(choice) in spellings), None)
     if isinstance(distribution, FloatDistribution):
         return float(str(stored))
     return int(str(stored))

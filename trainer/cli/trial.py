@@ -1,4 +1,4 @@
-"""One trial of a sweep, in a process of its own: it leaves nothing behind, and a crash ends only itself."""
+"""Run one trial of a sweep in a process of its own, so that it leaves no state behind and a crash ends only itself."""
 
 from __future__ import annotations
 
@@ -21,72 +21,88 @@ from trainer.cli.compose import to_config
 from trainer.cli.pruning import Pruner, TrialPruned
 from trainer.cli.worker_slots import WorkerSlots
 
+_POLL_SECONDS = 0.3
 
-def _end_with(parent: psutil.Process) -> None:
-    """A killed sweep takes its trials with it."""
+
+def _wait_and_exit(process: psutil.Process) -> None:
     with suppress(psutil.NoSuchProcess):
-        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.3)
-    os._exit(130)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_POLL_SECONDS)
+    os._exit(130)  # the code of Ctrl-C. `sys.exit` would end only this thread
 
 
-@cache
-def end_with(pid: int) -> None:
-    threading.Thread(target=_end_with, args=(psutil.Process(pid),), daemon=True).start()
+@cache  # so that a worker that runs many trials starts only one thread
+def exit_when_process_ends(pid: int) -> None:
+    """Start a thread that ends this process when the process `pid` ends, so that a killed sweep leaves no trial."""
+    threading.Thread(target=_wait_and_exit, args=(psutil.Process(pid),), daemon=True).start()
 
 
-def _run(settings: dict[str, Any], slots: WorkerSlots, pruner: Pruner, parent: int, outcome: Any) -> None:
+def _trial_process(settings: dict[str, Any], slots: WorkerSlots, pruner: Pruner, parent_pid: int, sender: Any) -> None:
+    """Train the trial, and send the outcome that `run_trial` returns through the pipe `sender`."""
     prepare_process()
-    end_with(parent)
+    exit_when_process_ends(parent_pid)
     try:
         from trainer.run_folder import RunFolder
         from trainer.training.run import resume, train
 
-        # Side by side, their lines would mingle. Each has its log.
         with (
             printed(),
             slots.taken(settings["device"]),
             open(os.devnull, "w") as nowhere,
+            # The lines of trials that run side by side would mingle. Each trial still has its train.log.
             redirect_stdout(nowhere if slots.side_by_side else sys.stdout),
         ):
-            start, begun = time.perf_counter(), Path(settings["run_dir"], "run.json").exists()
-            result = (
-                resume(settings["run_dir"], watch=pruner)
-                if begun
-                else train(to_config(settings), in_a_sweep=True, watch=pruner)
-            )
-        monitor = settings["eval"]["monitor"] or next(iter(result["valid"]))
-        sources, seconds = RunFolder(result["run_dir"]).record()["sources"], time.perf_counter() - start
-        outcome.send(
+            start = time.perf_counter()
+            if Path(settings["run_dir"], "run.json").exists():
+                result = resume(settings["run_dir"], watch=pruner)
+            else:
+                result = train(to_config(settings), in_a_sweep=True, watch=pruner)
+        monitor = settings["eval"]["monitor"] or next(iter(result["valid"]))  # the default metric comes first
+        sources = RunFolder(result["run_dir"]).record()["sources"]
+        seconds = time.perf_counter() - start
+        sender.send(
             {"monitor": monitor, "result": result, "seconds": seconds, "sources": sources, "curve": pruner.curve}
         )
-    except TrialPruned as stopped:
-        outcome.send({"stopped": stopped.args[0], "seconds": time.perf_counter() - start, "curve": pruner.curve})
+    except TrialPruned as pruned:
+        sender.send({"stopped": pruned.args[0], "seconds": time.perf_counter() - start, "curve": pruner.curve})
     except KeyboardInterrupt:
-        pass
+        pass  # the sweep's own process reports it
     except Exception as error:
-        if (message := message_for(error)) is None:
+        message = message_for(error)
+        if message is None:
             traceback.print_exc()
-        outcome.send({"error": message or f"{type(error).__name__}: {error}"})
+        sender.send({"error": message or f"{type(error).__name__}: {error}"})
 
 
 def run_trial(settings: dict[str, Any], slots: WorkerSlots, pruner: Pruner) -> dict[str, Any]:
-    """Its "result" with the "monitor", its metrics when it was "stopped", or its "error". A begun one is resumed."""
+    """Train one trial of a sweep in a child process, and wait for its outcome. A trial that has begun is resumed.
+
+    Args:
+        settings: The trial's settings as plain dicts, with its folder under "run_dir".
+        slots: How the trial shares the host's devices and cores with other trials.
+        pruner: Watches the trial's validations, and may stop the trial early.
+
+    Returns:
+        For a finished trial: "result" (what `trainer.train` returns), "monitor" (the validation metric's name),
+        "sources" (the data files' digests), "curve" and "seconds". For a pruned trial: "stopped" (its best validation
+        metrics), "curve" and "seconds". For a failed trial: only "error", a message.
+    """
     # Trials start from a server that has imported the libraries and touched no device, which saves seconds each.
     method = "forkserver" if sys.platform == "linux" else "spawn"
     multiprocessing.set_start_method(method, force=True)  # a worker of joblib's would pass on a method of its own
     multiprocessing.set_forkserver_preload(["trainer.cli.trial_server"])
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    process = multiprocessing.Process(target=_run, args=(settings, slots, pruner, os.getpid(), sender))
+    process = multiprocessing.Process(target=_trial_process, args=(settings, slots, pruner, os.getpid(), sender))
     process.start()
-    sender.close()
+    sender.close()  # only the child holds this end now, so its death raises EOFError below
     try:
         return dict(receiver.recv())
     except EOFError:
         process.join()
         return {"error": f"its process ended with the code {process.exitcode}"}
     except KeyboardInterrupt:
-        process.join(1)  # Ctrl-C reaches the trial too; SIGTERM does not
+        # Ctrl-C reaches the trial too, which gets a second to stop. SIGTERM does not, so it is passed on.
+        process.join(1)
         process.terminate()
         raise
     finally:

@@ -1,4 +1,8 @@
-"""What the server that forks a sweep's trials loads first. It touches no device."""
+"""Warm up the fork server from which a sweep's trials start. The server imports this module once.
+
+What is loaded here, no trial has to load again. Nothing here may touch a device or start threads, since neither
+survives a fork.
+"""
 
 import gc
 import importlib
@@ -8,6 +12,7 @@ from trainer.cli.command import import_torch
 import_torch()
 for name in ("trainer.training.run", "sklearn.metrics", "ops_ascend.backends.cpu"):
     importlib.import_module(name)
-importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()  # as its first kernel would
+# Numba would otherwise load its compiler's tables in each trial, at the first kernel.
+importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
 gc.freeze()  # so that no trial copies these pages only to look for garbage
 importlib.import_module("ops_ascend.runtime.forks").declare_no_threads_used()
