@@ -1,4 +1,11 @@
-"""Train, resume and use models: from the command line, or with `configure`, `train`, `refit` and `load_run`."""
+"""Train, resume and use models, from the command line (`python -m trainer`) or from Python.
+
+- `configure` builds a `Config` from overrides such as "model=lightgcn".
+- `train` runs a config, and writes the run to a folder.
+- `resume` continues a run that was stopped, or extends it.
+- `refit` trains a run's settings again on every row, with nothing held out.
+- `load_run` opens a finished run, to recommend, predict, evaluate or export.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -11,7 +18,7 @@ if TYPE_CHECKING:
     from trainer.training.run import resume, train
 
 __all__ = ["Config", "configure", "load_run", "refit", "resume", "train"]
-_HOMES = {
+_MODULE_BY_NAME = {
     "Config": "config.settings",
     "configure": "cli.compose",
     "load_run": "trained",
@@ -22,7 +29,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Imported on first use: a command must decide how torch loads before anything imports it."""
-    if name not in _HOMES:
+    """Import a public name on its first use, since a command must decide how torch loads before anything imports it."""
+    if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module 'trainer' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"trainer.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"trainer.{_MODULE_BY_NAME[name]}"), name)

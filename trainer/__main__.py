@@ -1,3 +1,5 @@
+"""The entry point of `python -m trainer`."""
+
 from trainer.cli.command import run_command
 from trainer.cli.main import main
 

@@ -1,7 +1,12 @@
 """python -m trainer.evaluate run=RUN [eval.ks=[10,50]] [out=FILE.json] [device=auto] [backend=auto]
 
-Repeat a run's evaluation. The run folder is not changed.
-nodes=FILE edges=FILE [features=FILE] apply a run on a graph to another one."""
+Compute a finished run's validation, test and baseline metrics again, and print them. The run's folder is not changed.
+
+  eval.ks=[10,50]     the cut-offs of ranking metrics; by default the run's
+  eval.batch_size=N   how many users are ranked at a time
+  out=FILE.json       also write the metrics to this file
+
+To test a run that was trained on a graph on another graph, add nodes=FILE edges=FILE [features=FILE]."""
 
 from __future__ import annotations
 
@@ -17,29 +22,40 @@ from trainer.storage.files import write_text
 
 
 @dataclass
-class Changes:
+class EvalOverrides:
+    """The settings under `eval` that `python -m trainer.evaluate` may change. None keeps the run's value."""
+
     ks: list[int] | None = None
     batch_size: int | None = None
 
 
 @dataclass
 class Arguments(RunArguments):
-    eval: Changes = field(default_factory=Changes)
+    """The command line of `python -m trainer.evaluate`.
+
+    Attributes:
+        eval: The cut-offs and the batch size to use in the place of the run's.
+        out: A .json file, outside the run's folder, to which the metrics are written.
+    """
+
+    eval: EvalOverrides = field(default_factory=EvalOverrides)
     out: str | None = None
 
 
 def main() -> None:
-    given = arguments(Arguments, __doc__)
-    from trainer.trained import load_run
+    """Evaluate the run that the command line names, print its metrics, and write them to `out` if that is given."""
+    args = arguments(Arguments, __doc__)
+    from trainer.trained import load_run  # slow to import, so --help comes first
 
-    out = None if given.out is None else Path(given.out).expanduser()
-    if out and (out.suffix.lower() != ".json" or Path(given.run).expanduser().resolve() in out.resolve().parents):
-        raise InputError(f"out must be a .json file outside the run folder, got {out}")
-    result = load_run(given.run, given.device, given.backend).evaluate(
-        given.eval.ks, given.eval.batch_size, **given.graph_with_format()
-    )
-    if out:
-        write_text(out, json.dumps(result, indent=1))
+    out = None
+    if args.out is not None:
+        out = Path(args.out).expanduser()
+        if out.suffix.lower() != ".json" or Path(args.run).expanduser().resolve() in out.resolve().parents:
+            raise InputError(f"out must be a .json file outside the run folder, got {out}")
+    run = load_run(args.run, args.device, args.backend)
+    metrics = run.evaluate(args.eval.ks, args.eval.batch_size, **args.graph_files_with_format())
+    if out is not None:
+        write_text(out, json.dumps(metrics, indent=1))
 
 
 if __name__ == "__main__":

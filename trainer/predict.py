@@ -1,10 +1,18 @@
 """python -m trainer.predict run=RUN out=FILE [input=FILE] [k=20] [device=auto] [backend=auto]
     [history=FILE] [items=FILE] [exclude=FILE] [keep_seen=true] [pairs=FILE]
 
-Write recommendations, ratings or labels, with the original ids, to a .csv or .parquet file.
-history adds clicks, items limits the candidates, exclude removes pairs, and pairs scores given ones instead.
-nodes=FILE edges=FILE [features=FILE] apply a run on a graph to another one.
-For these files, columns.user, columns.item, columns.node and format settings such as dataset.separator may be set."""
+Write a finished run's recommendations, ratings or labels, with the original ids, to a .csv, .tsv or .parquet file.
+
+  input=FILE       the users or nodes to predict for; by default, all
+  k=20             how many items each user gets
+  history=FILE     interactions that training did not see, of new or known users
+  items=FILE       the only items that may be recommended
+  exclude=FILE     pairs of user and item that may not be recommended
+  keep_seen=true   let users get items that they have already interacted with
+  pairs=FILE       score these pairs, and recommend nothing
+
+To apply a run that was trained on a graph to another graph, add nodes=FILE edges=FILE [features=FILE].
+To say how these files are read, set columns.user, columns.item, columns.node, or a format such as dataset.separator."""
 
 from __future__ import annotations
 
@@ -17,6 +25,16 @@ from trainer.cli.reading import FileArguments
 
 @dataclass
 class Arguments(FileArguments):
+    """The command line of `python -m trainer.predict`.
+
+    Attributes:
+        history: A file of interactions that training did not see, of new or known users.
+        items: A file of the only items that may be recommended.
+        exclude: A file of the pairs of user and item that may not be recommended.
+        keep_seen: Whether users may get items that they have already interacted with.
+        pairs: A file of pairs to score in the place of recommending.
+    """
+
     history: str | None = None
     items: str | None = None
     exclude: str | None = None
@@ -25,25 +43,28 @@ class Arguments(FileArguments):
 
 
 def main() -> None:
-    given = arguments(Arguments, __doc__)
+    """Write the predictions of the run that the command line names. Under torchrun, the ranks share the users."""
+    args = arguments(Arguments, __doc__)
+    # These are slow to import, so --help comes first.
     from gnn_ascend.log import printed
     from trainer.parallel.world import join
     from trainer.run_folder import RunFolder
     from trainer.trained import Trained
 
-    with join(given.device, given.backend) as world, printed(world.is_main):
-        Trained(RunFolder(given.run), given.device, given.backend, world).predict(
-            given.out,
-            given.input,
-            given.k,
-            given.columns,
-            given.form(),
-            history=given.history,
-            items=given.items,
-            exclude=given.exclude,
-            keep_seen=given.keep_seen,
-            pairs=given.pairs,
-            **given.graph(),
+    with join(args.device, args.backend) as world, printed(world.is_main):
+        run = Trained(RunFolder(args.run), args.device, args.backend, world)
+        run.predict(
+            args.out,
+            args.input,
+            args.k,
+            args.columns,
+            args.text_format(),
+            history=args.history,
+            items=args.items,
+            exclude=args.exclude,
+            keep_seen=args.keep_seen,
+            pairs=args.pairs,
+            **args.graph_files(),
         )
 
 

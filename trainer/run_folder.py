@@ -1,4 +1,4 @@
-"""The folder of a run. docs/runs.md describes its files."""
+"""The folder of a run. docs/reference/runs.md describes its files."""
 
 from __future__ import annotations
 
@@ -24,53 +24,102 @@ from trainer.storage.files import write_text
 from trainer.storage.schema import Schema
 from trainer.storage.tensor_file import load_tensors, read_note
 
-SCHEMA = Schema("format", {})  # of run.json, and so of the folder
+SCHEMA = Schema("format", {})  # versions run.json, and with it the layout of the whole folder
 FORMAT = SCHEMA.version
-SAW_VALIDATION = {"trained_on": ["train", "valid"]}  # in the note of such weights
+SAW_VALIDATION = {"trained_on": ["train", "valid"]}  # in the note of weights that trained on the validation split too
 
 
 class Origin(NamedTuple):
-    """Where a refit comes from. run.json has it under "refit"."""
+    """The runs that a refit comes from. run.json stores this under "refit".
 
-    measured_by: str  # the run that held data out for these settings
-    epochs: int  # that run's best
+    Attributes:
+        measured_by: The folder of the first run in the chain of refits, which held data out and so has metrics.
+        epochs: That run's best number of epochs.
+        warm_from: The folder of the run whose weights this refit started from, or None if it started afresh.
+        parent: The folder of the run that was refitted. This refit's exported vectors are rotated to match that run's.
+    """
+
+    measured_by: str
+    epochs: int
     warm_from: str | None
-    parent: str | None = None  # the run that was refitted, whose vectors this one's are turned to match
+    parent: str | None = None
 
 
 class RunFolder:
+    """The folder of one training run: the paths of its files, and methods that write and read them.
+
+    Creating this object touches no file.
+
+    Attributes:
+        path: The folder.
+        record_file: run.json, which has the folder's format, the libraries' versions and the data's digests.
+        config_file: config.yaml, the resolved config.
+        log: train.log.
+        metrics: metrics.json, which is written when the run finishes.
+        weights: model.safetensors, the finished model.
+        checkpoint: The state from which training resumes.
+        final_checkpoint: The state of the second fit, which trains on the validation split too.
+        rotation: In a refit, the matrix that rotates its exported vectors to match those of the refitted run.
+        vectors: With `train.shard=rows`, the final user and item vectors.
+        data_folder: The run's own copy of its data.
+        board: The folder of TensorBoard's events.
+        profile: The folder of the profiler's trace.
+    """
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.record_file, self.config_file = self.path / "run.json", self.path / "config.yaml"
-        self.log, self.metrics = self.path / "train.log", self.path / "metrics.json"
-        self.checkpoint, self.weights = self.path / "checkpoint.safetensors", self.path / "model.safetensors"
-        self.board, self.data_folder, self.profile = (
-            self.path / "tensorboard",
-            self.path / "data",
-            self.path / "profile",
-        )
-        self.final_checkpoint = self.path / "final-checkpoint.safetensors"  # while it trains on validation too
-        self.rotation = self.path / "rotation.safetensors"  # of a refit's exported vectors
-        self.vectors = self.path / "vectors.safetensors"  # only with train.shard=rows
-        self._starting = self.path / ".starting"  # what lies beside it is ours, from a start that was cut short
+        self.record_file = self.path / "run.json"
+        self.config_file = self.path / "config.yaml"
+        self.log = self.path / "train.log"
+        self.metrics = self.path / "metrics.json"
+        self.weights = self.path / "model.safetensors"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.final_checkpoint = self.path / "final-checkpoint.safetensors"
+        self.rotation = self.path / "rotation.safetensors"
+        self.vectors = self.path / "vectors.safetensors"
+        self.data_folder = self.path / "data"
+        self.board = self.path / "tensorboard"
+        self.profile = self.path / "profile"
+        # Exists while `create` works. If it is left behind, the files beside it are ours and may be overwritten.
+        self._starting_marker = self.path / ".starting"
 
     def require_vacant(self) -> None:
+        """Raise InputError if a new run in this folder would overwrite another run, or one of the user's files."""
         if self.record_file.exists():
             raise InputError(
                 f"run_dir {self.path} already holds a run; continue it with resume={self.path}, or choose another"
             )
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"run_dir {self.path} is a file, not a folder")
-        ours = [self.config_file, self.log, self.metrics, self.checkpoint, self.weights, self.vectors]
-        ours += [self.final_checkpoint, self.rotation, self.board, self.data_folder]
-        if not self._starting.exists() and (taken := [path.name for path in ours if path.exists()]):
-            raise InputError(
-                f"run_dir {self.path} already holds {taken[0]}, which a run would overwrite; choose another"
-            )
+        if self._starting_marker.exists():
+            return
+        paths_to_write = (
+            self.config_file,
+            self.log,
+            self.metrics,
+            self.checkpoint,
+            self.weights,
+            self.vectors,
+            self.final_checkpoint,
+            self.rotation,
+            self.board,
+            self.data_folder,
+        )
+        for path in paths_to_write:
+            if path.exists():
+                raise InputError(
+                    f"run_dir {self.path} already holds {path.name}, which a run would overwrite; choose another"
+                )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees the lock however the process ends."""
+        """Create the folder if it is missing, and lock it for the block, so that only one process trains in it.
+
+        The system frees the lock however the process ends.
+
+        Raises:
+            InputError: If another process holds the lock.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / ".lock")
         try:
@@ -83,74 +132,118 @@ class RunFolder:
             lock.release()
 
     def create(self, config: Config, data: Data, facts: dict[str, Any]) -> None:
+        """Start a new run in the folder: write its config, its copy of the data, and last run.json.
+
+        `facts` are further entries for run.json, such as the libraries' versions.
+        """
         self.require_vacant()
-        self._starting.touch()
+        self._starting_marker.touch()
         self.write_config(config)
-        stored = stored_data.store(data, self.data_folder)
-        record = SCHEMA.stamped(config_file.SCHEMA.stamped({**facts, "sources": data.sources, "stored": stored}))
+        digests = stored_data.store(data, self.data_folder)
+        record = {**facts, "sources": data.sources, "stored": digests}
+        record = SCHEMA.stamped(config_file.SCHEMA.stamped(record))  # it has the version of config.yaml too
         write_text(self.record_file, json.dumps(record, indent=1))
-        self._starting.unlink()
+        self._starting_marker.unlink()
 
     def write_config(self, config: Config) -> None:
+        """Write `config` to the run's config.yaml."""
         write_text(self.config_file, yaml.safe_dump(dataclasses.asdict(config), allow_unicode=True, sort_keys=False))
 
     def record(self) -> dict[str, Any]:
-        if (self.path / "summary.csv").is_file() and not self.record_file.is_file():
-            raise InputError(f"{self.path} holds a sweep; name one of its trials, such as {self.path / '0'}")
+        """Read and return the content of run.json, in the present format.
+
+        "sources" has the SHA-256 of each file that the data came from, and "stored" of each file in `data/`.
+
+        Raises:
+            InputError: If the folder holds no run, or run.json is damaged or from a newer release.
+        """
         if not self.record_file.is_file():
+            if (self.path / "summary.csv").is_file():
+                raise InputError(f"{self.path} holds a sweep; name one of its trials, such as {self.path / '0'}")
             raise InputError(f"{self.path} holds no run: it has no run.json")
         try:
-            record = SCHEMA.stamped(SCHEMA.current(json.loads(self.record_file.read_bytes()), self.path))
-            return record | {name: dict(record[name]) for name in ("sources", "stored")}
-        except InputError:
+            stored = json.loads(self.record_file.read_bytes())
+            record = SCHEMA.stamped(SCHEMA.current(stored, self.path))
+            for name in ("sources", "stored"):
+                record[name] = dict(record[name])  # raises if the entry is missing or is no mapping
+            return record
+        except InputError:  # a ValueError, whose message must not be replaced below
             raise
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self.record_file} is damaged: {error!r}") from None
 
     def config(self) -> Config:
+        """Read and return the config with which the run was trained."""
         return config_file.read_config(self.config_file, self.record())
 
     def origin(self) -> Origin | None:
-        stored = self.record().get("refit")
-        return stored and Origin(stored["measured_by"], stored["epochs"], stored["warm_from"], stored.get("parent"))
+        """Return the runs that this refit comes from, or None if the run is no refit."""
+        refit = self.record().get("refit")
+        if not refit:
+            return None
+        return Origin(refit["measured_by"], refit["epochs"], refit["warm_from"], refit.get("parent"))
 
     def data(self) -> Data:
+        """Check and return the run's own copy of its data, with the splits as they were made."""
         return stored_data.restore(self.data_folder, self.record()["stored"])
 
     def data_with_validation(self) -> Data:
-        """With the validation pairs among the training ones. A large result is mapped from the cache."""
+        """Return the run's data with the validation pairs merged into the training pairs.
+
+        A large result is kept in the cache on disk, and memory-mapped from there.
+        """
         data = self.data()
         if len(data.train) < WORTH_KEEPING:
             return data.with_validation()
-        key, merged = ("with validation", stored_data.SCHEMA.version, self.record()["stored"]), data.with_validation
-        return cached(key, partial(stored_data.store_made, merged), stored_data.opened, merged)
+        key = ("with validation", stored_data.SCHEMA.version, self.record()["stored"])
+        fill = partial(stored_data.store_made, data.with_validation)
+        return cached(key, fill, read=stored_data.opened, without=data.with_validation)
 
     def model_saw_validation(self) -> bool:
+        """Return whether the stored model was trained on the validation split too."""
         return "trained_on" in (read_note(self.weights) or ())
 
     def model_config(self) -> Config:
-        """With the settings that validation chose for the stored model."""
-        config, chosen = self.config(), (read_note(self.weights) or {}).get("chosen", {})
-        return dataclasses.replace(config, model=config.model | chosen)
+        """Return the run's config, with the values under `model` that validation chose for the stored model."""
+        config = self.config()
+        note = read_note(self.weights) or {}
+        return dataclasses.replace(config, model=config.model | note.get("chosen", {}))
 
     def stored_rotation(self) -> np.ndarray | None:
-        return load_tensors(self.rotation)[0]["rotation"].numpy() if self.rotation.exists() else None
+        """Return the (dim, dim) matrix that aligns a refit's vectors with the refitted run's, if there is one."""
+        if not self.rotation.exists():
+            return None
+        tensors, _ = load_tensors(self.rotation)
+        return tensors["rotation"].numpy()
 
     def model_data(self) -> Data:
-        """What the stored model was trained on."""
+        """Return the data as the stored model trained on it: with the validation pairs merged in, if it saw them."""
         return self.data_with_validation() if self.model_saw_validation() else self.data()
 
     def results(self) -> dict[str, Any]:
+        """Read and return the content of a finished run's metrics.json.
+
+        Raises:
+            InputError: If the run has not finished, or the file is damaged.
+        """
         if not (self.metrics.exists() and self.weights.exists()):
             raise InputError(f"{self.path} has not finished; finish it with resume={self.path}")
         try:
             results = json.loads(self.metrics.read_bytes())
-            return {name: results[name] for name in ("epochs", "best_epoch", "valid")} | results
+            required = {name: results[name] for name in ("epochs", "best_epoch", "valid")}  # raises if one is missing
+            return required | results
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self.metrics} is damaged: {error!r}") from None
 
     def require_same_sources(self, moved_to: Path | None) -> None:
-        """Files that are gone are no obstacle, as the run has its own copy. Files that differ would mislead."""
+        """Raise InputError if a file that the run's data came from has changed since the run began.
+
+        A resumed run trains on its own copy of the data, so a changed file would be silently ignored. A file that is
+        gone does no harm.
+
+        Args:
+            moved_to: The folder in which the files lie now, or None to look where they were.
+        """
         for name, digest in self.record()["sources"].items():
             path = Path(name) if moved_to is None else moved_to / Path(name).name
             if path.exists() and sha256(path) != digest:

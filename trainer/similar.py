@@ -1,8 +1,13 @@
 """python -m trainer.similar run=RUN out=FILE [input=FILE] [k=20] [items=FILE] [device=auto] [backend=auto]
 
-Write the items, or nodes, that are most like each one, or like each one in the input, to a .csv or .parquet file.
-items limits the neighbours. nodes=FILE edges=FILE [features=FILE] apply a run on a graph to another one.
-For the input, columns.item, columns.node and format settings such as dataset.separator may be set."""
+Write each item's most similar items, or each node's most similar nodes, to a .csv, .tsv or .parquet file.
+
+  input=FILE   the items or nodes whose neighbours are wanted; by default, all
+  k=20         how many neighbours each of them gets
+  items=FILE   the only items or nodes that may be neighbours
+
+To apply a run that was trained on a graph to another graph, add nodes=FILE edges=FILE [features=FILE].
+To say how these files are read, set columns.item, columns.node, or a format such as dataset.separator."""
 
 from dataclasses import dataclass
 
@@ -13,15 +18,23 @@ from trainer.cli.reading import FileArguments
 
 @dataclass
 class Arguments(FileArguments):
+    """The command line of `python -m trainer.similar`.
+
+    Attributes:
+        items: A file of the only items or nodes that may be neighbours.
+    """
+
     items: str | None = None
 
 
 def main() -> None:
-    given = arguments(Arguments, __doc__)
-    from trainer.trained import load_run
+    """Write the nearest neighbours of items or nodes, by the run that the command line names, to the file `out`."""
+    args = arguments(Arguments, __doc__)
+    from trainer.trained import load_run  # slow to import, so --help comes first
 
-    load_run(given.run, given.device, given.backend).write_similar(
-        given.out, given.input, given.k, given.columns, given.form(), items=given.items, **given.graph()
+    run = load_run(args.run, args.device, args.backend)
+    run.write_similar(
+        args.out, args.input, args.k, args.columns, args.text_format(), items=args.items, **args.graph_files()
     )
 
 
