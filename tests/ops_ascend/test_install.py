@@ -132,7 +132,8 @@ def test_the_commands_keep_a_torch_that_suits():
 
 @pytest.mark.parametrize("stack", install.STACKS, ids=lambda stack: stack.cann)
 def test_the_manual_has_each_row_and_its_commands(stack):
-    manual = (ROOT / "docs/ascend.md").read_text()
-    assert f"| {stack.cann} | {', '.join(stack.torch_npu)} | {stack.triton_ascend}" in manual
+    reference = (ROOT / "docs/reference/ascend.md").read_text()
+    assert f"| {stack.cann} | {', '.join(stack.torch_npu)} | {stack.triton_ascend}" in reference
+    guide = (ROOT / "docs/how-to/set-up-an-npu.md").read_text()
     for command in install.install_commands(stack):
-        assert command in manual
+        assert command in guide

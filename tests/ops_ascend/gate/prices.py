@@ -1,7 +1,7 @@
 """What the compiled kernels cost in modelled cycles, beside DGL-Ascend's sum. These are a model, not times.
 
-python -m tests.ops_ascend.gate.prices stores them as the gate's limits, and prints the tables of docs/ascend.md.
-Gowalla comes from GNN_ASCEND_DATA.
+python -m tests.ops_ascend.gate.prices stores them as the gate's limits, and prints the tables of
+docs/internals/cycle-model.md. Gowalla comes from GNN_ASCEND_DATA.
 """
 
 import contextlib

@@ -93,7 +93,7 @@ def lower(linalg, executable):
 
 
 def hazards(kernel):
-    """What the interpreter gets right and a 910B may not. docs/ascend.md explains each."""
+    """What the interpreter gets right and a 910B may not. docs/internals/kernels.md explains each."""
     linalg, triton_ir = kernel.asm["ttadapter"], kernel.asm["ttir"]
     found = {
         "unsigned vector": re.search(rf"arith\.(?:shr|max|min|ext)ui .*: {WIDE_INTEGERS}", linalg),

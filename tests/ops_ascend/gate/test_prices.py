@@ -55,7 +55,7 @@ def test_every_kernel_is_priced_and_compiles_at_its_full_size(priced):
 
 
 def test_the_manual_has_these_prices():
-    assert all(table in (ROOT / "docs/ascend.md").read_text() for table in prices.tables(LIMITS))
+    assert all(table in (ROOT / "docs/internals/cycle-model.md").read_text() for table in prices.tables(LIMITS))
 
 
 def test_fetches_that_wait_for_each_other_cost_a_latency_each(chip):

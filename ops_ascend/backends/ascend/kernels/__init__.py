@@ -1,6 +1,6 @@
 """The Triton kernels, in the subset of the language that both triton-ascend and upstream Triton take.
 
-docs/ascend.md has the rules that they follow. These terms describe a vector core of the 910B:
+docs/internals/kernels.md has the rules that they follow. These terms describe a vector core of the 910B:
 
 - A *program* is one instance of a kernel. A launch starts at most one for each core.
 - The *Unified Buffer* is the core's local memory, which holds every vector and tile that a kernel works on.
