@@ -1,4 +1,4 @@
-# docs/configuration.md explains every key.
+# docs/reference/settings.md explains every key.
 defaults:
   - _self_
   - model: lightgcn
