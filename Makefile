@@ -12,12 +12,18 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) sh -c 'apt-get update -qq && apt-g
 # A file's tests share costly fixtures, so each file goes to one worker.
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: demo setup compilers test test-fast lint test-ascend test-arm
+.PHONY: demo setup compilers docs test test-fast lint test-ascend test-arm
 
 demo: .venv/installed
 	$(BIN)/python -m trainer
 
 setup: .venv/installed-dev
+
+# Writes the page of settings from the source, and builds the manual into site/. Any warning fails the build.
+docs: setup
+	$(BIN)/python scripts/settings_reference.py
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+	@echo "To read and search it, run $(BIN)/mkdocs serve"
 
 test: lint compilers
 	$(PYTEST)
@@ -46,7 +52,7 @@ lint: setup
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev,dgl,pyg,sim,sweep]"
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev,dgl,docs,pyg,sim,sweep]"
 	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/dgl-2.1.0 dgl==2.1.0 torchdata==0.7.1
 	touch $@
 

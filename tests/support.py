@@ -13,6 +13,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 from pathlib import Path
 
@@ -146,15 +147,25 @@ def same_edges(a, b):
 
 
 def run_examples(page):
-    """Run a page's Python blocks in turn, and count them. One that starts with `# name.py` is saved as that file."""
-    blocks, names = re.findall(r"```python\n(.*?)```", page, re.DOTALL), {}
-    for block in blocks:
-        if file := re.match(r"# (\w+\.py)\n", block):
-            Path(file[1]).write_text(block)
+    """Run the Python blocks of a page's text in turn, in one namespace, and return how many there are.
+
+    A Python block that starts with `# name.py` is saved as that file instead, in the current folder. So is a YAML block
+    that starts with a comment such as `# conf/model/name.yaml`.
+    """
+    namespace = {}
+    python_blocks = 0
+    for _, language, block in re.findall(r"^( *)```(\w*)\n(.*?)^\1```", page, re.DOTALL | re.MULTILINE):
+        block = textwrap.dedent(block)
+        python_blocks += language == "python"
+        named = re.match(r"# ([\w/]+\.(?:py|yaml))\n", block)
+        if named and language in ("python", "yaml"):
+            file = Path(named[1])
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(block[named.end() :])  # without the name, since Hydra's `# @package` must come first
             importlib.invalidate_caches()
-        else:
-            exec(block, names)
-    return len(blocks)
+        elif language == "python":
+            exec(block, namespace)
+    return python_blocks
 
 
 def load_checked(source, request):
