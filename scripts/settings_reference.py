@@ -23,9 +23,7 @@ import griffe
 
 import trainer
 from trainer.config import Config, Eval, Train
-from trainer.config.model_spec import constructor_defaults
 from trainer.config.shipped import SHIPPED_FOLDER, flat_settings, read_yaml
-from trainer.config.typed import keys_of
 from trainer.problems.registry import problem_of
 
 PAGE = Path(__file__).parents[1] / "docs/reference/settings.md"
@@ -69,11 +67,6 @@ class Setting:
     default: str
     meaning: str
 
-    @property
-    def name(self) -> str:
-        """The key without its group."""
-        return self.key.rpartition(".")[2]
-
 
 class MissingMeanings(Exception):
     """No docstring explains some settings. The message lists them."""
@@ -94,13 +87,12 @@ def documented_names(cls: type) -> dict[str, str]:
     return meanings
 
 
-def meaning_of(name: str, classes: Iterable[type]) -> str:
-    """Return the first meaning that the classes or their bases give a setting, as one line, or "" if none does."""
-    for cls in classes:
-        for base in cls.__mro__:
-            meaning = " ".join(documented_names(base).get(name, "").split())
-            if meaning:
-                return _capitalised(meaning)
+def meaning_of(name: str, cls: type) -> str:
+    """Return the meaning that the class, or its nearest base, gives a setting, as one line. It is "" if none does."""
+    for base in cls.__mro__:
+        meaning = " ".join(documented_names(base).get(name, "").split())
+        if meaning:
+            return _capitalised(meaning)
     return ""
 
 
@@ -150,49 +142,35 @@ def model_configs(model: str) -> dict[str, Config]:
     return configs
 
 
-def settings_outside_yaml(group: str, section: Mapping[str, Any], cls: type, num_arguments: int = 0) -> list[Setting]:
-    """Return the settings that a class takes after its first `num_arguments`, and that the config's section lacks."""
-    defaults = constructor_defaults(cls)
-    if dataclasses.is_dataclass(cls):
-        for field in dataclasses.fields(cls):
-            if field.default_factory is not dataclasses.MISSING:
-                defaults[field.name] = field.default_factory()
-    return [
-        Setting(f"+{group}.{name}", f"`{as_yaml(defaults[name])}`", meaning_of(name, [cls]))
-        for name in keys_of(cls, num_arguments).kinds
-        if name not in section
-    ]
-
-
 def model_settings(configs: Mapping[str, Config]) -> list[Setting]:
-    """Return a model's settings, from its `model_configs`: its constructor's first, then those its problem applies."""
+    """Return a model's settings, from its `model_configs`: its own first, and then those that its problem applies."""
     config = next(iter(configs.values()))
     cls = config.model_class()
     options = problem_of(config).options
-    constructor_keys = keys_of(cls, cls.num_arguments).kinds
+    option_names = [field.name for field in dataclasses.fields(options)] if options else []
     names = [name for name in config.model if name not in RESERVED_KEYS]
     settings = []
-    for name in sorted(names, key=lambda name: name not in constructor_keys):
+    for name in sorted(names, key=lambda name: name in option_names):
         values = {objective: other.model[name] for objective, other in configs.items()}
         if name == "objective":
             values = {"": config.model[name]}
-        owner = cls if name in constructor_keys or options is None else options
-        settings.append(Setting(f"model.{name}", format_default(values), meaning_of(name, [owner, cls])))
-    return settings + settings_outside_yaml("model", config.model, cls, cls.num_arguments)
+        owner = options if options and name in option_names else cls
+        settings.append(Setting(f"model.{name}", format_default(values), meaning_of(name, owner)))
+    return settings
 
 
 def dataset_settings(dataset: str) -> list[Setting]:
-    """Return a dataset's settings: those that its own class declares first, then those that it inherits."""
+    """Return a dataset's settings: those that its source's class declares first, and then those that it inherits."""
     config = trainer.configure(f"dataset={dataset}")
-    cls = type(config.source())
-    settings = [
-        Setting(f"dataset.{name}", f"`{as_yaml(value)}`", meaning_of(name, [cls]))
-        for name, value in config.dataset.items()
-        if name not in RESERVED_KEYS
-    ]
-    settings += settings_outside_yaml("dataset", config.dataset, cls)
+    source: Any = config.source()  # every shipped source is a dataclass
+    cls = type(source)
     declared = [name for base in cls.__mro__ for name in inspect.get_annotations(base)]
-    return sorted(settings, key=lambda setting: declared.index(setting.name))
+    names = [field.name for field in dataclasses.fields(source) if field.name not in RESERVED_KEYS]
+    settings = []
+    for name in sorted(names, key=declared.index):
+        key = f"dataset.{name}" if name in config.dataset else f"+dataset.{name}"
+        settings.append(Setting(key, f"`{as_yaml(getattr(source, name))}`", meaning_of(name, cls)))
+    return settings
 
 
 def command_settings() -> list[Setting]:
@@ -222,10 +200,10 @@ def general_settings() -> list[Setting]:
     for name, value in config.items():
         if not isinstance(value, dict):
             default = ENVIRONMENT_DEFAULTS.get(name, f"`{as_yaml(value)}`")
-            settings.append(Setting(name, default, meaning_of(name, [Config])))
+            settings.append(Setting(name, default, meaning_of(name, Config)))
     for group, cls in (("train", Train), ("eval", Eval)):
         for name, value in config[group].items():
-            settings.append(Setting(f"{group}.{name}", f"`{as_yaml(value)}`", meaning_of(name, [cls])))
+            settings.append(Setting(f"{group}.{name}", f"`{as_yaml(value)}`", meaning_of(name, cls)))
     return settings
 
 

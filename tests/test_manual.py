@@ -135,9 +135,9 @@ def test_a_setting_takes_its_meaning_from_the_nearest_docstring(settings_referen
             dim, width: the width of a head.
         """
 
-    assert settings_reference.meaning_of("dim", [Child]) == "The width of a head."
-    assert settings_reference.meaning_of("dst", [Child]) == "The columns of an edge's ends."
-    unexplained = settings_reference.Setting("model.depth", "`2`", settings_reference.meaning_of("depth", [Child]))
+    assert settings_reference.meaning_of("dim", Child) == "The width of a head."
+    assert settings_reference.meaning_of("dst", Child) == "The columns of an edge's ends."
+    unexplained = settings_reference.Setting("model.depth", "`2`", settings_reference.meaning_of("depth", Child))
     with pytest.raises(settings_reference.MissingMeanings, match=r"model\.depth \(model=child\)"):
         settings_reference.require_meanings({"model=child": [unexplained]})
 
@@ -147,7 +147,7 @@ def test_the_site_builds_strictly(tmp_path):
     need(importlib.util.find_spec("mkdocs"), "the extra `docs` is not installed")
     cold_python("-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path)
 
-    # mkdocstrings leaves out a name that has no docstring, and does not warn.
+    # mkdocstrings leaves out a method that has no docstring, and does not warn.
     for page in API_PAGES:
         html = (tmp_path / page.relative_to(DOCS).with_suffix(".html")).read_text()
         names = api_names(page)
