@@ -12,6 +12,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -99,7 +100,7 @@ def meaning_of(name: str, cls: type) -> str:
 def _capitalised(text: str) -> str:
     """Start the text with a capital letter, unless it starts with a name or a symbol such as `l2` or x."""
     first_word = text.split()[0].rstrip(",.:;")
-    is_word = first_word.replace("-", "").isalpha() and first_word.isascii() and first_word.islower()
+    is_word = re.fullmatch(r"[a-z]+([-'][a-z]+)*", first_word)
     if is_word and (len(first_word) > 1 or first_word == "a"):
         return text[0].upper() + text[1:]
     return text
