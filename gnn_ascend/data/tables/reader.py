@@ -267,7 +267,7 @@ def open_rows(
         raise InputError(f"{path} is a spreadsheet; save it as CSV in UTF-8")
     _require_text_encoding(form.encoding)
     if suffix in JSON_LINES_SUFFIXES:
-        return open_json_lines(path)
+        return open_json_lines(path, form.encoding)
     return open_text(path, columns, form, ids)
 
 

@@ -59,7 +59,7 @@ def open_matrix_market(path: Path, columns: Sequence[Column]) -> Iterator[RowSou
 
 
 @contextmanager
-def open_json_lines(path: Path) -> Iterator[RowSource]:
+def open_json_lines(path: Path, encoding: str) -> Iterator[RowSource]:
     """Open a file that has one JSON object on each line as a table, with a column for each key."""
     import pyarrow.json
 
@@ -67,7 +67,8 @@ def open_json_lines(path: Path) -> Iterator[RowSource]:
         schema = pa.schema((name, pa.string()) for name in text_columns)
         with open_decompressed(path) as file:
             options = pyarrow.json.ParseOptions(explicit_schema=schema)
-            return pyarrow.json.read_json(file, pyarrow.json.ReadOptions(use_threads=False), options)
+            in_utf8 = pa.transcoding_input_stream(pa.input_stream(file), encoding, "utf-8")
+            return pyarrow.json.read_json(in_utf8, pyarrow.json.ReadOptions(use_threads=False), options)
 
     try:
         table = parse(text_columns=[])
@@ -75,6 +76,8 @@ def open_json_lines(path: Path) -> Iterator[RowSource]:
         date_columns = [field.name for field in table.schema if pa.types.is_timestamp(field.type)]
         if date_columns:
             table = parse(text_columns=date_columns).select(table.column_names)
+    except UnicodeError:
+        raise InputError(f"{path} is not {encoding} text; name its encoding in dataset.encoding") from None
     except pa.ArrowException as error:
         raise InputError(f"{path} must be JSON Lines, with an object on each line: {error}") from None
     yield RowSource(table.column_names, table.num_columns, partial(slice_into_batches, table, first_line=1), unit="row")

@@ -82,6 +82,15 @@ def test_containers(read, tmp_path):
     assert read('{"user": "2024-01-01", "item": 7}\n', name="t.jsonl") == [("2024-01-01", "7")]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_json_lines_are_read_in_the_encoding_that_is_set(read, encoding):
+    content = '{"user": "Zoë", "item": "café"}\n'.encode(encoding)
+    assert read(content, name="t.jsonl", encoding=encoding) == [("Zoë", "café")]
+    if encoding != "utf-8-sig":
+        with pytest.raises(InputError, match="name its encoding in dataset.encoding"):
+            read(content, name="t.jsonl")
+
+
 def test_a_folder_as_spark_writes_it(read, tmp_path):
     for user, item in (("007", "b"), ("008", "a")):
         (tmp_path / f"t/user={user}").mkdir(parents=True)
