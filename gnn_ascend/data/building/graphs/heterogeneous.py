@@ -16,7 +16,6 @@ from gnn_ascend.data.building.relations import (
     require_matching_ids,
     tidy_relations,
 )
-from gnn_ascend.data.labels import index_of
 from gnn_ascend.data.metapaths import relation_types
 from gnn_ascend.data.nodes import Nodes, tidy_edges
 from gnn_ascend.errors import InputError
@@ -48,8 +47,10 @@ def add_relations(
         raise InputError(f"no chain of relations joins {min(disconnected)} to {main_type}, the kind to predict")
     require_matching_ids(relations, {})
 
-    indices = {main_type: index_of(data.node_ids)}
-    indices |= {node_type: index_of(ids) for node_type, ids in ids_by_type.items()}
+    indices = {
+        node_type: {node_id: index for index, node_id in enumerate(ids)}
+        for node_type, ids in ({main_type: data.node_ids} | dict(ids_by_type)).items()
+    }
     pairs_by_relation = {}
     for name, columns in relations.items():
         pairs_by_relation[name] = number_relation(name, columns, indices)

@@ -142,3 +142,11 @@ def test_an_empty_relation_is_left_out_with_a_warning(capsys):
         == load_data(trainer.configure(*RGCN), papers(6)).relations
     )
     assert "the relation author-prize is empty" in capsys.readouterr().err
+
+
+def test_ids_that_end_like_decimals_are_kept_apart_from_their_stems():
+    tables = papers()
+    for key in ("relations.paper-venue", "node_tables.venue"):
+        tables[key]["venue"] = [f"v{venue}.0" for venue in tables[key]["venue"]]
+    data = load_data(trainer.configure(*RGCN), tables)
+    assert data.other_ids["venue"] == [f"v{venue}.0" for venue in range(6)]
