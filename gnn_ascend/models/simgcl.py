@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -19,12 +20,12 @@ class SimGCL(LightGCN):
     The mean over layers leaves the embeddings themselves out. Recommendations use no noise.
 
     Args:
-        dim: the width of the embeddings.
-        layers: the number of hops.
-        noise: the length ε of the vector that a view adds to each node after each hop.
-        contrast: the weight λ of the contrastive loss.
-        temperature: what that loss divides cosines by.
-        l2: the weight of half the squared norms of the batch's embeddings.
+        dim: the width of the user and item embeddings.
+        layers: the number of propagation hops, at least 1.
+        noise: the length ε of the random vector that each view adds to each node after each hop.
+        contrast: the weight λ of the contrastive loss beside the BPR loss. The paper tunes it for each dataset.
+        temperature: the τ by which the contrastive loss divides the cosines between the two views.
+        l2: the weight of the L2 penalty, which is half the squared norms of the batch's embeddings.
     """
 
     shards = ("width",)  # the noise is drawn for all nodes at once
@@ -50,6 +51,7 @@ class SimGCL(LightGCN):
         self.edges_per_step *= 3  # the plain propagation and the two views
 
     def initialise(self) -> None:
+        """Draw the user table and the item table by Xavier's uniform rule, as the paper does."""
         for table in self.users_and_items(self.local_embedding.detach()):
             nn.init.xavier_uniform_(table)
 
@@ -58,6 +60,7 @@ class SimGCL(LightGCN):
         return [samples]
 
     def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Losses:
+        """Return the batch's mean losses by name: "bpr", with the L2 penalty, and "contrastive", weighted by λ."""
         nodes = self.rows(users, items, negatives)
         vectors, penalty = self.lookup(nodes)
         ranking = (bpr(*vectors.unbind(1)) + penalty) / len(users)
@@ -89,8 +92,13 @@ class SimGCL(LightGCN):
     def _info_nce(self, first: Tensor, second: Tensor, ids: Tensor, num_ids: int) -> Tensor:
         """Return the mean InfoNCE loss over the distinct `ids`, whose two views are (batch, dim) each.
 
-        An id that the batch has n times counts 1/n each time. Finding the distinct ids would wait for the device.
+        Finding the distinct ids would make the host wait for an accelerator. There the repeats stay in, and an id that
+        the batch has n times counts 1/n each time. That gives the same loss.
         """
+        if ids.device.type == "cpu":
+            _, first_positions = np.unique(ids.numpy(), return_index=True)
+            kept = torch.from_numpy(first_positions)
+            first, second, ids = first[kept], second[kept], ids[kept]
         repeats = first.new_zeros(num_ids).index_add_(0, ids, first.new_ones(len(ids))).index_select(0, ids)
         first = F.normalize(first, dim=1) / self.temperature
         second = F.normalize(second, dim=1)
@@ -101,4 +109,5 @@ class SimGCL(LightGCN):
         return (losses / repeats).sum() / repeats.reciprocal().sum()
 
     def idle(self) -> dict[str, str]:
+        """Map the contrastive loss's settings to the reason why they have no effect, if that loss is turned off."""
         return {} if self.contrast else dict.fromkeys(("noise", "temperature"), "with model.contrast=0")
