@@ -157,7 +157,7 @@ def _print_ranking(groups: list[TrialGroup], monitor: str) -> None:
         line = f"  {group.describe()}"
         num_failed = group.num_trials - len(group.rows)
         if num_failed:
-            line += f", {num_failed} failed"
+            line += f", {num_failed} failed or pruned"
         print(f"{line}  {shlex.join(group.overrides)}")
 
 

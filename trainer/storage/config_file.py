@@ -65,9 +65,9 @@ def read_config(path: Path, record: Fields) -> Config:
     except (yaml.YAMLError, InputError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
     untrusted_folder = path.parent
-    enclosing_folder = path.parent.resolve().parent
-    if (enclosing_folder / ".sweep").is_dir():  # whoever made a trial also made the rest of its sweep's folder
-        untrusted_folder = enclosing_folder
+    for enclosing_folder in path.parent.resolve().parents:
+        if (enclosing_folder / ".sweep").is_dir():  # whoever made a trial also made the rest of its sweep's folder
+            untrusted_folder = enclosing_folder
     for key, section in (("model", config.model), ("dataset", config.dataset)):
         require_importable(section.get("_target_"), key, untrusted_folder)
     stored = {SCHEMA.key: record.get(SCHEMA.key, 1), "model": config.model}

@@ -80,8 +80,8 @@ def test_one_rank_takes_rows_for_a_large_log(train, monkeypatch):
 
 
 def test_a_job_too_large_is_refused_with_the_fewest_ranks_that_would_do(train, monkeypatch, tmp_path):
-    """By hand, from docs/scaling.md: the ranks share 35.84 GB of tables, 16 of pairs and 5.12 of the batch. Each
-    also has 1.536 GB of items and 1.55 of ids. So three need 22.1 GB each, and four 17.3."""
+    """By hand, from docs/internals/sharding.md: the ranks share 35.84 GB of tables, 16 of pairs and 5.12 of the
+    batch. Each also has 1.536 GB of items and 1.55 of ids. So three need 22.1 GB each, and four 17.3."""
     monkeypatch.setattr(devices, "free_memory", lambda _: 20e9)
     with pytest.raises(InputError, match="4 ranks with that much each would do"):
         choose_shard("auto", Sizes(18_000_000, 2_000_000, 10**9, 64, 3, 10**7), World(torch.device("cpu")))
