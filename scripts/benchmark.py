@@ -11,54 +11,86 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from trainer.cli.command import run_command
 from trainer.cli.overrides import arguments
 
+# Whatever imports torch is imported inside the functions: `run_command` must first decide how torch loads.
+
+Group = Callable[..., Iterator[Sequence[str]]]  # takes the device, and yields the cells of each row
+
 
 @dataclass
 class Arguments:
+    """The command line of benchmark.py.
+
+    Attributes:
+        only: the benchmark groups to run, separated by commas. None is all that the device has.
+        device: cpu, cuda or npu.
+    """
+
     only: str | None = None
     device: str = "cpu"
 
 
-def main() -> None:
-    given = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
-    import torch
-
-    warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+def groups_for(device_type: str) -> dict[str, Group]:
+    """Return the benchmark groups that run on a type of device, such as "cpu", by their names on the command line."""
     from benchmarks import commands, herec, lightgcn, operators, pyg, ranking, sage, scaling, serving, typed, widths
+
+    on_any_device: dict[str, Group] = {
+        "lightgcn": lightgcn.kernels,
+        "gowalla": commands.gowalla,
+        "operators": operators.sparse_operators,
+        "ranking": ranking.top_k,
+    }
+    if device_type != "cpu":
+        return on_any_device
+    return {
+        **on_any_device,
+        "layers": operators.layers,
+        "sage": sage.sampled_epoch,
+        "million": sage.million_nodes,
+        "herec": herec.stages,
+        "files": commands.files,
+        "scale": commands.scale,
+        "serving": serving.recommendations,
+        "memory": scaling.memory,
+        "hundred_million": scaling.hundred_million,
+        "ranks": scaling.two_ranks,
+        "sweeps": scaling.sweeps,
+        "filters": commands.filters,
+        "search": scaling.search,
+        "links": sage.links,
+        "gat": sage.gat,
+        "pyg": pyg.layers,
+        "rgcn": typed.rgcn,
+        "apply": sage.predict_on_new_graph,
+        "widths": widths.neighbour_sums,
+    }
+
+
+def main() -> None:
+    """Run the benchmark groups that the command line names, and print their results as a Markdown table."""
+    options = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    import torch
 
     from gnn_ascend.errors import InputError, require_choice
     from ops_ascend import devices
     from trainer.parallel.world import choose_device
 
-    if given.device == "npu_sim":
+    warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+    if options.device == "npu_sim":
         raise InputError("a simulated device has no speed to measure")
-    device = choose_device(given.device, "auto")
-    groups = {"lightgcn": lightgcn.rows, "gowalla": commands.gowalla, "operators": operators.rows}
-    groups["ranking"] = ranking.rows
-    if device.type == "cpu":
-        groups |= {"layers": operators.layers, "sage": sage.computers, "million": sage.million, "herec": herec.rows}
-        groups |= {"files": commands.files, "scale": commands.scale, "serving": serving.rows}
-        groups |= {x.__name__: x for x in (scaling.memory, scaling.hundred_million, scaling.ranks, scaling.sweeps)}
-        groups |= {
-            "filters": commands.filters,
-            "search": scaling.search,
-            "links": sage.links,
-            "gat": sage.gat,
-            "pyg": pyg.rows,
-            "rgcn": typed.rgcn,
-            "apply": sage.apply,
-            "widths": widths.rows,
-        }
-    chosen = given.only.split(",") if given.only else list(groups)
-    for name in chosen:
+    device = choose_device(options.device, "auto")
+    groups = groups_for(device.type)
+    names = options.only.split(",") if options.only else list(groups)
+    for name in names:
         require_choice("only", name, groups)
     print(f"{device}, {torch.get_num_threads()} threads: {devices.describe(device)}\n")
     print("| What | Ours | Peer | Ratio | Target |\n|---|---|---|---|---|")
-    for name in chosen:
+    for name in names:
         for row in groups[name](device):
             print(f"| {' | '.join(row)} |", flush=True)
 

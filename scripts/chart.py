@@ -1,7 +1,8 @@
 """python scripts/chart.py [measure=SECONDS]
 
-Draw docs/gowalla.png from docs/gowalla.json: test Recall@20 after each epoch, against the wall time of building and
-training the model. With `measure`, first train each recipe for that long. The test set chooses nothing here."""
+Draw docs/reference/gowalla.png from gowalla.json beside it: test Recall@20 after each epoch, against the wall time of
+building and training the model. With `measure`, first train each recipe for that long and rewrite gowalla.json.
+The test set chooses nothing here."""
 
 from __future__ import annotations
 
@@ -12,8 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
-from benchmarks.measure import load
+from benchmarks.workloads import CPU, load_dataset
 
 import ops_ascend as ops
 import trainer
@@ -23,53 +23,80 @@ from trainer.parallel.world import World
 from trainer.training.building import build_task
 from trainer.training.state import State
 
-DATA = Path(__file__).parents[1] / "docs/gowalla.json"
-PAPER_RESULT = 0.1830  # He et al., SIGIR 2020
+CURVES_FILE = Path(__file__).parents[1] / "docs/reference/gowalla.json"
+PAPER_RECALL = 0.1830  # He et al., SIGIR 2020
 RECIPES = {
     "Our fast recipe, our kernels": ["experiment=lightgcn_fast"],
     "Our default recipe, our kernels": [],
     "The paper's recipe, our kernels": ["experiment=lightgcn_paper"],
     "The paper's recipe, DGL's kernels": ["experiment=lightgcn_paper", "backend=dgl"],
 }
+Curve = list[tuple[float, float]]  # after each epoch, the seconds so far and the test Recall@20
 
 
 @dataclass
 class Arguments:
+    """The command line of chart.py.
+
+    Attributes:
+        measure: the seconds to train each recipe for. 0 draws the stored curves.
+    """
+
     measure: int = 0
 
 
-def _curve(overrides: list[str], budget: int) -> list[tuple[float, float]]:
-    config, data = trainer.configure("dataset=gowalla", *overrides), load("ranking", "dataset=gowalla")
-    points: list[tuple[float, float]] = []
+def measure_curve(overrides: list[str], budget_seconds: float) -> Curve:
+    """Train LightGCN on Gowalla until its epochs or the time run out. Return (seconds, test Recall@20) for each epoch.
+
+    The seconds count building and training the model, but not evaluating it.
+    """
+    config = trainer.configure("dataset=gowalla", *overrides)
+    data = load_dataset("ranking", "dataset=gowalla")
+    curve = []
+    seconds = 0.0
     with ops.use_backend(config.backend):
-        start, seconds = time.perf_counter(), 0.0
-        task = build_task(config, data, World(torch.device("cpu")))
+        start = time.perf_counter()
+        task = build_task(config, data, World(CPU))
         state = State(task, config.train)
-        while len(points) < config.train.epochs and seconds < budget:
-            task.model.start_epoch(len(points))
-            for batch in task.batches(np.random.default_rng([config.seed, 1, len(points)])):
+        for epoch in range(config.train.epochs):
+            task.model.train()
+            task.model.start_epoch(epoch)
+            for batch in task.batches(np.random.default_rng([config.seed, 1, epoch])):  # as the trainer seeds it
                 task.loss(batch).loss.backward()
                 state.step()
             seconds += time.perf_counter() - start
-            points.append((round(seconds, 1), round(task.evaluator.metrics("test", config.eval)["recall@20"], 4)))
+            task.model.eval()
+            recall = task.evaluator.metrics("test", config.eval)["recall@20"]
+            curve.append((round(seconds, 1), round(recall, 4)))
+            if seconds >= budget_seconds:
+                break
             start = time.perf_counter()
-    return points
+    return curve
 
 
-def main() -> None:
+def draw(curves: dict[str, Curve], path: Path) -> None:
+    """Plot each named curve of recall against seconds, with a line at the paper's result, and save the image."""
     from matplotlib.figure import Figure
 
-    if budget := (arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()).measure:
-        DATA.write_text(json.dumps({name: _curve(overrides, budget) for name, overrides in RECIPES.items()}) + "\n")
     figure = Figure((7, 3.6), layout="constrained")
     axes = figure.subplots()
-    axes.axhline(PAPER_RESULT, color="grey", linestyle=":", label="The paper's result, after about 1,000 epochs")
-    for name, points in json.loads(DATA.read_text()).items():
-        axes.plot(*zip(*points, strict=True), marker="o", markersize=4, label=name)
+    axes.axhline(PAPER_RECALL, color="grey", linestyle=":", label="The paper's result, after about 1,000 epochs")
+    for name, curve in curves.items():
+        seconds, recalls = zip(*curve, strict=True)
+        axes.plot(seconds, recalls, marker="o", markersize=4, label=name)
     axes.set(xlabel="Seconds of training, 2 CPU cores", ylabel="Recall@20", xlim=(0, None), title="LightGCN on Gowalla")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="center right", bbox_to_anchor=(1, 0.64), frameon=False)
-    figure.savefig(DATA.with_suffix(".png"), dpi=110)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    """Draw the README's chart of recall against training time, after measuring its curves anew if asked."""
+    options = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    if options.measure:
+        curves = {name: measure_curve(overrides, options.measure) for name, overrides in RECIPES.items()}
+        CURVES_FILE.write_text(json.dumps(curves) + "\n")
+    draw(json.loads(CURVES_FILE.read_text()), CURVES_FILE.with_suffix(".png"))
 
 
 if __name__ == "__main__":

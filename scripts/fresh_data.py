@@ -1,7 +1,8 @@
 """python scripts/fresh_data.py [only=gowalla,lastfm] [what=history,warm]
 
-What a trained LightGCN does for data that it has not seen, as Recall@20 on a validation fifth of the training data.
-`history` holds a tenth of the users out whole, and folds them in. `warm` holds a tenth of the pairs back, and refits.
+Measure how a trained LightGCN serves data that it has not seen, as Recall@20 on a fifth of the training data.
+`history` holds a tenth of the users out, and computes their vectors from their interactions (fold-in).
+`warm` holds a tenth of the pairs back, and refits on all pairs from the old weights (a warm start).
 Real data comes from GNN_ASCEND_DATA."""
 
 from __future__ import annotations
@@ -10,13 +11,14 @@ import contextlib
 import io
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from benchmarks.measure import load
+from benchmarks.accuracy import config_for_tables, recall_per_user, training_tables
+from benchmarks.workloads import load_dataset
 
 import trainer
 from gnn_ascend.errors import require_choice
@@ -26,55 +28,85 @@ from trainer.cli.overrides import arguments
 
 @dataclass
 class Arguments:
+    """The command line of fresh_data.py.
+
+    Attributes:
+        only: the public datasets to measure, separated by commas.
+        what: "history" (fold-in of new users), "warm" (a warm-started refit), or both with a comma.
+    """
+
     only: str = "gowalla,lastfm"
     what: str = "history,warm"
 
 
-def _recall(lists: pd.DataFrame, held: pd.DataFrame) -> float:
-    return float(held.merge(lists, how="left")["rank"].notna().groupby(held["user"].to_numpy()).mean().mean())
+def _recall(result: dict[str, Any], held_out: pd.DataFrame, **request: Any) -> float:
+    """Return the mean recall of a finished run. `request` has the arguments of its `recommend`."""
+    recommendations = trainer.load_run(result["run_dir"]).recommend(**request)
+    return float(recall_per_user(recommendations, held_out).mean())
 
 
-def _measure(name: str, what: list[str], folder: Path) -> list[str]:
-    data, random = load("ranking", f"dataset={name}", "dataset.valid=0.2"), np.random.default_rng(0)
-    pairs, held = (pd.DataFrame(x, columns=["user", "item"]) for x in (data.train, data.valid))
-    own = trainer.configure("dataset=interactions", "dataset.valid=0").dataset
+class Experiment:
+    """Compares runs that miss some of a public dataset's training pairs with a run that is trained on all of them.
 
-    def trained(label: str, table: pd.DataFrame) -> Any:
-        config = replace(trainer.configure(f"dataset={name}", f"run_dir={folder / label}"), dataset=own)
-        # A run needs a test set. One pair of the table itself serves, so that no held-out pair is known to it.
-        return trainer.train(config, tables={"path": table[1:], "test_path": table[:1]})
+    The constructor trains that full run. All runs are written under `folder`.
+    """
 
-    def recall(run: Any, rows: pd.DataFrame, **request: Any) -> float:
-        return _recall(trainer.load_run(run["run_dir"]).recommend(**request), rows)
+    def __init__(self, dataset: str, folder: Path) -> None:
+        self.dataset = dataset
+        self.folder = folder
+        self.random = np.random.default_rng(0)
+        data = load_dataset("ranking", f"dataset={dataset}", "dataset.valid=0.2")
+        self.num_users = data.num_users
+        self.pairs = pd.DataFrame(data.train, columns=["user", "item"])
+        self.held_out = pd.DataFrame(data.valid, columns=["user", "item"])
+        self.full_run = self._train("full", self.pairs)
 
-    whole, lines = trained("whole", pairs), []
-    if "history" in what:
-        users = random.permutation(data.num_users)[: data.num_users // 10]
-        theirs, wanted = pairs["user"].isin(users), held[held["user"].isin(users)]
-        folded, known = recall(trained("others", pairs[~theirs]), wanted, history=pairs[theirs]), recall(whole, wanted)
-        lines.append(
-            f"{name}: new users {folded:.4f}, {folded / known:.1%} of the {known:.4f} that they get when trained"
+    def _train(self, run_name: str, pairs: pd.DataFrame) -> dict[str, Any]:
+        config = config_for_tables(f"dataset={self.dataset}", f"run_dir={self.folder / run_name}")
+        return trainer.train(config, tables=training_tables(pairs))
+
+    def fold_in(self) -> str:
+        """Train without a tenth of the users. Return a line that compares their recall by fold-in and when trained."""
+        new_users = self.random.permutation(self.num_users)[: self.num_users // 10]
+        is_new = self.pairs["user"].isin(new_users)
+        held_out = self.held_out[self.held_out["user"].isin(new_users)]
+        run_without_them = self._train("others", self.pairs[~is_new])
+        folded = _recall(run_without_them, held_out, history=self.pairs[is_new])
+        trained = _recall(self.full_run, held_out)
+        return (
+            f"{self.dataset}: new users {folded:.4f}, "
+            f"{folded / trained:.1%} of the {trained:.4f} that they get when trained"
         )
-    if "warm" in what:
-        old = trained("old", pairs[random.random(len(pairs)) < 1 / 1.1])
-        warm = trainer.refit(
-            old["run_dir"], "warm=true", f"run_dir={folder / 'warm'}", tables={"path": pairs, "test_path": pairs[:1]}
+
+    def warm_start(self) -> str:
+        """Refit an old run on 10% more pairs. Return a line with the recall of the refit, the full run and the old."""
+        is_old = self.random.random(len(self.pairs)) < 1 / 1.1
+        old_run = self._train("old", self.pairs[is_old])
+        tables = {"path": self.pairs, "test_path": self.pairs[:1]}
+        warm_run = trainer.refit(old_run["run_dir"], "warm=true", f"run_dir={self.folder / 'warm'}", tables=tables)
+        old = _recall(old_run, self.held_out, exclude=self.pairs)  # the other two runs leave these pairs out too
+        warm = _recall(warm_run, self.held_out)
+        cold = _recall(self.full_run, self.held_out)
+        return (
+            f"{self.dataset}: warm {warm:.4f} in {warm_run['epochs']} epochs, "
+            f"cold {cold:.4f} in {self.full_run['epochs']}, the old run {old:.4f}"
         )
-        stale = recall(old, held, exclude=pairs)
-        lines.append(
-            f"{name}: warm {recall(warm, held):.4f} in {warm['epochs']} epochs, cold {recall(whole, held):.4f} in "
-            f"{whole['epochs']}, the old run {stale:.4f}"
-        )
-    return lines
 
 
 def main() -> None:
-    given = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
-    for what in given.what.split(","):
-        require_choice("what", what, ("history", "warm"))
-    for name in given.only.split(","):
+    """Print the recall of fold-in and of a warm start, for each dataset that the command line names."""
+    options = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    measurements = options.what.split(",")
+    for measurement in measurements:
+        require_choice("what", measurement, ("history", "warm"))
+    for dataset in options.only.split(","):
+        lines = []
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-            lines = _measure(name, given.what.split(","), Path(folder))
+            experiment = Experiment(dataset, Path(folder))
+            if "history" in measurements:
+                lines.append(experiment.fold_in())
+            if "warm" in measurements:
+                lines.append(experiment.warm_start())
         print(*lines, sep="\n", flush=True)
 
 

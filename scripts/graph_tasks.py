@@ -1,6 +1,7 @@
 """python scripts/graph_tasks.py [only=GROUP,GROUP] [on=test] [seeds=3] [overrides=WORDS]
 
-Node models with their default settings, on the jobs of docs/graphs.md. `on=valid` shows no test figure.
+Train node models with their default settings on the jobs of docs/reference/graphs.md, and print their accuracy.
+`on=valid` shows no test figure.
 Groups: unseen, twitch, wikipedia, labels, links, citations, reddit, minesweeper, squirrel, dblp.
 Real data comes from GNN_ASCEND_DATA."""
 
@@ -11,6 +12,7 @@ import io
 import itertools
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +20,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 import torch
-from benchmarks.measure import data_root
-from benchmarks.typed import dblp_settings
+from benchmarks.accuracy import print_means
+from benchmarks.workloads import data_root, dblp_overrides
 from sklearn.linear_model import LogisticRegression
 
 import trainer
@@ -29,11 +31,24 @@ from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.cli.command import run_command
 from trainer.cli.overrides import arguments
 
+# Each is a method of `Trial`.
 GROUPS = ("unseen", "twitch", "wikipedia", "labels", "links", "citations", "reddit", "minesweeper", "squirrel", "dblp")
+SAGE_ON_TABLES = ("model=graphsage", "dataset=graph")
+THREE_MODELS = ("graphsage", "gcn", "gat")
+Figures = dict[str, float]  # by the name to print
 
 
 @dataclass
 class Arguments:
+    """The command line of graph_tasks.py.
+
+    Attributes:
+        only: the groups to run, separated by commas.
+        on: the split to report, "test" or "valid".
+        seeds: the number of seeds to average over.
+        overrides: more overrides for every run, separated by spaces.
+    """
+
     only: str = ",".join(GROUPS)
     on: str = "test"
     seeds: int = 3
@@ -41,132 +56,170 @@ class Arguments:
 
 
 class _DglLayer(torch.nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.layer, self.graph = import_dgl().nn.SAGEConv(inputs, outputs, "mean"), None
+    """DGL's `SAGEConv` behind our layers' interface. It converts the first graph that it gets, and keeps that one."""
 
-    def forward(self, g: Any, x: torch.Tensor) -> torch.Tensor:
-        self.graph = self.graph or g.to_dgl()
-        return self.layer(self.graph, x)
+    def __init__(self, input_width: int, output_width: int) -> None:
+        super().__init__()
+        self.layer = import_dgl().nn.SAGEConv(input_width, output_width, "mean")
+        self.dgl_graph = None
+
+    def forward(self, graph: Any, x: torch.Tensor) -> torch.Tensor:
+        """Return the layer's (nodes, output_width) outputs for the whole graph."""
+        if self.dgl_graph is None:
+            self.dgl_graph = graph.to_dgl()
+        return self.layer(self.dgl_graph, x)
 
 
 class OnDgl(GraphSAGE):
+    """GraphSAGE with DGL's `SAGEConv` layers in place of ours, to compare accuracy under the same trainer."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.layers = torch.nn.ModuleList(itertools.starmap(_DglLayer, itertools.pairwise(self.widths)))
+        self.layers = torch.nn.ModuleList(_DglLayer(*widths) for widths in itertools.pairwise(self.widths))
+
+
+def _read_graph(name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    folder = data_root() / "own" / name
+    return pd.read_csv(folder / "nodes.csv"), pd.read_csv(folder / "edges.csv")
+
+
+def _file_overrides(name: str, features_file: str | None = None) -> list[str]:
+    folder = data_root() / "own" / name
+    overrides = ["dataset=graph", f"dataset.nodes={folder}/nodes.csv.gz", f"dataset.edges={folder}/edges.csv.gz"]
+    if features_file:
+        overrides.append(f"dataset.features={folder / features_file}")
+    return overrides
 
 
 @dataclass
 class Trial:
-    given: Arguments
+    """Runs the groups of graph_tasks.py for one seed. Each public method is a group, and returns its figures by name.
+
+    Attributes:
+        options: the command line.
+        folder: where the runs are written.
+    """
+
+    options: Arguments
     seed: int
     folder: str
 
-    def train(self, words: str, **tables: Any) -> tuple[dict[str, float], dict[str, Any]]:
-        own = f"seed={self.seed}", f"run_dir={tempfile.mkdtemp(dir=self.folder)}", *self.given.overrides.split()
-        result = trainer.train(trainer.configure(*words.split(), *own), tables=tables)
-        return result[self.given.on], result
+    def _train(self, *overrides: str, **tables: Any) -> tuple[Figures, dict[str, Any]]:
+        """Train a run. Return its metrics on the reported split, and the whole result of `trainer.train`."""
+        run_dir = tempfile.mkdtemp(dir=self.folder)
+        user_overrides = self.options.overrides.split()
+        config = trainer.configure(*overrides, f"seed={self.seed}", f"run_dir={run_dir}", *user_overrides)
+        result = trainer.train(config, tables=tables)
+        return result[self.options.on], result
 
-    def _tables(self, name: str) -> dict[str, pd.DataFrame]:
-        return {x: pd.read_csv(data_root() / "own" / name / f"{x}.csv") for x in ("nodes", "edges")}
-
-    def unseen(self) -> dict[str, float]:
-        nodes, edges = self._tables("computers").values()
-        features = scipy.sparse.load_npz(data_root() / "own/computers/features.npz").tocsr()
-        new = np.random.default_rng(self.seed).random(len(nodes)) < 0.2
-        kept = edges[edges.isin(set(nodes["node"][~new])).all(axis=1)]
-        own, result = self.train(
-            "model=graphsage dataset=graph", nodes=nodes[~new], edges=kept, features=features[~new]
-        )
-        if self.given.on == "valid":
-            return {"Computers": own["accuracy"]}
-        answers = trainer.load_run(result["run_dir"]).predict_nodes(nodes, edges, features)
-        return {"Computers, unseen nodes": (answers["label"] == nodes["label"].astype(str))[new].mean()}
-
-    def twitch(self) -> dict[str, float]:
-        own, result = self.train("model=graphsage dataset=graph dataset.label=mature", **self._tables("twitch/ENGB"))
-        if self.given.on == "valid":
-            return {"ENGB": own["accuracy"]}
-        run = trainer.load_run(result["run_dir"])
-        other = run.on_graph(*self._tables("twitch/PTBR").values(), labelled=True)
-        (first, second), scores = (x.predictor.data for x in (run, other)), other.evaluate()
-        plain = LogisticRegression(max_iter=1000).fit(first.features[first.train], first.labels[first.train])
-        return {
-            "ENGB": own["accuracy"],
-            "ENGB, logistic regression": plain.score(first.features[first.test], first.labels[first.test]),
-            "PTBR": scores["test"]["accuracy"],
-            "PTBR, logistic regression": plain.score(second.features, second.labels),
-            "PTBR, ENGB's majority class": scores["baseline"]["accuracy"],
-        }
-
-    def wikipedia(self) -> dict[str, float]:
-        own, _ = self.train("model=graphsage dataset=graph dataset.label=log_traffic", **self._tables("wikipedia"))
-        return {"Wikipedia R²": own["r2"]}
-
-    def labels(self) -> dict[str, float]:
-        rated, kinds = (
-            pd.read_csv(data_root() / "yelp_hin" / name, sep="\t", header=None, dtype=str)
-            for name in ("user_business.dat", "business_category.dat")
-        )
-        edges = pd.DataFrame({"src": "u" + rated[0], "dst": "b" + rated[1]})
-        nodes = pd.DataFrame({"node": pd.unique(edges.to_numpy().ravel())})
-        nodes["label"] = nodes["node"].map(kinds.groupby("b" + kinds[0])[1].agg("|".join))
-        models = {"ours": "", "on DGL's SAGEConv": f"model._target_={__name__}.OnDgl"}
-        return {
-            f"Yelp micro-F1, {name}": self.train(f"model=graphsage dataset=graph {x}", nodes=nodes, edges=edges)[0][
-                "micro_f1"
-            ]
-            for name, x in models.items()
-        }
-
-    def links(self) -> dict[str, float]:
-        own, result = self.train("model=graphsage dataset=cora model.objective=links")
-        theirs = {f"Adamic-Adar {name}": x for name, x in result["baseline"].items() if self.given.on == "test"}
-        other = self.train("model=graphsage dataset=citeseer model.objective=links")[0]["auc"]
-        return {f"Cora links, {name}": x for name, x in (own | theirs).items()} | {"Citeseer links, auc": other}
-
-    def _beside_features(self, name: str, words: str, models: str, metric: str) -> dict[str, float]:
+    def _compare_models(self, name: str, dataset: Sequence[str], models: Sequence[str], metric: str) -> Figures:
+        """Return each model's metric on a dataset, and on the test split that of the baseline that sees no edges."""
         figures = {}
-        for model in models.split():
-            own, result = self.train(f"model={model} {words}")
-            figures[f"{name} {metric}, {model}"] = own[metric]
-        alone = {f"{name} {metric}, features alone": result["features_baseline"][metric]}
-        return figures | (alone if self.given.on == "test" else {})
+        for model in models:
+            metrics, result = self._train(f"model={model}", *dataset)
+            figures[f"{name} {metric}, {model}"] = metrics[metric]
+        if self.options.on == "test":
+            figures[f"{name} {metric}, features alone"] = result["features_baseline"][metric]
+        return figures
 
-    def _own(self, name: str, features: str | None, models: str, metric: str) -> dict[str, float]:
-        files = {"nodes": "nodes.csv.gz", "edges": "edges.csv.gz", "features": features}
-        words = (f"dataset.{key}={data_root() / 'own' / name / file}" for key, file in files.items() if file)
-        return self._beside_features(name, " ".join(["dataset=graph", *words]), models, metric)
+    def unseen(self) -> Figures:
+        """Train GraphSAGE on Amazon Computers without a fifth of the nodes, and return its accuracy on those nodes."""
+        nodes, edges = _read_graph("computers")
+        features = scipy.sparse.load_npz(data_root() / "own/computers/features.npz").tocsr()
+        is_new = np.random.default_rng(self.seed).random(len(nodes)) < 0.2
+        old_nodes = nodes[~is_new]
+        old_edges = edges[edges.isin(set(old_nodes["node"])).all(axis=1)]
+        metrics, result = self._train(*SAGE_ON_TABLES, nodes=old_nodes, edges=old_edges, features=features[~is_new])
+        if self.options.on == "valid":
+            return {"Computers": metrics["accuracy"]}
+        predictions = trainer.load_run(result["run_dir"]).predict_nodes(nodes, edges, features)
+        is_right = predictions["label"] == nodes["label"].astype(str)
+        return {"Computers, unseen nodes": is_right[is_new].mean()}
 
-    def citations(self) -> dict[str, float]:
-        cora, citeseer = (
-            self._beside_features(x, f"dataset={x}", "graphsage gcn gat", "accuracy") for x in ("cora", "citeseer")
-        )
-        return cora | citeseer
+    def twitch(self) -> Figures:
+        """Return the accuracy of GraphSAGE and of baselines, trained on one Twitch graph, there and on another."""
+        nodes, edges = _read_graph("twitch/ENGB")
+        metrics, result = self._train(*SAGE_ON_TABLES, "dataset.label=mature", nodes=nodes, edges=edges)
+        if self.options.on == "valid":
+            return {"ENGB": metrics["accuracy"]}
+        run = trainer.load_run(result["run_dir"])
+        transferred = run.on_graph(*_read_graph("twitch/PTBR"), labelled=True)
+        transfer_metrics = transferred.evaluate()
+        english = run.predictor.data
+        portuguese = transferred.predictor.data
+        linear = LogisticRegression(max_iter=1000).fit(english.features[english.train], english.labels[english.train])
+        return {
+            "ENGB": metrics["accuracy"],
+            "ENGB, logistic regression": linear.score(english.features[english.test], english.labels[english.test]),
+            "PTBR": transfer_metrics["test"]["accuracy"],
+            "PTBR, logistic regression": linear.score(portuguese.features, portuguese.labels),
+            "PTBR, ENGB's majority class": transfer_metrics["baseline"]["accuracy"],
+        }
 
-    def reddit(self) -> dict[str, float]:
-        return self._own("reddit", "features.npy", "graphsage", "auroc")
+    def wikipedia(self) -> Figures:
+        """Return the R² of GraphSAGE's regression of the log traffic of Wikipedia pages."""
+        nodes, edges = _read_graph("wikipedia")
+        metrics, _ = self._train(*SAGE_ON_TABLES, "dataset.label=log_traffic", nodes=nodes, edges=edges)
+        return {"Wikipedia R²": metrics["r2"]}
 
-    def minesweeper(self) -> dict[str, float]:
-        return self._own("minesweeper", None, "graphsage gcn gat", "auroc")
+    def labels(self) -> Figures:
+        """Return the micro-F1 of predicting Yelp businesses' categories (multi-label), on our layers and on DGL's."""
+        folder = data_root() / "yelp_hin"
+        ratings = pd.read_csv(folder / "user_business.dat", sep="\t", header=None, dtype=str)
+        categories = pd.read_csv(folder / "business_category.dat", sep="\t", header=None, dtype=str)
+        # Users and businesses are both numbered from 1, so a prefix keeps their ids apart.
+        edges = pd.DataFrame({"src": "u" + ratings[0], "dst": "b" + ratings[1]})
+        nodes = pd.DataFrame({"node": pd.unique(edges.to_numpy().ravel())})
+        nodes["label"] = nodes["node"].map(categories.groupby("b" + categories[0])[1].agg("|".join))
+        ours, _ = self._train(*SAGE_ON_TABLES, nodes=nodes, edges=edges)
+        on_dgl, _ = self._train(*SAGE_ON_TABLES, f"model._target_={__name__}.OnDgl", nodes=nodes, edges=edges)
+        return {"Yelp micro-F1, ours": ours["micro_f1"], "Yelp micro-F1, on DGL's SAGEConv": on_dgl["micro_f1"]}
 
-    def squirrel(self) -> dict[str, float]:
-        return self._own("squirrel", "features.npz", "gcn", "accuracy")
+    def links(self) -> Figures:
+        """Return GraphSAGE's link prediction metrics on Cora, beside Adamic-Adar's, and its AUC on Citeseer."""
+        cora, result = self._train("model=graphsage", "dataset=cora", "model.objective=links")
+        figures = {f"Cora links, {name}": value for name, value in cora.items()}
+        if self.options.on == "test":
+            figures |= {f"Cora links, Adamic-Adar {name}": value for name, value in result["baseline"].items()}
+        citeseer, _ = self._train("model=graphsage", "dataset=citeseer", "model.objective=links")
+        return figures | {"Citeseer links, auc": citeseer["auc"]}
 
-    def dblp(self) -> dict[str, float]:
-        return self._beside_features("dblp", " ".join(dblp_settings()), "rgcn", "accuracy")
+    def citations(self) -> Figures:
+        """Return the accuracy of GraphSAGE, GCN and GAT on Cora and Citeseer."""
+        figures: Figures = {}
+        for name in ("cora", "citeseer"):
+            figures |= self._compare_models(name, [f"dataset={name}"], THREE_MODELS, "accuracy")
+        return figures
+
+    def reddit(self) -> Figures:
+        """Return GraphSAGE's AUROC on the Reddit graph, which has two classes."""
+        return self._compare_models("reddit", _file_overrides("reddit", "features.npy"), ["graphsage"], "auroc")
+
+    def minesweeper(self) -> Figures:
+        """Return the AUROC of GraphSAGE, GCN and GAT on the Minesweeper graph."""
+        return self._compare_models("minesweeper", _file_overrides("minesweeper"), THREE_MODELS, "auroc")
+
+    def squirrel(self) -> Figures:
+        """Return GCN's accuracy on the Squirrel graph."""
+        return self._compare_models("squirrel", _file_overrides("squirrel", "features.npz"), ["gcn"], "accuracy")
+
+    def dblp(self) -> Figures:
+        """Return R-GCN's accuracy on the authors of the heterogeneous DBLP graph."""
+        return self._compare_models("dblp", dblp_overrides(), ["rgcn"], "accuracy")
 
 
 def main() -> None:
-    given = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
-    require_choice("on", given.on, ("test", "valid"))
-    for group in given.only.split(","):
+    """Run the groups of node tasks that the command line names, and print each figure's mean over the seeds."""
+    options = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    require_choice("on", options.on, ("test", "valid"))
+    groups = options.only.split(",")
+    for group in groups:
         require_choice("only", group, GROUPS)
-    for group in given.only.split(","):
+    for group in groups:
+        run_group = getattr(Trial, group)
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-            results = pd.DataFrame(getattr(Trial(given, seed, folder), group)() for seed in range(given.seeds))
-        for name, values in results.items():
-            print(f"{name}: {values.mean():.4f}  ({' '.join(f'{x:.4f}' for x in values)})", flush=True)
+            figures = [run_group(Trial(options, seed, folder)) for seed in range(options.seeds)]
+        print_means(figures)
 
 
 if __name__ == "__main__":

@@ -7,20 +7,23 @@ from __future__ import annotations
 
 import contextlib
 import io
-import statistics
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import trainer
 from gnn_ascend.errors import require_choice
 from trainer.cli.command import run_command
 from trainer.cli.overrides import arguments
 
+# Whatever imports torch is imported inside the functions: `run_command` must first decide how torch loads.
+
+PRINTED_METRICS = 4  # the first of each split
 YELP = "model=herec dataset=yelp_hin"
-# Group -> the number of seeds, and the overrides.
-RUNS = {
+# Each group's recipes, as the number of seeds and the overrides. COMPUTERS stands for the files of Amazon Computers.
+RECIPES = {
     "gowalla": [(3, "dataset=gowalla")],
     "fast": [(3, "dataset=gowalla experiment=lightgcn_fast")],
     "best": [(1, "dataset=gowalla experiment=lightgcn_best")],
@@ -30,15 +33,17 @@ RUNS = {
         (1, "dataset=lastfm model=chebycf"),
         (3, "dataset=lastfm experiment=lightgcn_filtered"),
     ],
-    # On validation, the paper's recipe is best after 360 epochs.
     "lastfm": [
         (3, "dataset=lastfm"),
         (3, "dataset=lastfm experiment=lightgcn_fast"),
-        (1, "dataset=lastfm experiment=lightgcn_paper train.epochs=360"),
+        (1, "dataset=lastfm experiment=lightgcn_paper train.epochs=360"),  # its best epoch on validation
         (3, "dataset=lastfm model=simgcl"),
     ],
     "nodes": [
-        *((10, f"model={model} dataset={data}") for model in ("graphsage", "gcn") for data in ("cora", "citeseer")),
+        (10, "model=graphsage dataset=cora"),
+        (10, "model=graphsage dataset=citeseer"),
+        (10, "model=gcn dataset=cora"),
+        (10, "model=gcn dataset=citeseer"),
         (3, "model=graphsage model.fanouts=[25,10] train.batch_size=512 train.epochs=15 COMPUTERS"),
     ],
     "herec": [
@@ -52,30 +57,52 @@ RUNS = {
 
 @dataclass
 class Arguments:
-    only: str = ",".join(RUNS)
+    """The command line of reproduce.py.
+
+    Attributes:
+        only: the groups of recipes to train, separated by commas.
+    """
+
+    only: str = ",".join(RECIPES)
 
 
-def _train(overrides: str, seed: int) -> dict:
-    from benchmarks.operators import computers_settings
+def overrides_of(recipe: str) -> list[str]:
+    """Split a recipe into command-line overrides, with the files of Amazon Computers in place of COMPUTERS."""
+    from benchmarks.workloads import computers_overrides
 
-    words = [part for word in overrides.split() for part in (computers_settings() if word == "COMPUTERS" else [word])]
+    overrides = []
+    for word in recipe.split():
+        overrides += computers_overrides() if word == "COMPUTERS" else [word]
+    return overrides
+
+
+def _train(recipe: str, seed: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        return trainer.train(trainer.configure(*words, f"seed={seed}", f"run_dir={folder}"))
+        return trainer.train(trainer.configure(*overrides_of(recipe), f"seed={seed}", f"run_dir={folder}"))
+
+
+def print_recipe_results(recipe: str, seeds: int) -> None:
+    """Train a recipe (overrides, separated by spaces) once for each seed, and print its test and baseline metrics."""
+    from benchmarks.accuracy import format_mean
+
+    start = time.perf_counter()
+    results = [_train(recipe, seed) for seed in range(seeds)]
+    print(f"{recipe}: {seeds} seeds, {(time.perf_counter() - start) / seeds:.0f} s each")
+    for section in ("test", "baseline"):
+        for metric in list(results[0][section])[:PRINTED_METRICS]:
+            values = [result[section][metric] for result in results]
+            print(f"  {section} {metric} {format_mean(values)}", flush=True)
 
 
 def main() -> None:
-    groups = (arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()).only.split(",")
+    """Train the recipes of the groups that the command line names, and print their metrics."""
+    options = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    groups = options.only.split(",")
     for group in groups:
-        require_choice("only", group, RUNS)
-    for seeds, overrides in (run for group in groups for run in RUNS[group]):
-        start = time.perf_counter()
-        results = [_train(overrides, seed) for seed in range(seeds)]
-        print(f"{overrides}: {seeds} seeds, {(time.perf_counter() - start) / seeds:.0f} s each")
-        for part, name in [(x, y) for x in ("test", "baseline") for y in list(results[0][x])[:4]]:
-            values = [result[part][name] for result in results]
-            print(
-                f"  {part} {name} {statistics.mean(values):.4f}  ({' '.join(f'{x:.4f}' for x in values)})", flush=True
-            )
+        require_choice("only", group, RECIPES)
+    for group in groups:
+        for seeds, recipe in RECIPES[group]:
+            print_recipe_results(recipe, seeds)
 
 
 if __name__ == "__main__":

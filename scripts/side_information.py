@@ -1,9 +1,9 @@
 """python scripts/side_information.py [only=sparse,cold,herec] [on=test] [seeds=3] [dataset=yelp_hin]
 
-What relations add to a recommender, as Recall@20 with a set's ratings taken as clicks.
-`sparse` is LightGCN with and without them. `cold` holds a tenth of the items out whole, and ranks those among
-themselves. `herec` is HERec with and without its fusion. `on=valid` never sees a test pair.
-Real data comes from GNN_ASCEND_DATA."""
+Measure what relations, such as an item's category, add to a recommender: Recall@20, with ratings taken as clicks.
+`sparse` compares LightGCN with and without relations. `cold` holds a tenth of the items out (cold start), and ranks
+those items among themselves. `herec` compares HERec with and without its fusion of meta-path embeddings.
+`on=valid` never sees a test pair. Real data comes from GNN_ASCEND_DATA."""
 
 from __future__ import annotations
 
@@ -11,13 +11,14 @@ import contextlib
 import io
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from benchmarks.measure import data_root
+from benchmarks.accuracy import config_for_tables, print_means, recall_per_user, training_tables
+from benchmarks.workloads import data_root
 from sklearn.feature_extraction.text import TfidfTransformer
 
 import trainer
@@ -27,94 +28,136 @@ from gnn_ascend.errors import require_choice
 from trainer.cli.command import run_command
 from trainer.cli.overrides import arguments
 
-FEW = 5  # training clicks
+GROUPS = ("sparse", "cold", "herec")  # each is a method of `Trial`
+FEW_CLICKS = 5  # users with fewer training clicks are also reported apart
 K = 20
 
 
 @dataclass
 class Arguments:
-    only: str = "sparse,cold,herec"
+    """The command line of side_information.py.
+
+    Attributes:
+        only: the groups to run, separated by commas.
+        on: the split to report, "test" or "valid".
+        seeds: the number of seeds to average over. Each seed has its own split.
+        dataset: a public dataset that has relations.
+    """
+
+    only: str = ",".join(GROUPS)
     on: str = "test"
     seeds: int = 3
     dataset: str = "yelp_hin"
 
 
-def _recalls(lists: pd.DataFrame, held: pd.DataFrame) -> pd.Series:
-    return held.merge(lists, how="left")["rank"].notna().groupby(held["user"].to_numpy()).mean()
+def _binary_matrix(pairs: np.ndarray, num_rows: int, num_columns: int) -> Any:
+    return scipy.sparse.csr_array((np.ones(len(pairs)), pairs.T), (num_rows, num_columns))
 
 
 class Trial:
-    """One split of the set, given to the trainer as tables, with the set's own defaults."""
+    """Runs the groups of side_information.py on one seed's split. Each public method returns its recalls by name.
 
-    def __init__(self, given: Arguments, seed: int) -> None:
-        self.words = [f"dataset={given.dataset}", f"seed={seed}"]
-        self.random = np.random.default_rng([seed, given.on == "valid"])
-        source = trainer.configure(*self.words, f"dataset.valid={0.2 if given.on == 'valid' else 0}").source()
+    The trainer gets the split as DataFrames, with the defaults that are tuned for the dataset.
+    """
+
+    def __init__(self, options: Arguments, seed: int) -> None:
+        on_valid = options.on == "valid"
+        self.overrides = [f"dataset={options.dataset}", f"seed={seed}"]
+        self.random = np.random.default_rng([seed, on_valid])
+        source = trainer.configure(*self.overrides, f"dataset.valid={0.2 if on_valid else 0}").source()
         data = source.load(Request("ranking", seed, data_root(), uses=("relations",)))
         assert isinstance(data, Network)
-        self.data, self.metapaths = data, trainer.configure(*self.words).dataset["metapaths"]
-        self.train, self.held = (pd.DataFrame(getattr(data, x), columns=["user", "item"]) for x in ("train", given.on))
+        self.data = data
+        self.metapaths = trainer.configure(*self.overrides).dataset["metapaths"]
+        self.train = pd.DataFrame(data.train, columns=["user", "item"])
+        self.held_out = pd.DataFrame(data.valid if on_valid else data.test, columns=["user", "item"])
 
-    def trained(self, clicks: pd.DataFrame, relations: bool, *words: str) -> Any:
-        own = trainer.configure("dataset=interactions", "dataset.valid=0").dataset
-        own |= {"metapaths": self.metapaths} if "model=herec" in words else {}
-        sides = {name: pd.DataFrame(pairs, columns=name.split("-")) for name, pairs in self.data.relations.items()}
+    def _trained_run(self, clicks: pd.DataFrame, *overrides: str, with_relations: bool, **dataset_settings: Any) -> Any:
+        relations = {}
+        if with_relations:
+            for name, pairs in self.data.relations.items():
+                relations[name] = pd.DataFrame(pairs, columns=name.split("-"))
         with tempfile.TemporaryDirectory() as folder:
-            config = replace(trainer.configure(*self.words, *words, f"run_dir={folder}/run"), dataset=own)
-            # A run needs a test set. One pair of the table itself serves, so that no held-out pair is known to it.
-            tables = {"path": clicks[1:], "test_path": clicks[:1], "relations": sides if relations else {}}
-            return trainer.load_run(trainer.train(config, tables=tables)["run_dir"])
+            config = config_for_tables(*self.overrides, *overrides, f"run_dir={folder}/run", **dataset_settings)
+            result = trainer.train(config, tables=training_tables(clicks) | {"relations": relations})
+            return trainer.load_run(result["run_dir"])
 
     def sparse(self) -> dict[str, float]:
-        found, counts = {}, self.train["user"].value_counts()
-        for label, relations in (("with relations", True), ("without", False)):
-            recalls = _recalls(self.trained(self.train, relations).recommend(self.held["user"].unique()), self.held)
-            found[f"LightGCN {label}"] = recalls.mean()
-            found[f"LightGCN {label}, under {FEW} clicks"] = recalls[counts[recalls.index].to_numpy() < FEW].mean()
-        return found
+        """Return LightGCN's recall with and without relations, for all users and for users with few clicks."""
+        click_counts = self.train["user"].value_counts()
+        figures = {}
+        for label, with_relations in (("with relations", True), ("without", False)):
+            run = self._trained_run(self.train, with_relations=with_relations)
+            recalls = recall_per_user(run.recommend(self.held_out["user"].unique()), self.held_out)
+            has_few_clicks = click_counts[recalls.index].to_numpy() < FEW_CLICKS
+            figures[f"LightGCN {label}"] = recalls.mean()
+            figures[f"LightGCN {label}, under {FEW_CLICKS} clicks"] = recalls[has_few_clicks].mean()
+        return figures
 
     def cold(self) -> dict[str, float]:
-        items = np.sort(self.random.permutation(self.data.num_items)[: self.data.num_items // 10])
-        clicks = pd.concat([self.train, self.held])
-        kept, held = clicks[~clicks["item"].isin(items)], clicks[clicks["item"].isin(items)]
-        held = held[held["user"].isin(kept["user"])]
-        users = held["user"].unique()
-        ours = self.trained(kept, True).recommend(users, items=items)
+        """Return the recall among items that training knows only by their relations: LightGCN's, TF-IDF's, chance."""
+        new_items = np.sort(self.random.permutation(self.data.num_items)[: self.data.num_items // 10])
+        clicks = pd.concat([self.train, self.held_out])
+        is_new = clicks["item"].isin(new_items)
+        train = clicks[~is_new]
+        held_out = clicks[is_new]
+        held_out = held_out[held_out["user"].isin(train["user"])]
+        users = held_out["user"].unique()
+        by_lightgcn = self._trained_run(train, with_relations=True).recommend(users, items=new_items)
+        by_tf_idf = self._recommend_by_tf_idf(train, users, new_items)
+        return {
+            "New items: LightGCN": recall_per_user(by_lightgcn, held_out).mean(),
+            "New items: TF-IDF": recall_per_user(by_tf_idf, held_out).mean(),
+            "New items: chance": K / len(new_items),
+        }
 
-        def ones(pairs: np.ndarray, *shape: int) -> Any:
-            return scipy.sparse.csr_array((np.ones(len(pairs)), pairs.T), shape)
-
+    def _recommend_by_tf_idf(self, clicks: pd.DataFrame, users: np.ndarray, candidates: np.ndarray) -> pd.DataFrame:
+        """Rank the candidates by their similarity to each user's clicked items. An item's terms are its relations."""
         sizes = self.data.sizes
-        terms = [ones(x, *map(sizes.__getitem__, name.split("-"))) for name, x in self.data.relations.items()]
+        terms = []
+        for name, pairs in self.data.relations.items():
+            item_type, term_type = name.split("-")
+            terms.append(_binary_matrix(pairs, sizes[item_type], sizes[term_type]))
         profiles = TfidfTransformer().fit_transform(scipy.sparse.hstack(terms))
-        scores = (ones(kept.to_numpy(), sizes["user"], sizes["item"])[users] @ profiles @ profiles[items].T).toarray()
-        best = items[np.argsort(-scores, kind="stable")[:, :K]]
-        matched = pd.DataFrame({"user": users.repeat(K), "item": best.ravel(), "rank": 0})
-        found = {"LightGCN": _recalls(ours, held).mean(), "TF-IDF": _recalls(matched, held).mean()}
-        return {f"New items: {name}": x for name, x in (found | {"chance": K / len(items)}).items()}
+        histories = _binary_matrix(clicks.to_numpy(), sizes["user"], sizes["item"])[users]
+        scores = (histories @ profiles @ profiles[candidates].T).toarray()
+        best = candidates[np.argsort(-scores, kind="stable")[:, :K]]
+        return pd.DataFrame({"user": users.repeat(K), "item": best.ravel(), "rank": 0})
 
     def herec(self) -> dict[str, float]:
-        found, users = {}, self.held["user"].unique()
+        """Return HERec's recall with and without its meta-path embeddings, and that of the most popular items."""
+        users = self.held_out["user"].unique()
+        figures = {}
         for fusion in ("nonlinear", "none"):
-            run = self.trained(self.train, True, "model=herec", f"model.fusion={fusion}")
-            found[f"HERec, fusion={fusion}"] = _recalls(run.recommend(users), self.held).mean()
-        popular = self.train["item"].value_counts().index[: K + self.train["user"].value_counts().max()]
-        had = self.train.groupby("user")["item"].agg(set)
-        rows = [(user, item, 0) for user in users for item in popular[~popular.isin(had[user])][:K]]
-        lists = pd.DataFrame(rows, columns=["user", "item", "rank"])
-        return found | {"Most popular": _recalls(lists, self.held).mean()}
+            overrides = ("model=herec", f"model.fusion={fusion}")
+            run = self._trained_run(self.train, *overrides, with_relations=True, metapaths=self.metapaths)
+            figures[f"HERec, fusion={fusion}"] = recall_per_user(run.recommend(users), self.held_out).mean()
+        figures["Most popular"] = recall_per_user(self._recommend_most_popular(users), self.held_out).mean()
+        return figures
+
+    def _recommend_most_popular(self, users: np.ndarray) -> pd.DataFrame:
+        longest_history = self.train["user"].value_counts().max()
+        popular = self.train["item"].value_counts().index[: K + longest_history]  # so that K unseen items remain
+        seen = self.train.groupby("user")["item"].agg(set)
+        rows = []
+        for user in users:
+            unseen = popular[~popular.isin(seen[user])]
+            rows += [(user, item, 0) for item in unseen[:K]]
+        return pd.DataFrame(rows, columns=["user", "item", "rank"])
 
 
 def main() -> None:
-    given = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
-    require_choice("on", given.on, ("test", "valid"))
-    for group in given.only.split(","):
-        require_choice("only", group, ("sparse", "cold", "herec"))
-    for group in given.only.split(","):
+    """Run the groups on side information that the command line names, and print each recall's mean over the seeds."""
+    options = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    require_choice("on", options.on, ("test", "valid"))
+    groups = options.only.split(",")
+    for group in groups:
+        require_choice("only", group, GROUPS)
+    for group in groups:
+        run_group = getattr(Trial, group)
         with contextlib.redirect_stdout(io.StringIO()):
-            results = pd.DataFrame(getattr(Trial(given, seed), group)() for seed in range(given.seeds))
-        for name, values in results.items():
-            print(f"{name}: {values.mean():.4f}  ({' '.join(f'{x:.4f}' for x in values)})", flush=True)
+            figures = [run_group(Trial(options, seed)) for seed in range(options.seeds)]
+        print_means(figures)
 
 
 if __name__ == "__main__":

@@ -1,24 +1,25 @@
 """python scripts/timed_logs.py [only=beauty,retail,repeats,scale]
 
-NDCG@10 on logs with times, with default settings, beside simple peers that are fitted on the same rows. Then what
-choosing and serving cost, and how a run grows with its log. Real data comes from GNN_ASCEND_DATA."""
+Print NDCG@10 on interactions with timestamps, with default settings, beside simple peers fitted on the same rows.
+Also print what it costs to choose the time settings on validation and to serve a user, and how a run grows with
+its data. Real data comes from GNN_ASCEND_DATA."""
 
 from __future__ import annotations
 
-import os
 import re
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from benchmarks.measure import command
+from benchmarks.processes import run_trainer
+from benchmarks.workloads import data_root
 
 import trainer
 from gnn_ascend.errors import require_choice
@@ -26,128 +27,208 @@ from gnn_ascend.log import printed
 from trainer.cli.command import run_command
 from trainer.cli.overrides import arguments
 
-CUT, DAY = "2011-11-20", 86400
+GROUPS = ("beauty", "retail", "repeats", "scale")
 MODELS = ("lightgcn", "lightgcn_sequential")
-TARGETS = {"beauty": (0.052, 0.066), "retail": (0.108, 0.115), "repeats": (0, 0.33)}
-Scores = Callable[[np.ndarray], np.ndarray]  # of all items, for some users
+NDCG_TARGETS = {"beauty": (0.052, 0.066), "retail": (0.108, 0.115), "repeats": (0, 0.33)}  # one for each of MODELS
+RETAIL_CUT = "2011-11-20"  # the first day of the test split
+SECONDS_PER_DAY = 86400
+K = 10
+
+Shape = tuple[int, int]  # the numbers of users and of items
+Scorer = Callable[[np.ndarray], np.ndarray]  # from user indices to their (users, items) scores
+# A peer is fitted on a table with the columns user, item and time (in seconds), sorted by user and then by time.
+Peer = Callable[[pd.DataFrame, Shape], Scorer]
 
 
 @dataclass
 class Arguments:
-    only: str = "beauty,retail,repeats,scale"
+    """The command line of timed_logs.py.
+
+    Attributes:
+        only: the groups to run, separated by commas.
+    """
+
+    only: str = ",".join(GROUPS)
 
 
-def _matrix(rows: pd.DataFrame, values: object, shape: tuple[int, int]) -> scipy.sparse.csr_array:
-    return scipy.sparse.csr_array((np.ones(len(rows)) * np.asarray(values), (rows["user"], rows["item"])), shape)
+def _user_item_matrix(events: pd.DataFrame, values: object, shape: Shape) -> scipy.sparse.csr_array:
+    """Return the sum of the events' `values` for each user and item. One number stands for every event."""
+    return scipy.sparse.csr_array((np.ones(len(events)) * np.asarray(values), (events["user"], events["item"])), shape)
 
 
-def co_visits(rows: pd.DataFrame, shape: tuple[int, int]) -> Scores:
-    """An item counts 1 / gap for the ten that follow it, and half as much for the ten before."""
-    users, items, links = rows["user"].to_numpy(), rows["item"].to_numpy(), scipy.sparse.csr_array((shape[1],) * 2)
+def _decay_weights(events: pd.DataFrame, half_life_days: float) -> pd.Series:
+    age = events["time"].max() - events["time"]
+    return 0.5 ** (age / (half_life_days * SECONDS_PER_DAY))
+
+
+def _recent_popularity(events: pd.DataFrame, num_items: int) -> np.ndarray:
+    """Return each item's number of events, with a half-life of a week."""
+    return np.bincount(events["item"], _decay_weights(events, 7), num_items)
+
+
+def co_visits(events: pd.DataFrame, shape: Shape) -> Scorer:
+    """Fit an item-to-item baseline on events sorted by user and time. Return a function from users to item scores.
+
+    An item counts 1 / gap for each of the ten items that follow it in a history, and half as much for the ten before.
+    """
+    num_items = shape[1]
+    users = events["user"].to_numpy()
+    items = events["item"].to_numpy()
+    links = scipy.sparse.csr_array((num_items, num_items))
     for gap in range(1, 11):
-        first = np.flatnonzero(users[gap:] == users[:-gap])
-        links += scipy.sparse.csr_array((np.full(len(first), 1 / gap), (items[first], items[first + gap])), links.shape)
-    counts = np.bincount(items, minlength=shape[1]).clip(min=1)
+        earlier = np.flatnonzero(users[gap:] == users[:-gap])
+        weights = np.full(len(earlier), 1 / gap)
+        links += scipy.sparse.csr_array((weights, (items[earlier], items[earlier + gap])), links.shape)
+    # Popular items are damped: strongly as evidence, and mildly as recommendations.
+    counts = np.bincount(items, minlength=num_items).clip(min=1)
     links = ((links + links.T / 2) * counts[:, None] ** -0.5 * counts**-0.2).tocsr()
-    histories = _matrix(rows, 0.5 ** (rows.groupby("user").cumcount(ascending=False) / 2), shape)
-    return lambda asked: (histories[asked] @ links).toarray()
+    # An event's weight in its user's history halves with every two events that follow it.
+    later_events = events.groupby("user").cumcount(ascending=False)
+    histories = _user_item_matrix(events, 0.5 ** (later_events / 2), shape)
+    return lambda asked_users: (histories[asked_users] @ links).toarray()
 
 
-def _decayed(rows: pd.DataFrame, days: float) -> pd.Series:
-    return 0.5 ** ((rows["time"].max() - rows["time"]) / (days * DAY))
+def ease_with_trend(events: pd.DataFrame, shape: Shape) -> Scorer:
+    """Fit EASE (Steck, WWW 2019) with a bonus for trending items. Return a function from users to item scores.
+
+    The ridge is 500. The bonus is 0.05 log(0.1 + the item's count with a half-life of a week).
+    """
+    num_items = shape[1]
+    seen = _user_item_matrix(events.drop_duplicates(["user", "item"]), 1, shape)
+    inverse = np.linalg.inv((seen.T @ seen).toarray() + 500 * np.eye(num_items))
+    weights = np.eye(num_items) - inverse / inverse.diagonal()
+    trend = 0.05 * np.log(_recent_popularity(events, num_items) + 0.1)
+    return lambda asked_users: seen[asked_users] @ weights + trend
 
 
-def ease_with_trend(rows: pd.DataFrame, shape: tuple[int, int]) -> Scores:
-    """EASE (Steck, WWW 2019) with a ridge of 500, plus 0.05 log(0.1 + the count with a half-life of a week)."""
-    had = _matrix(rows.drop_duplicates(["user", "item"]), 1, shape)
-    inverse = np.linalg.inv((had.T @ had).toarray() + 500 * np.eye(shape[1]))
-    trend = 0.05 * np.log(np.bincount(rows["item"], _decayed(rows, 7), shape[1]) + 0.1)
-    weights = np.eye(shape[1]) - inverse / inverse.diagonal()
-    return lambda asked: had[asked] @ weights + trend
+def own_counts(events: pd.DataFrame, shape: Shape) -> Scorer:
+    """Fit a baseline that recommends what each user bought before. Return a function from users to item scores.
+
+    Purchases count with a half-life of 60 days. Recent popularity, scaled to be tiny, orders the other items.
+    """
+    counts = _user_item_matrix(events, _decay_weights(events, 60), shape)
+    popularity = _recent_popularity(events, shape[1])
+    return lambda asked_users: counts[asked_users].toarray() + 1e-6 * popularity / popularity.max()
 
 
-def own_counts(rows: pd.DataFrame, shape: tuple[int, int]) -> Scores:
-    """With a half-life of 60 days. Recent popularity fills the list."""
-    own, trend = _matrix(rows, _decayed(rows, 60), shape), np.bincount(rows["item"], _decayed(rows, 7), shape[1])
-    return lambda asked: own[asked].toarray() + 1e-6 * trend / trend.max()
+def peer_ndcg(peer: Peer, events: pd.DataFrame, is_test: pd.Series, repeats: bool) -> float:
+    """Fit a baseline on the events outside `is_test`, and return its mean NDCG@10 on the events inside.
+
+    `repeats` says whether an item that a user already had may be recommended, and may count as a hit.
+    """
+    events = events.assign(user=events["user"].factorize()[0], item=events["item"].factorize()[0])
+    shape = (events["user"].max() + 1, events["item"].max() + 1)
+    train = events[~is_test]
+    score = peer(train.sort_values(["user", "time"], kind="stable"), shape)
+    seen = _user_item_matrix(train, 1, shape) > 0
+    relevant = _user_item_matrix(events[is_test], 1, shape) > 0
+    if not repeats:
+        relevant = relevant > seen  # relevant and not seen
+
+    discounts = 1 / np.log2(np.arange(K) + 2)
+    ndcgs = []
+    test_users = np.flatnonzero(relevant.sum(1))
+    for users in np.array_split(test_users, 50):  # in parts, since the scores are dense
+        scores = score(users)
+        if not repeats:
+            scores = np.where(seen[users].toarray(), -np.inf, scores)
+        best = np.argsort(-scores, 1)[:, :K]
+        is_relevant = relevant[users].toarray()
+        dcg = np.take_along_axis(is_relevant, best, 1) @ discounts
+        ideal_dcg = discounts.cumsum()[is_relevant.sum(1).clip(max=K) - 1]
+        ndcgs.append(dcg / ideal_dcg)
+    return float(np.concatenate(ndcgs).mean())
 
 
-def peer_ndcg(peer: Callable[..., Scores], log: pd.DataFrame, later: pd.Series, repeats: bool) -> float:
-    log = log.assign(user=log["user"].factorize()[0], item=log["item"].factorize()[0])
-    shape, before = (log["user"].max() + 1, log["item"].max() + 1), log[~later]
-    had, wanted = (_matrix(x, 1, shape) > 0 for x in (before, log[later]))
-    scores, wanted = (
-        peer(before.sort_values(["user", "time"], kind="stable"), shape),
-        wanted if repeats else wanted > had,
-    )
-    discounts, gains = 1 / np.log2(np.arange(10) + 2), []
-    for users in np.array_split(np.flatnonzero(wanted.sum(1)), 50):
-        best = np.argsort(-np.where(had[users].toarray() & (not repeats), -np.inf, scores(users)), 1)[:, :10]
-        theirs = wanted[users].toarray()
-        gains += [np.take_along_axis(theirs, best, 1) @ discounts / discounts.cumsum()[theirs.sum(1).clip(max=10) - 1]]
-    return float(np.concatenate(gains).mean())
+def _miss_note(target: object, missed: bool) -> str:
+    return f", missed {target}" if missed else ""
 
 
-def _one_user_ms(folders: list[str]) -> list[float]:
-    runs, times = [trainer.load_run(folder, "cpu") for folder in folders], []
+def _median_request_ms(run_dirs: list[str]) -> list[float]:
+    """Return each run's median milliseconds to recommend for one user. The runs take turns."""
+    runs = [trainer.load_run(run_dir, "cpu") for run_dir in run_dirs]
+    times: list[list[float]] = [[] for _ in runs]
     for user in runs[0].predictor.data.user_ids[:1000]:
-        for run in runs:
+        for run, milliseconds in zip(runs, times, strict=True):
             start = time.perf_counter()
             run.recommend([user])
-            times.append(1000 * (time.perf_counter() - start))
-    return [statistics.median(times[number :: len(runs)]) for number in range(len(runs))]
+            milliseconds.append(1000 * (time.perf_counter() - start))
+    return [statistics.median(milliseconds) for milliseconds in times]
 
 
-def compared(name: str, folder: Path) -> Iterator[str]:
-    path = Path(os.environ["GNN_ASCEND_DATA"], "own", "beauty/log.csv.gz" if name == "beauty" else "retail/log.parquet")
-    if name == "beauty":
-        log, words = pd.read_csv(path), ["dataset.split=last"]
-        later = log["time"] == log.groupby("user")["time"].transform("max")
+def _read_events(group: str) -> tuple[pd.DataFrame, pd.Series, list[str]]:
+    """Return a group's events, the mask of its test events, and the overrides that give the trainer the same split."""
+    if group == "beauty":
+        path = data_root() / "own/beauty/log.csv.gz"
+        events = pd.read_csv(path)
+        is_test = events["time"] == events.groupby("user")["time"].transform("max")
+        split = ["dataset.split=last"]
     else:
-        log, words = pd.read_parquet(path), [f"dataset.cut={CUT}", f"dataset.repeats={name == 'repeats'}"]
-        later, log = log["time"] >= CUT, log.assign(time=(log["time"] - log["time"].min()).dt.total_seconds())
-    peer = {"beauty": co_visits, "retail": ease_with_trend, "repeats": own_counts}[name]
-    yield f"{name}: {peer.__name__} {peer_ndcg(peer, log, later, name == 'repeats'):.4f}"
-    for model, target in zip(MODELS, TARGETS[name], strict=True):
-        settings = (
-            f"model={model}",
-            "dataset=interactions",
-            f"dataset.path={path}",
-            "eval.ks=[10]",
-            "device=cpu",
-            *words,
+        path = data_root() / "own/retail/log.parquet"
+        events = pd.read_parquet(path)
+        is_test = events["time"] >= RETAIL_CUT
+        events = events.assign(time=(events["time"] - events["time"].min()).dt.total_seconds())
+        split = [f"dataset.cut={RETAIL_CUT}", f"dataset.repeats={group == 'repeats'}"]
+    return events, is_test, ["dataset=interactions", f"dataset.path={path}", *split]
+
+
+def compare_with_peer(group: str, folder: Path) -> Iterator[str]:
+    """Yield lines that compare a simple baseline's NDCG@10 with two LightGCN models', and give their serving times.
+
+    Args:
+        group: "beauty", "retail", or "repeats", which is retail with repeat purchases counted.
+        folder: where the runs are written.
+    """
+    events, is_test, dataset = _read_events(group)
+    peer = {"beauty": co_visits, "retail": ease_with_trend, "repeats": own_counts}[group]
+    yield f"{group}: {peer.__name__} {peer_ndcg(peer, events, is_test, repeats=group == 'repeats'):.4f}"
+    for model, target in zip(MODELS, NDCG_TARGETS[group], strict=True):
+        config = trainer.configure(
+            f"model={model}", *dataset, "eval.ks=[10]", "device=cpu", f"run_dir={folder / model}"
         )
         with printed(False):
-            result = trainer.train(trainer.configure(*settings, f"run_dir={folder / model}"))
-        choosing = float(re.findall(r"Chose .* in ([\d.]+) s", (folder / model / "train.log").read_text())[0])
-        ndcg, share = result["test"]["ndcg@10"], choosing / result["seconds"]["train"]
+            result = trainer.train(config)
+        ndcg = result["test"]["ndcg@10"]
+        train_log = (folder / model / "train.log").read_text()
+        choosing_seconds = float(re.findall(r"Chose .* in ([\d.]+) s", train_log)[0])
+        choosing_share = choosing_seconds / result["seconds"]["train"]
         yield (
-            f"  {model} {ndcg:.4f}{f', missed {target}' * (ndcg < target)}; "
+            f"  {model} {ndcg:.4f}{_miss_note(target, ndcg < target)}; "
             f"recently popular {result['recent_baseline']['ndcg@10']:.4f}; "
-            f"choosing took {share:.0%} of training{', missed 20%' * (share > 0.2)}"
+            f"choosing took {choosing_share:.0%} of training{_miss_note('20%', choosing_share > 0.2)}"
         )
     with printed(False):
-        plain, sequential = _one_user_ms([str(folder / model) for model in MODELS])
-    yield f"  one user: {plain:.2f} ms and {sequential:.2f} ms{', missed 2x' * (sequential > 2 * plain)}"
+        plain, sequential = _median_request_ms([str(folder / model) for model in MODELS])
+    yield f"  one user: {plain:.2f} ms and {sequential:.2f} ms{_miss_note('2x', sequential > 2 * plain)}"
 
 
-def scaled() -> Iterator[str]:
-    """Ten times the rows and the users, over the same items."""
-    found = []
-    for rows in (20_000, 200_000, 2_000_000):  # the first compiles the kernels
-        sizes = f"dataset.edges={rows}", f"dataset.users={rows // 20}", "dataset.items=10000"
-        result = command("model=lightgcn_sequential", "dataset=power_law", *sizes, "train.epochs=2", "device=cpu")
-        found.append((result["wall"], result["throughput"]["peak_memory_mb"]))
-    ratios = [large / small for small, large in zip(*found[1:], strict=True)]
-    missed = ", missed 12x" * (max(ratios) > 12)
-    yield f"2M rows against 200k: {ratios[0]:.1f}x the time, {ratios[1]:.1f}x the memory{missed}"
+def measure_growth(row_counts: Sequence[int] = (20_000, 200_000, 2_000_000), num_items: int = 10_000) -> str:
+    """Return a line on how the sequential model's time and memory grow with ten times the rows and the users.
+
+    It trains once for each of `row_counts`, and compares the last two runs. An earlier run compiles the kernels.
+    """
+    results = []
+    for rows in row_counts:
+        sizes = (f"dataset.edges={rows}", f"dataset.users={rows // 20}", f"dataset.items={num_items}")
+        overrides = ("model=lightgcn_sequential", "dataset=power_law", *sizes, "train.epochs=2", "device=cpu")
+        results.append(run_trainer(*overrides))
+    small, large = results[-2:]
+    time_ratio = large["wall"] / small["wall"]
+    memory_ratio = large["throughput"]["peak_memory_mb"] / small["throughput"]["peak_memory_mb"]
+    note = _miss_note("12x", max(time_ratio, memory_ratio) > 12)
+    return f"2M rows against 200k: {time_ratio:.1f}x the time, {memory_ratio:.1f}x the memory{note}"
 
 
 def main() -> None:
-    for name in (arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()).only.split(","):
-        require_choice("only", name, Arguments.only.split(","))
+    """Run the groups on timestamped interactions that the command line names, and print their results."""
+    options = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    for group in options.only.split(","):
+        require_choice("only", group, GROUPS)
+        if group == "scale":
+            print(measure_growth(), flush=True)
+            continue
         with tempfile.TemporaryDirectory() as folder:
-            for line in scaled() if name == "scale" else compared(name, Path(folder)):
+            for line in compare_with_peer(group, Path(folder)):
                 print(line, flush=True)
 
 

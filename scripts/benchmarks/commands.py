@@ -1,13 +1,12 @@
-"""Whole commands, each in a process of its own."""
+"""Benchmarks of whole commands, each in a process of its own."""
 
 from __future__ import annotations
 
 import contextlib
 import io
-import os
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,105 +15,147 @@ import numpy as np
 import torch
 
 import trainer
-from benchmarks.lightgcn import paper_task, step_times
-from benchmarks.measure import Row, at_most, command, data_root, faster, in_a_process, race
+from benchmarks.lightgcn import step_times
+from benchmarks.measure import race
+from benchmarks.processes import measure_in_new_process, peak_gigabytes, run_trainer
+from benchmarks.table import Row, limit_row, speedup_row
+from benchmarks.workloads import data_root, paper_task
 
-READ = """
+# These three are source for `measure_in_new_process`. Each imports only what it needs, since imports take memory.
+READ_WITH_OURS = """
 import sys
 from gnn_ascend.data.own_events import OwnEvents
 from gnn_ascend.data.source import Request
-def work(): OwnEvents(path=sys.argv[1], valid=0.1, time=sys.argv[2]).load(Request("ranking"))
+def work():
+    OwnEvents(path=sys.argv[1], valid=0.1, time=sys.argv[2]).load(Request("ranking"))
 """
-ARROW = """
+READ_WITH_ARROW = """
 import sys, pyarrow.compute, pyarrow.csv
-def work(): [x.dictionary_encode() for x in pyarrow.csv.read_csv(sys.argv[1]).columns[:2]]
+def work():
+    [column.dictionary_encode() for column in pyarrow.csv.read_csv(sys.argv[1]).columns[:2]]
 """
-RANK = """
-import torch, ops_ascend as ops
-users, items, bias = torch.randn(100_000, 64), torch.randn(1_000_000, 64), torch.randn(1_000_000)
-seen = ops.Graph(torch.randint(1_000_000, (3_000_000,)), torch.arange(100_000).repeat(30), 1_000_000, 100_000)
-def work(): ops.topk_inner_product(users, items, 20, bias, seen)
+RANK_ALL_ITEMS = """
+import sys, torch, ops_ascend as ops
+num_users, num_items = map(int, sys.argv[1:])
+users = torch.randn(num_users, 64)
+items = torch.randn(num_items, 64)
+bias = torch.randn(num_items)
+seen = ops.Graph(torch.randint(num_items, (30 * num_users,)), torch.arange(num_users).repeat(30), num_items, num_users)
+def work():
+    ops.topk_inner_product(users, items, 20, bias, seen)
 """
-FAST = "experiment=lightgcn_fast"
-TEN_GOWALLAS = "dataset=power_law", "dataset.users=298580", "dataset.items=409810", "dataset.edges=10500000"
+FAST_RECIPE = "experiment=lightgcn_fast"
+TEN_GOWALLAS = ("dataset=power_law", "dataset.users=298580", "dataset.items=409810", "dataset.edges=10500000")
 
 
-def _epoch_of_the_peer(device: torch.device) -> tuple[str, float]:
+def _peer_epoch(device: torch.device) -> tuple[str, float]:
+    """Return the name and the seconds of one epoch of the paper's recipe on the fastest peer."""
     task = paper_task(device)
-    names, times = step_times(task, fastest_only=True)
-    return f"a BPR epoch of {names[1]}", task.steps * times[1]
+    _, peer_seconds = step_times(task, fastest_peer_only=True)
+    ((name, step_seconds),) = peer_seconds.items()
+    return f"a BPR epoch of {name}", task.steps * step_seconds
 
 
-def _accuracy(results: list[dict[str, Any]], target: str = "") -> Row:
-    means = (np.mean([x["test"][name] for x in results]) for name in ("recall@20", "ndcg@20"))
-    return "Its Recall@20 and NDCG@20", ", ".join(f"{x:.4f}" for x in means), "", "", target
+def _accuracy_row(results: list[dict[str, Any]], target: str = "") -> Row:
+    recall = np.mean([result["test"]["recall@20"] for result in results])
+    ndcg = np.mean([result["test"]["ndcg@20"] for result in results])
+    return Row("Its Recall@20 and NDCG@20", f"{recall:.4f}, {ndcg:.4f}", target=target)
 
 
-def gowalla(device: torch.device) -> Iterator[Row]:
-    """The peer and the recipes take turns, with three seeds."""
-    words, epochs, defaults, fast = ("dataset=gowalla", f"device={device}"), [], [], []
+def _recipe_rows(
+    name: str, results: list[dict[str, Any]], peer: tuple[str, float], epoch_share: float, accuracy_target: str
+) -> Iterator[Row]:
+    """Yield the rows for a recipe's runs. The median run should take at most `epoch_share` of the peer's epoch."""
+    median = sorted(results, key=lambda result: result["wall"])[len(results) // 2]
+    yield speedup_row(name, median["wall"], *peer, round(1 / epoch_share, 2))
+    yield _accuracy_row(results, accuracy_target)
+    yield limit_row("Its time outside training", median["wall"] - median["seconds"]["train"], " s", None)
+    yield limit_row("Its checkpoints and logging", 100 * median["seconds"]["save"] / median["wall"], "%", 3)
+    yield limit_row("Its peak memory", peak_gigabytes(median), " GB", 1.2)
+
+
+def gowalla(device: torch.device, seeds: int = 3) -> Iterator[Row]:
+    """Compare whole Gowalla commands of the default and the fast recipe with one epoch of the paper's recipe on a peer.
+
+    The peer and the recipes take turns, once for each seed.
+    """
+    overrides = ("dataset=gowalla", f"device={device}")
+    peer_epochs = []
+    default_runs = []
+    fast_runs = []
     with tempfile.TemporaryDirectory() as folder:
-        env = {**os.environ, "NUMBA_CACHE_DIR": f"{folder}/kernels", "GNN_ASCEND_CACHE": f"{folder}/cache"}
-        first = command(*words, FAST, f"data_root={data_root()}", env=env)
-        command(*words, "train.epochs=1")  # fills the cache of kernels
-        command(*words, FAST, "train.epochs=1")
-        for seed in range(3):
-            peer, epoch = _epoch_of_the_peer(device)
-            epochs.append(epoch)
-            defaults.append(command(*words, f"seed={seed}", keep=f"{folder}/{seed}"))
-            fast.append(command(*words, FAST, f"seed={seed}"))
+        empty_caches = {"NUMBA_CACHE_DIR": f"{folder}/kernels", "GNN_ASCEND_CACHE": f"{folder}/cache"}
+        first_run = run_trainer(*overrides, FAST_RECIPE, f"data_root={data_root()}", env=empty_caches)
+        # These two fill the usual cache of compiled kernels.
+        run_trainer(*overrides, "train.epochs=1")
+        run_trainer(*overrides, FAST_RECIPE, "train.epochs=1")
+        for seed in range(seeds):
+            peer_name, epoch_seconds = _peer_epoch(device)
+            peer_epochs.append(epoch_seconds)
+            default_runs.append(run_trainer(*overrides, f"seed={seed}", run_dir=f"{folder}/{seed}"))
+            fast_runs.append(run_trainer(*overrides, FAST_RECIPE, f"seed={seed}"))
         with contextlib.redirect_stdout(io.StringIO()):
             run = trainer.load_run(f"{folder}/0", str(device))
             evaluation, prediction = race(device, run.evaluate, lambda: run.predict(Path(folder, "top.csv")), rounds=1)
-    for name, results, share, accuracy in (
-        ("The default Gowalla command", defaults, 0.6, ".1855, .1570"),
-        (f"With {FAST}", fast, 0.35, ".1830, .1555"),
-    ):
-        result = sorted(results, key=lambda x: x["wall"])[1]
-        yield faster(name, result["wall"], peer, statistics.median(epochs), round(1 / share, 2))
-        yield _accuracy(results, accuracy)
-        yield at_most("Its time outside training", result["wall"] - result["seconds"]["train"], " s", None)
-        yield at_most("Its checkpoints and logging", 100 * result["seconds"]["save"] / result["wall"], "%", 3)
-        yield at_most("Its peak memory", result["throughput"]["peak_memory_mb"] / 1000, " GB", 1.2)
-    yield at_most("Its first run after an install, which compiles", first["wall"], " s", None)
-    yield at_most("`predict` for every user, against its evaluation", prediction / evaluation, "x", 2)
+    peer = (peer_name, statistics.median(peer_epochs))
+    yield from _recipe_rows("The default Gowalla command", default_runs, peer, 0.6, ".1855, .1570")
+    yield from _recipe_rows(f"With {FAST_RECIPE}", fast_runs, peer, 0.35, ".1830, .1555")
+    yield limit_row("Its first run after an install, which compiles", first_run["wall"], " s", None)
+    yield limit_row("`predict` for every user, against its evaluation", prediction / evaluation, "x", 2)
 
 
 def filters(device: torch.device) -> Iterator[Row]:
-    name, epoch = _epoch_of_the_peer(device)
-    for choice, epochs, memory in (("model=chebycf", 3, 2), ("experiment=lightgcn_filtered", 12, None)):
-        result = command("dataset=gowalla", choice, f"device={device}")
-        peer = f"{epochs} times {name}", epochs * epoch
-        yield faster(f"The whole command of {choice} on Gowalla", result["wall"], *peer, 1)
-        yield at_most("Its peak memory", result["throughput"]["peak_memory_mb"] / 1000, " GB", memory)
-        yield _accuracy([result])
+    """Compare whole Gowalla commands of the graph-filter models with a few epochs of the paper's recipe on a peer."""
+    peer_name, epoch_seconds = _peer_epoch(device)
+    for model, epochs, gigabytes in (("model=chebycf", 3, 2), ("experiment=lightgcn_filtered", 12, None)):
+        result = run_trainer("dataset=gowalla", model, f"device={device}")
+        what = f"The whole command of {model} on Gowalla"
+        yield speedup_row(what, result["wall"], f"{epochs} times {peer_name}", epochs * epoch_seconds, 1)
+        yield limit_row("Its peak memory", peak_gigabytes(result), " GB", gigabytes)
+        yield _accuracy_row([result])
 
 
-def files(device: torch.device) -> Iterator[Row]:
-    measured = []
+def _write_csv_log(path: str, num_rows: int) -> None:
+    """Write interactions with text ids and distinct times: 20 rows a user, and 50 an item, with a few popular items."""
+    user = f"'user-' || hash(i) % {num_rows // 20}"
+    item = f"'sku-' || floor({num_rows // 50} * random() ^ 2)::INT"
+    row_numbers = duckdb.table_function("range", [num_rows]).project("range AS i")
+    row_numbers.project(f"{user} AS user_id, {item} AS item_id, i AS time").write_csv(path)
+
+
+def _reading_costs(num_rows: int) -> np.ndarray:
+    """Return (3, 2) median seconds and gigabytes to read a CSV: by us without times, by Arrow, and by us with times."""
+    readers = ((READ_WITH_OURS, "none"), (READ_WITH_ARROW, "none"), (READ_WITH_OURS, "time"))
+    rounds = []
     with tempfile.TemporaryDirectory() as folder:
-        for rows in (10**6, 10**7):
-            user, item = f"'user-' || hash(i) % {rows // 20}", f"'sku-' || floor({rows // 50} * random() ^ 2)::INT"
-            table = duckdb.table_function("range", [rows]).project("range AS i")
-            table.project(f"{user} AS user_id, {item} AS item_id, i AS time").write_csv(f"{folder}/log.csv")
-            jobs = (READ, "none"), (ARROW, "none"), (READ, "time")
-            turns = [[in_a_process(code, f"{folder}/log.csv", time) for code, time in jobs] for _ in range(3)]
-            measured.append(np.median(turns, 0))
-    (ours, gigabytes), (arrow, _), timed = measured[1]
+        path = f"{folder}/log.csv"
+        _write_csv_log(path, num_rows)
+        for _ in range(3):
+            rounds.append([measure_in_new_process(code, path, time_column) for code, time_column in readers])
+    return np.median(rounds, 0)
+
+
+def files(device: torch.device, num_rows: int = 10**7) -> Iterator[Row]:
+    """Compare loading a large CSV of interactions with Arrow's bare reading, and with loading a tenth of the rows."""
+    small_seconds = _reading_costs(num_rows // 10)[0, 0]
+    (seconds, gigabytes), (arrow_seconds, _), (by_time_seconds, by_time_gigabytes) = _reading_costs(num_rows)
     peer = "Arrow's `read_csv` and `dictionary_encode`"
-    yield faster("A CSV of 10M rows with text ids: read, mapped and split", ours, peer, arrow, 1 / 3)
-    yield at_most("Its peak memory", gigabytes, " GB", 1.5)
-    yield at_most("Its time, against 1M rows", ours / measured[0][0, 0], "x", 11)
-    yield faster("The same with 10M distinct times, split by them", timed[0], peer, arrow, None)
-    yield at_most("Its peak memory", timed[1], " GB", None)
+    yield speedup_row("A CSV of 10M rows with text ids: read, mapped and split", seconds, peer, arrow_seconds, 1 / 3)
+    yield limit_row("Its peak memory", gigabytes, " GB", 1.5)
+    yield limit_row("Its time, against 1M rows", seconds / small_seconds, "x", 11)
+    yield speedup_row("The same with 10M distinct times, split by them", by_time_seconds, peer, arrow_seconds, None)
+    yield limit_row("Its peak memory", by_time_gigabytes, " GB", None)
 
 
-def scale(device: torch.device) -> Iterator[Row]:
-    one, ten = (
-        command(*data, "train.epochs=1", "device=cpu")["throughput"] for data in (["dataset=gowalla"], TEN_GOWALLAS)
-    )
-    yield at_most("Ten times Gowalla: peak memory", ten["peak_memory_mb"] / 1000, " GB", 5)
-    yield at_most("Its step, and so its epoch, against Gowalla's", ten["step_ms"] / one["step_ms"], "x", 15)
-    seconds, gigabytes = in_a_process(RANK)
-    yield at_most("Ranking 100k users against 1M items", seconds, " s", None)
-    yield at_most("Its peak memory", gigabytes, " GB", 3)
+def scale(
+    device: torch.device, large_dataset: Sequence[str] = TEN_GOWALLAS, num_users: int = 10**5, num_items: int = 10**6
+) -> Iterator[Row]:
+    """Measure an epoch on ten times Gowalla's data, and ranking `num_items` items for each of `num_users` users."""
+    small = run_trainer("dataset=gowalla", "train.epochs=1", "device=cpu")
+    large = run_trainer(*large_dataset, "train.epochs=1", "device=cpu")
+    yield limit_row("Ten times Gowalla: peak memory", peak_gigabytes(large), " GB", 5)
+    step_ratio = large["throughput"]["step_ms"] / small["throughput"]["step_ms"]
+    yield limit_row("Its step, and so its epoch, against Gowalla's", step_ratio, "x", 15)
+    seconds, gigabytes = measure_in_new_process(RANK_ALL_ITEMS, num_users, num_items)
+    yield limit_row("Ranking 100k users against 1M items", seconds, " s", None)
+    yield limit_row("Its peak memory", gigabytes, " GB", 3)

@@ -1,4 +1,4 @@
-"""A training step of PyG's layers: with the bridge, and in stock PyG with an `edge_index` and with a CSR matrix."""
+"""Benchmarks of a training step of PyG's layers: on our bridge, and in stock PyG with each of its graph formats."""
 
 from __future__ import annotations
 
@@ -11,23 +11,30 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks.lightgcn import paper_task
-from benchmarks.measure import Row, agree, faster, load, race
-from benchmarks.operators import computers_settings
+from benchmarks.measure import assert_agree, race
+from benchmarks.table import Row, speedup_row, verdict
+from benchmarks.workloads import CPU, computers_overrides, load_dataset, paper_task
 from ops_ascend import pyg_bridge
 
-WIDTH, TYPES = 64, 4
+WIDTH = 64
+NUM_EDGE_TYPES = 4
+NUM_CLASSES = 10  # of Amazon Computers
+LAYER_NAMES = ("LGConv", "GCNConv", "SAGEConv", "GINConv", "GATConv", "RGCNConv")
 
 
-def _csr(entries: tuple[Tensor, Tensor], count: int) -> Tensor:
-    edges, values = entries
-    matrix = torch.sparse_coo_tensor(edges.flip(0), values, (count, count), check_invariants=True)
+def _csr_adjacency(edge_index: Tensor, weights: Tensor, num_nodes: int) -> Tensor:
+    """Return the sparse matrix that PyG takes in place of `edge_index`. It has a row for each destination."""
+    matrix = torch.sparse_coo_tensor(edge_index.flip(0), weights, (num_nodes, num_nodes), check_invariants=True)
     return matrix.coalesce().to_sparse_csr()
 
 
-def _raced(loss_on: Callable[[Tensor], Tensor], leaves: list[Tensor], *graphs: Tensor) -> list[float]:
-    """The bridge on the first of `graphs`, then stock PyG on each. They take turns, and switching is not timed."""
-    optimiser = torch.optim.Adam(leaves, 1e-4, fused=True)
+def _time_steps(loss_on: Callable[[Tensor], Tensor], parameters: list[Tensor], graphs: list[Tensor]) -> list[float]:
+    """Return the seconds of a step: with the bridge on the first of `graphs`, then in stock PyG on each of them.
+
+    The two take turns twice, and each keeps its better time. Switching the bridge is not timed.
+    """
+    edge_index = graphs[0]
+    optimiser = torch.optim.Adam(parameters, 1e-4, fused=True)
 
     def step(graph: Tensor) -> None:
         loss_on(graph).backward()
@@ -35,68 +42,96 @@ def _raced(loss_on: Callable[[Tensor], Tensor], leaves: list[Tensor], *graphs: T
         optimiser.zero_grad()
 
     pyg_bridge.enable()
-    ours = loss_on(graphs[0])
+    bridged_loss = loss_on(edge_index)
     pyg_bridge.disable()
     for graph in graphs:
-        agree(ours, loss_on(graph))
+        assert_agree(bridged_loss, loss_on(graph))
     turns = []
     for _ in range(2):
         pyg_bridge.enable()
-        times = race(graphs[0].device, partial(step, graphs[0]), seconds=0.5)
+        bridged = race(edge_index.device, partial(step, edge_index), seconds=0.5)
         pyg_bridge.disable()
-        turns.append(times + race(graphs[0].device, *(partial(step, x) for x in graphs), seconds=0, rounds=1))
-    return list(map(min, *turns))
+        stock = race(edge_index.device, *(partial(step, graph) for graph in graphs), seconds=0, rounds=1)
+        turns.append(bridged + stock)
+    return [min(first, second) for first, second in zip(*turns, strict=True)]
 
 
-def _lightgcn(nn: Any) -> list[float]:
-    """The matrix is normalised once beforehand, which is the fastest way."""
-    g = paper_task(torch.device("cpu")).model.graph
-    edges, table = torch.stack(g.edges()), torch.randn(g.num_src, WIDTH, requires_grad=True)
-    rows, layers = torch.randint(g.num_src, (3, 2048)), {torch.strided: nn.LGConv(), torch.sparse_csr: nn.LGConv(False)}
-
-    def loss_on(graph: Tensor) -> Tensor:
-        total = h = table
-        for _ in range(3):
-            total = total + (h := layers[graph.layout](h, graph))
-        user, item, negative = total.index_select(0, rows.view(-1)).chunk(3)
-        return F.softplus((user * (negative - item)).sum(1) / 16).mean()
-
-    matrix = _csr(nn.conv.gcn_conv.gcn_norm(edges, None, g.num_src, add_self_loops=False), g.num_src)
-    return _raced(loss_on, [table], edges, matrix)
-
-
-def _two_layers(make: Callable[[int], Any], data: Any, kind: str, nn: Any) -> list[float]:
-    x, edges, labels = torch.from_numpy(data.features), torch.from_numpy(data.edges).long().T.contiguous(), data.labels
-    first, second, head = make(x.shape[1]), make(WIDTH), torch.nn.Linear(WIDTH, 10)
-    model = torch.nn.ModuleList([first, second, head])
-    more = [edges.sum(0) % TYPES] if kind == "RGCNConv" else []
-
-    def loss_on(graph: Tensor) -> Tensor:
-        first.normalize = second.normalize = kind == "GCNConv" and graph is edges
-        h = second(first(x, graph, *more).relu(), graph, *more).relu()
-        return F.cross_entropy(head(h), torch.from_numpy(labels))
-
-    entries = nn.conv.gcn_conv.gcn_norm(edges) if kind == "GCNConv" else (edges, torch.ones(edges.shape[1]))
-    matrices = [] if more else [_csr(entries, len(x))]  # RGCNConv takes none of torch's
-    return _raced(loss_on, list(model.parameters()), edges, *matrices)
-
-
-def rows(device: torch.device) -> Iterator[Row]:
+def _time_lightgcn() -> list[float]:
+    """Time three layers of `LGConv` on Gowalla. The CSR matrix is normalised beforehand, which is PyG's fastest way."""
     from torch_geometric import nn
 
-    data = load("classification", "model=gcn", *computers_settings())
-    layers: dict[str, Callable[[int], Any]] = {
-        "GCNConv": lambda inputs: nn.GCNConv(inputs, WIDTH),
-        "SAGEConv": lambda inputs: nn.SAGEConv(inputs, WIDTH),
-        "GINConv": lambda inputs: nn.GINConv(torch.nn.Linear(inputs, WIDTH)),
-        "GATConv": lambda inputs: nn.GATConv(inputs, 8, WIDTH // 8),
-        "RGCNConv": lambda inputs: nn.RGCNConv(inputs, WIDTH, TYPES),
-    }
-    ratios = []
-    for name in ("LGConv", *layers):
-        ours, plain, *matrix = _two_layers(layers[name], data, name, nn) if name in layers else _lightgcn(nn)
-        ratios.append(plain / ours)
-        yield faster(f"A step of PyG's `{name}`, bridge on", ours, "`edge_index`", plain, None)
-        yield from (faster("The same", ours, "a CSR matrix", seconds, 1) for seconds in matrix)
-    mean = statistics.geometric_mean(ratios)
-    yield "The geometric mean over `edge_index`", "", "", f"{mean:.2f}x", "4x" + ", **missed**" * (mean < 4)
+    gowalla = paper_task(CPU).model.graph
+    num_nodes = gowalla.num_src
+    edge_index = torch.stack(gowalla.edges())
+    table = torch.randn(num_nodes, WIDTH, requires_grad=True)
+    triples = torch.randint(num_nodes, (3, 2048))
+    layer_by_layout = {torch.strided: nn.LGConv(), torch.sparse_csr: nn.LGConv(normalize=False)}
+
+    def loss_on(graph: Tensor) -> Tensor:
+        h = table
+        total = table
+        for _ in range(3):
+            h = layer_by_layout[graph.layout](h, graph)
+            total = total + h
+        user, item, negative = total.index_select(0, triples.view(-1)).chunk(3)
+        # Each vector is a sum of 4 terms where LightGCN takes their mean, so a product is 16 times too large.
+        return F.softplus((user * (negative - item)).sum(1) / 16).mean()
+
+    normalised_edges, weights = nn.conv.gcn_conv.gcn_norm(edge_index, None, num_nodes, add_self_loops=False)
+    return _time_steps(loss_on, [table], [edge_index, _csr_adjacency(normalised_edges, weights, num_nodes)])
+
+
+def _new_layer(name: str, input_width: int) -> Any:
+    from torch_geometric import nn
+
+    if name == "GINConv":
+        return nn.GINConv(torch.nn.Linear(input_width, WIDTH))
+    if name == "GATConv":
+        return nn.GATConv(input_width, 8, heads=WIDTH // 8)
+    if name == "RGCNConv":
+        return nn.RGCNConv(input_width, WIDTH, NUM_EDGE_TYPES)
+    return getattr(nn, name)(input_width, WIDTH)
+
+
+def _time_classifier(name: str, data: Any) -> list[float]:
+    """Time a node classifier with two of the named PyG layers and a linear head."""
+    from torch_geometric import nn
+
+    x = torch.from_numpy(data.features)
+    edge_index = torch.from_numpy(data.edges).long().T.contiguous()
+    first = _new_layer(name, x.shape[1])
+    second = _new_layer(name, WIDTH)
+    head = torch.nn.Linear(WIDTH, NUM_CLASSES)
+    graphs = [edge_index]
+    extra_arguments = []
+    if name == "RGCNConv":  # which takes edge types, and no sparse matrix of torch's
+        extra_arguments.append(edge_index.sum(0) % NUM_EDGE_TYPES)
+    elif name == "GCNConv":
+        normalised_edges, weights = nn.conv.gcn_conv.gcn_norm(edge_index)
+        graphs.append(_csr_adjacency(normalised_edges, weights, len(x)))
+    else:
+        graphs.append(_csr_adjacency(edge_index, torch.ones(edge_index.shape[1]), len(x)))
+
+    def loss_on(graph: Tensor) -> Tensor:
+        # GCN's matrix is already normalised. In `SAGEConv` this flag means an L2 norm, which stays off.
+        first.normalize = second.normalize = name == "GCNConv" and graph is edge_index
+        h = first(x, graph, *extra_arguments).relu()
+        h = second(h, graph, *extra_arguments).relu()
+        return F.cross_entropy(head(h), torch.from_numpy(data.labels))
+
+    return _time_steps(loss_on, list(torch.nn.ModuleList([first, second, head]).parameters()), graphs)
+
+
+def layers(device: torch.device) -> Iterator[Row]:
+    """Compare a training step of six PyG layers on our bridge with stock PyG, on an `edge_index` and a CSR matrix."""
+    data = load_dataset("classification", "model=gcn", *computers_overrides())
+    speedups = []
+    for name in LAYER_NAMES:
+        times = _time_lightgcn() if name == "LGConv" else _time_classifier(name, data)
+        bridged, on_edge_index, *on_matrix = times
+        speedups.append(on_edge_index / bridged)
+        yield speedup_row(f"A step of PyG's `{name}`, bridge on", bridged, "`edge_index`", on_edge_index, None)
+        if on_matrix:
+            yield speedup_row("The same", bridged, "a CSR matrix", on_matrix[0], 1)
+    mean = statistics.geometric_mean(speedups)
+    yield Row("The geometric mean over `edge_index`", ratio=f"{mean:.2f}x", target=verdict("4x", mean < 4))

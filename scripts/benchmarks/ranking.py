@@ -1,4 +1,4 @@
-"""Full ranking with trained vectors, beside its peers and its limit, the bare matrix product."""
+"""Benchmarks of ranking all items with trained vectors, beside peers and beside the bare matrix product."""
 
 from __future__ import annotations
 
@@ -9,61 +9,86 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import ops_ascend as ops
 import trainer
-from benchmarks.measure import Row, agree, faster, race
+from benchmarks.measure import Contender, assert_agree, race
+from benchmarks.table import Row, speedup_row
 from gnn_ascend.models.scorers import Factors
 
-MILLION, SAMPLE = 10**6, 2048  # users of the 100k that are timed
+K = 20
 
 
-def _rows(what: str, factors: Factors, train: np.ndarray, size: int, target: float) -> Iterator[Row]:
-    """`size` is the batch at which the peer is fastest. It has the bias as one more column, and one buffer."""
-    device, users = factors[0].device, np.arange(len(factors[0]))
-    queries, rows = torch.nn.functional.pad(factors[0], (0, 1), value=1.0), torch.column_stack(factors[1:])
-    seen, buffer = torch.tensor(train, device=device).long(), queries.new_empty(size, len(rows))
-    bounds = np.searchsorted(train[:, 0], np.arange(0, len(users) + size, size))
+def faiss_search(queries: Tensor, keys: Tensor) -> Contender:
+    """Index the keys with FAISS, and return a function that finds each query's 20 largest inner products."""
+    import faiss
 
-    def products() -> Iterator[Tensor]:
-        return (torch.mm(batch, rows.T, out=buffer[: len(batch)]) for batch in queries.split(size))
+    index = faiss.IndexFlatIP(keys.shape[1])
+    index.add(keys.numpy())
+    return lambda: index.search(queries.numpy(), K)
 
-    exclude = ops.Graph(train[:, 1], train[:, 0], len(rows), len(users)).to(device)
+
+def _top_k_rows(what: str, factors: Factors, train: np.ndarray, batch_size: int, target: float) -> Iterator[Row]:
+    """Compare ways to find each user's best items, leaving out the user's pairs in the sorted (pairs, 2) `train`.
+
+    `batch_size` is the number of users at which the torch peer is fastest.
+    """
+    users, items, bias = factors
+    device = users.device
+    exclude = ops.Graph(train[:, 1], train[:, 0], len(items), len(users)).to(device)
+
+    # The peers get the bias as one more column, and torch writes every batch's scores to one buffer.
+    queries = F.pad(users, (0, 1), value=1.0)
+    keys = torch.column_stack([items, bias])
+    buffer = queries.new_empty(batch_size, len(keys))
+    seen = torch.tensor(train, device=device).long()
+    batch_offsets = np.searchsorted(train[:, 0], np.arange(0, len(users) + batch_size, batch_size))
 
     def ours() -> Tensor:
-        return ops.topk_inner_product(factors[0], factors[1], 20, factors[2], exclude)[0]
+        return ops.topk_inner_product(users, items, K, bias, exclude)[0]
 
-    def peer() -> Tensor:
-        best = []
-        for number, scores in enumerate(products()):
-            pairs = seen[bounds[number] : bounds[number + 1]]
-            scores[pairs[:, 0] - number * size, pairs[:, 1]] = -torch.inf
-            best.append(scores.topk(20).values)
-        return torch.cat(best)
+    def score_batches() -> Iterator[Tensor]:
+        for batch in queries.split(batch_size):
+            yield torch.mm(batch, keys.T, out=buffer[: len(batch)])
 
-    agree(ours(), peer())
-    peers = {"matmul, mask, `topk`": (peer, target), "torch's bare product": (lambda: sum(1 for _ in products()), None)}
+    def masked_top_k() -> Tensor:
+        best_scores = []
+        for index, scores in enumerate(score_batches()):
+            pairs = seen[batch_offsets[index] : batch_offsets[index + 1]]
+            scores[pairs[:, 0] - index * batch_size, pairs[:, 1]] = -torch.inf
+            best_scores.append(scores.topk(K).values)
+        return torch.cat(best_scores)
+
+    def bare_product() -> None:
+        for _ in score_batches():
+            pass
+
+    assert_agree(ours(), masked_top_k())
+    peers: list[tuple[str, Contender, float | None]] = [
+        ("matmul, mask, `topk`", masked_top_k, target),
+        ("torch's bare product", bare_product, None),
+    ]
     if device.type == "cpu":
-        import faiss
-
-        index = faiss.IndexFlatIP(rows.shape[1])
-        index.add(rows.numpy())
-        peers["FAISS's `IndexFlatIP`, which masks nothing"] = (lambda: index.search(queries.numpy(), 20), 1)
-    fast, *others = race(device, ours, *(run for run, _ in peers.values()), rounds=2)
-    for (name, (_, wanted)), seconds in zip(peers.items(), others, strict=True):
-        yield faster(what, fast, name, seconds, wanted)
+        peers.append(("FAISS's `IndexFlatIP`, which masks nothing", faiss_search(queries, keys), 1))
+    our_seconds, *peer_seconds = race(device, ours, *(peer for _, peer, _ in peers), rounds=2)
+    for (name, _, peer_target), seconds in zip(peers, peer_seconds, strict=True):
+        yield speedup_row(what, our_seconds, name, seconds, peer_target)
 
 
 @torch.no_grad()
-def rows(device: torch.device) -> Iterator[Row]:
+def top_k(device: torch.device, num_users: int = 2048, num_items: int = 10**6) -> Iterator[Row]:
+    """Compare our top-20 ranking with torch's and FAISS's: on Gowalla, then for `num_users` users on `num_items`."""
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()), torch.enable_grad():
         trainer.train(trainer.configure("dataset=gowalla", "train.epochs=1", f"device={device}", f"run_dir={folder}"))
         run = trainer.load_run(folder, str(device))
-    (users, items, bias), train = run.model.factors(), np.array(run.predictor.data.train)
-    yield from _rows("Full ranking on Gowalla", (users, items, bias), train, 256, 2.5)
-    # Each of a million items is a trained one, moved a little.
-    picked = torch.randint(len(items), (MILLION,), device=device)
-    many = torch.nn.functional.normalize(items[picked] + 0.03 * torch.randn(MILLION, items.shape[1], device=device))
-    what = f"{SAMPLE:,} users by 1M items"
-    yield from _rows(what, (users[:SAMPLE], many, bias[picked]), train[train[:, 0] < SAMPLE], 128, 3)
+    users, items, bias = run.model.factors()
+    train = np.array(run.predictor.data.train)
+    yield from _top_k_rows("Full ranking on Gowalla", (users, items, bias), train, 256, 2.5)
+
+    # Each item of the large catalogue is a trained item, moved a little, so that the scores stay realistic.
+    originals = torch.randint(len(items), (num_items,), device=device)
+    many_items = F.normalize(items[originals] + 0.03 * torch.randn(num_items, items.shape[1], device=device))
+    factors = (users[:num_users], many_items, bias[originals])
+    yield from _top_k_rows(f"{num_users:,} users by 1M items", factors, train[train[:, 0] < num_users], 128, 3)

@@ -1,4 +1,4 @@
-"""Node models, beside DGL's samplers and layers."""
+"""Benchmarks of GraphSAGE and GAT, beside DGL's samplers and layers."""
 
 from __future__ import annotations
 
@@ -6,18 +6,21 @@ import contextlib
 import io
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 import ops_ascend as ops
 import trainer
-from benchmarks.measure import Row, agree, at_most, command, faster, in_a_process, load, race, task_of
-from benchmarks.operators import computers_settings
+from benchmarks.measure import Contender, assert_agree, race
+from benchmarks.processes import measure_in_new_process, peak_gigabytes, run_trainer
+from benchmarks.table import Row, limit_row, speedup_row
+from benchmarks.workloads import CPU, computers_overrides, load_dataset, task_and_state
 from gnn_ascend.models.losses import link_loss
 from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.parallel.world import World
@@ -25,170 +28,221 @@ from trainer.problems.nodes.task import Classification
 from trainer.training.building import build_task
 from trainer.training.state import State
 
-PLAIN = "model.residual=false", "model.norm=none", "model.input_dropout=0"  # the layers that the peers have
-SAGE = "model=graphsage", *PLAIN, "model.dim=128", "model.dropout=0.5"
+DROPOUT = 0.5
+BATCH_SIZE = 512
+GAT_WEIGHT_DECAY = 5e-4
+TIMED_STEPS = 10  # where a whole epoch would take too long
+
+PLAIN_LAYERS = ("model.residual=false", "model.norm=none", "model.input_dropout=0")  # as the peers have them
+SAGE = ("model=graphsage", *PLAIN_LAYERS, "model.dim=128", f"model.dropout={DROPOUT}")
+TWO_HOP_SAGE = (*SAGE, "model.fanouts=[25,10]", f"train.batch_size={BATCH_SIZE}")
+THREE_HOP_SAGE = (*SAGE, "model.fanouts=[15,10,5]", "train.batch_size=1024")
 GAT = (
     "model=gat",
     "model.dim=8",
     "model.heads=8",
     "model.dropout=0.6",
     "model.attention_dropout=0.6",
-    "train.weight_decay=5e-4",
+    f"train.weight_decay={GAT_WEIGHT_DECAY}",
 )
-COMPUTERS = *SAGE, "model.fanouts=[25,10]", "train.batch_size=512"
-APPLY = """
+# Source for `measure_in_new_process`.
+PREDICT_ON_NEW_GRAPH = """
 import os, sys, trainer
 os.chdir(sys.argv[1])
-def work(): trainer.load_run("run").predict("out.parquet", nodes="nodes.parquet", edges="edges.parquet")
+def work():
+    trainer.load_run("run").predict("out.parquet", nodes="nodes.parquet", edges="edges.parquet")
 """
-MILLION = (
-    *SAGE, "model.fanouts=[15,10,5]", "train.batch_size=1024",
-    "dataset=power_law", "dataset.users=1000000", "dataset.edges=20200000",
-)  # fmt: skip
 
 
-def _contenders(settings: list[str], steps: int | None) -> list[Callable[[], Any]]:
-    """Our training and DGL's, then our sampling and DGL's, for that many steps or an epoch."""
-    dgl, data, random = import_dgl(), load("classification", *settings), np.random.default_rng(0)
-    config = trainer.configure(*settings)
-    task = build_task(config, data, World(torch.device("cpu")))
+class _SampledContenders(NamedTuple):
+    our_training: Contender
+    dgl_training: Contender
+    our_sampling: Contender
+    dgl_sampling: Contender
+
+
+def _dgl_sage_layers(model: Any) -> torch.nn.ModuleList:
+    """Return DGL's `SAGEConv` layers with the widths of our model's."""
+    dgl = import_dgl()
+    return torch.nn.ModuleList(dgl.nn.SAGEConv(*widths, "mean") for widths in itertools.pairwise(model.widths))
+
+
+def _train(task: Any, state: State, random: np.random.Generator, steps: int | None) -> None:
+    """Train our model for that many steps, or with None for an epoch."""
+    for batch in itertools.islice(task.batches(random), steps):
+        task.loss(batch).loss.backward()
+        state.step()
+
+
+def _sampled_contenders(overrides: Sequence[str], steps: int | None) -> _SampledContenders:
+    """Return functions that train or sample for that many steps (None is an epoch), once the two models agree."""
+    dgl = import_dgl()
+    random = np.random.default_rng(0)
+    data = load_dataset("classification", *overrides)
+    config = trainer.configure(*overrides)
+    task = build_task(config, data, World(CPU))
     assert isinstance(task, Classification) and task.model.fanouts
-    state, model, features = State(task, config.train), task.model, torch.from_numpy(data.features)
-    theirs = task.graph.to_dgl().formats("csc")
+    model = task.model
+    state = State(task, config.train)
+    features = torch.from_numpy(data.features)
+
+    dgl_graph = task.graph.to_dgl().formats("csc")
     sampler = dgl.dataloading.NeighborSampler(model.fanouts)
-    layers = torch.nn.ModuleList(dgl.nn.SAGEConv(*widths, "mean") for widths in itertools.pairwise(model.widths))
+    layers = _dgl_sage_layers(model)
     layers.load_state_dict(model.layers.state_dict())
     optimiser = torch.optim.Adam(layers.parameters(), config.train.lr, fused=True)
 
-    def forward(blocks: list[Any], h: torch.Tensor, dropout: float) -> torch.Tensor:
+    def dgl_log_probabilities(blocks: list[Any], h: Tensor, dropout: float) -> Tensor:
         for layer, block in zip(layers[:-1], blocks, strict=False):
             h = F.dropout(layer(block, h).relu(), dropout)
         return layers[-1](blocks[-1], h).log_softmax(1)
 
-    blocks, inputs = ops.sample_blocks(task.graph, data.train[:64], task.model.fanouts)
-    same_blocks = [dgl.create_block(block.edges(), block.num_src, block.num_dst) for block in blocks]
-    agree(model.eval()(blocks, features[inputs]), forward(same_blocks, features[inputs], 0))
+    our_blocks, input_nodes = ops.sample_blocks(task.graph, data.train[:64], task.model.fanouts)
+    dgl_blocks = [dgl.create_block(block.edges(), block.num_src, block.num_dst) for block in our_blocks]
+    x = features[input_nodes]
+    model.eval()
+    assert_agree(model.log_probabilities(our_blocks, x), dgl_log_probabilities(dgl_blocks, x, dropout=0))
     model.train()
 
-    def seeds() -> Any:
+    def node_batches() -> Sequence[Tensor]:
         return torch.from_numpy(random.permutation(data.train)).tensor_split(task.steps)[:steps]
 
-    def ours() -> None:
-        for batch in itertools.islice(task.batches(random), steps):
-            task.loss(batch).loss.backward()
-            state.step()
-
-    def peer() -> None:
-        for inputs, nodes, blocks in (sampler.sample_blocks(theirs, nodes) for nodes in seeds()):
+    def dgl_training() -> None:
+        for batch in node_batches():
+            inputs, outputs, blocks = sampler.sample_blocks(dgl_graph, batch)
             optimiser.zero_grad()
-            F.nll_loss(forward(blocks, features.index_select(0, inputs), 0.5), task.labels[nodes]).backward()
+            log_probabilities = dgl_log_probabilities(blocks, features.index_select(0, inputs), DROPOUT)
+            F.nll_loss(log_probabilities, task.labels[outputs]).backward()
             optimiser.step()
 
-    return [
-        ours,
-        peer,
-        lambda: [task.loader.blocks(nodes, seed) for seed, nodes in enumerate(seeds())],
-        lambda: [sampler.sample_blocks(theirs, nodes) for nodes in seeds()],
-    ]
+    return _SampledContenders(
+        our_training=lambda: _train(task, state, random, steps),
+        dgl_training=dgl_training,
+        our_sampling=lambda: [task.loader.blocks(batch, seed) for seed, batch in enumerate(node_batches())],
+        dgl_sampling=lambda: [sampler.sample_blocks(dgl_graph, batch) for batch in node_batches()],
+    )
 
 
-def computers(device: torch.device) -> Iterator[Row]:
-    ours, peer = race(device, *_contenders([*COMPUTERS, *computers_settings()], None)[:2], rounds=5)
-    yield faster("An epoch of sampled GraphSAGE on Amazon Computers", ours, "DGL", peer, 1.3)
+def sampled_epoch(device: torch.device) -> Iterator[Row]:
+    """Compare an epoch of GraphSAGE with neighbour sampling on Amazon Computers with the same epoch in DGL."""
+    contenders = _sampled_contenders([*TWO_HOP_SAGE, *computers_overrides()], steps=None)
+    ours, peer = race(device, contenders.our_training, contenders.dgl_training, rounds=5)
+    yield speedup_row("An epoch of sampled GraphSAGE on Amazon Computers", ours, "DGL", peer, 1.3)
+
+
+def million_nodes(device: torch.device, num_nodes: int = 10**6, num_edges: int = 20_200_000) -> Iterator[Row]:
+    """Compare GraphSAGE's sampling and training steps with DGL's on a large generated graph, and measure our memory."""
+    overrides = [*THREE_HOP_SAGE, "dataset=power_law", f"dataset.users={num_nodes}", f"dataset.edges={num_edges}"]
+    call_seconds = race(device, *_sampled_contenders(overrides, TIMED_STEPS))
+    step, peer_step, sampling, peer_sampling = [seconds / TIMED_STEPS for seconds in call_seconds]
+    yield speedup_row("1M nodes, 20M edges: sampling and blocks, batch 1,024", sampling, "DGL", peer_sampling, 2.5)
+    yield speedup_row("1M nodes: a whole step", step, "DGL", peer_step, 2)
+    result = run_trainer(*overrides, "train.epochs=1", "device=cpu")
+    yield limit_row("1M nodes: peak memory of an epoch and exact inference", peak_gigabytes(result), " GB", 3)
 
 
 def links(device: torch.device) -> Iterator[Row]:
-    """The peer draws one random node for each link and hides the batch's links too, and has the same loss."""
-    dgl, random, steps = import_dgl(), np.random.default_rng(0), 10
-    task, state = task_of(*COMPUTERS, *computers_settings(), "model.objective=links")
-    model, pairs, features = task.model, torch.from_numpy(task.data.train).long(), task.features
-    theirs = dgl.graph(tuple(torch.cat([pairs, pairs.flip(1)]).T), num_nodes=task.graph.num_src)
+    """Compare a sampled training step of link prediction on Amazon Computers with the same step in DGL.
+
+    Like ours, DGL's step draws one random node for each link, hides the batch's links, and uses our `link_loss`.
+    """
+    dgl = import_dgl()
+    random = np.random.default_rng(0)
+    task, state = task_and_state(*TWO_HOP_SAGE, *computers_overrides(), "model.objective=links")
+    model = task.model
+    pairs = torch.from_numpy(task.data.train).long()
+    num_edges = 2 * len(pairs)  # each link in both directions
+    dgl_graph = dgl.graph(tuple(torch.cat([pairs, pairs.flip(1)]).T), num_nodes=task.graph.num_src)
     sampler = dgl.dataloading.as_edge_prediction_sampler(
         dgl.dataloading.NeighborSampler(model.fanouts),
         exclude="reverse_id",
-        reverse_eids=torch.arange(2 * len(pairs)).roll(len(pairs)),
+        reverse_eids=torch.arange(num_edges).roll(len(pairs)),
         negative_sampler=dgl.dataloading.negative_sampler.Uniform(1),
     )
-    first, second = layers = torch.nn.ModuleList(dgl.nn.SAGEConv(*x, "mean") for x in itertools.pairwise(model.widths))
+    layers = _dgl_sage_layers(model)
+    first, second = layers
     optimiser = torch.optim.Adam(layers.parameters(), state.settings.lr, fused=True)
 
-    def ours() -> None:
-        for batch in itertools.islice(task.batches(random), steps):
-            task.loss(batch).loss.backward()
-            state.step()
-
-    def peer() -> None:
-        for edges in torch.randint(2 * len(pairs), (steps, 512)):
-            inputs, true, false, blocks = sampler.sample(theirs, edges)
-            h = second(blocks[1], F.dropout(first(blocks[0], features.index_select(0, inputs)).relu(), 0.5))
-            rows = torch.stack([*true.edges(), *(false.edges()[1].roll(k) for k in range(model.link_negatives))])
+    def dgl_training() -> None:
+        for edge_ids in torch.randint(num_edges, (TIMED_STEPS, BATCH_SIZE)):
+            inputs, positives, negatives, blocks = sampler.sample(dgl_graph, edge_ids)
+            h = first(blocks[0], task.features.index_select(0, inputs)).relu()
+            h = second(blocks[1], F.dropout(h, DROPOUT))
+            # Links share their random nodes: each shift gives every link another one.
+            negative_nodes = [negatives.edges()[1].roll(shift) for shift in range(model.link_negatives)]
+            nodes = torch.stack([*positives.edges(), *negative_nodes])
             optimiser.zero_grad()
-            (link_loss(h, rows, model.link_temperature) / len(edges)).backward()
+            (link_loss(h, nodes, model.link_temperature) / len(edge_ids)).backward()
             optimiser.step()
 
-    step, peer_step = (t / steps for t in race(device, ours, peer))
-    yield faster("A sampled link step on Amazon Computers, batch 512", step, "DGL", peer_step, 2)
+    ours, peer = race(device, lambda: _train(task, state, random, TIMED_STEPS), dgl_training)
+    what = "A sampled link step on Amazon Computers, batch 512"
+    yield speedup_row(what, ours / TIMED_STEPS, "DGL", peer / TIMED_STEPS, 2)
 
 
-def _gat_epochs(*data: str) -> list[Callable[[], Any]]:
-    dgl, (task, state) = import_dgl(), task_of(*GAT, *data)
-    model, theirs, features = task.model, task.graph.to_dgl(), torch.from_numpy(task.data.features)
-    first, second = layers = torch.nn.ModuleList(
-        dgl.nn.GATConv(ours.fc.in_features, *ours.attn_l.shape[:0:-1], share, ours.attention_dropout)
-        for ours, share in zip(model.layers, model.dropouts, strict=True)
-    )
+def _gat_epochs(dataset_overrides: Sequence[str]) -> tuple[Contender, Contender]:
+    """Return functions that train our GAT and DGL's for an epoch on the whole graph, once the two models agree."""
+    dgl = import_dgl()
+    task, state = task_and_state(*GAT, *dataset_overrides)
+    model = task.model
+    dgl_graph = task.graph.to_dgl()
+    features = torch.from_numpy(task.data.features)
+    layers = torch.nn.ModuleList()
+    for layer, dropout in zip(model.layers, model.dropouts, strict=True):
+        _, heads, head_width = layer.attn_l.shape
+        layers.append(dgl.nn.GATConv(layer.fc.in_features, head_width, heads, dropout, layer.attention_dropout))
     layers.load_state_dict(model.layers.state_dict())
-    optimiser = torch.optim.Adam(layers.parameters(), state.settings.lr, weight_decay=5e-4, fused=True)
+    first, second = layers
+    optimiser = torch.optim.Adam(layers.parameters(), state.settings.lr, weight_decay=GAT_WEIGHT_DECAY, fused=True)
 
-    def forward() -> torch.Tensor:
-        return second(theirs, F.elu(first(theirs, features).flatten(1))).flatten(1).log_softmax(1)
+    def dgl_log_probabilities() -> Tensor:
+        h = F.elu(first(dgl_graph, features).flatten(1))
+        return second(dgl_graph, h).flatten(1).log_softmax(1)
 
     layers.eval()
-    agree(model.eval()([task.graph] * 2, task.features), forward())
-    layers.train(), model.train()
+    model.eval()
+    assert_agree(model.log_probabilities([task.graph] * 2, task.features), dgl_log_probabilities())
+    layers.train()
+    model.train()
 
-    def ours() -> None:
+    def our_epoch() -> None:
         task.loss(next(task.batches(None))).loss.backward()
         state.step()
 
-    def peer() -> None:
+    def dgl_epoch() -> None:
         optimiser.zero_grad()
-        F.nll_loss(forward(), task.labels).backward()
+        F.nll_loss(dgl_log_probabilities(), task.labels).backward()
         optimiser.step()
 
-    return [ours, peer]
+    return our_epoch, dgl_epoch
 
 
 def gat(device: torch.device) -> Iterator[Row]:
-    for name, data in (("Cora", ["dataset=cora"]), ("Amazon Computers", [*PLAIN, *computers_settings()])):
-        ours, peer = race(device, *_gat_epochs(*data))
-        yield faster(f"An epoch of GAT on {name}", ours, "DGL", peer, 3)
+    """Compare an epoch of two-layer GAT with the same epoch in DGL, on Cora and on Amazon Computers."""
+    datasets = {"Cora": ["dataset=cora"], "Amazon Computers": [*PLAIN_LAYERS, *computers_overrides()]}
+    for name, overrides in datasets.items():
+        ours, peer = race(device, *_gat_epochs(overrides))
+        yield speedup_row(f"An epoch of GAT on {name}", ours, "DGL", peer, 3)
 
 
-def apply(device: torch.device) -> Iterator[Row]:
-    def tables(count: int) -> dict[str, pd.DataFrame]:
-        random = np.random.default_rng(0)
-        nodes = pd.DataFrame({"node": range(count), "label": random.integers(9, size=count)})
-        nodes = nodes.assign(size=random.normal(size=count), city=[f"c{x}" for x in random.integers(50, size=count)])
-        nodes["tags"] = [f"t{x}|t{y}|t{z}" for x, y, z in random.integers(3000, size=(count, 3)).tolist()]
-        return {
-            "nodes": nodes,
-            "edges": pd.DataFrame(random.integers(count, size=(10 * count, 2)), columns=["src", "dst"]),
-        }
+def _random_graph_tables(num_nodes: int) -> dict[str, pd.DataFrame]:
+    """Return a node table with a numeric, a categorical and a multi-valued feature, and ten edges for each node."""
+    random = np.random.default_rng(0)
+    nodes = pd.DataFrame({"node": range(num_nodes), "label": random.integers(9, size=num_nodes)})
+    nodes["size"] = random.normal(size=num_nodes)
+    nodes["city"] = [f"c{city}" for city in random.integers(50, size=num_nodes)]
+    nodes["tags"] = [f"t{a}|t{b}|t{c}" for a, b, c in random.integers(3000, size=(num_nodes, 3)).tolist()]
+    edges = pd.DataFrame(random.integers(num_nodes, size=(10 * num_nodes, 2)), columns=["src", "dst"])
+    return {"nodes": nodes, "edges": edges}
 
+
+def predict_on_new_graph(device: torch.device, trained_nodes: int = 10**4, new_nodes: int = 10**6) -> Iterator[Row]:
+    """Train GraphSAGE on a small random graph, and measure the time and memory of predicting on a large one."""
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         config = trainer.configure("model=graphsage", "dataset=graph", "train.epochs=1", f"run_dir={folder}/run")
-        trainer.train(config, tables=tables(10**4))
-        for name, table in tables(10**6).items():
+        trainer.train(config, tables=_random_graph_tables(trained_nodes))
+        for name, table in _random_graph_tables(new_nodes).items():
             table.to_parquet(f"{folder}/{name}.parquet")
-        seconds, gigabytes = in_a_process(APPLY, folder)
-    yield at_most("Applying a run to 1M nodes and 20M edges", seconds, " s", None)
-    yield at_most("Its peak memory", gigabytes, " GB", 3)
-
-
-def million(device: torch.device) -> Iterator[Row]:
-    step, peer_step, sampling, peer_sampling = (t / 10 for t in race(device, *_contenders(list(MILLION), 10)))
-    yield faster("1M nodes, 20M edges: sampling and blocks, batch 1,024", sampling, "DGL", peer_sampling, 2.5)
-    yield faster("1M nodes: a whole step", step, "DGL", peer_step, 2)
-    peak = command(*MILLION, "train.epochs=1", "device=cpu")["throughput"]["peak_memory_mb"]
-    yield at_most("1M nodes: peak memory of an epoch and exact inference", peak / 1000, " GB", 3)
+        seconds, gigabytes = measure_in_new_process(PREDICT_ON_NEW_GRAPH, folder)
+    yield limit_row("Applying a run to 1M nodes and 20M edges", seconds, " s", None)
+    yield limit_row("Its peak memory", gigabytes, " GB", 3)

@@ -1,172 +1,194 @@
-"""Large files, several ranks and sweeps. Each command has a cache of its own, so none finds another's work."""
+"""Benchmarks of large files, several ranks, and sweeps."""
 
 from __future__ import annotations
 
-import os
 import re
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import torch
 import yaml
 
-from benchmarks.measure import Row, at_most, command, faster
-from benchmarks.operators import computers_settings
-from benchmarks.sage import COMPUTERS
+from benchmarks import processes
+from benchmarks.processes import peak_gigabytes, run_trainer, time_trainer
+from benchmarks.sage import TWO_HOP_SAGE
+from benchmarks.table import Row, limit_row, speedup_row, verdict
+from benchmarks.workloads import computers_overrides
 from gnn_ascend.data.interactions import Interactions
 from trainer.problems.ranking.layout import Sizes
 from trainer.run_folder import RunFolder
 
-# A run with two steps in an epoch. Each rank prints when it takes its first, and its peak at the end.
-TWO_STEPS = """
-import itertools, os, sys, time, torch, trainer
-from ops_ascend import devices
-from trainer.problems.ranking.rows_task import RankingByRows as Rows
-import psutil
-batches, sent = Rows.batches, lambda: psutil.net_io_counters(pernic=True)["lo"].bytes_sent
-def two(task, random):
-    os.write(1, f"first step {time.time()}\\n".encode())
-    if "STOP" in os.environ: os._exit(0)
-    task.world.gather(None); before = sent(); task.world.gather(None)
-    yield from itertools.islice(batches(task, random), 2)
-    task.world.gather(None); os.write(1, f"sent {(sent() - before) / 2 / task.world.size}\\n".encode())
-Rows.batches = two
-trainer.train(trainer.configure("device=cpu", "train.shard=rows", "train.epochs=1", *sys.argv[1:]))
-os.write(1, f"peak {devices.peak_memory(torch.device('cpu'))}\\n".encode())
-"""
+TWO_STEPS_JOB = Path(__file__).with_name("two_steps.py")
+# While training, the embedding table is held this many times: itself, its gradient, Adam's moments, and two in flight.
+TABLE_COPIES = 6
 
 
-def _torchrun(ranks: int) -> tuple[str, ...]:
-    return ("-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}") if ranks > 1 else ()
+class _Measurements(NamedTuple):
+    """What two_steps.py measured. Each figure is the largest of all ranks."""
+
+    seconds_to_first_step: float
+    bytes_sent: float
+    peak_bytes: float
+    run_dir: str
 
 
-def _with_cache(folder: str, **more: str) -> dict[str, str]:
-    return {**os.environ, "GNN_ASCEND_CACHE": f"{folder}/cache", **more}
+def _private_cache(folder: str) -> dict[str, str]:
+    """Return the environment for a cache inside `folder`, so that no run finds data that another benchmark prepared."""
+    return {"GNN_ASCEND_CACHE": f"{folder}/cache"}
 
 
-def _clicks(folder: str, rows: int, users: int, items: int) -> tuple[str, ...]:
-    """A folder of Parquet parts, in which a few users and items have much of the clicks."""
-    user, item = (
-        f"floor({n} * (hash(range + {n} * 10000::BIGINT) / 2 ^ 64) ^ {power})::INT"
-        for n, power in ((users, 1.3), (items, 2))
-    )
+def _write_clicks(folder: str, num_rows: int, num_users: int, num_items: int) -> tuple[str, ...]:
+    """Write Parquet parts in which a few users and items have many of the clicks. Return the overrides to read them."""
+
+    def skewed_ids(count: int, power: float) -> str:
+        # A hash of the row number is a repeatable uniform number, and its power favours small ids.
+        return f"floor({count} * (hash(range + {count} * 10000::BIGINT) / 2 ^ 64) ^ {power})::INT"
+
+    columns = f"{skewed_ids(num_users, 1.3)} AS user_id, {skewed_ids(num_items, 2)} AS item_id"
     duckdb.execute(
-        f"COPY (SELECT {user} AS user_id, {item} AS item_id FROM range({rows})) "
-        f"TO '{folder}/clicks' (FORMAT parquet, FILE_SIZE_BYTES '100MB')"
+        f"COPY (SELECT {columns} FROM range({num_rows})) TO '{folder}/clicks' (FORMAT parquet, FILE_SIZE_BYTES '100MB')"
     )
     return "dataset=interactions", f"dataset.path={folder}/clicks"
 
 
-def _two_steps(folder: str, ranks: int, *overrides: str, **more: str) -> dict[str, Any]:
-    Path(folder, "job.py").write_text(TWO_STEPS)
-    run, start = tempfile.mkdtemp(dir=folder), time.time()
-    words = sys.executable, *_torchrun(ranks), f"{folder}/job.py", *overrides, f"run_dir={run}"
-    printed = subprocess.check_output(words, text=True, env=_with_cache(folder, **more))
-    found = {
-        x: max(map(float, re.findall(rf"{x} ([\d.]+)\n", printed)), default=0) for x in ("first step", "sent", "peak")
-    }
-    return found | {"first step": found["first step"] - start, "run": run}
+def _run_two_steps(folder: str, ranks: int, *overrides: str, stop_at_first_step: bool = False) -> _Measurements:
+    env = _private_cache(folder)
+    if stop_at_first_step:
+        env["STOP_AT_FIRST_STEP"] = "1"
+    run_dir = tempfile.mkdtemp(dir=folder)
+    start = time.time()
+    output = processes.run_python(str(TWO_STEPS_JOB), *overrides, f"run_dir={run_dir}", ranks=ranks, env=env)
+
+    def largest(name: str) -> float:
+        return max(map(float, re.findall(rf"{name} ([\d.]+)\n", output)), default=0)
+
+    return _Measurements(largest("first step") - start, largest("sent"), largest("peak"), run_dir)
 
 
-def _sizes(run: str) -> Sizes:
-    data = RunFolder(run).data()
+def _sizes_of_run(run_dir: str) -> Sizes:
+    """Return the inputs of the trainer's memory formulas, for a run of the default LightGCN."""
+    data = RunFolder(run_dir).data()
     assert isinstance(data, Interactions)
-    # The steps of a first epoch have no best weights beside them.
-    return Sizes(data.num_users, data.num_items, len(data.train), 64, 3, len(data.train) // 100, validates=False)
+    pairs = len(data.train)
+    # In the first epoch no copy of the best weights exists yet, as in a run that does not validate.
+    return Sizes(data.num_users, data.num_items, pairs, dim=64, layers=3, batch=pairs // 100, validates=False)
 
 
-def _beside(what: str, measured: float, formula: float) -> Row:
-    verdict = "within 15%" + ", **missed**" * (abs(formula / measured - 1) > 0.15)
-    return what, f"{measured / 1e6:,.0f} MB", f"formula: {formula / 1e6:,.0f} MB", f"{formula / measured:.2f}x", verdict
+def _formula_row(what: str, measured_bytes: float, formula_bytes: float) -> Row:
+    ratio = formula_bytes / measured_bytes
+    target = verdict("within 15%", abs(ratio - 1) > 0.15)
+    return Row(
+        what, f"{measured_bytes / 1e6:,.0f} MB", f"formula: {formula_bytes / 1e6:,.0f} MB", f"{ratio:.2f}x", target
+    )
 
 
-def memory(device: torch.device) -> Iterator[Row]:
+def memory(
+    device: torch.device, num_rows: int = 56_000_000, num_users: int = 800_000, num_items: int = 80_000
+) -> Iterator[Row]:
+    """Compare the memory and traffic of row-sharded LightGCN on 1, 2 and 4 ranks with the trainer's own formulas."""
     with tempfile.TemporaryDirectory() as folder:
-        data, peaks = _clicks(folder, 56_000_000, 800_000, 80_000), {}
-        _two_steps(folder, 1)  # compiles the kernels
-        idle = _two_steps(folder, 1)["peak"]
-        yield at_most("The peak of an idle process: a run on the toy set", idle / 1e9, " GB", None)
+        dataset = _write_clicks(folder, num_rows, num_users, num_items)
+        _run_two_steps(folder, 1)  # compiles the kernels
+        idle_bytes = _run_two_steps(folder, 1).peak_bytes
+        yield limit_row("The peak of an idle process: a run on the toy set", idle_bytes / 1e9, " GB", None)
+        peaks = {}  # bytes above idle, by the number of ranks
         for ranks in (1, 2, 4):
-            found = _two_steps(folder, ranks, *data)
-            sizes, peaks[ranks] = _sizes(found["run"]), found["peak"] - idle
+            job = _run_two_steps(folder, ranks, *dataset)
+            sizes = _sizes_of_run(job.run_dir)
+            peaks[ranks] = job.peak_bytes - idle_bytes
             what = f"{sizes.pairs:,} training pairs on {ranks} ranks"
-            yield _beside(f"{what}: the highest peak above idle", peaks[ranks], sizes.on_device("rows", ranks, True))
+            predicted_peak = sizes.on_device("rows", ranks, True)
+            yield _formula_row(f"{what}: the highest peak above idle", peaks[ranks], predicted_peak)
             if ranks > 1:
-                yield _beside(f"{what}: sent by each in a step", found["sent"], sizes.sent("rows", ranks))
+                yield _formula_row(f"{what}: sent by each in a step", job.bytes_sent, sizes.sent("rows", ranks))
                 continue
-            second = _two_steps(folder, 1, *data, STOP="1")["first step"]
-            yield faster("A second start, to the first step", second, "the first", found["first step"], 10)
-            tables = 6 * sizes.table(sizes.users + sizes.items)
-            yield at_most(
-                "Its peak above idle, less the tables, for each pair", (peaks[1] - tables) / sizes.pairs, " B", 32
-            )
-        yield at_most("The peak of 4 ranks against 1", 100 * peaks[4] / peaks[1], "%", 40)
+            cold_start = job.seconds_to_first_step
+            cached_start = _run_two_steps(folder, 1, *dataset, stop_at_first_step=True).seconds_to_first_step
+            yield speedup_row("A second start, to the first step", cached_start, "the first", cold_start, 10)
+            table_bytes = TABLE_COPIES * sizes.table(sizes.users + sizes.items)
+            bytes_per_pair = (peaks[1] - table_bytes) / sizes.pairs
+            yield limit_row("Its peak above idle, less the tables, for each pair", bytes_per_pair, " B", 32)
+        yield limit_row("The peak of 4 ranks against 1", 100 * peaks[4] / peaks[1], "%", 40)
 
 
-def hundred_million(device: torch.device) -> Iterator[Row]:
+def hundred_million(
+    device: torch.device, num_rows: int = 101_000_000, num_users: int = 1_000_000, num_items: int = 100_000
+) -> Iterator[Row]:
+    """Measure the peak memory of a whole one-epoch command on a hundred million interactions in Parquet files."""
     with tempfile.TemporaryDirectory() as folder:
-        data = _clicks(folder, 101_000_000, 1_000_000, 100_000)
+        dataset = _write_clicks(folder, num_rows, num_users, num_items)
         # Five times the default batch takes a fifth of the time, and more memory.
-        result = command(*data, "device=cpu", "train.epochs=1", "train.batch_size=3600000", env=_with_cache(folder))
-    peak = result["throughput"]["peak_memory_mb"] / 1000
-    yield at_most("Peak memory of 100M pairs, from Parquet to an epoch of 20 steps and its metrics", peak, " GB", 8)
+        overrides = ("device=cpu", "train.epochs=1", "train.batch_size=3600000")
+        result = run_trainer(*dataset, *overrides, env=_private_cache(folder))
+    what = "Peak memory of 100M pairs, from Parquet to an epoch of 20 steps and its metrics"
+    yield limit_row(what, peak_gigabytes(result), " GB", 8)
 
 
-def ranks(device: torch.device) -> Iterator[Row]:
-    def run(ranks: int, *settings: str) -> dict[str, Any]:
-        env = {**os.environ, "OMP_NUM_THREADS": "1", "GNN_ASCEND_CACHE_GB": "0"}
-        return command(*settings, "device=cpu", launcher=_torchrun(ranks), env=env)
+def _run_with_one_thread_each(ranks: int, *overrides: str) -> dict[str, Any]:
+    # The data cache is off, so that no command gains from an earlier command's work.
+    env = {"OMP_NUM_THREADS": "1", "GNN_ASCEND_CACHE_GB": "0"}
+    return run_trainer(*overrides, "device=cpu", ranks=ranks, env=env)
 
-    for count, shard in ((1, "width"), (2, "width"), (2, "rows")):  # fills the cache of kernels
-        run(count, "dataset=gowalla", "train.epochs=1", f"train.shard={shard}")
-    one = run(1, "dataset=gowalla")
+
+def two_ranks(device: torch.device) -> Iterator[Row]:
+    """Compare two ranks with one, each of one thread: LightGCN sharded by columns and by rows, then GraphSAGE."""
+    for ranks, shard in ((1, "width"), (2, "width"), (2, "rows")):  # fills the cache of kernels
+        _run_with_one_thread_each(ranks, "dataset=gowalla", "train.epochs=1", f"train.shard={shard}")
+    one = _run_with_one_thread_each(1, "dataset=gowalla")
     for shard in ("width", "rows"):
-        two = run(2, "dataset=gowalla", f"train.shard={shard}")
-        yield faster(
-            f"The Gowalla command on 2 ranks of one thread, by {shard}", two["wall"], "1 rank", one["wall"], 1.5
-        )
-        yield faster(
-            "Its step", two["throughput"]["step_ms"] / 1000, "1 rank", one["throughput"]["step_ms"] / 1000, None
-        )
-        yield at_most("The difference of their losses", abs(one["loss"] - two["loss"]), "", 1e-3)
-    one, two = (run(count, *COMPUTERS, *computers_settings(), "train.epochs=10") for count in (1, 2))
-    times = [1e5 / result["throughput"]["samples_per_s"] for result in (two, one)]
-    yield faster("100k samples of GraphSAGE on Amazon Computers, on 2 ranks", times[0], "1 rank", times[1], 1.5)
+        two = _run_with_one_thread_each(2, "dataset=gowalla", f"train.shard={shard}")
+        what = f"The Gowalla command on 2 ranks of one thread, by {shard}"
+        yield speedup_row(what, two["wall"], "1 rank", one["wall"], 1.5)
+        step_on_one, step_on_two = (result["throughput"]["step_ms"] / 1000 for result in (one, two))
+        yield speedup_row("Its step", step_on_two, "1 rank", step_on_one, None)
+        yield limit_row("The difference of their losses", abs(one["loss"] - two["loss"]), "", 1e-3)
+
+    seconds = {}
+    for ranks in (1, 2):
+        result = _run_with_one_thread_each(ranks, *TWO_HOP_SAGE, *computers_overrides(), "train.epochs=10")
+        seconds[ranks] = 1e5 / result["throughput"]["samples_per_s"]
+    what = "100k samples of GraphSAGE on Amazon Computers, on 2 ranks"
+    yield speedup_row(what, seconds[2], "1 rank", seconds[1], 1.5)
 
 
-def sweeps(device: torch.device) -> Iterator[Row]:
-    def timed(*words: str) -> float:
+def sweeps(
+    device: torch.device, datasets: Sequence[str] = ("toy", "lastfm"), seeds: int = 4, dims: Sequence[int] = (32, 64)
+) -> Iterator[Row]:
+    """Compare a grid sweep over seeds and widths that runs two trials at a time with one that runs them in turn."""
+    grid = (f"seed={','.join(map(str, range(seeds)))}", f"model.dim={','.join(map(str, dims))}")
+
+    def time_sweep(*overrides: str) -> float:
         with tempfile.TemporaryDirectory() as folder:
-            grid, start = ("-m", "seed=0,1,2,3", "model.dim=32,64", f"run_dir={folder}"), time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-m", "trainer", *grid, "device=cpu", *words], check=True, stdout=subprocess.DEVNULL
-            )
-            return time.perf_counter() - start
+            return time_trainer("-m", *grid, f"run_dir={folder}", "device=cpu", *overrides)
 
-    for data in ("dataset=toy", "dataset=lastfm"):
-        for dim in (32, 64):  # fills the cache of kernels
-            command(data, f"model.dim={dim}", "train.epochs=1")
-        together = timed(data, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
-        yield faster(f"8 trials with {data}, 2 at a time", together, "1 at a time", timed(data), 1.6)
+    for name in datasets:
+        dataset = f"dataset={name}"
+        for dim in dims:  # fills the cache of kernels
+            run_trainer(dataset, f"model.dim={dim}", "train.epochs=1")
+        parallel = time_sweep(dataset, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+        serial = time_sweep(dataset)
+        yield speedup_row(
+            f"{seeds * len(dims)} trials with {dataset}, 2 at a time", parallel, "1 at a time", serial, 1.6
+        )
 
 
-def search(device: torch.device) -> Iterator[Row]:
-    def timed(prune: bool) -> tuple[float, float]:
-        words = "sweep=lightgcn", "dataset=lastfm", "hydra.sweeper.n_trials=30", f"hydra.sweeper.prune={prune}"
+def search(device: torch.device, trials: int = 30) -> Iterator[Row]:
+    """Compare the time and the best result of a hyperparameter search on LastFM, with and without pruning trials."""
+
+    def run_search(prune: bool) -> tuple[float, float]:
+        sweeper = (f"hydra.sweeper.n_trials={trials}", f"hydra.sweeper.prune={prune}")
         with tempfile.TemporaryDirectory() as folder:
-            start = time.perf_counter()
-            line = sys.executable, "-m", "trainer", *words, "device=cpu", f"run_dir={folder}"
-            subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
-            found = yaml.safe_load(Path(folder, "optimization_results.yaml").read_bytes())
-            return time.perf_counter() - start, found["best_value"]
+            seconds = time_trainer("sweep=lightgcn", "dataset=lastfm", *sweeper, "device=cpu", f"run_dir={folder}")
+            outcome = yaml.safe_load(Path(folder, "optimization_results.yaml").read_bytes())
+        return seconds, outcome["best_value"]
 
-    command("dataset=lastfm", "train.epochs=1")  # fills the cache of kernels
-    (pruned, best), (whole, best_of_whole) = timed(True), timed(False)
-    yield faster("A search of 30 trials on LastFM", pruned, "with every trial finished", whole, 2)
-    yield "Its best validation Recall@20", f"{best:.4f}", f"likewise: {best_of_whole:.4f}", "", ""
+    run_trainer("dataset=lastfm", "train.epochs=1")  # fills the cache of kernels
+    pruned_seconds, pruned_best = run_search(prune=True)
+    full_seconds, full_best = run_search(prune=False)
+    what = f"A search of {trials} trials on LastFM"
+    yield speedup_row(what, pruned_seconds, "with every trial finished", full_seconds, 2)
+    yield Row("Its best validation Recall@20", f"{pruned_best:.4f}", f"likewise: {full_best:.4f}")

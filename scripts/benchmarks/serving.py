@@ -1,11 +1,11 @@
-"""A loaded Gowalla run's answers, beside NumPy's bare arithmetic and `implicit`."""
+"""Benchmarks of a loaded Gowalla run's recommendations, beside NumPy's bare arithmetic and the library `implicit`."""
 
 from __future__ import annotations
 
 import contextlib
 import io
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,55 +15,89 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import trainer
-from benchmarks.measure import Row, agree, at_most, command, faster, race
+from benchmarks.measure import Contender, assert_agree, race
+from benchmarks.processes import run_trainer
+from benchmarks.table import Row, limit_row, speedup_row
 
-ASKED = range(0, 20_000, 10)  # users, one at a time; so many that the threads of the turn before have gone to sleep
+K = 20
+# A turn asks for so many users that the threads of the contender before it have gone to sleep.
+ASKED_USERS = range(0, 20_000, 10)
 
 
-def rows(device: torch.device) -> Iterator[Row]:
+def recommendations(device: torch.device, asked_users: Sequence[int] = ASKED_USERS) -> Iterator[Row]:
+    """Compare a loaded run's requests for one user with NumPy, and its request for all users with `implicit`.
+
+    `asked_users` are the indices of the users to ask for, one at a time.
+    """
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        command("dataset=gowalla", "train.epochs=1", "device=cpu", keep=folder)
-        run, (loading,) = trainer.load_run(folder, "cpu"), race(device, lambda: trainer.load_run(folder, "cpu"))
+        run_trainer("dataset=gowalla", "train.epochs=1", "device=cpu", run_dir=folder)
+        run = trainer.load_run(folder, "cpu")
+        (load_seconds,) = race(device, lambda: trainer.load_run(folder, "cpu"))
+    train = run.predictor.data.train
+    seen = scipy.sparse.csr_matrix((np.ones(len(train), np.float32), train.T))
+    yield from _one_user_rows(device, run, seen, asked_users)
+    yield _all_users_row(device, run, seen)
+    yield limit_row("A second `load_run` in a process", load_seconds, " s", 1)
+
+
+def _one_user_rows(device: torch.device, run: Any, seen: Any, asked_users: Sequence[int]) -> Iterator[Row]:
     (user_ids, users), (item_ids, items) = run.embeddings(with_bias=True).values()
-    seen = scipy.sparse.csr_matrix((np.ones(len(run.predictor.data.train), np.float32), run.predictor.data.train.T))
-    plain_users, plain_items, bias = (np.ascontiguousarray(x) for x in (users[:, :-1], items[:, :-1], items[:, -1]))
+    user_vectors = np.ascontiguousarray(users[:, :-1])
+    item_vectors = np.ascontiguousarray(items[:, :-1])
+    bias = np.ascontiguousarray(items[:, -1])
 
-    def bare(user: int) -> np.ndarray:
-        scores = plain_items @ plain_users[user] + bias
+    def numpy_top_scores(user: int) -> np.ndarray:
+        scores = item_vectors @ user_vectors[user] + bias
         scores[seen.indices[seen.indptr[user] : seen.indptr[user + 1]]] = -np.inf
-        return scores[np.argpartition(scores, -20)[-20:]]
+        return scores[np.argpartition(scores, -K)[-K:]]
 
-    def each(ask: Callable[[int], Any]) -> Callable[[], Any]:
-        return lambda: [ask(user) for user in ASKED]
+    def for_each_user(request: Callable[[int], Any]) -> Contender:
+        return lambda: [request(user) for user in asked_users]
 
+    # Gowalla has 41,000 items, so these strides give the counts in the rows' names.
     history = pd.DataFrame({"user": "new", "item": item_ids[::2000]})
-    stock, some = item_ids[::2], {user: item_ids[user % 41 :: 41] for user in ASKED}.get
-    calls = {
-        "One known user's top 20": (lambda user: run.recommend([user_ids[user]]), 1.5),
-        "A new user's, from a DataFrame of 21 clicks": (lambda user: run.recommend(history=history), 2.5),
-        "Among 1,000 items, others in each call": (lambda user: run.recommend([user_ids[user]], items=some(user)), 3),
-        "Among 20,000 items, the same in each call": (lambda user: run.recommend([user_ids[user]], items=stock), 3),
-    }
-    agree(torch.tensor(np.sort(run.recommend([user_ids[5]])["score"])), torch.tensor(np.sort(bare(5))))
-    peer, *times = (
-        t / len(ASKED) for t in race(device, each(bare), *(each(call) for call, _ in calls.values()), seconds=30)
-    )
-    for (name, (_, limit)), seconds in zip(calls.items(), times, strict=True):
-        yield faster(name, seconds, "NumPy's product, mask and `argpartition`", peer, round(1 / limit, 2))
-    yield _everyone(device, run, users, items, seen)
-    yield at_most("A second `load_run` in a process", loading, " s", 1)
+    candidates = {user: item_ids[user % 41 :: 41] for user in asked_users}
+    in_stock = item_ids[::2]
+    # Each request has a name, a function, and the most that it may take as a multiple of NumPy's time.
+    requests: list[tuple[str, Callable[[int], Any], float]] = [
+        ("One known user's top 20", lambda user: run.recommend([user_ids[user]]), 1.5),
+        ("A new user's, from a DataFrame of 21 clicks", lambda user: run.recommend(history=history), 2.5),
+        (
+            "Among 1,000 items, others in each call",
+            lambda user: run.recommend([user_ids[user]], items=candidates[user]),
+            3,
+        ),
+        ("Among 20,000 items, the same in each call", lambda user: run.recommend([user_ids[user]], items=in_stock), 3),
+    ]
+    our_scores = run.recommend([user_ids[5]])["score"]
+    assert_agree(torch.tensor(np.sort(our_scores)), torch.tensor(np.sort(numpy_top_scores(5))))
+
+    ours = [for_each_user(request) for _, request, _ in requests]
+    turn_seconds = race(device, for_each_user(numpy_top_scores), *ours, seconds=30)
+    numpy_seconds, *our_seconds = [seconds / len(asked_users) for seconds in turn_seconds]
+    for (name, _, limit), seconds in zip(requests, our_seconds, strict=True):
+        yield speedup_row(name, seconds, "NumPy's product, mask and `argpartition`", numpy_seconds, round(1 / limit, 2))
 
 
-def _everyone(device: torch.device, run: Any, users: np.ndarray, items: np.ndarray, seen: Any) -> Row:
+def implicit_top_scores(users: np.ndarray, items: np.ndarray, seen: Any) -> Contender:
+    """Return a function by which `implicit` finds the (users, 20) best scores among the items not in the CSR `seen`."""
     from implicit.cpu.matrix_factorization_base import MatrixFactorizationBase
 
-    model = type("Given", (MatrixFactorizationBase,), {"fit": None, "save": None})()
-    model.user_factors, model.item_factors = users, items
+    # The base class can recommend. Its two abstract methods are not needed for vectors that are already trained.
+    model = type("Pretrained", (MatrixFactorizationBase,), {"fit": None, "save": None})()
+    model.user_factors = users
+    model.item_factors = items
 
-    def peer() -> np.ndarray:
-        with threadpool_limits(1, "blas"):  # as it asks: it has threads of its own, and is slower with both
-            return model.recommend(np.arange(len(users)), seen, N=20)[1]
+    def top_scores() -> np.ndarray:
+        with threadpool_limits(1, "blas"):  # as `implicit` advises: it has its own threads, and is slower with both
+            return model.recommend(np.arange(len(users)), seen, N=K)[1]
 
-    agree(torch.tensor(run.recommend()["score"].to_numpy()), torch.tensor(peer().ravel()))
-    ours, theirs = race(device, run.recommend, peer)
-    return faster("All users' top 20", ours, "`implicit`", theirs, 1)
+    return top_scores
+
+
+def _all_users_row(device: torch.device, run: Any, seen: Any) -> Row:
+    (_, users), (_, items) = run.embeddings(with_bias=True).values()
+    peer = implicit_top_scores(users, items, seen)
+    assert_agree(torch.tensor(run.recommend()["score"].to_numpy()), torch.tensor(peer().ravel()))
+    our_seconds, peer_seconds = race(device, run.recommend, peer)
+    return speedup_row("All users' top 20", our_seconds, "`implicit`", peer_seconds, 1)

@@ -1,4 +1,4 @@
-"""R-GCN on DBLP, beside DGL's two forms of it."""
+"""A benchmark of R-GCN on the heterogeneous DBLP graph, beside DGL's two forms of that model."""
 
 from __future__ import annotations
 
@@ -11,88 +11,115 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from benchmarks.measure import Row, agree, data_root, faster, race, task_of
+from benchmarks.measure import Contender, assert_agree, race
+from benchmarks.table import Row, speedup_row
+from benchmarks.workloads import dblp_overrides, task_and_state
 from ops_ascend.runtime.dgl_import import import_dgl
 
-PLAIN = "model=rgcn", "model.residual=false", "model.norm=none", "model.layers=3", "model.dropout=0"
+PLAIN_RGCN = ("model=rgcn", "model.residual=false", "model.norm=none", "model.layers=3", "model.dropout=0")
+Forward = Callable[[Tensor], Tensor]  # from the first layer's inputs for all nodes to the authors' logits
 
 
-def dblp_settings() -> list[str]:
-    files = {"nodes": "author.csv.gz", "features": "author_features.npz"}
-    files |= {f"relations.paper-{kind}": f"paper_{kind}.csv.gz" for kind in ("author", "conference", "term")}
-    return ["dataset=graph", *(f"dataset.{key}={data_root() / 'own/dblp' / name}" for key, name in files.items())]
-
-
-def _one_graph(task: Any) -> tuple[nn.Module, Callable[[Tensor], Tensor]]:
-    """With the edges sorted by type, which is `RelGraphConv`'s fast way."""
-    dgl, g, layers = import_dgl(), task.graph, nn.ModuleList()
+def _rel_graph_conv_model(task: Any) -> tuple[nn.Module, Forward]:
+    """Copy our layers into DGL's `RelGraphConv`. The edges are sorted by type, which is that layer's fast path."""
+    dgl = import_dgl()
+    layers = nn.ModuleList()
     for ours in task.model.layers:
-        layers.append(layer := dgl.nn.RelGraphConv(*ours.weight.shape[1:], ours.relations))
+        _, input_width, output_width = ours.weight.shape
+        layer = dgl.nn.RelGraphConv(input_width, output_width, ours.relations)
         layer.load_state_dict({"linear_r.W": ours.weight, "loop_weight": ours.loop_weight, "h_bias": ours.h_bias})
-    theirs, types = g.to_dgl(), g.types.long()
+        layers.append(layer)
+    dgl_graph = task.graph.to_dgl()
+    edge_types = task.graph.types.long()
 
     def forward(h: Tensor) -> Tensor:
-        for number, layer in enumerate(layers):
-            h = layer(theirs, h.relu() if number else h, types, g.weights, presorted=True)
+        for depth, layer in enumerate(layers):
+            if depth:
+                h = h.relu()
+            h = layer(dgl_graph, h, edge_types, task.graph.weights, presorted=True)
         return h[: len(task.data.node_ids)]
 
     return layers, forward
 
 
-def _by_relation(task: Any) -> tuple[nn.Module, Callable[[Tensor], Tensor]]:
-    dgl, data = import_dgl(), task.data
-    sizes = {"author": len(data.node_ids)} | {kind: len(ids) for kind, ids in data.other_ids.items()}
-    starts, kinds, ends = np.cumsum([0, *sizes.values()]), list(sizes), {}
-    for number in range(len(data.relations)):
-        edges = data.edges[data.edge_types == number]
-        sides = starts.searchsorted(edges[0], "right") - 1
-        ends[kinds[sides[0]], str(number), kinds[sides[1]]] = tuple(torch.from_numpy(edges - starts[sides]).int().T)
-    theirs, layers, loops = dgl.heterograph(ends, sizes), nn.ModuleList(), nn.ModuleList()
+def _heterograph(data: Any, node_counts: dict[str, int]) -> Any:
+    """Convert our graph, whose node types lie end to end in one range of ids, to a DGL heterograph."""
+    node_types = list(node_counts)
+    first_ids = np.cumsum([0, *node_counts.values()])
+    edges_by_type = {}
+    for relation in range(len(data.relations)):
+        edges = data.edges[data.edge_types == relation]
+        end_types = first_ids.searchsorted(edges[0], "right") - 1  # all of a relation's edges join the same two types
+        src, dst = torch.from_numpy(edges - first_ids[end_types]).int().T
+        edges_by_type[node_types[end_types[0]], str(relation), node_types[end_types[1]]] = (src, dst)
+    return import_dgl().heterograph(edges_by_type, node_counts)
+
+
+def _hetero_graph_conv_model(task: Any) -> tuple[nn.Module, Forward]:
+    """Copy our layers into DGL's `HeteroGraphConv`: a `GraphConv` for each relation, and a linear self-loop."""
+    dgl = import_dgl()
+    data = task.data
+    node_counts = {"author": len(data.node_ids)} | {node_type: len(ids) for node_type, ids in data.other_ids.items()}
+    dgl_graph = _heterograph(data, node_counts)
+    layers = nn.ModuleList()
+    self_loops = nn.ModuleList()
     for ours in task.model.layers:
-        parts = {
-            str(k): dgl.nn.GraphConv(*x.shape, "right", True, False, None, True) for k, x in enumerate(ours.weight)
-        }
-        for part, weight in zip(parts.values(), ours.weight, strict=True):
-            part.load_state_dict({"weight": weight})
-        layers.append(dgl.nn.HeteroGraphConv(parts))
-        loops.append(loop := nn.Linear(*ours.loop_weight.shape))
-        loop.load_state_dict({"weight": ours.loop_weight.T, "bias": ours.h_bias})
+        convolutions = {}
+        for relation, weight in enumerate(ours.weight):
+            convolution = dgl.nn.GraphConv(*weight.shape, norm="right", bias=False, allow_zero_in_degree=True)
+            convolution.load_state_dict({"weight": weight})
+            convolutions[str(relation)] = convolution
+        layers.append(dgl.nn.HeteroGraphConv(convolutions))
+        self_loop = nn.Linear(*ours.loop_weight.shape)
+        self_loop.load_state_dict({"weight": ours.loop_weight.T, "bias": ours.h_bias})
+        self_loops.append(self_loop)
 
     def forward(x: Tensor) -> Tensor:
-        h = dict(zip(kinds, x.split(list(sizes.values())), strict=True))
-        for number, (layer, loop) in enumerate(zip(layers, loops, strict=True)):
-            h = {kind: rows.relu() if number else rows for kind, rows in h.items()}
-            h = {kind: rows + loop(h[kind]) for kind, rows in layer(theirs, h).items()}
+        h = dict(zip(node_counts, x.split(list(node_counts.values())), strict=True))
+        for depth, (layer, self_loop) in enumerate(zip(layers, self_loops, strict=True)):
+            if depth:
+                h = {node_type: values.relu() for node_type, values in h.items()}
+            h = {node_type: sums + self_loop(h[node_type]) for node_type, sums in layer(dgl_graph, h).items()}
         return h["author"]
 
-    return nn.ModuleList([layers, loops]), forward
+    return nn.ModuleList([layers, self_loops]), forward
+
+
+def _peer_epoch(task: Any, layers: nn.Module, forward: Forward) -> Contender:
+    """Return a function that trains a peer's layers for an epoch, after checking their logits against our model's."""
+    model = task.model
+    all_nodes = torch.arange(task.graph.num_src)
+    labels = task.labels[: len(task.data.node_ids)]
+    model.eval()
+    x = model.inputs(task.features, all_nodes)
+    assert_agree(model([task.graph] * len(model.layers), x)[: len(labels)], forward(x))
+    model.train()
+    parameters = itertools.chain(layers.parameters(), model.entry.parameters(), model.other_embedding.parameters())
+    optimiser = torch.optim.Adam(parameters, 1e-3, fused=True)
+
+    def epoch() -> None:
+        F.cross_entropy(forward(model.inputs(task.features, all_nodes)), labels).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    return epoch
 
 
 def rgcn(device: torch.device) -> Iterator[Row]:
-    """The peers take the first layer's inputs from our model, and have its layers' weights."""
-    task, state = task_of(*PLAIN, *dblp_settings())
-    model, everyone = task.model, torch.arange(task.graph.num_src)
-    labels = task.labels[: len(task.data.node_ids)]
+    """Compare an epoch of R-GCN on DBLP with DGL's `RelGraphConv` and `HeteroGraphConv`.
 
-    def ours() -> None:
+    The peers start from our layers' weights, and take the first layer's inputs from our model.
+    """
+    task, state = task_and_state(*PLAIN_RGCN, *dblp_overrides())
+
+    def our_epoch() -> None:
         task.loss(next(task.batches(None))).loss.backward()
         state.step()
 
-    def peer(layers: nn.Module, forward: Callable[[Tensor], Tensor]) -> Callable[[], None]:
-        x = model.eval().inputs(task.features, everyone)
-        agree(model([task.graph] * len(model.layers), x)[: len(labels)], forward(x))
-        inputs = model.entry.parameters(), model.other_embedding.parameters()
-        optimiser = torch.optim.Adam(itertools.chain(layers.parameters(), *inputs), 1e-3, fused=True)
-
-        def epoch() -> None:
-            F.cross_entropy(forward(model.inputs(task.features, everyone)), labels).backward()
-            optimiser.step()
-            optimiser.zero_grad()
-
-        return epoch
-
-    peers = {"`RelGraphConv`": peer(*_one_graph(task)), "`HeteroGraphConv`": peer(*_by_relation(task))}
-    model.train()
-    own, *times = race(device, ours, *peers.values(), rounds=5)
-    for name, seconds in zip(peers, times, strict=True):
-        yield faster("An epoch of R-GCN on DBLP", own, f"DGL's {name}", seconds, 2)
+    peers = {
+        "`RelGraphConv`": _peer_epoch(task, *_rel_graph_conv_model(task)),
+        "`HeteroGraphConv`": _peer_epoch(task, *_hetero_graph_conv_model(task)),
+    }
+    our_seconds, *peer_seconds = race(device, our_epoch, *peers.values(), rounds=5)
+    for name, seconds in zip(peers, peer_seconds, strict=True):
+        yield speedup_row("An epoch of R-GCN on DBLP", our_seconds, f"DGL's {name}", seconds, 2)
