@@ -1,1 +1,1 @@
-"""The ranks of a job, and one class for each way of sharing it."""
+"""Training on several ranks: their communication, and one class for each way to divide the work among them."""

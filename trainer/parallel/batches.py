@@ -1,4 +1,4 @@
-"""Each rank holds the whole model and takes a part of each batch. Their gradients are averaged."""
+"""Data parallelism: each rank holds the whole model and takes a part of each batch. The gradients are averaged."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from trainer.parallel.world import World
 
 
 class BatchShares(Sharing):
+    """Data-parallel training: every rank holds the whole model, and computes the loss of its part of each batch."""
+
     splits_loss = True
 
     def __init__(self, world: World) -> None:
@@ -19,17 +21,21 @@ class BatchShares(Sharing):
         self.seed_offset = world.rank
 
     def synchronised(self, module: nn.Module) -> nn.Module:
+        """Wrap the module in DistributedDataParallel, which averages its gradients. One rank needs no wrapper."""
         if self.world.size == 1:
             return module
         if npu.is_simulated(self.world.device):
             raise InputError("simulated ranks cannot average gradients; check this model on npu_sim without torchrun")
-        idle = any(isinstance(part, nn.LSTM) for part in module.modules())  # in a block with no edges
-        return DistributedDataParallel(module, find_unused_parameters=idle, broadcast_buffers=False)
+        # An LSTM aggregator gets no gradient from a block that has no edges.
+        has_lstm = any(isinstance(submodule, nn.LSTM) for submodule in module.modules())
+        return DistributedDataParallel(module, find_unused_parameters=has_lstm, broadcast_buffers=False)
 
     def end_epoch(self, model: nn.Module) -> None:
-        """Running statistics become their mean over the ranks. Any other buffer becomes the first rank's."""
-        for name, x in model.named_buffers() if self.world.size > 1 else ():
+        """Make the model's buffers equal on all ranks: average the norms' statistics, and take the rest from rank 0."""
+        if self.world.size == 1:
+            return
+        for name, buffer in model.named_buffers():
             if name.endswith(("running_mean", "running_var")):
-                x.copy_(self.world.sum(x.clone()) / self.world.size)
+                buffer.copy_(self.world.sum(buffer.clone()) / self.world.size)
             else:
-                x.copy_(self.world.decide(x.cpu()))
+                buffer.copy_(self.world.decide(buffer.cpu()))

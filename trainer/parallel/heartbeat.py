@@ -12,39 +12,58 @@ import torch.distributed as dist
 
 from gnn_ascend.errors import InputError
 
-SILENCE, SILENCE_SECONDS = "GNN_ASCEND_SILENCE", 40
-BEAT = 1.0  # seconds
+LIMIT_VARIABLE = "GNN_ASCEND_SILENCE"
+DEFAULT_LIMIT_SECONDS = 40
+BEAT_SECONDS = 1.0
+
+
+def _silence_limit() -> int:
+    """Return the seconds for which a rank may be silent."""
+    text = os.environ.get(LIMIT_VARIABLE, str(DEFAULT_LIMIT_SECONDS))
+    if not text.isdecimal() or int(text) < 2:
+        raise InputError(f"{LIMIT_VARIABLE} must be a whole number of seconds, at least 2; got {text!r}")
+    return int(text)
 
 
 @contextmanager
-def watched(rank: int, size: int, job: str) -> Iterator[None]:
-    """Each rank counts in torchrun's store, and watches the count of the next."""
-    if not (limit := os.environ.get(SILENCE, str(SILENCE_SECONDS))).isdecimal() or int(limit) < 2:
-        raise InputError(f"{SILENCE} must be a whole number of seconds, at least 2; got {limit!r}")
+def heartbeat(rank: int, size: int, job_id: str) -> Iterator[None]:
+    """Within the block, exit this process if the next rank shows no sign of life for GNN_ASCEND_SILENCE seconds.
+
+    Each of the `size` ranks increments a counter in torchrun's store once a second, and reads the next rank's counter.
+    `job_id` must be the same on all ranks, and keeps the counters apart from those of earlier jobs.
+    """
+    limit = _silence_limit()
     store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
-    done, heard, other = threading.Event(), [0], (rank + 1) % size
+    stopped = threading.Event()
+    next_rank = (rank + 1) % size
+    next_rank_beats = 0
 
     def beat() -> None:
-        with suppress(dist.DistError):  # the store has gone, which is silence too
-            while not done.wait(BEAT):
-                store.add(f"{job}/{rank}", 1)
-                heard[0] = store.add(f"{job}/{other}", 0)
+        nonlocal next_rank_beats
+        with suppress(dist.DistError):  # the store has gone, which counts as silence too
+            while not stopped.wait(BEAT_SECONDS):
+                store.add(f"{job_id}/{rank}", 1)
+                next_rank_beats = store.add(f"{job_id}/{next_rank}", 0)
 
     def listen() -> None:
-        """Apart from `beat`, which may hang on a silent host. It counts its own turns, so a pause here is no alarm."""
-        last, missed = 0, 0
-        while not done.wait(BEAT):
-            last, missed = heard[0], missed + 1 if heard[0] == last else 0
-            if missed * BEAT >= int(limit):
-                print(f"Error: rank {other} has been silent for {limit} s, the limit in {SILENCE}", file=sys.stderr)
-                sys.stderr.flush()
-                os._exit(1)  # the main thread is in an exchange that nothing interrupts
+        # This needs a thread of its own, since `beat` may hang on a silent host. It counts its own turns and not the
+        # clock's seconds, so that a pause of this process raises no alarm.
+        last_beats = 0
+        silent_turns = 0
+        while not stopped.wait(BEAT_SECONDS):
+            beats = next_rank_beats
+            silent_turns = silent_turns + 1 if beats == last_beats else 0
+            last_beats = beats
+            if silent_turns * BEAT_SECONDS >= limit:
+                message = f"Error: rank {next_rank} has been silent for {limit} s, the limit in {LIMIT_VARIABLE}"
+                print(message, file=sys.stderr, flush=True)
+                os._exit(1)  # the main thread is in a collective, which nothing interrupts
 
-    threads = [threading.Thread(target=work, daemon=True) for work in (beat, listen)]
-    for thread in threads:
-        thread.start()
+    beating = threading.Thread(target=beat, daemon=True)
+    beating.start()
+    threading.Thread(target=listen, daemon=True).start()
     try:
         yield
     finally:
-        done.set()
-        threads[0].join(BEAT)
+        stopped.set()
+        beating.join(BEAT_SECONDS)

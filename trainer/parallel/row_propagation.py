@@ -1,7 +1,10 @@
 """LightGCN's propagation where each rank has a range of the users, with their edges, and a range of the items.
 
-With g = h / sqrt(degree), a hop is the mean of the neighbours' g. So edges need no weights, and a pair takes 4 bytes
-in each direction. A user's vector leaves its rank in a hop only along a relation.
+LightGCN weights an edge by 1 / sqrt(the product of its ends' degrees). For the scaled vectors h / sqrt(degree), one hop
+is simply the mean over the neighbours. So edges need no weights, and a pair takes 4 bytes in each direction.
+
+In a hop, the items' vectors are gathered on every rank, and the ranks' partial sums for the items are reduced.
+A user's vector leaves its rank only along a relation, such as a friendship.
 """
 
 from __future__ import annotations
@@ -24,151 +27,250 @@ from gnn_ascend.models.layers.propagation import Hops, Propagation
 from ops_ascend import devices
 from ops_ascend.runtime.host_memory import empty_like, trim
 from ops_ascend.runtime.transfer import host_copy, upload, with_host_copy
-from trainer.parallel.row_start import drawn, orthonormalise
+from trainer.parallel.row_start import draw_normal_shard, orthonormalise
 from trainer.parallel.rows import RowShards
 from trainer.parallel.world import Swap
 from trainer.storage.cache import WORTH_KEEPING, cached_arrays, content_key, found_arrays
 
-LAYOUT = 2  # of what this module keeps in the cache
+CACHE_VERSION = 2  # raise it when the arrays that this module caches change
+USERS, ITEMS, OTHERS = range(3)  # the sections of the embedding table
 
 
-def _both_directions(pairs: np.ndarray, users: range, num_items: int) -> disk.Columns:
-    """Of those users' sorted pairs: each one's items, and each item's users, as offsets and ids."""
-    index: Any = np.int32 if len(pairs) < 2**31 - 2**16 else np.int64
-    items, offsets, done = np.empty(len(pairs), index), row_offsets(pairs, users, index), 0
-    for block in disk.blocks(pairs):
-        items[done : done + len(block)], done = block[:, 1], done + len(block)
-    by_item = scipy.sparse.csr_array((np.ones(len(items), bool), items, offsets), (len(users), num_items)).tocsc()
-    return {"user_offsets": offsets, "items": items, "item_offsets": by_item.indptr, "users": by_item.indices}
+def _adjacency_arrays(pairs: np.ndarray, users: range, num_items: int) -> disk.Columns:
+    """Return each user's items and each item's users, as CSR offsets and ids, from the sorted pairs of `users`."""
+    index_type: Any = np.int32 if len(pairs) < 2**31 - 2**16 else np.int64
+    items = np.empty(len(pairs), index_type)
+    user_offsets = row_offsets(pairs, users, index_type)
+    copied = 0
+    for block in disk.blocks(pairs):  # the pairs may be mapped from a file, and should not all stay in memory
+        items[copied : copied + len(block)] = block[:, 1]
+        copied += len(block)
+    by_item = scipy.sparse.csr_array((np.ones(len(items), bool), items, user_offsets), (len(users), num_items)).tocsc()
+    return {"user_offsets": user_offsets, "items": items, "item_offsets": by_item.indptr, "users": by_item.indices}
 
 
-class _Request:
-    """Rows of the whole table that this rank needs, each fetched once. All ranks make theirs together."""
+def _relations_without_training_pairs(network: NetworkEdges) -> np.ndarray:
+    """Return the (edges, 2) relations, without those that repeat a training pair, which is already an edge."""
+    num_users = network.num_users
+    relations = network.relations.numpy()
+    for block in disk.blocks(network.pairs.numpy()):
+        from_user = np.flatnonzero((relations[:, 0] < num_users) & (relations[:, 1] >= num_users))
+        is_training_pair = contains(block, relations[from_user] - [0, num_users])
+        relations = np.delete(relations, from_user[is_training_pair], 0)
+    return relations
+
+
+def _pad_rows(x: Tensor, count: int) -> Tensor:
+    """Return the matrix with `count` more rows of zeros."""
+    return F.pad(x, (0, 0, 0, count))
+
+
+class _FetchPlan:
+    """A plan to fetch the rows of some nodes from their owners, each distinct row once. All ranks make theirs together.
+
+    Attributes:
+        receive_counts: the number of rows that this rank gets from each rank.
+        send_counts: the number of rows that this rank sends to each rank.
+        rows_to_send: the local rows that the ranks want from this rank, in rank order.
+        positions: each requested node's position among the rows that arrive.
+    """
 
     def __init__(self, shards: RowShards, nodes: np.ndarray) -> None:
-        self.world = world = shards.world
-        keys, places = np.unique(pack(*shards.locate(nodes)), return_inverse=True)
-        self.wanted = np.bincount(first_of(keys), minlength=world.size).tolist()
-        self.owed = world.swap_counts(self.wanted)
-        self.rows = upload(world.swap(torch.from_numpy(second_of(keys)), self.wanted, self.owed), world.device)
-        self.places = torch.from_numpy(places)  # of each node, among the rows that arrive
+        world = shards.world
+        self.world = world
+        # A key packs the owner and the local row, so sorted keys are grouped by owner.
+        keys, positions = np.unique(pack(*shards.locate(nodes)), return_inverse=True)
+        self.positions = torch.from_numpy(positions)
+        self.receive_counts = np.bincount(first_of(keys), minlength=world.size).tolist()
+        self.send_counts = world.swap_counts(self.receive_counts)
+        requested_rows = world.swap(torch.from_numpy(second_of(keys)), self.receive_counts, self.send_counts)
+        self.rows_to_send = upload(requested_rows, world.device)
 
-    def fetch(self, rows: Tensor) -> Tensor:
-        """Send the values of this rank's `rows`, and return those that arrive."""
-        arrived: Tensor = Swap.apply(self.world, rows, self.owed, self.wanted)
+    def exchange(self, values: Tensor) -> Tensor:
+        """Send the `values` of `rows_to_send` to the ranks that want them, and return the rows that arrive here."""
+        arrived: Tensor = Swap.apply(self.world, values, self.send_counts, self.receive_counts)
         return arrived
 
 
 class ByRows(Propagation):
+    """LightGCN's propagation on a row-sharded table. A rank holds only its own users' training pairs.
+
+    Every method communicates, so all ranks must call it. The argument `e` is always this rank's local table, laid out
+    as `RowShards` says. The visible nodes are this rank's users, all items, then this rank's other nodes.
+
+    Attributes:
+        to_users: the edges from all items, padded as the ranks' shards are, to this rank's users.
+        to_items: the same edges reversed.
+        relations: the edges from the rows that are fetched for relations to this rank's rows; None without relations.
+    """
+
     saves_memory = True
 
     def __init__(self, shards: RowShards, data: Interactions) -> None:
-        self.shards, self.world, self.users, self.num_items = shards, shards.world, shards.users, data.num_items
-        world, pairs, padded = self.world, data.of_users(shards.users).train, shards.lengths[1] * shards.world.size
-        self._key: Any = None  # of the graph, if it is large enough to cache what follows from it
+        world = shards.world
+        self.shards = shards
+        self.world = world
+        self.users = shards.users
+        self.num_items = data.num_items
+        self.num_edges = 2 * len(data.train)
+        self.splits_table = world.size > 1
+        self.relations: ops.Graph | None = None
+
+        pairs = data.of_users(self.users).train
+        padded_items = shards.lengths[ITEMS] * world.size
+        self._cache_key: Any = None  # identifies the graph, if it is large enough to cache what follows from it
         if len(data.train) >= WORTH_KEEPING:
-            self._key = LAYOUT, world.gather((content_key(pairs), self.users)), data.num_items, world.rank
+            all_shards = world.gather((content_key(pairs), self.users))
+            self._cache_key = (CACHE_VERSION, all_shards, data.num_items, world.rank)
+            arrays = cached_arrays(self._cache_key, lambda: _adjacency_arrays(pairs, self.users, padded_items))
+        else:
+            arrays = _adjacency_arrays(pairs, self.users, padded_items)
+        user_offsets = arrays["user_offsets"]
+        item_offsets = arrays["item_offsets"]
+        self.to_users = ops.Graph.from_offsets(user_offsets, arrays["items"], padded_items, world.device, copy=False)
+        self.to_items = ops.Graph.from_offsets(item_offsets, arrays["users"], len(self.users), world.device, copy=False)
 
-        def build() -> disk.Columns:
-            return _both_directions(pairs, self.users, padded)
-
-        arrays, device = cached_arrays(self._key, build) if self._key else build(), world.device
-        self.to_users = ops.Graph.from_offsets(arrays["user_offsets"], arrays["items"], padded, device, False)
-        self.to_items = ops.Graph.from_offsets(arrays["item_offsets"], arrays["users"], len(self.users), device, False)
-        counts = world.sum(torch.from_numpy(np.diff(arrays["item_offsets"]).astype(np.int64))).float()
-        self.item_counts, self.num_edges, self.splits_table = (
-            counts[: data.num_items],
-            2 * len(data.train),
-            world.size > 1,
-        )
-        of_users = torch.from_numpy(np.diff(arrays["user_offsets"])).float()
-        self._set_degrees(upload(torch.cat([of_users, counts.chunk(world.size)[world.rank]]), device))
-        self.relations: ops.Graph | None = None  # from the rows that `_related` fetches to this rank's
+        user_degrees = torch.from_numpy(np.diff(user_offsets)).float()
+        item_degrees = world.sum(torch.from_numpy(np.diff(item_offsets).astype(np.int64))).float()
+        self.item_counts = item_degrees[: data.num_items]
+        local_item_degrees = item_degrees.chunk(world.size)[world.rank]
+        self._set_degrees(upload(torch.cat([user_degrees, local_item_degrees]), world.device))
         disk.release(*arrays.values())
 
     def _set_degrees(self, degrees: Tensor) -> None:
+        """Store the local rows' degrees, and 1 / sqrt(degree) as a (rows, 1) tensor for each section."""
         self._degrees = degrees
         self._scales = degrees.unsqueeze(1).clamp(min=1).rsqrt().split(self.shards.lengths)
 
     def new_table(self, dim: int, std: float) -> Tensor:
-        return drawn(self.shards, dim, std)
+        """Return this rank's rows of normal random embeddings for the users and items, on the host."""
+        return draw_normal_shard(self.shards, dim, std)
 
     def add_relations(self, network: NetworkEdges, e: Tensor, std: float) -> Tensor:
-        """Every host holds all relations for a moment. A device gets only those that end at its nodes."""
-        shards, pairs, items = self.shards, network.relations.numpy(), range(network.num_users, self.shards.num_nodes)
-        for block in disk.blocks(network.pairs.numpy()):  # a relation may repeat a training pair
-            doubtful = np.flatnonzero((pairs[:, 0] < items.start) & (pairs[:, 1] >= items.start))
-            pairs = np.delete(pairs, doubtful[contains(block, pairs[doubtful] - [0, items.start])], 0)
-        shards.add_kind(network.others)
+        """Add side relations to the graph. Return the local table `e` with random rows for this rank's other nodes.
+
+        Every host holds all relations for a moment. A device gets only the edges that end at its nodes.
+        """
+        shards = self.shards
+        first_other = shards.num_nodes
+        pairs = _relations_without_training_pairs(network)
+        shards.add_section(network.others)
+        num_local_others = shards.lengths[OTHERS]
+
         src, dst = np.concatenate([pairs, pairs[:, ::-1]]).T
-        owners, rows = shards.locate(dst)
-        self._related = request = _Request(shards, src[own := owners == self.world.rank])
-        ends = request.places, torch.from_numpy(rows[own])
-        self.relations = ops.Graph(*ends, sum(request.wanted), sum(shards.lengths)).to(self.world.device)
-        self._set_degrees(F.pad(self._degrees, (0, shards.lengths[2])) + self.relations.in_degrees())
-        self._key, self.num_edges = self._key and (self._key, content_key(pairs)), self.num_edges + len(src)
-        *_, (here, there) = shards.places()
-        e = F.pad(e, (0, 0, 0, shards.lengths[2]))
-        e[here] = (torch.randn(network.others, e.shape[1]) * std)[there.start - items.stop : there.stop - items.stop]
+        owners, dst_rows = shards.locate(dst)
+        ends_here = owners == self.world.rank
+        plan = _FetchPlan(shards, src[ends_here])
+        self._relation_plan = plan
+        local_dst = torch.from_numpy(dst_rows[ends_here])
+        graph = ops.Graph(plan.positions, local_dst, sum(plan.receive_counts), sum(shards.lengths))
+        self.relations = graph.to(self.world.device)
+        self._set_degrees(F.pad(self._degrees, (0, num_local_others)) + self.relations.in_degrees())
+        self.num_edges += len(src)
+        if self._cache_key:
+            self._cache_key = (self._cache_key, content_key(pairs))
+
+        # Every rank draws all the other nodes' rows, so that the values do not depend on the number of ranks.
+        local_rows, whole_rows = shards.section_slices()[OTHERS]
+        e = _pad_rows(e, num_local_others)
+        all_others = torch.randn(network.others, e.shape[1]) * std
+        e[local_rows] = all_others[whole_rows.start - first_other : whole_rows.stop - first_other]
         return e
 
     def smoothed(self, e: Tensor, rounds: int) -> Tensor:
-        """In place. It costs many passes over the graph, so its result is cached. All ranks compute it, or none."""
-        world, real_rows = self.world, list(self.shards.places())[-1][0].stop
-        rounding = devices.describe(world.device), ops.backend_name(world.device), torch.get_num_threads()
-        key = self._key and (self._key, world.gather(content_key(e.numpy())), rounds, rounding)
-        kept: Any = key and found_arrays(key)
-        if all(world.gather(bool(kept))):
-            e.copy_(torch.from_numpy(kept["weights"]))
+        """Propagate and orthonormalise the local table `e` that many times (subspace iteration), in place on the host.
+
+        This takes many passes over the graph, so a large graph's result is cached. Returns `e`.
+        """
+        world = self.world
+        arithmetic = (devices.describe(world.device), ops.backend_name(world.device), torch.get_num_threads())
+        key = None
+        cached: Any = None
+        if self._cache_key:
+            key = (self._cache_key, world.gather(content_key(e.numpy())), rounds, arithmetic)
+            cached = found_arrays(key)
+        if all(world.gather(bool(cached))):  # computing needs every rank, so either all use the cache or none does
+            e.copy_(torch.from_numpy(cached["weights"]))
         else:
+            last_local_rows, _ = self.shards.section_slices()[-1]
             for _ in range(rounds):
-                e.copy_(self.propagated(placed := e.to(world.device), Hops(1), placed))
-                orthonormalise(e[:real_rows], world)
+                on_device = e.to(world.device)
+                e.copy_(self.propagated(on_device, Hops(1), out=on_device))
+                orthonormalise(e[: last_local_rows.stop], world)  # without the padding at the end
             if key:
                 cached_arrays(key, lambda: {"weights": e.numpy()})
         disk.release()
         trim()
         return e
 
-    def _related_sums(self, table: Tensor) -> Tensor:
+    def _sums_over_relations(self, table: Tensor) -> Tensor:
+        """Return, for each local row, the sum of its related nodes' rows in the sharded `table`."""
         assert self.relations is not None
-        arrived = self._related.fetch(table.index_select(0, self._related.rows))
+        plan = self._relation_plan
+        arrived = plan.exchange(table.index_select(0, plan.rows_to_send))
         return ops.gspmm(self.relations, "copy_lhs", "sum", arrived)
 
-    def _hop(self, g: list[Tensor], half: bool) -> list[Tensor]:
-        """Each exchange runs beside one of the two sums. It empties `g`, which frees those tables early."""
-        related = None if self.relations is None else self._related_sums(torch.cat(g)).split(self.shards.lengths)
-        users, items = (g.pop(0).to(torch.bfloat16 if half else torch.float32) for _ in range(2))
-        gathered = self.world.start_gathering(items)
-        summed = self.world.start_summing(ops.gspmm(self.to_items, "copy_lhs", "sum", users))
+    def _neighbour_means(self, sections: list[Tensor], half: bool) -> list[Tensor]:
+        """Return each local node's mean over its neighbours, by section. `half` sends and reads bfloat16.
+
+        The users and the items are popped from `sections`, so that their memory is freed early.
+        """
+        relation_sums = None
+        if self.relations is not None:
+            relation_sums = self._sums_over_relations(torch.cat(sections)).split(self.shards.lengths)
+        dtype = torch.bfloat16 if half else torch.float32
+        users = sections.pop(0).to(dtype)
+        items = sections.pop(0).to(dtype)
+
+        # Each collective overlaps one of the two sparse products.
+        wait_for_all_items = self.world.start_gathering(items)
+        wait_for_item_sums = self.world.start_summing(ops.gspmm(self.to_items, "copy_lhs", "sum", users))
         del users
-        users = ops.gspmm(self.to_users, "copy_lhs", "mean" if related is None else "sum", gathered()).float()
-        if related is None:
-            return [users, summed().float().mul_(self._scales[1].square())]
-        sums = users.add_(related[0]), summed().float().add_(related[1]), related[2]
-        return [x.mul_(scale.square()) for x, scale in zip(sums, self._scales, strict=True)]
+        if relation_sums is None:
+            user_means = ops.gspmm(self.to_users, "copy_lhs", "mean", wait_for_all_items()).float()
+            return [user_means, wait_for_item_sums().float().mul_(self._scales[ITEMS].square())]
+        user_sums = ops.gspmm(self.to_users, "copy_lhs", "sum", wait_for_all_items()).float()
+        user_sums.add_(relation_sums[USERS])
+        item_sums = wait_for_item_sums().float().add_(relation_sums[ITEMS])
+        sums = (user_sums, item_sums, relation_sums[OTHERS])
+        return [section.mul_(scale.square()) for section, scale in zip(sums, self._scales, strict=True)]
 
     @torch.no_grad()
     def propagated(self, x: Tensor, hops: Hops, out: Tensor | None = None) -> Tensor:
-        """As `ops.propagate`, for this rank's rows and with no gradient. `out` may be x."""
-        kinds, scales = x.split(self.shards.lengths), self._scales
-        g = [torch.mul(kind, scale, out=empty_like(kind)) for kind, scale in zip(kinds, scales, strict=True)]
+        """Return this rank's rows of LightGCN's mean over layers, from its local table `x`, with no gradient.
+
+        The result equals `ops.propagate` on the whole graph. It is written to `out` if given, which may be `x` itself.
+        """
+        inputs = x.split(self.shards.lengths)
+        scales = self._scales
+        totals = [torch.mul(rows, scale, out=empty_like(rows)) for rows, scale in zip(inputs, scales, strict=True)]
+        # Horner's rule, x + A(x + A(x + ...)), sums the layers with no table for a running total.
         for layer in range(hops.layers):
-            g = self._hop(g, hops.half)
+            totals = self._neighbour_means(totals, hops.half)
             if hops.include_input or layer < hops.layers - 1:
-                g = [total.addcmul_(kind, scale) for total, kind, scale in zip(g, kinds, scales, strict=True)]
-        out = empty_like(x) if out is None else out
-        for total, scale, result in zip(g, scales, out.split(self.shards.lengths), strict=True):
-            torch.div(total, scale * max(1, hops.layers + hops.include_input), out=result)
+                totals = [
+                    total.addcmul_(rows, scale) for total, rows, scale in zip(totals, inputs, scales, strict=True)
+                ]
+        if out is None:
+            out = empty_like(x)
+        num_terms = max(1, hops.layers + hops.include_input)
+        for total, scale, result in zip(totals, scales, out.split(self.shards.lengths), strict=True):
+            torch.div(total, scale * num_terms, out=result)
         return out
 
-    def _with_all_items(self, own: Tensor) -> Tensor:
+    def _with_all_items(self, local: Tensor) -> Tensor:
+        """Turn values for the local rows into values for the visible nodes, by gathering all ranks' items."""
         if self.world.size == 1:
-            return own
-        users, items, *others = own.split(self.shards.lengths)
-        return torch.cat([users, self.world.start_gathering(items)()[: self.num_items], *others])
+            return local
+        users, items, *others = local.split(self.shards.lengths)
+        wait_for_all_items = self.world.start_gathering(items)
+        return torch.cat([users, wait_for_all_items()[: self.num_items], *others])
 
     def visible(self, e: Tensor, hops: Hops) -> Tensor:
+        """Return the propagated vectors of this rank's users, all items, and this rank's other nodes.
+
+        Raises InputError if a gradient is needed on several ranks, where only `lookup` gives one.
+        """
         if not (torch.is_grad_enabled() and e.requires_grad):
             return self._with_all_items(self.propagated(e, hops))
         if self.splits_table:
@@ -176,60 +278,95 @@ class ByRows(Propagation):
         return self.lookup(e, torch.arange(len(e), device=e.device), hops, False)[0]
 
     def hop(self, e: Tensor) -> Tensor:
+        """Return this rank's rows of the normalised adjacency matrix times the sharded table `e`, with no gradient."""
         return self.propagated(e, Hops(1, include_input=False))
 
     def local_part(self, whole: Tensor) -> Tensor:
+        """Return a copy of this rank's rows of a (nodes, dim) tensor, laid out as its local embedding table."""
         return self.shards.part(whole)
 
     def nodes_of(self, columns: list[Tensor], offsets: list[int]) -> Tensor:
-        nodes, copies = super().nodes_of(columns, offsets), [y for x in columns if (y := host_copy(x)) is not None]
-        return with_host_copy(nodes, super().nodes_of(copies, offsets)) if len(copies) == len(columns) else nodes
+        """Add its offset to each column of indices, and stack the columns into (samples, columns) node ids.
+
+        If the columns have copies on the host, the result gets one too, so that `lookup` need not wait for the device.
+        """
+        nodes = super().nodes_of(columns, offsets)
+        host_columns = [copy for copy in map(host_copy, columns) if copy is not None]
+        if len(host_columns) < len(columns):
+            return nodes
+        return with_host_copy(nodes, super().nodes_of(host_columns, offsets))
 
     def lookup(self, e: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
+        """Return the propagated vectors of `nodes`, and with `with_inputs` their raw embeddings, or else None.
+
+        `nodes` are rows of the whole table, which are fetched from their owners. Each result is (nodes.numel(), dim),
+        and has a gradient for the local table `e`.
+        """
         if self.world.size == 1:
-            values = _Propagated.apply(e, self, hops, nodes.reshape(-1), with_inputs)
+            values = _PropagateRows.apply(e, self, hops, nodes.reshape(-1), with_inputs)
         else:
-            on_host = host_copy(nodes)  # without one, this waits for the device
-            request = _Request(self.shards, (nodes.cpu() if on_host is None else on_host).numpy().ravel())
-            values = request.fetch(_Propagated.apply(e, self, hops, request.rows, with_inputs))
-            values = values.index_select(0, upload(request.places, e.device))
-        return values.chunk(2, 1) if with_inputs else (values, None)
+            host_nodes = host_copy(nodes)
+            if host_nodes is None:
+                host_nodes = nodes.cpu()  # waits for the device
+            plan = _FetchPlan(self.shards, host_nodes.numpy().ravel())
+            values = plan.exchange(_PropagateRows.apply(e, self, hops, plan.rows_to_send, with_inputs))
+            values = values.index_select(0, upload(plan.positions, e.device))
+        if with_inputs:
+            return values.chunk(2, 1)
+        return values, None
 
     def degrees(self, device: torch.device) -> Tensor:
+        """Return the float degrees of this rank's users, all items, and this rank's other nodes, on its own device."""
         return self._with_all_items(self._degrees)
 
+    def _pad_items(self, items: Tensor) -> Tensor:
+        """Pad the rows of all items to the total length of the ranks' item shards."""
+        return _pad_rows(items, self.to_users.num_src - len(items))
+
     def mean_of_items(self, h: Tensor) -> Tensor:
+        """Return each local user's mean over their training items' rows of `h`, which is (visible nodes, dim)."""
         items = h[len(self.users) :][: self.num_items]
-        return ops.gspmm(self.to_users, "copy_lhs", "mean", F.pad(items, (0, 0, 0, self.to_users.num_src - len(items))))
+        return ops.gspmm(self.to_users, "copy_lhs", "mean", self._pad_items(items))
 
     def sum_of_relations(self, h: Tensor) -> tuple[Tensor, Tensor] | None:
+        """Return, for each of this rank's users, the sum of their related nodes' rows of `h`, and those nodes' number.
+
+        `h` is (visible nodes, dim). Returns None if the data has no relations.
+        """
         if self.relations is None:
             return None
-        count, padded = len(self.users), self.shards.lengths[1]
-        users, items, others = h.split([count, self.num_items, self.shards.lengths[2]])
-        items = F.pad(items, (0, 0, 0, self.to_users.num_src - len(items))).split(padded)[self.world.rank]
-        return self._related_sums(torch.cat([users, items, others]))[:count], self.relations.in_degrees()[
-            :count
-        ].float()
+        num_users = len(self.users)
+        users, items, others = h.split([num_users, self.num_items, self.shards.lengths[OTHERS]])
+        local_items = self._pad_items(items).split(self.shards.lengths[ITEMS])[self.world.rank]
+        sums = self._sums_over_relations(torch.cat([users, local_items, others]))
+        return sums[:num_users], self.relations.in_degrees()[:num_users].float()
 
     def of_all_users(self, values: Tensor) -> Tensor:
+        """Gather a 1-D tensor with a value for each of this rank's users into one with a value for every user."""
         ranks = self.world.size
-        return self.world.swap(values.repeat(ranks), [len(values)] * ranks, list(map(len, self.shards.owned[0])))
+        users_per_rank = [len(users) for users in self.shards.owned[USERS]]
+        return self.world.swap(values.repeat(ranks), [len(values)] * ranks, users_per_rank)
 
 
-class _Propagated(torch.autograd.Function):
-    """Some rows of the propagated table, and if asked those of the table beside them. The map is its own transpose."""
+class _PropagateRows(torch.autograd.Function):
+    """Some local rows of `ByRows.propagated`, with a gradient."""
 
     @staticmethod
-    def forward(ctx: Any, e: Tensor, graph: ByRows, hops: Hops, rows: Tensor, with_inputs: bool) -> Tensor:
-        ctx.arguments = e.detach(), graph, hops, rows
-        h = graph.propagated(e, hops).index_select(0, rows)
-        return torch.cat([h, e.index_select(0, rows)], 1) if with_inputs else h
+    def forward(ctx: Any, e: Tensor, propagation: ByRows, hops: Hops, rows: Tensor, with_inputs: bool) -> Tensor:
+        """Return the propagated vectors of the local `rows`. `with_inputs` appends their rows of `e` as columns."""
+        ctx.arguments = (e.detach(), propagation, hops, rows)
+        propagated = propagation.propagated(e, hops).index_select(0, rows)
+        if with_inputs:
+            return torch.cat([propagated, e.index_select(0, rows)], 1)
+        return propagated
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        e, graph, hops, rows = ctx.arguments
-        of_h, *of_inputs = grad.split(e.shape[1], 1)
-        table = empty_like(e).zero_().index_add_(0, rows, of_h.contiguous())
-        graph.propagated(table, hops, table)
-        return table.index_add_(0, rows, of_inputs[0].contiguous()) if of_inputs else table, None, None, None, None
+        """Return the local table's gradient. Propagation is symmetric, so the backward pass is the same propagation."""
+        e, propagation, hops, rows = ctx.arguments
+        grad_propagated, *grad_inputs = grad.split(e.shape[1], 1)
+        grad_e = empty_like(e).zero_().index_add_(0, rows, grad_propagated.contiguous())
+        propagation.propagated(grad_e, hops, out=grad_e)
+        if grad_inputs:
+            grad_e.index_add_(0, rows, grad_inputs[0].contiguous())
+        return grad_e, None, None, None, None

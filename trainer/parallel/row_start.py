@@ -1,4 +1,4 @@
-"""A rank's rows of the first weights that one rank would have, up to rounding and the signs of columns."""
+"""The initial weights of a row-sharded table. They equal one rank's, up to rounding and the signs of columns."""
 
 from __future__ import annotations
 
@@ -8,36 +8,57 @@ from torch import Tensor
 from trainer.parallel.rows import RowShards
 from trainer.parallel.world import World
 
-DRAWN_ROWS = 2**13  # torch draws normal numbers in sixteens, so such blocks continue one stream
-QR_ROWS = 2**12  # of a block that stays in the cache
+# torch draws normal numbers sixteen at a time, so blocks of a multiple of 16 rows continue one random stream.
+DRAW_BLOCK_ROWS = 2**13
+QR_BLOCK_ROWS = 2**12  # so that a block stays in the CPU's cache
 
 
-def drawn(shards: RowShards, dim: int, std: float) -> Tensor:
-    """Its part of a table of normal numbers."""
-    table, nodes, start = torch.zeros(sum(shards.lengths), dim), shards.num_nodes, 0
-    while start < nodes:
-        stop = nodes if nodes - start < 2 * DRAWN_ROWS else start + DRAWN_ROWS
+def draw_normal_shard(shards: RowShards, dim: int, std: float) -> Tensor:
+    """Return this rank's rows of a (nodes, dim) table of normal random numbers, without holding the whole table.
+
+    Every rank draws the whole random stream block by block, so the values do not depend on the number of ranks.
+    """
+    table = torch.zeros(sum(shards.lengths), dim)
+    num_nodes = shards.num_nodes
+    start = 0
+    while start < num_nodes:
+        stop = start + DRAW_BLOCK_ROWS
+        if num_nodes - stop < DRAW_BLOCK_ROWS:  # torch draws a very small tensor in another way, so leave none over
+            stop = num_nodes
         block = torch.empty(stop - start, dim).normal_(std=std)
-        for here, there in shards.places():
-            if (first := max(start, there.start)) < (last := min(stop, there.stop)):
-                table[here][first - there.start : last - there.start] = block[first - start : last - start]
+        for local_rows, whole_rows in shards.section_slices():
+            first = max(start, whole_rows.start)
+            last = min(stop, whole_rows.stop)
+            if first < last:
+                section = table[local_rows]
+                section[first - whole_rows.start : last - whole_rows.start] = block[first - start : last - start]
         start = stop
     return table
 
 
+def _factor_in_place(block: Tensor) -> Tensor:
+    """Overwrite the block's first columns with the Q of its QR decomposition, and return R."""
+    q, r = torch.linalg.qr(block)
+    block[:, : len(r)] = q
+    return r
+
+
 def orthonormalise(table: Tensor, world: World) -> None:
-    """The Q of all ranks' rows, in place: a QR of each block, then of their Rs (Demmel et al., TSQR, 2012)."""
+    """Orthonormalise the columns of a row-sharded matrix in place. `table` is this rank's (rows, dim) part, on the CPU.
 
-    def factored(block: Tensor) -> Tensor:
-        q, r = torch.linalg.qr(block)
-        block[:, : len(r)] = q
-        return r
+    This is a tall-skinny QR (Demmel et al., 2012): a QR of each block of rows, then of each rank's stacked R factors,
+    then of all ranks' stacked R factors. The result is the product of the three Q factors. All ranks must call this.
+    """
+    blocks = table.split(max(QR_BLOCK_ROWS, 16 * table.shape[1]))
+    block_rs = [_factor_in_place(block) for block in blocks]
+    rank_q, rank_r = torch.linalg.qr(torch.cat(block_rs))
 
-    blocks = table.split(max(QR_ROWS, 16 * table.shape[1]))
-    own = [factored(block) for block in blocks]
-    q, r = torch.linalg.qr(torch.cat(own))
-    everyone = world.gather(r.numpy())
-    last = torch.linalg.qr(torch.cat(list(map(torch.from_numpy, everyone)))).Q if world.is_main else torch.empty(0)
-    turn = torch.from_numpy(world.decide(last.numpy())).split(list(map(len, everyone)))[world.rank]
-    for block, part in zip(blocks, (q @ turn).split(list(map(len, own))), strict=True):
-        block.copy_(block[:, : len(part)] @ part)
+    # Only rank 0 computes the last factor, since hosts might round it differently.
+    rank_rs = [torch.from_numpy(r) for r in world.gather(rank_r.numpy())]
+    global_q = torch.linalg.qr(torch.cat(rank_rs)).Q if world.is_main else torch.empty(0)
+    global_q = torch.from_numpy(world.decide(global_q.numpy()))
+
+    rank_rotation = global_q.split([len(r) for r in rank_rs])[world.rank]
+    block_rotations = (rank_q @ rank_rotation).split([len(r) for r in block_rs])
+    for block, rotation in zip(blocks, block_rotations, strict=True):
+        block.copy_(block[:, : len(rotation)] @ rotation)

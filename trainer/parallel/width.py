@@ -1,7 +1,7 @@
-"""LightGCN on several ranks, each with some of the columns.
+"""Column-wise sharding of LightGCN (`train.shard=width`): each rank holds some columns of every node's embedding.
 
-Propagation treats each column alone, so it needs no communication. For the loss, ranks swap the batch's rows
-so that each has all the columns of its own samples.
+Propagation treats each column alone, so it needs no communication. For the loss, ranks exchange the batch's vectors,
+so that each rank has all the columns of its own samples.
 """
 
 from __future__ import annotations
@@ -19,58 +19,103 @@ from trainer.parallel.world import Swap, World
 
 
 class WidthShards(Sharing):
-    splits_loss = splits_table = True
+    """Shards an embedding table of `dim` columns column-wise, as evenly as possible among the ranks.
+
+    Attributes:
+        widths: each rank's number of columns.
+    """
+
+    splits_loss = True
+    splits_table = True
 
     def __init__(self, dim: int, world: World) -> None:
         super().__init__(world)
         if dim < world.size:
             raise InputError(f"model.dim={dim} cannot be shared among {world.size} ranks")
-        self.dim, self.widths = dim, [len(range(dim)[world.share(dim, rank)]) for rank in range(world.size)]
+        self.dim = dim
+        column_ranges = [world.share(dim, rank) for rank in range(world.size)]
+        self.widths = [columns.stop - columns.start for columns in column_ranges]
 
     def part(self, whole: Tensor) -> Tensor:
+        """Return a contiguous copy of this rank's columns of a (nodes, dim) tensor."""
         return whole[:, self.world.share(self.dim)].clone(memory_format=torch.contiguous_format)
 
     def whole(self, part: Tensor) -> Tensor:
+        """Gather all ranks' columns into a (nodes, dim) tensor, with no gradient. All ranks must call this."""
         parts = [part.new_empty(len(part), width) for width in self.widths]
         parts[self.world.rank] = part.detach().contiguous()
-        for rank, columns in enumerate(parts):
+        for rank, columns in enumerate(parts):  # an all-gather would need equal widths
             dist.broadcast(columns, rank)
         return torch.cat(parts, 1)
 
 
 class ByWidth(WholeGraph):
+    """LightGCN's propagation where each rank has the whole graph, but only some columns of the embedding table.
+
+    Args:
+        whole: the model's unsharded propagation, whose graph is taken over.
+        shards: says which columns each rank has.
+    """
+
     splits_table = True
 
     def __init__(self, whole: Propagation, shards: WidthShards) -> None:
-        vars(self).update(vars(whole), shards=shards)
-        self.shards: WidthShards
+        vars(self).update(vars(whole))
+        self.shards = shards
 
     def visible(self, e: Tensor, hops: Hops) -> Tensor:
-        columns: Tensor = _AllColumns.apply(super().visible(e, hops), self.shards)
-        return columns
+        """Propagate this rank's columns `e`, and gather all ranks' results into a (nodes, dim) tensor."""
+        vectors: Tensor = _GatherColumns.apply(super().visible(e, hops), self.shards)
+        return vectors
 
     def local_part(self, whole: Tensor) -> Tensor:
+        """Return a copy of this rank's columns of a (nodes, dim) tensor."""
         return self.shards.part(whole)
 
     def lookup(self, e: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
-        world, widths, count = self.shards.world, self.shards.widths, nodes.numel()
+        """Return the propagated vectors of `nodes`, and with `with_inputs` their raw embeddings, or else None.
+
+        Each result is (nodes.numel(), dim), with all ranks' columns, and has a gradient for this rank's columns `e`.
+        All ranks must call this, each with its own `nodes`.
+        """
+        world = self.shards.world
+        widths = self.shards.widths
+        count = nodes.numel()
+
+        # Every rank learns every rank's nodes, and computes its own columns for all of them.
         counts = world.swap_counts([count] * world.size)
-        h, inputs = super().lookup(
-            e, world.swap(nodes.reshape(-1).repeat(world.size), [count] * world.size, counts), hops, with_inputs
-        )
-        values, kinds = (h, 1) if inputs is None else (torch.stack([h, inputs], 1), 2)
-        sent, received = [n * kinds * e.shape[1] for n in counts], [count * kinds * width for width in widths]
-        pieces = Swap.apply(world, values.reshape(-1), sent, received).split(received)
-        rows = torch.cat([x.view(count, kinds, width) for x, width in zip(pieces, widths, strict=True)], 2)
-        return (rows.squeeze(1), None) if inputs is None else rows.unbind(1)  # type: ignore[return-value]
+        all_nodes = world.swap(nodes.reshape(-1).repeat(world.size), [count] * world.size, counts)
+        propagated, inputs = super().lookup(e, all_nodes, hops, with_inputs)
+        if inputs is None:
+            values = propagated
+            vectors_per_node = 1
+        else:
+            values = torch.stack([propagated, inputs], 1)
+            vectors_per_node = 2
+
+        # The columns go back to the rank that asked. They travel flat, since the ranks' widths may differ.
+        send_sizes = [rank_count * vectors_per_node * e.shape[1] for rank_count in counts]
+        receive_sizes = [count * vectors_per_node * width for width in widths]
+        pieces = Swap.apply(world, values.reshape(-1), send_sizes, receive_sizes).split(receive_sizes)
+        blocks = [piece.view(count, vectors_per_node, width) for piece, width in zip(pieces, widths, strict=True)]
+        vectors = torch.cat(blocks, 2)
+        if inputs is None:
+            return vectors.squeeze(1), None
+        propagated, inputs = vectors.unbind(1)
+        return propagated, inputs
 
 
-class _AllColumns(torch.autograd.Function):
+class _GatherColumns(torch.autograd.Function):
+    """`WidthShards.whole` with a gradient."""
+
     @staticmethod
     def forward(ctx: Any, part: Tensor, shards: WidthShards) -> Tensor:
+        """Gather all ranks' columns into a (nodes, dim) tensor."""
         ctx.shards = shards
         return shards.whole(part)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return ctx.shards.part(ctx.shards.world.sum(grad.clone(memory_format=torch.contiguous_format))), None
+        """Sum the (nodes, dim) gradient over the ranks, and return this rank's columns of the sum."""
+        total = ctx.shards.world.sum(grad.clone(memory_format=torch.contiguous_format))
+        return ctx.shards.part(total), None
