@@ -1,1 +1,1 @@
-"""Checks around a run: memory, the kernels, and the simulated device's audit."""
+"""Checks around a run: that its model fits in memory, that its kernels work, and what a simulated NPU finds."""

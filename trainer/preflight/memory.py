@@ -1,4 +1,4 @@
-"""Refuse a model that cannot fit, before its weights are allocated."""
+"""Refuse a model that cannot fit in memory, before its weights are allocated."""
 
 from __future__ import annotations
 
@@ -13,43 +13,58 @@ from gnn_ascend.errors import InputError
 from ops_ascend import devices
 from trainer.parallel.world import World
 
-# Of each weight while training: itself, its gradient, Adam's two moments, the best epoch's, and three in flight.
+# Training holds each weight this many times: the weight, its gradient, Adam's two moments, the best epoch's copy, and
+# three intermediate results.
 TRAINING_COPIES = 8
-LOADED_COPIES = 3  # itself, the file's, and its outputs
-LARGE_SETTING = 4096  # a model with a larger one is rehearsed
-_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
+LOADED_COPIES = 3  # in a loaded run: the weight, the copy read from the file, and the model's outputs
+LARGE_SETTING = 4096  # a model with an integer setting above this is first built without memory; see `rehearse`
+_TENSOR_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
 
 
 class Budget(TorchFunctionMode):
-    """While a model is built, sizes up each float tensor that it asks for."""
+    """A context for building a model, which raises InputError before the model's float tensors outgrow free memory.
+
+    Args:
+        world: gives the device that the model is meant for, and the number of ranks.
+        copies: how many times each tensor's size must fit, such as `TRAINING_COPIES`.
+        allocates: whether the tensors are really made. If False, float tensors are meta tensors, which take no memory.
+    """
 
     def __init__(self, world: World, copies: int, allocates: bool = True) -> None:
         super().__init__()
+        self.device = world.device
+        self.copies = copies
         self.allocates = allocates
-        self.copies, self.total, self.device = copies, 0, world.device
-        self.free = devices.free_memory(world.device)
-        if world.device.type != "cpu":  # its weights may be shared out among the ranks
-            self.free *= world.size
+        self.weight_bytes = 0
+        self.free_bytes = devices.free_memory(world.device)
+        if world.device.type != "cpu":  # the weights may be sharded among the ranks' devices
+            self.free_bytes *= world.size
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _FACTORIES:
-            try:
-                planned = func(*args, **{**(kwargs or {}), "device": "meta"})
-                self.total += planned.nbytes * planned.is_floating_point()
-            except RuntimeError as error:
-                raise InputError(f"the model cannot be built with these sizes: {error}") from None
-            if self.total * self.copies > self.free:
-                raise InputError(
-                    f"the model needs about {self.total * self.copies / 1e9:,.1f} GB "
-                    f"({self.total / 1e9:,.1f} GB of weights), "
-                    f"but {self.device} has {self.free / 1e9:,.1f} GB free; lower model.dim"
-                )
-            if planned.is_floating_point() and not self.allocates:
-                return planned
-        return func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        if func not in _TENSOR_FACTORIES:
+            return func(*args, **kwargs)
+        try:
+            meta_tensor = func(*args, **{**kwargs, "device": "meta"})
+            if meta_tensor.is_floating_point():
+                self.weight_bytes += meta_tensor.nbytes
+        except RuntimeError as error:
+            raise InputError(f"the model cannot be built with these sizes: {error}") from None
+        needed_bytes = self.weight_bytes * self.copies
+        if needed_bytes > self.free_bytes:
+            raise InputError(
+                f"the model needs about {needed_bytes / 1e9:,.1f} GB ({self.weight_bytes / 1e9:,.1f} GB of weights), "
+                f"but {self.device} has {self.free_bytes / 1e9:,.1f} GB free; lower model.dim"
+            )
+        if meta_tensor.is_floating_point() and not self.allocates:
+            return meta_tensor
+        return func(*args, **kwargs)
 
 
 def rehearse(build: Callable[[], object], world: World, copies: int) -> None:
-    """Size all weights up before any is allocated. A constructor that needs their values ends the rehearsal early."""
+    """Call a model's `build` without allocating its weights. Raise InputError if that many copies would not fit.
+
+    A constructor that needs its weights' values fails on meta tensors. That only ends the check early.
+    """
     with suppress(RuntimeError, TypeError), Budget(world, copies, allocates=False):
         build()

@@ -1,10 +1,10 @@
-"""Before any data loads: say what will compute, and check that it can."""
+"""Before any data loads: log which device and back end will compute, and check that the model's kernels work there."""
 
 from __future__ import annotations
 
 import importlib.util
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -20,57 +20,80 @@ from trainer.config.model_spec import ModelSpec
 from trainer.parallel.world import World
 from trainer.reporting.progress import tracking
 
+# The kernels are checked at the width `model.dim`.
+DEFAULT_CHECK_WIDTH = 64  # for a model without that setting
+MAX_CHECK_WIDTH = 2048
+
 
 def announce(device: str, backend: str, world: World) -> dict[str, Any]:
-    """Log what those two settings led to, and return it with all versions, for the run's record."""
+    """Log the hardware and the back end that the settings `device` and `backend` led to, and warn of a bad NPU setup.
+
+    Returns:
+        The "device", "backend", "ranks", "threads" and software "versions", for the run's record.
+
+    Raises:
+        InputError: if `backend` is "dgl", and DGL is missing or does not support the device.
+    """
     if backend == "dgl" and (world.device.type == "npu" or importlib.util.find_spec("dgl") is None):
         raise InputError("backend=dgl needs DGL (the extra `dgl`) and a device that it knows: cpu or cuda")
-    versions, label, backend = (
-        devices.describe(world.device),
-        devices.label(world.device),
-        ops.backend_name(world.device),
-    )
-    chosen = f"device=auto chose {label}" if device == "auto" else f"Device {label}"
-    ranks = f", {world.size} ranks" if world.size > 1 else ""
-    log.info(f"{chosen} ({versions['chip']}, {torch.get_num_threads()} threads{ranks}); back end: {backend}")
+    versions = devices.describe(world.device)
+    label = devices.label(world.device)
+    backend_name = ops.backend_name(world.device)
+    threads = torch.get_num_threads()
+
+    heading = f"device=auto chose {label}" if device == "auto" else f"Device {label}"
+    hardware = f"{versions['chip']}, {threads} threads"
+    if world.size > 1:
+        hardware += f", {world.size} ranks"
+    log.info(f"{heading} ({hardware}); back end: {backend_name}")
     if device == "auto" and world.device.type != "npu" and "torch_npu" in versions:
         log.warning(f"torch_npu is installed, but no NPU is used: {'; '.join(npu.missing_for_device())}")
-    if "cann" in versions and (problem := install.pairing_problem(versions)):
-        log.warning(f"{problem}. `python -m ops_ascend.doctor` gives the commands that mend it")
-    return {
-        "device": label,
-        "backend": backend,
-        "ranks": world.size,
-        "threads": torch.get_num_threads(),
-        "versions": versions,
-    }
+    if "cann" in versions:
+        problem = install.pairing_problem(versions)
+        if problem:
+            log.warning(f"{problem}. `python -m ops_ascend.doctor` gives the commands that mend it")
+    return {"device": label, "backend": backend_name, "ranks": world.size, "threads": threads, "versions": versions}
 
 
-def _announced(builds: Iterable[None], count: int, title: str) -> AbstractContextManager[Iterable[None]]:
+def _show_build_progress(builds: Iterable[None], count: int, title: str) -> AbstractContextManager[Iterable[None]]:
     log.info(title)
     return tracking(builds, count, "kernels")
 
 
+def _declared_operators(spec: ModelSpec, stored: bool) -> Sequence[str] | None:
+    """Return the names in the model's `operators`, or None if all operators must be checked."""
+    operators = spec.cls.operators
+    if operators is None:
+        return None
+    names = [operators] if isinstance(operators, str) else operators
+    for name in names:
+        if not selfcheck.is_known(name):
+            problem = f"{spec.cls.__name__}.operators names {name!r}, which is none of {', '.join(selfcheck.OPERATORS)}"
+            if not stored:
+                raise InputError(problem)
+            log.warning(f"{problem}. An accelerator checks them all")
+            return None
+    return names
+
+
 def check_kernels(spec: ModelSpec, world: World, stored: bool) -> None:
-    """A wrong name in the model's `operators` is refused on every device, unless it is a `stored` run's."""
-    operators = [spec.cls.operators] if isinstance(spec.cls.operators, str) else spec.cls.operators
-    if unknown := [name for name in operators or () if not selfcheck.is_known(name)]:
-        problem = (
-            f"{spec.cls.__name__}.operators names {unknown[0]!r}, which is none of {', '.join(selfcheck.OPERATORS)}"
-        )
-        if not stored:
-            raise InputError(problem)
-        log.warning(f"{problem}. An accelerator checks them all")
-        operators = None
+    """Check that the Ascend kernels which the model uses agree with the reference on this device. A pass is cached.
+
+    With another back end, or on the simulator, only the names in the model's `operators` are checked.
+
+    Args:
+        stored: whether the model comes from an existing run. An unknown name is then a warning, not an InputError.
+    """
+    declared = _declared_operators(spec, stored)
     if ops.backend_name(world.device) != "ascend" or npu.is_simulated(world.device):
         return
     unused = spec.cls.unused_operators(spec.settings)
-    operators = operators and tuple(name for name in operators if name not in unused)
+    operators = None if declared is None else tuple(name for name in declared if name not in unused)
     dim = spec.settings.get("dim")
-    width = min(max(dim, 1), 2048) if isinstance(dim, int) else 64
+    width = min(max(dim, 1), MAX_CHECK_WIDTH) if isinstance(dim, int) else DEFAULT_CHECK_WIDTH
     try:
         with warnings.catch_warnings(record=True) as caught:
-            checked = selfcheck.check_once(world.device, operators, width, cache_folder("checks"), _announced)
+            checked = selfcheck.check_once(world.device, operators, width, cache_folder("checks"), _show_build_progress)
     except npu.Unavailable as error:
         raise InputError(str(error)) from None
     for warning in caught:  # so that they reach the run's log
