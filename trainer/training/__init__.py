@@ -1,1 +1,1 @@
-"""A run from its start to its end: the one loop, and the state that it resumes from."""
+"""A training run from its start to its end: its data, the training loop, checkpoints, refits and the final results."""

@@ -1,4 +1,4 @@
-"""Adam on torch's fused kernel. An optimiser object would first import torch's compiler, which takes seconds."""
+"""Adam on torch's fused kernel. A `torch.optim` object would first import torch's compiler, which takes seconds."""
 
 from __future__ import annotations
 
@@ -9,25 +9,46 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-MOMENTS = ("exp_avg", "exp_avg_sq")
-
 
 class Adam:
+    """The Adam optimiser with torch's default betas and epsilon. The learning rate is given at each step.
+
+    Attributes:
+        state: each parameter's "exp_avg", "exp_avg_sq" and "step", as in `torch.optim.Adam`.
+    """
+
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         self.parameters = list(parameters)
-        self.state: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)  # under torch's names
+        self.state: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
 
     @torch.no_grad()
     def step(self, lr: float) -> None:
-        """Apply the gradients, and clear them."""
-        moved = [x for x in self.parameters if x.grad is not None]
-        for x in (x for x in moved if not self.state[x]):
-            self.state[x] = {name: torch.zeros_like(x) for name in MOMENTS} | {"step": torch.zeros((), device=x.device)}
-        means, squares, steps = ([self.state[x][name] for x in moved] for name in (*MOMENTS, "step"))
-        # With no decay this is Adam. torch_npu 2.7.1 has a fused kernel only under this name.
+        """Apply one Adam update to each parameter that has a gradient, and set the gradients to None."""
+        parameters = [parameter for parameter in self.parameters if parameter.grad is not None]
+        for parameter in parameters:
+            if not self.state[parameter]:
+                self.state[parameter] = {
+                    "exp_avg": torch.zeros_like(parameter),
+                    "exp_avg_sq": torch.zeros_like(parameter),
+                    "step": torch.zeros((), device=parameter.device),
+                }
+        states = [self.state[parameter] for parameter in parameters]
+        # With no decay AdamW is Adam. torch_npu 2.7.1 has a fused kernel only under this name.
         adamw(
-            moved, [x.grad for x in moved], means, squares, [], steps, fused=True,  # type: ignore[misc]
-            lr=lr, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
-        )  # fmt: skip
-        for x in moved:
-            x.grad = None
+            params=parameters,
+            grads=[parameter.grad for parameter in parameters],  # type: ignore[misc]
+            exp_avgs=[state["exp_avg"] for state in states],
+            exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
+            fused=True,
+            lr=lr,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+        for parameter in parameters:
+            parameter.grad = None

@@ -1,4 +1,4 @@
-"""A problem's task, with its model's first weights."""
+"""Build a problem's training task, and initialise its model."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from trainer.training.warm import WarmStart
 
 
 def new_task(problem: Problem, data: Data, world: World, fresh: bool = True, warm: WarmStart | None = None) -> Task:
-    """Return the problem's task, with its model in evaluation mode.
+    """Build the problem's model on the data, and return the `Task` that trains it. The model is in evaluation mode.
 
     Args:
-        fresh: whether no checkpoint will be loaded, so that the model needs its first weights.
+        fresh: whether to initialise the weights. That is wasted work if a checkpoint will be loaded.
         warm: the earlier run's weights to start from.
     """
 
@@ -33,7 +33,7 @@ def new_task(problem: Problem, data: Data, world: World, fresh: bool = True, war
 
 
 def build_task(config: Config, data: Data, world: World) -> Task:
-    """Return a config's task with its model in training mode, for code that runs its steps without the loop."""
+    """Build a config's model in training mode, and return its `Task`, for code that runs steps without the loop."""
     task = new_task(problem_of(config), data, world)
     task.model.train()
     return task

@@ -18,17 +18,31 @@ from trainer.training.loop import Loop
 
 
 def finish(problem: Problem, loop: Loop, origin: Origin | None, is_trial: bool) -> dict[str, Any]:
-    """Finish the run that `loop` has trained. Return the content of metrics.json, with the folder under "run_dir"."""
+    """Finish a trained run: choose settings on validation, fit again if needed, test, save the model, and report.
+
+    Args:
+        loop: the loop that has trained the run.
+        origin: the runs that a refit comes from; None for any other run.
+        is_trial: whether the run is a sweep's trial, which skips the second fit and the slow baselines.
+
+    Returns:
+        The content of metrics.json, with the run's folder under "run_dir".
+    """
     position = loop.state.position
     folder = loop.folder
     with loop.phase("eval"):
-        choice = problem.choose(loop.task) or Choice({}, position.best_valid)
+        choice = problem.choose(loop.task)
+    if choice is None:
+        choice = Choice(settings={}, valid=position.best_valid)
 
     # A sweep's trials are compared on validation alone, so they are spared the second fit.
     data = loop.task.data
     fits_again = not is_trial and len(data.valid) > 0 and problem.needs_second_fit(data, choice.settings)
-    task = fit_with_validation(loop, choice.settings) if fits_again else loop.task
-    trained_on = SAW_VALIDATION if fits_again else {}
+    if fits_again:
+        task = fit_with_validation(loop, choice.settings)
+    else:
+        task = loop.task
+    second_fit_note = SAW_VALIDATION if fits_again else {}
 
     with loop.phase("eval"):
         test = task.evaluator.evaluate("test", loop.config.eval)
@@ -38,9 +52,9 @@ def finish(problem: Problem, loop: Loop, origin: Origin | None, is_trial: bool) 
         problem.illustrate(task, test, loop.board, position.epoch)
         if origin and origin.parent:
             problem.finish_refit(task, RunFolder(origin.parent), folder)
-        task.save(folder, {"chosen": choice.settings} | trained_on)
+        task.save(folder, {"chosen": choice.settings} | second_fit_note)
 
-    result = _result(loop, task, choice, report) | trained_on
+    result = _collect_result(loop, task, choice, report) | second_fit_note
     if origin:
         result["measured_by"] = origin.measured_by
     if loop.simulation:
@@ -49,23 +63,28 @@ def finish(problem: Problem, loop: Loop, origin: Origin | None, is_trial: bool) 
     if task.world.is_main:
         write_text(folder.metrics, json.dumps(result, indent=1))
     result["run_dir"] = str(folder.path)
-    log_summary(result, report, choice.shown, None if is_trial else problem.next_command(folder))
+    next_command = None if is_trial else problem.next_command(folder)
+    log_summary(result, report, choice.shown, next_command)
     return result
 
 
-def _result(loop: Loop, task: Task, choice: Choice, report: Report) -> dict[str, Any]:
+def _collect_result(loop: Loop, task: Task, choice: Choice, report: Report) -> dict[str, Any]:
     """Return the entries of metrics.json that every run has, and those that its problem adds."""
     config = loop.config
     position = loop.state.position
     device = task.world.device
-    if not task.steps:
+    if not task.steps:  # a model without epochs reports the throughput of its evaluation
         position.timed = task.work_without_epochs(config.eval) | {"seconds": position.seconds["eval"]}
     throughput = loop.throughput(position.timed)
+    if throughput is not None:
+        throughput |= position.stages
+    # The device's index is recorded only if the user asked for that index.
+    device_name = config.device if ":" in config.device else devices.label(device).partition(":")[0]
     result = {
         "format": FORMAT,
         "model": config.model.get("name"),
         "dataset": config.dataset.get("name"),
-        "device": config.device if ":" in config.device else devices.label(device).partition(":")[0],
+        "device": device_name,
         "backend": ops.backend_name(device),
         "seed": config.seed,
         "ranks": task.world.size,
@@ -75,7 +94,7 @@ def _result(loop: Loop, task: Task, choice: Choice, report: Report) -> dict[str,
         "valid": choice.valid,
         "test": report.test,
         "baseline": {},
-        "throughput": None if throughput is None else throughput | position.stages,
+        "throughput": throughput,
         "seconds": {phase: round(seconds, 3) for phase, seconds in position.seconds.items()},
     }
     result |= {baseline.key: baseline.metrics for baseline in report.baselines}
@@ -85,6 +104,7 @@ def _result(loop: Loop, task: Task, choice: Choice, report: Report) -> dict[str,
 
 
 def _show_in_tensorboard(loop: Loop, result: dict[str, Any], choice: Choice, report: Report) -> None:
+    """Write the test metrics, the baselines, the chosen settings and the run's config to TensorBoard."""
     config = loop.config
     position = loop.state.position
     groups = {"test": report.test} | {baseline.key: baseline.metrics for baseline in report.baselines}

@@ -1,4 +1,4 @@
-"""A run's data: read, mapped and split once for each content and settings, and then mapped from the cache."""
+"""Load a run's data. Files are read, indexed and split once for each content and settings, and then cached."""
 
 from __future__ import annotations
 
@@ -25,52 +25,83 @@ from trainer.storage.cache import cached
 from trainer.storage.data import opened, store_made
 from trainer.training.settings import warn_of_unused
 
-
-def _code() -> str:
-    """Another release may read a file in another way."""
-    files = sorted(Path(gnn_ascend.data.__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join([*(x.read_bytes() for x in files), np.__version__.encode()])).hexdigest()
+MESSAGES_FILE = "said.json"  # in a cache entry: what was logged while its data loaded
+Load = Callable[[Path | None], Data]  # takes a scratch folder for large arrays, or None to keep them in memory
 
 
-def _prepared(key: Any, load: Callable[[Path | None], Data], names: list[str]) -> Data:
-    """What was said while it loaded is said again on each use, with today's `names` of its files."""
-    made = []
+def _loader_version() -> str:
+    """Return a hash of the data package's source and NumPy's version. Another release may read a file differently."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(gnn_ascend.data.__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    digest.update(np.__version__.encode())
+    return digest.hexdigest()
 
-    def fill(folder: Path) -> None:
-        said: list[tuple[int, str]] = []
-        with copied_to(lambda *message: said.append(message)):
-            store_made(load, folder)
-        (folder / "said.json").write_text(json.dumps({"names": names, "messages": said}))
-        made.append(folder)
+
+def _replay_messages(entry: Path, file_names: list[str]) -> None:
+    """Log again what was logged while a cache entry was made. A message that opens with a file gets its name of now."""
+    record = json.loads((entry / MESSAGES_FILE).read_bytes())
+    for level, text in record["messages"]:
+        for old_name, name in zip(record["names"], file_names, strict=True):
+            if text.startswith(old_name):
+                text = name + text.removeprefix(old_name)
+                break
+        log.log(level, text)
+
+
+def _load_through_cache(key: Any, load: Load, file_names: list[str]) -> Data:
+    """Return the data that the cache has under `key`, after filling that entry with `load` if it is missing."""
+    just_loaded = False
+
+    def fill(entry: Path) -> None:
+        nonlocal just_loaded
+        messages: list[tuple[int, str]] = []
+        with copied_to(lambda level, text: messages.append((level, text))):
+            store_made(load, entry)
+        (entry / MESSAGES_FILE).write_text(json.dumps({"names": file_names, "messages": messages}))
+        just_loaded = True
+        # The data is mapped from the entry's files from here on, so the loader's memory goes back to the system.
         pa.default_memory_pool().release_unused()
         trim()
 
-    def read(folder: Path) -> Data:
-        if not made:
-            log.info(f"Taking the prepared data from {folder}")
-            said = json.loads((folder / "said.json").read_bytes())
-            for level, text in said["messages"]:
-                then, now = next((x for x in zip(said["names"], names, strict=True) if text.startswith(x[0])), ("", ""))
-                log.log(level, now + text.removeprefix(then))
-        return opened(folder)
+    def read(entry: Path) -> Data:
+        if not just_loaded:
+            log.info(f"Taking the prepared data from {entry}")
+            _replay_messages(entry, file_names)
+        return opened(entry)
 
-    return cached([_code(), key], fill, read, lambda: load(None))
+    return cached([_loader_version(), key], fill, read, lambda: load(None))
 
 
-def _by_content(setting: Any, digests: dict[str, str]) -> Any:
-    """Settings, with each file's content and kind in the place of its name."""
+def _replace_paths_by_digests(setting: Any, digests: dict[str, str]) -> Any:
+    """Return nested settings with each file's digest and suffixes in place of its path, so that a file may move."""
     if isinstance(setting, dict):
-        return {key: _by_content(value, digests) for key, value in setting.items()}
-    return [digests[setting], Path(setting).suffixes] if isinstance(setting, str) and setting in digests else setting
+        return {key: _replace_paths_by_digests(value, digests) for key, value in setting.items()}
+    if isinstance(setting, str) and setting in digests:
+        return [digests[setting], Path(setting).suffixes]
+    return setting
+
+
+def _cacheable_files(source: Any, request: Request) -> dict[str, Path] | None:
+    """Return the source's files by their names in the settings, or None if its data must not come from the cache."""
+    if type(source) not in CACHEABLE or request.tables:
+        return None
+    names = source.files(request)
+    if names is None:
+        return None
+    paths = {str(name): Path(name).expanduser() for name in names if name}
+    if all(path.is_file() or path.is_dir() for path in paths.values()):
+        return paths
+    return None  # a pipe, a file still to be downloaded, or a missing one that the source will report
 
 
 def load_data(config: Config, tables: dict[str, Any], whole: bool = False, **request_fields: Any) -> Data:
-    """Return a config's data, checked. Data that follows from files and settings alone comes through the cache.
+    """Load, split and check a config's dataset. Data that follows from files and settings alone is cached.
 
     Args:
-        tables: those in memory, by their full keys under `dataset`.
-        whole: whether all rows train, as in a refit.
-        request_fields: more fields of the `Request`.
+        tables: tables in memory that replace files, by their full keys under `dataset`.
+        whole: whether all rows are training rows, as in a refit.
+        request_fields: more fields of the `Request` that the dataset's source gets.
     """
     problem = problem_of(config)
     root = Path(config.data_root).expanduser() if config.data_root else cache_folder("datasets")
@@ -79,32 +110,34 @@ def load_data(config: Config, tables: dict[str, Any], whole: bool = False, **req
     request_fields |= problem.request_fields()
     request = Request(model.task, config.seed, root, config.data_url, tables, whole, uses=model.uses, **request_fields)
 
-    def read(scratch: Path | None) -> Data:
+    def load(scratch: Path | None) -> Data:
         data = problem.load(source, replace(request, scratch=scratch))
         warn_of_unused(problem, request.unused)
         return data
 
-    files = source.files(request) if type(source) in CACHEABLE and not tables else None  # type: ignore[attr-defined]
-    paths = {str(name): Path(name).expanduser() for name in files or () if name}
-    if files is None or not all(path.is_file() or path.is_dir() for path in paths.values()):
-        return read(None)
-    sources = hashes(*paths.values())
-    digests = {name: sources[str(path.resolve())] for name, path in paths.items()}
+    paths = _cacheable_files(source, request)
+    if paths is None:
+        return load(None)
+    digests_by_path = hashes(*paths.values())
+    digests_by_name = {name: digests_by_path[str(path.resolve())] for name, path in paths.items()}
 
-    def load(scratch: Path | None) -> Data:
-        data = read(scratch)
-        if changed := [name for name, digest in data.sources.items() if digest != sources[name]]:
-            raise InputError(f"{changed[0]} changed while it was read; start again when it is whole")
+    def load_unchanged_files(scratch: Path | None) -> Data:
+        data = load(scratch)
+        for path, digest in data.sources.items():
+            if digest != digests_by_path[path]:  # the data would be cached under the key of another content
+                raise InputError(f"{path} changed while it was read; start again when it is whole")
         return data
 
-    asked = type(problem).__qualname__, model.task, config.seed, whole, model.uses, request_fields
-    data = _prepared(
-        [_by_content(config.dataset, digests), [*digests.values()], asked], load, [*map(str, paths.values())]
-    )
-    data.sources = sources
+    key = [
+        _replace_paths_by_digests(config.dataset, digests_by_name),
+        list(digests_by_name.values()),
+        (type(problem).__qualname__, model.task, config.seed, whole, model.uses, request_fields),
+    ]
+    data = _load_through_cache(key, load_unchanged_files, [str(path) for path in paths.values()])
+    data.sources = digests_by_path
     return data
 
 
-def whole_of(run: RunFolder) -> Data:
-    """A run's own data, with every row in training."""
-    return _prepared(["whole", run.record()["stored"]], lambda scratch: run.data().whole(scratch), [])
+def load_unsplit_data(run: RunFolder) -> Data:
+    """Return the data that a run has stored, with its validation and test rows moved into training, for a refit."""
+    return _load_through_cache(["whole", run.record()["stored"]], lambda scratch: run.data().whole(scratch), [])

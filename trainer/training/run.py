@@ -6,7 +6,7 @@ import os
 import shlex
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -40,22 +40,22 @@ from trainer.training.warm import WarmStart
 
 @dataclass(frozen=True)
 class Job:
-    """A new run, a resumed run or a refit.
+    """Describes what `run_job` is to train: a new run, a resumed run or a refit.
 
     Attributes:
-        data: loads its data.
-        resumed: the folder to continue, if any.
-        in_a_sweep: whether it is a trial, which is compared on validation alone.
-        inputs: says which files that data came from, for a new folder's record.
-        origin: where a refit comes from.
-        watch: sees each validation, and may stop the run by raising.
+        load_data: returns the run's data.
+        resumed: the run folder to continue, if any.
+        in_a_sweep: whether the run is a sweep's trial, which is compared on validation alone.
+        describe_inputs: returns which files the loaded data came from, for a new folder's record.
+        origin: the runs that a refit comes from.
+        watch: is called after each validation, and may stop the run by raising.
     """
 
     config: Config
-    data: Callable[[], Data]
+    load_data: Callable[[], Data]
     resumed: RunFolder | None = None
     in_a_sweep: bool = False
-    inputs: Callable[[Data], Inputs] | None = None
+    describe_inputs: Callable[[Data], Inputs] | None = None
     origin: Origin | None = None
     watch: Watch | None = None
 
@@ -79,8 +79,13 @@ def train(
         problem = problem_of(config)
         tables_by_key = table_keys(tables, problem.file_keys)
         config = problem.resolved(tables_by_key)
-        inputs = partial(described, named_in(config.dataset, problem.file_keys, tables_by_key))
-        job = Job(config, partial(load_data, config, tables_by_key), None, in_a_sweep, inputs, watch=watch)
+        job = Job(
+            config,
+            load_data=partial(load_data, config, tables_by_key),
+            in_a_sweep=in_a_sweep,
+            describe_inputs=partial(described, named_in(config.dataset, problem.file_keys, tables_by_key)),
+            watch=watch,
+        )
         return run_job(job, log_file)
 
 
@@ -106,38 +111,49 @@ def resume(
         watch: as in `train`.
     """
     folder = RunFolder(run)
-    if os.environ.get("GROUP_RANK", "0") != "0" and not folder.record_file.exists():
-        raise InputError(f"this host sees no run in {folder.path}. {hosts.SHARED}")
+    on_first_host = os.environ.get("GROUP_RANK", "0") == "0"
+    if not on_first_host and not folder.record_file.exists():
+        raise InputError(f"this host sees no run in {folder.path}. {hosts.SHARED_DISK_ADVICE}")
     config = folder.config()
-    folder.require_same_sources(None if data_root is None else Path(data_root, str(config.dataset.get("name"))))
-    epochs = config.train.epochs if epochs is None else epochs
+    moved_to = None if data_root is None else Path(data_root, str(config.dataset.get("name")))
+    folder.require_same_sources(moved_to)
+    if epochs is None:
+        epochs = config.train.epochs
     schedule = replace(config.train, epochs=epochs, shard=shard or config.train.shard)
     config = replace(config, train=schedule, device=device or config.device, backend=backend or config.backend)
     is_trial = folder.record().get("trial", False)
     with run_log() as log_file:
-        return run_job(Job(config, folder.data, folder, is_trial, origin=folder.origin(), watch=watch), log_file)
+        job = Job(config, folder.data, resumed=folder, in_a_sweep=is_trial, origin=folder.origin(), watch=watch)
+        return run_job(job, log_file)
 
 
 def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
-    """Run a job on this rank, and return what `train` does. Nothing is written until all input is known to be good."""
+    """Carry out a training job on this rank: check its settings, load its data, train, test, and write the run folder.
+
+    Nothing is written until all input is known to be good. `log_file` gets its path once the folder exists.
+
+    Returns:
+        The content of metrics.json, with the run's folder under "run_dir".
+    """
     config = job.config
     with ExitStack() as stack:
         world = stack.enter_context(join(config.device, config.backend))
         stack.enter_context(ops.use_backend(config.backend))
         stack.enter_context(devices.private_random(world.device))
-        facts = announce(config.device, config.backend, world)
+        environment = announce(config.device, config.backend, world)
         problem = problem_of(config)
         spec = problem.spec  # which checks the model's settings
-        problem.monitor()  # and this checks eval.monitor
+        problem.monitor()  # which checks eval.monitor
 
-        hosts.require_shared((job.resumed or RunFolder(config.run_dir or "outputs")).path, world)
-        facts["launch"] = hosts.launch_marks(world)
-        job = _after_restart(job, facts["launch"], world)
+        destination = job.resumed if job.resumed else RunFolder(config.run_dir or "outputs")
+        hosts.require_shared_folder(destination.path, world)
+        environment["launch"] = hosts.launch_ids(world)
+        job = _resume_if_restarted(job, environment["launch"], world)
         world.together(lambda: _claim_folder(job, stack) if world.is_main else None)
         check_kernels(spec, world, stored=bool(job.resumed or job.origin))
 
         start = time.perf_counter()
-        data = hosts.same_on_all(job.data, world)
+        data = hosts.load_on_all_ranks(job.load_data, world)
         log.info(f"{config.dataset.get('name')}: {data.describe()}")
         if not len(data.valid):
             require_validation(problem, job.in_a_sweep)
@@ -145,28 +161,31 @@ def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
         simulation = Simulation() if npu.is_simulated(world.device) else None
         if simulation:
             stack.enter_context(simulator.watch(simulation.run))
-        checkpoint = job.resumed.checkpoint if job.resumed and job.resumed.checkpoint.exists() else None
+        checkpoint = None
+        if job.resumed and job.resumed.checkpoint.exists():  # a run may have stopped before its first checkpoint
+            checkpoint = job.resumed.checkpoint
         warm = None if checkpoint else _warm_start(job.origin, problem, data)
         state = _starting_state(job, problem, data, world, checkpoint, warm)
 
-        folder = _open_folder(job, data, facts, world, stack)
+        folder = _open_folder(job, data, environment, world, stack)
         log_file.path = folder.log if world.is_main else None
         if job.resumed:
             log.info(f"Resuming after epoch {state.position.epoch} in {folder.path}")
         else:
             log.info(f"Writing to {folder.path}")
         state.position.seconds["load"] += time.perf_counter() - start
-        board = stack.enter_context(closing(Board(folder.board if world.is_main else None, state.position.epoch + 1)))
+        board = Board(folder.board if world.is_main else None, first_epoch=state.position.epoch + 1)
+        stack.callback(board.close)
 
         loop = Loop(config, state, folder, board, simulation)
         loop.watch = job.watch
         try:
             if simulation:
-                simulation.forecast(loop.task.first_epoch_edges())
+                simulation.warn_if_slow(loop.task.first_epoch_edges())
             if not checkpoint:
                 loop.prepare()
             if warm:
-                loop.task.align(warm.matched)
+                loop.task.align(warm.matched_rows)
             loop.fit()
             return finish(problem, loop, job.origin, job.in_a_sweep)
         except (KeyboardInterrupt, OSError):
@@ -175,15 +194,15 @@ def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
             raise
 
 
-def _after_restart(job: Job, launch_marks: list[str], world: World) -> Job:
-    """Return the job as one that resumes, if torchrun has restarted it and it had begun a run."""
+def _resume_if_restarted(job: Job, launch_ids: list[str], world: World) -> Job:
+    """Return a job that resumes the run which `job` began before torchrun restarted it, or else `job` itself."""
     if job.resumed:
         return job
-    begun = world.decide(hosts.interrupted(job.config, launch_marks) if world.is_main else None)
-    if begun is None:
+    interrupted = world.decide(hosts.find_interrupted_run(job.config, launch_ids) if world.is_main else None)
+    if interrupted is None:
         return job
-    folder = RunFolder(begun)
-    return replace(job, resumed=folder, data=folder.data)
+    folder = RunFolder(interrupted)
+    return replace(job, resumed=folder, load_data=folder.data)
 
 
 def _claim_folder(job: Job, stack: ExitStack) -> None:
@@ -195,6 +214,7 @@ def _claim_folder(job: Job, stack: ExitStack) -> None:
 
 
 def _warm_start(origin: Origin | None, problem: Problem, data: Data) -> WarmStart | None:
+    """Return the warm start of a refit with `warm=true`, or None for any other job."""
     if origin is None or origin.warm_from is None:
         return None
     old_run = RunFolder(origin.warm_from)
@@ -207,8 +227,8 @@ def _starting_state(
     job: Job, problem: Problem, data: Data, world: World, checkpoint: Path | None, warm: WarmStart | None
 ) -> State:
     """Return the model and its optimiser, new or as the checkpoint has them."""
-    state = State(new_task(problem, data, world, checkpoint is None, warm), job.config.train)
-    if not job.origin:  # a refit's settings are those of a run that has said all this
+    state = State(new_task(problem, data, world, fresh=checkpoint is None, warm=warm), job.config.train)
+    if not job.origin:  # a refit's settings come from a run that has already logged these messages
         announce_tuned(job.config)
         warn_of_unused(problem, unused_in_training(problem, state.task))
     if checkpoint:
@@ -218,8 +238,8 @@ def _starting_state(
     return state
 
 
-def _open_folder(job: Job, data: Data, facts: dict[str, Any], world: World, stack: ExitStack) -> RunFolder:
-    """Return the run's folder. The first rank creates a new one, with the config, the data and those `facts`."""
+def _open_folder(job: Job, data: Data, environment: dict[str, Any], world: World, stack: ExitStack) -> RunFolder:
+    """Return the run's folder. For a new run, rank 0 creates it with the config, the data and the `environment`."""
     config = job.config
     if job.resumed:
         if world.is_main:
@@ -231,7 +251,7 @@ def _open_folder(job: Job, data: Data, facts: dict[str, Any], world: World, stac
     folder = RunFolder(world.decide(path) or "")
     if world.is_main:
         stack.enter_context(folder.locked())
-        inputs = job.inputs(data) if job.inputs else None
+        inputs = job.describe_inputs(data) if job.describe_inputs else None
         origin = job.origin._asdict() if job.origin else None
-        folder.create(config, data, facts | {"inputs": inputs, "refit": origin, "trial": job.in_a_sweep})
+        folder.create(config, data, environment | {"inputs": inputs, "refit": origin, "trial": job.in_a_sweep})
     return folder

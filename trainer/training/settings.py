@@ -1,4 +1,4 @@
-"""What a run says of its settings: which were tuned for its dataset, which cannot work, and which have no effect."""
+"""Tell the user which of a run's settings were tuned for its dataset, which cannot work, and which have no effect."""
 
 from __future__ import annotations
 
@@ -17,22 +17,25 @@ from trainer.problems.problem import Problem
 from trainer.problems.task import Task
 
 
-def _value(config: Config, key: str) -> Any:
+def _setting(config: Config, key: str) -> Any:
+    """Return the value of a key such as "train.lr", or None if the config lacks it."""
     group, name = key.split(".")
     section = getattr(config, group)
-    return (section if isinstance(section, dict) else asdict(section)).get(name)
+    if not isinstance(section, dict):
+        section = asdict(section)
+    return section.get(name)
 
 
 def announce_tuned(config: Config) -> None:
     """Log the settings that each file of `conf/tuned/` has changed, without those that the user overrode."""
     for file, settings in config.tuned.items():
-        in_force = [f"{key}={value}" for key, value in settings.items() if _value(config, key) == value]
+        in_force = [f"{key}={value}" for key, value in settings.items() if _setting(config, key) == value]
         if in_force:
             log.info(f"Defaults tuned for this dataset, from {file}: {' '.join(in_force)}")
 
 
 def require_validation(problem: Problem, in_a_sweep: bool) -> None:
-    """Refuse the settings that need validation data, for a run that has none."""
+    """Raise InputError if a sweep or any setting needs validation data. Call this for a run that has none."""
     if in_a_sweep or problem.config.eval.monitor:
         raise InputError("a sweep or eval.monitor needs validation data, and this split has none; set dataset.valid")
     key = problem.validation_chooses()
@@ -52,29 +55,34 @@ def _default_values(problem: Problem, key: str) -> Iterator[Any]:
         yield constructor_defaults(source).get(name)
         yield read_yaml(SHIPPED_FOLDER / "dataset" / f"{config.dataset.get('name')}.yaml").get(name)
         return
-    yield {"train": asdict(Train()), "eval": asdict(Eval()), "model": problem.spec.defaults()}[group].get(name)
+    class_defaults = {"train": asdict(Train()), "eval": asdict(Eval()), "model": problem.spec.defaults()}
+    yield class_defaults[group].get(name)
+    model_names = [config.model.get("name")]
     ancestor = shipped_ancestor(problem.spec.cls)
-    for model in (config.model.get("name"), ancestor and ancestor[1]):
-        content = read_yaml(SHIPPED_FOLDER / "model" / f"{model}.yaml")
+    if ancestor:  # a subclass inherits the defaults of the shipped model
+        _, ancestor_name = ancestor
+        model_names.append(ancestor_name)
+    for model_name in model_names:
+        content = read_yaml(SHIPPED_FOLDER / "model" / f"{model_name}.yaml")
         yield flat_settings(content, config.model.get("objective")).get(key)
 
 
 def warn_of_unused(problem: Problem, reasons: Mapping[str, str]) -> None:
     """Warn of each setting that has no effect and that the user has changed.
 
-    Sources, models and tasks only say which settings have no effect, in `reasons`, by keys such as "train.lr".
+    `reasons` maps the key of each setting that has no effect, such as "train.lr", to the reason.
     """
-    changed = defaultdict(list)
+    keys_by_reason = defaultdict(list)
     for key, reason in reasons.items():
-        value = _value(problem.config, key)
+        value = _setting(problem.config, key)
         if value not in ([], {}) and value not in _default_values(problem, key):
-            changed[reason].append(key)
-    for reason, keys in changed.items():
+            keys_by_reason[reason].append(key)
+    for reason, keys in keys_by_reason.items():
         no_effect(keys, reason)
 
 
 def unused_in_training(problem: Problem, task: Task) -> dict[str, str]:
-    """Return the settings that have no effect on this task and its model, each with the reason."""
+    """Map the key of each setting that has no effect on this task and its model, such as "eval.every", to why."""
     reasons = task.unused_settings()
     reasons |= {f"model.{key}": reason for key, reason in task.model.idle().items()}
     reasons |= {f"model.{key}": f"on {problem.spec.cls.__name__}, which sets it itself" for key in problem.spec.fixed}

@@ -1,4 +1,4 @@
-"""All that a run needs to go on, and its checkpoint."""
+"""The state of training, and the checkpoint that a run resumes from."""
 
 from __future__ import annotations
 
@@ -16,57 +16,94 @@ from trainer.training.adam import Adam
 
 
 class State:
+    """Holds all that a checkpoint stores: the task's model, its optimiser, its best weights, and the run's position.
+
+    Attributes:
+        position: the counts of epochs and steps, the best validation metrics, and the timings.
+        parameters: the model's trainable parameters that are not empty, by name.
+        best: a copy of the model's state at the best validation so far; empty before the first validation.
+    """
+
     def __init__(self, task: Task, settings: Train) -> None:
-        self.task, self.settings, self.position = task, settings, Position()
-        self.parameters = {name: x for name, x in task.model.named_parameters() if x.requires_grad and x.numel()}
+        self.task = task
+        self.settings = settings
+        self.position = Position()
+        self.parameters = {
+            name: parameter
+            for name, parameter in task.model.named_parameters()
+            if parameter.requires_grad and parameter.numel()
+        }
         self.optimiser = Adam(self.parameters.values())
         self.best: dict[str, Tensor] = {}
 
     def step(self) -> None:
-        """Apply the gradients, and clear them."""
+        """Take an optimiser step, with weight decay and the scheduled learning rate, and clear the gradients."""
         settings = self.settings
         self.task.sharing.sum_gradients(self.parameters)
         if settings.weight_decay:
-            pairs = [(x.grad, x.detach()) for x in self.parameters.values() if x.grad is not None]
-            torch._foreach_add_([grad for grad, _ in pairs], [x for _, x in pairs], alpha=settings.weight_decay)
+            # The decay is added to the gradient, as in `torch.optim.Adam` and unlike in AdamW.
+            gradients = []
+            weights = []
+            for parameter in self.parameters.values():
+                if parameter.grad is not None:
+                    gradients.append(parameter.grad)
+                    weights.append(parameter.detach())
+            torch._foreach_add_(gradients, weights, alpha=settings.weight_decay)
         self.optimiser.step(settings.lr_at(self.position.step))
         self.position.step += 1
 
-    def consider(self, valid: dict[str, float], monitor: str) -> None:
-        """Keep the weights if these are the best validation metrics so far."""
-        position, sign = self.position, -1 if is_lower_better(monitor) else 1
-        position.stale += 1
-        if not position.best_valid or sign * valid[monitor] > sign * position.best_valid[monitor]:
-            position.best_epoch, position.best_valid, position.stale = position.epoch, valid, 0
-            self.best.clear()  # before its successor takes memory
-            self.best = {name: x.detach().clone() for name, x in self.parameters.items()}
+    def _is_best(self, valid: dict[str, float], monitor: str) -> bool:
+        best_valid = self.position.best_valid
+        if not best_valid:
+            return True
+        if is_lower_better(monitor):
+            return valid[monitor] < best_valid[monitor]
+        return valid[monitor] > best_valid[monitor]
+
+    def keep_if_best(self, valid: dict[str, float], monitor: str) -> None:
+        """Copy the model's weights if `valid[monitor]` is the best so far; otherwise count towards early stopping."""
+        position = self.position
+        if not self._is_best(valid, monitor):
+            position.stale += 1
+            return
+        position.stale = 0
+        position.best_epoch = position.epoch
+        position.best_valid = valid
+        self.best.clear()  # frees the old copy before the new one takes memory
+        self.best = {name: parameter.detach().clone() for name, parameter in self.parameters.items()}
+        for name, tensor in self.task.model.state_dict().items():
             # Frozen tables, such as HERec's embeddings, are the same in every epoch.
-            others = self.task.model.state_dict().items()
-            self.best |= {name: x.clone() for name, x in others if name not in self.best and not self.task.frozen(name)}
+            if name not in self.best and not self.task.frozen(name):
+                self.best[name] = tensor.clone()
 
     def restore_best(self) -> None:
+        """Load the weights of the best validation into the model. Without any validation, the model stays as it is."""
         self.task.model.load_state_dict(self.best, strict=False)
 
     def release(self) -> None:
-        """Free the model and its optimiser. Only the position stays."""
+        """Free the model and its optimiser. Afterwards only `position` may be used."""
         del self.task, self.parameters, self.optimiser, self.best
         gc.collect()
 
     def save(self, path: Path) -> None:
-        tensors = {f"model/{name}": x for name, x in self.task.model.state_dict().items()}
-        tensors |= {f"best/{name}": x for name, x in self.best.items()}
+        """Write a checkpoint: the model, its best weights, Adam's state and the position. All ranks must call this."""
+        tensors = {f"model/{name}": tensor for name, tensor in self.task.model.state_dict().items()}
+        tensors |= {f"best/{name}": tensor for name, tensor in self.best.items()}
         for name, parameter in self.parameters.items():
-            tensors |= {f"{kind}/{name}": x for kind, x in self.optimiser.state.get(parameter, {}).items()}
+            for adam_key, tensor in self.optimiser.state.get(parameter, {}).items():
+                tensors[f"{adam_key}/{name}"] = tensor
         self.task.sharing.save(path, tensors, self.position.note())
 
     def load(self, path: Path) -> None:
+        """Restore the model, its best weights, Adam's state and the position from a checkpoint that `save` wrote."""
         tensors, note = self.task.sharing.load(path)
         groups: dict[str, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():
-            kind, _, name = key.partition("/")
-            groups.setdefault(kind, {})[name] = tensor
+            group, _, name = key.partition("/")
+            groups.setdefault(group, {})[name] = tensor
         load_weights(self.task.model, groups.pop("model"), path)
-        self.position, self.best = Position.from_note(note, path), groups.pop("best", {})
-        for kind, moments in groups.items():
-            for name, tensor in moments.items():
-                self.optimiser.state[self.parameters[name]][kind] = tensor
+        self.position = Position.from_note(note, path)
+        self.best = groups.pop("best", {})
+        for adam_key, tensors_by_name in groups.items():  # all other groups are Adam's
+            for name, tensor in tensors_by_name.items():
+                self.optimiser.state[self.parameters[name]][adam_key] = tensor

@@ -12,21 +12,27 @@ SMALLEST_SHARE = 0.5  # of the old run's rows, users and items
 
 
 def check_turnover(old: Data, new: Data, old_run: Path, force: bool) -> None:
-    """Log how many ids the new data has lost and gained. Refuse it if it is under half the old size, unless forced.
+    """Log how many ids a refit's data has lost and gained, and check that the data has not shrunk by over half.
 
-    Which ids it has plays no part in that, since they may all change, as with news or anonymous visitors.
+    Only the numbers of rows and ids count. The ids themselves may all change, as with news or anonymous visitors.
+
+    Args:
+        old_run: the folder of the run that was trained on `old`, for the message.
+        force: whether shrunken data gets a warning instead of an InputError.
     """
     old_ids = old.all_ids()
     new_ids = new.all_ids()
-    for kind, names in old_ids.items():
-        kept = len(set(names).intersection(new_ids[kind]))
-        log.info(f"Of its {kind}s, the data has lost {len(names) - kept:,} and gained {len(new_ids[kind]) - kept:,}")
+    for id_type, ids in old_ids.items():
+        kept = len(set(ids).intersection(new_ids[id_type]))
+        lost = len(ids) - kept
+        gained = len(new_ids[id_type]) - kept
+        log.info(f"Of its {id_type}s, the data has lost {lost:,} and gained {gained:,}")
 
     old_rows = old.row_counts()
     new_rows = new.row_counts()
-    unit = next(unit for unit in old_rows if unit in new_rows)
+    unit = next(unit for unit in old_rows if unit in new_rows)  # the first count that both have
     sizes = {unit: (old_rows[unit], new_rows[unit])}
-    sizes |= {f"{kind}s": (len(old_ids[kind]), len(new_ids[kind])) for kind in old_ids}
+    sizes |= {f"{id_type}s": (len(old_ids[id_type]), len(new_ids[id_type])) for id_type in old_ids}
     for what, (old_size, new_size) in sizes.items():
         if new_size < SMALLEST_SHARE * old_size:
             problem = f"the new data has {new_size:,} {what}, under half of the {old_size:,} of {old_run}"
