@@ -1,1 +1,1 @@
-"""The log, TensorBoard and progress."""
+"""What a run shows: its log file, its TensorBoard events, progress bars, and the summary at its end."""

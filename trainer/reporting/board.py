@@ -1,4 +1,4 @@
-"""TensorBoard. Every model logs under the same tags, and the step is the epoch."""
+"""Write a run to TensorBoard. Every model logs under the same tags, and the step is the epoch."""
 
 from __future__ import annotations
 
@@ -19,91 +19,118 @@ from torch.utils.tensorboard.summary import hparams
 
 from gnn_ascend.log import printable
 
-PROJECTED = 3000  # rows at most; the browser holds them all
+PROJECTED = 3000  # the most vectors to show in the embedding projector, since the browser holds them all
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Signals wait for the end of the block. One that lands inside the writer's queue makes it hang when it closes."""
+def _deferring_signals() -> Iterator[None]:
+    """Hold SIGINT and SIGTERM back until the block ends. An exception inside the writer's queue hangs its `close`."""
     caught: list[int] = []
-    stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {
-        stop: signal.signal(stop, lambda number, _: caught.append(number)) for stop in stops if signal.getsignal(stop)
-    }
+    old_handlers = {}
+    if threading.current_thread() is threading.main_thread():  # no other thread may set handlers
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number):  # the default action raises no exception
+                old_handlers[number] = signal.signal(number, lambda received, _: caught.append(received))
     try:
         yield
     finally:
-        for stop, handler in before.items():
-            signal.signal(stop, handler)
-        for number in caught[:1]:
-            signal.raise_signal(number)
+        for number, handler in old_handlers.items():
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])
+
+
+def _escape_cell(value: object) -> str:
+    """Return the value as text in which nothing is taken for Markdown or HTML."""
+    text = html.escape(printable(str(value)))
+    return re.sub(r"[|*_`\[\]\\\n]", lambda match: f"&#{ord(match[0])};", text)
 
 
 class Board:
-    """With no folder it writes nothing, as on every rank but the first."""
+    """A run's TensorBoard writer.
+
+    Args:
+        folder: where to write the event files. With None nothing is written, as on every rank but the first.
+        first_epoch: the first epoch that this process will log, counted from 1.
+    """
 
     def __init__(self, folder: Path | None, first_epoch: int) -> None:
-        # What an earlier attempt logged past its last checkpoint is dropped, so no curve doubles back.
-        self.writer = folder and SummaryWriter(
-            str(folder), purge_step=first_epoch if first_epoch > 1 or folder.exists() else None
-        )
+        self.writer: SummaryWriter | None = None
+        if folder is not None:
+            # What an earlier attempt logged past its last checkpoint is dropped, so that no curve doubles back.
+            is_resumed = first_epoch > 1 or folder.exists()
+            self.writer = SummaryWriter(str(folder), purge_step=first_epoch if is_resumed else None)
 
-    @_uninterrupted()
+    @_deferring_signals()
     def scalars(self, group: str, values: Mapping[str, float | None], epoch: int) -> None:
+        """Add a point to the TensorBoard curve "group/name" for each named value that is not None."""
+        if self.writer is None:
+            return
         for name, value in values.items():
-            if self.writer and value is not None:
+            if value is not None:
                 self.writer.add_scalar(f"{group}/{name}", value, epoch)
 
-    @_uninterrupted()
+    @_deferring_signals()
     def table(self, tag: str, rows: Sequence[Sequence[object]], epoch: int) -> None:
-        """The first row is the header. Cells are escaped, so a label is never taken for Markdown or HTML."""
-        if self.writer:
-            cells = [
-                [re.sub(r"[|*_`\[\]\\\n]", lambda m: f"&#{ord(m[0])};", html.escape(printable(str(x)))) for x in row]
-                for row in rows
-            ]
-            lines = [f"| {' | '.join(row)} |" for row in (cells[0], ["---"] * len(cells[0]), *cells[1:])]
-            self.writer.add_text(tag, "\n".join(lines), epoch)
+        """Show a table in TensorBoard's Text tab. The first row is the header, and all cells are escaped."""
+        if self.writer is None:
+            return
+        header, *body = [[_escape_cell(value) for value in row] for row in rows]
+        rule = ["---"] * len(header)
+        lines = [f"| {' | '.join(cells)} |" for cells in (header, rule, *body)]
+        self.writer.add_text(tag, "\n".join(lines), epoch)
 
-    @_uninterrupted()
+    @_deferring_signals()
     def precision_recall(self, tag: str, truth: np.ndarray, probabilities: np.ndarray, epoch: int) -> None:
-        if self.writer:
+        """Show a precision-recall curve in TensorBoard, from (examples,) booleans and their predicted probabilities."""
+        if self.writer is not None:
             self.writer.add_pr_curve(tag, truth, probabilities, epoch)
 
-    @_uninterrupted()
+    @_deferring_signals()
     def embeddings(self, tag: str, ids: Sequence[str], vectors: Tensor) -> None:
-        """An even sample of the rows, labelled with their ids."""
-        if self.writer and vectors.shape[1]:
-            rows = np.linspace(0, len(ids) - 1, min(len(ids), PROJECTED)).astype(np.int64)
-            labels = [re.sub(r"[\t\n]", " ", printable(ids[row])) for row in rows]
-            shown = vectors.detach().cpu()[rows].double().numpy()
-            shown = shown.round(4 - int(np.log10(np.nan_to_num(abs(shown).max()) or 1)))  # text is slow to write
-            # A resumed run has written these before. The writer would print a warning, and the step is always 0.
-            shutil.rmtree(Path(self.writer.log_dir, "00000", tag), ignore_errors=True)
-            self.writer.add_embedding(shown, labels, tag=tag)
-
-    @_uninterrupted()
-    def settings(self, groups: Mapping[str, Mapping[str, Any]], result: dict[str, Any]) -> None:
-        """The HParams tab: the run's settings, by group, beside its final metrics."""
-        if not self.writer:
+        """Show up to 3,000 evenly spaced rows of the (ids, dim) vectors in TensorBoard's projector, labelled by id."""
+        if self.writer is None or vectors.shape[1] == 0:
             return
-        flat = {name: result[name] for name in ("seed", "device", "backend")}
+        rows = np.linspace(0, len(ids) - 1, min(len(ids), PROJECTED)).astype(np.int64)
+        labels = [re.sub(r"[\t\n]", " ", printable(ids[row])) for row in rows]  # they go into a TSV file
+        sample = vectors.detach().cpu()[rows].double().numpy()
+        # The vectors are written as text, which is slow, so they keep only about five digits of the largest value.
+        largest = np.nan_to_num(abs(sample).max())
+        magnitude = int(np.log10(largest)) if largest else 0
+        sample = sample.round(4 - magnitude)
+        # A resumed run has written these before. The writer would print a warning, and the step is always 0.
+        shutil.rmtree(Path(self.writer.log_dir, "00000", tag), ignore_errors=True)
+        self.writer.add_embedding(sample, labels, tag=tag)
+
+    @_deferring_signals()
+    def settings(self, groups: Mapping[str, Mapping[str, Any]], result: dict[str, Any]) -> None:
+        """Show the run's settings beside its final metrics in TensorBoard's HParams tab.
+
+        Args:
+            groups: the settings by section, such as {"train": {"lr": 0.01}}.
+            result: the content of metrics.json.
+        """
+        if self.writer is None:
+            return
+        columns = {name: result[name] for name in ("seed", "device", "backend")}
         for group, settings in groups.items():
             for name, value in settings.items():
                 if name != "_target_":
-                    flat[f"{group}.{name}"] = value if type(value) in (int, float) else str(value)
-        final = {f"{part}_{name}": x for part in ("valid", "test") for name, x in result[part].items()}
+                    columns[f"{group}.{name}"] = value if type(value) in (int, float) else str(value)
         # The first summary would make this run's columns those of every run. Without it, the tab unites them all.
-        for summary in hparams(flat, {})[1:]:
+        for summary in hparams(columns, {})[1:]:
             self.writer.file_writer.add_summary(summary)  # type: ignore[attr-defined]
-        self.scalars("_final", final, result["epochs"])  # sorted first, so the tab opens on these
+        final = {f"{split}_{name}": value for split in ("valid", "test") for name, value in result[split].items()}
+        self.scalars("_final", final, result["epochs"])  # the underscore sorts first, so the tab opens on these
 
-    @_uninterrupted()
+    @_deferring_signals()
     def flush(self) -> None:
-        if self.writer:
+        """Write the pending TensorBoard events to disk."""
+        if self.writer is not None:
             self.writer.flush()
 
-    @_uninterrupted()
+    @_deferring_signals()
     def close(self) -> None:
-        if self.writer:
+        """Write the pending TensorBoard events, and close the event file."""
+        if self.writer is not None:
             self.writer.close()

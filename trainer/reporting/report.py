@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gnn_ascend.log import log
 from trainer.config.settings import is_lower_better
 
-DIVERGED = 1e5  # no shipped loss starts within a hundredth of this
+DIVERGED_LOSS = 1e5  # every shipped loss starts below a hundredth of this
 COLUMN_WIDTH = 18
 NO_BETTER = (
     "the model is no better than its baseline ({title}): test {metric} {ours} against {theirs}. "
@@ -18,7 +18,7 @@ NO_BETTER = (
 
 
 class Baseline(NamedTuple):
-    """A simple model's test metrics.
+    """The test metrics of a simple model, such as the most popular items, that a run is compared with.
 
     Attributes:
         key: its entry in metrics.json, and its group in TensorBoard.
@@ -34,9 +34,10 @@ class Baseline(NamedTuple):
 
 @dataclass
 class Report:
-    """What a problem has to say of a run's test split. It is empty for a refit.
+    """A finished run's test metrics, with the baselines and the remarks to show beside them. A refit's is empty.
 
     Attributes:
+        test: the model's test metrics. The first is the one that is compared with the baselines.
         details: more entries for metrics.json.
         notes: sentences for train.log alone.
         warnings: sentences for the end of the run.
@@ -60,26 +61,36 @@ def log_metrics(valid: Mapping[str, float], test: Mapping[str, float], baselines
     log.info("\n" + "\n".join(line.rstrip() for line in lines) + "\n")
 
 
+def _baseline_warning(report: Report) -> str | None:
+    """Return a warning about the first baseline that the model does not beat in the first test metric, if any."""
+    if not report.test:
+        return None
+    metric, ours = next(iter(report.test.items()))
+    for baseline in report.baselines:
+        theirs = baseline.metrics[metric]
+        # A perfect result, which is an error of 0 or a score of 1, needs no warning even in a tie.
+        if is_lower_better(metric):
+            is_no_better = ours >= theirs and ours > 0
+        else:
+            is_no_better = ours <= theirs and ours < 1
+        if is_no_better:
+            values = {"ours": f"{ours:.4g}", "theirs": f"{theirs:.4g}"}
+            return baseline.warning.format(title=baseline.title, metric=metric, **values)
+    return None
+
+
 def warnings_about(report: Report, loss: float | None) -> list[str]:
-    """Return the report's warnings, after any that training diverged or that a baseline's first metric is as good."""
+    """Return the warnings that end a run: that its last `loss` diverged, that a baseline is as good, and `report`'s."""
     warnings = []
-    if loss is not None and loss > DIVERGED:
+    if loss is not None and loss > DIVERGED_LOSS:
         warnings.append(f"training diverged: the loss ended at {loss:.3g}; lower train.lr")
-    for metric, ours in list(report.test.items())[:1]:
-        for baseline in report.baselines:
-            theirs = baseline.metrics[metric]
-            if is_lower_better(metric):
-                is_no_better = ours >= theirs and ours > 0
-            else:
-                is_no_better = ours <= theirs and ours < 1  # a perfect result needs no warning, even in a tie
-            if is_no_better:
-                values = {"ours": f"{ours:.4g}", "theirs": f"{theirs:.4g}"}
-                warnings.append(baseline.warning.format(title=baseline.title, metric=metric, **values))
-                break
+    baseline_warning = _baseline_warning(report)
+    if baseline_warning is not None:
+        warnings.append(baseline_warning)
     return warnings + report.warnings
 
 
-def _speed(result: Mapping[str, Any]) -> str:
+def _format_speed(result: Mapping[str, Any]) -> str:
     throughput = result["throughput"]
     parts = [f"{throughput['samples_per_s']:,} samples/s"]
     if throughput["edges_per_s"]:  # a user's own model need not count its edges
@@ -89,11 +100,12 @@ def _speed(result: Mapping[str, Any]) -> str:
 
 
 def log_summary(result: Mapping[str, Any], report: Report, chosen: Mapping[str, Any], next_command: str | None) -> None:
-    """Log the end of a run. The details reach only train.log.
+    """Log a finished run's metrics, speed, chosen settings, warnings and folder. Details go only to train.log.
 
     Args:
         result: the content of metrics.json, with the folder under "run_dir".
-        chosen: the settings to show that validation chose, by their keys under `model`.
+        chosen: the settings that validation chose and that are worth showing, by their keys under `model`.
+        next_command: the command to suggest to the user, if any.
     """
     for note in report.notes:
         log.detail(note)
@@ -105,7 +117,7 @@ def log_summary(result: Mapping[str, Any], report: Report, chosen: Mapping[str, 
     else:
         log_metrics(result["valid"], report.test, report.baselines)
     if result["throughput"]:
-        log.info(_speed(result))
+        log.info(_format_speed(result))
     choices = [f"epoch {result['best_epoch']}"] if result["best_epoch"] else []
     choices += [f"model.{key}={value}" for key, value in chosen.items()]
     if choices:
