@@ -53,7 +53,7 @@ class PublicInteractions(Splitting):
         tasks = ["ranking", "rating"] if has_ratings else ["ranking"]
         request.require(self.name, *tasks)
         self.check()
-        chosen_relations = self._choose_relations(request)
+        chosen_relations = self._relation_files(request)
 
         paths = fetch(self.name, request)
         files = [self._read_verified(path) for path in paths]
@@ -78,7 +78,7 @@ class PublicInteractions(Splitting):
             return []
         return super()._default_metapaths(relations)
 
-    def _choose_relations(self, request: Request) -> Sequence[str]:
+    def _relation_files(self, request: Request) -> Sequence[str]:
         """Return the names of the relations to use, after checking them and the meta-paths before any download."""
         available = CATALOGUE[self.name].relations
         chosen = available if self.relations is None else self.relations
