@@ -164,7 +164,7 @@ class EdgePredictor(Predictor[EdgeClassifier, LabelledEdges]):
     def score(self, reader: Any, pairs: Any, history: Any = None) -> Chunks:
         """Yield the columns src, dst and label, with the predicted class of each edge in the table `pairs`."""
         nodes = self.ids["node"]
-        names = reader.table(pairs, "pairs", self.roles, nodes.index)
+        names = reader.read_id_columns(pairs, "pairs", self.roles, nodes.index)
         edges = np.stack([nodes.find(names[end]) for end in self.roles], 1)
         if not len(edges) or edges.min() < 0:  # `find` gives -1 for an unknown node
             raise InputError("pairs must list edges between nodes that the run knows")

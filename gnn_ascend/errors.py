@@ -16,7 +16,7 @@ class InputError(ValueError):
     """Raised for a bad setting, file or installation. The command line prints its message with no traceback."""
 
 
-def no_effect(keys: Collection[str], reason: str) -> None:
+def warn_of_no_effect(keys: Collection[str], reason: str) -> None:
     """Warn that the settings named in `keys`, if there are any, have no effect on this run.
 
     This is not an error, since one command often serves several models.
@@ -50,7 +50,7 @@ def require_positive(settings: dict[str, float | None]) -> None:
             raise InputError(f"{name} must be above 0 and finite, got {value}")
 
 
-def require_share(settings: dict[str, float]) -> None:
+def require_fraction(settings: dict[str, float]) -> None:
     """Raise InputError unless each value in `settings` (name -> value) is a fraction: at least 0 and below 1."""
     for name, value in settings.items():
         if not 0 <= value < 1:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from trainer.cli.command import run_command
-from trainer.cli.overrides import arguments
+from trainer.cli.overrides import parse_command_line
 
 # Whatever imports torch is imported inside the functions: `run_command` must first decide how torch loads.
 
@@ -73,7 +73,7 @@ def groups_for(device_type: str) -> dict[str, Group]:
 
 def main() -> None:
     """Run the benchmark groups that the command line names, and print their results as a Markdown table."""
-    options = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
     import torch
 
     from gnn_ascend.errors import InputError, require_choice

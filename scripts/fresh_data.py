@@ -23,7 +23,7 @@ from benchmarks.workloads import load_dataset
 import trainer
 from gnn_ascend.errors import require_choice
 from trainer.cli.command import run_command
-from trainer.cli.overrides import arguments
+from trainer.cli.overrides import parse_command_line
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Experiment:
 
 def main() -> None:
     """Print the recall of fold-in and of a warm start, for each dataset that the command line names."""
-    options = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
     measurements = options.what.split(",")
     for measurement in measurements:
         require_choice("what", measurement, ("history", "warm"))

@@ -29,7 +29,7 @@ from gnn_ascend.errors import require_choice
 from gnn_ascend.models.graphsage import GraphSAGE
 from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.cli.command import run_command
-from trainer.cli.overrides import arguments
+from trainer.cli.overrides import parse_command_line
 
 # Each is a method of `Trial`.
 GROUPS = ("unseen", "twitch", "wikipedia", "labels", "links", "citations", "reddit", "minesweeper", "squirrel", "dblp")
@@ -210,7 +210,7 @@ class Trial:
 
 def main() -> None:
     """Run the groups of node tasks that the command line names, and print each figure's mean over the seeds."""
-    options = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
     require_choice("on", options.on, ("test", "valid"))
     groups = options.only.split(",")
     for group in groups:

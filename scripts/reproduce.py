@@ -16,7 +16,7 @@ from typing import Any
 import trainer
 from gnn_ascend.errors import require_choice
 from trainer.cli.command import run_command
-from trainer.cli.overrides import arguments
+from trainer.cli.overrides import parse_command_line
 
 # Whatever imports torch is imported inside the functions: `run_command` must first decide how torch loads.
 
@@ -96,7 +96,7 @@ def print_recipe_results(recipe: str, seeds: int) -> None:
 
 def main() -> None:
     """Train the recipes of the groups that the command line names, and print their metrics."""
-    options = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
     groups = options.only.split(",")
     for group in groups:
         require_choice("only", group, RECIPES)

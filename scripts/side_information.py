@@ -26,7 +26,7 @@ from gnn_ascend.data.network import Network
 from gnn_ascend.data.source import Request
 from gnn_ascend.errors import require_choice
 from trainer.cli.command import run_command
-from trainer.cli.overrides import arguments
+from trainer.cli.overrides import parse_command_line
 
 GROUPS = ("sparse", "cold", "herec")  # each is a method of `Trial`
 FEW_CLICKS = 5  # users with fewer training clicks are also reported apart
@@ -148,7 +148,7 @@ class Trial:
 
 def main() -> None:
     """Run the groups on side information that the command line names, and print each recall's mean over the seeds."""
-    options = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
     require_choice("on", options.on, ("test", "valid"))
     groups = options.only.split(",")
     for group in groups:

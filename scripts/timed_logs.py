@@ -25,7 +25,7 @@ import trainer
 from gnn_ascend.errors import require_choice
 from gnn_ascend.log import printed
 from trainer.cli.command import run_command
-from trainer.cli.overrides import arguments
+from trainer.cli.overrides import parse_command_line
 
 GROUPS = ("beauty", "retail", "repeats", "scale")
 MODELS = ("lightgcn", "lightgcn_sequential")
@@ -221,7 +221,7 @@ def measure_growth(row_counts: Sequence[int] = (20_000, 200_000, 2_000_000), num
 
 def main() -> None:
     """Run the groups on timestamped interactions that the command line names, and print their results."""
-    options = arguments(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
     for group in options.only.split(","):
         require_choice("only", group, GROUPS)
         if group == "scale":

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from gnn_ascend.errors import InputError
 from trainer.cli.command import run_command
-from trainer.cli.overrides import arguments
+from trainer.cli.overrides import parse_command_line
 from trainer.cli.reading import RunArguments
 from trainer.storage.files import write_text
 
@@ -44,7 +44,7 @@ class Arguments(RunArguments):
 
 def main() -> None:
     """Evaluate the run that the command line names, print its metrics, and write them to `out` if that is given."""
-    args = arguments(Arguments, __doc__)
+    args = parse_command_line(Arguments, __doc__)
     from trainer.trained import load_run  # slow to import, so --help comes first
 
     out = None

@@ -13,7 +13,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from trainer.cli.command import run_command
-from trainer.cli.overrides import arguments
+from trainer.cli.overrides import parse_command_line
 from trainer.cli.reading import RunArguments
 
 
@@ -34,7 +34,7 @@ class Arguments(RunArguments):
 
 def main() -> None:
     """Write the embeddings or the splits of the run that the command line names to the file `out`."""
-    args = arguments(Arguments, __doc__)
+    args = parse_command_line(Arguments, __doc__)
     from trainer.trained import load_run  # slow to import, so --help comes first
 
     run = load_run(args.run, args.device, args.backend)

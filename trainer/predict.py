@@ -19,7 +19,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from trainer.cli.command import run_command
-from trainer.cli.overrides import arguments
+from trainer.cli.overrides import parse_command_line
 from trainer.cli.reading import FileArguments
 
 
@@ -44,7 +44,7 @@ class Arguments(FileArguments):
 
 def main() -> None:
     """Write the predictions of the run that the command line names. Under torchrun, the ranks share the users."""
-    args = arguments(Arguments, __doc__)
+    args = parse_command_line(Arguments, __doc__)
     # These are slow to import, so --help comes first.
     from gnn_ascend.log import printed
     from trainer.parallel.world import join

@@ -19,7 +19,7 @@ from gnn_ascend.errors import InputError
 from trainer.config.settings import Config
 from trainer.storage import config_file
 from trainer.storage import data as stored_data
-from trainer.storage.cache import WORTH_KEEPING, cached
+from trainer.storage.cache import MIN_CACHED_EDGES, cached
 from trainer.storage.files import write_text
 from trainer.storage.schema import Schema
 from trainer.storage.tensor_file import load_tensors, read_note
@@ -141,7 +141,7 @@ class RunFolder:
         self.write_config(config)
         digests = stored_data.store(data, self.data_folder)
         record = {**facts, "sources": data.sources, "stored": digests}
-        record = SCHEMA.stamped(config_file.SCHEMA.stamped(record))  # it has the version of config.yaml too
+        record = SCHEMA.add_version(config_file.SCHEMA.add_version(record))  # it has the version of config.yaml too
         write_text(self.record_file, json.dumps(record, indent=1))
         self._starting_marker.unlink()
 
@@ -163,7 +163,7 @@ class RunFolder:
             raise InputError(f"{self.path} holds no run: it has no run.json")
         try:
             stored = json.loads(self.record_file.read_bytes())
-            record = SCHEMA.stamped(SCHEMA.current(stored, self.path))
+            record = SCHEMA.add_version(SCHEMA.migrate(stored, self.path))
             for name in ("sources", "stored"):
                 record[name] = dict(record[name])  # raises if the entry is missing or is no mapping
             return record
@@ -193,11 +193,11 @@ class RunFolder:
         A large result is kept in the cache on disk, and memory-mapped from there.
         """
         data = self.data()
-        if len(data.train) < WORTH_KEEPING:
+        if len(data.train) < MIN_CACHED_EDGES:
             return data.with_validation()
         key = ("with validation", stored_data.SCHEMA.version, self.record()["stored"])
-        fill = partial(stored_data.store_made, data.with_validation)
-        return cached(key, fill, read=stored_data.opened, without=data.with_validation)
+        fill = partial(stored_data.build_and_store, data.with_validation)
+        return cached(key, fill, read=stored_data.read_unchecked, without=data.with_validation)
 
     def model_saw_validation(self) -> bool:
         """Return whether the stored model was trained on the validation split too."""

@@ -12,7 +12,7 @@ To say how these files are read, set columns.item, columns.node, or a format suc
 from dataclasses import dataclass
 
 from trainer.cli.command import run_command
-from trainer.cli.overrides import arguments
+from trainer.cli.overrides import parse_command_line
 from trainer.cli.reading import FileArguments
 
 
@@ -29,7 +29,7 @@ class Arguments(FileArguments):
 
 def main() -> None:
     """Write the nearest neighbours of items or nodes, by the run that the command line names, to the file `out`."""
-    args = arguments(Arguments, __doc__)
+    args = parse_command_line(Arguments, __doc__)
     from trainer.trained import load_run  # slow to import, so --help comes first
 
     run = load_run(args.run, args.device, args.backend)

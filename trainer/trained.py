@@ -19,12 +19,12 @@ from gnn_ascend.log import log
 from ops_ascend import devices
 from ops_ascend.runtime import forks
 from trainer.parallel.world import World, choose_device
-from trainer.preflight.readiness import announce, check_kernels
-from trainer.problems.predictor import Chunks, File, Predictor, parts
+from trainer.preflight.readiness import announce_device, check_kernels
+from trainer.problems.predictor import Chunks, File, Predictor, chunk_slices
 from trainer.problems.registry import problem_of
 from trainer.reporting import report
 from trainer.run_folder import RunFolder
-from trainer.serving.inputs import ListOptions, Reader, is_sequence
+from trainer.serving.inputs import Reader, RecommendOptions, is_sequence
 from trainer.serving.outputs import as_frame, write_chunks
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Trained:
         config = self.config
         world = self._world
         with ops.use_backend(config.backend), torch.no_grad(), devices.private_random(world.device):
-            announce(config.device, config.backend, world)
+            announce_device(config.device, config.backend, world)
             problem = problem_of(config)
             check_kernels(problem.spec, world, stored=True)
             return problem.predictor(self.folder, world, needs_model)
@@ -112,7 +112,7 @@ class Trained:
         unknown_roles = set(columns or ()) - set(roles)
         if unknown_roles:
             raise InputError(f"unknown key columns.{min(unknown_roles)}; this run reads {', '.join(roles)}")
-        return replace(self._reader, given=columns or {}, form=form or TextFormat())
+        return replace(self._reader, named_columns=columns or {}, form=form or TextFormat())
 
     def _source_files(self) -> list[str]:
         """Return the files of the run's data, and of the other graph if there is one. No output may replace them."""
@@ -178,7 +178,7 @@ class Trained:
             node has a row for each label whose probability is over a half, or else for its likeliest label.
         """
         if edges is None and features is None and is_sequence(nodes):
-            return as_frame(self.predictor.classify(self._reader.sequence(nodes, "nodes", "node")))
+            return as_frame(self.predictor.classify(self._reader.read_ids(nodes, "nodes", "node")))
         return as_frame(self.on_graph(nodes, edges, features).predictor.classify(None))
 
     def evaluate(
@@ -263,7 +263,7 @@ class Trained:
         Raises:
             InputError: If an id is null, if all of `items` are unknown, or if the model cannot use a `history`.
         """
-        options = ListOptions(k, history, items, exclude, keep_seen)
+        options = RecommendOptions(k, history, items, exclude, keep_seen)
         return as_frame(self.predictor.recommend(self._reader, users, options))
 
     def score(self, pairs: Any, *, history: Any = None) -> pd.DataFrame:
@@ -337,7 +337,7 @@ class Trained:
             The number of rows written. Under torchrun only the first rank writes, and the others return 0.
         """
         run = self.on_graph(**graph, columns=columns, form=form)
-        options = ListOptions(k, history, _as_path(items), exclude, keep_seen)
+        options = RecommendOptions(k, history, _as_path(items), exclude, keep_seen)
         chunks = run.predictor.predict(self._reader_for(columns, form), input, pairs, options, self._ranks)
         if self._ranks and not self._ranks.is_main:
             for _ in chunks:  # iterating computes this rank's share of the recommendations for the first rank
@@ -392,8 +392,8 @@ class Trained:
             A pair `(ids, vectors)` under "user" and under "item", or under "node". `ids` is a list of text, and
             `vectors` is a new float32 array with a row for each id.
         """
-        vectors = {kind: self.predictor.turned(table) for kind, table in self.predictor.vectors().items()}
-        left_out = self.predictor.left_out()
+        vectors = {kind: self.predictor.rotate_vectors(table) for kind, table in self.predictor.vectors().items()}
+        left_out = self.predictor.export_warning()
         if left_out:
             log.warning(f"{left_out}, so they do not rank as it does")
         if with_bias:
@@ -439,7 +439,7 @@ class Trained:
             else:
                 ids = np.array(self.predictor.ids[kind].names, object)
             bias = self.predictor.bias() if kind == "item" else np.zeros(len(ids), np.float32)
-            for rows in parts(len(ids), vectors.shape[1] + 1):
+            for rows in chunk_slices(len(ids), vectors.shape[1] + 1):
                 chunk = {"kind": np.full(len(ids[rows]), kind, object), "id": ids[rows]}
                 if not with_bias:
                     chunk["bias"] = bias[rows]

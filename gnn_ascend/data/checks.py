@@ -12,7 +12,7 @@ from gnn_ascend.data import disk
 from gnn_ascend.errors import InputError
 
 
-def distinct_names(field: str, ids: Iterable[object]) -> list[str]:
+def checked_ids(field: str, ids: Iterable[object]) -> list[str]:
     """Return the ids as strings, or raise InputError if one occurs twice. `field` names them in the message."""
     names = list(map(str, ids))
     if len(set(names)) < len(names):
@@ -21,7 +21,7 @@ def distinct_names(field: str, ids: Iterable[object]) -> list[str]:
     return names
 
 
-def indices_below(field: str, values: ArrayLike, limit: int, lowest: int = 0) -> np.ndarray:
+def checked_indices(field: str, values: ArrayLike, limit: int, lowest: int = 0) -> np.ndarray:
     """Return the values as an (n,) array, or raise InputError unless all are integers from `lowest` to `limit - 1`.
 
     Args:
@@ -39,7 +39,7 @@ def indices_below(field: str, values: ArrayLike, limit: int, lowest: int = 0) ->
     return array
 
 
-def pairs_below(field: str, values: ArrayLike, limits: Sequence[int]) -> np.ndarray:
+def checked_pairs(field: str, values: ArrayLike, limits: Sequence[int]) -> np.ndarray:
     """Return index pairs as an (n, 2) int32 array, or raise InputError if their shape or an index is wrong.
 
     Args:
@@ -53,7 +53,7 @@ def pairs_below(field: str, values: ArrayLike, limits: Sequence[int]) -> np.ndar
         raise InputError(f"the dataset's {field} must have a row for each pair and two columns; it is {pairs.shape}")
     for block in disk.blocks(pairs):
         for column, limit in zip(block.T, limits, strict=True):
-            indices_below(field, column, limit)
+            checked_indices(field, column, limit)
     return pairs.astype(np.int32, copy=False)
 
 

@@ -15,12 +15,12 @@ import numpy as np
 BLOCK = 2**21  # the number of rows that are held in memory at a time
 Columns = dict[str, np.ndarray]  # a batch of rows: arrays of equal length, by column name
 
-# The live memory maps that `mapped` has made. Any other map is the user's, and its pages are left alone.
+# The live memory maps that `map_file` has made. Any other map is the user's, and its pages are left alone.
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 _PAGEMAP_ENTRY_BYTES = 8
 
 
-def mapped(path: Any, **layout: Any) -> np.ndarray:
+def map_file(path: Any, **layout: Any) -> np.ndarray:
     """Memory-map a file as an array, copy-on-write: writes never reach the file, and processes share unwritten pages.
 
     Args:
@@ -37,7 +37,7 @@ def mapped(path: Any, **layout: Any) -> np.ndarray:
 
 
 def _mapping_of(array: np.ndarray) -> mmap.mmap | None:
-    """Return the memory map from `mapped` that the array is a view of, or None."""
+    """Return the memory map from `map_file` that the array is a view of, or None."""
     owner: Any = array
     while isinstance(owner, np.ndarray):
         owner = owner.base
@@ -47,15 +47,15 @@ def _mapping_of(array: np.ndarray) -> mmap.mmap | None:
 
 
 def is_mapped(array: np.ndarray) -> bool:
-    """Return whether the array is a view of a file that `disk.mapped` has memory-mapped."""
+    """Return whether the array is a view of a file that `disk.map_file` has memory-mapped."""
     return _mapping_of(array) is not None
 
 
 def release(*arrays: np.ndarray) -> None:
-    """Free the memory that these memory-mapped arrays occupy, or with no arguments that of all files from `mapped`.
+    """Free the memory that these memory-mapped arrays occupy, or with no arguments that of all files from `map_file`.
 
     The arrays stay valid: their pages are read again on the next use. A page that was written to exists only in memory,
-    so it is kept. An array that is not from `mapped` is ignored.
+    so it is kept. An array that is not from `map_file` is ignored.
     """
     if not arrays:
         for whole_mapping in list(_mappings):
@@ -186,7 +186,7 @@ class Partitions:
         self.sizes[partition] = 0
         return columns
 
-    def joined(self, partitions: Iterable[object], name: str) -> np.ndarray:
+    def take_concatenated(self, partitions: Iterable[object], name: str) -> np.ndarray:
         """Concatenate the column `name` of several partitions into one array, and delete those partitions.
 
         If the partitions are in files, the result is a memory-mapped file, and only one partition is read at a time.
@@ -199,4 +199,4 @@ class Partitions:
             return np.concatenate(list(parts))
         path = self._file(partitions[0], f"{name}.npy")
         save_blocks(path, parts, shape, template.dtype)
-        return mapped(path)
+        return map_file(path)

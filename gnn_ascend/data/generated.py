@@ -20,7 +20,7 @@ from gnn_ascend.data.links import LinkShares
 from gnn_ascend.data.nodes import Nodes, tidy_edges
 from gnn_ascend.data.source import Data, Request, cacheable
 from gnn_ascend.data.splits import stratified
-from gnn_ascend.errors import InputError, require_at_least, require_share
+from gnn_ascend.errors import InputError, require_at_least, require_fraction
 
 MAX_SIZE = 10**9  # edges, items or feature values
 MAX_UNCACHED_EDGES = 2**18  # a dataset up to this size is so quick to generate that it is not worth caching
@@ -80,7 +80,7 @@ class Generated(LinkShares):
 
         # An item's genre is its group. That gives the answer away, so only a model that needs meta-paths gets genres.
         relations = {}
-        if request.task == "rating" or request.walks:
+        if request.task == "rating" or request.follows_metapaths:
             items = Labels.from_numbers(np.arange(self.items))
             genres = Labels.from_numbers(_group_by_id(self.items, self.groups))
             relations["item-genre"] = (items, genres)
@@ -99,7 +99,7 @@ class Generated(LinkShares):
             "dataset.edges": self.edges,
         }
         require_at_least(self.groups, sizes)
-        require_share({"dataset.skew": self.skew, "dataset.valid": self.valid})
+        require_fraction({"dataset.skew": self.skew, "dataset.valid": self.valid})
         if max(self.users * self.features, self.items, self.edges) > MAX_SIZE:
             raise InputError(f"a generated set may have at most {MAX_SIZE:,} edges, items or feature values")
 

@@ -14,10 +14,18 @@ from typing_extensions import Self
 
 from gnn_ascend.data import disk
 from gnn_ascend.data.base import Data
-from gnn_ascend.data.checks import distinct_names, pairs_below, require_rows
+from gnn_ascend.data.checks import checked_ids, checked_pairs, require_rows
 from gnn_ascend.data.extremes import EXTREME_SHARE
-from gnn_ascend.data.log_rows import Rows, checked_rows, move_rows_to_train, of_users, user_ranges
-from gnn_ascend.data.pairs import contains, degrees, distinct_pairs, is_sorted, latest_of_each, pair_keys, pairs_of
+from gnn_ascend.data.log_rows import Rows, checked_rows, move_rows_to_train, rows_of_users, user_ranges
+from gnn_ascend.data.pairs import (
+    contains,
+    degrees,
+    distinct_pairs,
+    is_sorted,
+    latest_of_each,
+    pair_keys,
+    pairs_of_users,
+)
 from gnn_ascend.data.schema import TableSchema
 from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.errors import InputError
@@ -127,21 +135,21 @@ class Interactions(Data):
                 or a pair in two splits unless `repeats` is set.
         """
         data = copy.copy(self)
-        data.user_ids = distinct_names("user_ids", self.user_ids)
-        data.item_ids = distinct_names("item_ids", self.item_ids)
-        data.filtered_user_ids = distinct_names("filtered_user_ids", self.filtered_user_ids)
+        data.user_ids = checked_ids("user_ids", self.user_ids)
+        data.item_ids = checked_ids("item_ids", self.item_ids)
+        data.filtered_user_ids = checked_ids("filtered_user_ids", self.filtered_user_ids)
 
         users_with_later, items_with_later = data.sizes_with_later()
         all_users = users_with_later + len(data.filtered_user_ids)
-        data.filtered = pairs_below("filtered", self.filtered, (all_users, data.num_items))
-        data.disliked = pairs_below("disliked", self.disliked, (all_users, items_with_later))
+        data.filtered = checked_pairs("filtered", self.filtered, (all_users, data.num_items))
+        data.disliked = checked_pairs("disliked", self.disliked, (all_users, items_with_later))
 
         for split in SPLITS:
             if split == "test":
                 limits = (users_with_later, items_with_later)
             else:
                 limits = (data.num_users, data.num_items)
-            pairs = pairs_below(split, getattr(self, split), limits)
+            pairs = checked_pairs(split, getattr(self, split), limits)
             if data.rows:
                 data.rows = data.rows | {split: checked_rows(split, data.rows, limits)}
             if is_sorted(pairs):
@@ -178,7 +186,9 @@ class Interactions(Data):
 
     def of_users(self, users: range) -> Splits:
         """Return views of the training, validation and test pairs of a range of users. The data must be `checked`."""
-        return Splits(pairs_of(self.train, users), pairs_of(self.valid, users), pairs_of(self.test, users))
+        return Splits(
+            pairs_of_users(self.train, users), pairs_of_users(self.valid, users), pairs_of_users(self.test, users)
+        )
 
     def blocks(self, users: range | None = None) -> Iterator[Splits]:
         """Yield the pairs of all three splits for one range of users after another, so that little is in memory.
@@ -236,12 +246,12 @@ class Interactions(Data):
         data = copy.copy(self)
         for split in splits:
             setattr(data, split, self.train[:0])
-        data.train = partitions.joined(block_numbers, "pairs")
+        data.train = partitions.take_concatenated(block_numbers, "pairs")
         if self.rows:
             data.rows = move_rows_to_train(self.rows, splits, scratch)
         return data
 
-    def has(self, column: str) -> bool:
+    def has_column(self, column: str) -> bool:
         """Return whether the individual interactions in `rows` have that column: "times" or "weights"."""
         return column in self.rows.get("train", ())
 
@@ -251,14 +261,14 @@ class Interactions(Data):
         weights = np.empty(len(self.train))
         start = 0
         for users in user_ranges(rows):
-            keys = pair_keys(pairs_of(self.train, users))
-            block = of_users(rows, users)
+            keys = pair_keys(pairs_of_users(self.train, users))
+            block = rows_of_users(rows, users)
             pair_of_row = keys.searchsorted(pair_keys(block["pairs"]))
             weights[start : start + len(keys)] = np.bincount(pair_of_row, block["weights"], len(keys))
             start += len(keys)
         return weights
 
-    def given(self) -> list[np.ndarray]:
+    def known_pairs(self) -> list[np.ndarray]:
         """Return the pairs that users already have, which `predict` hides, as several sorted (n, 2) arrays.
 
         These are the pairs of all splits, the filtered pairs and the disliked ones, among the model's items.
@@ -282,7 +292,7 @@ class Interactions(Data):
             is_trained |= contains(pairs, disliked)
         return disliked[~is_trained]
 
-    def unseen(self) -> dict[str, int]:
+    def cold_start_counts(self) -> dict[str, int]:
         """Count the cold-start part of the test split.
 
         Returns:

@@ -42,7 +42,7 @@ class Labels:
             return code
         return None
 
-    def blanked(self, name: str) -> Labels:
+    def without_name(self, name: str) -> Labels:
         """Return a copy of the column in which every cell that holds `name` is the empty string."""
         replaced = Labels(["" if other == name else other for other in self.names], self.codes)
         names = sort_names(set(replaced.names))
@@ -52,7 +52,7 @@ class Labels:
         """Return the text in one row."""
         return self.names[self.codes[row]]
 
-    def taken(self, rows: np.ndarray) -> Labels:
+    def select_rows(self, rows: np.ndarray) -> Labels:
         """Return a column of the selected rows (indices or a mask), without the names that they do not use."""
         used_codes, codes = np.unique(self.codes[rows], return_inverse=True)
         names = [self.names[code] for code in used_codes.tolist()]

@@ -12,7 +12,7 @@ from typing_extensions import Self
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.pairs import contains, distinct_pairs
 from gnn_ascend.data.splits import SPLITS
-from gnn_ascend.errors import InputError, require_share
+from gnn_ascend.errors import InputError, require_fraction
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Links(Nodes):
 
     Attributes:
         train, valid, test: sorted (n, 2) pairs of node indices, the lower index first.
-        edges: the directed edges of all three splits. `visible` says which of them a model may use.
+        edges: the directed edges of all three splits. `message_edge_mask` says which of them a model may use.
         probe: the indices of the labelled "train", "valid" and "test" nodes, for a linear probe of the embeddings.
     """
 
@@ -36,7 +36,7 @@ class Links(Nodes):
         """Return the data unchanged, since `LinkShares.hold_out` made it from a graph that was already validated."""
         return self
 
-    def visible(self) -> np.ndarray:
+    def message_edge_mask(self) -> np.ndarray:
         """Return a (len(edges),) mask of the edges that may pass messages.
 
         The mask hides both directions of each validation and test link.
@@ -86,7 +86,7 @@ class LinkShares:
         Raises:
             InputError: if no link is left to train on or, without `whole`, to test on.
         """
-        require_share({"dataset.valid_links": self.valid_links, "dataset.test_links": self.test_links})
+        require_fraction({"dataset.valid_links": self.valid_links, "dataset.test_links": self.test_links})
         pairs = distinct_pairs(np.sort(data.edges[data.edges[:, 0] != data.edges[:, 1]]))
         pairs = pairs[pairs[:, 1] < len(data.node_ids)]  # nodes of other types have the higher indices
         if not len(pairs) and data.other_ids:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gnn_ascend.data import disk
-from gnn_ascend.data.checks import pairs_below
+from gnn_ascend.data.checks import checked_pairs
 from gnn_ascend.data.pairs import pack, second_of
 from gnn_ascend.errors import InputError
 
@@ -38,7 +38,7 @@ def checked_rows(split: str, rows: dict[str, Rows], limits: Sequence[int]) -> Ro
     expected_names = set(rows.get("train", ())) | {"pairs"}
     if set(columns) != expected_names:
         raise InputError(f"the dataset's rows must have the same columns, with pairs, for each split; {split} differs")
-    pairs = pairs_below(f"rows[{split!r}]", columns["pairs"], limits)
+    pairs = checked_pairs(f"rows[{split!r}]", columns["pairs"], limits)
     lengths_differ = any(len(values) != len(pairs) for values in columns.values())
     if lengths_differ or not _is_sorted_by_user(pairs):
         raise InputError(f"the dataset's rows[{split!r}] must have columns of one length, in order of user")
@@ -49,7 +49,7 @@ def _is_sorted_by_user(pairs: np.ndarray) -> bool:
     return all((np.diff(block[:, 0]) >= 0).all() for block in disk.blocks(pairs, overlap=1))
 
 
-def of_users(rows: Rows, users: range) -> Rows:
+def rows_of_users(rows: Rows, users: range) -> Rows:
     """Return views of the interactions of a range of users. `rows` must be sorted by user."""
     user_of_row = rows["pairs"][:, 0]
     start = bisect.bisect_left(user_of_row, users.start)
@@ -98,7 +98,7 @@ def move_rows_to_train(rows: dict[str, Rows], splits: Sequence[str], scratch: Pa
     partitions = disk.Partitions(scratch)
     num_blocks = 0
     for users in user_ranges(*parts):
-        blocks = [of_users(part, users) for part in parts]
+        blocks = [rows_of_users(part, users) for part in parts]
         merged = sort_rows({name: np.concatenate([block[name] for block in blocks]) for name in column_names})
         for name in column_names:
             partitions.add((name, num_blocks), values=merged.pop(name))
@@ -106,7 +106,7 @@ def move_rows_to_train(rows: dict[str, Rows], splits: Sequence[str], scratch: Pa
 
     train = {}
     for name in column_names:
-        train[name] = partitions.joined([(name, number) for number in range(num_blocks)], "values")
+        train[name] = partitions.take_concatenated([(name, number) for number in range(num_blocks)], "values")
     moved = dict(rows)
     for split in splits:
         moved[split] = {name: values[:0] for name, values in train.items()}

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from typing_extensions import Self
 
-from gnn_ascend.data.checks import distinct_names, pairs_below
+from gnn_ascend.data.checks import checked_ids, checked_pairs
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.metapaths import require_round_trip
 from gnn_ascend.data.pairs import contains, distinct_pairs
@@ -56,9 +56,9 @@ class Network(Interactions):
             if len(node_types) != 2 or not set(node_types) <= set(data.sizes):
                 raise InputError(f"the dataset's relation {name} must join two of the types in its sizes, as in a-b")
             limits = [data.sizes[node_type] for node_type in node_types]
-            data.relations[name] = pairs_below(f"relation {name}", pairs, limits)
+            data.relations[name] = checked_pairs(f"relation {name}", pairs, limits)
 
-        data.other_ids = {node_type: distinct_names("other_ids", ids) for node_type, ids in self.other_ids.items()}
+        data.other_ids = {node_type: checked_ids("other_ids", ids) for node_type, ids in self.other_ids.items()}
         auxiliary = data._auxiliary_indices()
         for node_type, ids in data.other_ids.items():
             if len(ids) != len(auxiliary.get(node_type, ())):
@@ -119,7 +119,7 @@ class Network(Interactions):
             names += [f"{node_type}-{node}" for node in self.other_ids.get(node_type, indices)]
         return names
 
-    def joined(self) -> np.ndarray:
+    def relation_edges(self) -> np.ndarray:
         """Return all relations as the undirected edges of one homogeneous graph, without self-loops.
 
         That graph numbers the users first, then the items, then the nodes of `others()`.

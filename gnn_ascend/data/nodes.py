@@ -12,7 +12,7 @@ import scipy.sparse
 from typing_extensions import Self
 
 from gnn_ascend.data.base import Data
-from gnn_ascend.data.checks import distinct_names, indices_below, pairs_below, require_rows
+from gnn_ascend.data.checks import checked_ids, checked_indices, checked_pairs, require_rows
 from gnn_ascend.data.extremes import clip_and_count, usual_range
 from gnn_ascend.data.pairs import distinct_pairs, latest_of_each, pair_keys
 from gnn_ascend.data.splits import SPLITS
@@ -134,15 +134,15 @@ class Nodes(Data):
                 finite, or a node that the splits list twice or without a label.
         """
         data = copy.copy(self)
-        data.node_ids = distinct_names("node_ids", self.node_ids)
-        data.classes = distinct_names("classes", self.classes)
+        data.node_ids = checked_ids("node_ids", self.node_ids)
+        data.classes = checked_ids("classes", self.classes)
         data._check_edges()
         if list(self.other_features) != list(self.other_ids)[: len(self.other_features)]:
             raise InputError("the dataset's other_ids must start with the kinds in its other_features, in their order")
         if self.edge_types is None:
             data._merge_repeated_edges()
         else:
-            data.edge_types = indices_below("edge_types", self.edge_types, len(self.relations))
+            data.edge_types = checked_indices("edge_types", self.edge_types, len(self.relations))
             if len(data.edge_types) != len(data.edges):
                 raise InputError(f"the dataset has {len(data.edge_types):,} edge_types for {len(data.edges):,} edges")
         data._check_targets()
@@ -153,7 +153,7 @@ class Nodes(Data):
 
     def _check_edges(self) -> None:
         """Validate the edges and their weights, and convert them to int32 and float32."""
-        self.edges = pairs_below("edges", self.edges, (self.num_nodes, self.num_nodes))
+        self.edges = checked_pairs("edges", self.edges, (self.num_nodes, self.num_nodes))
         if self.weights is None:
             return
         self.weights = np.asarray(self.weights, np.float32)
@@ -180,7 +180,7 @@ class Nodes(Data):
         require_choice("the dataset's target", self.target, TARGETS)
         if self.target != "class" and getattr(self.values, "shape", None) != (count, self.outputs):
             raise InputError(f"the dataset's values must have the shape {count, self.outputs} for {self.target}")
-        self.labels = indices_below("labels", self.labels, self.outputs, -1).astype(np.int64, copy=False)
+        self.labels = checked_indices("labels", self.labels, self.outputs, -1).astype(np.int64, copy=False)
         if len(self.labels) != count:
             raise InputError(f"the dataset has {len(self.labels):,} labels for {count:,} nodes; -1 stands for none")
 
@@ -188,7 +188,7 @@ class Nodes(Data):
         """Validate that the splits list only labelled nodes, each once, and convert the splits to int64."""
         count = len(self.node_ids)
         for split in SPLITS:
-            setattr(self, split, indices_below(split, getattr(self, split), count).astype(np.int64, copy=False))
+            setattr(self, split, checked_indices(split, getattr(self, split), count).astype(np.int64, copy=False))
         if self.outputs:  # a graph for link prediction needs no labelled node
             require_rows(train=self.train)
         times_listed = np.bincount(np.concatenate([self.train, self.valid, self.test]), minlength=count)

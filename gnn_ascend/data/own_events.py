@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from gnn_ascend.data.building.logs.event_partitions import Stream
 from gnn_ascend.data.building.logs.events import TIME_SPLITS, Splitting
-from gnn_ascend.data.building.logs.weights import weight_column, weights_of
+from gnn_ascend.data.building.logs.weights import interaction_weights, weight_column
 from gnn_ascend.data.building.relation_files import (
     RelationFile,
     read_relation,
@@ -19,7 +19,7 @@ from gnn_ascend.data.metapaths import parse_metapaths
 from gnn_ascend.data.schema import TableSchema, TimeSchema
 from gnn_ascend.data.source import Request, cacheable, hashes
 from gnn_ascend.data.tables import Column, InMemory, TextFormat
-from gnn_ascend.data.tables.reader import has_column, offers
+from gnn_ascend.data.tables.reader import has_column, has_recognised_column
 from gnn_ascend.data.tables.scan import Scan, scan_table
 from gnn_ascend.data.tables.time_column import find_time_column
 from gnn_ascend.data.tables.times import read_time_setting
@@ -79,7 +79,7 @@ class OwnEvents(Splitting, TextFormat):
         parse_metapaths(self.metapaths, files)  # to refuse a wrong meta-path before a large table is read
         sources = relation_sources(files, request)
         if not request.takes_relations:
-            request.leave_out(files)
+            request.warn_of_unusable_relations(files)
             files = {}
             sources = {}
         self._note_settings_unused_by_task(request)
@@ -114,7 +114,11 @@ class OwnEvents(Splitting, TextFormat):
         path = request.table("path", self.path)
         if path is None or self.rating is not None:
             return True  # a missing path is left for `load` to report
-        columns = [Column("user", given=self.user), Column("item", given=self.item), Column("rating", "number")]
+        columns = [
+            Column("user", heading_or_position=self.user),
+            Column("item", heading_or_position=self.item),
+            Column("rating", "number"),
+        ]
         expects_times = self.split in TIME_SPLITS or self.time is not None or self.cut is not None
         if expects_times and self.time != NO_TIMES:  # so that the times are not mistaken for ratings
             columns.append(Column("time", "time", self.time))
@@ -124,8 +128,8 @@ class OwnEvents(Splitting, TextFormat):
         """Return the columns to read. A column that nothing uses is left unread, so its cells cannot stop a run."""
         schema = request.schema
         columns = [
-            Column("user", given=self.user, schema=schema, skips_empty=True),
-            Column("item", given=self.item, schema=schema, skips_empty=True),
+            Column("user", heading_or_position=self.user, schema=schema, skips_empty=True),
+            Column("item", heading_or_position=self.item, schema=schema, skips_empty=True),
         ]
         uses_ratings = request.task == "rating" or self.min_rating is not None
         if uses_ratings or self.rating is not None:
@@ -163,11 +167,11 @@ class OwnEvents(Splitting, TextFormat):
             if not is_useful:
                 return None
 
-        if offers(path, other_columns, self, "time"):
+        if has_recognised_column(path, other_columns, self, "time"):
             return column
         heading = find_time_column(path, other_columns, self)
         if heading is not None:
-            return replace(column, given=heading)
+            return replace(column, heading_or_position=heading)
         if is_needed or had_times:
             return column  # the reader will say that it cannot find it
         return None
@@ -179,14 +183,14 @@ class OwnEvents(Splitting, TextFormat):
         columns = [replace(column, schema=schema) for column in columns]
         required = [column for column in columns if column.role not in ("time", "weight")]
         optional = [column for column in columns if column.role in ("time", "weight")]
-        present = [column for column in optional if offers(path, [*required, column], self, column.role)]
+        present = [column for column in optional if has_recognised_column(path, [*required, column], self, column.role)]
         return scan_table(path, required + present, self, request.scratch)
 
     def _stream_of(self, scan: Scan) -> Stream:
         """Return a scanned table as a `Stream`, after turning its event names into weights."""
         columns = scan.table.columns
         if "weight" in columns:
-            columns["weight"] = weights_of(columns["weight"], self.events, scan.table.path)
+            columns["weight"] = interaction_weights(columns["weight"], self.events, scan.table.path)
             if not columns["weight"].any():
                 raise InputError(f"every row of {scan.table.path} has the weight 0")
         return Stream(
@@ -218,7 +222,7 @@ class OwnEvents(Splitting, TextFormat):
             log.info("Plain numbers among the times are a spreadsheet's serial dates; dataset.time_unit changes that")
 
     def _note_settings_unused_by_task(self, request: Request) -> None:
-        if not request.walks:
+        if not request.follows_metapaths:
             request.note_unused(["metapaths"], "on this model; herec follows them")
         if request.task == "ranking" and self.min_rating is None:
             request.note_unused(["rating"], "on ranking, without dataset.min_rating")

@@ -22,7 +22,7 @@ from gnn_ascend.data.nodes import TARGETS, Nodes
 from gnn_ascend.data.source import Request, cacheable, hashes
 from gnn_ascend.data.splits import stratified
 from gnn_ascend.data.tables import Column, Table, read_table
-from gnn_ascend.errors import InputError, require_choice, require_share
+from gnn_ascend.errors import InputError, require_choice, require_fraction
 from gnn_ascend.log import log, printed
 
 
@@ -135,7 +135,7 @@ class OwnGraph(LinkShares, NodeTypeSettings):
             raise InputError(
                 "set dataset.edges and dataset.nodes to your tables; model.objective=links needs only edges"
             )
-        require_share({"dataset.train": self.train, "dataset.valid": self.valid})
+        require_fraction({"dataset.train": self.train, "dataset.valid": self.valid})
         require_choice("dataset.target", self.target, ("auto", *TARGETS))
         if self.train + self.valid >= 1:
             raise InputError(f"dataset.train={self.train} and dataset.valid={self.valid} leave no share for testing")
@@ -145,7 +145,12 @@ class OwnGraph(LinkShares, NodeTypeSettings):
         # The ids' column may be headed by the name of the node type, such as `author`.
         node_types = [self.node_type] if self.node_type else node_types_of(relation_names)
         columns = [
-            Column("node", given=self.node, aliases=tuple(node_types), preferred=headings.get("node", self.node_type)),
+            Column(
+                "node",
+                heading_or_position=self.node,
+                aliases=tuple(node_types),
+                preferred=headings.get("node", self.node_type),
+            ),
             Column("label", "text", self.label, required=not request.links, preferred=headings.get("label")),
             Column("split", "text", self.split, required=False),
         ]
@@ -156,11 +161,11 @@ class OwnGraph(LinkShares, NodeTypeSettings):
     ) -> None:
         """Read the edge table into `data`. Without a node table, the edges also decide what the nodes are."""
         headings = _earlier_headings(request)
-        columns = [Column(role, given=getattr(self, role), preferred=headings.get(role)) for role in ENDS]
+        columns = [Column(role, heading_or_position=getattr(self, role), preferred=headings.get(role)) for role in ENDS]
         if self.weight is not None:
             columns.append(Column("weight", "number", self.weight))
         if self.edge_type is not None and _takes_types(request):
-            columns.append(Column("edge_type", given=self.edge_type))
+            columns.append(Column("edge_type", heading_or_position=self.edge_type))
         known_ids = None if node_source is None else data.node_ids
         edges = read_edges(source, columns, self, known_ids, node_source, self.symmetric)
 

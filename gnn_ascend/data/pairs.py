@@ -71,7 +71,7 @@ def is_sorted(pairs: np.ndarray) -> bool:
     return all((np.diff(pair_keys(block)) > 0).all() for block in disk.blocks(pairs, overlap=1))
 
 
-def pairs_of(sorted_pairs: np.ndarray, users: range) -> np.ndarray:
+def pairs_of_users(sorted_pairs: np.ndarray, users: range) -> np.ndarray:
     """Return the slice of sorted (n, 2) (user, item) pairs whose user is in the range `users`. It is not a copy."""
     # np.searchsorted would first copy this strided column, and so read all of a memory-mapped file.
     user_column = sorted_pairs[:, 0]

@@ -59,7 +59,7 @@ class Request:
     unused: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
-    def walks(self) -> bool:
+    def follows_metapaths(self) -> bool:
         """Whether the model follows meta-paths, such as user-item-genre-item. By default only a rating model does."""
         if self.uses is None:
             return self.task == "rating"
@@ -90,7 +90,7 @@ class Request:
             self.unused.setdefault(f"dataset.{name}", reason)
 
     @staticmethod
-    def leave_out(relations: Collection[str]) -> None:
+    def warn_of_unusable_relations(relations: Collection[str]) -> None:
         """Warn that the model cannot use the named relations, such as "item-genre". Do nothing if there are none."""
         if relations:
             log.warning(

@@ -22,7 +22,7 @@ NODES_PER_RANK = 58
 MAX_DEFAULT_RANK = 512
 
 
-def plateau(order: int, flatness: float) -> list[float]:
+def plateau_coefficients(order: int, flatness: float) -> list[float]:
     """Return the `order` + 1 Chebyshev coefficients of ChebyCF's low-pass filter, lowest degree first.
 
     The filter is the plateau function h(x) = 1/2 - sign(x) |x|^flatness / 2, on -1 <= x <= 1.
@@ -81,7 +81,7 @@ class ChebyCF(HistoryModel):
         self.rank = rank
         self.alpha = alpha
         self.beta = beta
-        self.coefficients = plateau(order, flatness)
+        self.coefficients = plateau_coefficients(order, flatness)
         self.gram = ItemGram(num_users, num_items, users, items)
         self.edges_per_step = 2 * order * len(users)
 
@@ -103,7 +103,7 @@ class ChebyCF(HistoryModel):
         num_wanted = self.vectors.shape[1]
         if not num_wanted:
             return
-        singular_vectors = self.gram.leading(num_wanted, self.vectors.device)
+        singular_vectors = self.gram.leading_eigenvectors(num_wanted, self.vectors.device)
         num_found = singular_vectors.shape[1]
         self.vectors[:, :num_found] = singular_vectors
         if num_found < self.rank:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import ops_ascend as ops
-from gnn_ascend.errors import require_at_least, require_share
+from gnn_ascend.errors import require_at_least, require_fraction
 from gnn_ascend.models.base import NodeModel
 from gnn_ascend.models.layers.dropout import dropout
 from gnn_ascend.models.layers.inputs import Features, Weighted, apply_linear, destination_rows
@@ -101,7 +101,7 @@ class GAT(NodeModel):
         **shared: Any,
     ) -> None:
         require_at_least(1, {"model.dim": dim, "model.heads": heads})
-        require_share({"model.attention_dropout": attention_dropout})
+        require_fraction({"model.attention_dropout": attention_dropout})
         super().__init__(num_nodes, num_features, num_classes, dim * heads, layers, dropout, input_dropout, **shared)
         self.set_fanouts(fanouts)
         self.heads = heads

@@ -12,7 +12,7 @@ from torch import Tensor
 from gnn_ascend.errors import require_at_least, require_at_most, require_choice, require_positive
 from gnn_ascend.models.base import Folding, GraphEmbeddingModel, Losses
 from gnn_ascend.models.layers.adaptive_temperature import user_logit_scales
-from gnn_ascend.models.layers.propagation import Hops
+from gnn_ascend.models.layers.propagation import HopSettings
 from gnn_ascend.models.layers.relatives import Relatives
 from gnn_ascend.models.layers.spectral_start import spectral_start
 from gnn_ascend.models.losses import bpr, default_temperature, group_sizes, sampled_softmax, sum_loss_in_parts
@@ -101,7 +101,7 @@ class LightGCN(GraphEmbeddingModel):
         super().__init__(num_users, num_items, users, items, dim, init_std)
 
         self.layers = layers
-        self.hops = Hops(layers, include_input, bool(half))
+        self.hops = HopSettings(layers, include_input, bool(half))
         is_large = (num_users + num_items) * dim >= MIN_VALUES_FOR_HALF
         self.training_hops = self.hops._replace(half=is_large if half is None else half)
         self.edges_per_step = layers * self.propagation.num_edges
@@ -212,13 +212,13 @@ class LightGCN(GraphEmbeddingModel):
         embedding = self.local_embedding
         num_terms = self.layers + self.hops.include_input  # of the mean that gives a user's vector
         degrees = self.propagation.degrees(embedding.device).unsqueeze(1)
-        messages = self.propagation.visible(embedding, Hops(self.layers - 1, True, self.hops.half))
+        messages = self.propagation.visible(embedding, HopSettings(self.layers - 1, True, self.hops.half))
         # `visible` gave a mean of `layers` terms, so it is rescaled. The hop divides by the roots of both degrees: the
         # sender's goes here, and the user's is the power 0.5 below.
         messages = messages * torch.where(degrees > 0, degrees.rsqrt() * (self.layers / num_terms), 0.0)
         own_term = None
         if self.hops.include_input:
-            own_term = self.users_and_items(self.propagation.visible(embedding, Hops(0)))[0] / num_terms
+            own_term = self.users_and_items(self.propagation.visible(embedding, HopSettings(0)))[0] / num_terms
         _, item_messages = self.users_and_items(messages)
         from_relations = self.propagation.sum_of_relations(messages)
         return Folding(

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gnn_ascend.errors import InputError, require_at_least, require_at_most
-from gnn_ascend.models.core.histories import Events
+from gnn_ascend.models.core.histories import UserEvents
 from gnn_ascend.models.lightgcn import LightGCN
 from gnn_ascend.models.signals.transitions import TransitionTable
 
@@ -56,7 +56,7 @@ class SequentialLightGCN(LightGCN):
         self.register_buffer("linked_items", torch.zeros(self.num_items, links, dtype=torch.int32))
         self.register_buffer("link_weights", torch.zeros(self.num_items, links))
 
-    def _count_transitions(self, events: Events) -> scipy.sparse.csr_array:
+    def _count_transitions(self, events: UserEvents) -> scipy.sparse.csr_array:
         """Return the weighted (num_items, num_items) counts of the transitions in events sorted by user and time."""
         items = events.items.astype(np.int32)
         baskets = events.basket_numbers()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 import ops_ascend as ops
-from gnn_ascend.errors import require_at_least, require_share
+from gnn_ascend.errors import require_at_least, require_fraction
 from gnn_ascend.models.base import NodeModel, NodeTypes
 from gnn_ascend.models.layers.dropout import dropout
 from gnn_ascend.models.layers.inputs import Typed, apply_linear, destination_rows
@@ -100,7 +100,7 @@ class RGCN(NodeModel):
         # The base class is told of features even if there are none, so that it makes no embedding of its own.
         super().__init__(num_nodes, num_features or dim, num_classes, dim, layers, dropout, input_dropout, **shared)
         require_at_least(1, {"model.bases": bases})
-        require_share({"model.vector_dropout": vector_dropout})
+        require_fraction({"model.vector_dropout": vector_dropout})
         self.num_nodes = num_nodes
         self.bases = bases
         self.vector_dropout = vector_dropout

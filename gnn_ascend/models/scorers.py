@@ -107,7 +107,7 @@ class Scorer(ABC):
         """Return the (num_items,) counts that order the items for an unknown user, or None for the training counts."""
         return None
 
-    def wrapped(self, wrap: Callable[[Scorer], Scorer]) -> Scorer:
+    def wrap_vector_scorer(self, wrap: Callable[[Scorer], Scorer]) -> Scorer:
         """Return `wrap(self)`. A scorer that combines several applies `wrap` only to the part that has the vectors."""
         return wrap(self)
 
@@ -372,7 +372,7 @@ class Blend(Scorer):
         """Return the counts by which the first scorer orders the items for an unknown user."""
         return self.first.popularity()
 
-    def wrapped(self, wrap: Callable[[Scorer], Scorer]) -> Scorer:
+    def wrap_vector_scorer(self, wrap: Callable[[Scorer], Scorer]) -> Scorer:
         """Return a copy of this blend whose first scorer is `wrap(self.first)`."""
         blend = copy.copy(self)
         blend.first = wrap(self.first)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gnn_ascend.errors import require_at_least, require_positive
 from gnn_ascend.models.base import Losses
-from gnn_ascend.models.layers.propagation import Hops
+from gnn_ascend.models.layers.propagation import HopSettings
 from gnn_ascend.models.lightgcn import LightGCN
 from gnn_ascend.models.losses import bpr
 
@@ -85,7 +85,7 @@ class SimGCL(LightGCN):
                 directions = F.normalize(torch.rand(self.num_nodes, self.dim, device=layer.device), dim=1)
                 layer = layer + self.noise * layer.sign() * self.propagation.local_part(directions)
                 total += layer
-            noisy, _ = self.propagation.lookup(total / self.layers, nodes, Hops(0), False)
+            noisy, _ = self.propagation.lookup(total / self.layers, nodes, HopSettings(0), False)
             offsets = noisy.view_as(vectors) - vectors
         return vectors + offsets
 

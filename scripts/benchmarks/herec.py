@@ -140,7 +140,7 @@ def _skip_gram_rows(device: torch.device, data: Ratings) -> Iterator[Row]:
         for name, embed in embed_functions.items():
             vectors, elapsed = embed(embedder, walks, data.sizes[metapath[0]])
             seconds[name] += elapsed
-            side, slot = tasks[name].model.slot(index)
+            side, slot = tasks[name].model.fusion_of_path(index)
             side.set_embedding(slot, vectors[: len(side.bias)])
     yield speedup_row("Skip-gram on the same walks, six meta-paths", seconds["ours"], "gensim", seconds["gensim"], 1)
 

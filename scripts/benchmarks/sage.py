@@ -24,7 +24,7 @@ from benchmarks.workloads import CPU, computers_overrides, load_dataset, task_an
 from gnn_ascend.models.losses import link_loss
 from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.parallel.world import World
-from trainer.problems.nodes.task import Classification
+from trainer.problems.nodes.task import NodeTask
 from trainer.training.building import build_task
 from trainer.training.state import State
 
@@ -81,7 +81,7 @@ def _sampled_contenders(overrides: Sequence[str], steps: int | None) -> _Sampled
     data = load_dataset("classification", *overrides)
     config = trainer.configure(*overrides)
     task = build_task(config, data, World(CPU))
-    assert isinstance(task, Classification) and task.model.fanouts
+    assert isinstance(task, NodeTask) and task.model.fanouts
     model = task.model
     state = State(task, config.train)
     features = torch.from_numpy(data.features)

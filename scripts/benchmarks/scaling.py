@@ -19,7 +19,7 @@ from benchmarks.sage import TWO_HOP_SAGE
 from benchmarks.table import Row, limit_row, speedup_row, verdict
 from benchmarks.workloads import computers_overrides
 from gnn_ascend.data.interactions import Interactions
-from trainer.problems.ranking.layout import Sizes
+from trainer.problems.ranking.layout import JobSizes
 from trainer.run_folder import RunFolder
 
 TWO_STEPS_JOB = Path(__file__).with_name("two_steps.py")
@@ -69,13 +69,13 @@ def _run_two_steps(folder: str, ranks: int, *overrides: str, stop_at_first_step:
     return _Measurements(largest("first step") - start, largest("sent"), largest("peak"), run_dir)
 
 
-def _sizes_of_run(run_dir: str) -> Sizes:
+def _sizes_of_run(run_dir: str) -> JobSizes:
     """Return the inputs of the trainer's memory formulas, for a run of the default LightGCN."""
     data = RunFolder(run_dir).data()
     assert isinstance(data, Interactions)
     pairs = len(data.train)
     # In the first epoch no copy of the best weights exists yet, as in a run that does not validate.
-    return Sizes(data.num_users, data.num_items, pairs, dim=64, layers=3, batch=pairs // 100, validates=False)
+    return JobSizes(data.num_users, data.num_items, pairs, dim=64, layers=3, batch=pairs // 100, validates=False)
 
 
 def _formula_row(what: str, measured_bytes: float, formula_bytes: float) -> Row:
@@ -101,15 +101,15 @@ def memory(
             sizes = _sizes_of_run(job.run_dir)
             peaks[ranks] = job.peak_bytes - idle_bytes
             what = f"{sizes.pairs:,} training pairs on {ranks} ranks"
-            predicted_peak = sizes.on_device("rows", ranks, True)
+            predicted_peak = sizes.device_bytes("rows", ranks, True)
             yield _formula_row(f"{what}: the highest peak above idle", peaks[ranks], predicted_peak)
             if ranks > 1:
-                yield _formula_row(f"{what}: sent by each in a step", job.bytes_sent, sizes.sent("rows", ranks))
+                yield _formula_row(f"{what}: sent by each in a step", job.bytes_sent, sizes.bytes_sent("rows", ranks))
                 continue
             cold_start = job.seconds_to_first_step
             cached_start = _run_two_steps(folder, 1, *dataset, stop_at_first_step=True).seconds_to_first_step
             yield speedup_row("A second start, to the first step", cached_start, "the first", cold_start, 10)
-            table_bytes = TABLE_COPIES * sizes.table(sizes.users + sizes.items)
+            table_bytes = TABLE_COPIES * sizes.table_bytes(sizes.users + sizes.items)
             bytes_per_pair = (peaks[1] - table_bytes) / sizes.pairs
             yield limit_row("Its peak above idle, less the tables, for each pair", bytes_per_pair, " B", 32)
         yield limit_row("The peak of 4 ranks against 1", 100 * peaks[4] / peaks[1], "%", 40)

@@ -40,11 +40,11 @@ def _first_batches(task: RankingByRows, random: Any) -> Iterator[Any]:
     if "STOP_AT_FIRST_STEP" in os.environ:
         os._exit(0)
     # The counter covers the whole host, so all ranks wait for each other around its readings.
-    task.world.gather(None)
+    task.world.all_gather(None)
     bytes_before = _loopback_bytes()
-    task.world.gather(None)
+    task.world.all_gather(None)
     yield from itertools.islice(_all_batches(task, random), STEPS)
-    task.world.gather(None)
+    task.world.all_gather(None)
     _report("sent", (_loopback_bytes() - bytes_before) / STEPS / task.world.size)
 
 

@@ -19,7 +19,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from gnn_ascend.errors import InputError, no_effect
+from gnn_ascend.errors import InputError, warn_of_no_effect
 from trainer.cli.defaults import inherit_defaults, tuned_settings
 from trainer.cli.overrides import in_quotes, quote_text_value
 from trainer.config.settings import Config
@@ -86,7 +86,7 @@ def job_settings(composed: DictConfig) -> dict[str, Any]:
 def warn_unused(overrides: Sequence[str], keys: Sequence[str], reason: str) -> None:
     """Warn of each of `keys` that `overrides` set, saying that it has no effect. `reason` ends the warning."""
     overridden = {override.partition("=")[0].lstrip("+") for override in overrides}
-    no_effect([key for key in keys if key in overridden], reason)
+    warn_of_no_effect([key for key in keys if key in overridden], reason)
 
 
 def with_shipped_groups(override: str) -> str:
@@ -115,7 +115,7 @@ def single_run_settings(composed: DictConfig) -> dict[str, Any]:
     if hydra_config.job.chdir:
         raise InputError("hydra.job.chdir=true would change what the paths in the settings mean; leave it out")
     if settings["run_dir"] is not None or settings["resume"] is not None:
-        no_effect(["hydra.run.dir"], "beside run_dir or resume")
+        warn_of_no_effect(["hydra.run.dir"], "beside run_dir or resume")
         return settings
     return settings | {"run_dir": hydra_run_dir}
 

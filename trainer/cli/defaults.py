@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from gnn_ascend.errors import InputError
 from trainer.config.shipped import SHIPPED_FOLDER, flat_settings, read_yaml, shipped_ancestor
-from trainer.config.typed import constructor_keys, target_of
+from trainer.config.typed import constructor_keys, import_target
 
 # Hydra's name for the config group that a dataset's YAML sets, and by which a model picks its file in conf/tuned/.
 DATASET_KIND = "dataset_kind@_global_"
@@ -65,7 +65,7 @@ def inherit_defaults(
 
     model_class = None
     with suppress(InputError):  # a class that cannot be imported is reported where it is needed
-        model_class = target_of(settings["model"], "model")
+        model_class = import_target(settings["model"], "model")
     ancestry = shipped_ancestor(model_class) if isinstance(model_class, type) else None
     if model_class is None or ancestry is None:
         return

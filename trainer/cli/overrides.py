@@ -108,7 +108,7 @@ def parse_override(override: str, is_text: bool = False) -> tuple[str, Any]:
     return key, value
 
 
-def arguments(kind: type[T], usage: str) -> T:
+def parse_command_line(kind: type[T], usage: str) -> T:
     """Parse the `key=value` arguments in `sys.argv` into a dataclass. With none, or with --help, print usage and exit.
 
     Args:

@@ -47,7 +47,7 @@ def _trial_process(settings: dict[str, Any], slots: WorkerSlots, pruner: Pruner,
 
         with (
             printed(),
-            slots.taken(settings["device"]),
+            slots.acquire(settings["device"]),
             open(os.devnull, "w") as nowhere,
             # The lines of trials that run side by side would mingle. Each trial still has its train.log.
             redirect_stdout(nowhere if slots.side_by_side else sys.stdout),

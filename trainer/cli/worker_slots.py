@@ -83,7 +83,7 @@ class WorkerSlots:
         return self.launcher == "joblib" and self.num_slots > 1
 
     @contextmanager
-    def taken(self, device: str) -> Iterator[None]:
+    def acquire(self, device: str) -> Iterator[None]:
         """Set a trial's number of threads, wait for an accelerator that no other trial uses, and hold it for the block.
 
         Call this in the trial's process. All sweeps of this user on this host share the devices' locks. No lock is

@@ -11,7 +11,7 @@ from typing import Any
 
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import Model, ModelData
-from trainer.config.typed import check_settings, constructor_keys, convert, target_of
+from trainer.config.typed import check_settings, constructor_keys, convert, import_target
 
 
 def model_class(section: Mapping[str, Any]) -> type[Model]:
@@ -20,7 +20,7 @@ def model_class(section: Mapping[str, Any]) -> type[Model]:
     Raises:
         InputError: If the class cannot be imported, or does not subclass one of the models' base classes.
     """
-    target = target_of(section, "model")
+    target = import_target(section, "model")
     if not (isinstance(target, type) and issubclass(target, Model) and hasattr(target, "num_arguments")):
         raise InputError(f"model._target_={section['_target_']} must subclass a model of gnn_ascend.models.base")
     return target.variant(section)

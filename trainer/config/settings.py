@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from gnn_ascend.errors import InputError, require_at_least, require_choice, require_positive
-from trainer.config.typed import check_settings, constructor_keys, target_of
+from trainer.config.typed import check_settings, constructor_keys, import_target
 
 if TYPE_CHECKING:
     from gnn_ascend.data.source import Source
@@ -158,7 +158,7 @@ class Config:
         Raises:
             InputError: If the class has no `load` method, or a setting is unknown, missing or of the wrong type.
         """
-        source_class = target_of(self.dataset, "dataset")
+        source_class = import_target(self.dataset, "dataset")
         if not (isinstance(source_class, type) and hasattr(source_class, "load")):
             raise InputError(f"dataset._target_={self.dataset['_target_']} must be a class with a `load` method")
         keys = constructor_keys(source_class)

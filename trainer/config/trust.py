@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from gnn_ascend.errors import InputError
-from trainer.config.typed import target_of
+from trainer.config.typed import import_target
 
 
 def _modules_to_run(module: str) -> Iterator[tuple[str, list[str]]]:
@@ -89,7 +89,7 @@ def require_source(dataset: Mapping[str, Any]) -> None:
     A source has a method `load`. Many unrelated installed classes have one too, so in an installed class its first
     parameter must have "request" in its name or annotation.
     """
-    load = getattr(target_of(dataset, "dataset"), "load", None)
+    load = getattr(import_target(dataset, "dataset"), "load", None)
     if inspect.isfunction(load):
         first_after_self = list(inspect.signature(load).parameters.values())[1:2]
         if _is_users_code(load.__code__.co_filename) or "request" in str(first_after_self).lower():

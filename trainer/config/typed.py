@@ -232,7 +232,7 @@ def check_settings(keys: ConstructorKeys, settings: Mapping[str, Any], key: str)
     return dict(_validate(settings, keys.adapter, key))
 
 
-def target_of(section: Mapping[str, Any], key: str) -> Any:
+def import_target(section: Mapping[str, Any], key: str) -> Any:
     """Import and return the class whose dotted path a config's section holds under `_target_`.
 
     `key` is the section's name, such as "model", for the message of an InputError.

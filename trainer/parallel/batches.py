@@ -11,7 +11,7 @@ from trainer.parallel.sharing import Sharing
 from trainer.parallel.world import World
 
 
-class BatchShares(Sharing):
+class DataParallelSharing(Sharing):
     """Data-parallel training: every rank holds the whole model, and computes the loss of its part of each batch."""
 
     splits_loss = True
@@ -36,6 +36,6 @@ class BatchShares(Sharing):
             return
         for name, buffer in model.named_buffers():
             if name.endswith(("running_mean", "running_var")):
-                buffer.copy_(self.world.sum(buffer.clone()) / self.world.size)
+                buffer.copy_(self.world.all_reduce(buffer.clone()) / self.world.size)
             else:
-                buffer.copy_(self.world.decide(buffer.cpu()))
+                buffer.copy_(self.world.broadcast(buffer.cpu()))

@@ -23,14 +23,14 @@ from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.pairs import contains, first_of, pack, row_offsets, second_of
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import NetworkEdges
-from gnn_ascend.models.layers.propagation import Hops, Propagation
+from gnn_ascend.models.layers.propagation import HopSettings, Propagation
 from ops_ascend import devices
 from ops_ascend.runtime.host_memory import empty_like, trim
 from ops_ascend.runtime.transfer import host_copy, upload, with_host_copy
 from trainer.parallel.row_start import draw_normal_shard, orthonormalise
 from trainer.parallel.rows import RowShards
-from trainer.parallel.world import Swap
-from trainer.storage.cache import WORTH_KEEPING, cached_arrays, content_key, found_arrays
+from trainer.parallel.world import AllToAll
+from trainer.storage.cache import MIN_CACHED_EDGES, cached_arrays, content_key, lookup_arrays
 
 CACHE_VERSION = 2  # raise it when the arrays that this module caches change
 USERS, ITEMS, OTHERS = range(3)  # the sections of the embedding table
@@ -82,13 +82,13 @@ class _FetchPlan:
         keys, positions = np.unique(pack(*shards.locate(nodes)), return_inverse=True)
         self.positions = torch.from_numpy(positions)
         self.receive_counts = np.bincount(first_of(keys), minlength=world.size).tolist()
-        self.send_counts = world.swap_counts(self.receive_counts)
-        requested_rows = world.swap(torch.from_numpy(second_of(keys)), self.receive_counts, self.send_counts)
+        self.send_counts = world.exchange_counts(self.receive_counts)
+        requested_rows = world.all_to_all(torch.from_numpy(second_of(keys)), self.receive_counts, self.send_counts)
         self.rows_to_send = upload(requested_rows, world.device)
 
     def exchange(self, values: Tensor) -> Tensor:
         """Send the `values` of `rows_to_send` to the ranks that want them, and return the rows that arrive here."""
-        arrived: Tensor = Swap.apply(self.world, values, self.send_counts, self.receive_counts)
+        arrived: Tensor = AllToAll.apply(self.world, values, self.send_counts, self.receive_counts)
         return arrived
 
 
@@ -119,8 +119,8 @@ class ByRows(Propagation):
         pairs = data.of_users(self.users).train
         padded_items = shards.lengths[ITEMS] * world.size
         self._cache_key: Any = None  # identifies the graph, if it is large enough to cache what follows from it
-        if len(data.train) >= WORTH_KEEPING:
-            all_shards = world.gather((content_key(pairs), self.users))
+        if len(data.train) >= MIN_CACHED_EDGES:
+            all_shards = world.all_gather((content_key(pairs), self.users))
             self._cache_key = (CACHE_VERSION, all_shards, data.num_items, world.rank)
             arrays = cached_arrays(self._cache_key, lambda: _adjacency_arrays(pairs, self.users, padded_items))
         else:
@@ -131,7 +131,7 @@ class ByRows(Propagation):
         self.to_items = ops.Graph.from_offsets(item_offsets, arrays["users"], len(self.users), world.device, copy=False)
 
         user_degrees = torch.from_numpy(np.diff(user_offsets)).float()
-        item_degrees = world.sum(torch.from_numpy(np.diff(item_offsets).astype(np.int64))).float()
+        item_degrees = world.all_reduce(torch.from_numpy(np.diff(item_offsets).astype(np.int64))).float()
         self.item_counts = item_degrees[: data.num_items]
         local_item_degrees = item_degrees.chunk(world.size)[world.rank]
         self._set_degrees(upload(torch.cat([user_degrees, local_item_degrees]), world.device))
@@ -177,7 +177,7 @@ class ByRows(Propagation):
         e[local_rows] = all_others[whole_rows.start - first_other : whole_rows.stop - first_other]
         return e
 
-    def smoothed(self, e: Tensor, rounds: int) -> Tensor:
+    def iterate_subspace(self, e: Tensor, rounds: int) -> Tensor:
         """Propagate and orthonormalise the local table `e` that many times (subspace iteration), in place on the host.
 
         This takes many passes over the graph, so a large graph's result is cached. Returns `e`.
@@ -187,15 +187,15 @@ class ByRows(Propagation):
         key = None
         cached: Any = None
         if self._cache_key:
-            key = (self._cache_key, world.gather(content_key(e.numpy())), rounds, arithmetic)
-            cached = found_arrays(key)
-        if all(world.gather(bool(cached))):  # computing needs every rank, so either all use the cache or none does
+            key = (self._cache_key, world.all_gather(content_key(e.numpy())), rounds, arithmetic)
+            cached = lookup_arrays(key)
+        if all(world.all_gather(bool(cached))):  # computing needs every rank, so either all use the cache or none does
             e.copy_(torch.from_numpy(cached["weights"]))
         else:
             last_local_rows, _ = self.shards.section_slices()[-1]
             for _ in range(rounds):
                 on_device = e.to(world.device)
-                e.copy_(self.propagated(on_device, Hops(1), out=on_device))
+                e.copy_(self.propagated(on_device, HopSettings(1), out=on_device))
                 orthonormalise(e[: last_local_rows.stop], world)  # without the padding at the end
             if key:
                 cached_arrays(key, lambda: {"weights": e.numpy()})
@@ -236,7 +236,7 @@ class ByRows(Propagation):
         return [section.mul_(scale.square()) for section, scale in zip(sums, self._scales, strict=True)]
 
     @torch.no_grad()
-    def propagated(self, x: Tensor, hops: Hops, out: Tensor | None = None) -> Tensor:
+    def propagated(self, x: Tensor, hops: HopSettings, out: Tensor | None = None) -> Tensor:
         """Return this rank's rows of LightGCN's mean over layers, from its local table `x`, with no gradient.
 
         The result equals `ops.propagate` on the whole graph. It is written to `out` if given, which may be `x` itself.
@@ -266,7 +266,7 @@ class ByRows(Propagation):
         wait_for_all_items = self.world.start_gathering(items)
         return torch.cat([users, wait_for_all_items()[: self.num_items], *others])
 
-    def visible(self, e: Tensor, hops: Hops) -> Tensor:
+    def visible(self, e: Tensor, hops: HopSettings) -> Tensor:
         """Return the propagated vectors of this rank's users, all items, and this rank's other nodes.
 
         Raises InputError if a gradient is needed on several ranks, where only `lookup` gives one.
@@ -279,7 +279,7 @@ class ByRows(Propagation):
 
     def hop(self, e: Tensor) -> Tensor:
         """Return this rank's rows of the normalised adjacency matrix times the sharded table `e`, with no gradient."""
-        return self.propagated(e, Hops(1, include_input=False))
+        return self.propagated(e, HopSettings(1, include_input=False))
 
     def local_part(self, whole: Tensor) -> Tensor:
         """Return a copy of this rank's rows of a (nodes, dim) tensor, laid out as its local embedding table."""
@@ -296,7 +296,7 @@ class ByRows(Propagation):
             return nodes
         return with_host_copy(nodes, super().nodes_of(host_columns, offsets))
 
-    def lookup(self, e: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
+    def lookup(self, e: Tensor, nodes: Tensor, hops: HopSettings, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
         """Return the propagated vectors of `nodes`, and with `with_inputs` their raw embeddings, or else None.
 
         `nodes` are rows of the whole table, which are fetched from their owners. Each result is (nodes.numel(), dim),
@@ -341,18 +341,18 @@ class ByRows(Propagation):
         sums = self._sums_over_relations(torch.cat([users, local_items, others]))
         return sums[:num_users], self.relations.in_degrees()[:num_users].float()
 
-    def of_all_users(self, values: Tensor) -> Tensor:
+    def all_gather_users(self, values: Tensor) -> Tensor:
         """Gather a 1-D tensor with a value for each of this rank's users into one with a value for every user."""
         ranks = self.world.size
         users_per_rank = [len(users) for users in self.shards.owned[USERS]]
-        return self.world.swap(values.repeat(ranks), [len(values)] * ranks, users_per_rank)
+        return self.world.all_to_all(values.repeat(ranks), [len(values)] * ranks, users_per_rank)
 
 
 class _PropagateRows(torch.autograd.Function):
     """Some local rows of `ByRows.propagated`, with a gradient."""
 
     @staticmethod
-    def forward(ctx: Any, e: Tensor, propagation: ByRows, hops: Hops, rows: Tensor, with_inputs: bool) -> Tensor:
+    def forward(ctx: Any, e: Tensor, propagation: ByRows, hops: HopSettings, rows: Tensor, with_inputs: bool) -> Tensor:
         """Return the propagated vectors of the local `rows`. `with_inputs` appends their rows of `e` as columns."""
         ctx.arguments = (e.detach(), propagation, hops, rows)
         propagated = propagation.propagated(e, hops).index_select(0, rows)

@@ -54,9 +54,9 @@ def orthonormalise(table: Tensor, world: World) -> None:
     rank_q, rank_r = torch.linalg.qr(torch.cat(block_rs))
 
     # Only rank 0 computes the last factor, since hosts might round it differently.
-    rank_rs = [torch.from_numpy(r) for r in world.gather(rank_r.numpy())]
+    rank_rs = [torch.from_numpy(r) for r in world.all_gather(rank_r.numpy())]
     global_q = torch.linalg.qr(torch.cat(rank_rs)).Q if world.is_main else torch.empty(0)
-    global_q = torch.from_numpy(world.decide(global_q.numpy()))
+    global_q = torch.from_numpy(world.broadcast(global_q.numpy()))
 
     rank_rotation = global_q.split([len(r) for r in rank_rs])[world.rank]
     block_rotations = (rank_q @ rank_rotation).split([len(r) for r in block_rs])

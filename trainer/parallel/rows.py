@@ -16,7 +16,7 @@ from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.errors import InputError
 from trainer.parallel.sharing import Sharing, is_table
 from trainer.parallel.world import World
-from trainer.storage.tensor_stream import Streamed, map_tensors, save_streamed
+from trainer.storage.tensor_stream import StreamedTensor, map_tensors, save_streamed
 
 VALUES_PER_MESSAGE = 2**21  # sent to rank 0 at a time while a table is saved: 8 MB
 
@@ -131,7 +131,7 @@ class RowShards(Sharing):
                     block = torch.empty(count, *section.shape[1:])
                 yield world.to_first(block.detach().cpu().float().contiguous(), rank)
 
-    def streamed(self, sections: Sequence[tuple[Tensor, list[range]]]) -> Streamed:
+    def streamed(self, sections: Sequence[tuple[Tensor, list[range]]]) -> StreamedTensor:
         """Describe a row-sharded tensor as a stream of blocks for `save_streamed`, so that no rank holds it whole.
 
         Args:
@@ -140,9 +140,9 @@ class RowShards(Sharing):
         num_rows = sum(len(node_range) for _, ranges in sections for node_range in ranges)
         row_shape = sections[0][0].shape[1:]
         blocks = (block for rows, ranges in sections for block in self._blocks_to_main(rows, ranges))
-        return Streamed((num_rows, *row_shape), blocks)
+        return StreamedTensor((num_rows, *row_shape), blocks)
 
-    def save_streamed(self, path: Path, tables: dict[str, Streamed], note: Any) -> None:
+    def save_streamed(self, path: Path, tables: dict[str, StreamedTensor], note: Any) -> None:
         """Write streamed tensors and the JSON `note` to a file. All ranks must call this; rank 0 writes."""
         if self.world.is_main:
             save_streamed(path, tables, note)
@@ -158,7 +158,7 @@ class RowShards(Sharing):
             if is_table(key, tensor):
                 streams[key] = self.streamed(list(zip(tensor.split(self.lengths), self.owned, strict=True)))
             else:
-                streams[key] = Streamed.of(tensor)
+                streams[key] = StreamedTensor.of(tensor)
         self.save_streamed(path, streams, note)
 
     def read(self, path: Path) -> tuple[dict[str, Tensor], Any]:

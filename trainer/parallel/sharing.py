@@ -53,8 +53,8 @@ class Sharing:
     def total(self, loss: float) -> float:
         """Return the whole job's loss from this rank's: the sum if ranks split the loss, and otherwise rank 0's."""
         if self.splits_loss:
-            return sum(self.world.gather(loss))
-        return self.world.decide(loss)
+            return sum(self.world.all_gather(loss))
+        return self.world.broadcast(loss)
 
     def sum_gradients(self, parameters: dict[str, Tensor]) -> None:
         """If the embedding table is sharded, all-reduce the gradients of the other parameters.
@@ -66,7 +66,7 @@ class Sharing:
         for name, parameter in parameters.items():
             if name != TABLE:
                 gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-                parameter.grad = self.world.sum(gradient)
+                parameter.grad = self.world.all_reduce(gradient)
 
     def end_epoch(self, model: torch.nn.Module) -> None:
         """Make the model's buffers, such as a norm's statistics, equal on all ranks after an epoch."""

@@ -13,12 +13,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gnn_ascend.errors import InputError
-from gnn_ascend.models.layers.propagation import Hops, Propagation, WholeGraph
+from gnn_ascend.models.layers.propagation import HopSettings, Propagation, WholeGraph
 from trainer.parallel.sharing import Sharing
-from trainer.parallel.world import Swap, World
+from trainer.parallel.world import AllToAll, World
 
 
-class WidthShards(Sharing):
+class ColumnShards(Sharing):
     """Shards an embedding table of `dim` columns column-wise, as evenly as possible among the ranks.
 
     Attributes:
@@ -33,12 +33,12 @@ class WidthShards(Sharing):
         if dim < world.size:
             raise InputError(f"model.dim={dim} cannot be shared among {world.size} ranks")
         self.dim = dim
-        column_ranges = [world.share(dim, rank) for rank in range(world.size)]
+        column_ranges = [world.even_slice(dim, rank) for rank in range(world.size)]
         self.widths = [columns.stop - columns.start for columns in column_ranges]
 
     def part(self, whole: Tensor) -> Tensor:
         """Return a contiguous copy of this rank's columns of a (nodes, dim) tensor."""
-        return whole[:, self.world.share(self.dim)].clone(memory_format=torch.contiguous_format)
+        return whole[:, self.world.even_slice(self.dim)].clone(memory_format=torch.contiguous_format)
 
     def whole(self, part: Tensor) -> Tensor:
         """Gather all ranks' columns into a (nodes, dim) tensor, with no gradient. All ranks must call this."""
@@ -59,11 +59,11 @@ class ByWidth(WholeGraph):
 
     splits_table = True
 
-    def __init__(self, whole: Propagation, shards: WidthShards) -> None:
+    def __init__(self, whole: Propagation, shards: ColumnShards) -> None:
         vars(self).update(vars(whole))
         self.shards = shards
 
-    def visible(self, e: Tensor, hops: Hops) -> Tensor:
+    def visible(self, e: Tensor, hops: HopSettings) -> Tensor:
         """Propagate this rank's columns `e`, and gather all ranks' results into a (nodes, dim) tensor."""
         vectors: Tensor = _GatherColumns.apply(super().visible(e, hops), self.shards)
         return vectors
@@ -72,7 +72,7 @@ class ByWidth(WholeGraph):
         """Return a copy of this rank's columns of a (nodes, dim) tensor."""
         return self.shards.part(whole)
 
-    def lookup(self, e: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
+    def lookup(self, e: Tensor, nodes: Tensor, hops: HopSettings, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
         """Return the propagated vectors of `nodes`, and with `with_inputs` their raw embeddings, or else None.
 
         Each result is (nodes.numel(), dim), with all ranks' columns, and has a gradient for this rank's columns `e`.
@@ -83,8 +83,8 @@ class ByWidth(WholeGraph):
         count = nodes.numel()
 
         # Every rank learns every rank's nodes, and computes its own columns for all of them.
-        counts = world.swap_counts([count] * world.size)
-        all_nodes = world.swap(nodes.reshape(-1).repeat(world.size), [count] * world.size, counts)
+        counts = world.exchange_counts([count] * world.size)
+        all_nodes = world.all_to_all(nodes.reshape(-1).repeat(world.size), [count] * world.size, counts)
         propagated, inputs = super().lookup(e, all_nodes, hops, with_inputs)
         if inputs is None:
             values = propagated
@@ -96,7 +96,7 @@ class ByWidth(WholeGraph):
         # The columns go back to the rank that asked. They travel flat, since the ranks' widths may differ.
         send_sizes = [rank_count * vectors_per_node * e.shape[1] for rank_count in counts]
         receive_sizes = [count * vectors_per_node * width for width in widths]
-        pieces = Swap.apply(world, values.reshape(-1), send_sizes, receive_sizes).split(receive_sizes)
+        pieces = AllToAll.apply(world, values.reshape(-1), send_sizes, receive_sizes).split(receive_sizes)
         blocks = [piece.view(count, vectors_per_node, width) for piece, width in zip(pieces, widths, strict=True)]
         vectors = torch.cat(blocks, 2)
         if inputs is None:
@@ -106,10 +106,10 @@ class ByWidth(WholeGraph):
 
 
 class _GatherColumns(torch.autograd.Function):
-    """`WidthShards.whole` with a gradient."""
+    """`ColumnShards.whole` with a gradient."""
 
     @staticmethod
-    def forward(ctx: Any, part: Tensor, shards: WidthShards) -> Tensor:
+    def forward(ctx: Any, part: Tensor, shards: ColumnShards) -> Tensor:
         """Gather all ranks' columns into a (nodes, dim) tensor."""
         ctx.shards = shards
         return shards.whole(part)
@@ -117,5 +117,5 @@ class _GatherColumns(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         """Sum the (nodes, dim) gradient over the ranks, and return this rank's columns of the sum."""
-        total = ctx.shards.world.sum(grad.clone(memory_format=torch.contiguous_format))
+        total = ctx.shards.world.all_reduce(grad.clone(memory_format=torch.contiguous_format))
         return ctx.shards.part(total), None

@@ -69,33 +69,33 @@ class World:
         return self.rank == 0
 
     @property
-    def on_this_host(self) -> int:
+    def local_size(self) -> int:
         """The number of the job's ranks that run on this machine."""
         if self.size == 1:
             return 1
         return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
-    def share(self, count: int, rank: int | None = None) -> slice:
+    def even_slice(self, count: int, rank: int | None = None) -> slice:
         """Divide `count` things evenly among the ranks, and return the slice of `rank`, by default of this rank."""
         if rank is None:
             rank = self.rank
         return slice(count * rank // self.size, count * (rank + 1) // self.size)
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         """Return every rank's picklable `value`, in rank order, on every rank (all-gather). It is also a barrier."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value, _host_group())
         return values
 
-    def decide(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         """Return rank 0's picklable `value` on every rank (broadcast).
 
         Use it for any decision that could differ between ranks, since ranks that take different branches hang.
         """
-        return self.gather(value)[0]
+        return self.all_gather(value)[0]
 
-    def together(self, work: Callable[[], T], advice: str = "") -> T:
+    def run_or_fail_all(self, work: Callable[[], T], advice: str = "") -> T:
         """Return `work()`. If it raises InputError on any rank, raise that error on every rank.
 
         If only some ranks failed and `advice` is given, the message names the first of them and ends with `advice`.
@@ -107,7 +107,7 @@ class World:
             result = work()
         except InputError as error:
             failure = (self.rank, socket.gethostname(), str(error))
-        failures = [entry for entry in self.gather(failure) if entry is not None]
+        failures = [entry for entry in self.all_gather(failure) if entry is not None]
         if not failures:
             return result
         rank, host, message = failures[0]
@@ -115,7 +115,7 @@ class World:
             message = f"rank {rank}, on {host}: {message}. {advice}"
         raise InputError(message)
 
-    def in_turns(self, things: Iterable[S], work: Callable[[S], T]) -> Iterator[T]:
+    def map_round_robin(self, things: Iterable[S], work: Callable[[S], T]) -> Iterator[T]:
         """Apply `work` to the `things`, which the ranks take round-robin, and yield all results in order on rank 0.
 
         Every rank must pass the same things and exhaust the iterator. On the other ranks it yields nothing.
@@ -140,23 +140,23 @@ class World:
             dist.send(tensor, 0, _host_group())
         return tensor
 
-    def copy_from_first(self, tensor: Tensor) -> None:
+    def broadcast_tensor(self, tensor: Tensor) -> None:
         """Overwrite the tensor on every rank with rank 0's values (broadcast)."""
         if self.size > 1 and tensor.numel():
             dist.broadcast(tensor, 0)
 
-    def sum(self, tensor: Tensor) -> Tensor:
+    def all_reduce(self, tensor: Tensor) -> Tensor:
         """Replace the tensor's values with their sum over all ranks (all-reduce), and return the tensor."""
         if self.size > 1:
             dist.all_reduce(tensor, dist.ReduceOp.SUM, _group_for(tensor))
         return tensor
 
-    def swap(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
+    def all_to_all(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
         """Send each rank a consecutive block of `rows`, and return the blocks that arrive, in rank order (all-to-all).
 
         Args:
             sent: the number of rows for each rank.
-            received: the number of rows that each rank sends here; see `swap_counts`.
+            received: the number of rows that each rank sends here; see `exchange_counts`.
         """
         if self.size == 1:
             return rows
@@ -176,9 +176,9 @@ class World:
             return torch.cat([arrived[:padding_row], arrived[padding_row + 1 :]])
         return arrived
 
-    def swap_counts(self, sent: list[int]) -> list[int]:
+    def exchange_counts(self, sent: list[int]) -> list[int]:
         """Send the number `sent[r]` to each rank r, and return the number that each rank sent to this rank."""
-        return self.swap(torch.tensor(sent), [1] * self.size, [1] * self.size).tolist()
+        return self.all_to_all(torch.tensor(sent), [1] * self.size, [1] * self.size).tolist()
 
     def start_gathering(self, part: Tensor) -> Callable[[], Tensor]:
         """Start an asynchronous all-gather of tensors that have the same shape on every rank.
@@ -230,8 +230,8 @@ class World:
         return receives + sends
 
 
-class Swap(torch.autograd.Function):
-    """A differentiable all-to-all exchange of rows between ranks. Its arguments are those of `World.swap`."""
+class AllToAll(torch.autograd.Function):
+    """A differentiable all-to-all exchange of rows between ranks. Its arguments are those of `World.all_to_all`."""
 
     @staticmethod
     def forward(ctx: Any, world: World, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
@@ -239,12 +239,12 @@ class Swap(torch.autograd.Function):
         ctx.world = world
         ctx.sent = sent
         ctx.received = received
-        return world.swap(rows, sent, received)
+        return world.all_to_all(rows, sent, received)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None, None]:
         """Send each row's gradient back to the rank that the row came from."""
-        return None, Swap.apply(ctx.world, grad, ctx.received, ctx.sent), None, None
+        return None, AllToAll.apply(ctx.world, grad, ctx.received, ctx.sent), None, None
 
 
 def choose_device(name: str, backend: str) -> torch.device:
@@ -309,7 +309,7 @@ def join(device_name: str, backend: str) -> Iterator[World]:
     if not dist.is_initialized():  # one group serves every run of the process
         _init_process_group(device, size)
     world = World(device, dist.get_rank(), size)
-    job_id = world.decide(uuid.uuid4().hex)
+    job_id = world.broadcast(uuid.uuid4().hex)
     with heartbeat(world.rank, size, job_id):
         yield world
-        world.gather(None)  # or the heartbeat of a rank that ends early would stop while others still work
+        world.all_gather(None)  # or the heartbeat of a rank that ends early would stop while others still work

@@ -17,11 +17,12 @@ from trainer.parallel.world import World
 # three intermediate results.
 TRAINING_COPIES = 8
 LOADED_COPIES = 3  # in a loaded run: the weight, the copy read from the file, and the model's outputs
-LARGE_SETTING = 4096  # a model with an integer setting above this is first built without memory; see `rehearse`
+# `check_size_without_allocating` first builds a model without memory if it has an integer setting above this.
+LARGE_SETTING = 4096
 _TENSOR_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
 
 
-class Budget(TorchFunctionMode):
+class MemoryBudget(TorchFunctionMode):
     """A context for building a model, which raises InputError before the model's float tensors outgrow free memory.
 
     Args:
@@ -61,10 +62,10 @@ class Budget(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def rehearse(build: Callable[[], object], world: World, copies: int) -> None:
+def check_size_without_allocating(build: Callable[[], object], world: World, copies: int) -> None:
     """Call a model's `build` without allocating its weights. Raise InputError if that many copies would not fit.
 
     A constructor that needs its weights' values fails on meta tensors. That only ends the check early.
     """
-    with suppress(RuntimeError, TypeError), Budget(world, copies, allocates=False):
+    with suppress(RuntimeError, TypeError), MemoryBudget(world, copies, allocates=False):
         build()

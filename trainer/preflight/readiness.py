@@ -18,14 +18,14 @@ from ops_ascend.runtime.cache import cache_folder
 from ops_ascend.verify import selfcheck
 from trainer.config.model_spec import ModelSpec
 from trainer.parallel.world import World
-from trainer.reporting.progress import tracking
+from trainer.reporting.progress import track_progress
 
 # The kernels are checked at the width `model.dim`.
 DEFAULT_CHECK_WIDTH = 64  # for a model without that setting
 MAX_CHECK_WIDTH = 2048
 
 
-def announce(device: str, backend: str, world: World) -> dict[str, Any]:
+def announce_device(device: str, backend: str, world: World) -> dict[str, Any]:
     """Log the hardware and the back end that the settings `device` and `backend` led to, and warn of a bad NPU setup.
 
     Returns:
@@ -57,7 +57,7 @@ def announce(device: str, backend: str, world: World) -> dict[str, Any]:
 
 def _show_build_progress(builds: Iterable[None], count: int, title: str) -> AbstractContextManager[Iterable[None]]:
     log.info(title)
-    return tracking(builds, count, "kernels")
+    return track_progress(builds, count, "kernels")
 
 
 def _declared_operators(spec: ModelSpec, stored: bool) -> Sequence[str] | None:

@@ -93,7 +93,7 @@ class Evaluator(ABC, Generic[M, D]):
         if not len(getattr(self.data, split)):
             return Evaluation({})
         evaluation = self.measure(split, settings)
-        return evaluation._replace(metrics=self.world.decide(evaluation.metrics))
+        return evaluation._replace(metrics=self.world.broadcast(evaluation.metrics))
 
     def metrics(self, split: str, settings: Eval) -> dict[str, float]:
         """Return the model's metrics by name on the split "valid" or "test". All ranks must call it."""

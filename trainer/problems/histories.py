@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnn_ascend.data.pairs import NO_KEYS, distinct_pairs, pack, pairs_of, row_offsets, second_of
+from gnn_ascend.data.pairs import NO_KEYS, distinct_pairs, pack, pairs_of_users, row_offsets, second_of
 from ops_ascend.backends.top_k import ItemLists
 
 # Splits with at most this many pairs in all are merged, which speeds up look-ups. Larger ones may stay on disk.
@@ -68,7 +68,7 @@ class ItemsByUser:
     """
 
     def __init__(self, splits: Sequence[np.ndarray], users: range) -> None:
-        splits = [pairs_of(pairs, users) for pairs in splits]
+        splits = [pairs_of_users(pairs, users) for pairs in splits]
         if len(splits) > 1 and sum(map(len, splits)) <= MERGED_PAIRS:
             splits = [distinct_pairs(*splits)]
         self.first_user = users.start

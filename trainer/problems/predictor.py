@@ -31,7 +31,7 @@ from trainer.parallel.world import World
 from trainer.problems.evaluator import D, Evaluator, M
 from trainer.problems.histories import as_item_lists
 from trainer.serving.ids import Ids
-from trainer.serving.inputs import IdFilter, ListOptions, Reader, require_count
+from trainer.serving.inputs import IdFilter, Reader, RecommendOptions, require_count
 from trainer.serving.outputs import Chunks as Chunks
 
 CHUNK = 2**18  # rows of an answer that are held in memory at a time
@@ -39,7 +39,7 @@ T = TypeVar("T")
 File = str | Path | None
 
 
-def parts(count: int, rows_each: int = 1) -> Iterator[slice]:
+def chunk_slices(count: int, rows_each: int = 1) -> Iterator[slice]:
     """Cut `range(count)` into slices that each give about `CHUNK` rows of an answer. There is always at least one.
 
     Args:
@@ -88,7 +88,9 @@ class Predictor(ABC, Generic[M, D]):
         self._cache_lock = threading.RLock()  # re-entrant, since one cached value may need another
 
     @abstractmethod
-    def predict(self, reader: Reader, input: File, pairs: File, options: ListOptions, ranks: World | None) -> Chunks:
+    def predict(
+        self, reader: Reader, input: File, pairs: File, options: RecommendOptions, ranks: World | None
+    ) -> Chunks:
         """Return the table that `python -m trainer.predict` writes, in chunks.
 
         Args:
@@ -107,7 +109,7 @@ class Predictor(ABC, Generic[M, D]):
         """Raise InputError to say that the named request or option needs a recommender, which this run is not."""
         raise InputError(f"{request} needs a run on users and items, but this one is about {' and '.join(self.ids)}s")
 
-    def recommend(self, reader: Reader, users: Any, options: ListOptions, ranks: World | None = None) -> Chunks:
+    def recommend(self, reader: Reader, users: Any, options: RecommendOptions, ranks: World | None = None) -> Chunks:
         """Return the top-k items of `users`, as chunks of a table. This default raises InputError."""
         self.refuse("recommend")
 
@@ -151,13 +153,13 @@ class Predictor(ABC, Generic[M, D]):
 
         return self.cached("vectors", copy_to_host)
 
-    def turned(self, vectors: np.ndarray) -> np.ndarray:
+    def rotate_vectors(self, vectors: np.ndarray) -> np.ndarray:
         """Rotate (ids, dim) vectors onto the axes of the run that this one was refitted from, if there was one."""
         if self.rotation is None:
             return vectors
         return vectors @ self.rotation
 
-    def left_out(self) -> str | None:
+    def export_warning(self) -> str | None:
         """Return a warning's text if the exported vectors and biases do not give the model's whole score."""
         return None
 
@@ -198,13 +200,13 @@ class Predictor(ABC, Generic[M, D]):
             items: the only ids that may be neighbours, or None for all.
         """
         ids = self.ids[self.similar_kind]
-        names = None if query_ids is None else reader.sequence(query_ids, "ids", self.similar_kind, ids.index)
+        names = None if query_ids is None else reader.read_ids(query_ids, "ids", self.similar_kind, ids.index)
         k = require_count(k)
         is_trained = self.cached("trained", self._trained_mask)
         if names is None:
             queries = np.arange(len(is_trained))
         else:
-            queries = ids.find_some(ids.distinct(names), "ids")
+            queries = ids.find_at_least_one(ids.distinct(names), "ids")
             queries = queries[queries >= 0]
 
         among = None
@@ -219,7 +221,7 @@ class Predictor(ABC, Generic[M, D]):
             example = ids.names[untrained[0]]
             log.warning(f"{len(untrained):,} {ids.kind}s, such as {example!r}, were not trained, so they get no rows")
         queries = queries[is_trained[queries]]
-        for part in parts(len(queries), min(k, len(is_trained))):
+        for part in chunk_slices(len(queries), min(k, len(is_trained))):
             chunk = queries[part]
             rows, ranks, neighbours, scores = flatten_top_k(*self._nearest(chunk, k, among))
             yield {"id": ids.values[chunk[rows]], "rank": ranks, "neighbor": ids.values[neighbours], "score": scores}
@@ -237,7 +239,7 @@ class Predictor(ABC, Generic[M, D]):
         ids_by_column = self._split_ids()
         for split in SPLITS:
             examples = getattr(data, split).reshape(-1, len(ids_by_column))
-            for part in parts(len(examples)):
+            for part in chunk_slices(len(examples)):
                 chunk = examples[part]
                 columns = {name: ids[chunk[:, column]] for column, (name, ids) in enumerate(ids_by_column.items())}
                 yield columns | {"split": np.full(len(chunk), split, object)}

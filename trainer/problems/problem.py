@@ -21,7 +21,13 @@ from trainer.config.model_spec import ModelSpec
 from trainer.config.settings import Config, Eval
 from trainer.parallel.sharing import Sharing
 from trainer.parallel.world import World
-from trainer.preflight.memory import LARGE_SETTING, LOADED_COPIES, TRAINING_COPIES, Budget, rehearse
+from trainer.preflight.memory import (
+    LARGE_SETTING,
+    LOADED_COPIES,
+    TRAINING_COPIES,
+    MemoryBudget,
+    check_size_without_allocating,
+)
 from trainer.problems.evaluator import Evaluation, Evaluator
 from trainer.problems.predictor import Predictor
 from trainer.problems.task import Task
@@ -30,7 +36,7 @@ from trainer.run_folder import RunFolder
 from trainer.storage.tensor_file import load_tensors, load_weights
 
 if TYPE_CHECKING:  # importing TensorBoard would slow a loaded run's start
-    from trainer.reporting.board import Board
+    from trainer.reporting.board import TensorBoardWriter
 
 Initialise = Callable[[Model, Sharing], None]  # gives a new model its first weights, in that layout
 
@@ -151,9 +157,9 @@ class Problem(ABC):
         arguments = self.arguments(data)
         model_data = self.model_data(data)
         if any(isinstance(value, int) and value > LARGE_SETTING for value in self.spec.settings.values()):
-            rehearse(lambda: self.spec.build(arguments, model_data), world, copies)
+            check_size_without_allocating(lambda: self.spec.build(arguments, model_data), world, copies)
         devices.seed(world.device, self.config.seed)
-        with Budget(world, copies):
+        with MemoryBudget(world, copies):
             return self.spec.build(arguments, model_data)
 
     # Its training
@@ -196,7 +202,7 @@ class Problem(ABC):
         return Report(test.metrics, self.baselines(task.evaluator, self.config.eval, with_slow))
 
     @torch.no_grad()
-    def illustrate(self, task: Any, test: Evaluation, board: Board, epoch: int) -> None:
+    def illustrate(self, task: Any, test: Evaluation, board: TensorBoardWriter, epoch: int) -> None:
         """Show the finished model in TensorBoard. `test` has no metrics in a refit."""
         for kind, (ids, vectors) in task.evaluator.embeddings().items():
             board.embeddings(kind, ids, vectors)

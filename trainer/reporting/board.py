@@ -19,7 +19,7 @@ from torch.utils.tensorboard.summary import hparams
 
 from gnn_ascend.log import printable
 
-PROJECTED = 3000  # the most vectors to show in the embedding projector, since the browser holds them all
+MAX_PROJECTED_VECTORS = 3000  # the most vectors to show in the embedding projector, since the browser holds them all
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def _escape_cell(value: object) -> str:
     return re.sub(r"[|*_`\[\]\\\n]", lambda match: f"&#{ord(match[0])};", text)
 
 
-class Board:
+class TensorBoardWriter:
     """A run's TensorBoard writer.
 
     Args:
@@ -91,7 +91,7 @@ class Board:
         """Show up to 3,000 evenly spaced rows of the (ids, dim) vectors in TensorBoard's projector, labelled by id."""
         if self.writer is None or vectors.shape[1] == 0:
             return
-        rows = np.linspace(0, len(ids) - 1, min(len(ids), PROJECTED)).astype(np.int64)
+        rows = np.linspace(0, len(ids) - 1, min(len(ids), MAX_PROJECTED_VECTORS)).astype(np.int64)
         labels = [re.sub(r"[\t\n]", " ", printable(ids[row])) for row in rows]  # they go into a TSV file
         sample = vectors.detach().cpu()[rows].double().numpy()
         # The vectors are written as text, which is slow, so they keep only about five digits of the largest value.

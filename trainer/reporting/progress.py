@@ -18,7 +18,7 @@ QUIET_SECONDS = 15  # between log lines
 
 
 @contextmanager
-def tracking(things: Iterable[T], total: int | None, description: str) -> Iterator[Iterable[T]]:
+def track_progress(things: Iterable[T], total: int | None, description: str) -> Iterator[Iterable[T]]:
     """Wrap an iterable so that iterating over it shows progress, and yield the wrapper.
 
     A terminal gets a progress bar. Anywhere else a line is logged every 15 seconds. Short work shows nothing.

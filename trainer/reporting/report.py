@@ -112,7 +112,8 @@ def log_summary(result: Mapping[str, Any], report: Report, chosen: Mapping[str, 
     log.detail("Seconds: " + ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in result["seconds"].items()))
     if "measured_by" in result:
         log.info(
-            f"\nNothing was held out, so this run has no metrics. Its settings were measured by {result['measured_by']}"
+            f"\nNothing was held out, so this run has no metrics. "
+            f"Its settings were measured by the run in {result['measured_by']}"
         )
     else:
         log_metrics(result["valid"], report.test, report.baselines)

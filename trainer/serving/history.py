@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnn_ascend.data.building.logs.weights import weight_column, weights_of
+from gnn_ascend.data.building.logs.weights import interaction_weights, weight_column
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
-from gnn_ascend.data.tables.reader import offers
+from gnn_ascend.data.tables.reader import has_recognised_column
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 from trainer.serving.inputs import IdColumns, Reader, is_sequence, row_texts
@@ -46,15 +46,15 @@ def read_history(reader: Reader, source: Any, known_items: Container[str], timed
         timed: Whether the run uses times. If not, a column of times is ignored.
     """
     if isinstance(source, str | os.PathLike):
-        columns = reader.in_its_format(partial(_read_file, reader, Path(source), known_items, timed)).columns
+        columns = reader.read_with_format(partial(_read_file, reader, Path(source), known_items, timed)).columns
         ids = {role: row_texts(columns[role]) for role in ROLES}
     else:
-        ids = reader.table(source, "history", ROLES, known_items, may_lack="user")
+        ids = reader.read_id_columns(source, "history", ROLES, known_items, may_lack="user")
         num_rows = len(ids["user"])
         columns = _read_times_and_weights(reader, source, num_rows, timed) if num_rows else {}
     weights = None
     if "weight" in columns:
-        weights = weights_of(columns["weight"], _event_weights(reader), "history")
+        weights = interaction_weights(columns["weight"], _event_weights(reader), "history")
     return _drop_incomplete_rows(History(ids, columns.get("time"), weights))
 
 
@@ -65,9 +65,9 @@ def _event_weights(reader: Reader) -> Any:
 
 def _optional_columns(reader: Reader, timed: bool) -> list[Column]:
     """Return the columns that a history may have beside its ids."""
-    columns = [weight_column(reader.given.get("weight"), _event_weights(reader), "columns.weight")]
+    columns = [weight_column(reader.named_columns.get("weight"), _event_weights(reader), "columns.weight")]
     if timed:
-        columns.insert(0, Column("time", "time", reader.given.get("time"), "columns.time", skips_empty=True))
+        columns.insert(0, Column("time", "time", reader.named_columns.get("time"), "columns.time", skips_empty=True))
     return [reader.as_in_training(column) for column in columns]
 
 
@@ -76,7 +76,7 @@ def _read_file(reader: Reader, path: Path, known_items: Container[str], timed: b
     id_columns = [replace(reader.column("user"), skips_empty=True), reader.column("item")]
     columns = list(id_columns)
     for column in _optional_columns(reader, timed):
-        if offers(path, [*id_columns, column], form, column.role, known_items):
+        if has_recognised_column(path, [*id_columns, column], form, column.role, known_items):
             columns.append(column)
     return read_table(path, columns, form, ids=known_items, may_be_empty=True)
 
@@ -87,14 +87,14 @@ def _read_times_and_weights(reader: Reader, source: Any, num_rows: int, timed: b
         return {}
     is_plain_dataframe = hasattr(source, "iloc") and source.index.names == [None]
     if not (isinstance(source, Mapping) or is_plain_dataframe):
-        arrow = InMemory("history", source).arrow()
+        arrow = InMemory("history", source).to_arrow()
         source = dict(zip(arrow.column_names, arrow.columns, strict=True))
     headings = list(source)
     if len(headings) <= len(ROLES):
         return {}
     table = Table(InMemory("history", None), {}, {}, np.arange(num_rows), "row at position")
     for column in _optional_columns(reader, timed):
-        positions = column.matches(list(map(str, headings)))
+        positions = column.matching_positions(list(map(str, headings)))
         if len(positions) > 1:
             raise InputError(f"history: several columns could be the {column.role}; keep one of them")
         if not positions:
@@ -102,10 +102,10 @@ def _read_times_and_weights(reader: Reader, source: Any, num_rows: int, timed: b
         values = source[headings[positions[0]]]
         if not is_sequence(values):  # a single value applies to every row
             values = [values] * num_rows
-        cells = InMemory("history", {"cells": values}).arrow().column(0)
+        cells = InMemory("history", {"cells": values}).to_arrow().column(0)
         if len(cells) != num_rows:
             raise InputError("history: the columns differ in length")
-        table.columns[column.role] = reader.in_its_format(partial(table.convert, column, cells))
+        table.columns[column.role] = reader.read_with_format(partial(table.convert, column, cells))
     return table.columns
 
 

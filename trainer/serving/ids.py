@@ -82,7 +82,7 @@ class Ids:
         """Return the index of each id in `names`, or -1 for an id that the run does not know."""
         return np.fromiter(map(self.index.get, names, itertools.repeat(-1)), np.int64, len(names))
 
-    def find_counted(self, names: Sequence[str], where: str) -> np.ndarray:
+    def find_or_warn(self, names: Sequence[str], where: str) -> np.ndarray:
         """Return the index of each id in `names`, or -1 for an unknown id, and warn that the unknown ids are skipped.
 
         `where` names the caller's argument in the warning, such as "history".
@@ -91,7 +91,7 @@ class Ids:
         self._warn_of_unknown(names, indices, where)
         return indices
 
-    def find_some(self, names: Sequence[str], where: str) -> np.ndarray:
+    def find_at_least_one(self, names: Sequence[str], where: str) -> np.ndarray:
         """Return the index of each id in `names`, or -1 for an unknown id, and require that at least one id is known.
 
         Unknown ids are counted in a warning. If all are unknown, InputError is raised. `where` names the caller's

@@ -18,8 +18,8 @@ import numpy as np
 from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.schema import TableSchema
 from gnn_ascend.data.tables import Column, InMemory, TextFormat, read_table
-from gnn_ascend.data.tables.cells import labels
-from gnn_ascend.data.tables.columns import locate
+from gnn_ascend.data.tables.cells import to_labels
+from gnn_ascend.data.tables.columns import locate_columns
 from gnn_ascend.data.tables.counters import is_row_counter
 from gnn_ascend.data.tables.memory import id_text
 from gnn_ascend.data.tables.reader import read_header
@@ -32,7 +32,7 @@ IdColumns = dict[str, list[str]]  # for each role, the id in each row
 
 
 @dataclass(frozen=True)
-class ListOptions:
+class RecommendOptions:
     """The options of a request for top-k recommendations, as the caller gave them to `Trained.recommend`.
 
     Attributes:
@@ -52,7 +52,7 @@ class ListOptions:
     def __post_init__(self) -> None:
         require_count(self.k)
 
-    def given(self) -> list[str]:
+    def names_set(self) -> list[str]:
         """Return the names of the options, other than `k`, that the caller has set."""
         names = [name for name in ("history", "items", "exclude") if getattr(self, name) is not None]
         if self.keep_seen:
@@ -144,19 +144,22 @@ class Reader:
     Attributes:
         dataset_settings: The run's settings under `dataset`.
         schema: How training read the run's table of interactions: its header, and how each column was written.
-        given: The heading or position of each column that the caller has named, by role. These override the run's.
+        named_columns: The heading or position of each column that the caller has named, by role.
+            These override the run's.
         form: The format settings that the caller has given. These override the run's too.
     """
 
     dataset_settings: Mapping[str, Any]
     schema: TableSchema = TableSchema()
-    given: Mapping[str, str | int] = field(default_factory=dict)
+    named_columns: Mapping[str, str | int] = field(default_factory=dict)
     form: TextFormat = field(default_factory=TextFormat)
 
     def column(self, role: str, required: bool = True) -> Column:
         """Return the `Column` by which the table reader finds and parses the ids of a role, such as "user"."""
         aliases = ("id",) if role == "node" else ()
-        return self.as_in_training(Column(role, "id", self.given.get(role), f"columns.{role}", required, aliases))
+        return self.as_in_training(
+            Column(role, "id", self.named_columns.get(role), f"columns.{role}", required, aliases)
+        )
 
     def as_in_training(self, column: Column) -> Column:
         """Return a copy of `column` that prefers the heading it had in training, and parses cells as training did."""
@@ -168,7 +171,7 @@ class Reader:
         schema = self.schema if self.schema.header is None else TableSchema(columns=self.schema.columns)
         return replace(column, preferred=heading, schema=schema)
 
-    def sequence(self, source: Any, where: str, role: str, known: Container[str] = ()) -> list[str]:
+    def read_ids(self, source: Any, where: str, role: str, known: Container[str] = ()) -> list[str]:
         """Read one column of ids, and return them as text.
 
         Args:
@@ -178,9 +181,9 @@ class Reader:
             known: The run's ids. A file's first row is no header if it holds one of them.
         """
         if isinstance(source, os.PathLike):
-            return self.file(source, [self.column(role)], known)[role]
+            return self.read_file(source, [self.column(role)], known)[role]
         if _is_table(source):
-            return self.table(source, where, [role])[role]
+            return self.read_id_columns(source, where, [role])[role]
         return _id_texts(source if is_sequence(source) else [source], where, role)
 
     def headings(self, source: Any, where: str) -> list[str]:
@@ -190,16 +193,16 @@ class Reader:
         """
         if isinstance(source, str | os.PathLike):
             with suppress(InputError):  # reading the file will say what is wrong
-                user = replace(self.column("user", required=False), given=None)
-                item = replace(self.column("item"), given=None)
-                return self.in_its_format(lambda form: read_header(Path(source), [user, item], form)) or []
+                user = replace(self.column("user", required=False), heading_or_position=None)
+                item = replace(self.column("item"), heading_or_position=None)
+                return self.read_with_format(lambda form: read_header(Path(source), [user, item], form)) or []
             return []
         if isinstance(source, Mapping):
             return list(map(str, source))
         if hasattr(source, "iloc") and source.ndim == 2:  # a pandas DataFrame, whose named index counts as a column
             return [str(name) for name in (*source.index.names, *source.columns) if name is not None]
         if _is_table(source):
-            return InMemory(where, source).arrow().column_names
+            return InMemory(where, source).to_arrow().column_names
         return []
 
     def holds_pairs(self, source: Any, where: str) -> bool:
@@ -211,9 +214,11 @@ class Reader:
             return len(source) > 0 and isinstance(source[0], list | tuple | np.ndarray) and len(source[0]) == 2
         headings = [] if isinstance(source, str) else self.headings(source, where)  # a str is a single id
         user = self.column("user")
-        return len(headings) > 1 and (isinstance(user.given, int) or bool(user.matches(headings)))
+        return len(headings) > 1 and (
+            isinstance(user.heading_or_position, int) or bool(user.matching_positions(headings))
+        )
 
-    def table(
+    def read_id_columns(
         self, source: Any, where: str, roles: Sequence[str], known: Container[str] = (), may_lack: str | None = None
     ) -> IdColumns:
         """Read several columns of ids, and return each role's ids as text, one for each row.
@@ -228,14 +233,14 @@ class Reader:
         """
         columns = [self.column(role) for role in roles]
         if isinstance(source, str | os.PathLike):
-            return self.file(source, columns, known)
+            return self.read_file(source, columns, known)
         if isinstance(source, list | tuple | np.ndarray):
             return _ids_of_rows(source, where, roles, may_lack)
 
         # A dict or a plain DataFrame is indexed as it is, which is faster for a small request than going through Arrow.
         is_plain_dataframe = hasattr(source, "iloc") and source.ndim == 2 and source.index.names == [None]
         if not (isinstance(source, Mapping) or is_plain_dataframe):
-            table = InMemory(where, source).arrow()
+            table = InMemory(where, source).to_arrow()
             source = dict(zip(table.column_names, table.columns, strict=True))
         keys = list(source)
         if not keys:
@@ -243,32 +248,32 @@ class Reader:
         header: list[str] | None = list(map(str, keys))
         if header == list(map(str, range(len(keys)))):  # pandas numbers the columns of a table with no header
             header = None
-        if header == list(roles) and not self.given:
+        if header == list(roles) and not self.named_columns:
             positions = {role: position for position, role in enumerate(roles)}
         else:
-            positions = locate(where, columns, header, len(keys), by_order="src" in roles)
+            positions = locate_columns(where, columns, header, len(keys), by_order="src" in roles)
         return _ids_of_columns({role: source[keys[positions[role]]] for role in roles}, where, may_lack)
 
-    def file(self, path: str | os.PathLike[str], columns: Sequence[Column], known: Container[str]) -> IdColumns:
+    def read_file(self, path: str | os.PathLike[str], columns: Sequence[Column], known: Container[str]) -> IdColumns:
         """Read `columns` from a file, and return each role's ids as text, one for each row.
 
         `known` are the run's ids. The first row is no header if it holds one of them.
         """
         by_order = columns[0].role == "src"  # the two ends of a link may have any headings
-        table = self.in_its_format(
+        table = self.read_with_format(
             lambda form: read_table(Path(path), columns, form, by_order, ids=known, may_be_empty=True)
         )
         return {role: row_texts(column) for role, column in table.columns.items()}
 
-    def heads(self, path: str | os.PathLike[str], role: str) -> bool:
+    def has_heading(self, path: str | os.PathLike[str], role: str) -> bool:
         """Return whether the file's header names a column for a role, such as "user". False if it is unreadable."""
-        column = replace(self.column(role), given=None)
+        column = replace(self.column(role), heading_or_position=None)
         with suppress(InputError):  # reading the file will say what is wrong
-            header = self.in_its_format(lambda form: read_header(Path(path), [column], form))
-            return bool(column.matches(header or ()))
+            header = self.read_with_format(lambda form: read_header(Path(path), [column], form))
+            return bool(column.matching_positions(header or ()))
         return False
 
-    def holding(self, path: str | os.PathLike[str], beside: str, known: Container[str]) -> str | None:
+    def find_id_column(self, path: str | os.PathLike[str], beside: str, known: Container[str]) -> str | None:
         """Find a file's column of ids by its content: over half of its distinct values are `known` ids.
 
         The column of the role `beside`, and columns that only number the rows, are passed over.
@@ -277,14 +282,14 @@ class Reader:
             The heading of the first such column, or None if there is none.
         """
         with suppress(InputError):  # reading the file will say what is wrong
-            table = self.in_its_format(lambda form: read_table(Path(path), [self.column(beside)], form, others=True))
-            for heading, column in table.others.items():
-                values = labels(column, exact=False).names
+            table = self.read_with_format(lambda form: read_table(Path(path), [self.column(beside)], form, others=True))
+            for heading, column in table.other_columns.items():
+                values = to_labels(column, exact=False).names
                 if not is_row_counter(heading, column) and 2 * sum(value in known for value in values) > len(values):
                     return heading
         return None
 
-    def in_its_format(self, read: Callable[[TextFormat], T]) -> T:
+    def read_with_format(self, read: Callable[[TextFormat], T]) -> T:
         """Call `read` with the text format for a caller's file, and return its result.
 
         The format is the caller's. Where that leaves open how numbers, dates and missing values are written, the run's
@@ -338,7 +343,7 @@ class IdFilter:
             with suppress(TypeError, ValueError):  # values that cannot be compared are no ids, as reading will say
                 is_same_as_last = source == last_values
         if not is_same_as_last:
-            names = reader.sequence(source, "items", self._ids.kind, self._ids.index)
+            names = reader.read_ids(source, "items", self._ids.kind, self._ids.index)
             indices = self._ids.find(names)
             if can_remember:
                 self._last = _Lookup(source.copy(), names, indices)  # a copy, as the caller may change its list

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
-from trainer.reporting.progress import tracking
+from trainer.reporting.progress import track_progress
 from trainer.storage.table_file import write_table
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def write_chunks(out: str | Path, chunks: Chunks, inputs: Iterable[str | Path | 
         raise InputError(f"out={out} would overwrite an input; choose another file")
     tables = (_to_arrow(chunk) for chunk in chunks)
     first = next(tables)
-    with tracking(itertools.chain([first], tables), None, "writing") as tracked:
+    with track_progress(itertools.chain([first], tables), None, "writing") as tracked:
         num_rows = write_table(path, first.schema, tracked)
     log.info(f"Wrote {num_rows:,} rows to {out}")
     return num_rows

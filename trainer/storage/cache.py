@@ -28,7 +28,9 @@ from trainer.storage.data import file_digests, require_intact, save_array
 T = TypeVar("T")
 LIMIT_VARIABLE = "GNN_ASCEND_CACHE_GB"  # the environment variable with the cache's size limit; 0 turns the cache off
 DEFAULT_LIMIT_GB = 50
-WORTH_KEEPING = 2**20  # what is derived from fewer pairs or edges than this is quick to make again, and is not cached
+MIN_CACHED_EDGES = (
+    2**20
+)  # what is derived from fewer pairs or edges than this is quick to make again, and is not cached
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32}")
 _MARKER = ".made-by-gnn-ascend"  # an empty file that shows that the cache may remove the folder
 # Lists each file's SHA-256. It is written last, so it shows that an entry is complete. Its modification time is
@@ -191,10 +193,10 @@ def content_key(*arrays: np.ndarray | None) -> str:
 
 def _map_arrays(folder: Path) -> disk.Columns:
     file_names = json.loads((folder / _MANIFEST).read_bytes())
-    return {name.removesuffix(".npy"): disk.mapped(folder / name) for name in file_names if name != _MARKER}
+    return {name.removesuffix(".npy"): disk.map_file(folder / name) for name in file_names if name != _MARKER}
 
 
-def found_arrays(key: Any) -> disk.Columns | None:
+def lookup_arrays(key: Any) -> disk.Columns | None:
     """Return the memory-mapped arrays that `cached_arrays` has stored under `key`, or None if the cache lacks them."""
     with suppress(OSError):
         if _limit_bytes() and _is_intact(_entry_folder(key)):

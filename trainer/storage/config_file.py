@@ -71,4 +71,4 @@ def read_config(path: Path, record: Fields) -> Config:
     for key, section in (("model", config.model), ("dataset", config.dataset)):
         require_importable(section.get("_target_"), key, untrusted_folder)
     stored = {SCHEMA.key: record.get(SCHEMA.key, 1), "model": config.model}
-    return replace(config, **SCHEMA.current(stored, path))
+    return replace(config, **SCHEMA.migrate(stored, path))

@@ -116,12 +116,12 @@ def store(data: Data, folder: Path, compact: bool = True) -> dict[str, str]:
         file_names.append(name)
         return {"array": name}
 
-    fields = SCHEMA.stamped(_stored_fields(data))
+    fields = SCHEMA.add_version(_stored_fields(data))
     (folder / "data.json").write_text(json.dumps(fields, default=save), encoding="utf-8")
     return file_digests(folder, [*file_names, "data.json"])
 
 
-def store_made(make: Callable[[Path], Data], folder: Path) -> None:
+def build_and_store(make: Callable[[Path], Data], folder: Path) -> None:
     """Build a dataset with `make`, and store it in a cache entry's `folder` so that every array can be memory-mapped.
 
     `make` gets a scratch folder for arrays that are too large for memory. It is removed once the data is stored.
@@ -135,10 +135,10 @@ def store_made(make: Callable[[Path], Data], folder: Path) -> None:
 def restore(folder: Path, digests: dict[str, str]) -> Data:
     """Check the files in `folder` against the `digests` that `store` returned, and return their dataset."""
     require_intact(folder, digests)
-    return opened(folder)
+    return read_unchecked(folder)
 
 
-def opened(folder: Path) -> Data:
+def read_unchecked(folder: Path) -> Data:
     """Return the dataset that `store` wrote to `folder`, without checking the files' digests.
 
     Arrays in .npy files are memory-mapped. Data from an earlier release is brought up to the present version.
@@ -153,14 +153,14 @@ def opened(folder: Path) -> Data:
             return entry
         name = entry["array"]
         if name.endswith(".npy"):
-            return disk.mapped(folder / name)
+            return disk.map_file(folder / name)
         if name.endswith(".sparse.npz"):
             return scipy.sparse.csr_array(scipy.sparse.load_npz(folder / name))
         with np.load(folder / name) as archive:
             return archive["arr_0"]
 
     path = folder / "data.json"
-    fields = SCHEMA.current(json.loads(path.read_text(encoding="utf-8"), object_hook=load), path)
+    fields = SCHEMA.migrate(json.loads(path.read_text(encoding="utf-8"), object_hook=load), path)
     kind = fields.pop("kind")
     if kind not in _data_types:
         raise InputError(f"{path} holds data of the kind {kind!r}, which no registered problem has")

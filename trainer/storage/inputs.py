@@ -27,7 +27,7 @@ def _mapping_keys(file_keys: Sequence[str]) -> list[str]:
     return [key.removesuffix(".*") for key in file_keys if key.endswith(".*")]
 
 
-def table_keys(tables: Mapping[str, Any] | None, file_keys: Sequence[str]) -> dict[str, Any]:
+def flatten_tables(tables: Mapping[str, Any] | None, file_keys: Sequence[str]) -> dict[str, Any]:
     """Return a caller's in-memory tables in a flat dict, by their dotted keys under `dataset`.
 
     For example, {"dataset.path": a, "relations": {"user-tag": b}} becomes {"path": a, "relations.user-tag": b}.
@@ -60,7 +60,7 @@ def typed_paths(dataset: Mapping[str, Any], file_keys: Sequence[str]) -> dict[st
     return {key: path for key, path in paths.items() if path and isinstance(path, str)}
 
 
-def named_in(dataset: Mapping[str, Any], file_keys: Sequence[str], tables: Collection[str]) -> dict[str, str | None]:
+def input_paths(dataset: Mapping[str, Any], file_keys: Sequence[str], tables: Collection[str]) -> dict[str, str | None]:
     """Return the absolute path of each existing file that the settings under `dataset` name, by its dotted key.
 
     Args:
@@ -76,7 +76,7 @@ def named_in(dataset: Mapping[str, Any], file_keys: Sequence[str], tables: Colle
     return paths | dict.fromkeys(tables)
 
 
-def described(paths: Mapping[str, str | None], data: Data) -> Inputs:
+def describe_inputs(paths: Mapping[str, str | None], data: Data) -> Inputs:
     """Return the record of a run's inputs for run.json: the "path" and the "sha256" of the file under each key.
 
     Args:
@@ -92,7 +92,7 @@ def described(paths: Mapping[str, str | None], data: Data) -> Inputs:
     return inputs
 
 
-def recorded(record: Mapping[str, Any], dataset: Mapping[str, Any], file_keys: Sequence[str]) -> Inputs:
+def recorded_inputs(record: Mapping[str, Any], dataset: Mapping[str, Any], file_keys: Sequence[str]) -> Inputs:
     """Return the "path" and the "sha256" of each input file of a stored run, by its key under `dataset`.
 
     Both are None for an input that was a table in memory, or whose file an early release did not record well enough.
@@ -122,7 +122,7 @@ def recorded(record: Mapping[str, Any], dataset: Mapping[str, Any], file_keys: S
     return inputs
 
 
-def with_paths(dataset: dict[str, Any], inputs: Inputs) -> dict[str, Any]:
+def with_recorded_paths(dataset: dict[str, Any], inputs: Inputs) -> dict[str, Any]:
     """Return a copy of the settings under `dataset` in which the recorded absolute paths replace the typed ones.
 
     A key whose input was a table in memory is left with no path.

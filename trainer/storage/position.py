@@ -68,9 +68,9 @@ class Position:
 
     def note(self) -> Fields:
         """Return the fields with their schema's version, as the JSON note of a checkpoint."""
-        return SCHEMA.stamped({name: getattr(self, name) for name in FIELDS})
+        return SCHEMA.add_version({name: getattr(self, name) for name in FIELDS})
 
     @classmethod
     def from_note(cls, note: Fields, path: Path) -> Position:
         """Rebuild the training progress from the JSON note of the checkpoint at `path`, whichever release wrote it."""
-        return cls(**SCHEMA.current(note, path))
+        return cls(**SCHEMA.migrate(note, path))

@@ -31,11 +31,11 @@ class Schema:
         """The present version, which this release writes."""
         return len(self.migrations) + 1
 
-    def stamped(self, fields: Fields) -> Fields:
+    def add_version(self, fields: Fields) -> Fields:
         """Return a copy of `fields` with the present version added, ready to be stored."""
         return {self.key: self.version, **fields}
 
-    def current(self, stored: Fields, path: Path) -> Fields:
+    def migrate(self, stored: Fields, path: Path) -> Fields:
         """Migrate a stored record to the present version, and return its fields without the version number.
 
         Raises:

@@ -32,7 +32,7 @@ _LENGTH_BYTES = 8  # the size of the integer that gives the header's length
 _ALIGNMENT = 64  # the tensors' bytes start at a multiple of this, so that mapped tensors are aligned
 
 
-class Streamed(NamedTuple):
+class StreamedTensor(NamedTuple):
     """A tensor that is given as consecutive blocks of rows, so that it can be saved without being in memory at once.
 
     Attributes:
@@ -46,12 +46,12 @@ class Streamed(NamedTuple):
     dtype: torch.dtype = torch.float32
 
     @classmethod
-    def of(cls, tensor: Tensor) -> Streamed:
+    def of(cls, tensor: Tensor) -> StreamedTensor:
         """Wrap a tensor that is already in memory as a stream of one block."""
         return cls(tuple(tensor.shape), [tensor.detach().cpu().contiguous()], tensor.dtype)
 
 
-def _header_entries(tensors: dict[str, Streamed]) -> dict[str, Any]:
+def _header_entries(tensors: dict[str, StreamedTensor]) -> dict[str, Any]:
     """Return each tensor's entry in the safetensors header: its type, its shape and its range of bytes."""
     entries = {}
     start = 0
@@ -62,7 +62,7 @@ def _header_entries(tensors: dict[str, Streamed]) -> dict[str, Any]:
     return entries
 
 
-def save_streamed(path: Path, tables: dict[str, Streamed], note: Any = None) -> None:
+def save_streamed(path: Path, tables: dict[str, StreamedTensor], note: Any = None) -> None:
     """Write tensors to a safetensors file a block at a time, with a checksum. The write is atomic.
 
     Args:
@@ -103,7 +103,7 @@ def map_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
         safetensors.safe_open(path, "np")  # checks the header against the file's length
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged: {error}") from None
-    content = disk.mapped(path, dtype=np.uint8)
+    content = disk.map_file(path, dtype=np.uint8)
     header_length = int(content[:_LENGTH_BYTES].view("<u8")[0])
     data_start = _LENGTH_BYTES + header_length
     entries = json.loads(content[_LENGTH_BYTES:data_start].tobytes())

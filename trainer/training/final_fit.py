@@ -9,7 +9,7 @@ from typing import Any
 from gnn_ascend.log import log
 from trainer.problems.registry import problem_of
 from trainer.problems.task import Task
-from trainer.reporting.board import Board
+from trainer.reporting.board import TensorBoardWriter
 from trainer.storage.position import Position
 from trainer.storage.tensor_file import read_note
 from trainer.training.building import new_task
@@ -52,10 +52,10 @@ def fit_with_validation(first_fit: Loop, chosen: dict[str, Any]) -> Task:
     schedule = replace(config.train, epochs=max(epochs, 1), patience=None)
     config = replace(config, model=config.model | chosen, train=schedule, profile=False)
     checkpoint = folder.final_checkpoint
-    resumes = world.decide(_can_continue(checkpoint, epochs, chosen))
+    resumes = world.broadcast(_can_continue(checkpoint, epochs, chosen))
     task = new_task(problem_of(config), folder.data_with_validation(), world, fresh=not resumes)
     state = State(task, schedule)
-    silent_board = Board(None, first_epoch=1)  # TensorBoard keeps the first fit's curves
+    silent_board = TensorBoardWriter(None, first_epoch=1)  # TensorBoard keeps the first fit's curves
     loop = Loop(config, state, folder, silent_board, first_fit.simulation)
     loop.checkpoint = checkpoint
     if resumes:

@@ -38,17 +38,17 @@ def require_shared_folder(folder: Path, world: World) -> None:
 
     Rank 0 leaves a file in the folder, or in the nearest existing folder above it, and every rank must see that file.
     """
-    if world.size == world.on_this_host:
+    if world.size == world.local_size:
         return
     existing = folder
     if world.is_main:
         existing = next(path for path in (folder, *folder.parents) if path.is_dir())
-    probe = world.decide(existing / f".shared-{uuid.uuid4().hex}")
+    probe = world.broadcast(existing / f".shared-{uuid.uuid4().hex}")
     try:
         if world.is_main:
             probe.touch()
-        world.gather(None)  # a barrier
-        sightings = world.gather((_wait_for_file(probe), socket.gethostname()))
+        world.all_gather(None)  # a barrier
+        sightings = world.all_gather((_wait_for_file(probe), socket.gethostname()))
     finally:
         if world.is_main:
             probe.unlink(missing_ok=True)
@@ -62,9 +62,9 @@ def require_shared_folder(folder: Path, world: World) -> None:
 def load_on_all_ranks(load: Callable[[], Data], world: World) -> Data:
     """Return `load()`. Raise InputError on every rank if any rank fails to load, or gets other data than rank 0."""
     advice = "Every host must have the data's files at the same paths, on a shared disk or as copies"
-    data = world.together(load, advice)
+    data = world.run_or_fail_all(load, advice)
     file_digests = list(data.sources.values())
-    fingerprints = world.gather((file_digests, data.describe()))
+    fingerprints = world.all_gather((file_digests, data.describe()))
     for rank, fingerprint in enumerate(fingerprints):
         if fingerprint != fingerprints[0]:
             raise InputError(f"rank {rank} has other data than the first rank. {advice}")
@@ -82,7 +82,7 @@ def launch_ids(world: World) -> list[str]:
     process = None if torchrun is None else (torchrun.pid, torchrun.create_time())  # a pid alone may be reused
     identity = (socket.gethostname(), process, next(_job_numbers))
     launch_id = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
-    return sorted(set(world.gather(launch_id)))
+    return sorted(set(world.all_gather(launch_id)))
 
 
 def find_interrupted_run(config: Config, ids: list[str]) -> Path | None:

@@ -19,8 +19,8 @@ from ops_ascend import devices, npu, simulator
 from trainer.config.settings import Config
 from trainer.preflight.simulation import Simulation
 from trainer.problems.task import Step, Task
-from trainer.reporting.board import Board
-from trainer.reporting.progress import tracking
+from trainer.reporting.board import TensorBoardWriter
+from trainer.reporting.progress import track_progress
 from trainer.run_folder import RunFolder
 from trainer.storage.position import Position
 from trainer.training.state import State
@@ -68,7 +68,7 @@ class Loop:
     """
 
     def __init__(
-        self, config: Config, state: State, folder: RunFolder, board: Board, simulation: Simulation | None
+        self, config: Config, state: State, folder: RunFolder, board: TensorBoardWriter, simulation: Simulation | None
     ) -> None:
         self.config = config
         self.state = state
@@ -109,7 +109,7 @@ class Loop:
         last_save = time.monotonic()
         while not self._finished():
             self._train_and_validate_epoch()
-            if self._finished() or self.world.decide(time.monotonic() - last_save > CHECKPOINT_SECONDS):
+            if self._finished() or self.world.broadcast(time.monotonic() - last_save > CHECKPOINT_SECONDS):
                 with self.phase("save"):
                     self.board.flush()
                     self.state.save(self.checkpoint)
@@ -219,7 +219,7 @@ class Loop:
 
         epoch_batches = task.batches(random)  # which may set `task.steps`
         audit = self.simulation.audit_steps(task.steps) if self.simulation else nullcontext()
-        progress = tracking(epoch_batches, task.steps, f"epoch {self.state.position.epoch + 1}")
+        progress = track_progress(epoch_batches, task.steps, f"epoch {self.state.position.epoch + 1}")
         with audit, ExitStack() as profiling, progress as batches:
             for index, batch in enumerate(batches):
                 is_warm_up = self._is_first_epoch and index == 0 and task.steps > 1  # it compiles kernels

@@ -22,7 +22,7 @@ from trainer.config.settings import Config
 from trainer.problems.registry import problem_of
 from trainer.run_folder import RunFolder
 from trainer.storage.cache import cached
-from trainer.storage.data import opened, store_made
+from trainer.storage.data import build_and_store, read_unchecked
 from trainer.training.settings import warn_of_unused
 
 MESSAGES_FILE = "said.json"  # in a cache entry: what was logged while its data loaded
@@ -57,7 +57,7 @@ def _load_through_cache(key: Any, load: Load, file_names: list[str]) -> Data:
         nonlocal just_loaded
         messages: list[tuple[int, str]] = []
         with copied_to(lambda level, text: messages.append((level, text))):
-            store_made(load, entry)
+            build_and_store(load, entry)
         (entry / MESSAGES_FILE).write_text(json.dumps({"names": file_names, "messages": messages}))
         just_loaded = True
         # The data is mapped from the entry's files from here on, so the loader's memory goes back to the system.
@@ -68,7 +68,7 @@ def _load_through_cache(key: Any, load: Load, file_names: list[str]) -> Data:
         if not just_loaded:
             log.info(f"Taking the prepared data from {entry}")
             _replay_messages(entry, file_names)
-        return opened(entry)
+        return read_unchecked(entry)
 
     return cached([_loader_version(), key], fill, read, lambda: load(None))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from gnn_ascend.data.base import Data
 from gnn_ascend.data.source import sha256
-from gnn_ascend.errors import InputError, no_effect
+from gnn_ascend.errors import InputError, warn_of_no_effect
 from gnn_ascend.log import log
 from trainer.config.settings import Config
 from trainer.config.trust import require_source
@@ -19,7 +19,15 @@ from trainer.problems.problem import Problem
 from trainer.problems.registry import problem_of
 from trainer.reporting.run_log import run_log
 from trainer.run_folder import Origin, RunFolder
-from trainer.storage.inputs import Inputs, described, named_in, recorded, table_keys, typed_paths, with_paths
+from trainer.storage.inputs import (
+    Inputs,
+    describe_inputs,
+    flatten_tables,
+    input_paths,
+    recorded_inputs,
+    typed_paths,
+    with_recorded_paths,
+)
 from trainer.training.prepared import load_data, load_unsplit_data
 from trainer.training.run import Job, run_job
 from trainer.training.turnover import check_turnover
@@ -60,9 +68,9 @@ def _refit_job(old_run: RunFolder, changes: Mapping[str, Any], tables: Mapping[s
     """Return the job that refits `old_run`: on its stored data if that is whole and current, or else on new data."""
     config = old_run.config()
     file_keys = problem_of(config).file_keys
-    tables_by_key = table_keys(tables, file_keys)
-    inputs = recorded(old_run.record(), config.dataset, file_keys)
-    dataset, settings = _apply_changes(with_paths(config.dataset, inputs), changes)
+    tables_by_key = flatten_tables(tables, file_keys)
+    inputs = recorded_inputs(old_run.record(), config.dataset, file_keys)
+    dataset, settings = _apply_changes(with_recorded_paths(config.dataset, inputs), changes)
     force = settings.pop("force", False)
     config, origin = _refit_config(replace(config, dataset=dataset), old_run, settings)
     problem = problem_of(config)
@@ -80,8 +88,8 @@ def _refit_job(old_run: RunFolder, changes: Mapping[str, Any], tables: Mapping[s
                 "a refit on new data needs a table or a file for it"
             )
     load = partial(_load_new_data, old_run, problem, tables_by_key, warm=origin.warm_from is not None, force=force)
-    describe_inputs = partial(described, named_in(dataset, file_keys, tables_by_key))
-    return Job(config, load, describe_inputs=describe_inputs, origin=origin)
+    describe = partial(describe_inputs, input_paths(dataset, file_keys, tables_by_key))
+    return Job(config, load, describe_inputs=describe, origin=origin)
 
 
 def _with_value(section: dict[str, Any], path: list[str], value: Any) -> dict[str, Any]:
@@ -118,7 +126,9 @@ def _refit_config(config: Config, old_run: RunFolder, settings: dict[str, Any]) 
     results = old_run.results()
     best_epochs = results["best_epoch"] or results["epochs"]
     if not best_epochs:
-        no_effect([key for key in ("warm", "train.epochs") if settings.get(key)], "on a model that has no epochs")
+        warn_of_no_effect(
+            [key for key in ("warm", "train.epochs") if settings.get(key)], "on a model that has no epochs"
+        )
     warm = settings.pop("warm", False) and best_epochs > 0
     parent = str(old_run.path.resolve())
     origin = old_run.origin()  # a refit of a refit keeps the run that was measured, and its epochs

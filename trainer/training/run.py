@@ -19,15 +19,15 @@ from gnn_ascend.log import log
 from ops_ascend import devices, npu, simulator
 from trainer.config.settings import Config
 from trainer.parallel.world import World, join
-from trainer.preflight.readiness import announce, check_kernels
+from trainer.preflight.readiness import announce_device, check_kernels
 from trainer.preflight.simulation import Simulation
 from trainer.problems.problem import Problem
 from trainer.problems.registry import problem_of
-from trainer.reporting.board import Board
+from trainer.reporting.board import TensorBoardWriter
 from trainer.reporting.run_log import RunLog, run_log
 from trainer.run_folder import Origin, RunFolder
 from trainer.storage.files import fresh_folder
-from trainer.storage.inputs import Inputs, described, named_in, table_keys
+from trainer.storage.inputs import Inputs, describe_inputs, flatten_tables, input_paths
 from trainer.training import hosts
 from trainer.training.building import new_task
 from trainer.training.finish import finish
@@ -77,13 +77,13 @@ def train(
     """
     with run_log() as log_file:
         problem = problem_of(config)
-        tables_by_key = table_keys(tables, problem.file_keys)
+        tables_by_key = flatten_tables(tables, problem.file_keys)
         config = problem.resolved(tables_by_key)
         job = Job(
             config,
             load_data=partial(load_data, config, tables_by_key),
             in_a_sweep=in_a_sweep,
-            describe_inputs=partial(described, named_in(config.dataset, problem.file_keys, tables_by_key)),
+            describe_inputs=partial(describe_inputs, input_paths(config.dataset, problem.file_keys, tables_by_key)),
             watch=watch,
         )
         return run_job(job, log_file)
@@ -140,7 +140,7 @@ def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
         world = stack.enter_context(join(config.device, config.backend))
         stack.enter_context(ops.use_backend(config.backend))
         stack.enter_context(devices.private_random(world.device))
-        environment = announce(config.device, config.backend, world)
+        environment = announce_device(config.device, config.backend, world)
         problem = problem_of(config)
         spec = problem.spec  # which checks the model's settings
         problem.monitor()  # which checks eval.monitor
@@ -149,7 +149,7 @@ def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
         hosts.require_shared_folder(destination.path, world)
         environment["launch"] = hosts.launch_ids(world)
         job = _resume_if_restarted(job, environment["launch"], world)
-        world.together(lambda: _claim_folder(job, stack) if world.is_main else None)
+        world.run_or_fail_all(lambda: _claim_folder(job, stack) if world.is_main else None)
         check_kernels(spec, world, stored=bool(job.resumed or job.origin))
 
         start = time.perf_counter()
@@ -174,7 +174,7 @@ def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
         else:
             log.info(f"Writing to {folder.path}")
         state.position.seconds["load"] += time.perf_counter() - start
-        board = Board(folder.board if world.is_main else None, first_epoch=state.position.epoch + 1)
+        board = TensorBoardWriter(folder.board if world.is_main else None, first_epoch=state.position.epoch + 1)
         stack.callback(board.close)
 
         loop = Loop(config, state, folder, board, simulation)
@@ -198,7 +198,7 @@ def _resume_if_restarted(job: Job, launch_ids: list[str], world: World) -> Job:
     """Return a job that resumes the run which `job` began before torchrun restarted it, or else `job` itself."""
     if job.resumed:
         return job
-    interrupted = world.decide(hosts.find_interrupted_run(job.config, launch_ids) if world.is_main else None)
+    interrupted = world.broadcast(hosts.find_interrupted_run(job.config, launch_ids) if world.is_main else None)
     if interrupted is None:
         return job
     folder = RunFolder(interrupted)
@@ -248,7 +248,7 @@ def _open_folder(job: Job, data: Data, environment: dict[str, Any], world: World
     path: str | Path | None = config.run_dir
     if not path and world.is_main:
         path = fresh_folder(f"{config.model.get('name')}-{config.dataset.get('name')}")
-    folder = RunFolder(world.decide(path) or "")
+    folder = RunFolder(world.broadcast(path) or "")
     if world.is_main:
         stack.enter_context(folder.locked())
         inputs = job.describe_inputs(data) if job.describe_inputs else None

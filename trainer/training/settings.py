@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from gnn_ascend.errors import InputError, no_effect
+from gnn_ascend.errors import InputError, warn_of_no_effect
 from gnn_ascend.log import log
 from trainer.config.model_spec import constructor_defaults
 from trainer.config.settings import Config, Eval, Train
 from trainer.config.shipped import SHIPPED_FOLDER, flat_settings, read_yaml, shipped_ancestor
-from trainer.config.typed import target_of
+from trainer.config.typed import import_target
 from trainer.problems.problem import Problem
 from trainer.problems.task import Task
 
@@ -51,7 +51,7 @@ def _default_values(problem: Problem, key: str) -> Iterator[Any]:
     for settings in config.tuned.values():
         yield settings.get(key)
     if group == "dataset":
-        source = target_of(config.dataset, "dataset")
+        source = import_target(config.dataset, "dataset")
         yield constructor_defaults(source).get(name)
         yield read_yaml(SHIPPED_FOLDER / "dataset" / f"{config.dataset.get('name')}.yaml").get(name)
         return
@@ -78,7 +78,7 @@ def warn_of_unused(problem: Problem, reasons: Mapping[str, str]) -> None:
         if value not in ([], {}) and value not in _default_values(problem, key):
             keys_by_reason[reason].append(key)
     for reason, keys in keys_by_reason.items():
-        no_effect(keys, reason)
+        warn_of_no_effect(keys, reason)
 
 
 def unused_in_training(problem: Problem, task: Task) -> dict[str, str]:

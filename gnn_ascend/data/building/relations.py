@@ -50,7 +50,7 @@ def _split_cells(
         has_both_ids &= columns[side].split(separator)[1] > 0  # counts the ids in each cell
         expanded[side], ids_per_row = expanded[side].split(separator)
         other_side = 1 - side
-        expanded[other_side] = expanded[other_side].taken(np.repeat(np.arange(len(ids_per_row)), ids_per_row))
+        expanded[other_side] = expanded[other_side].select_rows(np.repeat(np.arange(len(ids_per_row)), ids_per_row))
     if has_both_ids.any() and not has_both_ids.all():
         num_skipped = (~has_both_ids).sum()
         log.info(f"relation {name}: {num_skipped:,} of {num_rows:,} rows have an empty cell, and are skipped")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gnn_ascend.data.building.logs.events import Events, Splitting
+from gnn_ascend.data.building.logs.events import InteractionTable, Splitting
 from gnn_ascend.data.building.relations import Relations
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.labels import Labels
@@ -84,7 +84,7 @@ class PublicInteractions(Splitting):
         chosen = available if self.relations is None else self.relations
         for name in chosen:
             require_choice("dataset.relations", name, available)
-        if request.walks:
+        if request.follows_metapaths:
             parse_metapaths(self.metapaths, chosen)
         else:  # the meta-paths are not followed, so they may pass through relations that are left out
             parse_metapaths(self.metapaths, available)
@@ -101,7 +101,7 @@ class PublicInteractions(Splitting):
             if name in chosen_relations:
                 relations[name] = _as_labels(file.pairs_from_columns())
         users, items = _as_labels(ratings_file.pairs_from_columns())
-        return self.build(request, Events(users, items, ratings_file.column(2)), None, relations)
+        return self.build(request, InteractionTable(users, items, ratings_file.column(2)), None, relations)
 
     def _build_from_published_split(self, request: Request, files: list[NumberFile]) -> Interactions:
         """Build the data from a training file and a test file."""
@@ -114,7 +114,9 @@ class PublicInteractions(Splitting):
             test_pairs = test_file.pairs_from_columns()
         if not len(train_pairs):
             raise InputError(f"{train_file.path} lists no items")
-        return self.build(request, Events(*_as_labels(train_pairs)), Events(*_as_labels(test_pairs)), {})
+        return self.build(
+            request, InteractionTable(*_as_labels(train_pairs)), InteractionTable(*_as_labels(test_pairs)), {}
+        )
 
     def _read_verified(self, path: Path) -> NumberFile:
         """Read one of the benchmark's files and, with `verify`, compare it with the published file."""

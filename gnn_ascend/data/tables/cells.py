@@ -95,7 +95,7 @@ def rarely_repeats(column: pa.ChunkedArray) -> bool:
     return len(distinct_cells) > 0.99 * SAMPLE
 
 
-def distinct(column: pa.ChunkedArray, keep_repeats: bool = False) -> tuple[pa.Array, np.ndarray]:
+def distinct_cells(column: pa.ChunkedArray, keep_repeats: bool = False) -> tuple[pa.Array, np.ndarray]:
     """Return a column's distinct cells as trimmed text, and (rows,) each row's index among them (its code).
 
     A null gives "". Cells are compared before they are trimmed, so the same text may be listed twice.
@@ -111,7 +111,7 @@ def distinct(column: pa.ChunkedArray, keep_repeats: bool = False) -> tuple[pa.Ar
     return _as_text(cells), codes
 
 
-def refuse_any(wrong: Any, cells: pa.Array, codes: np.ndarray, problem: str) -> None:
+def refuse_marked_cells(wrong: Any, cells: pa.Array, codes: np.ndarray, problem: str) -> None:
     """Raise BadCell for the first row whose cell is marked as wrong, if there is one.
 
     Args:
@@ -155,7 +155,7 @@ def _restore_integer_ids(cells: pa.Array, codes: np.ndarray) -> pa.Array:
     scientific_cells = cells.filter(is_scientific).to_pylist()
     rounded_cells = pa.array(list(filter(_is_rounded, scientific_cells)), pa.string())
     problem = "{} was rounded by a spreadsheet or a float, which merges ids; export that column as text"
-    refuse_any(pc.is_in(cells, rounded_cells), cells, codes, problem)
+    refuse_marked_cells(pc.is_in(cells, rounded_cells), cells, codes, problem)
 
     full_digits = pa.array([f"{_parse_scientific(cell):f}" for cell in scientific_cells], pa.string())
     expanded = pc.replace_with_mask(cells, is_scientific, full_digits)
@@ -169,16 +169,18 @@ def _restore_integer_ids(cells: pa.Array, codes: np.ndarray) -> pa.Array:
 def _refuse_bad_ids(cells: pa.Array, codes: np.ndarray, number_type: str | None, may_be_empty: bool) -> None:
     """Raise BadCell for an id that is empty, too long, or too large for the float type of its column."""
     if not may_be_empty:
-        refuse_any(pc.equal(cells, ""), cells, codes, "is empty")
+        refuse_marked_cells(pc.equal(cells, ""), cells, codes, "is empty")
     is_too_long = pc.greater(pc.utf8_length(cells), MAX_ID_LENGTH)
-    refuse_any(is_too_long, cells, codes, f"is longer than the limit of {MAX_ID_LENGTH:,} characters")
+    refuse_marked_cells(is_too_long, cells, codes, f"is longer than the limit of {MAX_ID_LENGTH:,} characters")
     if number_type in _LARGEST_EXACT_INTEGER:
         values = pc.cast(pc.utf8_lpad(cells, 1, "0"), pa.float64()).to_numpy()  # the padding makes an empty cell 0
         is_too_large = np.abs(values) > _LARGEST_EXACT_INTEGER[number_type]
-        refuse_any(is_too_large, cells, codes, "{} is too large for a float, which merges ids; give integers or text")
+        refuse_marked_cells(
+            is_too_large, cells, codes, "{} is too large for a float, which merges ids; give integers or text"
+        )
 
 
-def labels(column: pa.ChunkedArray, exact: bool, may_be_empty: bool = False) -> Labels:
+def to_labels(column: pa.ChunkedArray, exact: bool, may_be_empty: bool = False) -> Labels:
     """Convert a column of ids or categories to `Labels`: its sorted distinct names, and a code for each row.
 
     In a column of whole numbers, 1001, 1001.0 and "1001" are the same name.
@@ -190,7 +192,7 @@ def labels(column: pa.ChunkedArray, exact: bool, may_be_empty: bool = False) -> 
     Raises:
         BadCell: for the first cell that breaks those rules, or if there are over `MAX_IDS` distinct cells.
     """
-    cells, codes = distinct(column)
+    cells, codes = distinct_cells(column)
     number_type = number_type_name(column.type)
     if len(cells) > MAX_IDS:
         raise BadCell(len(codes) - 1, f"passes the limit of {MAX_IDS:,} distinct ids")
@@ -229,7 +231,7 @@ def is_number(cell: str) -> bool:
     return any(abs(_parse_number(cell, mark)) < LARGEST_NUMBER for mark in ".,")
 
 
-def numbers(column: pa.ChunkedArray, decimal: str | None, missing: Collection[str] = ()) -> np.ndarray:
+def to_numbers(column: pa.ChunkedArray, decimal: str | None, missing: Collection[str] = ()) -> np.ndarray:
     """Convert a column to (rows,) float64 values, with NaN for the cells in `missing`.
 
     Args:
@@ -300,7 +302,7 @@ def _parse_numbers(
     column: pa.ChunkedArray, marks: list[str], missing: Collection[str], earlier_mark: str | None
 ) -> tuple[np.ndarray, str | None]:
     """Parse a column with each of the decimal marks. Return the values and the first mark that fits every cell."""
-    cells, codes = distinct(column)
+    cells, codes = distinct_cells(column)
     texts = cells.to_pylist()
     is_filled = np.array([text not in missing for text in texts], bool)
     values_by_mark = {}
@@ -312,16 +314,16 @@ def _parse_numbers(
     fits_no_mark = [
         is_misfit and not is_number(text) for is_misfit, text in zip(misfits_by_mark[marks[0]], texts, strict=True)
     ]
-    refuse_any(fits_no_mark, cells, codes, "{} is not a number")
+    refuse_marked_cells(fits_no_mark, cells, codes, "{} is not a number")
 
     fitting_marks = [mark for mark in marks if not misfits_by_mark[mark].any()]
     if not fitting_marks:
         # The mark that holds for the most rows from the top is taken for the column's, and its first misfit is named.
         misfits = max(misfits_by_mark.values(), key=lambda is_misfit: is_misfit[codes].argmax())
-        refuse_any(misfits, cells, codes, "{} has another decimal mark than the rest")
+        refuse_marked_cells(misfits, cells, codes, "{} has another decimal mark than the rest")
     if len(fitting_marks) == 2 and earlier_mark is None:
         problem = "{} could have a decimal comma or group thousands; set dataset.decimal=comma or point"
-        refuse_any(pc.match_substring(cells, ","), cells, codes, problem)
+        refuse_marked_cells(pc.match_substring(cells, ","), cells, codes, problem)
 
     mark = fitting_marks[0]
     has_mark = pc.any(pc.match_substring_regex(cells, "[.,]")).as_py()

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from gnn_ascend.data.schema import ORDER, TableSchema
 from gnn_ascend.errors import InputError, require_choice
 
-# The headings that identify each role's column, as `plain` normalises them. Each may also end in "id".
+# The headings that identify each role's column, as `normalize_heading` normalises them. Each may also end in "id".
 USUAL_NAMES = {
     "user": "user uid customer client member visitor reviewer account 用户",
     "item": "item iid product movie book song track artist article business place restaurant "
@@ -84,18 +84,19 @@ class Column:
             the column's key in the `Table`, and decides which headings are recognised.
         kind: how the cells are converted. "id" and "text" give `Labels`, but only "text" may have empty cells.
             "number" and "time" give an array of floats.
-        given: the column that the user chose, as a heading or a position from 0. With None, it is found by its role.
+        heading_or_position: the column that the user chose, as a heading or a position from 0.
+            With None, the column is found by its role.
         setting: the setting with which the user chooses the column, for messages, if that is not `dataset.<role>`.
         required: whether it is an error if the table lacks the column.
         aliases: more headings to recognise, beside the role's usual ones.
-        preferred: a heading that wins over the usual ones, if the table has it and `given` is None.
+        preferred: a heading that wins over the usual ones, if the table has it and `heading_or_position` is None.
         schema: how an earlier table was read, such as a run's training data. Its decisions hold for this table too.
         skips_empty: whether a row with an empty id or time in this column is skipped and counted, and not refused.
     """
 
     role: str
     kind: str = "id"
-    given: str | int | None = None
+    heading_or_position: str | int | None = None
     setting: str = ""
     required: bool = True
     aliases: tuple[str, ...] = ()
@@ -110,8 +111,8 @@ class Column:
 
     def _usual_names(self) -> list[str]:
         """Return the normalised headings that identify this column. A role with no entry is known by its own name."""
-        role_names = USUAL_NAMES.get(self.role, plain(self.role)).split()
-        return [*role_names, *map(plain, self.aliases)]
+        role_names = USUAL_NAMES.get(self.role, normalize_heading(self.role)).split()
+        return [*role_names, *map(normalize_heading, self.aliases)]
 
     def _fallback_names(self) -> list[str]:
         """Return the normalised headings that identify this column if the table has no usual one."""
@@ -122,14 +123,14 @@ class Column:
                     names += [stem + ending for ending in FALLBACK_ENDINGS]
         return names
 
-    def matches(self, header: Sequence[str]) -> list[int]:
+    def matching_positions(self, header: Sequence[str]) -> list[int]:
         """Return the positions in `header` of the headings that best fit this column, or [] if none fits.
 
         If the user gave a heading, only that one fits. Otherwise the first of these that the header has wins: the
         earlier table's heading, the preferred heading, the role's usual names, and the role's fallback names.
         """
-        if isinstance(self.given, str):
-            return _positions_of(self.given, header)
+        if isinstance(self.heading_or_position, str):
+            return _positions_of(self.heading_or_position, header)
 
         excluded_names: set[str] = set()
         earlier_heading = self.schema.heading(self.role)
@@ -138,10 +139,10 @@ class Column:
             if positions:
                 return positions
             # The column may have been renamed. But a heading that the earlier table had beside it means something else.
-            excluded_names = set(map(plain, self.schema.header or ()))
+            excluded_names = set(map(normalize_heading, self.schema.header or ()))
 
-        names = [plain(heading) for heading in header]
-        preferred_names = [plain(self.preferred)] if self.preferred else []
+        names = [normalize_heading(heading) for heading in header]
+        preferred_names = [normalize_heading(self.preferred)] if self.preferred else []
         for wanted_names in map(set, (preferred_names, self._usual_names(), self._fallback_names())):
             positions = [
                 position
@@ -161,7 +162,7 @@ class Column:
         if not set(names).isdisjoint(split_into_words(heading)):
             return True
         prefixes = tuple(name for name in names if len(name) >= MIN_PREFIX_LENGTH)
-        return plain(heading).startswith(prefixes)
+        return normalize_heading(heading).startswith(prefixes)
 
     def fixed_position(self, header: Sequence[str] | None, width: int) -> int | None:
         """Return this column's position if that is known without looking at headings, and otherwise None.
@@ -172,9 +173,9 @@ class Column:
             header: the table's headings, or None if it has none.
             width: the table's number of columns.
         """
-        if isinstance(self.given, int):
-            return self.given
-        if self.given is None and not header and width == self.schema.width:
+        if isinstance(self.heading_or_position, int):
+            return self.heading_or_position
+        if self.heading_or_position is None and not header and width == self.schema.width:
             return self.schema.positions.get(self.role)
         return None
 
@@ -184,7 +185,9 @@ def _positions_of(name: str, header: Sequence[str]) -> list[int]:
     exact_positions = [position for position, heading in enumerate(header) if heading == name]
     if exact_positions:
         return exact_positions
-    return [position for position, heading in enumerate(header) if plain(heading) == plain(name)]
+    return [
+        position for position, heading in enumerate(header) if normalize_heading(heading) == normalize_heading(name)
+    ]
 
 
 def conventional_roles(columns: Sequence[Column]) -> tuple[str, ...]:
@@ -208,12 +211,12 @@ def split_into_words(heading: str) -> list[str]:
     return re.findall(r"[^\W_]+", spaced.casefold())
 
 
-def plain(name: str) -> str:
+def normalize_heading(name: str) -> str:
     """Normalise a heading for comparison: `User ID`, `user_id`, `userId` and `user_id:token` all give "userid"."""
     return re.sub(rf"{_RECBOLE_TYPE_SUFFIX}|[\W_]", "", name.casefold())
 
 
-def locate(
+def locate_columns(
     path: object,
     columns: Sequence[Column],
     header: Sequence[str] | None,
@@ -268,19 +271,20 @@ def _locate_named_columns(
     description = _describe_columns(header, width)
     positions: dict[str, int] = {}
     # The user's choices go first, so that no guess takes their columns.
-    for column in sorted(columns, key=lambda column: column.given is None):
+    for column in sorted(columns, key=lambda column: column.heading_or_position is None):
         fixed_position = column.fixed_position(header, width)
         if fixed_position is not None:
             candidates = [fixed_position] if 0 <= fixed_position < width else []
         else:
-            candidates = column.matches(header or ())
-            if not column.given:
+            candidates = column.matching_positions(header or ())
+            if not column.heading_or_position:
                 candidates = [position for position in candidates if position not in positions.values()]
 
         if not candidates:
-            if column.given is not None:
+            if column.heading_or_position is not None:
                 raise InputError(
-                    f"{path} has no column {column.given!r} for {column.key}; {description}. Positions start at 0"
+                    f"{path} has no column {column.heading_or_position!r} for {column.key}; "
+                    f"{description}. Positions start at 0"
                 )
             continue
         if len(candidates) > 1 and not by_order:

@@ -7,10 +7,10 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_ascend.data.tables.cells import distinct
-from gnn_ascend.data.tables.columns import plain
+from gnn_ascend.data.tables.cells import distinct_cells
+from gnn_ascend.data.tables.columns import normalize_heading
 
-# Both patterns apply to a heading as `plain` normalises it.
+# Both patterns apply to a heading as `normalize_heading` normalises it.
 _GENERATED_HEADING = re.compile(r"|unnamed\d+|indexlevel\d+")  # only programs write these; the first is empty
 _POSSIBLE_COUNTER_HEADING = re.compile(r"index|level\d+|row(id|no|num|number)")  # a real column may have these too
 MAX_ROWS_PER_VALUE = 4  # on average. It is above 1 because an index repeats where tables were concatenated
@@ -22,12 +22,12 @@ def is_row_counter(heading: str, column: pa.ChunkedArray) -> bool:
     A heading that only programs write, such as "Unnamed: 0", is enough. Under a heading such as "index" or "row_id",
     the cells must also be whole numbers that seldom repeat.
     """
-    if _GENERATED_HEADING.fullmatch(plain(heading)):
+    if _GENERATED_HEADING.fullmatch(normalize_heading(heading)):
         return True
-    if not _POSSIBLE_COUNTER_HEADING.fullmatch(plain(heading)):
+    if not _POSSIBLE_COUNTER_HEADING.fullmatch(normalize_heading(heading)):
         return False
     if re.fullmatch(r"(?i)level\d+", heading):  # pandas writes level_0. With no underscore, it is the user's column
         return False
-    cells, codes = distinct(column)
+    cells, codes = distinct_cells(column)
     are_whole_numbers = bool(pc.all(pc.ascii_is_decimal(cells)).as_py())
     return are_whole_numbers and len(codes) <= MAX_ROWS_PER_VALUE * len(cells)

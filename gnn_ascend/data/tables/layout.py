@@ -205,7 +205,7 @@ class Layout:
         self.rows = rows
         self._roles = {column.role for column in columns}
         self._required = [column for column in columns if column.required]
-        self._has_column_by_position = any(isinstance(column.given, int) for column in columns)
+        self._has_column_by_position = any(isinstance(column.heading_or_position, int) for column in columns)
         self._unmarked_indices = [index for index, row in enumerate(rows) if not _has_comment_mark(row.cells)]
         self.width, self._num_rows_of_width = self._most_common_width()
 
@@ -232,7 +232,7 @@ class Layout:
         """Return how many of the required columns a row would name if it were the header."""
         if _has_comment_mark(cells) and len(cells) != self.width:  # a comment that only mentions those names
             return 0
-        return sum(bool(column.matches(cells)) for column in self._required)
+        return sum(bool(column.matching_positions(cells)) for column in self._required)
 
     def _find_named_header(self) -> int | None:
         """Return the index of the first row that names every required column, or None."""

@@ -30,7 +30,7 @@ class InMemory:
     def __str__(self) -> str:
         return self.name
 
-    def arrow(self) -> pa.Table:
+    def to_arrow(self) -> pa.Table:
         """Convert the content to an Arrow table, or raise InputError if it is not a table."""
         content = self.content
         try:
@@ -86,7 +86,7 @@ def id_text(value: Any) -> str:
 @contextmanager
 def open_memory(source: InMemory) -> Iterator[RowSource]:
     """Open a table in memory as a source of rows. Messages number its rows from 0, as `iloc` does."""
-    table = source.arrow()
+    table = source.to_arrow()
     batches = partial(slice_into_batches, table, first_line=0)
     yield RowSource(header_or_none(table.column_names), table.num_columns, batches, unit="row at position")
 

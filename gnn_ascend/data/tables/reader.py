@@ -15,8 +15,8 @@ import pyarrow as pa
 
 from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.schema import ColumnSchema, TableSchema
-from gnn_ascend.data.tables.cells import labels, read_numbers
-from gnn_ascend.data.tables.columns import Column, TextFormat, locate
+from gnn_ascend.data.tables.cells import read_numbers, to_labels
+from gnn_ascend.data.tables.columns import Column, TextFormat, locate_columns
 from gnn_ascend.data.tables.memory import InMemory, open_memory
 from gnn_ascend.data.tables.missing import find_missing_words
 from gnn_ascend.data.tables.parquet import PARQUET_NAME, open_parquet
@@ -45,7 +45,7 @@ class Table:
         names: each role's heading in the table, or a name such as "column 2" if it has no header.
         lines: (rows,) each row's number in the file.
         unit: what `lines` counts, such as "line" or "row".
-        others: the unconverted cells of the columns that have no role, by heading, if they were asked for.
+        other_columns: the unconverted cells of the columns that have no role, by heading, if they were asked for.
         two_sided: whether the file declares a bipartite graph, whose two id columns number different things.
         advice: for some roles, text to append to the message about a bad cell.
         schema: what reading the table has decided, so that later tables can be read in the same way.
@@ -56,7 +56,7 @@ class Table:
     names: dict[str, str]
     lines: np.ndarray
     unit: str
-    others: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+    other_columns: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     two_sided: bool = False
     advice: dict[str, str] = field(default_factory=dict)
     schema: TableSchema = field(default_factory=TableSchema)
@@ -66,7 +66,7 @@ class Table:
         return f"{self.path}, {self.unit} {self.lines[row]}"
 
     @contextmanager
-    def naming(self, what: str, advice: str = "") -> Iterator[None]:
+    def locating_bad_cells(self, what: str, advice: str = "") -> Iterator[None]:
         """Turn a BadCell that is raised in the `with` block into an InputError that names the file and the line.
 
         Args:
@@ -95,7 +95,7 @@ class Table:
         """
         column_schema = column.schema.column(column.role)
         values: Any
-        with self.naming(f"the {column.role}", self.advice.get(column.role, "")):
+        with self.locating_bad_cells(f"the {column.role}", self.advice.get(column.role, "")):
             if column.kind == "number":
                 values, decimal_mark = read_numbers(cells, form.decimal, decided=column_schema.decimal)
                 column_schema = replace(column_schema, decimal=decimal_mark)
@@ -105,7 +105,7 @@ class Table:
                 if not column.skips_empty and np.isnan(values).any():
                     raise BadCell(int(np.isnan(values).argmax()), "is empty")
             else:
-                values = labels(cells, exact=column.kind == "id", may_be_empty=column.skips_empty)
+                values = to_labels(cells, exact=column.kind == "id", may_be_empty=column.skips_empty)
         self.schema.columns[column.role] = column_schema
         return values
 
@@ -142,15 +142,15 @@ def read_table(
         by_order: whether columns with unknown headings may be told apart by their order.
         ids: values that are known to be data, so that a first row with one of them is not a header.
         may_be_empty: whether to accept a table that has a header but no rows.
-        others: whether to keep the cells of the columns that have no role, in `Table.others`. A row with a missing id
-            is then refused, and not skipped.
+        others: whether to keep the cells of the columns that have no role, in `Table.other_columns`. A row with a
+            missing id is then refused, and not skipped.
 
     Raises:
         InputError: if a required column is absent, a cell cannot be read, or the file is ambiguous.
     """
     path = require_table(path)
     with open_rows(path, columns, form, ids) as source:
-        positions = locate(path, columns, source.header, source.width, by_order, source.default_roles)
+        positions = locate_columns(path, columns, source.header, source.width, by_order, source.default_roles)
         spare_headings = headings_without_role(source, positions)
         kept_headings = spare_headings if others else {}
         cells, lines = concatenate_batches(list(source.batches([*positions.values(), *kept_headings])))
@@ -158,7 +158,7 @@ def read_table(
     if not len(lines) and not may_be_empty:
         raise InputError(f"{path} has a header but no rows")
     cells_by_role = dict(zip(positions, cells[: len(positions)], strict=True))
-    table.others = dict(zip(kept_headings.values(), cells[len(positions) :], strict=True))
+    table.other_columns = dict(zip(kept_headings.values(), cells[len(positions) :], strict=True))
     del cells  # with `pop` below, this frees each column's raw cells as soon as they are converted
 
     def convert(column: Column) -> Any:
@@ -201,11 +201,11 @@ def has_column(path: str | Path | InMemory, columns: Sequence[Column], form: Tex
     """
     with open_rows(require_table(path), columns, form, ids=()) as source:
         if source.header:
-            return any(column.matches(source.header) for column in columns if column.role == role)
+            return any(column.matching_positions(source.header) for column in columns if column.role == role)
         return source.width >= len(columns)
 
 
-def offers(
+def has_recognised_column(
     path: str | Path | InMemory, columns: Sequence[Column], form: TextFormat, role: str, ids: Container[str] = ()
 ) -> bool:
     """Return whether a table has a column that is recognisably for `role`, and that no other wanted column takes.
@@ -223,10 +223,10 @@ def offers(
         fixed_position = wanted.fixed_position(source.header, source.width)
         if fixed_position is not None:
             return fixed_position < source.width
-        taken = locate(
+        taken = locate_columns(
             path, other_columns, source.header, source.width, by_order=False, default_roles=source.default_roles
         )
-        candidates = wanted.matches(source.header or ())
+        candidates = wanted.matching_positions(source.header or ())
         if not candidates and role in source.default_roles:
             candidates = [source.default_roles.index(role)]
         return any(position not in taken.values() for position in candidates)
@@ -365,7 +365,7 @@ def _drop_rows_with_missing_values(
                 if column.kind == "id":
                     is_skipped |= is_missing
                 else:
-                    table.columns[column.role] = table.columns[column.role].blanked(word)
+                    table.columns[column.role] = table.columns[column.role].without_name(word)
     if not is_skipped.any():
         return
     if is_skipped.all():
@@ -375,6 +375,6 @@ def _drop_rows_with_missing_values(
     table.lines = table.lines[is_kept]
     for role, values in table.columns.items():
         if isinstance(values, Labels):
-            table.columns[role] = values.taken(is_kept)
+            table.columns[role] = values.select_rows(is_kept)
         else:
             table.columns[role] = values[is_kept]

@@ -61,8 +61,8 @@ def slice_into_batches(table: pa.Table, positions: Sequence[int], first_line: in
 class BadCell(Exception):
     """Raised as `BadCell(row, problem)` for a cell that cannot be read, by code that knows a column but not its file.
 
-    `row` is the cell's index in the column, and `problem` ends a sentence, such as "is empty". `Table.naming` turns
-    this error into an InputError with the file and the line.
+    `row` is the cell's index in the column, and `problem` ends a sentence, such as "is empty".
+    `Table.locating_bad_cells` turns this error into an InputError with the file and the line.
     """
 
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 from gnn_ascend.data import disk
 from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.tables.cells import dictionary_encode, rarely_repeats, to_encodable
-from gnn_ascend.data.tables.columns import Column, TextFormat, locate
+from gnn_ascend.data.tables.columns import Column, TextFormat, locate_columns
 from gnn_ascend.data.tables.memory import InMemory
 from gnn_ascend.data.tables.reader import (
     Table,
@@ -184,7 +184,7 @@ def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat
     partitions = disk.Partitions(folder)
     table_path = require_table(path)
     with open_rows(table_path, columns, form, ids=()) as source, ThreadPoolExecutor(len(columns)) as pool:
-        positions = locate(
+        positions = locate_columns(
             table_path, columns, source.header, source.width, by_order=False, default_roles=source.default_roles
         )
         present_columns = [column for column in columns if column.role in positions]

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from gnn_ascend.data.schema import TimeSchema
-from gnn_ascend.data.tables.cells import distinct
-from gnn_ascend.data.tables.columns import Column, TextFormat, locate, plain, split_into_words
+from gnn_ascend.data.tables.cells import distinct_cells
+from gnn_ascend.data.tables.columns import Column, TextFormat, locate_columns, normalize_heading, split_into_words
 from gnn_ascend.data.tables.memory import InMemory
 from gnn_ascend.data.tables.reader import open_rows, require_table
 from gnn_ascend.data.tables.rows import BadCell
@@ -29,12 +29,12 @@ def _names_a_time(heading: str) -> bool:
     words = split_into_words(heading)
     if any(word.startswith(OTHER_EVENTS) for word in words):
         return False
-    return any(word in TIME_WORDS for word in words) or plain(heading).endswith(TIME_ENDINGS)
+    return any(word in TIME_WORDS for word in words) or normalize_heading(heading).endswith(TIME_ENDINGS)
 
 
 def _holds_times(column: pa.ChunkedArray, form: TextFormat) -> bool:
     """Return whether a column holds dates or timestamps, and not plain numbers, as `watch_time` does."""
-    cells, _ = distinct(column)
+    cells, _ = distinct_cells(column)
     filled_cells = [cell for cell in cells.to_pylist() if cell not in NO_TIME]
     if not filled_cells:
         return False
@@ -62,7 +62,9 @@ def find_time_column(path: str | InMemory, others: Sequence[Column], form: TextF
     """
     with open_rows(require_table(path), others, form, ids=()) as source:
         header = source.header or []
-        taken = locate(path, others, source.header, source.width, by_order=False, default_roles=source.default_roles)
+        taken = locate_columns(
+            path, others, source.header, source.width, by_order=False, default_roles=source.default_roles
+        )
         candidates = [
             position
             for position, heading in enumerate(header)

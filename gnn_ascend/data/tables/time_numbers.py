@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnn_ascend.data.schema import ORDER, TimeSchema
-from gnn_ascend.data.tables.cells import refuse_any
+from gnn_ascend.data.tables.cells import refuse_marked_cells
 
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # The years 1973 to 2103 in seconds. They span less than a factor of 1,000, so a timestamp's size tells its unit.
@@ -140,7 +140,7 @@ def _refuse_rounded(cells: pa.Array, codes: np.ndarray) -> None:
     # R and pandas write a round number exactly, as 1e+09, so a few of those are no fault. A spreadsheet writes E.
     if 2 * len(rounded_cells) > len(cells) or any("E" in cell for cell in rounded_cells):
         problem = "{} was rounded by a spreadsheet, so its order is lost; export that column with all its digits"
-        refuse_any(pc.is_in(cells, pa.array(rounded_cells)), cells, codes, problem)
+        refuse_marked_cells(pc.is_in(cells, pa.array(rounded_cells)), cells, codes, problem)
 
 
 def read_bare_numbers(

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_ascend.data.tables.cells import refuse_any
+from gnn_ascend.data.tables.cells import refuse_marked_cells
 from gnn_ascend.data.tables.columns import TextFormat
 from gnn_ascend.data.tables.time_numbers import TICKS_PER_SECOND
 from gnn_ascend.errors import InputError
@@ -104,7 +104,9 @@ def parse_with_format(
     if np.isnan(seconds).all():
         return None
     is_filled = pc.and_(cells.is_valid(), pc.invert(pc.is_in(cells, pa.array(empty_words))))
-    refuse_any(np.isnan(seconds) & np.asarray(is_filled), cells, codes, "{} does not match dataset.time_format")
+    refuse_marked_cells(
+        np.isnan(seconds) & np.asarray(is_filled), cells, codes, "{} does not match dataset.time_format"
+    )
     return seconds
 
 
@@ -229,7 +231,7 @@ def _settle_year_position(
         return year_last
     if SPAN_RATIO * year_first_span >= year_last_span:
         differs = _differ(year_first_seconds, next(iter(year_last.values())))
-        refuse_any(differs, cells, codes, "{} could have the year first; set dataset.year_first=true or false")
+        refuse_marked_cells(differs, cells, codes, "{} could have the year first; set dataset.year_first=true or false")
     return {"ymd": year_first_seconds}
 
 
@@ -267,9 +269,9 @@ def parse_dates(
 
     orders = _allowed_orders(form, date_order)
     if not orders:
-        refuse_any(needs_order, cells, codes, "{} does not match dataset.time_format")
+        refuse_marked_cells(needs_order, cells, codes, "{} does not match dataset.time_format")
     problem = "{} is not a time that can be read. Give a zone as an offset, such as +0100, or set dataset.time_format"
-    refuse_any(is_filled & _fits_no_order(seconds_by_order), cells, codes, problem)
+    refuse_marked_cells(is_filled & _fits_no_order(seconds_by_order), cells, codes, problem)
 
     misfits_by_order = {order: is_filled & np.isnan(seconds_by_order[order]) for order in orders}
     seconds_by_order = {order: seconds_by_order[order] for order in orders if not misfits_by_order[order].any()}
@@ -277,7 +279,7 @@ def parse_dates(
         # The order that fits the most rows is taken for the column's, and its first misfit is named.
         misfits = min(misfits_by_order.values(), key=lambda is_misfit: is_misfit[codes].sum())
         problem = "{} has day and month in another order than the other dates, dataset.day_first or the run's own log"
-        refuse_any(misfits, cells, codes, problem)
+        refuse_marked_cells(misfits, cells, codes, problem)
 
     seconds_by_order = _settle_year_position(seconds_by_order, cells, codes)
     if len(seconds_by_order) == 1:
@@ -285,5 +287,5 @@ def parse_dates(
         return seconds_by_order[only_order], only_order
     # Both orders with the year last fit. That is harmless only if they agree on every cell, as on 01/01/2024.
     problem = "{} could have the day or the month first; set dataset.day_first=true or false"
-    refuse_any(_differ(seconds_by_order["dmy"], seconds_by_order["mdy"]), cells, codes, problem)
+    refuse_marked_cells(_differ(seconds_by_order["dmy"], seconds_by_order["mdy"]), cells, codes, problem)
     return seconds_by_order["dmy"], date_order

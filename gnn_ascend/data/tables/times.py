@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnn_ascend.data.schema import TimeSchema
-from gnn_ascend.data.tables.cells import MISSING, PERHAPS_MISSING, distinct, rarely_repeats, refuse_any
+from gnn_ascend.data.tables.cells import MISSING, PERHAPS_MISSING, distinct_cells, rarely_repeats, refuse_marked_cells
 from gnn_ascend.data.tables.columns import TextFormat
 from gnn_ascend.data.tables.rows import BadCell
 from gnn_ascend.data.tables.time_numbers import is_bare_number, read_bare_numbers, spell_out_dates, timestamp_ticks
@@ -46,7 +46,7 @@ def read_times(
     if pa.types.is_timestamp(column.type):
         return to_seconds(column), replace(schema, is_order=False)
 
-    cells, codes = distinct(column, keep_repeats=rarely_repeats(column))
+    cells, codes = distinct_cells(column, keep_repeats=rarely_repeats(column))
     rows_per_cell = np.bincount(codes, weights=counts, minlength=len(cells))
     empty_words = pa.array([*NO_TIME, *(form.missing or ())])
     cells = pc.if_else(pc.is_in(cells, empty_words), None, cells)
@@ -88,7 +88,7 @@ def _read_timestamps_among_dates(
         is_date = ~is_number & np.asarray(cells.is_valid())
         numbers_are_rarer = rows_per_cell[is_plain_number].sum() < rows_per_cell[is_date].sum()
         is_rarer = is_plain_number if numbers_are_rarer else is_date
-        refuse_any(is_rarer, cells, codes, "{} mixes plain numbers with dates; write all in one way")
+        refuse_marked_cells(is_rarer, cells, codes, "{} mixes plain numbers with dates; write all in one way")
     return seconds
 
 

@@ -19,7 +19,7 @@ T = TypeVar("T")
 HASH_MULTIPLIER = 2654435761  # Knuth's multiplicative hash: a prime near 2³² / the golden ratio
 
 
-class Events(NamedTuple):
+class UserEvents(NamedTuple):
     """The interactions of a batch of users, as four (events,) columns. A user may have the same item many times.
 
     Attributes:
@@ -34,7 +34,7 @@ class Events(NamedTuple):
     times: np.ndarray
     weights: np.ndarray
 
-    def in_order(self) -> Events:
+    def sorted_by_time(self) -> UserEvents:
         """Return the events sorted by user, and then by time.
 
         Events with the same user and time (a basket) are sorted by a hash of their item. So their order is the same
@@ -43,13 +43,13 @@ class Events(NamedTuple):
         item_hashes = self.items * HASH_MULTIPLIER % 2**32
         order = np.lexsort((item_hashes, self.times, self.places))
         del item_hashes  # as large as a column
-        return Events(*(column[order] for column in self))
+        return UserEvents(*(column[order] for column in self))
 
-    def part(self, users: slice) -> Events:
+    def part(self, users: slice) -> UserEvents:
         """Return the events of the users at the batch positions `users`, with those positions renumbered from 0."""
         start, stop = self.places.searchsorted([users.start, users.stop])
         rows = slice(start, stop)
-        return Events(self.places[rows] - users.start, self.items[rows], self.times[rows], self.weights[rows])
+        return UserEvents(self.places[rows] - users.start, self.items[rows], self.times[rows], self.weights[rows])
 
     def ends(self) -> np.ndarray:
         """Return, for each event, the index just past its user's last event. The events must be sorted by user."""
@@ -88,7 +88,7 @@ class Histories:
     is_weighted: bool
     # Many scorers need only `users`, so the histories themselves are read on first use.
     _read_lists: Callable[[], ItemLists]
-    _read_events: Callable[[], Events]
+    _read_events: Callable[[], UserEvents]
     _cache: dict[Hashable, Any] = field(default_factory=dict)
 
     @cached_property
@@ -97,7 +97,7 @@ class Histories:
         return self._read_lists()
 
     @cached_property
-    def events(self) -> Events:
+    def events(self) -> UserEvents:
         """The users' interactions, with repeats, sorted by user and time."""
         return self._read_events()
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_ascend.models.core.histories import Events
+from gnn_ascend.models.core.histories import UserEvents
 
 if TYPE_CHECKING:
     from gnn_ascend.models.layers.propagation import Propagation
@@ -57,7 +57,7 @@ class NodeTypes(NamedTuple):
 class Sequences(Protocol):
     """Gives a sequential model the training interactions in order of time, with repeats, times and weights."""
 
-    def blocks(self) -> Iterator[Events]:
+    def blocks(self) -> Iterator[UserEvents]:
         """Yield all interactions, sorted by user and time, in blocks of whole users. `places` holds user indices."""
 
     def counts(self) -> np.ndarray:

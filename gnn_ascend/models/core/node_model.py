@@ -15,8 +15,8 @@ from gnn_ascend.errors import (
     require_at_least,
     require_at_most,
     require_choice,
+    require_fraction,
     require_positive,
-    require_share,
 )
 from gnn_ascend.models.core.model import Model
 from gnn_ascend.models.layers.dropout import dropout
@@ -133,7 +133,7 @@ class NodeModel(Model):
         require_positive({"model.link_negatives": link_negatives, "model.link_temperature": link_temperature})
         require_at_most(1000, {"model.layers": layers, "model.link_negatives": link_negatives})
         require_at_least(1, {"model.dim": dim, "model.layers": layers})
-        require_share({"model.dropout": dropout, "model.input_dropout": input_dropout})
+        require_fraction({"model.dropout": dropout, "model.input_dropout": input_dropout})
         self.objective = objective
         self.link_negatives = link_negatives
         self.link_temperature = link_temperature

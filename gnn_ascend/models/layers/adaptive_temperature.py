@@ -31,7 +31,7 @@ def user_logit_scales(unit_vectors: Tensor, item_counts: Tensor, propagation: Pr
     mean_negative = item_counts @ items / item_counts.sum()
     # user·(mean negative - mean own item) is the gap. It is computed in place, since the tensor is (users, dim).
     differences = propagation.mean_of_items(unit_vectors).neg_().add_(mean_negative)
-    gaps = propagation.of_all_users(differences.mul_(users).sum(1))
+    gaps = propagation.all_gather_users(differences.mul_(users).sum(1))
     return torch.exp(-lambert_w(strength * (gaps - gaps.mean())))
 
 

@@ -101,7 +101,7 @@ class MetapathModel(Model):
     user: Fusion
     item: Fusion
 
-    def slot(self, path: int) -> tuple[Fusion, int]:
+    def fusion_of_path(self, path: int) -> tuple[Fusion, int]:
         """Return the `Fusion` (the users' or the items') that holds meta-path number `path`, and its index there."""
         node_type = self.starts[path]
         fusion = self.user if node_type == "user" else self.item

@@ -32,7 +32,7 @@ class ItemGram:
         """Return Px, for (num_items, n) columns x."""
         return ops.aggregate(self.to_items.to(x.device), ops.aggregate(self.to_users.to(x.device), x))
 
-    def leading(self, rank: int, device: torch.device) -> Tensor:
+    def leading_eigenvectors(self, rank: int, device: torch.device) -> Tensor:
         """Return the Gram matrix's `rank` leading eigenvectors, as (num_items, rank) orthonormal columns on `device`.
 
         They are the first right singular vectors of the normalised interaction matrix. There are fewer columns if that

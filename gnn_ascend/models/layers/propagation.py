@@ -15,7 +15,7 @@ import ops_ascend as ops
 from gnn_ascend.models.core.model_data import NetworkEdges
 
 
-class Hops(NamedTuple):
+class HopSettings(NamedTuple):
     """How to propagate embeddings e over a normalised adjacency Â. The result is the mean of Âe, ..., Â^layers e.
 
     Attributes:
@@ -61,7 +61,7 @@ class Propagation(ABC):
         """Add the network's relations to the graph, and return `table` with rows from N(0, std²) for the new nodes."""
 
     @abstractmethod
-    def smoothed(self, table: Tensor, rounds: int) -> Tensor:
+    def iterate_subspace(self, table: Tensor, rounds: int) -> Tensor:
         """Turn the columns of `table` toward the graph's leading eigenvectors, by `rounds` of subspace iteration.
 
         Returns:
@@ -69,7 +69,7 @@ class Propagation(ABC):
         """
 
     @abstractmethod
-    def visible(self, table: Tensor, hops: Hops) -> Tensor:
+    def visible(self, table: Tensor, hops: HopSettings) -> Tensor:
         """Propagate the embeddings, and return the (nodes, dim) vectors of the nodes that this rank can see.
 
         Those are its own users, then all items, then its own other nodes. On one rank they are all nodes.
@@ -87,7 +87,9 @@ class Propagation(ABC):
         """Return this rank's shard of a (nodes, dim) tensor, laid out as its shard of the embeddings is."""
 
     @abstractmethod
-    def lookup(self, table: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
+    def lookup(
+        self, table: Tensor, nodes: Tensor, hops: HopSettings, with_inputs: bool
+    ) -> tuple[Tensor, Tensor | None]:
         """Propagate the embeddings, and return the vectors of a batch's `nodes`, (nodes.numel(), dim).
 
         The second result is those nodes' embeddings before propagation if `with_inputs`, and otherwise None.
@@ -115,7 +117,7 @@ class Propagation(ABC):
         nodes = [column + offset if offset else column for column, offset in zip(columns, offsets, strict=True)]
         return torch.stack(nodes, 1)
 
-    def of_all_users(self, values: Tensor) -> Tensor:
+    def all_gather_users(self, values: Tensor) -> Tensor:
         """All-gather `values`, one for each of this rank's users, into a (num_users,) tensor."""
         return values
 
@@ -153,14 +155,14 @@ class WholeGraph(Propagation):
         self.num_edges = len(keys)
         return torch.cat([table, torch.randn(network.others, table.shape[1]) * std])
 
-    def smoothed(self, table: Tensor, rounds: int) -> Tensor:
+    def iterate_subspace(self, table: Tensor, rounds: int) -> Tensor:
         """Return orthonormal columns near the graph's leading eigenvectors, by subspace iteration from `table`."""
         for _ in range(rounds):
             # The mean of the table and one hop has no negative eigenvalues, which would compete with the leading ones.
             table = torch.linalg.qr(ops.propagate(self.graph, table, 1)).Q
         return table
 
-    def visible(self, table: Tensor, hops: Hops) -> Tensor:
+    def visible(self, table: Tensor, hops: HopSettings) -> Tensor:
         """Propagate the embeddings `table`, and return all nodes' vectors, (nodes, dim)."""
         return ops.propagate(self.graph.to(table.device), table, hops.layers, None, hops.include_input, hops.half)
 
@@ -172,7 +174,9 @@ class WholeGraph(Propagation):
         """Return `whole` itself, since one device holds everything."""
         return whole
 
-    def lookup(self, table: Tensor, nodes: Tensor, hops: Hops, with_inputs: bool) -> tuple[Tensor, Tensor | None]:
+    def lookup(
+        self, table: Tensor, nodes: Tensor, hops: HopSettings, with_inputs: bool
+    ) -> tuple[Tensor, Tensor | None]:
         """Return the propagated (nodes.numel(), dim) vectors of `nodes`, and if `with_inputs` their `table` rows."""
         nodes = nodes.reshape(-1)
         inputs = None

@@ -17,7 +17,7 @@ def spectral_start(table: Tensor, propagation: Propagation, rounds: int, std: fl
         rounds: the number of rounds of subspace iteration.
         std: the root mean square that the table's entries get.
     """
-    table.copy_(propagation.smoothed(table.data, rounds))
+    table.copy_(propagation.iterate_subspace(table.data, rounds))
     table.mul_(
         std * math.sqrt(num_nodes)
     )  # the entries of a unit column have a root mean square of 1 / sqrt(num_nodes)

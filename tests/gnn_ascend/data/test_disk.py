@@ -11,7 +11,7 @@ from gnn_ascend.data import disk
 def test_releasing_an_array_keeps_what_was_written_and_frees_the_rest(tmp_path, release):
     wanted = np.arange(4000 * mmap.PAGESIZE // 8)
     np.save(tmp_path / "array.npy", wanted)
-    array = disk.mapped(tmp_path / "array.npy")
+    array = disk.map_file(tmp_path / "array.npy")
     written = np.append([0, -1], np.random.default_rng(0).integers(len(array), size=20))
     array[written] = wanted[written] = -1
     assert np.array_equal(array, wanted)

@@ -60,7 +60,9 @@ def test_a_test_file_may_bring_new_users_and_never_repeats_training(write):
     data = OwnEvents(path=write("log", LOG), test_path=write("test", "item;user\nx;a\nq;new\n")).load(
         Request("ranking")
     )
-    assert named(data, data.test) == {"newq"} and named(data, np.concatenate(data.given())) == named(data, data.train)
+    assert named(data, data.test) == {"newq"} and named(data, np.concatenate(data.known_pairs())) == named(
+        data, data.train
+    )
 
 
 @pytest.mark.parametrize(

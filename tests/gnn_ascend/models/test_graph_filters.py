@@ -5,7 +5,7 @@ from numpy.polynomial import chebyshev
 from torch.testing import assert_close
 
 import ops_ascend as ops
-from gnn_ascend.models.chebycf import ChebyCF, plateau
+from gnn_ascend.models.chebycf import ChebyCF, plateau_coefficients
 from gnn_ascend.models.layers.item_gram import ItemGram
 from gnn_ascend.models.layers.relatives import mean_of_relatives
 
@@ -22,7 +22,7 @@ def clicks(seed, users, items):
 def test_the_singular_values_are_numpy_s(shape):
     torch.manual_seed(0)
     _, normalised, arguments = clicks(0, *shape)
-    vectors = ItemGram(*arguments).leading(8, torch.device("cpu")).double().numpy()
+    vectors = ItemGram(*arguments).leading_eigenvectors(8, torch.device("cpu")).double().numpy()
     wanted = np.linalg.svd(normalised, compute_uv=False)[: min(8, np.linalg.matrix_rank(normalised))]
     assert np.linalg.norm(normalised @ vectors, axis=0) == pytest.approx(wanted, abs=1e-3)
     assert vectors.T @ vectors == pytest.approx(np.eye(len(wanted)), abs=1e-4)
@@ -35,7 +35,7 @@ def test_chebycf_equals_its_dense_form(seed, order, alpha, beta):
     model = ChebyCF(*arguments, order=order, rank=5, alpha=alpha, beta=beta)
     model.fit()
     values, vectors = np.linalg.eigh(normalised.T @ normalised)
-    response = chebyshev.chebval(1 - 2 * values, plateau(order, 1.5)) + alpha * (np.arange(50) >= 45)
+    response = chebyshev.chebval(1 - 2 * values, plateau_coefficients(order, 1.5)) + alpha * (np.arange(50) >= 45)
     lean = np.maximum(matrix.sum(0), 1.0) ** beta
     wanted = (matrix[:7] / lean) @ (vectors * response) @ vectors.T * lean
     users, items = matrix[:7].nonzero()
@@ -44,7 +44,7 @@ def test_chebycf_equals_its_dense_form(seed, order, alpha, beta):
 
 def test_the_plateau_on_a_worked_example():
     # 1, 1/2 and 0 at the roots -√3/2, 0 and √3/2 lie on the line 1/2 - x/√3.
-    assert plateau(2, 1.5) == pytest.approx([0.5, -(3**-0.5), 0])
+    assert plateau_coefficients(2, 1.5) == pytest.approx([0.5, -(3**-0.5), 0])
 
 
 def test_relatives_on_a_worked_example():

@@ -7,12 +7,12 @@ import trainer
 from gnn_ascend.errors import InputError
 from trainer import evaluate, predict
 from trainer.cli.main import main
-from trainer.cli.overrides import arguments
+from trainer.cli.overrides import parse_command_line
 
 
 def parsed(monkeypatch, kind, *words):
     monkeypatch.setattr(sys, "argv", ["command", *words])
-    return arguments(kind, "usage")
+    return parse_command_line(kind, "usage")
 
 
 @pytest.mark.parametrize(

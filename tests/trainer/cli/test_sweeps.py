@@ -110,11 +110,11 @@ def test_trials_side_by_side_take_free_devices(monkeypatch, launcher):
     monkeypatch.setenv("LOCAL_RANK", "0")
     monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
     slots, taken = WorkerSlots.of({"_target_": launcher, "n_jobs": 2}), []
-    with slots.taken("npu"):
+    with slots.acquire("npu"):
         taken.append(os.environ["LOCAL_RANK"])
-        with slots.taken("npu"):
+        with slots.acquire("npu"):
             taken.append(os.environ["LOCAL_RANK"])
-    with slots.taken("npu"):
+    with slots.acquire("npu"):
         assert [*taken, os.environ["LOCAL_RANK"]] == ["0", "1", "0"]
 
 

@@ -15,7 +15,7 @@ from trainer.parallel import row_propagation
 from trainer.parallel.rows import user_bounds
 from trainer.parallel.world import World
 from trainer.problems.ranking import layout
-from trainer.problems.ranking.layout import Sizes, choose_shard
+from trainer.problems.ranking.layout import JobSizes, choose_shard
 from trainer.problems.shared.logs import negatives
 
 
@@ -33,7 +33,11 @@ from trainer.problems.shared.logs import negatives
 @pytest.mark.parametrize("long", [False, True])
 def test_rows_train_as_the_plain_model_does(train, monkeypatch, settings, long):
     if long:
-        for module, name in ((negatives, "WHOLE_EPOCH"), (row_propagation, "WORTH_KEEPING"), (losses, "PART_VALUES")):
+        for module, name in (
+            (negatives, "WHOLE_EPOCH"),
+            (row_propagation, "MIN_CACHED_EDGES"),
+            (losses, "PART_VALUES"),
+        ):
             monkeypatch.setattr(module, name, 1)
     plain, rows = (train(*settings, "train.epochs=2", f"train.shard={x}") for x in ("width", "rows"))
     assert rows["loss"] == pytest.approx(plain["loss"], abs=1e-4) and rows["baseline"] == pytest.approx(
@@ -75,7 +79,7 @@ def test_rows_are_refused_where_they_cannot_work(train, other):
 
 def test_one_rank_takes_rows_for_a_large_log(train, monkeypatch):
     assert not Path(train("train.epochs=1")["run_dir"], "vectors.safetensors").exists()
-    monkeypatch.setattr(layout, "LEAN_FROM", 500)
+    monkeypatch.setattr(layout, "ROWS_FROM_PAIRS", 500)
     assert Path(train("train.epochs=1")["run_dir"], "vectors.safetensors").exists()
 
 
@@ -84,7 +88,7 @@ def test_a_job_too_large_is_refused_with_the_fewest_ranks_that_would_do(train, m
     batch. Each also has 1.536 GB of items and 1.55 of ids. So three need 22.1 GB each, and four 17.3."""
     monkeypatch.setattr(devices, "free_memory", lambda _: 20e9)
     with pytest.raises(InputError, match="4 ranks with that much each would do"):
-        choose_shard("auto", Sizes(18_000_000, 2_000_000, 10**9, 64, 3, 10**7), World(torch.device("cpu")))
+        choose_shard("auto", JobSizes(18_000_000, 2_000_000, 10**9, 64, 3, 10**7), World(torch.device("cpu")))
     with pytest.raises(InputError, match="lower model.dim"):
         train("model.dim=100000000")
     assert not list(tmp_path.iterdir())

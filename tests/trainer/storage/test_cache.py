@@ -37,7 +37,11 @@ def content(file, *overrides, **tables):
     named = [] if tables else [f"dataset.path={file}"]
     data = load_data(trainer.configure("dataset=interactions", *named, *overrides), tables)
     rows = [x for part in (*data.rows.values(), *data.whole().rows.values()) for x in part.values()]
-    return data.user_ids, data.item_ids, [x.tolist() for x in (data.train, data.valid, data.test, *data.given(), *rows)]
+    return (
+        data.user_ids,
+        data.item_ids,
+        [x.tolist() for x in (data.train, data.valid, data.test, *data.known_pairs(), *rows)],
+    )
 
 
 def test_the_same_content_and_settings_are_read_once(clicks, reads):
@@ -81,7 +85,7 @@ def test_past_its_limit_the_longest_unused_goes(clicks, monkeypatch):
     for key in "abac":
         held.append(cache.cached_arrays(key, lambda: {"x": np.ones(10**5)})["x"])
         time.sleep(0.02)  # a file's time is coarse
-    assert [cache.found_arrays(key) is not None for key in "abc"] == [True, False, True] and held[1].sum() == 10**5
+    assert [cache.lookup_arrays(key) is not None for key in "abc"] == [True, False, True] and held[1].sum() == 10**5
 
 
 def test_a_cache_that_cannot_be_written_is_named_and_done_without(clicks, monkeypatch, train, capsys):
@@ -112,7 +116,7 @@ def test_a_sampled_graph_from_the_cache_trains_as_one_in_memory(clicks, monkeypa
         "train.epochs=2",
     )
     wanted = train(*job)["loss"]
-    monkeypatch.setattr("trainer.problems.shared.graphs.inputs.WORTH_KEEPING", 0)
+    monkeypatch.setattr("trainer.problems.shared.graphs.inputs.MIN_CACHED_EDGES", 0)
     assert [train(*job)["loss"] for _ in range(2)] == [wanted] * 2
     assert list(clicks.parent.glob("cache/prepared/*/offsets.npy"))
 

@@ -73,10 +73,10 @@ def test_every_field_is_in_its_schema():
 
 def test_migrations_run_in_turn_and_a_newer_version_is_refused():
     schema = Schema("schema", {1: lambda old: {"b": old["a"]}, 2: lambda old: old | {"c": 0}})
-    assert schema.current({"a": 5}, Path()) == schema.current({"schema": 2, "b": 5}, Path()) == {"b": 5, "c": 0}
-    assert schema.current(schema.stamped({"b": 1, "c": 2}), Path()) == {"b": 1, "c": 2}
+    assert schema.migrate({"a": 5}, Path()) == schema.migrate({"schema": 2, "b": 5}, Path()) == {"b": 5, "c": 0}
+    assert schema.migrate(schema.add_version({"b": 1, "c": 2}), Path()) == {"b": 1, "c": 2}
     with pytest.raises(InputError, match="newer schema 4; upgrade"):
-        schema.current({"schema": 4}, Path())
+        schema.migrate({"schema": 4}, Path())
 
 
 def test_version_1_with_unsorted_pairs_and_a_subclass_s_field_opens_in_order(tmp_path):

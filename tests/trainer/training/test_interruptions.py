@@ -16,7 +16,7 @@ import safetensors.torch
 import trainer
 from gnn_ascend.errors import InputError
 from tests.support import started
-from trainer.reporting.board import Board
+from trainer.reporting.board import TensorBoardWriter
 from trainer.run_folder import RunFolder
 
 LONG = "model=gcn", "device=cpu", "train.patience=null", "dataset.valid=0"
@@ -56,7 +56,7 @@ def test_a_signal_at_any_moment_ends_the_run_at_once(tmp_path):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_signal_inside_the_board_s_writer_waits_for_it(tmp_path, seed):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a suite in the background starts with it ignored
-    board, lines = Board(tmp_path, 1), itertools.count(-int(np.random.default_rng(seed).integers(100, 400)))
+    board, lines = TensorBoardWriter(tmp_path, 1), itertools.count(-int(np.random.default_rng(seed).integers(100, 400)))
 
     def trace(frame, event, _):
         if event == "line" and not next(lines):

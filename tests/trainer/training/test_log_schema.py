@@ -94,7 +94,7 @@ def test_turnover_is_only_reported(dated, tmp_path, capsys):
     ],
 )
 def test_a_column_of_times_is_known_by_its_heading_and_its_cells(columns, is_timed):
-    assert load(LOG[["user", "item"]].assign(**columns)).has("times") == is_timed
+    assert load(LOG[["user", "item"]].assign(**columns)).has_column("times") == is_timed
 
 
 def test_two_columns_of_times_must_be_told_apart():

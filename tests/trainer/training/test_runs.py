@@ -146,7 +146,7 @@ def test_embeddings_ignore_held_out_ratings_and_are_cached_by_what_shapes_them(t
 
     def scramble(data):
         unrated = np.argwhere(np.ones((data.num_users, data.num_items)))
-        unrated = unrated[~contains(distinct_pairs(*data.given()), unrated)]
+        unrated = unrated[~contains(distinct_pairs(*data.known_pairs()), unrated)]
         data.test, data.valid = unrated[: len(data.test)], unrated[-len(data.valid) :]
         data.values["test"] *= 0
 

@@ -16,10 +16,10 @@ from gnn_ascend.log import log
 from trainer.parallel.world import World
 from trainer.problems.histories import ItemsByUser, union
 from trainer.problems.links.evaluator import LinkEvaluator
-from trainer.problems.predictor import Chunks, File, parts
+from trainer.problems.predictor import Chunks, File, chunk_slices
 from trainer.problems.shared.graphs.inputs import GraphInputs
 from trainer.problems.shared.graphs.predictor import GraphPredictor
-from trainer.serving.inputs import ListOptions, Reader
+from trainer.serving.inputs import Reader, RecommendOptions
 
 EDGE_TYPE_HEADINGS = ("type", "etype", "relation", "rel", "relationtype", "linktype", "kind", "predicate")
 
@@ -35,12 +35,16 @@ class LinkPredictor(GraphPredictor[Links]):
         else:
             shares = LinkShares()
         links = shares.hold_out(data, np.random.default_rng(0), whole=not labelled)
-        inputs = GraphInputs(self.model, links, self.evaluator.world, self.config.train.on_device, links.visible())
+        inputs = GraphInputs(
+            self.model, links, self.evaluator.world, self.config.train.on_device, links.message_edge_mask()
+        )
         return LinkEvaluator(inputs)
 
-    def predict(self, reader: Reader, input: File, pairs: File, options: ListOptions, ranks: World | None) -> Chunks:
+    def predict(
+        self, reader: Reader, input: File, pairs: File, options: RecommendOptions, ranks: World | None
+    ) -> Chunks:
         """Answer `python -m trainer.predict`: score the pairs of nodes in one file, given as `input` or as `pairs`."""
-        list_options = options.given()
+        list_options = options.names_set()
         if list_options:
             self.refuse(list_options[0])
         if (input is None) == (pairs is None):
@@ -71,9 +75,9 @@ class LinkPredictor(GraphPredictor[Links]):
         headings = reader.headings(pairs, "pairs")
         trained_heading = self.data.recipe.get("names", {}).get("edge_type")
         type_column = Column("edge_type", aliases=EDGE_TYPE_HEADINGS, preferred=trained_heading)
-        positions = type_column.matches(headings)
-        if len(self.data.relations) > 1 and (positions or "edge_type" in reader.given):
-            heading = headings[positions[0]] if positions else reader.given["edge_type"]
+        positions = type_column.matching_positions(headings)
+        if len(self.data.relations) > 1 and (positions or "edge_type" in reader.named_columns):
+            heading = headings[positions[0]] if positions else reader.named_columns["edge_type"]
             raise InputError(
                 f"a link's score is the same for every type of edge, so the column {heading!r} cannot be answered. "
                 "Leave it out to score links of any type, or train a run on the edges of one type"
@@ -92,7 +96,7 @@ class LinkPredictor(GraphPredictor[Links]):
         self._require_plain_pairs(reader, pairs)
         ids = self.ids["node"]
         vectors = self.vectors()["node"]
-        names = reader.table(pairs, "pairs", ENDS, ids.index)
+        names = reader.read_id_columns(pairs, "pairs", ENDS, ids.index)
         src = ids.find(names["src"])
         dst = ids.find(names["dst"])
         is_unknown = (src < 0) | (dst < 0)
@@ -104,7 +108,7 @@ class LinkPredictor(GraphPredictor[Links]):
             )
         src_ids = ids.typed(names["src"])
         dst_ids = ids.typed(names["dst"])
-        for part in parts(len(src), 4):  # smaller chunks than usual, since each row gathers two vectors
+        for part in chunk_slices(len(src), 4):  # smaller chunks than usual, since each row gathers two vectors
             scores = np.einsum("nd,nd->n", vectors[src[part]], vectors[dst[part]])
             scores = np.where(is_unknown[part], np.float32("nan"), scores)
             yield {"src": src_ids[part], "dst": dst_ids[part], "score": scores}

@@ -41,7 +41,7 @@ class LinkProblem(GraphProblem):
         return shares.hold_out(super().prepare(data, source, request), request.random(), request.whole)
 
     def _evaluator(self, model: NodeModel, data: Links, world: World) -> LinkEvaluator:
-        return LinkEvaluator(GraphInputs(model, data, world, self.config.train.on_device, data.visible()))
+        return LinkEvaluator(GraphInputs(model, data, world, self.config.train.on_device, data.message_edge_mask()))
 
     def new_task(self, model: NodeModel, data: Links, world: World) -> LinkTask:
         """Return the task that trains the model on links. Raises InputError if a step would not fit in memory."""

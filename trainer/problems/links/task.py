@@ -58,7 +58,7 @@ class LinkTask(GraphTask[Links, LinkBatch]):
             num_links = len(self.data.train)
             batch_size = settings.batch_size or math.ceil(num_links / WHOLE_GRAPH_STEPS)
             self.steps = math.ceil(num_links / batch_size)
-            self.visible = self.data.visible()
+            self.visible = self.data.message_edge_mask()
             self.edges_of_link = self._match_edges(self.data.edges)
 
     def _match_edges(self, edges: np.ndarray) -> scipy.sparse.csr_array:
@@ -95,7 +95,9 @@ class LinkTask(GraphTask[Links, LinkBatch]):
     def _sampled_batches(self, link_batches: list[np.ndarray], random: np.random.Generator) -> Iterator[LinkBatch]:
         seed = int(random.integers(2**62)) + self.world.rank
         # Every rank draws the whole batch, which keeps their generators in step, and then takes its own part.
-        local_nodes = (self._with_negatives(links, random)[:, self.world.share(len(links))] for links in link_batches)
+        local_nodes = (
+            self._with_negatives(links, random)[:, self.world.even_slice(len(links))] for links in link_batches
+        )
         # The loader needs each batch's distinct nodes, and the loss needs each node's row among them.
         for_loader, for_loss = itertools.tee(np.unique(nodes, return_inverse=True) for nodes in local_nodes)
         seed_nodes = (torch.from_numpy(distinct_nodes) for distinct_nodes, _ in for_loader)

@@ -17,7 +17,7 @@ from trainer.problems.nodes.evaluator import NodeEvaluator
 from trainer.problems.nodes.features_alone import features_alone
 from trainer.problems.nodes.predictor import NodePredictor
 from trainer.problems.nodes.targets import CLASS, POSITIVE_PROBABILITY, BinaryTarget, target_of
-from trainer.problems.nodes.task import Classification
+from trainer.problems.nodes.task import NodeTask
 from trainer.problems.problem import Choice
 from trainer.problems.shared.graphs.inputs import GraphInputs
 from trainer.problems.shared.graphs.memory import require_step_fits
@@ -26,7 +26,7 @@ from trainer.problems.shared.graphs.task import SAMPLED_BATCH
 from trainer.reporting.report import Baseline
 
 if TYPE_CHECKING:
-    from trainer.reporting.board import Board
+    from trainer.reporting.board import TensorBoardWriter
 
 CONFUSION_CLASSES = 50  # the confusion matrix in TensorBoard shows this many of the most frequent classes
 GRAPH_DID_NOT_HELP = (
@@ -49,13 +49,13 @@ class NodeProblem(GraphProblem):
         inputs = GraphInputs(model, data, world, self.config.train.on_device)
         return NodeEvaluator(inputs, target_of(data, self.spec.options.label_threshold))
 
-    def new_task(self, model: NodeModel, data: Nodes, world: World) -> Classification:
+    def new_task(self, model: NodeModel, data: Nodes, world: World) -> NodeTask:
         """Return the task that trains the model on labelled nodes. Raises InputError if a step would not fit."""
         self.require_suitable(model, data)
         require_step_fits(model, data, self.config.train.batch_size or SAMPLED_BATCH, world)
-        return Classification(self._evaluator(model, data, world), self.config.train)
+        return NodeTask(self._evaluator(model, data, world), self.config.train)
 
-    def choose(self, task: Classification) -> Choice | None:
+    def choose(self, task: NodeTask) -> Choice | None:
         """Choose `model.label_threshold` on validation for a rare class of two, and apply it to the task.
 
         The result is None if no class is rare, the user has set the threshold, or validation lacks one of the classes.
@@ -67,7 +67,7 @@ class NodeProblem(GraphProblem):
         if target.threshold is not None or not len(valid):
             return None
         predicted = task.evaluator.evaluate("valid", self.config.eval).details
-        threshold = task.world.decide(target.best_threshold(task.data.labels[valid], predicted))
+        threshold = task.world.broadcast(target.best_threshold(task.data.labels[valid], predicted))
         if threshold is None:
             return None
         log.detail(f"Validation chose the threshold {threshold:.3g} for the class {target.classes[target.positive]!r}")
@@ -81,12 +81,12 @@ class NodeProblem(GraphProblem):
         if with_slow:
             world = evaluator.world
             metrics = features_alone(evaluator.data, evaluator.target) if world.is_main else {}
-            metrics = world.decide(metrics)
+            metrics = world.broadcast(metrics)
             if metrics:
                 baselines.append(Baseline("features_baseline", "features alone", metrics, GRAPH_DID_NOT_HELP))
         return baselines
 
-    def illustrate(self, task: Classification, test: Evaluation, board: Board, epoch: int) -> None:
+    def illustrate(self, task: NodeTask, test: Evaluation, board: TensorBoardWriter, epoch: int) -> None:
         """Write to TensorBoard the embeddings, the test confusion matrix, and for two classes a PR curve."""
         from sklearn.metrics import confusion_matrix
 

@@ -33,7 +33,7 @@ def _training_graph(evaluator: NodeEvaluator) -> ops.Graph:
     return evaluator.inputs.build_graph(~is_held_out[data.edges].any(1))
 
 
-class Classification(GraphTask[Nodes, NodeBatch]):
+class NodeTask(GraphTask[Nodes, NodeBatch]):
     """Trains a node model on the training nodes' targets: classes, several labels, or numbers.
 
     Attributes:
@@ -100,7 +100,7 @@ class Classification(GraphTask[Nodes, NodeBatch]):
         if not self.sampled:
             return iter([(self.full_batch, len(self.data.train))])
         node_batches = torch.from_numpy(random.permutation(self.data.train)).tensor_split(self.steps)
-        local_nodes = (nodes[self.world.share(len(nodes))] for nodes in node_batches)
+        local_nodes = (nodes[self.world.even_slice(len(nodes))] for nodes in node_batches)
         seed = int(random.integers(2**62)) + self.world.rank
         return zip(self.loader.batches(local_nodes, seed), map(len, node_batches), strict=True)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gnn_ascend.data.pairs import NO_KEYS, contains, pairs_of
+from gnn_ascend.data.pairs import NO_KEYS, contains, pairs_of_users
 from gnn_ascend.log import log
 from gnn_ascend.models.base import BlendedModel
 from gnn_ascend.models.scorers import BlendCandidates
@@ -63,7 +63,7 @@ class TimingSearch:
         list_maker = signals.list_maker
         data = list_maker.data
         self.users = self._sample_users(users)
-        valid_pairs = pairs_of(data.valid, served)
+        valid_pairs = pairs_of_users(data.valid, served)
         self.valid_pairs = valid_pairs[np.isin(valid_pairs[:, 0], self.users)]
         self.excluded = NO_KEYS if data.repeats else list_maker.train_items.keys(self.users)
         self.batch_size = signals.base_scorer.batch_size
@@ -75,7 +75,7 @@ class TimingSearch:
         has_boosts = "transitions" in self.signals.available or "repeat" in self.signals.available
         pairs_per_user = PAIRS_PER_USER_WITH_BOOSTS if has_boosts else PAIRS_PER_USER
         sample_size = np.clip(len(self.signals.list_maker.data.train) // pairs_per_user, MIN_USERS, MAX_USERS)
-        num_users = sum(self.world.gather(len(users)))
+        num_users = sum(self.world.all_gather(len(users)))
         hashes = users * HASH_MULTIPLIER % 2**32
         return users[hashes < 2**32 * sample_size / num_users]
 
@@ -97,7 +97,7 @@ class TimingSearch:
             _, num_relevant = np.unique(self.valid_pairs[:, 0], return_counts=True)
             ideal_dcg = discounts.cumsum()[num_relevant.clip(max=K) - 1]
             ndcg = hits @ discounts[:list_length] / ideal_dcg
-            self._ndcg_cache[timing] = np.concatenate(self.world.gather(ndcg))
+            self._ndcg_cache[timing] = np.concatenate(self.world.all_gather(ndcg))
         return self._ndcg_cache[timing]
 
     def _try_values(self, timing: Timing, key: str, values: Iterable[Any]) -> Timing:
@@ -109,7 +109,7 @@ class TimingSearch:
 
     def _half_lives_to_try(self, signal: str) -> list[str]:
         in_time = []
-        if self.signals.list_maker.data.has("times"):
+        if self.signals.list_maker.data.has_column("times"):
             in_time = [self.signals.fraction_of_period(fraction) for fraction in HALF_LIVES_IN_TIME]
         if signal == "trend":  # a trend is over all users, so it cannot age by one user's items
             return in_time

@@ -46,7 +46,7 @@ class RankingEvaluator(ListEvaluator[Ranker, Interactions]):
 
     def with_time_signals(self, scorer: Scorer) -> Scorer:
         """Return the scorer with the time-aware signals added, as this evaluator's `timing` sets them."""
-        return scorer.wrapped(lambda base_scorer: self.time_signals(base_scorer).scorer(self.timing))
+        return scorer.wrap_vector_scorer(lambda base_scorer: self.time_signals(base_scorer).scorer(self.timing))
 
     def scorer(self) -> Scorer:
         """Return the model's scorer with the time-aware signals added."""

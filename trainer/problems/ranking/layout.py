@@ -23,12 +23,12 @@ class _UnitCosts(NamedTuple):
 
 
 UNIT_COSTS = {"cpu": _UnitCosts(64, 12), "npu": _UnitCosts(512, 30), "cuda": _UnitCosts(32, 10)}
-LEAN_FROM = 2**24  # from this many training pairs on, even a single rank takes "rows", which needs less memory
+ROWS_FROM_PAIRS = 2**24  # from this many training pairs on, even a single rank takes "rows", which needs less memory
 MAX_RANKS = 4096  # the most ranks that an error suggests
 
 
 @dataclass(frozen=True)
-class Sizes:
+class JobSizes:
     """The sizes of a LightGCN job, from which its memory, traffic and time are estimated for each sharding layout.
 
     Attributes:
@@ -50,19 +50,19 @@ class Sizes:
     validates: bool = True
     negatives: bool = False
 
-    def table(self, rows: int) -> int:
+    def table_bytes(self, rows: int) -> int:
         """Return the bytes of a float32 embedding table with that many rows."""
         return 4 * rows * self.dim
 
-    def on_device(self, shard: str, ranks: int, cpu: bool) -> float:
+    def device_bytes(self, shard: str, ranks: int, cpu: bool) -> float:
         """Estimate the peak bytes on each rank's device in training.
 
         Args:
             shard: the layout, "rows" or "width".
             cpu: whether the device is a CPU, whose memory must hold the host's part too.
         """
-        table = self.table(self.users + self.items)
-        batch = self.table(min(self.batch, self.pairs))
+        table = self.table_bytes(self.users + self.items)
+        batch = self.table_bytes(min(self.batch, self.pairs))
         if shard == "width":
             # A rank holds six copies of its columns (weights, Adam's two moments, the gradient and the hops), or else
             # three of them beside three whole tables.
@@ -77,29 +77,31 @@ class Sizes:
         graph = 8 * self.pairs
         total = (copies * table + graph + 2 * batch) / ranks
         if ranks > 1:  # propagation needs the vectors of all items on every rank
-            total += 3 * self.table(self.items)
+            total += 3 * self.table_bytes(self.items)
         if cpu:
-            return total + self.on_host(ranks)
-        plans_and_partial_sums = (8 * self.pairs + self.table(max(self.users, self.items * ranks))) / ranks
+            return total + self.host_bytes(ranks)
+        plans_and_partial_sums = (8 * self.pairs + self.table_bytes(max(self.users, self.items * ranks))) / ranks
         return total + plans_and_partial_sums
 
-    def on_host(self, ranks: int) -> float:
+    def host_bytes(self, ranks: int) -> float:
         """Estimate the bytes of host memory that each rank needs in the layout "rows"."""
         bytes_per_pair = 16 if self.negatives else 8  # the pair, and its entry in the look-up of negatives
         ids = 70 * (self.users + self.items)  # every rank has every id, as a string
         buffers = 150e6  # blocks of data in passing
         return bytes_per_pair * self.pairs / ranks + ids + buffers
 
-    def sent(self, shard: str, ranks: int) -> float:
+    def bytes_sent(self, shard: str, ranks: int) -> float:
         """Estimate the bytes that each rank sends to the others in a training step, in the layout `shard`."""
-        batch = self.table(min(self.batch, self.pairs)) / ranks
+        batch = self.table_bytes(min(self.batch, self.pairs)) / ranks
         items_per_sample = 2 if self.negatives else 1
         # Vectors travel forward and their gradients back, hence the factors of 2. A rank keeps 1 / ranks for itself.
         if shard == "width":
             exchanged = 2 * (1 + items_per_sample) * batch
         else:
-            distinct_vectors = batch + min(items_per_sample * batch, self.table(self.items))  # users', then items'
-            exchanged = 4 * self.layers * self.table(self.items) + 2 * distinct_vectors
+            distinct_vectors = batch + min(
+                items_per_sample * batch, self.table_bytes(self.items)
+            )  # users', then items'
+            exchanged = 4 * self.layers * self.table_bytes(self.items) + 2 * distinct_vectors
         return exchanged * (ranks - 1) / ranks
 
     def cost(self, shard: str, ranks: int, device_type: str) -> float:
@@ -109,8 +111,8 @@ class Sizes:
         fetches = 4 * self.layers * self.pairs
         # Both layouts divide the bytes among the ranks. Only "rows" divides the number of fetches too.
         ranks_sharing_fetches = ranks if shard == "rows" else 1
-        reading = self.table(fetches) / ranks + unit_costs.fetch * fetches / ranks_sharing_fetches
-        return reading + unit_costs.byte_sent * self.sent(shard, ranks)
+        reading = self.table_bytes(fetches) / ranks + unit_costs.fetch * fetches / ranks_sharing_fetches
+        return reading + unit_costs.byte_sent * self.bytes_sent(shard, ranks)
 
 
 def _format_bytes(size: float) -> str:
@@ -125,21 +127,21 @@ def _format_ranks(count: int) -> str:
     return "1 rank" if count == 1 else f"{count} ranks"
 
 
-def _does_not_fit(sizes: Sizes, shard: str, world: World, free: float, cpu: bool) -> InputError:
+def _does_not_fit(sizes: JobSizes, shard: str, world: World, free: float, cpu: bool) -> InputError:
     """Return the error for a job that needs more than `free` bytes, with the number of ranks that would do."""
     way_out = "no number of ranks would do, so lower model.dim"
     for ranks in range(world.size, min(MAX_RANKS, sizes.users) + 1):
-        if sizes.on_device("rows", ranks, cpu) <= free:
+        if sizes.device_bytes("rows", ranks, cpu) <= free:
             way_out = f"with train.shard=rows, {_format_ranks(ranks)} with that much each would do; or lower model.dim"
             break
-    needed = sizes.on_device(shard, world.size, cpu)
+    needed = sizes.device_bytes(shard, world.size, cpu)
     return InputError(
         f"the model needs about {_format_bytes(needed)} on each of {_format_ranks(world.size)}, "
         f"but {world.device} has {_format_bytes(free)} free for one; {way_out}"
     )
 
 
-def _layouts_to_consider(requested: str, sizes: Sizes, ranks: int) -> list[str]:
+def _layouts_to_consider(requested: str, sizes: JobSizes, ranks: int) -> list[str]:
     """Return the requested layout, or for "auto" those that leave every rank something to hold."""
     if requested != "auto":
         return [requested]
@@ -150,7 +152,7 @@ def _layouts_to_consider(requested: str, sizes: Sizes, ranks: int) -> list[str]:
     return ["width", "rows"]
 
 
-def choose_shard(requested: str, sizes: Sizes, world: World) -> str:
+def choose_shard(requested: str, sizes: JobSizes, world: World) -> str:
     """Return the sharding layout to train with: "rows", or "width", which on one rank is the unsharded model.
 
     All ranks must call it, and all get the same answer.
@@ -163,9 +165,9 @@ def choose_shard(requested: str, sizes: Sizes, world: World) -> str:
     """
     ranks = world.size
     cpu = npu.is_simulated(world.device) or world.device.type == "cpu"
-    ranks_sharing_memory = world.on_this_host if cpu else 1
-    free = min(world.gather(devices.free_memory(world.device) / ranks_sharing_memory))
-    needed = {shard: sizes.on_device(shard, ranks, cpu) for shard in _layouts_to_consider(requested, sizes, ranks)}
+    ranks_sharing_memory = world.local_size if cpu else 1
+    free = min(world.all_gather(devices.free_memory(world.device) / ranks_sharing_memory))
+    needed = {shard: sizes.device_bytes(shard, ranks, cpu) for shard in _layouts_to_consider(requested, sizes, ranks)}
     fitting = [shard for shard in needed if needed[shard] <= free]
     if not fitting:
         smallest = min(needed, key=lambda shard: needed[shard])
@@ -177,7 +179,7 @@ def choose_shard(requested: str, sizes: Sizes, world: World) -> str:
     if ranks > 1:
         chosen = min(costs, key=lambda shard: costs[shard])
     else:
-        preferred = "rows" if sizes.pairs >= LEAN_FROM else "width"
+        preferred = "rows" if sizes.pairs >= ROWS_FROM_PAIRS else "width"
         chosen = preferred if preferred in fitting else fitting[0]
     if ranks == 1 and chosen == "width":  # nothing is sharded, so there is nothing to explain
         return chosen
@@ -186,7 +188,7 @@ def choose_shard(requested: str, sizes: Sizes, world: World) -> str:
     for shard in needed:
         reason = f"{shard} holds {_format_bytes(needed[shard])}"
         if ranks > 1:
-            reason += f", sends {_format_bytes(sizes.sent(shard, ranks))} a step"
+            reason += f", sends {_format_bytes(sizes.bytes_sent(shard, ranks))} a step"
         if shard not in fitting:
             reason += ", and does not fit"
         elif ranks > 1:

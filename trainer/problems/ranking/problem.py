@@ -24,7 +24,7 @@ from trainer.problems.predictor import Predictor
 from trainer.problems.problem import Choice, Initialise
 from trainer.problems.ranking.choosing import choose_blend, choose_timing
 from trainer.problems.ranking.evaluator import RankingEvaluator
-from trainer.problems.ranking.layout import Sizes, choose_shard
+from trainer.problems.ranking.layout import JobSizes, choose_shard
 from trainer.problems.ranking.rows_task import RankingByRows, RowShardedEvaluator
 from trainer.problems.ranking.stored_vectors import StoredVectors
 from trainer.problems.ranking.task import FitOnceTask, RankingTask
@@ -79,7 +79,7 @@ class RankingProblem(LogProblem):
 
     def task(self, data: Interactions, world: World, initialise: Initialise) -> Task:
         """Build and initialise the model, row-sharded if `train.shard` comes to that, and return its task."""
-        if data.has("times"):
+        if data.has_column("times"):
             self.spec.options.require_units(data.times_are_order)
         if self._shards_rows(data, world):
             return self._task_by_rows(data, world, initialise)
@@ -99,7 +99,7 @@ class RankingProblem(LogProblem):
             pairs += sum(map(len, data.relations.values()))
         validates = len(data.valid) > 0
         negatives = settings["loss"] == "bpr"
-        sizes = Sizes(users, data.num_items, pairs, settings["dim"], settings["layers"], batch, validates, negatives)
+        sizes = JobSizes(users, data.num_items, pairs, settings["dim"], settings["layers"], batch, validates, negatives)
         return choose_shard(self.config.train.shard, sizes, world) == "rows"
 
     def _task_by_rows(self, data: Interactions, world: World, initialise: Initialise) -> Task:
@@ -155,7 +155,7 @@ class RankingProblem(LogProblem):
     def baselines(self, evaluator: RankingEvaluator, settings: Eval, with_slow: bool) -> list[Baseline]:
         """Return the test metrics of the most popular items, and for data with times of the recently popular ones."""
         baselines = super().baselines(evaluator, settings, with_slow)
-        if evaluator.data.has("times"):
+        if evaluator.data.has_column("times"):
             baselines.append(Baseline("recent_baseline", "recently popular", evaluator.recent_baseline(settings)))
         return baselines
 

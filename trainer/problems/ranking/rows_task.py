@@ -54,16 +54,16 @@ class RowShardedEvaluator(RankingEvaluator):
 
         All ranks must call it, since the users' vectors are gathered from their owners.
         """
-        from trainer.reporting.board import PROJECTED
+        from trainer.reporting.board import MAX_PROJECTED_VECTORS
 
         data = self.data
         local_vectors, item_vectors, _ = self.model.factors()
-        users = _evenly_spaced(data.num_users, PROJECTED)
-        items = _evenly_spaced(data.num_items, PROJECTED)
+        users = _evenly_spaced(data.num_users, MAX_PROJECTED_VECTORS)
+        items = _evenly_spaced(data.num_items, MAX_PROJECTED_VECTORS)
         owned = self.model.propagation.users
         local_rows = users[(users >= owned.start) & (users < owned.stop)] - owned.start
         local_sample = local_vectors.index_select(0, self.on_device(local_rows)).cpu().numpy()
-        user_sample = torch.from_numpy(np.concatenate(self.world.gather(local_sample))).to(item_vectors.device)
+        user_sample = torch.from_numpy(np.concatenate(self.world.all_gather(local_sample))).to(item_vectors.device)
         item_sample = item_vectors.index_select(0, self.on_device(items))
         return {
             "user": ([data.user_ids[user] for user in users], user_sample),
@@ -85,7 +85,7 @@ class RankingByRows(RankingTask):
         self._shards = shards  # the base constructor asks for them
         super().__init__(evaluator, settings)
         self.local_pairs = self.data.of_users(shards.users).train
-        self.pair_ends = np.cumsum(shards.world.gather(len(self.local_pairs)))
+        self.pair_ends = np.cumsum(shards.world.all_gather(len(self.local_pairs)))
 
     def _shard_model(self, model: Ranker, world: World) -> RowShards:
         return self._shards  # the model was built sharded
@@ -94,7 +94,7 @@ class RankingByRows(RankingTask):
     def _user_sampler(self) -> UniformUserSampler:
         """A sampler over the users of all ranks. Building it is an exchange among the ranks."""
         local_counts = np.diff(row_offsets(self.local_pairs, self.sharing.users))
-        return UniformUserSampler(np.concatenate(self.world.gather(local_counts)), self.data.num_items)
+        return UniformUserSampler(np.concatenate(self.world.all_gather(local_counts)), self.data.num_items)
 
     @cached_property
     def _negative_lookup(self) -> NegativeLookup:
@@ -103,7 +103,7 @@ class RankingByRows(RankingTask):
     def _draw_epoch(self, random: np.random.Generator) -> Epoch:
         """Return the epoch's pair indices, with negative numbers if the model needs them. All ranks get the same."""
         count = len(self.data.train)
-        if self.data.has("weights"):
+        if self.data.has_column("weights"):
             return self._weighted_sampler.epoch(random)
         if self.model.needs_negatives:
             return self._user_sampler.epoch(count, random)
@@ -122,14 +122,14 @@ class RankingByRows(RankingTask):
         owners = self.pair_ends.searchsorted(drawn[0], "right").astype(np.uint16)  # NumPy radix-sorts 16-bit integers
         by_owner = owners.argsort(kind="stable")
         send_counts = np.bincount(owners, minlength=world.size).tolist()
-        receive_counts = world.swap_counts(send_counts)
-        requests = world.swap(torch.from_numpy(drawn.T[by_owner]), send_counts, receive_counts).numpy()
+        receive_counts = world.exchange_counts(send_counts)
+        requests = world.all_to_all(torch.from_numpy(drawn.T[by_owner]), send_counts, receive_counts).numpy()
 
         replies = self.data.train.take(requests[:, 0], 0)
         if self.model.needs_negatives:
             replies = np.column_stack([replies, self._negative_lookup.items(replies[:, 0], requests[:, 1])])
         samples = np.empty((replies.shape[1], len(by_owner)), np.int32)
-        samples[:, by_owner] = world.swap(torch.from_numpy(replies), receive_counts, send_counts).numpy().T
+        samples[:, by_owner] = world.all_to_all(torch.from_numpy(replies), receive_counts, send_counts).numpy().T
         return samples
 
     def _batches_of_pairs(self, random: np.random.Generator) -> Iterator[RankingBatch]:

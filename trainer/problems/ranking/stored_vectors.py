@@ -13,7 +13,7 @@ from gnn_ascend.models.base import Model, Ranker
 from gnn_ascend.models.scorers import DotProduct, Folding
 from gnn_ascend.models.signals.transitions import TransitionTable
 from trainer.parallel.rows import RowShards
-from trainer.storage.tensor_stream import Streamed, map_tensors
+from trainer.storage.tensor_stream import StreamedTensor, map_tensors
 
 
 def save_vectors(path: Path, model: Ranker, shards: RowShards) -> None:
@@ -44,7 +44,7 @@ def save_vectors(path: Path, model: Ranker, shards: RowShards) -> None:
         if folding.others is not None:
             sharded["other_sums"], sharded["other_counts"] = folding.others
 
-    tables = {name: Streamed.of(tensor) for name, tensor in replicated.items()}
+    tables = {name: StreamedTensor.of(tensor) for name, tensor in replicated.items()}
     for name, tensor in sharded.items():
         tables[name] = shards.streamed([(tensor, shards.owned[0])])
     shards.save_streamed(path, tables, folding_settings)

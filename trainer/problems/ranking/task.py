@@ -23,7 +23,7 @@ from ops_ascend import npu
 from ops_ascend.runtime.transfer import upload
 from trainer.config.settings import Eval, Train
 from trainer.parallel.sharing import Sharing
-from trainer.parallel.width import ByWidth, WidthShards
+from trainer.parallel.width import ByWidth, ColumnShards
 from trainer.parallel.world import World
 from trainer.problems.evaluator import Evaluator
 from trainer.problems.ranking.evaluator import RankingEvaluator
@@ -105,7 +105,7 @@ class FitOnceTask(Task[R, Interactions, RankingBatch]):
         self.model.fit()
         # Accelerators may round differently, so all ranks take the first rank's result.
         for buffer in self.model.buffers():
-            self.world.copy_from_first(buffer)
+            self.world.broadcast_tensor(buffer)
         return {}
 
     def batches(self, random: np.random.Generator) -> Iterator[RankingBatch]:
@@ -132,7 +132,7 @@ class FitOnceTask(Task[R, Interactions, RankingBatch]):
             return None if self.data.repeats else "without dataset.repeats=true"
         if signal == "transitions":
             return None if "sequences" in self.model.uses else "on this model; lightgcn_sequential has them"
-        if not self.data.has("times"):
+        if not self.data.has_column("times"):
             return "on data without times"
         if not isinstance(self.model, RankingModel):
             return "on a model without vectors"
@@ -178,7 +178,7 @@ class RankingTask(FitOnceTask[RankingModel]):
         if world.size == 1:
             return Sharing(world)
         if isinstance(model, GraphEmbeddingModel) and "width" in model.shards:
-            shards = WidthShards(model.local_embedding.shape[1], world)
+            shards = ColumnShards(model.local_embedding.shape[1], world)
             model.set_shard(ByWidth(model.propagation, shards), shards.part(model.local_embedding.data))
             return shards
         log.warning(
@@ -199,7 +199,7 @@ class RankingTask(FitOnceTask[RankingModel]):
             return slice(0, size), 1.0
         # A loss may compare the samples within a group. Ranks take whole groups, so sharding does not change it.
         group_sizes = self.model.groups(size)
-        local_groups = self.world.share(len(group_sizes))
+        local_groups = self.world.even_slice(len(group_sizes))
         start = sum(group_sizes[: local_groups.start])
         count = sum(group_sizes[local_groups])
         if count == 0:  # the rank must still join the exchanges, so it repeats two samples, which count for nothing
@@ -239,7 +239,7 @@ class RankingTask(FitOnceTask[RankingModel]):
         """Return an epoch's samples as (2 or 3, training pairs): users, items, and negatives if they are needed."""
         train = self.data.train
         count = len(train)
-        if self.data.has("weights"):
+        if self.data.has_column("weights"):
             drawn = self._weighted_sampler.epoch(random)(0, count)
             users, items = train.take(drawn[0], 0).T
             columns = [users, items]

@@ -46,7 +46,7 @@ class TimeSignals:
         self.list_maker = list_maker
         self.transitions = transitions
         data = list_maker.data
-        has_times_and_vectors = data.has("times") and type(base_scorer) is DotProduct
+        has_times_and_vectors = data.has_column("times") and type(base_scorer) is DotProduct
         can_apply = {
             "transitions": transitions is not None,
             "repeat": data.repeats,

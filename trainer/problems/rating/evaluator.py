@@ -83,8 +83,8 @@ class RatingEvaluator(ListEvaluator[RatingModel, Ratings]):
     def measure(self, split: str, settings: Eval) -> Evaluation:
         """Return a split's RMSE and MAE. The test split adds the ranking metrics. The ranks share the work."""
         pairs = getattr(self.data, split)
-        local_predictions = self.predict_ratings(pairs[self.world.share(len(pairs))])
-        metrics = self._errors(split, np.concatenate(self.world.gather(local_predictions)))
+        local_predictions = self.predict_ratings(pairs[self.world.even_slice(len(pairs))])
+        metrics = self._errors(split, np.concatenate(self.world.all_gather(local_predictions)))
         if split != "test":
             return Evaluation(metrics)
         (ranking,) = self.ranking_evaluations(self.model.scorer(), split, settings)

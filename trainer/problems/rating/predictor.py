@@ -7,7 +7,7 @@ import numpy as np
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import RatingModel
-from gnn_ascend.models.core.histories import Events
+from gnn_ascend.models.core.histories import UserEvents
 from trainer.problems.rating.evaluator import RatingEvaluator
 from trainer.problems.shared.logs.predictor import Recommender
 
@@ -29,7 +29,9 @@ class RatingPredictor(Recommender[RatingModel, Ratings]):
         scores[has_score] = self._predict_ratings(users[has_score], items[has_score])
         return scores
 
-    def _pair_values(self, users: np.ndarray, positions: np.ndarray, items: np.ndarray, added: Events) -> np.ndarray:
+    def _pair_values(
+        self, users: np.ndarray, positions: np.ndarray, items: np.ndarray, added: UserEvents
+    ) -> np.ndarray:
         if len(added.items):
             raise InputError("a rating model rates pairs for the users that it was trained on, so it takes no history")
         return self._predict_ratings(users[positions], items)

@@ -28,7 +28,7 @@ class RatingTask(Task[RatingModel, Ratings, RatingBatch]):
         num_ratings = len(self.data.train)
         self.steps = math.ceil(num_ratings / batch_size(settings, num_ratings))
         self._weighted_sampler = None
-        if self.data.has("weights"):
+        if self.data.has_column("weights"):
             self._weighted_sampler = WeightedPairSampler(self.data, with_negatives=False)
         if self.world.size > 1:
             log.info(

@@ -21,8 +21,8 @@ from gnn_ascend.data.building.graphs.transform import (
 from gnn_ascend.data.pairs import pack
 from gnn_ascend.data.schema import ColumnSchema
 from gnn_ascend.data.tables import Table, TextFormat
-from gnn_ascend.data.tables.cells import distinct, is_number, numbers
-from gnn_ascend.data.tables.columns import plain
+from gnn_ascend.data.tables.cells import distinct_cells, is_number, to_numbers
+from gnn_ascend.data.tables.columns import normalize_heading
 from gnn_ascend.data.tables.counters import is_row_counter
 from gnn_ascend.errors import InputError, require_choice
 from gnn_ascend.log import log
@@ -35,7 +35,7 @@ MIN_NODES_PER_CLASS = 5  # labelled nodes, on average
 MIN_MARKED_NODES = 3  # in a one-hot column, of each of its two values
 FEW_NUMBERS = 10  # a column needs more distinct values than this to leak a regression target
 
-# The headings, in the form of `plain`, that the versions which wrote "only_numbers" into a recipe left out.
+# The headings, in the form of `normalize_heading`, that the versions which wrote "only_numbers" into a recipe left out.
 _OLD_IGNORED_HEADINGS = re.compile(r"unnamed0|index|(train|val|valid|test)mask|(label|class)(id|idx|index|code)?")
 
 
@@ -55,18 +55,18 @@ def fit_columns(
         train: the indices of the rows to fit on.
         earlier_columns: the name, kind and schema of each column that an earlier run used. The table must have them.
     """
-    ignored = {plain(name) for name, kind in kinds.items() if kind == "ignore"}
-    earlier_columns = [column for column in earlier_columns if plain(column["name"]) not in ignored]
+    ignored = {normalize_heading(name) for name, kind in kinds.items() if kind == "ignore"}
+    earlier_columns = [column for column in earlier_columns if normalize_heading(column["name"]) not in ignored]
     require_columns(table, earlier_columns)
     earlier_by_heading = {find_heading(table, column["name"]): column for column in earlier_columns}
     user_kinds = _kinds_by_heading(table, kinds)
 
     fitted_columns = []
     log_lines = []
-    for name, column in table.others.items():
+    for name, column in table.other_columns.items():
         earlier = earlier_by_heading.get(name, {})
         advice = f". To say what it holds, set {_setting_for(name)} to one of {', '.join(KINDS)}"
-        with table.naming(f"column {name!r}", advice):
+        with table.locating_bad_cells(f"column {name!r}", advice):
             if name in user_kinds:
                 kind = user_kinds[name]
             else:
@@ -83,7 +83,7 @@ def fit_columns(
 
 
 def _setting_for(heading: str) -> str:
-    return f"dataset.columns.{plain(heading) or heading}"
+    return f"dataset.columns.{normalize_heading(heading) or heading}"
 
 
 def _kinds_by_heading(table: Table, kinds: Mapping[str, str]) -> dict[str, str]:
@@ -98,14 +98,14 @@ def _kinds_by_heading(table: Table, kinds: Mapping[str, str]) -> dict[str, str]:
             log.warning(f"{table.path} has no column {name!r} to ignore")
         else:
             raise InputError(
-                f"dataset.columns names {name!r}, but the other columns of {table.path} are {list(table.others)}"
+                f"dataset.columns names {name!r}, but the other columns of {table.path} are {list(table.other_columns)}"
             )
     return by_heading
 
 
 def _automatic_kind(table: Table, name: str, earlier_kind: str | None, target: Target, text_format: TextFormat) -> str:
     """Return the kind of a column that the user said nothing about: "ignore" if it must not be a feature."""
-    column = table.others[name]
+    column = table.other_columns[name]
     if earlier_kind is not None:
         kind = earlier_kind
     elif _is_named_like_label(table, name) or is_row_counter(name, column) or is_split_column(table, name):
@@ -125,8 +125,8 @@ def _automatic_kind(table: Table, name: str, earlier_kind: str | None, target: T
 
 def _is_named_like_label(table: Table, name: str) -> bool:
     """Return whether a heading, such as `label_id` or `class_encoded`, names a copy of the label."""
-    stems = (plain(table.names.get("label", "label")), "label", "class")
-    return plain(name) in [stem + ending for stem in stems for ending in CODE_ENDINGS]
+    stems = (normalize_heading(table.names.get("label", "label")), "label", "class")
+    return normalize_heading(name) in [stem + ending for stem in stems for ending in CODE_ENDINGS]
 
 
 def _leaks_target(kind: str, column: pa.ChunkedArray, target: Target, text_format: TextFormat) -> bool:
@@ -135,13 +135,13 @@ def _leaks_target(kind: str, column: pa.ChunkedArray, target: Target, text_forma
     if target.kind == "number":
         if target.values is None or kind not in ("number", "count"):
             return False
-        values = numbers(column, text_format.decimal, NO_NUMBER)[labelled]
+        values = to_numbers(column, text_format.decimal, NO_NUMBER)[labelled]
         return len(np.unique(values)) > FEW_NUMBERS and _is_monotone(values, target.values[labelled, 0])
 
     num_classes = len(target.classes)
     if num_classes < 2 or len(labelled) < MIN_NODES_PER_CLASS * num_classes:
         return False
-    _, cell_codes = distinct(column)
+    _, cell_codes = distinct_cells(column)
     values, codes = np.unique(cell_codes[labelled], return_inverse=True)
     if len(values) == 2 and _marks_a_class(codes == 1, target, labelled):
         return True
@@ -206,15 +206,19 @@ def fit_only_numbers(
         ignored: the headings of the columns to leave out.
         train: the indices of the rows to fit on.
     """
-    ignored_names = set(map(plain, ignored))
+    ignored_names = set(map(normalize_heading, ignored))
     fitted_columns = []
-    for name, column in table.others.items():
-        first_cells, _ = distinct(column[:50])  # as many as those versions looked at
+    for name, column in table.other_columns.items():
+        first_cells, _ = distinct_cells(column[:50])  # as many as those versions looked at
         cells = [cell for cell in first_cells.to_pylist() if cell]
         is_mostly_numbers = 2 * sum(map(is_number, cells)) > len(cells)
-        if plain(name) in ignored_names or _OLD_IGNORED_HEADINGS.fullmatch(plain(name)) or not is_mostly_numbers:
+        if (
+            normalize_heading(name) in ignored_names
+            or _OLD_IGNORED_HEADINGS.fullmatch(normalize_heading(name))
+            or not is_mostly_numbers
+        ):
             continue
-        with table.naming(f"column {name!r}"):
+        with table.locating_bad_cells(f"column {name!r}"):
             fitted = fit_column(name, "number", column, train, text_format, ColumnSchema())
         if fitted:
             fitted_columns.append(fitted | {"gaps": False})  # those versions had no feature for missing values

@@ -10,7 +10,7 @@ import pyarrow as pa
 from gnn_ascend.data.building.graphs.vectors import VECTOR_SAMPLE, are_vectors, is_float_list_column
 from gnn_ascend.data.extremes import usual_range
 from gnn_ascend.data.tables import TextFormat
-from gnn_ascend.data.tables.cells import MISSING, PERHAPS_MISSING, distinct, is_number, numbers
+from gnn_ascend.data.tables.cells import MISSING, PERHAPS_MISSING, distinct_cells, is_number, to_numbers
 from gnn_ascend.data.tables.time_numbers import COMPACT_DATE
 from gnn_ascend.data.tables.time_text import are_dates
 
@@ -77,7 +77,7 @@ def guess_column_kind(name: str, column: pa.ChunkedArray, text_format: TextForma
     if are_mostly_numbers(values) and not are_lists(cells):
         if _DATE_HEADING.search(name) and all(re.fullmatch(COMPACT_DATE, cell) for cell in values):
             return "date"
-        return _kind_of_numbers(name, numbers(column, text_format.decimal, NO_NUMBER))
+        return _kind_of_numbers(name, to_numbers(column, text_format.decimal, NO_NUMBER))
     if all(cell.lower() in BOOLEAN_VALUES for cell in values):
         return "boolean"
     if are_dates(values[:DATE_SAMPLE]).mean() > 0.5:
@@ -88,11 +88,11 @@ def guess_column_kind(name: str, column: pa.ChunkedArray, text_format: TextForma
 def _sample_cells(column: pa.ChunkedArray) -> list[str]:
     """Return evenly spaced cells as text, without missing values. If all those miss, return the distinct cells."""
     step = max(1, len(column) // SAMPLED_ROWS)
-    names, codes = distinct(column.take(np.arange(0, len(column), step)))
+    names, codes = distinct_cells(column.take(np.arange(0, len(column), step)))
     sample = [cell for cell in np.array(names.to_pylist(), object)[codes] if cell not in NO_VALUE]
     if sample:
         return sample
-    names, _ = distinct(column)
+    names, _ = distinct_cells(column)
     return [cell for cell in names.to_pylist() if cell not in NO_VALUE]
 
 
@@ -115,7 +115,7 @@ def _kind_of_text(cells: list[str], column: pa.ChunkedArray) -> str:
     if mostly_have_spaces or sum(bool(_CHINESE_OR_JAPANESE.search(cell)) for cell in cells) > len(cells) / 2:
         return "text"
     # Single words that seldom recur in the sample may still recur in the whole column.
-    all_distinct, _ = distinct(column)
+    all_distinct, _ = distinct_cells(column)
     return "id" if len(all_distinct) > ID_SHARE * len(column) else "category"
 
 

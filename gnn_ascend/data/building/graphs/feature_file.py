@@ -87,7 +87,7 @@ def _load_matrix(source: Path | InMemory) -> Any:
     if isinstance(source, Path):
         stored = np.load(source, mmap_mode="c")
         if isinstance(stored, np.ndarray):
-            return disk.mapped(source)
+            return disk.map_file(source)
         with stored as archive:
             if len(archive.files) == 1:  # from numpy.savez; SciPy writes several arrays
                 return archive[archive.files[0]]
@@ -95,7 +95,7 @@ def _load_matrix(source: Path | InMemory) -> Any:
     if scipy.sparse.issparse(source.content):
         return source.content.tocsr()
     if hasattr(source.content, "columns"):  # a data frame
-        return np.column_stack([column.to_numpy() for column in source.arrow().columns])
+        return np.column_stack([column.to_numpy() for column in source.to_arrow().columns])
     return np.asarray(source.content)
 
 
@@ -170,4 +170,4 @@ def apply_array_transform(features: Any, recipe: Mapping[str, Any], source: obje
             file.write(((block - mean) / scale).astype(np.float32, order="C").data)
         file.flush()
         warn_of_clipping(num_clipped, source)
-        return disk.mapped(file, dtype=np.float32, shape=features.shape)
+        return disk.map_file(file, dtype=np.float32, shape=features.shape)

@@ -27,7 +27,7 @@ from gnn_ascend.log import log
 TableSource = str | InMemory  # a path, or what was passed in memory in its place
 
 
-def kinds_only(recipe: dict[str, Any]) -> dict[str, Any]:
+def recipe_without_statistics(recipe: dict[str, Any]) -> dict[str, Any]:
     """Strip the fitted statistics from a run's `Nodes.recipe`, and keep its decisions about the tables' columns.
 
     A refit from scratch reads its tables by the result, and fits the features anew.
@@ -40,7 +40,7 @@ def kinds_only(recipe: dict[str, Any]) -> dict[str, Any]:
         {"name": column["name"], "kind": column["kind"], "schema": column.get("schema", {})}
         for column in recipe.get("columns") or ()
     ]
-    by_node_type = {node_type: kinds_only(other) for node_type, other in recipe.get("kinds", {}).items()}
+    by_node_type = {node_type: recipe_without_statistics(other) for node_type, other in recipe.get("kinds", {}).items()}
     return {"decided": decided, "kinds": by_node_type, "headings": recipe.get("names", {})}
 
 
@@ -111,10 +111,11 @@ class NodeFeatureSettings(TextFormat):
         scratch: Path | None,
     ) -> Any:
         features, was_dense = read_features(file, node_ids(table))
-        if table.others:
-            log.info(f"{file} takes the place of the columns {', '.join(list(table.others)[:10])}")
+        if table.other_columns:
+            log.info(f"{file} takes the place of the columns {', '.join(list(table.other_columns)[:10])}")
 
-        # Only a whole recipe, as a warm start passes it, has one of these keys. The result of `kinds_only` has neither.
+        # Only a whole recipe, as a warm start passes it, has one of these keys.
+        # The result of `recipe_without_statistics` has neither.
         if "names" in earlier_recipe or "only_numbers" in earlier_recipe:
             recipe["limits"] = earlier_recipe.get("limits")
             recipe["scaling"] = earlier_recipe.get("scaling")

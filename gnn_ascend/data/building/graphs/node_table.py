@@ -9,8 +9,8 @@ import numpy as np
 from gnn_ascend.data.building.graphs.column_kinds import BOOLEAN_VALUES, FEW_VALUES, NO_VALUE, SAMPLED_ROWS
 from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.tables import Table
-from gnn_ascend.data.tables.cells import distinct, refuse_any
-from gnn_ascend.data.tables.columns import plain
+from gnn_ascend.data.tables.cells import distinct_cells, refuse_marked_cells
+from gnn_ascend.data.tables.columns import normalize_heading
 from gnn_ascend.errors import InputError
 
 # A node's split, as a number.
@@ -23,7 +23,7 @@ SPLIT_BY_WORD = {
     **dict.fromkeys(("test", "testing"), TEST),
 }
 
-# Both patterns match headings in the form of `plain`: lower case, without punctuation.
+# Both patterns match headings in the form of `normalize_heading`: lower case, without punctuation.
 # The mask of one split, such as `is_train`, `in_test_set` or `val_mask`.
 _MASK_HEADING = re.compile("(?:is|in)({0})(?:set|node)?|({0})(?:mask|flag|set|node)".format("|".join(SPLIT_BY_WORD)))
 # One of several numbered splits, such as `fold_2`, or a mask of one, such as `train_mask_2`.
@@ -48,25 +48,25 @@ def node_ids(table: Table) -> list[str]:
 def _mask_columns(table: Table) -> dict[str, int]:
     """Return the headings of the columns that mark a split, such as `train_mask`, each with its split."""
     splits = {}
-    for name in table.others:
-        match = _MASK_HEADING.fullmatch(plain(name))
+    for name in table.other_columns:
+        match = _MASK_HEADING.fullmatch(normalize_heading(name))
         if match:
             splits[name] = SPLIT_BY_WORD[match[1] or match[2]]
     if TRAIN in splits.values():
         return splits
     # Without `is_train` beside it, a column such as `is_valid` or `is_test` may be a feature.
-    return {name: split for name, split in splits.items() if plain(name).endswith("mask")}
+    return {name: split for name, split in splits.items() if normalize_heading(name).endswith("mask")}
 
 
 def is_split_column(table: Table, name: str) -> bool:
     """Return whether the node table's column `name` holds a split or a split's mask, by its heading or its cells."""
     if name in _mask_columns(table):
         return True
-    first_cells, _ = distinct(table.others[name][:SAMPLED_ROWS])
+    first_cells, _ = distinct_cells(table.other_columns[name][:SAMPLED_ROWS])
     cells = {cell.lower() for cell in first_cells.to_pylist()} - set(NO_VALUE)
-    if _SPARE_SPLIT_HEADING.fullmatch(plain(name)):
+    if _SPARE_SPLIT_HEADING.fullmatch(normalize_heading(name)):
         # A column such as `fold` may also be a measurement, which has many values.
-        return "mask" in plain(name) or len(cells) <= FEW_VALUES
+        return "mask" in normalize_heading(name) or len(cells) <= FEW_VALUES
     splits = {SPLIT_BY_WORD.get(cell) for cell in cells}
     return None not in splits and len(splits) > 1
 
@@ -117,10 +117,10 @@ def _splits_from_masks(table: Table) -> np.ndarray | None:
 
 def _read_mask(table: Table, name: str) -> np.ndarray:
     """Return a column of true and false as (nodes,) booleans. An empty cell is false."""
-    cells, codes = distinct(table.others[name])
+    cells, codes = distinct_cells(table.other_columns[name])
     values = np.array([BOOLEAN_VALUES.get(cell.lower(), np.nan) if cell else 0 for cell in cells.to_pylist()])
-    with table.naming(f"column {name!r}"):
-        refuse_any(np.isnan(values), cells, codes, "{} is neither true nor false")
+    with table.locating_bad_cells(f"column {name!r}"):
+        refuse_marked_cells(np.isnan(values), cells, codes, "{} is neither true nor false")
     return values[codes] > 0
 
 

@@ -18,7 +18,7 @@ from gnn_ascend.data.building.relations import node_types_of
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Request, hashes
 from gnn_ascend.data.tables import Column, Table, read_table
-from gnn_ascend.errors import InputError, no_effect
+from gnn_ascend.errors import InputError, warn_of_no_effect
 
 
 @dataclass(kw_only=True)
@@ -85,7 +85,7 @@ class NodeTypeSettings(NodeFeatureSettings):
                 features_by_type[node_type] = features
             data.recipe.setdefault("kinds", {})[node_type] = recipe
         unused_settings = [f"the setting for the column {name!r}" for name in sorted(unmatched_columns)]
-        no_effect(unused_settings, "since no node table has it")
+        warn_of_no_effect(unused_settings, "since no node table has it")
 
         sources = relation_sources(files, request)
         relations = {name: read_relation(name, sources[name], file, self, id_headings) for name, file in files.items()}
@@ -99,7 +99,7 @@ class NodeTypeSettings(NodeFeatureSettings):
         elif len(node_types) == 1:
             candidates = node_types
         elif main_table is not None:
-            candidates = [name for name in node_types if Column(name).matches([main_table.names["node"]])]
+            candidates = [name for name in node_types if Column(name).matching_positions([main_table.names["node"]])]
         else:
             candidates = []
         if not candidates or candidates[0] not in node_types:

@@ -29,7 +29,7 @@ def _as_source(name: str, argument: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class OtherGraph:
+class OtherGraphReader:
     """A reader of graphs that a trained run has never seen. It treats their tables as the run treated its own.
 
     Nothing is fitted again: the features, the edge weights and the classes follow the run's stored recipe.
@@ -37,14 +37,14 @@ class OtherGraph:
     Attributes:
         trained: the graph that the run was trained on.
         settings: the run's settings under `dataset`.
-        given: the columns that the user chose for the new tables, by role, such as {"node": "id"}.
+        chosen_columns: the columns that the user chose for the new tables, by role, such as {"node": "id"}.
         form: how to read text files.
         ordered: whether the model depends on the order of a node's neighbours, as an LSTM aggregator does.
     """
 
     trained: Nodes
     settings: Mapping[str, Any]
-    given: Mapping[str, str | int]
+    chosen_columns: Mapping[str, str | int]
     form: TextFormat
     ordered: bool
 
@@ -129,7 +129,7 @@ class OtherGraph:
 
         # A position holds for the new table only if the training table had no header to go by.
         was_headless = isinstance(trained_setting, int) and trained_heading == f"column {trained_setting}"
-        chosen = self.given.get(role, trained_setting if was_headless and required else None)
+        chosen = self.chosen_columns.get(role, trained_setting if was_headless and required else None)
         if not trained_heading:
             trained_heading = trained_setting if isinstance(trained_setting, str) else None
         return Column(role, kind, chosen, f"columns.{role}", required, preferred=trained_heading)
@@ -151,7 +151,7 @@ class OtherGraph:
         if edges is None:
             log.warning("no edges are given, so each node is judged by its own features alone")
             edges = InMemory("edges", {column.role: [] for column in columns})
-            columns = [replace(column, given=position) for position, column in enumerate(columns)]
+            columns = [replace(column, heading_or_position=position) for position, column in enumerate(columns)]
         symmetric = self.settings.get("symmetric", True)
         return read_edges(edges, columns, self.form, node_ids(node_table), nodes, symmetric, may_be_empty=True)
 

@@ -21,7 +21,7 @@ from gnn_ascend.data.building.graphs.column_kinds import (
 from gnn_ascend.data.building.graphs.vectors import VECTOR_SAMPLE, VECTOR_SEPARATOR, are_vectors
 from gnn_ascend.data.labels import Labels, sort_names
 from gnn_ascend.data.tables import Table
-from gnn_ascend.data.tables.cells import is_number, numbers
+from gnn_ascend.data.tables.cells import is_number, to_numbers
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
@@ -229,9 +229,9 @@ def _multi_hot_target(
 def _regression_target(table: Table, cells: list[str], codes: np.ndarray, decimal: str | None) -> Target:
     """Return a target of one number for each node. `codes` has each node's index in `cells`, or -1."""
     with_unlabelled = pa.array([*cells, ""])
-    with table.naming(f"column {table.names['label']!r}"):
+    with table.locating_bad_cells(f"column {table.names['label']!r}"):
         column = pa.chunked_array([with_unlabelled.take(codes % len(with_unlabelled))])  # Arrow has no index -1
-        values = numbers(column, decimal, NO_NUMBER)
+        values = to_numbers(column, decimal, NO_NUMBER)
     if np.isnan(values).all():
         raise InputError(f"{table.path} has no labelled node: its column {table.names['label']!r} has no number")
     log.info(f"The target is a number, from {np.nanmin(values):g} to {np.nanmax(values):g}")

@@ -22,8 +22,8 @@ from gnn_ascend.data.building.graphs.vectors import read_vectors
 from gnn_ascend.data.nodes import is_wide_and_sparse
 from gnn_ascend.data.schema import ColumnSchema
 from gnn_ascend.data.tables import Table, TextFormat
-from gnn_ascend.data.tables.cells import distinct, read_numbers, refuse_any
-from gnn_ascend.data.tables.columns import plain
+from gnn_ascend.data.tables.cells import distinct_cells, read_numbers, refuse_marked_cells
+from gnn_ascend.data.tables.columns import normalize_heading
 from gnn_ascend.data.tables.rows import BadCell
 from gnn_ascend.data.tables.times import read_times
 from gnn_ascend.errors import InputError
@@ -89,8 +89,8 @@ def transform_columns(table: Table, columns: list[FittedColumn], text_format: Te
         return None
     blocks = []
     for fitted in columns:
-        column = table.others[find_heading(table, fitted["name"]) or ""]
-        with table.naming(f"column {fitted['name']!r}"):
+        column = table.other_columns[find_heading(table, fitted["name"]) or ""]
+        with table.locating_bad_cells(f"column {fitted['name']!r}"):
             if fitted["kind"] in TOKENISERS:
                 blocks.append(_transform_terms(fitted, column))
             else:
@@ -110,13 +110,13 @@ def feature_width(fitted: FittedColumn) -> int:
 
 def find_heading(table: Table, name: str) -> str | None:
     """Return the heading of the table's feature column `name`, ignoring letter case and punctuation, or else None."""
-    if name in table.others:
+    if name in table.other_columns:
         return name
-    wanted = plain(name)
+    wanted = normalize_heading(name)
     if not wanted:  # names that are only punctuation would all match each other
         return None
-    for heading in table.others:
-        if plain(heading) == wanted:
+    for heading in table.other_columns:
+        if normalize_heading(heading) == wanted:
             return heading
     return None
 
@@ -125,7 +125,7 @@ def require_columns(table: Table, columns: Sequence[FittedColumn]) -> None:
     """Raise InputError if a node table lacks one of the columns that a run took features from."""
     missing = [column["name"] for column in columns if find_heading(table, column["name"]) is None]
     if missing:
-        headings = [*table.names.values(), *table.others]
+        headings = [*table.names.values(), *table.other_columns]
         raise InputError(
             f"{table.path} lacks the column {', '.join(map(repr, missing))}, which the run takes features from; "
             f"it has {', '.join(map(repr, headings[:40]))}"
@@ -191,11 +191,11 @@ def _read_numeric(
             values = np.sign(values) * np.log1p(np.abs(values))
         return values[:, None], replace(schema, decimal=decimal)
 
-    cells, codes = distinct(column)
+    cells, codes = distinct_cells(column)
     is_filled = ~np.asarray(pc.is_in(cells, pa.array(NO_NUMBER)))
     if kind == "boolean":
         values = np.array([BOOLEAN_VALUES.get(cell.lower(), np.nan) for cell in cells.to_pylist()])
-        refuse_any(np.isnan(values) & is_filled, cells, codes, "{} is neither true nor false")
+        refuse_marked_cells(np.isnan(values) & is_filled, cells, codes, "{} is neither true nor false")
         return values[codes, None], schema
     return _read_dates(column, np.flatnonzero(is_filled[codes]), text_format, schema)
 
@@ -273,7 +273,7 @@ def _transform_terms(fitted: FittedColumn, column: pa.ChunkedArray) -> scipy.spa
 
 def _distinct_text(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     """Return a column's distinct cells as text, with "" for missing values, and each row's index among them."""
-    cells, codes = distinct(column)
+    cells, codes = distinct_cells(column)
     # Whole numbers lose the `.0` that pandas gives them in a column with missing values.
     cells = pc.replace_substring_regex(cells, r"^(-?\d+)\.0$", r"\1")
     return ["" if cell in NO_VALUE else cell for cell in cells.to_pylist()], codes

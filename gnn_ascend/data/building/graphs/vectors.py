@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_ascend.data.tables.cells import distinct
+from gnn_ascend.data.tables.cells import distinct_cells
 from gnn_ascend.data.tables.rows import BadCell
 
 VECTOR_SAMPLE = 200  # cells that are enough to tell whether a column holds vectors
@@ -86,7 +86,7 @@ def _as_lists(column: pa.ChunkedArray, missing: Collection[str]) -> tuple[pa.Arr
     """Return the column's cells as an Arrow array of lists, null where missing, and each row's index in that array."""
     if is_float_list_column(column):
         return column.combine_chunks(), np.arange(len(column))
-    cells, codes = distinct(column)
+    cells, codes = distinct_cells(column)
     cells = pc.utf8_trim(cells, _BRACKETS_AND_SPACE)
     cells = pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
     return pc.split_pattern_regex(cells, VECTOR_SEPARATOR), codes

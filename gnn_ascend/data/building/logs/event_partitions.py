@@ -317,7 +317,7 @@ class EventPartitions:
                 self.store.add((subset, tier, partition), pairs=from_keys(piece))
         # Tier after tier, the pieces are in order of their final user indices.
         pieces = itertools.product(range(len(tier_ends) + 1), range(self.num_partitions))
-        return self.store.joined([(subset, tier, partition) for tier, partition in pieces], "pairs")
+        return self.store.take_concatenated([(subset, tier, partition) for tier, partition in pieces], "pairs")
 
 
 def _unite_ids(columns: Sequence[Labels]) -> tuple[list[str], list[np.ndarray]]:

@@ -32,7 +32,7 @@ from gnn_ascend.data.schema import TimeSchema
 from gnn_ascend.data.source import Request
 from gnn_ascend.data.splits import SPLITS
 from gnn_ascend.data.tables.times import format_time
-from gnn_ascend.errors import InputError, require_at_least, require_choice, require_share
+from gnn_ascend.errors import InputError, require_at_least, require_choice, require_fraction
 from gnn_ascend.log import log
 
 TIME_SPLITS = ("time", "last")  # the values of `dataset.split` that need times
@@ -44,7 +44,7 @@ FEW_ROWS = 10  # a split may always miss its share by this many rows
 
 
 @dataclass
-class Events:
+class InteractionTable:
     """A table of interactions that is wholly in memory.
 
     Attributes:
@@ -109,11 +109,15 @@ class Splitting:
         require_choice("dataset.split", self.split, ("auto", "random", "last", "time", "tail"))
         if self.cut is not None and self.split not in ("auto", "time"):
             raise InputError(f"dataset.cut splits by time, so it cannot go with dataset.split={self.split}")
-        require_share({"dataset.train": self.train, "dataset.valid": self.valid})
+        require_fraction({"dataset.train": self.train, "dataset.valid": self.valid})
         require_at_least(1, {"dataset.core": self.core})
 
     def build(
-        self, request: Request, events: Events | Stream, test: Events | Stream | None, relations: Relations
+        self,
+        request: Request,
+        events: InteractionTable | Stream,
+        test: InteractionTable | Stream | None,
+        relations: Relations,
     ) -> Interactions:
         """Build a split dataset from interactions: cut by time, merge repeats, filter, number the ids, and hold out.
 
@@ -154,7 +158,7 @@ class Splitting:
         data.repeats = self.repeats
         _require_pairs(data, ["train"] if request.whole else ["train", "test"])
 
-        if request.task == "ranking" and not relations and not request.walks:
+        if request.task == "ranking" and not relations and not request.follows_metapaths:
             return data
         network = _with_relations(data, relations, metapaths)
         if request.task == "ranking":
@@ -227,10 +231,10 @@ class Splitting:
         relations = tidy_relations(all_relations, interaction_ids)  # without the empty ones
         require_matching_ids(relations, interaction_ids)
         if not request.takes_relations:
-            request.leave_out(relations)
+            request.warn_of_unusable_relations(relations)
             return {}, []
 
-        if request.task == "rating" or request.walks:
+        if request.task == "rating" or request.follows_metapaths:
             metapaths = walkable_metapaths(parse_metapaths(self.metapaths, all_relations), relations)
             if not metapaths:
                 metapaths = self._default_metapaths(relations)
@@ -369,8 +373,8 @@ class Splitting:
             partitions.hold_out(split, masks)
 
 
-def _as_stream(table: Events | Stream) -> Stream:
-    return table.stream() if isinstance(table, Events) else table
+def _as_stream(table: InteractionTable | Stream) -> Stream:
+    return table.stream() if isinstance(table, InteractionTable) else table
 
 
 def _usual_period(partitions: EventPartitions, schema: TimeSchema) -> Period:

@@ -209,5 +209,5 @@ class SplitAssignment:
             splits[split] = {}
             for name in self._column_names[content]:
                 labels = [(content, split, name, tier, partition) for tier, partition in pieces]
-                splits[split][name] = self._events.store.joined(labels, "values")
+                splits[split][name] = self._events.store.take_concatenated(labels, "values")
         return splits

@@ -27,7 +27,7 @@ def weight_column(given: str | int | None, events: Mapping[str, float], setting:
     return Column("weight", "number", given, setting)
 
 
-def weights_of(cells: Labels | np.ndarray, events: Mapping[str, float], where: object) -> np.ndarray:
+def interaction_weights(cells: Labels | np.ndarray, events: Mapping[str, float], where: object) -> np.ndarray:
     """Return the interaction weight of each cell of a column of numbers or of event names, (cells,).
 
     Args:

@@ -57,7 +57,11 @@ def test_gzip_parquet_and_awkward_names(tmp_path):
 
 
 def test_columns_by_name_or_position(tmp_path):
-    columns = [Column("user", given="WHO"), Column("item", given=0), Column("rating", "number", 2)]
+    columns = [
+        Column("user", heading_or_position="WHO"),
+        Column("item", heading_or_position=0),
+        Column("rating", "number", 2),
+    ]
     assert read(tmp_path / "t", "what,who,n\nNa,007,4.5\nb c,张三,0\n", columns) == ROWS
 
 
@@ -132,7 +136,7 @@ def test_not_what_the_name_says(tmp_path, name, message):
 
 
 def test_first_rows_that_are_data_are_kept(tmp_path):
-    by_position = [Column("user", given=0), Column("item", given=1)]
+    by_position = [Column("user", heading_or_position=0), Column("item", heading_or_position=1)]
     assert len(read(tmp_path / "t", "alice,book\nbob,pen\nalice,pen\n", by_position)) == 3
     assert read(tmp_path / "t", "0,\n1,b\n", [Column("node"), Column("label", "text")]) == [("0", ""), ("1", "b")]
 

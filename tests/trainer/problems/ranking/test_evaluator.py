@@ -16,14 +16,14 @@ from trainer.parallel.world import World
 from trainer.problems import histories
 from trainer.problems.ranking.evaluator import RankingEvaluator
 from trainer.problems.shared.logs import evaluator
-from trainer.problems.shared.logs.metrics import Tally
+from trainer.problems.shared.logs.metrics import MetricAccumulator
 from trainer.problems.shared.logs.negatives import TripleSampler
 
 HOST = World(torch.device("cpu"))
 
 
 def test_the_worked_example():
-    tally = Tally(4, [2])
+    tally = MetricAccumulator(4, [2])
     tally.add(np.array([[0, 0], [0, 1], [0, 2]]), np.array([0]), np.array([[0, 3]]), np.array([True]))
     metrics = tally.metrics(HOST)
     assert [metrics.pop(name) for name in ("mrr@2", "map@2", "coverage@2")] == [1, 1 / 3, 0.5]

@@ -57,8 +57,8 @@ def require_step_fits(model: NodeModel, data: Nodes, batch_size: int, world: Wor
     needed = step_bytes(model, data, batch_size)
     free = devices.free_memory(world.device)
     if world.device.type == "cpu":
-        free //= world.on_this_host
-    free = min(world.gather(free))  # so that all ranks refuse, or none
+        free //= world.local_size
+    free = min(world.all_gather(free))  # so that all ranks refuse, or none
     if needed <= free:
         return
     if model.fanouts is None:

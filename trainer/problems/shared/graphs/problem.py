@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gnn_ascend.data.building.graphs.node_features import kinds_only
+from gnn_ascend.data.building.graphs.node_features import recipe_without_statistics
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Request, Source
 from gnn_ascend.errors import InputError
@@ -56,7 +56,7 @@ class GraphProblem(Problem):
             before: the old run's data.
             warm: whether the old weights are kept. They need the features' old statistics too.
         """
-        kept = before.recipe if warm else kinds_only(before.recipe)
+        kept = before.recipe if warm else recipe_without_statistics(before.recipe)
         return {"recipe": {"target": before.target} | kept}
 
     def check_warm_start(self, before: Nodes, data: Nodes, old_run: RunFolder) -> None:

@@ -32,7 +32,7 @@ def save_rotation(
     old_rows = np.array([old_index.get(name, -1) for name in item_ids])
     is_shared = old_rows >= 0
     old_item_vectors = old_predictor.model.scorer().factors()[1]
-    exported = old_predictor.turned(old_item_vectors.float().cpu().numpy())
+    exported = old_predictor.rotate_vectors(old_item_vectors.float().cpu().numpy())
     targets = torch.from_numpy(exported[old_rows[is_shared]]).double()
     left, _, right = torch.linalg.svd(item_vectors.cpu()[torch.from_numpy(is_shared)].double().T @ targets)
     save_tensors(new_run.rotation, {"rotation": (left @ right).float()})

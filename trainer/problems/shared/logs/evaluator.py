@@ -13,15 +13,15 @@ from torch import Tensor
 
 from gnn_ascend.data import disk
 from gnn_ascend.data.interactions import Interactions
-from gnn_ascend.data.pairs import NO_KEYS, pairs_of, row_offsets
+from gnn_ascend.data.pairs import NO_KEYS, pairs_of_users, row_offsets
 from gnn_ascend.models.base import Ranker, RatingModel
 from gnn_ascend.models.scorers import Scorer
 from trainer.config.settings import Eval
 from trainer.problems.evaluator import Evaluation, Evaluator
 from trainer.problems.histories import ItemsByUser
 from trainer.problems.shared.logs.lists import ListMaker, indices_in_relations, takes_relations
-from trainer.problems.shared.logs.metrics import Tally
-from trainer.reporting.progress import tracking
+from trainer.problems.shared.logs.metrics import MetricAccumulator
+from trainer.reporting.progress import track_progress
 
 ENTRIES = 2**19  # the most recommended items, over all users of a chunk, that are held at a time
 BATCHES_PER_CHUNK = 16  # at most. The host waits for the device only once for each chunk
@@ -58,16 +58,18 @@ class ListEvaluator(Evaluator[R, P]):
 
     def _local_users(self, users: np.ndarray) -> np.ndarray:
         """Return the part of `users` that this rank evaluates."""
-        return users[self.world.share(len(users))]
+        return users[self.world.even_slice(len(users))]
 
     def held_out_users(self, split: str) -> np.ndarray:
         """Return this rank's part of the users who have pairs in the split "valid" or "test", in ascending order."""
         served = self.served_users()
-        held_out = pairs_of(getattr(self.data, split), served)
+        held_out = pairs_of_users(getattr(self.data, split), served)
         pair_counts = np.diff(row_offsets(held_out, served))
         return self._local_users(served.start + np.flatnonzero(pair_counts))
 
-    def _accumulate_metrics(self, split: str, ks: Sequence[int], batch_size: int, top_items: TopItems) -> list[Tally]:
+    def _accumulate_metrics(
+        self, split: str, ks: Sequence[int], batch_size: int, top_items: TopItems
+    ) -> list[MetricAccumulator]:
         """Score `top_items` on this rank's users of a split, and return the sums for each variant that it ranks by.
 
         Users are taken a chunk at a time, so the pairs can stay on disk.
@@ -75,7 +77,7 @@ class ListEvaluator(Evaluator[R, P]):
         data = self.data
         served = self.served_users()
         k = min(max(ks), data.num_items)
-        held_out = pairs_of(getattr(data, split), served)
+        held_out = pairs_of_users(getattr(data, split), served)
         users = self.held_out_users(split)
         if split == "valid":
             seen = self.list_maker.train_items
@@ -88,17 +90,17 @@ class ListEvaluator(Evaluator[R, P]):
         num_batches = min(BATCHES_PER_CHUNK, max(1, max_users // batch_size))
         chunk_size = max(1, min(max_users, batch_size * num_batches))
 
-        accumulators: dict[int, Tally] = defaultdict(lambda: Tally(data.num_items, ks))
-        with tracking(range(0, len(users), chunk_size), math.ceil(len(users) / chunk_size), "ranking") as starts:
+        accumulators: dict[int, MetricAccumulator] = defaultdict(lambda: MetricAccumulator(data.num_items, ks))
+        with track_progress(range(0, len(users), chunk_size), math.ceil(len(users) / chunk_size), "ranking") as starts:
             for start in starts:
                 chunk = users[start : start + chunk_size]
-                chunk_pairs = np.array(pairs_of(held_out, range(chunk[0], chunk[-1] + 1)))
+                chunk_pairs = np.array(pairs_of_users(held_out, range(chunk[0], chunk[-1] + 1)))
                 excluded = NO_KEYS if data.repeats else seen.keys(chunk)
                 for variant, recommended in enumerate(top_items(chunk, k, excluded).reshape(-1, len(chunk), k)):
                     accumulators[variant].add(chunk_pairs, chunk, recommended, has_history[chunk - served.start])
                 disk.release()
         # A rank without users still needs an accumulator for each variant, to join the exchanges between ranks.
-        num_variants = max(self.world.gather(len(accumulators)))
+        num_variants = max(self.world.all_gather(len(accumulators)))
         return [accumulators[variant] for variant in range(num_variants)]
 
     def ranking_evaluations(self, scorer: Scorer, split: str, settings: Eval) -> list[Evaluation]:

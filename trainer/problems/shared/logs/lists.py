@@ -17,7 +17,7 @@ from gnn_ascend.data.network import Network
 from gnn_ascend.data.pairs import NO_KEYS, first_of, pack, second_of
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import Model
-from gnn_ascend.models.core.histories import Events
+from gnn_ascend.models.core.histories import UserEvents
 from gnn_ascend.models.scorers import Histories, Scorer
 from ops_ascend.backends.top_k import ItemLists
 from trainer.problems.histories import ItemsByUser, as_item_lists, sorted_unique, union
@@ -28,7 +28,7 @@ EXPORT_BATCH = 4096  # users at a time, when all users' vectors are computed
 Batches = Iterable[tuple[slice, Histories]]  # each batch's positions in the request, and its users' histories
 
 
-def _keys_of(events: Events) -> np.ndarray:
+def _keys_of(events: UserEvents) -> np.ndarray:
     """Return the distinct (position, item) keys of the events."""
     if not len(events.items):
         return NO_KEYS
@@ -88,7 +88,7 @@ class ListMaker:
         self.is_known[known_without_pairs[known_without_pairs < users.stop]] = True
         self._popularity_cache: dict[int, _Popularity] = {}
 
-    def histories(self, users: np.ndarray, added: Events, batch_size: int) -> Histories:
+    def histories(self, users: np.ndarray, added: UserEvents, batch_size: int) -> Histories:
         """Return a scorer's input for one batch of users: their training interactions, and the `added` ones.
 
         Args:
@@ -98,7 +98,7 @@ class ListMaker:
         is_extended = np.zeros(len(users), bool)
         is_extended[added.places] = True
         known_users = np.where(self.is_known[users], users, -1)
-        is_weighted = self.data.has("weights") or (len(added.items) > 0 and bool((added.weights != 1).any()))
+        is_weighted = self.data.has_column("weights") or (len(added.items) > 0 and bool((added.weights != 1).any()))
 
         # Items and events are read only if the scorer asks for them. A plain dot product does not.
         def read_items() -> ItemLists:
@@ -114,7 +114,7 @@ class ListMaker:
         users = self.train_items.first_user + np.flatnonzero(self.train_items.counts())[:FOLD_IN_CHECK_USERS]
         return self.histories(users, NO_EVENTS, len(users))
 
-    def batches(self, users: np.ndarray, added: Events, batch_size: int) -> Batches:
+    def batches(self, users: np.ndarray, added: UserEvents, batch_size: int) -> Batches:
         """Yield each batch's slice of `users`, with those users' histories, which include the `added` interactions."""
         for start in range(0, len(users), batch_size):
             part = slice(start, start + batch_size)
@@ -133,7 +133,7 @@ class ListMaker:
         k: int,
         excluded: np.ndarray,
         batch_size: int,
-        added: Events = NO_EVENTS,
+        added: UserEvents = NO_EVENTS,
         among: np.ndarray | None = None,
         batches: Batches | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -188,7 +188,7 @@ class ListMaker:
         positions: np.ndarray,
         items: np.ndarray,
         batch_size: int,
-        added: Events,
+        added: UserEvents,
     ) -> np.ndarray:
         """Return the score of `items[i]` for the user `users[positions[i]]`, for each i.
 
@@ -208,7 +208,7 @@ class ListMaker:
         return scores
 
     def rerank(
-        self, scorer: Scorer, users: np.ndarray, k: int, candidates: np.ndarray, batch_size: int, added: Events
+        self, scorer: Scorer, users: np.ndarray, k: int, candidates: np.ndarray, batch_size: int, added: UserEvents
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the scores and the indices of the top k among each user's own candidate items.
 

@@ -18,7 +18,7 @@ def metric_names(ks: Sequence[int]) -> list[str]:
     return [f"{name}@{k}" for k in ks for name in METRICS]
 
 
-class Tally:
+class MetricAccumulator:
     """Accumulates ranking metrics at the cutoffs `ks`, over recommendations that arrive a batch of users at a time.
 
     Users are counted in two groups: 0 for those without training pairs (cold start), and 1 for those with some.
@@ -76,7 +76,7 @@ class Tally:
 
         Coverage is the fraction of all items that some user was recommended. The other metrics are means over users.
         """
-        by_rank = world.gather((self.num_users, self.sums, self.covered[:, :-1]))
+        by_rank = world.all_gather((self.num_users, self.sums, self.covered[:, :-1]))
         num_users, sums, covered = zip(*by_rank, strict=True)
         means = np.sum(sums, (0, 3)) / np.sum(num_users)  # summed over ranks and groups
         coverage = np.any(covered, 0).mean(1)
@@ -88,7 +88,7 @@ class Tally:
 
         Each group also has its size, under "users". An empty group has nothing else.
         """
-        num_users_by_rank, sums_by_rank = zip(*world.gather((self.num_users, self.sums)), strict=True)
+        num_users_by_rank, sums_by_rank = zip(*world.all_gather((self.num_users, self.sums)), strict=True)
         num_users = np.sum(num_users_by_rank, 0)
         sums = np.sum(sums_by_rank, 0)
         names = [f"{name}@{k}" for k in self.ks for name in PER_USER_METRICS]

@@ -10,7 +10,7 @@ from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.network import Network
 from gnn_ascend.data.own_events import NO_TIMES
 from gnn_ascend.data.source import Request, Source
-from gnn_ascend.data.tables.columns import plain
+from gnn_ascend.data.tables.columns import normalize_heading
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log, printed
 from gnn_ascend.models.base import ModelData, NetworkEdges
@@ -39,7 +39,7 @@ class LogProblem(Problem):
         """Return the interactions, and note on the request which settings and relations the model will not use."""
         request.note_unused(["valid_links", "test_links"], "without model.objective=links")
         if isinstance(data, Network) and request.ignores_relations:
-            request.leave_out(data.relations)
+            request.warn_of_unusable_relations(data.relations)
         return data
 
     def model_data(self, data: Interactions) -> ModelData:
@@ -51,14 +51,14 @@ class LogProblem(Problem):
         model = self.spec.cls
         network = None
         if takes_relations(model) and isinstance(data, Network):
-            relations = torch.from_numpy(data.joined()).long()
+            relations = torch.from_numpy(data.relation_edges()).long()
             starts = [path[0] for path in data.metapaths]
             network = NetworkEdges(data.num_users, len(data.others()), torch.from_numpy(data.train), relations, starts)
         training_log = TrainingLog(data)
-        item_weights = torch.from_numpy(training_log.counts()).float() if data.has("weights") else None
+        item_weights = torch.from_numpy(training_log.counts()).float() if data.has_column("weights") else None
         if "sequences" not in model.uses:
             return ModelData(network, item_weights)
-        if not data.has("times"):
+        if not data.has_column("times"):
             raise InputError(f"{model.__name__} needs a log with a column of times; name it with dataset.time")
         return ModelData(network, item_weights, training_log)
 
@@ -74,7 +74,7 @@ class LogProblem(Problem):
         """
         report = super().report(task, test, with_slow)
         data = task.data
-        unseen = data.unseen()
+        unseen = data.cold_start_counts()
         report.details |= {"unseen": unseen, "test_by_history": test.details}
         if unseen["pairs"]:
             report.notes.append(
@@ -110,14 +110,14 @@ class LogProblem(Problem):
             "weights": "weight" in dataset and dataset["weight"] is None and not dataset.get("events"),
         }
         for column in ("times", "weights"):
-            if before.has(column) and not data.has(column):
+            if before.has_column(column) and not data.has_column(column):
                 if not is_turned_off[column]:
                     raise InputError(f"the run was trained with {column}, and the new data has none")
                 log.warning(f"the run was measured with {column}, which this refit does without")
         for role in before.schema.positions:
             old_heading = before.schema.heading(role)
             heading = data.schema.heading(role)
-            if old_heading and heading and plain(old_heading) != plain(heading):
+            if old_heading and heading and normalize_heading(old_heading) != normalize_heading(heading):
                 log.info(f"The {role} is read from the column {heading!r}, where the run read {old_heading!r}")
 
     def stored_data_is_whole(self, data: Interactions) -> bool:

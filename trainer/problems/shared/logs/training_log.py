@@ -10,16 +10,16 @@ import numpy as np
 from gnn_ascend.data import disk
 from gnn_ascend.data.extremes import Period, usual_period
 from gnn_ascend.data.interactions import Interactions
-from gnn_ascend.data.log_rows import of_users, user_ranges
+from gnn_ascend.data.log_rows import rows_of_users, user_ranges
 from gnn_ascend.data.pairs import NO_KEYS, row_offsets
-from gnn_ascend.models.core.histories import Events
+from gnn_ascend.models.core.histories import UserEvents
 
-NO_EVENTS = Events(NO_KEYS, NO_KEYS, np.empty(0), np.empty(0))
+NO_EVENTS = UserEvents(NO_KEYS, NO_KEYS, np.empty(0), np.empty(0))
 BLOCK = 2**18  # about how many rows `TrainingLog.blocks` holds in memory at a time
 SMALLEST_RELATIVE_GAP = 1e-12  # adding this fraction of a float64 time to it still gives a later time
 
 
-def _select_events(rows: dict[str, np.ndarray], positions: np.ndarray, selected: np.ndarray | slice) -> Events:
+def _select_events(rows: dict[str, np.ndarray], positions: np.ndarray, selected: np.ndarray | slice) -> UserEvents:
     """Return the selected rows as events of the users at `positions`. Absent times are 0, and absent weights 1."""
 
     def column(name: str, default: float) -> np.ndarray:
@@ -28,7 +28,7 @@ def _select_events(rows: dict[str, np.ndarray], positions: np.ndarray, selected:
         return np.full(len(positions), default)
 
     items = rows["pairs"][selected, 1].astype(np.int64)
-    return Events(positions, items, column("times", 0.0), column("weights", 1.0))
+    return UserEvents(positions, items, column("times", 0.0), column("weights", 1.0))
 
 
 class TrainingLog:
@@ -60,7 +60,7 @@ class TrainingLog:
         """The earliest and the latest training time, without outliers such as 1970 or 2099. The latest is "now"."""
         return self._period.first, self._period.last
 
-    def _clip_times(self, events: Events) -> Events:
+    def _clip_times(self, events: UserEvents) -> UserEvents:
         """Return the events with each outlying time moved to the nearer end of the span."""
         if not self._period.strays:
             return events
@@ -75,7 +75,7 @@ class TrainingLog:
         latest = self.span[1]
         return max(median, SMALLEST_RELATIVE_GAP * max(abs(latest), 1))
 
-    def _stored_events(self, users: np.ndarray) -> Events:
+    def _stored_events(self, users: np.ndarray) -> UserEvents:
         """Return the training rows of `users`, whose positions are the `places`. An unknown user has no rows."""
         unknown_user = self.data.num_users
         users = np.where(users < 0, unknown_user, np.minimum(users, unknown_user))
@@ -86,19 +86,19 @@ class TrainingLog:
         shifts = starts + counts - counts.cumsum()
         return _select_events(self.rows, positions, np.arange(len(positions)) + shifts[positions])
 
-    def events_of(self, users: np.ndarray, added: Events) -> Events:
+    def events_of(self, users: np.ndarray, added: UserEvents) -> UserEvents:
         """Return the training interactions of `users` together with the `added` ones, sorted by user and time.
 
         In `added` and in the result, `places` are positions in `users`.
         """
         events = self._clip_times(self._stored_events(users))
         if not len(events.items):
-            return added.in_order()
+            return added.sorted_by_time()
         if len(added.items):
-            events = Events(*(np.concatenate(columns) for columns in zip(events, added, strict=True)))
-        return events.in_order()
+            events = UserEvents(*(np.concatenate(columns) for columns in zip(events, added, strict=True)))
+        return events.sorted_by_time()
 
-    def is_trained_on(self, users: np.ndarray, added: Events, has_weights: bool) -> np.ndarray:
+    def is_trained_on(self, users: np.ndarray, added: UserEvents, has_weights: bool) -> np.ndarray:
         """Return a mask of the `added` interactions that training had already: the same user, item and time.
 
         Args:
@@ -111,7 +111,7 @@ class TrainingLog:
         stored = self._stored_events(users[positions])
         stored = stored._replace(places=positions[stored.places])
 
-        def identities(events: Events) -> Iterator[tuple]:
+        def identities(events: UserEvents) -> Iterator[tuple]:
             columns = [events.places, events.items]
             if "times" in self.rows:
                 columns.append(events.times)
@@ -122,12 +122,12 @@ class TrainingLog:
         trained = set(identities(stored))
         return np.array([identity in trained for identity in identities(added)])
 
-    def blocks(self) -> Iterator[Events]:
+    def blocks(self) -> Iterator[UserEvents]:
         """Yield all training interactions by user and time, some users at a time. `places` holds user indices."""
         for users in user_ranges(self.rows, size=BLOCK):
-            rows = of_users(self.rows, users)
+            rows = rows_of_users(self.rows, users)
             events = _select_events(rows, rows["pairs"][:, 0].astype(np.int64), slice(None))
-            yield self._clip_times(events).in_order()
+            yield self._clip_times(events).sorted_by_time()
 
     def _decay(self, times: np.ndarray, half_life: float) -> np.ndarray:
         """Return the fraction of each row's weight that is left at the latest time. An outlying time leaves none."""
@@ -145,7 +145,7 @@ class TrainingLog:
             counts = np.zeros(self.data.num_items)
             total_weight = 0.0
             for users in user_ranges(self.rows):
-                rows = of_users(self.rows, users)
+                rows = rows_of_users(self.rows, users)
                 weights = rows.get("weights", np.ones(len(rows["pairs"])))
                 decay: np.ndarray | float = 1.0
                 if "times" in rows and half_life < np.inf:

@@ -168,7 +168,7 @@ def test_weights_add_up_and_a_given_direction_keeps_its_own():
 
 def test_held_out_links_pass_no_messages_in_either_direction():
     data = load(BASE, links=True)
-    shown = set(map(frozenset, data.edges[data.visible()].tolist()))
+    shown = set(map(frozenset, data.edges[data.message_edge_mask()].tolist()))
     assert shown == set(map(frozenset, data.train.tolist())) and (len(data.valid), len(data.test), len(shown)) == (
         6,
         12,
