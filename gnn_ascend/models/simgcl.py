@@ -39,7 +39,7 @@ class SimGCL(LightGCN):
         dim: int = 64,
         layers: int = 3,
         noise: float = 0.1,
-        contrast: float = 0.2,
+        contrast: float = 0.05,
         temperature: float = 0.2,
         l2: float = 1e-4,
     ) -> None:

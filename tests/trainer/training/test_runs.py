@@ -27,7 +27,7 @@ MODELS = {
     "chebycf": ["model=chebycf"],
     "lightgcn_filtered": ["model=lightgcn_filtered"],
     "lightgcn_sequential": ["model=lightgcn_sequential"],
-    "simgcl": ["model=simgcl", "train.lr=0.02", "train.epochs=20"],
+    "simgcl": ["model=simgcl", "model.contrast=0.02", "train.lr=0.02", "train.epochs=20"],
     "gat": ["model=gat"],
     "gcn": ["model=gcn"],
     "rgcn": ["model=rgcn"],
