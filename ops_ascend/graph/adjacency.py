@@ -44,7 +44,16 @@ class Adjacency:
 
     @classmethod
     def from_pairs(cls, rows: Tensor, columns: Tensor, num_rows: int, short_lived: bool = False) -> Adjacency:
-        """Compress the edges (rows[k], columns[k]), whose ids must be valid. This never waits for an accelerator."""
+        """Build the CSR form of the edges (rows[k], columns[k]), with edge ids k. It never waits for an accelerator.
+
+        Args:
+            rows: (num_edges,) the node by which each edge is grouped. The ids must be below `num_rows`, which is not
+                checked.
+            columns: (num_edges,) the node at each edge's other end.
+            num_rows: The number of nodes to group by, with those that have no edge.
+            short_lived: Whether the graph serves one training step only, as a sampled block does. Back ends then
+                skip the planning of work that pays off only over repeated use.
+        """
         degrees = rows.new_zeros(num_rows).index_add_(0, rows, torch.ones_like(rows))
         indptr = offsets_of(degrees)
         # Edges that are sorted already need no edge ids. Only a CPU can test for that without a wait.
@@ -62,9 +71,11 @@ class Adjacency:
         return self.columns.shape[0]
 
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
-        """Return the value cached under `key`, calling `build()` to make it the first time.
+        """Return the value that this adjacency has cached under `key`, calling `build()` to make it the first time.
 
-        It is for values that depend on the structure alone, such as a work plan.
+        Args:
+            key: Any hashable name for the value, such as "degrees" or `("counts", dtype)`.
+            build: Computes the value, which must depend only on the graph's structure and on `key`.
         """
         if key not in self._derived:
             with cacheable_tensors():
@@ -86,17 +97,25 @@ class Adjacency:
         return owners(self.indptr, self.num_edges)
 
     def edge_ids_at(self, positions: Tensor) -> Tensor:
-        """Return the edge id at each of `positions`, in the dtype of `positions`."""
+        """Translate `positions`, which are indices into this CSR form's `columns`, to the ids of those edges.
+
+        An edge's id is its index in the edge list that the graph was built from. The result has the shape and dtype of
+        `positions`.
+        """
         if self.edge_ids is None:
             return positions
         return self.edge_ids.index_select(0, positions).to(positions.dtype)
 
     def by_position(self) -> Adjacency:
-        """Return a view for edge data that is ordered by position, not by edge id. It shares the cached work plans."""
+        """Return a view without edge ids, for edge data that is in the order of `columns`. The cache is shared."""
         return replace(self, edge_ids=None)
 
     def to(self, device: torch.device) -> Adjacency:
-        """Return a copy on `device`, with an empty cache. A move from the CPU also sets `longest` and `host_indptr`."""
+        """Return a copy of this adjacency on `device`, without its cached values.
+
+        A copy from the CPU also records the largest degree as `longest` and the CPU's row offsets as `host_indptr`, so
+        that reading them later needs no wait for the device.
+        """
         edge_ids = None if self.edge_ids is None else upload(self.edge_ids, device)
         host_indptr = self.host_indptr
         longest = self.longest
@@ -134,7 +153,10 @@ class Normalised:
         return self.adjacency.derived(("scales", dtype), build)
 
     def weights(self, dtype: torch.dtype) -> Tensor:
-        """Return the matrix's value at each position of `adjacency`, (num_edges,). The tensor is cached."""
+        """Return each edge's value in the matrix, 1 / sqrt(row degree * column degree), as (num_edges,) in `dtype`.
+
+        The values are in the order of `adjacency.columns`, not of edge ids. The tensor is cached, so do not change it.
+        """
 
         def build() -> Tensor:
             row_scales, column_scales = self.scales(dtype)

@@ -11,9 +11,10 @@ from torch import Tensor
 
 @contextmanager
 def cacheable_tensors() -> Iterator[None]:
-    """Suspend inference mode and the transforms of `torch.func`, so that the block makes ordinary tensors.
+    """Suspend inference mode and the transforms of `torch.func` within a `with` statement. It gives no value.
 
-    A tensor made under either could not be used freely afterwards, and so must not go into a cache.
+    Tensors made in the block are ordinary ones, and so are safe to cache. A tensor made in inference mode or under a
+    transform could not be used freely afterwards.
     """
     with torch._C._DisableFuncTorch(), torch.inference_mode(False):
         yield

@@ -25,7 +25,13 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
 
 
 def write(path: Path, tensors: dict[str, Tensor]) -> None:
-    """Write a graph's CPU tensors "src", "dst" and "sizes" to `path`. An old file stays until the new one is whole."""
+    """Write a graph to `path` as a safetensors file with a checksum. An old file stays until the new one is whole.
+
+    Args:
+        path: The file to write.
+        tensors: CPU tensors under three keys: "src" and "dst", the (num_edges,) node ids at the ends of each edge,
+            and "sizes", which is [num_src, num_dst].
+    """
     metadata = {_VERSION_KEY: str(FORMAT_VERSION), "sha256": _checksum(tensors)}
     content = safetensors.torch.save(tensors, metadata)
     partial_path = path.with_name(f"{path.name}.{os.getpid()}.partial")
@@ -37,7 +43,16 @@ def write(path: Path, tensors: dict[str, Tensor]) -> None:
 
 
 def read(path: Path) -> dict[str, Tensor]:
-    """Return the tensors that `write` stored. Raise ValueError if the file is damaged or has a newer format."""
+    """Read a saved graph's tensors from the safetensors file `path`, and verify their checksum.
+
+    Returns:
+        CPU tensors under three keys: "src" and "dst", the (num_edges,) node ids at the ends of each edge, and
+        "sizes", which is [num_src, num_dst].
+
+    Raises:
+        FileNotFoundError: If `path` is not a file.
+        ValueError: If the file is damaged, is not a saved graph, or has a newer format.
+    """
     if not path.is_file():
         raise FileNotFoundError(f"path {path} is not a file")
     try:

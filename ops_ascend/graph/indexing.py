@@ -60,7 +60,10 @@ def assign(vector: Tensor, places: Tensor, value: float) -> Tensor:
 
 
 def stable_order(ids: Tensor, limit: int) -> Tensor:
-    """Return the int64 indices that sort `ids` and keep equal ones in their order. All ids must be below `limit`."""
+    """Return the int64 indices that sort the 1-D `ids` in ascending order, keeping equal ids in their order.
+
+    All ids must be below `limit`. If it is at most 2^24, an NPU sorts them as float32, which is exact and faster.
+    """
     if ids.device.type == "npu" and limit <= FLOAT32_EXACT_LIMIT:
         ids = ids.float()  # integers would be sorted on the AI CPU
     return torch.sort(ids, stable=True).indices

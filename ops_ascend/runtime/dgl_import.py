@@ -14,9 +14,10 @@ import torch
 
 
 def import_dgl() -> Any:
-    """Import and return `dgl`, with an empty module in place of `dgl.graphbolt` if that could not load.
+    """Import and return the `dgl` module, even beside a release of torch that DGL was not built for.
 
-    DGL 2 does not import without a GraphBolt library built for this very release of torch. Message passing needs none.
+    DGL 2 does not import without a library of GraphBolt, its data loader, for this very release of torch. Message
+    passing does not need GraphBolt, so if that library is missing, an empty module stands in for `dgl.graphbolt`.
     """
     os.environ.setdefault("DGLBACKEND", "pytorch")
     if "dgl" not in sys.modules and _graphbolt_cannot_load():

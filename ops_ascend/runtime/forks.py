@@ -33,9 +33,10 @@ def run_children_serially() -> None:
 
 
 def declare_no_threads_used() -> None:
-    """Promise that this process never starts a thread pool, so that the children it forks may start their own.
+    """Promise that this process never starts a thread pool, so that the children it forks may use several threads.
 
-    It is for a fork server, which only imports modules and then forks.
+    Otherwise a forked child runs torch and the CPU kernels on one thread, because a parent's OpenMP pool would hang it.
+    Call this in a fork server, which only imports modules and then forks.
     """
     run_children_serially()
     _no_threads_used.set()

@@ -15,7 +15,7 @@ _libc = None if _MADV_HUGEPAGE is None else ctypes.CDLL(None)
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """Allocate an uninitialised CPU tensor, like `torch.empty`, and ask Linux to back a large one with huge pages.
+    """Allocate an uninitialised CPU tensor, like `torch.empty`. From 4 MiB on, ask Linux to back it with huge pages.
 
     With small pages, faulting in a fresh output costs as much as filling it, and later gathers miss the TLB.
     """
@@ -30,7 +30,10 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
 
 
 def gather_rows(table: Tensor, rows: Tensor) -> Tensor:
-    """Return `table[rows]` for CPU tensors, in a buffer from `empty` unless `table` needs a gradient."""
+    """Return `table[rows]`, for a CPU tensor `table` and 1-D integer indices `rows` into its first axis.
+
+    A result of 4 MiB or more is put on huge pages where Linux allows, for speed, unless `table` needs a gradient.
+    """
     if table.requires_grad:  # autograd does not allow `out=`
         return torch.index_select(table, 0, rows)
     out = empty((len(rows), *table.shape[1:]), table.dtype)
@@ -38,7 +41,9 @@ def gather_rows(table: Tensor, rows: Tensor) -> Tensor:
 
 
 def empty_like(tensor: Tensor, rows: int | None = None) -> Tensor:
-    """Allocate an uninitialised tensor with the shape, dtype and device of `tensor`. On the CPU it comes from `empty`.
+    """Allocate an uninitialised tensor with the shape, dtype and device of `tensor`.
+
+    On the CPU, a result of 4 MiB or more is put on huge pages where Linux allows, for speed.
 
     Args:
         tensor: The tensor to imitate.

@@ -17,9 +17,14 @@ _INHERITED = object()  # recorded as the original of an attribute that a class o
 
 
 def resolve_target(target: str) -> tuple[Any, str]:
-    """Split "module:attribute" or "module:Class.attribute" into the module or class, and the attribute's name.
+    """Find the module or class that owns the attribute to be monkey-patched. Nothing is imported.
 
-    Nothing is imported. The first result is None if the module is not loaded or lacks the class.
+    Args:
+        target: The attribute's full name, as "module:attribute" or "module:Class.attribute".
+
+    Returns:
+        The module or class, and the attribute's name in it. The first is None if the module is not loaded or lacks
+        the class.
     """
     module_name, _, path = target.partition(":")
     class_name, _, attribute = path.rpartition(".")
@@ -30,13 +35,14 @@ def resolve_target(target: str) -> tuple[Any, str]:
 
 
 def require_targets(title: str, library: ModuleType, supported: Collection[str], targets: Collection[str]) -> None:
-    """Raise RuntimeError if a library lacks one of the `targets` to patch, and warn if its version is untested.
+    """Raise RuntimeError if a library lacks an attribute that is to be patched, and warn if its version is untested.
 
     Args:
         title: The library's name in messages, such as "DGL".
         library: Its top-level module.
         supported: The versions that are tested.
-        targets: What the bridge replaces, as `resolve_target` takes them.
+        targets: The attributes that must exist, each as "module:attribute" or "module:Class.attribute". Their modules
+            must be imported already.
     """
     version = library.__version__
     missing = [target for target in targets if not hasattr(*resolve_target(target))]
@@ -51,7 +57,10 @@ def require_targets(title: str, library: ModuleType, supported: Collection[str],
 
 
 class Patches:
-    """A record of replaced attributes, from which `undo` restores the originals."""
+    """A reversible set of monkey-patches to another library. It starts empty.
+
+    `replace_attributes` and `replace_throughout` replace attributes and record the originals, which `undo` restores.
+    """
 
     def __init__(self) -> None:
         self._originals: list[tuple[Any, str, Any]] = []  # owner, attribute and original value, oldest first
@@ -67,15 +76,25 @@ class Patches:
         setattr(owner, attribute, value)
 
     def replace_attributes(self, hooks: Hooks) -> None:
-        """Replace each target with what its hook makes of it, only in the module or class that the target names."""
+        """Monkey-patch attributes, each only in the module or class that its name gives. `undo` restores them.
+
+        Args:
+            hooks: Maps each name, "module:attribute" or "module:Class.attribute", to a function that takes the
+                attribute's original value and returns its replacement.
+        """
         for target, hook in hooks.items():
             owner, attribute = resolve_target(target)
             self._replace(owner, attribute, hook(getattr(owner, attribute)))
 
     def replace_throughout(self, package: str, hooks: Hooks) -> None:
-        """Replace each target with what its hook makes of it, in every loaded module of `package` that refers to it.
+        """Monkey-patch functions in every loaded module of a package that refers to them. `undo` restores them.
 
         This is for functions that the package's modules import by name, so that each has a reference of its own.
+
+        Args:
+            package: The name of the package, such as "dgl".
+            hooks: Maps each name, "module:attribute" or "module:Class.attribute", to a function that takes the
+                attribute's original value and returns its replacement.
         """
         replacements = {}  # by the original's id, since a module's other values may not be hashable
         for target, hook in hooks.items():
@@ -88,7 +107,7 @@ class Patches:
                     self._replace(module, attribute, replacements[id(value)])
 
     def undo(self) -> None:
-        """Restore everything that was replaced, newest first."""
+        """Restore every attribute that this object has monkey-patched, newest first, and forget the patches."""
         while self._originals:
             owner, attribute, original = self._originals.pop()
             if original is _INHERITED:

@@ -25,6 +25,9 @@ def with_host_copy(tensor: Tensor, copy: Tensor) -> Tensor:
 
 
 def host_copy(tensor: Tensor) -> Tensor | None:
-    """Return the CPU copy that `with_host_copy` attached, or None if there is none or `tensor` has changed since."""
+    """Return the CPU copy of an accelerator's `tensor` that `with_host_copy` attached, without waiting for the device.
+
+    The result is None if no copy was attached, or if `tensor` has been changed in place since.
+    """
     copy, version = vars(tensor).get("host_copy", (None, None))
     return copy if version == tensor._version else None

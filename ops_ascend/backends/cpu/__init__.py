@@ -28,7 +28,7 @@ FUSED_WORK = 2**25
 
 
 class Cpu(Backend):
-    """Numba kernels, on as many threads as torch uses."""
+    """The CPU's implementation of the graph operators: Numba kernels, on as many threads as torch uses."""
 
     aggregate_log_softmax = staticmethod(aggregate_log_softmax)
     edge_softmax = staticmethod(edge_softmax)
@@ -48,7 +48,24 @@ class Cpu(Backend):
     def cosine_softmax(
         self, users: Tensor, items: Tensor, scales: Tensor, pull: float, sizes: list[int]
     ) -> tuple[Tensor, Tensor]:
-        """Use the fused kernel for a large float32 batch, and torch's operators for any other."""
+        """Compute a softmax loss on user-item cosines with in-batch negatives, and its gradients.
+
+        Pair k is `users[k]` and `items[k]`. Its negatives are the items j ≠ k of its group, and its loss is
+
+            log Σ_j exp(scales[k] * cos(users[k], items[j])) - pull * cos(users[k], items[k])
+
+        A fused kernel runs if the vectors are float32 and `n * dim * max(sizes)` is at least `FUSED_WORK` (2^25).
+        Otherwise torch's operators do.
+
+        Args:
+            users, items: (n, dim) vectors of the n pairs.
+            scales: (n,) inverse temperatures. They must be too small to overflow `exp`: no maximum is subtracted.
+            pull: the weight of a pair's own cosine.
+            sizes: the sizes of the groups, which are consecutive pairs. They add up to n.
+
+        Returns:
+            The sum of the pairs' losses, and the (2, n, dim) gradients for `users` and `items`.
+        """
         is_float32 = users.dtype == items.dtype == torch.float32
         if is_float32 and users.numel() * max(sizes, default=0) >= FUSED_WORK:
             return cosine_softmax(users, items, scales, pull, sizes)

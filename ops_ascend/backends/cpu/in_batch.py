@@ -265,7 +265,21 @@ def _product_lanes(dim: int) -> int:
 def cosine_softmax(
     users: Tensor, items: Tensor, scales: Tensor, pull: float, sizes: list[int]
 ) -> tuple[Tensor, Tensor]:
-    """Return the summed loss and its (2, n, dim) gradient, for float32 vectors; see `Backend.cosine_softmax`."""
+    """Compute a softmax loss on user-item cosines with in-batch negatives, and its gradients, in fused kernels.
+
+    Pair k is `users[k]` and `items[k]`. Its negatives are the items j ≠ k of its group, and its loss is
+
+        log Σ_j exp(scales[k] * cos(users[k], items[j])) - pull * cos(users[k], items[k])
+
+    Args:
+        users, items: (n, dim) float32 vectors of the n pairs.
+        scales: (n,) inverse temperatures. They must be too small to overflow `exp`: no maximum is subtracted.
+        pull: the weight of a pair's own cosine.
+        sizes: the sizes of the groups, which are consecutive pairs. They add up to n.
+
+    Returns:
+        The sum of the pairs' losses, and the (2, n, dim) gradients for `users` and `items`.
+    """
     # The kernels take a stride from row to row, since a batch's users and items are often views of one tensor.
     if users.stride(1) != 1:
         users = users.contiguous()

@@ -71,13 +71,16 @@ def _signature_and_packer(argument_types: tuple[torch.dtype | type, ...]) -> tup
 
 
 def launch(build: Callable[..., Body], constants: tuple[Hashable, ...], bounds: np.ndarray, *args: Argument) -> None:
-    """Run a kernel on each range between two `bounds`, in parallel, and wait for it. Its first use compiles it.
+    """Run a Numba kernel on ranges of its work in parallel, and wait for it. Its first use compiles it.
+
+    The kernel writes its results into tensors among `args`.
 
     Args:
-        build: the kernel, as this module's docstring describes it.
-        constants: its arguments after `signature`. Each combination of these and the types of `args` is compiled apart.
-        bounds: (ranges + 1,) int64, in ascending order; see `plan.even_ranges` and `plan.row_ranges`.
-        args: what the body unpacks. It gets only a tensor's address, and none of its strides.
+        build: called as `build(signature, *constants)`, where the string `signature` names the types of `args`. It
+            returns the serial `body(packed, start, stop)`, which gets `args` from `unpack(packed, signature)`.
+        constants: compile-time values. Each combination of these and the types of `args` is compiled separately.
+        bounds: (ranges + 1,) int64 in ascending order. Range k has `start = bounds[k]` and `stop = bounds[k + 1]`.
+        args: CPU tensors, numbers or None. The body gets only a tensor's address, and none of its strides.
     """
     argument_types: list[Any] = []
     values: list[int | float] = []

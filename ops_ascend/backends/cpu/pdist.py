@@ -24,16 +24,16 @@ MAX_GRADIENT_LANES = 32
 
 @register_jitable
 def pair_index(i: int, j: int, n: int) -> int:
-    """Return the index of the pair of rows i < j among all pairs of n rows."""
+    """Return the index of the pair (i, j), with i < j < n, in the order (0, 1), (0, 2), ..., (1, 2), ... of n rows."""
     pairs_of_earlier_rows = i * (2 * n - i - 1) // 2
     return pairs_of_earlier_rows + j - i - 1
 
 
 @register_jitable
 def row_of_pair(index: int, n: int) -> int:
-    """Return the lower row i of the pair at `index`, among all pairs of n rows.
+    """Return i for the pair (i, j) at `index` in the order (0, 1), (0, 2), ..., (1, 2), ... of all pairs of n rows.
 
-    A bisection in integers is exact where the closed form, with a square root in floats, is not.
+    It bisects in integers, which is exact where the closed form, with a square root in floats, is not.
     """
     low = 0
     high = n - 1
@@ -114,7 +114,10 @@ def _pdist_kernel(signature: str, norm: str, lanes: int) -> Body:
 
 
 def pdist(x: Tensor, p: float) -> Tensor:
-    """Return the p-norm distance of each pair of rows of the (n, width) x; see `Backend.pdist`."""
+    """Return the p-norm distance of each pair of rows of x, which is (n, width) with n >= 2.
+
+    The result is (n * (n - 1) / 2,), in the order of `torch.pdist`. It is float64 if x is, and else float32.
+    """
     n, width = x.shape
     num_pairs = n * (n - 1) // 2
     out = empty((num_pairs,), computed_type(x))
@@ -170,7 +173,17 @@ def _pdist_backward_kernel(signature: str, norm: str, lanes: int) -> Body:
 
 
 def pdist_backward(x: Tensor, p: float, distances: Tensor, grad: Tensor) -> Tensor:
-    """Return the (n, width) gradient of `pdist` for x; see `Backend.pdist_backward`."""
+    """Compute the backward pass of `pdist`, the p-norm distances between all pairs of rows of x.
+
+    Args:
+        x: (n, width) points.
+        p: the order of the norm, above 0. It may be infinite.
+        distances: (n * (n - 1) / 2,) the result of `pdist(x, p)`.
+        grad: the loss's gradient for `distances`, in the same shape.
+
+    Returns:
+        The loss's gradient for x, (n, width) in the dtype of x.
+    """
     n, width = x.shape
     out = empty(x.shape, x.dtype)
     ranges = even_ranges(n, n * n * width, most=max(1, n // 32))

@@ -45,17 +45,23 @@ def even_ranges(n: int, work: int, most: int = MAX_RANGES) -> np.ndarray:
     """Cut `range(n)` into equal ranges for threads, and return their (ranges + 1,) int64 bounds.
 
     Args:
-        work: how many elements the whole kernel touches. Less work gets fewer ranges.
-        most: the most ranges.
+        n: the number of rows, edges or other things to share among the threads.
+        work: how many tensor elements the whole kernel touches. There is a range for each `MIN_RANGE_WORK` (65,536)
+            of them, rounded down to a power of two, from 1 to `MAX_RANGES` (256).
+        most: a further limit on the number of ranges.
     """
     num_ranges = min(_num_ranges(work), most)
     return np.arange(num_ranges + 1, dtype=np.int64) * n // num_ranges
 
 
 def row_ranges(adjacency: Adjacency, width: int) -> np.ndarray:
-    """Cut the rows into ranges of about equal cost, and return their (ranges + 1,) int64 bounds.
+    """Cut a graph's rows into ranges for threads, of about equal work, and return their (ranges + 1,) int64 bounds.
 
-    A row costs its edges plus `ROW_COST`, and is never split. `width` is the elements that each edge gathers.
+    A row's work is its number of edges plus `ROW_COST` (4). A row is never split.
+
+    Args:
+        adjacency: the graph in CSR form, which caches the result.
+        width: how many feature elements each edge reads. More work in all gives more ranges, up to `MAX_RANGES` (256).
     """
     num_ranges = _num_ranges((adjacency.num_edges + ROW_COST * adjacency.num_rows) * width)
 
@@ -68,10 +74,11 @@ def row_ranges(adjacency: Adjacency, width: int) -> np.ndarray:
 
 
 def tile_lanes(width: int, dtype: torch.dtype) -> int:
-    """Return the lanes of a tile that is a single `Vector`, for rows of `width` elements.
+    """Return how many elements of a `width`-element feature row a kernel should process at a time, as one SIMD vector.
 
-    That is the whole row if it fits one AVX2 register, and else a power of two, up to eight such registers. LLVM
-    carries a longer vector of any other length through a loop as scalars, which is up to four times slower.
+    That is the whole row if it fits one AVX2 register: 4 elements if `dtype` is float64, and else 8. Otherwise it is
+    the largest power of two within the row, up to eight such registers. LLVM carries a longer vector of any other
+    length through a loop as scalars, which is up to four times slower.
     """
     register_lanes = 4 if dtype == torch.float64 else 8
     if width <= register_lanes:
@@ -80,12 +87,21 @@ def tile_lanes(width: int, dtype: torch.dtype) -> int:
 
 
 def operand_lanes(operand: Tensor | None, lanes: int) -> int:
-    """Return how many lanes an operand loads for a tile of `lanes`: only one if it is None or has a scalar per head."""
+    """Return how many elements a kernel loads from `operand` to compute `lanes` elements of a result.
+
+    That is `lanes`, or 1 if the (rows, heads, width) operand is None or has a width of 1, which is broadcast.
+    """
     return 1 if operand is None or operand.shape[2] == 1 else lanes
 
 
 class RowTile(NamedTuple):
-    """The part of a (heads, width) result row that a `RowSum` holds at a time."""
+    """The shape of a tile: the part of a (heads, width) result row that a kernel sums in SIMD registers at a time.
+
+    Attributes:
+        heads: the number of heads in the tile.
+        width: the number of elements of each head in the tile.
+        register_lanes: how many elements fit in one register.
+    """
 
     heads: int
     width: int
@@ -93,7 +109,18 @@ class RowTile(NamedTuple):
 
 
 def row_tile(heads: int, width: int, dtype: torch.dtype) -> RowTile:
-    """Return the whole row if it leaves two registers free for operands, and else the fewest equal parts that do."""
+    """Choose how much of a result row a kernel sums in SIMD registers at a time.
+
+    That is the whole row if it leaves two registers free for operands. Otherwise the row is cut into the fewest equal
+    parts that do.
+
+    Args:
+        heads, width: the shape of one result row.
+        dtype: the result's dtype. An element takes 8 bytes of a register for float64, and else 4.
+
+    Returns:
+        The heads and the width of one part, and the number of elements that fit in one register.
+    """
     register_bytes, num_registers = registers()
     register_lanes = register_bytes // (8 if dtype == torch.float64 else 4)
     usable_registers = num_registers - 2
@@ -108,9 +135,15 @@ def row_tile(heads: int, width: int, dtype: torch.dtype) -> RowTile:
 
 
 def prefetch_distance(table: Tensor | None, gathered: int) -> int:
-    """Return how many edges ahead to prefetch, if each edge reads `gathered` elements from a random row of `table`.
+    """Return how many edges ahead a kernel should prefetch the feature rows that it gathers.
 
-    It is 0, for no prefetching, if the table is None or fits the L2 cache.
+    Args:
+        table: the features, of which each edge reads a random row, or None.
+        gathered: how many elements each edge reads.
+
+    Returns:
+        0, for no prefetching, if `table` is None or fits the L2 cache. Otherwise the number of edges that read
+        `LINES_IN_FLIGHT` (80) cache lines, kept between 8 and 32.
     """
     if table is None or table.nbytes <= cache_bytes(2):
         return 0
@@ -119,9 +152,11 @@ def prefetch_distance(table: Tensor | None, gathered: int) -> int:
 
 
 def should_stream(out: Tensor) -> bool:
-    """Return whether to write `out` past the caches, where it would only evict the rows that are being gathered.
+    """Return whether a kernel should write its output `out` with non-temporal stores, which bypass the CPU's caches.
 
-    Such stores must be aligned, so each row has to consist of whole cache lines. Half types are never streamed.
+    A large output would only evict the features that are being gathered. So the answer is yes if `out` has at least
+    `STREAMED_BYTES` (8 MiB) or a quarter of the L3 cache, is not of a half type, and has rows of whole, aligned cache
+    lines, which such stores need.
     """
     has_whole_lines = out.data_ptr() % CACHE_LINE == 0 and out.shape[-1] * out.itemsize % CACHE_LINE == 0
     return has_whole_lines and out.itemsize >= 4 and out.nbytes >= min(cache_bytes(3) // 4, STREAMED_BYTES)

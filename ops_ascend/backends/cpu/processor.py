@@ -17,7 +17,12 @@ DEFAULT_CACHE_BYTES = {2: 2**20, 3: 2**25}  # by level, where the system does no
 
 
 class Registers(NamedTuple):
-    """The vector registers of an instruction set."""
+    """The SIMD registers of an instruction set, such as AVX2.
+
+    Attributes:
+        bytes_each: the size of one register.
+        number: how many registers there are.
+    """
 
     bytes_each: int
     number: int
@@ -30,7 +35,10 @@ AVX512 = Registers(bytes_each=64, number=32)
 
 @cache
 def registers() -> Registers:
-    """Return this processor's vector registers. On x86, `NUMBA_CPU_FEATURES` overrides the host's features."""
+    """Return the size and number of this processor's SIMD registers: the constant `NEON`, `AVX2` or `AVX512`.
+
+    On x86, the environment variable `NUMBA_CPU_FEATURES` overrides the detected features.
+    """
     if platform.machine().lower() in ("aarch64", "arm64"):
         return NEON
     features = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
@@ -41,7 +49,10 @@ def registers() -> Registers:
 
 @cache
 def cache_bytes(level: int) -> int:
-    """Return the size of the first core's cache of level 2 or 3, as Linux reports it, or else a usual size."""
+    """Return the bytes of the first core's L2 or L3 cache, for a `level` of 2 or 3.
+
+    If Linux does not report the size, it is taken to be 1 MiB for L2 and 32 MiB for L3.
+    """
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         size_file = folder / "size"
         if size_file.exists() and (folder / "level").read_text().strip() == str(level):

@@ -148,7 +148,20 @@ def _distinct_and_slots(rows: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
 
 
 def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None, out_rows: Tensor | None) -> Tensor:
-    """Return the mean of the layers x, Ax, ..., with one launch for each hop; see `Backend.propagate`."""
+    """Compute LightGCN's propagation: the mean of e, Ae, ..., A^layers e for node embeddings e, with a kernel per hop.
+
+    Args:
+        matrix: A, the square, symmetrically normalised adjacency matrix.
+        x: (num_nodes, width), which is e. With `in_rows` it is (len(in_rows), width), and e is zeros with each `x[k]`
+            added to row `in_rows[k]`.
+        hops: the number of `layers`, whether the mean includes e itself (`include_input`), and the dtype that
+            features are rounded to before a hop reads them (`gathered`).
+        in_rows: the int64 node of each row of `x`, which may repeat. None if `x` has a row for every node.
+        out_rows: the int64 nodes whose results to return, which may repeat. None returns all.
+
+    Returns:
+        (num_nodes, width), or (len(out_rows), width), in the dtype of `x`.
+    """
     adjacency = matrix.adjacency
     weights = matrix.weights(computed_type(x))
     if in_rows is None:

@@ -54,7 +54,17 @@ def _reindex_kernel(signature: str, hashed: bool) -> Body:
 
 
 def reindex(nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Return the neighbours' int32 local ids, and the global id of each local id; see `Backend.reindex`."""
+    """Give a sampled block's nodes local ids 0, 1, ...: first `nodes`, then new `neighbors` as they first appear.
+
+    Args:
+        nodes: (n,) int64 global ids of the nodes whose neighbours were sampled.
+        neighbors: (m,) int64 global ids of the sampled neighbours, which may repeat.
+        table: int32 scratch space with an entry for every global id, which holds -1 before and after. With None, a
+            hash table is built for this call.
+
+    Returns:
+        The int32 local id of each entry of `neighbors`, and the int64 global id of each local id.
+    """
     total = len(nodes) + len(neighbors)
     hashed = table is None
     if table is None:

@@ -26,16 +26,32 @@ MAX_MISS_RATIO = 0.9  # an order that keeps more of the cache misses does not pa
 
 
 class RowOrder(NamedTuple):
-    """An adjacency with its rows in the order in which to compute them."""
+    """A graph's CSR adjacency with its rows in the order in which a kernel should compute them, to save cache misses.
+
+    Attributes:
+        adjacency: the adjacency with its rows permuted. Its columns keep their original node ids.
+        rows: (num_rows,) the original row of each permuted row, or None if the order is unchanged.
+    """
 
     adjacency: Adjacency
     rows: Tensor | None = None  # for each of its rows, the original row. None if the order is unchanged
 
 
 def row_order(adjacency: Adjacency, table: Tensor | None) -> RowOrder:
-    """Return the order for a pass over the graph that gathers rows of the features `table`, and count that pass.
+    """Choose the order in which an aggregation computes a graph's rows, so that it finds neighbours in the CPU's cache.
 
-    The order stays unchanged unless the graph is square, the table is large and the graph has been used often.
+    Rows are grouped by community if all of these hold, and otherwise keep their order:
+
+    - `table` has as many rows as the adjacency, and at least `MIN_TABLE_BYTES` (four times the L2 cache).
+    - The graph has had `PASSES_BEFORE_REORDERING` (8) such calls before this one.
+    - The new order is estimated to have under `MAX_MISS_RATIO` (0.9) times the cache misses.
+
+    Args:
+        adjacency: the graph in CSR form. It caches the count of calls and the order.
+        table: the node features that the aggregation gathers, or None if it gathers none.
+
+    Returns:
+        The adjacency to compute with, and the original row of each of its rows, which is None for an unchanged order.
     """
     if table is None or len(table) != adjacency.num_rows or table.nbytes < MIN_TABLE_BYTES or not adjacency.num_edges:
         return RowOrder(adjacency)

@@ -41,7 +41,18 @@ class _Part(NamedTuple):
 
 
 class RowSum(types.Type):
-    """The type of a running sum of (heads, width) elements, held as a struct of vectors of at most one register."""
+    """The Numba type of a running sum of (heads, width) elements, which a kernel keeps in SIMD registers.
+
+    It is a struct of vectors, each of at most one register. `zero_sum` makes one, `add_message` adds an edge's message
+    to it, and `store_sum` writes it out.
+
+    Args:
+        element: the LLVM type of an element, float32 or float64.
+        heads, width: the shape of the sum.
+        register_lanes: how many elements fit in one register.
+        may_pair: whether even and odd elements may be summed in separate vectors, which saves unpacking bfloat16
+            inputs. That is done if `width` is a multiple of `2 * register_lanes`.
+    """
 
     def __init__(self, element: ir.Type, heads: int, width: int, register_lanes: int, may_pair: bool) -> None:
         lanes = min(register_lanes, floor_power_of_two(width))
@@ -68,12 +79,15 @@ class _RowSumModel(models.PrimitiveModel):
 
 @primitive
 def zero_sum(_typing_context: Any, like: Any, heads: Any, width: Any, register_lanes: Any, gathered: Any) -> Any:
-    """Return a `RowSum` of zeros.
+    """Return a `RowSum` of zeros: a (heads, width) running sum that a kernel keeps in SIMD registers.
 
     Args:
-        like: a tensor. The sum has the type that a load from it gives.
-        heads, width, register_lanes: constants, from `plan.row_tile`.
-        gathered: the tensor whose rows will be added. Its dtype decides whether the sum is paired.
+        _typing_context: supplied by Numba. A kernel leaves it out of the call.
+        like: a tensor. The sum is float64 if that tensor is, and else float32.
+        heads, width: compile-time constants, the shape of the sum.
+        register_lanes: a compile-time constant, the number of elements in one register.
+        gathered: the tensor whose rows will be added. If it is bfloat16, the sum may hold even and odd elements in
+            separate vectors, which saves unpacking them.
     """
     may_pair = gathered.dtype_name == "bfloat16"
     row_sum = RowSum(like.computed, heads.literal_value, width.literal_value, register_lanes.literal_value, may_pair)
@@ -101,10 +115,17 @@ def add_message(
     lhs: Any, lhs_offset: Any, lhs_head_stride: Any, lhs_lane_stride: Any,
     rhs: Any, rhs_offset: Any, rhs_head_stride: Any, rhs_lane_stride: Any,
 ) -> Any:  # fmt: skip
-    """Return `row_sum + op(lhs, rhs)`, for a binary operator such as "mul" or "copy_lhs". Copying None adds nothing.
+    """Add one edge's message to a running sum in a kernel, and return the new sum, `row_sum + op(lhs, rhs)`.
 
-    Each operand is a tensor, the offset of the tile in it, and two constants: the elements from one head to the next,
-    and those from one lane to the next. The lane stride is 1, or 0 for an operand that has one scalar per head.
+    Args:
+        _typing_context: supplied by Numba. A kernel leaves it out of the call.
+        row_sum: the (heads, width) sum so far, from `zero_sum` or an earlier call.
+        op: the constant "add", "sub", "mul", "div", "copy_lhs" or "copy_rhs". Copying None adds nothing.
+        lhs, rhs: the tensors to read the operands from.
+        lhs_offset, rhs_offset: the flat index of the first element to read.
+        lhs_head_stride, rhs_head_stride: constants, the number of elements from one head to the next.
+        lhs_lane_stride, rhs_lane_stride: constants, the step from one feature to the next. It is 1, or 0 for an
+            operand that has one scalar per head.
     """
     name = op.literal_value
 
@@ -133,9 +154,15 @@ def add_message(
 def store_sum(
     _typing_context: Any, out: Any, offset: Any, head_stride: Any, row_sum: Any, factor: Any, streamed: Any
 ) -> Any:
-    """Write `row_sum` times the number `factor` to `out`, from `offset` on, with its heads `head_stride` apart.
+    """Write a kernel's finished running sum to the output tensor, multiplied by `factor`.
 
-    `head_stride` and `streamed` are constants. A streamed store bypasses the caches; see `plan.should_stream`.
+    Args:
+        _typing_context: supplied by Numba. A kernel leaves it out of the call.
+        out, offset: the tensor to write to, and the flat index of the first element to write.
+        head_stride: a constant, the number of elements in `out` from one head to the next.
+        row_sum: the (heads, width) sum, from `zero_sum` or `add_message`.
+        factor: a number, such as 1 / degree for a mean.
+        streamed: a constant, whether the stores bypass the CPU's caches. `plan.should_stream` says when they may.
     """
 
     def emit(context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> None:

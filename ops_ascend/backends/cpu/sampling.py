@@ -55,7 +55,19 @@ def _sample_kernel(signature: str) -> Body:
 
 
 def sample(adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
-    """Return (total,) positions, sampled uniformly from each node's row; see `Backend.sample`."""
+    """Sample edges of each of `nodes`, uniformly and without replacement.
+
+    Args:
+        adjacency: the graph in CSR form, with a row of edges for each node.
+        nodes: (n,) int64 rows to sample from.
+        offsets: (n + 1,) int64. `nodes[k]` gets `offsets[k + 1] - offsets[k]` samples, which is the lower of its
+            degree and a fan-out that all nodes share.
+        total: `offsets[-1]`, the number of samples in all.
+        key: the 64-bit random seed, from `counter.key_of`.
+
+    Returns:
+        (total,) int64 indices into `adjacency.columns`. The samples of `nodes[k]` start at `offsets[k]`.
+    """
     out = empty((total,), torch.int64)
     ranges = even_ranges(len(nodes), total * SAMPLE_COST)
     launch(_sample_kernel, (), ranges, adjacency.indptr, nodes, offsets, out, key)
@@ -113,7 +125,20 @@ def _sample_weighted_kernel(signature: str) -> Body:
 
 
 def sample_weighted(adjacency: Adjacency, ends: Tensor, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
-    """Return (total,) positions, sampled by weight from each node's row; see `Backend.sample_weighted`."""
+    """Sample edges of each of `nodes` without replacement, each in proportion to its weight among those not yet drawn.
+
+    Args:
+        adjacency: the graph in CSR form, with a row of edges for each node.
+        ends: (num_edges,) int32, in the order of `adjacency.columns`: the running sum of the edges' integer weights,
+            which starts again in each row.
+        nodes: (n,) int64 rows to sample from.
+        offsets: (n + 1,) int64. `nodes[k]` gets `offsets[k + 1] - offsets[k]` samples, at most its degree.
+        total: `offsets[-1]`, the number of samples in all.
+        key: the 64-bit random seed, from `counter.key_of`.
+
+    Returns:
+        (total,) int64 indices into `adjacency.columns`. The samples of `nodes[k]` start at `offsets[k]`.
+    """
     out = empty((total,), torch.int64)
     taken = empty((total,), torch.int64)
     ranges = even_ranges(len(nodes), total * WEIGHTED_SAMPLE_COST)
@@ -143,7 +168,18 @@ def _walk_step_kernel(signature: str) -> Body:
 
 
 def walk(adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:
-    """Return (len(starts), length + 1) nodes of random walks; see `Backend.walk`. Batches of walkers move in step."""
+    """Take a uniform random walk of `length` steps from each of the nodes `starts`.
+
+    Args:
+        adjacencies: graphs in CSR form. Step k follows `adjacencies[k % len(adjacencies)]`, so several of them make
+            a meta-path.
+        starts: (num_walks,) int64 node ids.
+        length: the number of steps in a walk.
+        key: the 64-bit random seed, from `counter.key_of`.
+
+    Returns:
+        (num_walks, length + 1) int64 nodes, beginning with the start. After a dead end they are -1.
+    """
     out = empty((len(starts), length + 1), torch.int64)
     step_stride = min(len(starts), WALKERS_PER_BATCH) + STEP_PADDING
     visited = empty((length + 1, step_stride), torch.int64)

@@ -31,7 +31,13 @@ def _scatter_kernel(signature: str) -> Body:
 
 
 def scatter(values: Tensor, rows: Tensor, num_rows: int) -> Tensor:
-    """Add each `values[n, c]` to `out[rows[n, c], c]`, starting from zeros; see `Backend.scatter`."""
+    """Add each `values[n, c]` to `out[rows[n, c], c]`, where `out` starts as zeros, and return `out`.
+
+    Args:
+        values: (count, width) floats.
+        rows: (count, width) the integer target row of each value. A value whose row is -1 is skipped.
+        num_rows: the number of rows of `out`, which is (num_rows, width) in the dtype of `values`.
+    """
     count, width = values.shape
     out = empty((num_rows, width), computed_type(values)).zero_()
     # A range is a whole number of cache lines wide, since threads should not write to the same line.

@@ -51,12 +51,17 @@ def offer_scores(
     score_bits: Any, offset: int, first_item: int, count: int,
     query: int, exclude_offsets: Any, exclude_items: Any, heaps: Any, k: int,
 ) -> None:  # fmt: skip
-    """Put into a query's heap each of some consecutive items that beats its k-th best and is not excluded for it.
+    """Update a query's k best items with `count` consecutive items, skipping those that are excluded for the query.
 
     Args:
         score_bits, offset: float32 scores viewed as int32, and the index of the first item's score in them.
-        first_item, count: the items.
-        exclude_offsets, exclude_items: the arrays of an `ItemLists`, with a list for each query.
+        first_item, count: the id of the first item, and the number of items.
+        query: the index of the query, which selects its heap and its excluded items.
+        exclude_offsets, exclude_items: the excluded items in CSR form. Those of query q, in ascending order, are
+            `exclude_items[exclude_offsets[q]:exclude_offsets[q + 1]]`.
+        heaps: (num_queries, k) int64, changed in place. Each row is a min-heap of a query's best items so far. An
+            entry has the score in its upper 32 bits and `MAX_ITEM - item` in its lower 32 bits.
+        k: the number of items that a query keeps.
     """
     for lane in range(count):
         key = (sortable(at(score_bits, offset + lane)) << 32) | (MAX_ITEM - first_item - lane)
@@ -76,10 +81,15 @@ def offer_scores(
 
 
 def best_of_heaps(keys: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Sort each query's (num_queries, k or more) keys in place, and decode the k largest.
+    """Decode the heaps that a top-k search filled into each query's k best scores and items.
+
+    Args:
+        keys: (num_queries, k or more) int64 heap entries, which are sorted in place. Each packs a score and an item
+            so that a larger entry is a better item.
+        k: how many items to return for each query.
 
     Returns:
-        float32 scores and int64 items, both (num_queries, k) and best first. An empty key gives -inf and -1.
+        float32 scores and int64 items, both (num_queries, k) and best first. An unfilled entry gives -inf and -1.
     """
     keys.sort(1)
     best_keys = keys[:, : -k - 1 : -1]  # the last k, backwards

@@ -81,7 +81,17 @@ def _dot_kernel(signature: str, lanes: int, remainder: int) -> Body:
 
 
 def sddmm(g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
-    """Compute `op(lhs, rhs)` for each edge, as (num_edges, heads, width or 1); see `Backend.sddmm`."""
+    """Compute `op(lhs, rhs)` for each edge of `g`, from the features of the edge's ends or of the edge itself.
+
+    Args:
+        g: the graph.
+        op: "add", "sub", "mul", "div", "copy_lhs", or "dot", which sums the products over the width.
+        lhs, rhs: (nodes or edges, heads or 1, width or 1) features. `rhs` is None for "copy_lhs".
+        lhs_at, rhs_at: which row of that operand an edge reads: that of its "src", its "dst" or the "edge" itself.
+
+    Returns:
+        (num_edges, heads, width), by edge id. The width is 1 for "dot".
+    """
     heads, width = result_layout(lhs, rhs)
     out = empty((g.num_edges, heads, 1 if op == "dot" else width), lhs.dtype)
     work = g.num_edges * heads * width

@@ -162,14 +162,23 @@ def _single_query_kernel(signature: str, lanes: int) -> Body:
 
 
 class QuantisedPanels:
-    """The panels in 8 bits, with what is needed to bound every exact score from above.
+    """An int8 copy of the item vectors, from which a search bounds scores from above and skips items that cannot win.
 
     An item's vector x is about `step * codes`. By the Cauchy-Schwarz inequality, a query q scores it at most
 
         step * (q · codes) + ‖q‖ * error + bias + bias_error
 
-    where `error` is ‖x - step * codes‖ plus what float32 can lose in the exact or the quantised sum, and `bias_error`
-    is what it can lose of any bias.
+    Args:
+        panels: (num_panels, dim, PANEL_ITEMS) float32. A panel is the transposed vectors of consecutive items.
+        bias: (num_panels * PANEL_ITEMS,) the items' biases.
+
+    Attributes:
+        codes: the int8 values, in the shape of `panels`.
+        steps: (num_panels, PANEL_ITEMS) each item's scale.
+        errors: (num_panels, PANEL_ITEMS) each item's ‖x - step * codes‖, plus what float32 can lose in the exact or
+            the quantised sum.
+        bias_error: what float32 can lose of any bias.
+        has_finite_bounds: whether all steps are below `MAX_MAGNITUDE` (1e15), so that no bound overflows.
     """
 
     def __init__(self, panels: Tensor, bias: np.ndarray) -> None:
@@ -191,7 +200,14 @@ class QuantisedPanels:
 
 
 class PanelSearch:
-    """The CPU's `Search`: finite float32 items, each with a bias, laid out in panels. Threads may share one."""
+    """The CPU's index for exact top-k search by `query · item + bias`. Call `best` to search. Threads may share one.
+
+    It stores the items in panels: blocks of `PANEL_ITEMS` consecutive items, transposed for SIMD instructions.
+
+    Args:
+        items: (num_items, dim) finite float32 vectors.
+        bias: (num_items,) finite float32, added to each item's score.
+    """
 
     def __init__(self, items: Tensor, bias: Tensor) -> None:
         num_items, self.dim = items.shape
@@ -209,9 +225,17 @@ class PanelSearch:
     def best(
         self, queries: Tensor, k: int, exclude: ItemLists, among: np.ndarray | None, batch_size: int
     ) -> tuple[Tensor, Tensor]:
-        """Return each query's k best scores and items; see `Search.best`.
+        """Find for each query the k items with the highest `query · item + bias`. Ties go to the lower item id.
 
-        It holds no scores but each query's k best, so `batch_size` does not matter.
+        Args:
+            queries: (n, dim) finite float32 vectors, with n >= 1.
+            k: from 1 to the number of items.
+            exclude: for each query, the items that it must not get.
+            among: the ids of the only items that any query may get, or None for all.
+            batch_size: ignored, since this search holds no scores but each query's k best.
+
+        Returns:
+            float32 scores and int64 items, both (n, k) and best first. A query that runs out of items gets -inf and -1.
         """
         host_queries = queries.numpy()
         bias, panel_ids = self._restrict_to(among)

@@ -56,7 +56,16 @@ def _edge_softmax_kernel(signature: str, lanes: int) -> Body:
 
 
 def edge_softmax(g: Graph, side: str, logits: Tensor) -> Tensor:
-    """Take the softmax of (num_edges, 1, width) logits over the edges that share their "src" or "dst" node."""
+    """Take the softmax of edge logits over the edges that share a node, separately for each feature.
+
+    Args:
+        g: the graph.
+        side: "dst" to normalise over each node's incoming edges, or "src" over its outgoing edges.
+        logits: (num_edges, 1, width), by edge id.
+
+    Returns:
+        The probabilities, in the shape and dtype of `logits`.
+    """
     adjacency = g._adjacency(side)
     width = logits.shape[2]
     out = empty(logits.shape, logits.dtype)
@@ -109,7 +118,16 @@ def _aggregate_log_softmax_kernel(signature: str, lanes: int) -> Body:
 
 
 def aggregate_log_softmax(matrix: Normalised, x: Tensor, bias: Tensor) -> Tensor:
-    """Return the log-softmax of each row of `matrix @ x + bias`, as (num_rows, width), from one kernel."""
+    """Return the log-softmax of each row of `matrix @ x + bias`, as in a GCN's last layer, from one fused kernel.
+
+    Args:
+        matrix: the (num_rows, num_columns) symmetrically normalised adjacency matrix.
+        x: (num_columns, width) node features.
+        bias: (width,).
+
+    Returns:
+        (num_rows, width), in the dtype of `x`.
+    """
     adjacency = matrix.adjacency
     width = x.shape[1]
     out = empty((adjacency.num_rows, width), computed_type(x))  # it holds the logits too, which must not be rounded

@@ -107,7 +107,18 @@ def _heads_and_width(operand: Tensor | None) -> HeadsAndWidth:
 
 
 def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
-    """Sum or average each row's messages into a (num_rows, heads, width) result; see `Backend.spmm`."""
+    """Sum or average the messages `op(nodes[neighbour], edges[edge id])` over each node's edges.
+
+    Args:
+        adjacency: the graph in CSR form. A row is a node that receives messages, and its columns are its neighbours.
+        op: "add", "sub", "mul", "div", "copy_lhs" or "copy_rhs".
+        nodes: (num_columns, heads or 1, width or 1) features of the neighbours. None for "copy_rhs".
+        edges: (num_edges, heads or 1, width or 1) features, by edge id. None for "copy_lhs".
+        mean: whether to divide each sum by the node's number of edges.
+
+    Returns:
+        (num_rows, heads, width). A node without edges gets 0.
+    """
     heads, width = result_layout(nodes, edges)
     out = empty((adjacency.num_rows, heads, width), present(nodes, edges).dtype)
     if not out.numel():
@@ -175,7 +186,20 @@ def _extreme_kernel(signature: str, op: str, lanes: int, node_lanes: int, edge_l
 def spmm_extreme(
     adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
 ) -> tuple[Tensor, Tensor]:
-    """Return the "max" or "min" of each row's messages, and its winners; see `Backend.spmm_extreme`."""
+    """Take the element-wise maximum or minimum of the messages `op(nodes[neighbour], edges[edge id])` to each node.
+
+    Args:
+        adjacency: the graph in CSR form. A row is a node that receives messages, and its columns are its neighbours.
+        op: "add", "sub", "mul", "div", "copy_lhs" or "copy_rhs".
+        nodes: (num_columns, heads or 1, width or 1) features of the neighbours. None for "copy_rhs".
+        edges: (num_edges, heads or 1, width or 1) features, by edge id. None for "copy_lhs".
+        reduce: "max" or "min". A NaN is never chosen.
+
+    Returns:
+        The extremes and their winners, both (num_rows, heads, width). A winner identifies the first message that
+        reached the extreme: by its neighbour's id for "copy_lhs", and else by its edge id. Where no message wins, as
+        for a node without edges, the winner is -1 and the extreme is -inf for "max" and inf for "min".
+    """
     heads, width = result_layout(nodes, edges)
     out = empty((adjacency.num_rows, heads, width), present(nodes, edges).dtype)
     winners = empty(out.shape, adjacency.indptr.dtype)

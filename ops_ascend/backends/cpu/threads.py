@@ -66,9 +66,14 @@ def _parallel_launcher() -> Any:
 
 
 def run(kernel: Any, packed: int, bounds: np.ndarray) -> None:
-    """Call a compiled `kernel(packed, start, stop)` on each range between two `bounds`, on torch's number of threads.
+    """Run a compiled kernel on ranges of its work in parallel, on torch's number of threads, and wait for it.
 
-    With one thread, or if the pool is not available, a single call covers all the ranges.
+    With one thread, or if the thread pool is busy or belongs to a parent process, one call covers all the ranges.
+
+    Args:
+        kernel: a Numba `cfunc`, which is called as `kernel(packed, start, stop)`.
+        packed: the address of the buffer that holds the kernel's other arguments, 8 bytes each.
+        bounds: (ranges + 1,) int64 in ascending order. Range k is from `bounds[k]` to `bounds[k + 1]`.
     """
     pool_size = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
     threads = min(torch.get_num_threads(), pool_size, len(bounds) - 1)

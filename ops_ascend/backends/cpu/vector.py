@@ -42,7 +42,16 @@ _NUMBER_TYPES = {"int": types.int64, "float": types.float64}
 
 @primitive
 def unpack(_typing_context: Any, packed: Any, signature: Any) -> Any:
-    """Return the arguments of `launch` as a tuple: `Memory` for a tensor or None, and int64 or float64 for a number."""
+    """Read, inside a kernel, the arguments that were passed to `launch`.
+
+    Args:
+        _typing_context: supplied by Numba. A kernel leaves it out of the call.
+        packed: the address of the buffer that holds the arguments, 8 bytes each.
+        signature: a constant string that names their types, such as "int32 none float32 int".
+
+    Returns:
+        A tuple of the arguments: a pointer (`Memory`) for a tensor or None, and an int64 or float64 for a number.
+    """
     names = signature.literal_value.split()
     tuple_type = types.Tuple([_NUMBER_TYPES[name] if name in _NUMBER_TYPES else Memory(name) for name in names])
 
@@ -62,7 +71,10 @@ def unpack(_typing_context: Any, packed: Any, signature: Any) -> Any:
 
 @primitive
 def is_present(_typing_context: Any, memory: Any) -> Any:
-    """Return whether a tensor was passed, and not None. It is a constant, so a branch on it costs nothing."""
+    """Return whether the kernel's argument `memory` is a tensor, and not None.
+
+    A kernel calls it as `is_present(memory)`. The result is known at compile time, so a branch on it costs nothing.
+    """
 
     def emit(_context: Any, _builder: Any, _signature: Any, _args: Sequence[Any]) -> Any:
         return ir.IntType(1)(not memory.is_none)
@@ -72,7 +84,10 @@ def is_present(_typing_context: Any, memory: Any) -> Any:
 
 @primitive
 def at(_typing_context: Any, ids: Any, index: Any) -> Any:
-    """Read `ids[index]` from an integer tensor, as an int64. If `ids` is None, return the index itself."""
+    """Read `ids[index]` from a flat integer tensor, as an int64. If `ids` is None, return the index itself.
+
+    A kernel calls it as `at(ids, index)`. Bounds are not checked.
+    """
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
         pointer, offset = args
@@ -85,7 +100,10 @@ def at(_typing_context: Any, ids: Any, index: Any) -> Any:
 
 @primitive
 def put(_typing_context: Any, ids: Any, index: Any, value: Any) -> Any:
-    """Write `ids[index] = value` in an integer tensor."""
+    """Write `ids[index] = value` in a flat integer tensor.
+
+    A kernel calls it as `put(ids, index, value)`. Bounds are not checked.
+    """
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> None:
         pointer, offset, number = args
@@ -96,7 +114,14 @@ def put(_typing_context: Any, ids: Any, index: Any, value: Any) -> Any:
 
 @primitive
 def full(_typing_context: Any, like: Any, value: Any, lanes: Any) -> Any:
-    """Return a vector with the number `value` in each lane, of the type that a load from the tensor `like` gives."""
+    """Return a SIMD vector of `lanes` elements that all equal the number `value`.
+
+    Args:
+        _typing_context: supplied by Numba. A kernel leaves it out of the call.
+        like: a tensor whose dtype the vector takes, except that half types and int8 give float32.
+        value: the number to repeat.
+        lanes: the vector's length, a compile-time constant.
+    """
     result_type = Vector(like.computed, lanes.literal_value)
 
     def emit(context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
@@ -108,7 +133,14 @@ def full(_typing_context: Any, like: Any, value: Any, lanes: Any) -> Any:
 
 @primitive
 def load(_typing_context: Any, memory: Any, offset: Any, lanes: Any) -> Any:
-    """Return `memory[offset:offset + lanes]` as a vector, or zeros if `memory` is None."""
+    """Return `memory[offset:offset + lanes]` as a SIMD vector. Half types and int8 become float32.
+
+    Args:
+        _typing_context: supplied by Numba. A kernel leaves it out of the call.
+        memory: the tensor to read, as a flat array. None gives zeros.
+        offset: the index of the first element. Bounds are not checked.
+        lanes: the number of elements, a compile-time constant.
+    """
     result_type = Vector(memory.computed, lanes.literal_value)
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
@@ -120,7 +152,11 @@ def load(_typing_context: Any, memory: Any, offset: Any, lanes: Any) -> Any:
 
 @primitive
 def store(_typing_context: Any, memory: Any, offset: Any, vector: Any) -> Any:
-    """Write all lanes of a vector to `memory`, from `offset` on."""
+    """Write all elements of a SIMD `vector` to the flat tensor `memory`, from the index `offset` on.
+
+    A kernel calls it as `store(memory, offset, vector)`. Values are rounded to the tensor's dtype. Bounds are not
+    checked.
+    """
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> None:
         pointer, first, value = args
@@ -131,7 +167,14 @@ def store(_typing_context: Any, memory: Any, offset: Any, vector: Any) -> Any:
 
 @primitive
 def prefetch(_typing_context: Any, memory: Any, offset: Any, lanes: Any) -> Any:
-    """Start to bring into the cache what `load` with the same arguments would read."""
+    """Ask the CPU to start bringing `memory[offset:offset + lanes]` into its cache, ahead of a later load.
+
+    Args:
+        _typing_context: supplied by Numba. A kernel leaves it out of the call.
+        memory: a tensor, as a flat array. For None nothing is done.
+        offset: the index of the first element.
+        lanes: the number of elements, a compile-time constant.
+    """
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> None:
         if memory.is_none:
@@ -160,7 +203,13 @@ def _a_byte_in_each_line(row_bytes: int) -> list[int]:
 
 @primitive
 def combine(_typing_context: Any, op: Any, lhs: Any, rhs: Any) -> Any:
-    """Apply the binary operator named `op`, such as "mul" or "copy_lhs", to two vectors or a vector and a number."""
+    """Return the element-wise `op(lhs, rhs)` as a SIMD vector.
+
+    Args:
+        _typing_context: supplied by Numba. A kernel leaves it out of the call.
+        op: the constant "add", "sub", "mul" or "div", or "copy_lhs" or "copy_rhs" to return that operand unchanged.
+        lhs, rhs: two vectors, or a vector and a number. A number or a one-element vector is broadcast.
+    """
     name = op.literal_value
     if name == "copy_lhs":
         result_type = lhs

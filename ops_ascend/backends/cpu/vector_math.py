@@ -49,7 +49,11 @@ def _call_llvm(builder: Any, name: str, result_type: ir.Type, vector: Vector, ar
 
 @primitive
 def reduce_lanes(_typing_context: Any, reduce: Any, vector: Any) -> Any:
-    """Return the "sum" or the "max" of a vector's lanes, as a vector of one lane. The maximum ignores NaN."""
+    """Return the sum or the maximum of a SIMD vector's elements (its lanes), as a one-element vector.
+
+    A kernel calls it as `reduce_lanes(reduce, vector)`, where `reduce` is the constant "sum" or "max". The maximum
+    ignores NaN.
+    """
     result_type = Vector(vector.element, 1)
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
@@ -67,9 +71,13 @@ def reduce_lanes(_typing_context: Any, reduce: Any, vector: Any) -> Any:
 
 @primitive
 def where(_typing_context: Any, lhs: Any, comparison: Any, rhs: Any, if_true: Any, if_false: Any) -> Any:
-    """Return `if_true` in the lanes where `lhs <comparison> rhs` holds, and `if_false` in the others.
+    """Return a SIMD vector with `if_true` in the elements where `lhs <comparison> rhs` holds, and else `if_false`.
 
-    `comparison` is a constant such as ">", and is false for NaN. `rhs` and `if_true` may be numbers.
+    Args:
+        _typing_context: supplied by Numba. A kernel leaves it out of the call.
+        lhs, rhs: the float vectors to compare. `rhs` may be a number.
+        comparison: a constant string such as ">" or "==". A comparison with NaN is false.
+        if_true, if_false: the vectors to choose from. `if_true` may be a number. One-element vectors are broadcast.
     """
     lanes = widest_vector(lhs, rhs, if_true, if_false).lanes
     compared_type = Vector(lhs.element, lanes)
@@ -89,7 +97,10 @@ def where(_typing_context: Any, lhs: Any, comparison: Any, rhs: Any, if_true: An
 
 @primitive
 def any_above(_typing_context: Any, vector: Any, limit: Any) -> Any:
-    """Return whether any lane of a vector is above `limit`, which is a vector of one lane."""
+    """Return whether any element of a SIMD `vector` is greater than `limit`, which is a one-element vector.
+
+    A kernel calls it as `any_above(vector, limit)`.
+    """
 
     def emit(context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
         value, limit_value = args
@@ -102,7 +113,11 @@ def any_above(_typing_context: Any, vector: Any, limit: Any) -> Any:
 
 @primitive
 def zero_first(_typing_context: Any, count: Any, vector: Any) -> Any:
-    """Return the vector with zeros in its first `count` lanes. A sum needs this where its last tile overlaps."""
+    """Return a copy of a SIMD `vector` with zeros in its first `count` elements.
+
+    A kernel calls it as `zero_first(count, vector)`. Where the last vector loaded from a row overlaps the one before,
+    this keeps a sum from counting the shared elements twice.
+    """
 
     def emit(context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
         count_value, value = args
@@ -116,7 +131,10 @@ def zero_first(_typing_context: Any, count: Any, vector: Any) -> Any:
 
 @primitive
 def apply(_typing_context: Any, function: Any, vector: Any) -> Any:
-    """Apply LLVM's "fabs", "sqrt" or "log" to each lane."""
+    """Return a SIMD vector with `function` applied to each element of `vector`.
+
+    A kernel calls it as `apply(function, vector)`, where `function` is the constant "fabs", "sqrt" or "log".
+    """
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
         _, value = args
@@ -127,7 +145,10 @@ def apply(_typing_context: Any, function: Any, vector: Any) -> Any:
 
 @primitive
 def power(_typing_context: Any, vector: Any, exponent: Any) -> Any:
-    """Raise each lane to the number `exponent`."""
+    """Return a SIMD vector with each element of `vector` raised to the number `exponent`.
+
+    A kernel calls it as `power(vector, exponent)`.
+    """
 
     def emit(context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
         bases, exponent_value = args
@@ -139,11 +160,13 @@ def power(_typing_context: Any, vector: Any, exponent: Any) -> Any:
 
 @primitive
 def exp(_typing_context: Any, vector: Any) -> Any:
-    """Return e^x of each lane, to about one unit in the last place. LLVM's own would call libm lane by lane.
+    """Return e^x for each element x of a SIMD `vector`, to about one unit in the last place.
 
-    With x = n ln 2 + r and |r| <= ln 2 / 2, e^x is 2^n e^r. e^r is a Taylor polynomial, and 2^n is written straight
-    into a float's exponent bits. A result below the normal range is 0. Overflow is not handled: above about 88 in
-    float32, the result is meaningless.
+    A kernel calls it as `exp(vector)`. A result below the normal range is 0. Overflow is not handled: for x above about
+    88 in float32, the result is meaningless.
+
+    LLVM's own `exp` would call libm for one element at a time. Here, with x = n ln 2 + r and |r| <= ln 2 / 2, e^x is
+    2^n e^r. e^r is a Taylor polynomial, and 2^n is written straight into a float's exponent bits.
     """
     integer, fraction_bits, exponent_bias, taylor_degree = _FLOAT_FORMATS[vector.element]
 

@@ -44,12 +44,26 @@ _ELEMENTS = {
 
 
 def primitive(definition: Callable[..., Any]) -> Any:
-    """Turn a definition into a function that kernels can call. Constant arguments reach it as literal types."""
+    """Decorate `definition` as a Numba intrinsic, an operation that kernels can call, and return the intrinsic.
+
+    Args:
+        definition: a function that runs at compile time. It takes Numba's typing context and the types of a call's
+            arguments, where the type of a constant has its `literal_value`. It returns the call's signature and a
+            function that emits the LLVM instructions.
+    """
     return intrinsic(prefer_literal=True)(definition)
 
 
 class Memory(types.Type):
-    """The type of a pointer to a tensor's first element. `dtype_name` is such as "float32", or "none" for None."""
+    """The Numba type of a tensor inside a kernel: a bare pointer to the tensor's first element.
+
+    Attributes:
+        dtype_name: the tensor's dtype, such as "float32", or "none" if None was passed in place of a tensor.
+        is_none: whether None was passed.
+        stored: the LLVM type of an element in memory.
+        computed: the LLVM type of an element once it is loaded. Half types and int8 become float32.
+        itemsize: the bytes of an element in memory.
+    """
 
     def __init__(self, dtype_name: str) -> None:
         self.dtype_name = dtype_name
@@ -59,7 +73,12 @@ class Memory(types.Type):
 
 
 class Vector(types.Type):
-    """The type of one LLVM vector of any length, which LLVM spreads over as many registers as it needs."""
+    """The Numba type of a SIMD vector of any length, which LLVM spreads over as many registers as it needs.
+
+    Attributes:
+        element: the LLVM type of an element.
+        lanes: the number of elements.
+    """
 
     def __init__(self, element: ir.Type, lanes: int) -> None:
         self.element = element
@@ -87,7 +106,10 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def widest_vector(*argument_types: Any) -> Vector:
-    """Return the vector type with the most lanes, ignoring the types of numbers. The others broadcast to it."""
+    """Return the `Vector` type with the most elements among the Numba types of a call's arguments.
+
+    Types of plain numbers are ignored. The result is the type to which the other arguments broadcast.
+    """
     vectors = [candidate for candidate in argument_types if isinstance(candidate, Vector)]
     return max(vectors, key=lambda vector: vector.lanes)
 
@@ -98,7 +120,14 @@ def constant_vector(element: ir.Type, value: float, lanes: int) -> ir.Constant:
 
 
 def emit_broadcast(context: Any, builder: Any, value: Any, value_type: Any, target: Vector) -> Any:
-    """Repeat a number, or a vector of one lane, to fill `target`. A vector that already fills it stays as it is."""
+    """Emit the LLVM code that repeats a scalar in every element of a SIMD vector, and return that vector's LLVM value.
+
+    Args:
+        context, builder: Numba's code generation context, and the llvmlite builder that takes the instructions.
+        value: the LLVM value of a number or of a one-element vector. A vector as long as `target` is returned as it is.
+        value_type: the Numba type of `value`.
+        target: the type of the result.
+    """
     if not isinstance(value_type, Vector):
         number = context.cast(builder, value, value_type, _NUMBA_TYPES[target.element])
         value = builder.insert_element(constant_vector(target.element, 0, 1), number, I32(0))
@@ -108,7 +137,10 @@ def emit_broadcast(context: Any, builder: Any, value: Any, value_type: Any, targ
 
 
 def emit_arithmetic(builder: Any, op: str, lhs: Any, rhs: Any) -> Any:
-    """Emit "add", "sub", "mul" or "div" for two float vectors of one type."""
+    """Emit the element-wise `lhs <op> rhs` with the llvmlite `builder`, and return the result's LLVM value.
+
+    `op` is "add", "sub", "mul" or "div". `lhs` and `rhs` are the LLVM values of two float vectors of one type.
+    """
     # "contract" allows fused multiply-adds and nothing else: infinities, NaN and the order of sums are kept.
     return getattr(builder, _INSTRUCTIONS[op])(lhs, rhs, flags=["contract"])
 
@@ -119,7 +151,17 @@ def _emit_vector_address(builder: Any, memory: Memory, pointer: Any, offset: Any
 
 
 def emit_load(builder: Any, memory: Memory, pointer: Any, offset: Any, lanes: int) -> Any:
-    """Load `lanes` elements from `pointer + offset`, and convert them to the computed type. None gives zeros."""
+    """Emit the LLVM code that loads consecutive elements of a tensor as a SIMD vector.
+
+    Args:
+        builder: the llvmlite builder that takes the instructions.
+        memory: the tensor's Numba type, which gives its dtype.
+        pointer, offset: LLVM values of the tensor's address, and of the flat index of the first element to load.
+        lanes: how many elements to load.
+
+    Returns:
+        The vector's LLVM value, with half types and int8 converted to float32. It is zeros if the tensor is None.
+    """
     if memory.is_none:
         return constant_vector(memory.computed, 0, lanes)
     computed_vector = ir.VectorType(memory.computed, lanes)
@@ -135,9 +177,14 @@ def emit_load(builder: Any, memory: Memory, pointer: Any, offset: Any, lanes: in
 
 
 def emit_store(builder: Any, memory: Memory, pointer: Any, offset: Any, value: Any, streamed: bool = False) -> None:
-    """Round a vector to the stored type, and store it at `pointer + offset`.
+    """Emit the LLVM code that rounds a SIMD vector to a tensor's dtype, and stores it in that tensor.
 
-    A `streamed` store bypasses the caches. Its address must be a multiple of the vector's size.
+    Args:
+        builder: the llvmlite builder that takes the instructions.
+        memory: the tensor's Numba type, which gives its dtype.
+        pointer, offset: LLVM values of the tensor's address, and of the flat index of the first element to write.
+        value: the vector's LLVM value.
+        streamed: whether to bypass the CPU's caches. The address must then be a multiple of the vector's size.
     """
     lanes = value.type.count
     if memory.dtype_name == "bfloat16":

@@ -12,7 +12,10 @@ from ops_ascend.backends.reference.top_k import SortedSearch
 
 
 class Reference(Backend):
-    """The simplest form of each operator that works in bounded memory."""
+    """The back end that writes the graph operators in plain torch, for any device. The others are tested against it.
+
+    Each operator has the simplest form that works in bounded memory.
+    """
 
     pdist = staticmethod(pdist)
     pdist_backward = staticmethod(pdist_backward)

@@ -11,13 +11,26 @@ from ops_ascend.checks import computed_type
 
 
 def pdist(x: Tensor, p: float) -> Tensor:
-    """Return the p-norm distance of each pair of rows of the (n, width) x; see `Backend.pdist`."""
+    """Return the p-norm distance of each pair of rows of x, which is (n, width) with n >= 2.
+
+    The result is (n * (n - 1) / 2,), in the order of `torch.pdist`. It is float64 if x is, and else float32.
+    """
     x = x.to(computed_type(x))
     return torch.cat([torch.linalg.vector_norm(x[i] - x[i + 1 :], p, dim=1) for i in range(len(x) - 1)])
 
 
 def pdist_backward(x: Tensor, p: float, distances: Tensor, grad: Tensor) -> Tensor:
-    """Return the (n, width) gradient of `pdist` for x; see `Backend.pdist_backward`."""
+    """Compute the backward pass of `pdist`, the p-norm distances between all pairs of rows of x.
+
+    Args:
+        x: (n, width) points.
+        p: the order of the norm, above 0. It may be infinite.
+        distances: (n * (n - 1) / 2,) the result of `pdist(x, p)`.
+        grad: the loss's gradient for `distances`, in the same shape.
+
+    Returns:
+        The loss's gradient for x, (n, width) in the dtype of x.
+    """
     points = x.to(distances.dtype)
     pairs_per_row = list(range(len(x) - 1, 0, -1))  # row i is paired with the rows after it
     by_row = zip(distances.split(pairs_per_row), grad.split(pairs_per_row), strict=True)

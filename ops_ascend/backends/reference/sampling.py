@@ -11,10 +11,21 @@ from ops_ascend.graph.indexing import owners
 
 
 def sample(adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
-    """Sample edges of each node without replacement, by Floyd's algorithm; see `Backend.sample`.
+    """Sample edges of each of `nodes`, uniformly and without replacement, by Floyd's algorithm.
 
     Sample k of a node is a draw from 0 to `top = degree - fanout + k`, inclusive. If an earlier sample has that value,
     it is `top` instead, which no earlier sample can be. All nodes draw their k-th sample together.
+
+    Args:
+        adjacency: the graph in CSR form, with a row of edges for each node.
+        nodes: (n,) int64 rows to sample from.
+        offsets: (n + 1,) int64. `nodes[k]` gets `offsets[k + 1] - offsets[k]` samples, which is the lower of its
+            degree and a fan-out that all nodes share.
+        total: `offsets[-1]`, the number of samples in all.
+        key: the 64-bit random seed, from `counter.key_of`.
+
+    Returns:
+        (total,) int64 indices into `adjacency.columns`. The samples of `nodes[k]` start at `offsets[k]`.
     """
     # Samples are counted from the start of their row. 0, 1, ... is the result for a node that keeps all its edges.
     owner = owners(offsets, total)
@@ -34,7 +45,16 @@ def sample(adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key
 
 
 def reindex(nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Assign local ids with a dict on the host, and ignore `table`; see `Backend.reindex`."""
+    """Give a sampled block's nodes local ids 0, 1, ...: first `nodes`, then new `neighbors` as they first appear.
+
+    Args:
+        nodes: (n,) int64 global ids of the nodes whose neighbours were sampled.
+        neighbors: (m,) int64 global ids of the sampled neighbours, which may repeat.
+        table: scratch space for other back ends. It is ignored here, where a dict on the host does the work.
+
+    Returns:
+        The local id of each entry of `neighbors`, and the global id of each local id, both int64.
+    """
     global_ids = nodes.cpu().tolist()
     neighbor_ids = neighbors.cpu().tolist()
     local_id_of: dict[int, int] = {}

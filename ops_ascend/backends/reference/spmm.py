@@ -29,7 +29,18 @@ def _message_chunks(
 
 
 def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
-    """Sum or average each row's messages with `index_add_`; see `Backend.spmm`."""
+    """Sum or average the messages `op(nodes[neighbour], edges[edge id])` over each node's edges, with `index_add_`.
+
+    Args:
+        adjacency: the graph in CSR form. A row is a node that receives messages, and its columns are its neighbours.
+        op: "add", "sub", "mul", "div", "copy_lhs" or "copy_rhs".
+        nodes: (num_columns, heads or 1, width or 1) features of the neighbours. None for "copy_rhs".
+        edges: (num_edges, heads or 1, width or 1) features, by edge id. None for "copy_lhs".
+        mean: whether to divide each sum by the node's number of edges.
+
+    Returns:
+        (num_rows, heads, width). A node without edges gets 0.
+    """
     operand = present(nodes, edges)
     out = operand.new_zeros(adjacency.num_rows, *result_layout(nodes, edges), dtype=computed_type(operand))
     for _, rows, messages in _message_chunks(adjacency, op, nodes, edges):
@@ -42,7 +53,20 @@ def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | No
 def spmm_extreme(
     adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
 ) -> tuple[Tensor, Tensor]:
-    """Find each row's "max" or "min" in one pass, and its winners in a second; see `Backend.spmm_extreme`."""
+    """Take the element-wise maximum or minimum of the messages `op(nodes[neighbour], edges[edge id])` to each node.
+
+    Args:
+        adjacency: the graph in CSR form. A row is a node that receives messages, and its columns are its neighbours.
+        op: "add", "sub", "mul", "div", "copy_lhs" or "copy_rhs".
+        nodes: (num_columns, heads or 1, width or 1) features of the neighbours. None for "copy_rhs".
+        edges: (num_edges, heads or 1, width or 1) features, by edge id. None for "copy_lhs".
+        reduce: "max" or "min". A NaN is never chosen.
+
+    Returns:
+        The extremes and their winners, both (num_rows, heads, width). A winner identifies the first message that
+        reached the extreme: by its neighbour's id for "copy_lhs", and else by its edge id. Where no message wins, as
+        for a node without edges, the winner is -1 and the extreme is -inf for "max" and inf for "min".
+    """
     operand = present(nodes, edges)
     sign = 1 if reduce == "max" else -1  # a minimum is the negated maximum of the negated messages
     shape = (adjacency.num_rows, *result_layout(nodes, edges))
