@@ -27,18 +27,27 @@ from ops_ascend.graph.graph import Graph
 
 
 class Hops(NamedTuple):
-    """The settings of `Backend.propagate`."""
+    """The settings of `Backend.propagate`, which averages the layers x, Ax, A²x, ... as LightGCN does.
 
-    layers: int  # the number of multiplications by the adjacency matrix, at least 1
-    include_input: bool  # whether the input is among the terms of the mean
-    gathered: torch.dtype  # the dtype that features are rounded to before a hop gathers them
+    Attributes:
+        layers: the number of multiplications by the adjacency matrix (hops), at least 1.
+        include_input: whether the input x is among the terms of the mean.
+        gathered: the dtype that features are rounded to before a hop reads them from the neighbours.
+    """
+
+    layers: int
+    include_input: bool
+    gathered: torch.dtype
 
 
 class Backend(ABC):
-    """The operators' forward computations for one kind of device.
+    """The interface of the graph operators' forward computations, which each kind of device implements in a subclass.
+
+    A subclass must define `spmm`, `spmm_extreme`, `sddmm`, `pdist`, `pdist_backward`, `sample` and `reindex`. The other
+    methods have defaults, which use only those seven and torch operators that are native on an NPU.
 
     The caller has checked the arguments and made tensors contiguous, and it owns the autograd rules. Half types are
-    summed in float32. The default methods use only the abstract ones, and torch operators that are native on an NPU.
+    summed in float32.
     """
 
     @abstractmethod
@@ -46,8 +55,11 @@ class Backend(ABC):
         """Sum or average the messages `op(nodes[column], edges[edge id])` over each row's edges.
 
         Args:
-            nodes: (num_columns, heads or 1, width or 1). None for "copy_rhs".
-            edges: (num_edges, heads or 1, width or 1), by edge id. None for "copy_lhs".
+            adjacency: the graph in CSR form, with a row for each node that receives messages.
+            op: "add", "sub", "mul" or "div"; or "copy_lhs" for the node's features alone, "copy_rhs" for the edge's.
+            nodes: (num_columns, heads or 1, width or 1) features of the sending nodes. None for "copy_rhs".
+            edges: (num_edges, heads or 1, width or 1) features, by edge id. None for "copy_lhs".
+            mean: whether to divide each sum by the row's number of edges.
 
         Returns:
             (num_rows, heads, width). A row without edges gets 0.
@@ -57,22 +69,29 @@ class Backend(ABC):
     def spmm_extreme(
         self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
     ) -> tuple[Tensor, Tensor]:
-        """Take the "max" or the "min" of each row's messages, which are as in `spmm`. A NaN never wins.
+        """Take the maximum or minimum of the messages `op(nodes[column], edges[edge id])` over each row's edges.
+
+        Args:
+            adjacency: the graph in CSR form, with a row for each node that receives messages.
+            op: "add", "sub", "mul" or "div"; or "copy_lhs" for the node's features alone, "copy_rhs" for the edge's.
+            nodes: (num_columns, heads or 1, width or 1) features of the sending nodes. None for "copy_rhs".
+            edges: (num_edges, heads or 1, width or 1) features, by edge id. None for "copy_lhs".
+            reduce: "max" or "min".
 
         Returns:
             The extremes and their winners, both (num_rows, heads, width). A winner identifies the first message that
-            reached the extreme: by its column for "copy_lhs", and else by its edge id. Where no message wins, as in
-            a row without edges, the winner is -1 and the extreme is -inf for "max" and inf for "min".
+            reached the extreme: by its column for "copy_lhs", and else by its edge id. Where no message wins, as in a
+            row without edges, the winner is -1 and the extreme is -inf for "max" and inf for "min". A NaN never wins.
         """
 
     @abstractmethod
     def sddmm(self, g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
-        """Compute `op(lhs, rhs)` for each edge.
+        """Compute `op(lhs, rhs)` for each edge of the graph `g`.
 
         Args:
-            op: a binary operator other than "copy_rhs", or "dot", which sums the products over the width.
-            lhs, rhs: (nodes or edges, heads or 1, width or 1). `rhs` is None for "copy_lhs".
-            lhs_at, rhs_at: which row of that operand an edge reads: that of its "src", its "dst" or the "edge" itself.
+            op: "add", "sub", "mul", "div", "copy_lhs", or "dot", which sums the products over the width.
+            lhs, rhs: (nodes or edges, heads or 1, width or 1) features. `rhs` is None for "copy_lhs".
+            lhs_at, rhs_at: which row of that tensor an edge reads: that of its "src", its "dst" or the "edge" itself.
 
         Returns:
             (num_edges, heads, width) by edge id. The width is 1 for "dot".
@@ -82,7 +101,7 @@ class Backend(ABC):
     def pdist(self, x: Tensor, p: float) -> Tensor:
         """Return the p-norm distance of each pair of rows of x, which is (n, width) with n >= 2.
 
-        The result is (n * (n - 1) / 2,), in the order of `torch.pdist` and in the computed type of x.
+        The result is (n * (n - 1) / 2,), in the order of `torch.pdist` and in float32 (float64 for float64 input).
         """
 
     @abstractmethod
@@ -91,17 +110,18 @@ class Backend(ABC):
 
     @abstractmethod
     def sample(self, adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
-        """Sample edges of each node, uniformly and without replacement. All back ends choose the same ones.
+        """Sample edges of each node, uniformly and without replacement. All back ends choose the same edges.
 
         Args:
-            nodes: (n,) int64 rows of the adjacency.
-            offsets: (n + 1,) int64. Node k gets `offsets[k + 1] - offsets[k]` samples, which is the lower of its
-                degree and a fan-out that all nodes share.
+            adjacency: the graph in CSR form, with each node's neighbours in its row.
+            nodes: (n,) int64 nodes to sample for.
+            offsets: (n + 1,) int64. Node k gets `offsets[k + 1] - offsets[k]` samples, which is the lower of its degree
+                and a fan-out that all nodes share.
             total: `offsets[-1]`, which the caller already has on the host.
-            key: the random key, from `counter.key_of`.
+            key: the random seed, hashed to 64 bits by `counter.key_of`.
 
         Returns:
-            (total,) int64 positions in the adjacency, with those of node k from `offsets[k]` on.
+            (total,) int64 indices into `adjacency.columns`, with those of node k from `offsets[k]` on.
         """
 
     @abstractmethod
@@ -109,7 +129,7 @@ class Backend(ABC):
         """Give local ids 0, 1, ... to `nodes`, and then to the other `neighbors` in order of first appearance.
 
         Args:
-            nodes, neighbors: one-dimensional int64 global ids.
+            nodes, neighbors: one-dimensional int64 global ids: a batch's nodes, and their sampled neighbours.
             table: int32 scratch space with an entry for every global id, or None. It holds -1 before and after.
 
         Returns:
@@ -119,10 +139,22 @@ class Backend(ABC):
     def sample_weighted(
         self, adjacency: Adjacency, ends: Tensor, nodes: Tensor, offsets: Tensor, total: int, key: int
     ) -> Tensor:
-        """Sample as `sample` does, but draw each edge in proportion to its weight among those not yet drawn.
+        """Sample each node's edges without replacement, each in proportion to its weight among those not yet drawn.
 
-        `ends` is (num_edges,) int32, by position: the running sum of integer weights within each row, below 2^24.
         `weighted_sampling.py` explains the method.
+
+        Args:
+            adjacency: the graph in CSR form, with each node's neighbours in its row.
+            ends: (num_edges,) int32, in CSR order: the running sum of the integer edge weights within each row, below
+                2^24.
+            nodes: (n,) int64 nodes to sample for.
+            offsets: (n + 1,) int64. Node k gets `offsets[k + 1] - offsets[k]` samples, which is the lower of its degree
+                and a fan-out that all nodes share.
+            total: `offsets[-1]`, which the caller already has on the host.
+            key: the random seed, hashed to 64 bits by `counter.key_of`.
+
+        Returns:
+            (total,) int64 indices into `adjacency.columns`, with those of node k from `offsets[k]` on.
         """
         return weighted_sampling.sample_weighted(adjacency, ends, nodes, offsets, total, key)
 
@@ -137,15 +169,25 @@ class Backend(ABC):
         return out[1:].to(values.dtype)
 
     def highest(self, adjacency: Adjacency, edges: Tensor) -> Tensor:
-        """Return the maximum of the operand `edges` over each row's edges, as (num_rows, heads, width).
+        """Return the maximum of the edge features over each row's edges, as (num_rows, heads, width).
 
-        Unlike `spmm_extreme` it finds no winners and may or may not keep a NaN, so a back end can make it cheaper.
+        `edges` is (num_edges, heads, width), by edge id, and `adjacency` groups the edges into a row for each node.
+        Unlike `spmm_extreme`, this does not find which edge has the maximum, and may or may not keep a NaN, so it can
+        be cheaper.
         """
         maxima, _ = self.spmm_extreme(adjacency, "copy_rhs", None, edges, "max")
         return maxima
 
     def edge_softmax(self, g: Graph, side: str, logits: Tensor) -> Tensor:
-        """Take the softmax of (num_edges, 1, width) logits over the edges that share their "src" or "dst" node."""
+        """Take the softmax of the logits over each group of edges of `g` that share a node.
+
+        Args:
+            side: "dst" to group the edges by their destination, or "src" by their source.
+            logits: (num_edges, 1, width), by edge id. Each of the `width` columns gets its own softmax.
+
+        Returns:
+            The probabilities, in the shape and dtype of `logits`.
+        """
         adjacency = g._adjacency(side)
         x = logits.to(computed_type(logits))
         exponentials = self.sddmm(g, "sub", x, "edge", self.highest(adjacency, x), side).exp_()
@@ -158,22 +200,33 @@ class Backend(ABC):
         return self.spmm(matrix.adjacency.by_position(), "mul", x.unsqueeze(1), weights, False).squeeze(1)
 
     def aggregate_log_softmax(self, matrix: Normalised, x: Tensor, bias: Tensor) -> Tensor:
-        """Return the log-softmax of each row of `aggregate(matrix, x) + bias`. The bias is (width,)."""
+        """Return `log_softmax(matrix @ x + bias, dim=1)`, as (num_rows, width).
+
+        Args:
+            matrix: a graph whose edges have the weight 1 / sqrt(row degree * column degree).
+            x: (num_columns, width) node features.
+            bias: (width,).
+        """
         logits = self.aggregate(matrix, x.to(computed_type(x))) + bias
         return logits.log_softmax(1).to(x.dtype)
 
     def propagate(
         self, matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None, out_rows: Tensor | None
     ) -> Tensor:
-        """Return the mean of e, Ae, ..., A^layers e, where A is the square `matrix` (LightGCN's propagation).
+        """Return the mean of e, Ae, ..., A^layers e for node embeddings e (LightGCN's propagation).
 
-        The term e is left out unless `hops.include_input`. Horner's scheme, h <- e + Ah, keeps no earlier layer.
+        Horner's scheme, h <- e + Ah, keeps no earlier layer.
 
         Args:
+            matrix: the square, symmetrically normalised adjacency matrix A.
             x: (num_nodes, width), which is e. With `in_rows` it is (len(in_rows), width), and e is zeros with each
                 `x[k]` added to row `in_rows[k]`. The backward pass of a call with `out_rows` has that form.
+            hops: the number of layers, whether e itself is a term of the mean, and the dtype that each layer reads.
             in_rows: int64 node ids, which may repeat, or None.
             out_rows: the int64 ids of the rows to return, which may repeat. None returns all.
+
+        Returns:
+            (num_nodes, width), or (len(out_rows), width), in the dtype of x.
         """
         embeddings = x.to(computed_type(x))
         if in_rows is not None:
@@ -203,8 +256,8 @@ class Backend(ABC):
             log Σ_j exp(scales[k] * cos(users[k], items[j])) - pull * cos(users[k], items[k])
 
         Args:
-            users, items: (n, dim). They need not be contiguous.
-            scales: (n,). They bound the logits, and must be too small to overflow `exp`: no maximum is subtracted.
+            users, items: (n, dim) vectors. They need not be contiguous.
+            scales: (n,) inverse temperatures. They must be too small to overflow `exp`: no maximum is subtracted.
             pull: the weight of a pair's own cosine.
             sizes: the sizes of consecutive groups of pairs, which add up to n.
 
@@ -216,7 +269,10 @@ class Backend(ABC):
     def walk(self, adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:
         """Take a uniform random walk of `length` steps from each of the int64 nodes `starts`.
 
-        Step k follows `adjacencies[k % len(adjacencies)]`, so several adjacencies make a meta-path.
+        Args:
+            adjacencies: graphs in CSR form. Step k follows `adjacencies[k % len(adjacencies)]`, so several make a
+                meta-path.
+            key: the random seed, hashed to 64 bits by `counter.key_of`.
 
         Returns:
             (len(starts), length + 1) int64 nodes, beginning with the start. After a dead end they are -1.
@@ -231,9 +287,16 @@ class Backend(ABC):
         return torch.stack(visited, 1)
 
     def walk_step(self, adjacency: Adjacency, here: Tensor, step: int, key: int) -> Tensor:
-        """Move each walker from its node in `here` to a random neighbour. The adjacency has at least one edge.
+        """Move each random walker from its node to a neighbour that is chosen uniformly.
 
-        Returns (len(here),) int64 nodes, with -1 for a walker that is at a dead end or was already at -1.
+        Args:
+            adjacency: the graph in CSR form, with each node's neighbours in its row. It has at least one edge.
+            here: (num_walkers,) int64 current nodes, with -1 for a walker that has stopped.
+            step: how many steps the walk has taken so far, so that each step draws other random numbers.
+            key: the random seed, hashed to 64 bits by `counter.key_of`.
+
+        Returns:
+            (num_walkers,) int64 nodes, with -1 for a walker that is at a dead end or had already stopped.
         """
         # The clamps let stopped walkers read valid memory. What they read is discarded at the end.
         rows = here.clamp(min=0)

@@ -56,7 +56,11 @@ def backend_name(device: torch.device | str) -> str:
 
 @cache
 def load(name: str) -> Backend:
-    """Return the back end of that name. It is imported on first use, so that only its users need its dependencies."""
+    """Return the back end (implementation of the operators) named "cpu", "ascend", "reference" or "dgl".
+
+    It is imported on first use, so that only its users need its dependencies. Raises ModuleNotFoundError if a
+    dependency is missing.
+    """
     try:
         backend: Backend = importlib.import_module(f"{__package__}.{name}").BACKEND
     except ModuleNotFoundError as error:

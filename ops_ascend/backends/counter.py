@@ -31,12 +31,15 @@ def key_of(seed: Any, *purpose: object) -> int:
 
 
 def draw(key: Any, item: Any, step: Any, limit: Any) -> Any:
-    """Return a pseudo-random integer in [0, limit). It takes int64 tensors, or int64 scalars in a Numba kernel.
+    """Return a pseudo-random integer in [0, limit), as a hash of `key`, `item` and `step`.
+
+    It works on int64 tensors, element by element, or on int64 scalars in a Numba kernel.
 
     Args:
-        key: from `key_of`.
+        key: the random seed, hashed to 64 bits by `key_of`.
         item: the index of whoever draws, such as a node's index in its batch.
         step: how many draws that item has made before.
+        limit: the number of possible results, at least 1.
     """
     z = key
     for count in (item, step):

@@ -66,9 +66,24 @@ def _forward_to_our_kernels(name: str) -> Any:
 
 
 class Dgl(Backend):
-    """Stock DGL's SpMM and SDDMM kernels, on a CPU or on CUDA."""
+    """The back end that runs message passing on stock DGL's SpMM and SDDMM kernels, on a CPU or on CUDA.
+
+    It exists for comparison with our own kernels. `use_backend("dgl")` selects it.
+    """
 
     def spmm(self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
+        """Sum or average the messages `op(nodes[column], edges[edge id])` over each row's edges.
+
+        Args:
+            adjacency: the graph in CSR form, with a row for each node that receives messages.
+            op: "add", "sub", "mul" or "div"; or "copy_lhs" for the node's features alone, "copy_rhs" for the edge's.
+            nodes: (num_columns, heads or 1, width or 1) features of the sending nodes. None for "copy_rhs".
+            edges: (num_edges, heads or 1, width or 1) features, by edge id. None for "copy_lhs".
+            mean: whether to divide each sum by the row's number of edges.
+
+        Returns:
+            (num_rows, heads, width). A row without edges gets 0.
+        """
         if not adjacency.num_edges:
             return present(nodes, edges).new_zeros(adjacency.num_rows, *result_layout(nodes, edges))
         out, _ = _dgl_spmm(adjacency, op, nodes, edges, "sum")
@@ -79,12 +94,37 @@ class Dgl(Backend):
     def spmm_extreme(
         self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
     ) -> tuple[Tensor, Tensor]:
+        """Take the maximum or minimum of the messages `op(nodes[column], edges[edge id])` over each row's edges.
+
+        Args:
+            adjacency: the graph in CSR form, with a row for each node that receives messages.
+            op: "add", "sub", "mul" or "div"; or "copy_lhs" for the node's features alone, "copy_rhs" for the edge's.
+            nodes: (num_columns, heads or 1, width or 1) features of the sending nodes. None for "copy_rhs".
+            edges: (num_edges, heads or 1, width or 1) features, by edge id. None for "copy_lhs".
+            reduce: "max" or "min".
+
+        Returns:
+            The extremes and their winners, both (num_rows, heads, width). A winner identifies the first message that
+            reached the extreme: by its column for "copy_lhs", and else by its edge id. Where no message wins, as in a
+            row without edges, the winner is -1 and the extreme is -inf for "max" and inf for "min".
+        """
         out, (winning_sources, winning_edges) = _dgl_spmm(adjacency, op, nodes, edges, reduce)
         winners = winning_sources if op == "copy_lhs" else winning_edges
         initial_value = -math.inf if reduce == "max" else math.inf
         return out, winners.masked_fill_(out == initial_value, -1)
 
     def sddmm(self, g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
+        """Compute `op(lhs, rhs)` for each edge of the graph `g`.
+
+        Args:
+            op: "add", "sub", "mul", "div", "copy_lhs", or "dot", which sums the products over the width.
+            lhs, rhs: (nodes or edges, heads or 1, width or 1) features. `rhs` is None for "copy_lhs".
+            lhs_at, rhs_at: which row of that tensor an edge reads: that of its "src", its "dst" or the "edge" itself.
+
+        Returns:
+            (num_edges, heads, width) by edge id. The width is 1 for "dot".
+        """
+
         def build() -> Any:
             return _heterograph_index.create_unitgraph_from_coo(
                 NODE_TYPES, g.num_src, g.num_dst, g._end("src").contiguous(), g._end("dst"), ["coo", "csr", "csc"]
@@ -94,7 +134,10 @@ class Dgl(Backend):
         return _sparse_ops._gsddmm(index, op, lhs, rhs, TARGETS[lhs_at], TARGETS[rhs_at])
 
     def aggregate(self, matrix: Normalised, x: Tensor) -> Tensor:
-        """Scale the features, sum them and scale the sums: DGL's plain sum is ten times as fast as its weighted one."""
+        """Multiply the normalised adjacency matrix by (num_columns, width) features, giving (num_rows, width).
+
+        It scales the features, sums them and scales the sums: DGL's plain sum is ten times as fast as its weighted one.
+        """
         row_scales, column_scales = matrix.scales(x.dtype)
         scaled = x * column_scales.unsqueeze(1)
         sums = self.spmm(matrix.adjacency, "copy_lhs", scaled.unsqueeze(1), None, mean=False).squeeze(1)

@@ -16,9 +16,21 @@ CACHED_LOGITS = 2**19  # on a CPU, where they should stay in the cache
 def cosine_softmax(
     users: Tensor, items: Tensor, scales: Tensor, pull: float, sizes: list[int]
 ) -> tuple[Tensor, Tensor]:
-    """Return the summed loss and its (2, n, dim) gradient; see `Backend.cosine_softmax`.
+    """Compute a softmax loss on cosines with in-batch negatives, and its gradient.
 
-    Groups of equal size share one batched product, because an accelerator waits for the host to enqueue each operator.
+    Pair k is `users[k]` and `items[k]`. Its negatives are the items j ≠ k of its group, and its loss is
+
+        log Σ_j exp(scales[k] * cos(users[k], items[j])) - pull * cos(users[k], items[k])
+
+    Args:
+        users, items: (n, dim) vectors.
+        scales: (n,) inverse temperatures. They must be too small to overflow `exp`: no maximum is subtracted.
+        pull: the weight of a pair's own cosine.
+        sizes: the sizes of consecutive groups of pairs, which add up to n. Neighbouring groups of equal size share one
+            batched product, because an accelerator waits for the host to enqueue each operator.
+
+    Returns:
+        The sum of the pairs' losses, and the (2, n, dim) gradients for `users` and `items`.
     """
     units = torch.stack([users, items])
     norms = torch.linalg.vector_norm(units, dim=2, keepdim=True).clamp_(min=1e-12)  # the floor of `F.normalize`

@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 def result_layout(*operands: Tensor | None) -> tuple[int, int]:
-    """Return the (heads, width) that the operands broadcast to. Those that are None are ignored."""
+    """Return the (heads, width) that some (rows, heads or 1, width or 1) tensors broadcast to. A None is ignored."""
     tensors = [x for x in operands if x is not None]
     heads = width = 1
     for x in tensors:
@@ -27,7 +27,7 @@ def present(*operands: Tensor | None) -> Tensor:
 
 
 def strides(x: Tensor | None) -> tuple[int, int]:
-    """Return an operand's (row stride, head stride), in elements, or (0, 0) for None.
+    """Return the (row stride, head stride), in elements, of a contiguous (rows, heads, width) x, or (0, 0) for None.
 
     With a single head the head stride is 0, so that a kernel reads the same values for every head of the result.
     """

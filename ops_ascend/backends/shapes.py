@@ -28,12 +28,21 @@ from ops_ascend.runtime.cache import cache_folder
 
 @dataclass(frozen=True)
 class Variant:
-    """One way to run a family of kernels: tiled or not, and with which launch settings."""
+    """One of the alternative ways to run a Triton kernel: which implementation, and with which launch settings.
 
-    tiled: bool  # whether a program takes many rows, edges, pairs or samples at a time, or one
-    warps: int = 1  # per program, on CUDA
-    min_work: int = 256  # the fewest edges, rows or pairs that are worth a program of their own
-    tile_elements: int | None = None  # in a tile of `reduce_slices`. None sizes it for an NPU's Unified Buffer
+    Attributes:
+        tiled: whether a program (one instance of the kernel) takes a block of rows, edges, pairs or samples at a time,
+            which is called a tile. Otherwise it takes them one by one.
+        warps: the warps of each program, on CUDA.
+        min_work: the fewest edges, rows or pairs that are worth a program of their own.
+        tile_elements: the most elements in a tile of the kernel `reduce_slices`. None sizes the tile for the local
+            memory of an NPU's core.
+    """
+
+    tiled: bool
+    warps: int = 1
+    min_work: int = 256
+    tile_elements: int | None = None
 
 
 # The keys are stored on disk, in each device's order.
@@ -69,9 +78,10 @@ def candidates(device: torch.device) -> Order:
 
 
 def fingerprint(device: torch.device) -> str:
-    """Hash the chip, the library versions and the kernels' source into 24 hex digits.
+    """Hash the device's chip name, the library versions and the kernels' source into 24 hex digits.
 
-    Stored orders and passed checks are filed under it, since they hold only as long as none of those changes.
+    The results of tuning and checking the kernels are stored under this hash, since they hold only as long as the chip,
+    the libraries and the source stay the same.
     """
     this_file = Path(__file__)
     source_files = [this_file, this_file.with_name("slice_plan.py")]
@@ -87,7 +97,12 @@ def record_of(device: torch.device) -> Path:
 
 
 def order_on(device: torch.device) -> Order:
-    """Return the order of variants in force on a device: the stored one if there is one, and else the untuned one."""
+    """Return which kernel implementations a device prefers.
+
+    The result is a mapping from each family of kernels ("rows", "edges", "pdist", "sampling") to the names of its
+    variants (alternative implementations), best first. It is the one that `keep` stored for this device, or else the
+    default. Raises OSError if the stored file is damaged.
+    """
     if device not in _orders:
         path = record_of(device)
         try:
@@ -99,7 +114,11 @@ def order_on(device: torch.device) -> Order:
 
 
 def keep(device: torch.device, order: Order) -> None:
-    """Use `order` on this device from now on, and store it for later processes."""
+    """Set which kernel implementations a device prefers from now on, and store that on disk for later processes.
+
+    `order` is a mapping from each family of kernels ("rows", "edges", "pdist", "sampling") to the names of its variants
+    (alternative implementations), best first.
+    """
     path = record_of(device)
     _orders[device] = order
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -111,9 +130,13 @@ def keep(device: torch.device, order: Order) -> None:
 
 @contextmanager
 def trying(device: torch.device, changes: Order) -> Iterator[None]:
-    """Replace the order of the families in `changes` within a `with` block, without storing it.
+    """Change which kernel implementations a device prefers within a `with` block, which gives no value.
 
-    This affects all threads, because torch runs a backward pass on a thread of its own.
+    Nothing is stored. The change affects all threads, because torch runs a backward pass on a thread of its own.
+
+    Args:
+        changes: for some families of kernels, the names of the variants (alternative implementations) to use, best
+            first, such as {"rows": ("plain",)}.
     """
     previous = order_on(device)
     _orders[device] = {**previous, **changes}
@@ -124,8 +147,11 @@ def trying(device: torch.device, changes: Order) -> Iterator[None]:
 
 
 def best_variant(device: torch.device, family: str, may_tile: bool = True) -> Variant:
-    """Return a family's first variant on this device, or its first untiled one if the call cannot be tiled.
+    """Return the variant (implementation and launch settings) that this device prefers for a family of kernels.
 
-    Every order has an untiled variant.
+    Args:
+        family: "rows" (reductions over each node's edges), "edges" (a value for each edge), "pdist" or "sampling".
+        may_tile: False passes over the tiled variants, which take a block of rows or edges at a time. Every family has
+            an untiled variant.
     """
     return next(SHAPES[name] for name in order_on(device)[family] if may_tile or not SHAPES[name].tiled)

@@ -44,21 +44,38 @@ TASK_COST = 1  # the start and the end of a task
 
 @dataclass(frozen=True)
 class Level:
-    """The rows of one launch, grouped into slices. A row is a range of positions in the level's input.
+    """The rows of a sparse matrix that one kernel launch reduces, grouped into slices of `height` rows each.
 
-    The kernel reads that input by *slot*: slice after slice, within a slice step after step, and within a step row
-    after row. So the entries of one step lie side by side. A row that is shorter than its slice has spare slots. They
-    repeat a valid position, so that the kernel can fetch every slot.
+    A slice's rows are reduced together: step k adds the k-th entry of each. A row is a range of positions (indices) in
+    the launch's input, which is the graph's edges or the partial results of earlier launches.
+
+    The kernel reads that input by *slot*, one for each step of each row: slice after slice, within a slice step after
+    step, and within a step row after row. So the entries of one step lie side by side. A row that is shorter than its
+    slice's longest row has spare slots. They repeat a valid position, so that the kernel can fetch every slot.
+
+    Attributes:
+        starts: (slices, height) the position of each row's first entry.
+        lengths: (slices, height) each row's number of entries.
+        num_rows: the number of rows, without the empty rows that fill up the last slice.
+        sources: for each position, the index of a partial result. None where the entries are the graph's edges.
     """
 
-    starts: np.ndarray  # (slices, height) the position of each row's first entry
-    lengths: np.ndarray  # (slices, height) each row's number of entries
-    num_rows: int  # without the empty rows that fill up the last slice
-    sources: np.ndarray | None  # position -> index of a partial result. None where the entries are the graph's edges
+    starts: np.ndarray
+    lengths: np.ndarray
+    num_rows: int
+    sources: np.ndarray | None
 
     @classmethod
     def from_rows(cls, starts: np.ndarray, lengths: np.ndarray, height: int, sources: np.ndarray | None) -> Level:
-        """Group rows, given by (num_rows,) starts and lengths, into slices of `height` in the order that they have."""
+        """Build the layout of one kernel launch, by grouping consecutive rows into slices that are reduced together.
+
+        Args:
+            starts: (num_rows,) the index of each row's first entry in the launch's input.
+            lengths: (num_rows,) each row's number of entries.
+            height: the rows in each slice. Empty rows fill up the last slice.
+            sources: for each entry of the input, the index of an earlier launch's partial result. None if the entries
+                are the graph's edges.
+        """
         # An empty row may start past the last position, so its spare slots repeat position 0 instead.
         starts = np.where(lengths > 0, starts, 0)
         padding = (0, -len(lengths) % height)
@@ -75,9 +92,11 @@ class Level:
         return self.lengths.shape[1]
 
     def positions(self, device: torch.device, dtype: torch.dtype) -> Tensor:
-        """Return the position that each slot reads, as (slots,). Spare slots repeat their row's last position.
+        """Return the indices of the input's entries in the order in which the kernel reads them, as a flat tensor.
 
-        There are at least as many slots as edges, so the host computes only what is per row or per step.
+        The order is slice after slice, where a slice is a group of rows that are reduced together. Within a slice come
+        the first entries of all its rows, then their second entries, and so on. A row that has ended repeats its last
+        index. The result is at least as long as the input, so it is expanded on `device`, in the integer `dtype`.
         """
 
         def to_device(array: np.ndarray) -> Tensor:
@@ -95,12 +114,17 @@ class Level:
         return torch.minimum(positions, last_positions.index_select(0, slice_of_step)).view(-1)
 
     def schedule(self, tile: int, most_programs: int, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Cut the slices into tasks of `tile` rows, which must divide the height, and balance those among programs.
+        """Cut this launch's rows into tasks, and balance the tasks among programs (parallel instances of the kernel).
+
+        Args:
+            tile: the consecutive rows in a task. It must divide `self.height`.
+            most_programs: the most programs to use.
+            device: where to put the results.
 
         Returns:
             bounds: (programs + 1,) int64. Program p runs `tasks[bounds[p]:bounds[p + 1]]`.
-            tasks: (tasks, 4) int64. For each: its first row, its first slot, the length of its shortest row, and the
-                length of its longest row, which is its number of steps.
+            tasks: (tasks, 4) int64. For each: its first row, its first slot (index into `self.positions`), and the
+                lengths of its shortest and its longest row.
         """
         first_rows = np.arange(0, self.num_rows, tile)
         slices, rows_in_slice = np.divmod(first_rows, self.height)
@@ -122,14 +146,19 @@ class Level:
 
 
 def make_plan(indptr: np.ndarray, cores: int) -> list[Level]:
-    """Return the levels that reduce the rows of a CSR matrix with at least one entry, in the order of their launches.
+    """Plan the kernel launches that reduce each row of a CSR matrix, so that the cores get about equal work.
 
-    All levels but the last write to one buffer of partial results. Each appends a result for every row of its slices,
-    including the rows that fill up the last slice.
+    Rows are reduced in slices, which are groups of `HEIGHT` (128) rows that take as long as their longest row. Where it
+    saves more than another launch costs, long rows are cut into pieces, the pieces are sorted by length, and later
+    launches merge the partial results.
 
     Args:
-        indptr: (num_rows + 1,) the offsets of the rows.
+        indptr: (num_rows + 1,) the offsets of the rows. The matrix has at least one entry.
         cores: how many slices the device works on at a time.
+
+    Returns:
+        A `Level` for each launch, in order. All but the last append to one buffer of partial results: a result for
+        every row of their slices, including the empty rows that fill up the last slice.
     """
     # Each row's entries are a range of the graph's positions at first, and a range of `sources` after the first level.
     starts = indptr[:-1].astype(np.int64)

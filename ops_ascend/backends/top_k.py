@@ -33,7 +33,7 @@ class ItemLists(NamedTuple):
         return np.repeat(np.arange(num_lists), np.diff(self.offsets))
 
     def part(self, start: int, stop: int) -> ItemLists:
-        """Return the lists `start:stop`. As in a slice, `stop` may lie past the end."""
+        """Return the lists of the queries or users `start:stop`, renumbered from 0. `stop` may lie past the end."""
         offsets = self.offsets[start : stop + 1]
         return ItemLists(offsets - offsets[0], self.items[offsets[0] : offsets[-1]])
 
@@ -69,7 +69,7 @@ def hide(scores: Tensor, exclude: ItemLists, among: np.ndarray | None) -> Tensor
     Args:
         scores: contiguous (num_queries, num_items).
         exclude: for each query, the items to hide from it.
-        among: if not None, every item that is not in it is hidden from all queries.
+        among: the only items that any query may get, or None for all.
     """
     num_items = scores.shape[1]
     if among is not None:
@@ -85,8 +85,8 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
     Both results are (num_queries, k), best first. Unlike in `torch.topk`, ties go to the lower item.
 
-    The k best items lie in the k blocks with the highest maxima, and a maximum is far cheaper than a selection.
-    So only the items of those blocks take part in the selection.
+    Items are taken in blocks of `ITEMS_PER_BLOCK` (32). The k best items lie in the k blocks with the highest maxima,
+    and a maximum is far cheaper than a selection. So only the items of those blocks take part in the selection.
     """
     padding = -scores.shape[1] % ITEMS_PER_BLOCK
     if padding:
@@ -116,9 +116,14 @@ def _best_columns(scores: Tensor, k: int) -> Tensor:
 
 
 class DenseSearch:
-    """A `Search` for any device, which scores batches of queries against all items with a matrix product.
+    """An index for exact top-k search on any device, which scores queries against all items with a matrix product.
 
-    A short batch is padded, so that every product has the same shape and no score depends on the other queries.
+    A short batch of queries is padded, so that every product has the same shape and no score depends on the other
+    queries.
+
+    Args:
+        items: (num_items, dim) finite float32 item vectors.
+        bias: (num_items,) what is added to each item's score.
     """
 
     def __init__(self, items: Tensor, bias: Tensor) -> None:
@@ -130,7 +135,18 @@ class DenseSearch:
     def best(
         self, queries: Tensor, k: int, exclude: ItemLists, among: np.ndarray | None, batch_size: int
     ) -> tuple[Tensor, Tensor]:
-        """Return each query's k best scores and items; see `Search.best`."""
+        """Find for each query the k items with the highest `query · item + bias`. Ties go to the lower item.
+
+        Args:
+            queries: (n, dim) finite float32 vectors, with n >= 1.
+            k: from 1 to the number of items.
+            exclude: for each query, the items that it must not get.
+            among: the only items that any query may get, or None for all.
+            batch_size: the most queries whose scores may be held at a time.
+
+        Returns:
+            float32 scores and int64 items, both (n, k) and best first. A query that runs out of items gets -inf and -1.
+        """
         batch_size = queries_per_batch(len(self.items), min(batch_size, MOST_QUERIES))
         scores_by_batch = []
         items_by_batch = []

@@ -21,7 +21,22 @@ from ops_ascend.graph.indexing import owners
 
 
 def sample_weighted(adjacency: Adjacency, ends: Tensor, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
-    """Return (total,) sampled positions; see `Backend.sample_weighted`. All nodes draw their k-th sample together."""
+    """Sample each node's edges without replacement, each in proportion to its weight among those not yet drawn.
+
+    All nodes draw their k-th sample together.
+
+    Args:
+        adjacency: the graph in CSR form, with each node's neighbours in its row.
+        ends: (num_edges,) int32, in CSR order: the running sum of the integer edge weights within each row, below 2^24.
+        nodes: (n,) int64 nodes to sample for.
+        offsets: (n + 1,) int64. Node k gets `offsets[k + 1] - offsets[k]` samples, which is the lower of its degree and
+            a fan-out that all nodes share.
+        total: `offsets[-1]`, which the caller already has on the host.
+        key: the random seed, hashed to 64 bits by `counter.key_of`.
+
+    Returns:
+        (total,) int64 indices into `adjacency.columns`, with those of node k from `offsets[k]` on.
+    """
     # Start from each node's first edges, which is already the result for a node that keeps all of them.
     owner = owners(offsets, total)
     positions = adjacency.indptr[nodes[owner]] + torch.arange(total, device=nodes.device) - offsets[owner]

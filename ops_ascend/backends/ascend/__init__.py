@@ -18,7 +18,7 @@ from ops_ascend.graph.adjacency import Normalised
 
 
 class Ascend(Backend):
-    """Triton kernels, on an NPU or a GPU."""
+    """The back end that computes the graph operators with Triton kernels, on an Ascend NPU or a CUDA GPU."""
 
     aggregate = staticmethod(aggregate)
     highest = staticmethod(highest)
@@ -34,9 +34,16 @@ class Ascend(Backend):
     walk_step = staticmethod(walk_step)
 
     def aggregate_log_softmax(self, matrix: Normalised, x: Tensor, bias: Tensor) -> Tensor:
-        """Fuse the log-softmax into the reduction if a row fits one vector, and else apply it afterwards.
+        """Return `log_softmax(matrix @ x + bias, dim=1)`, as (num_rows, width).
 
-        To normalise a wider row, the kernel would have to read back what it stored, which may be stale on the chip.
+        The log-softmax is fused into the kernel if a row fits one vector: 1,024 features on an NPU, or 256 on CUDA.
+        Otherwise it is applied afterwards, since the kernel would have to read back what it stored, which may be stale
+        on the chip.
+
+        Args:
+            matrix: a graph whose edges have the weight 1 / sqrt(row degree * column degree).
+            x: (num_columns, width) node features.
+            bias: (width,).
         """
         width = x.shape[1]
         if width <= lanes_for(x.device, width):

@@ -17,7 +17,15 @@ MAX_PARALLEL_BUILDS = 16  # each runs a C++ compiler on torch's headers, which t
 
 
 def unbuilt(calls: Iterable[Callable[[], Any]]) -> list[Launch]:
-    """Run `calls` with their launches skipped, and return one launch for each specialisation that is not yet built."""
+    """Find the Triton kernels that some calls would have to compile, by running the calls with all launches skipped.
+
+    Args:
+        calls: functions without arguments that call operators. Their results and exceptions are discarded.
+
+    Returns:
+        A recorded launch for each combination of kernel, constants and argument types that this process has not yet
+        compiled. `build` compiles them.
+    """
     launches: list[Launch] = []
     token = dry_run_launches.set(launches)
     try:

@@ -69,7 +69,14 @@ def _fewest_lanes(ascending_choices: Collection[int], width: int) -> int:
 
 
 class Launch(NamedTuple):
-    """A call of a Triton kernel, without its number of programs."""
+    """A recorded call of a Triton kernel, without its grid size, from which the kernel can be compiled ahead of time.
+
+    Attributes:
+        kernel: the `triton.jit` function.
+        device: the device of its tensors.
+        args: its run-time arguments.
+        constants: its compile-time (`tl.constexpr`) arguments and options, by name.
+    """
 
     kernel: Any
     device: torch.device
@@ -86,16 +93,26 @@ class Launch(NamedTuple):
         return self.kernel.fn, *self.constants.values(), *argument_keys
 
     def clear_ids(self) -> None:
-        """Fill the integer outputs with zeros, for a launch that is skipped: later operators still index with them."""
+        """Zero this kernel call's `out` and `winners` arguments, if they are integer tensors.
+
+        A dry run skips the kernel, but later operators still index with those outputs, so they must hold valid ids.
+        """
         for name, arg in zip(self.kernel.arg_names, self.args, strict=False):
             if name in ("out", "winners") and arg is not None and not arg.is_floating_point():
                 arg.zero_()
 
 
 def launch(kernel: Any, variant: Variant, programs: int, *args: Any, **constants: Any) -> None:
-    """Enqueue `programs` programs of a Triton kernel, on the device of its tensors.
+    """Enqueue a Triton kernel on the device of its tensors, or only record the call during a dry run.
 
-    `args` are the kernel's run-time arguments, and `constants` its `tl.constexpr` ones.
+    Raises RuntimeError unless the tensors are on one device and `programs` is at least 1.
+
+    Args:
+        kernel: the `triton.jit` function.
+        variant: the launch settings, which give the number of warps on CUDA.
+        programs: the size of the grid: how many instances of the kernel run.
+        args: the kernel's run-time arguments, including the tensors that it writes.
+        constants: its compile-time (`tl.constexpr`) arguments.
     """
     # Huawei's launcher takes any pointer, runs on the current device and aborts on an empty grid, so check here.
     tensors = [arg for arg in args if isinstance(arg, Tensor)]

@@ -21,10 +21,17 @@ def is_wide(operand: Tensor | None) -> bool:
 
 
 def with_slack(table: Tensor, width: int, lanes: int) -> Tensor:
-    """Return the table's elements followed by *slack*: room to read whole vectors of `lanes` past its last row.
+    """Return a tensor's elements followed by *slack*: padding that lets a kernel read whole vectors past its last row.
 
-    Huawei's compiler drops the mask on a gather's features, so such reads happen. If `lanes` divides `width` there are
-    none, and the table itself is returned. Otherwise the result is a flat copy.
+    Huawei's compiler drops the mask on a gather's features, so such reads happen.
+
+    Args:
+        table: contiguous node or edge features.
+        width: how many consecutive features the kernel wants from a row.
+        lanes: how many elements the kernel reads at a time.
+
+    Returns:
+        `table` itself if `lanes` divides `width`, and else a flat copy with `-width % lanes` zeros appended.
     """
     if width % lanes == 0:
         return table
@@ -32,19 +39,33 @@ def with_slack(table: Tensor, width: int, lanes: int) -> Tensor:
 
 
 class Runs(NamedTuple):
-    """A (heads, width) row of the result as a tiled kernel sees it: in *runs* of consecutive features.
+    """The division of a result's (heads, width) row into *runs*: consecutive features that a kernel fetches together.
 
-    A kernel fetches each run apart. So where the operands allow, all heads are one run; otherwise each head is a run.
+    Each run costs its own fetch. So where the inputs' shapes allow, all heads are one run; otherwise each head is a
+    run.
+
+    Attributes:
+        num_runs: 1, or the number of heads.
+        width: the features in each run.
+        span: if one run has all heads and an input has a scalar for each head, the features that each scalar covers.
+            Otherwise None.
     """
 
     num_runs: int
-    width: int  # features in each run
-    # Where one run has all heads and an operand has a scalar per head: the features that each scalar covers. Else None.
+    width: int
     span: int | None
 
     @classmethod
     def of(cls, *operands: Tensor | None, by_head: bool = False) -> Runs:
-        """Choose the runs for some operands. `by_head` keeps the heads apart in any case, as a dot product needs."""
+        """Choose how to divide a result's row into runs, which are consecutive features that a kernel fetches together.
+
+        All heads are one run, except that each head is its own run if an input's vector is shared by all heads, or if
+        an input has a scalar for each head and the width is not a power of two of at least `MIN_SPAN` (8).
+
+        Args:
+            operands: the kernel's inputs, each (rows, heads or 1, width or 1) or None.
+            by_head: whether to make each head a run in any case, as a dot product needs.
+        """
         heads, width = result_layout(*operands)
         tensors = [x for x in operands if x is not None]
         has_scalar_per_head = width > 1 and any(x.shape[1] > 1 and not is_wide(x) for x in tensors)
@@ -56,10 +77,11 @@ class Runs(NamedTuple):
         return cls(num_runs=1, width=heads * width, span=width if has_scalar_per_head else None)
 
     def kind(self, operand: Tensor | None) -> str:
-        """Name what a row of an operand holds, for a kernel's KIND constant.
+        """Name what each row of a (rows, heads or 1, width or 1) input holds, for a kernel's KIND constant.
 
-        "vector" is a value for each feature of a run, "per_head" is one for each span or run, and "scalar" is one value
-        for the whole row. None counts as "scalar".
+        Returns:
+            "vector" for a value for each feature of the result, "per_head" for one value that serves all features of a
+            head, or "scalar" for one value that serves the whole row. None counts as "scalar".
         """
         if operand is None or operand.shape[1:] == (1, 1):
             return "scalar"
@@ -68,9 +90,13 @@ class Runs(NamedTuple):
         return "vector" if is_wide(operand) or heads_are_features else "per_head"
 
     def constants(self, device: torch.device) -> dict[str, int]:
-        """Return a kernel's constants SPAN and ALIGN. Every run starts at a multiple of ALIGN elements.
+        """Return the compile-time constants that tell a kernel on `device` how a row's features lie.
 
-        A GPU's thread loads 16 bytes at once where its compiler knows that. On an NPU, ALIGN is always 1.
+        Returns:
+            ALIGN: a number of elements that divides the start of every run (features that are fetched together). A
+                GPU's thread loads 16 bytes at once where its compiler knows that. On an NPU it is always 1.
+            SPAN: how many consecutive features an input's scalar for one head covers, or `UNLIMITED_SPAN` if the scalar
+                covers a whole run.
         """
         align = 1
         if device.type == "cuda" and self.width % 4 == 0:
@@ -78,9 +104,17 @@ class Runs(NamedTuple):
         return {"ALIGN": align, "SPAN": UNLIMITED_SPAN if self.span is None else self.span}
 
     def arguments(self, operand: Tensor | None, lanes: int, needs_slack: bool = True) -> tuple[Tensor | None, int, int]:
-        """Return a kernel's three arguments for an operand: its elements, its row stride and its run stride.
+        """Return the three arguments by which a kernel reads a tensor of node or edge features.
 
-        `needs_slack` may be False if the operand is not gathered, or already has slack; see `with_slack`.
+        Args:
+            operand: contiguous (rows, heads or 1, width or 1) features, or None.
+            lanes: how many elements the kernel reads at a time.
+            needs_slack: whether to pad the tensor's end so that the last such read stays in bounds. It may be False if
+                the rows are read in order, or are padded already.
+
+        Returns:
+            The tensor or its padded copy, its row stride, and its stride from one run (features that are fetched
+            together) to the next. None gives (None, 0, 0).
         """
         if operand is None:
             return None, 0, 0

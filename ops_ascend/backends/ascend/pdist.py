@@ -31,7 +31,10 @@ def _kernel_constants(x: Tensor, p: float, variant: Variant) -> dict[str, object
 
 
 def pdist(x: Tensor, p: float) -> Tensor:
-    """Return the p-norm distance of each pair of rows of the (n, width) x; see `Backend.pdist`."""
+    """Return the p-norm distance of each pair of rows of x, which is (n, width) with n >= 2.
+
+    The result is (n * (n - 1) / 2,), in the order of `torch.pdist` and in float32 (float64 for float64 input).
+    """
     n, width = x.shape
     out = x.new_empty(n * (n - 1) // 2, dtype=computed_type(x))
     variant = best_variant(x.device, "pdist")
@@ -45,7 +48,10 @@ def pdist(x: Tensor, p: float) -> Tensor:
 
 
 def pdist_backward(x: Tensor, p: float, distances: Tensor, grad: Tensor) -> Tensor:
-    """Return the (n, width) gradient of `pdist` for x; see `Backend.pdist_backward`."""
+    """Return the (n, width) gradient for x, given `distances = pdist(x, p)` and their gradient `grad`.
+
+    `distances` and `grad` are (n * (n - 1) / 2,), and p is above 0. A pair of equal rows contributes nothing.
+    """
     n, width = x.shape
     out = torch.empty_like(x)
     if p == 2:

@@ -38,7 +38,21 @@ def _is_cheaper_row_by_row(adjacency: Adjacency, num_wanted: int) -> bool:
 
 
 def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None, out_rows: Tensor | None) -> Tensor:
-    """Return the mean of the layers x, Ax, ..., with one reduction for each hop; see `Backend.propagate`."""
+    """Return the mean of e, Ae, ..., A^layers e for node embeddings e (LightGCN's propagation).
+
+    Horner's scheme, h <- e + Ah, keeps no earlier layer.
+
+    Args:
+        matrix: the square, symmetrically normalised adjacency matrix A.
+        x: (num_nodes, width), which is e. With `in_rows` it is (len(in_rows), width), and e is zeros with each `x[k]`
+            added to row `in_rows[k]`. The backward pass of a call with `out_rows` has that form.
+        hops: the number of layers, whether e itself is a term of the mean, and the dtype that each layer reads.
+        in_rows: int64 node ids, which may repeat, or None.
+        out_rows: the int64 ids of the rows to return, which may repeat. None returns all.
+
+    Returns:
+        (num_nodes, width), or (len(out_rows), width), in the dtype of x.
+    """
     adjacency = matrix.adjacency
     num_nodes = adjacency.num_rows
     width = x.shape[1]

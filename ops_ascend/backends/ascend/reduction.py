@@ -10,26 +10,39 @@ from ops_ascend.graph.adjacency import Normalised
 
 
 class Messages(NamedTuple):
-    """The input of a reduction: the message `op(nodes[column], edges[edge id])` at each position of an adjacency."""
+    """The input of a reduction over each node's edges: every edge's message `op(nodes[column], edges[edge id])`.
+
+    Attributes:
+        op: "add", "sub", "mul" or "div"; or "copy_lhs" for the node's features alone, "copy_rhs" for the edge's.
+        nodes: (num_columns, heads or 1, width or 1) features of the sending nodes. None for "copy_rhs".
+        edges: (num_edges, heads or 1, width or 1) features, by edge id. None for "copy_lhs".
+        matrix: a normalised adjacency matrix whose edge weights stand in for `edges`, or None.
+        nodes_have_slack: whether the memory of `nodes` goes on for `MAX_TILE_LANES` (256) elements past its end, so
+            that a kernel can read whole vectors there without a padded copy.
+    """
 
     op: str
     nodes: Tensor | None
     edges: Tensor | None = None
-    matrix: Normalised | None = None  # its weights stand in for `edges`, in whichever order a variant reads them
-    nodes_have_slack: bool = False  # whether the memory of `nodes` goes on for `MAX_TILE_LANES` past its end
+    matrix: Normalised | None = None
+    nodes_have_slack: bool = False
 
 
 class Reduction(NamedTuple):
-    """How each row's messages are reduced, and where the result goes.
+    """How the messages on each node's edges are reduced to one row of the result, and where the result goes.
 
-    `reduce` is "sum", "mean", "max", "min", or one of two sums with a last step fused in:
-
-    - "hop" gives `(sum + addend[row]) / divisor`, for `propagate`. `addend` has the shape of `out`, or is None.
-    - "log_softmax" gives `log_softmax(sum + addend)`. `addend` is a (width,) bias.
+    Attributes:
+        reduce: "sum", "mean", "max" or "min"; or "hop" for `(sum + addend[row]) / divisor`, or "log_softmax" for
+            `log_softmax(sum + addend)`.
+        out: the contiguous tensor to fill, with a row for each node.
+        winners: like `out`, to receive the id of the message that reached each maximum or minimum; or None. The id is
+            the message's column for "copy_lhs", and else its edge id. "min" needs it, and "max" may have it.
+        addend: for "hop" (a layer of `propagate`), a tensor like `out`, or None. For "log_softmax", a (width,) bias.
+        divisor: what "hop" divides by.
     """
 
     reduce: str
     out: Tensor
-    winners: Tensor | None = None  # like `out`; see `Backend.spmm_extreme`. "min" needs it, and "max" may have it
+    winners: Tensor | None = None
     addend: Tensor | None = None
     divisor: int = 1

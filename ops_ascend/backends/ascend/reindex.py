@@ -9,9 +9,14 @@ from ops_ascend.graph.indexing import assign, stable_order
 
 
 def reindex(nodes: Tensor, neighbors: Tensor, table: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Return the neighbours' local ids, and the global id of each local id; see `Backend.reindex`.
+    """Give local ids 0, 1, ... to `nodes`, and then to the other `neighbors` in order of first appearance.
 
-    In the concatenation of nodes and neighbours, each node and each first occurrence of an id gets the next local id.
+    Args:
+        nodes, neighbors: one-dimensional int64 global ids: a batch's nodes, and their sampled neighbours.
+        table: int32 scratch space with an entry for every global id, or None. It holds -1 before and after.
+
+    Returns:
+        The local id of each neighbour, and the int64 global id of each local id.
     """
     ids = torch.cat([nodes, neighbors])
     if not len(neighbors):

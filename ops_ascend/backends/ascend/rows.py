@@ -31,9 +31,17 @@ def _must_split_rows(variant: Variant, adjacency: Adjacency, programs: int) -> b
 def reduce_by_rows(
     variant: Variant, adjacency: Adjacency, messages: Messages, reduction: Reduction, is_wanted: Tensor | None = None
 ) -> None:
-    """Fill `reduction.out` with one launch, and a second one if rows are split among programs.
+    """Reduce the messages on each row's edges into `reduction.out`, with the kernel that takes a row at a time.
 
-    `is_wanted` is (num_rows,) int32, with 1 for each row to compute and 0 for each to leave undefined. None is all.
+    If long rows are split among programs (parallel instances of the kernel), a second launch merges the parts.
+
+    Args:
+        variant: the launch settings.
+        adjacency: the graph in CSR form, with a row for each node that receives messages.
+        messages: the node and edge features, and the operator that combines them into each edge's message.
+        reduction: how a row's messages are reduced ("sum", "max", ...), and the tensors that receive the result.
+        is_wanted: (num_rows,) int32, with 1 for each row to compute and 0 for each to leave undefined. None computes
+            all rows.
     """
     out = reduction.out
     nodes = messages.nodes

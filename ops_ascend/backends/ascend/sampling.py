@@ -16,12 +16,41 @@ WALKERS_PER_TILE = 64  # whose new nodes are stored together
 
 
 def sample(adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
-    """Return (total,) positions, sampled uniformly from each node's row; see `Backend.sample`."""
+    """Sample edges of each node, uniformly and without replacement.
+
+    Raises ValueError if a node must draw over 4,096 samples from among more edges.
+
+    Args:
+        adjacency: the graph in CSR form, with each node's neighbours in its row.
+        nodes: (n,) int64 nodes to sample for.
+        offsets: (n + 1,) int64. Node k gets `offsets[k + 1] - offsets[k]` samples, which is the lower of its degree and
+            a fan-out that all nodes share.
+        total: `offsets[-1]`, which the caller already has on the host.
+        key: the random seed, hashed to 64 bits by `counter.key_of`.
+
+    Returns:
+        (total,) int64 indices into `adjacency.columns`, with those of node k from `offsets[k]` on.
+    """
     return _launch_sampling(uniform_samples, adjacency, nodes, offsets, total, key)
 
 
 def sample_weighted(adjacency: Adjacency, ends: Tensor, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
-    """Return (total,) positions, sampled by weight from each node's row; see `Backend.sample_weighted`."""
+    """Sample each node's edges without replacement, each in proportion to its weight among those not yet drawn.
+
+    Raises ValueError if a node must draw over 4,096 samples from among more edges.
+
+    Args:
+        adjacency: the graph in CSR form, with each node's neighbours in its row.
+        ends: (num_edges,) int32, in CSR order: the running sum of the integer edge weights within each row, below 2^24.
+        nodes: (n,) int64 nodes to sample for.
+        offsets: (n + 1,) int64. Node k gets `offsets[k + 1] - offsets[k]` samples, which is the lower of its degree and
+            a fan-out that all nodes share.
+        total: `offsets[-1]`, which the caller already has on the host.
+        key: the random seed, hashed to 64 bits by `counter.key_of`.
+
+    Returns:
+        (total,) int64 indices into `adjacency.columns`, with those of node k from `offsets[k]` on.
+    """
     longest = adjacency.longest if adjacency.longest else adjacency.num_edges
     bisection_steps = longest.bit_length()
     return _launch_sampling(weighted_samples, adjacency, nodes, offsets, total, key, ends, bisection_steps)
@@ -53,7 +82,17 @@ def _launch_sampling(
 
 
 def walk_step(adjacency: Adjacency, here: Tensor, step: int, key: int) -> Tensor:
-    """Move each walker from its node in `here` to a random neighbour, or to -1; see `Backend.walk_step`."""
+    """Move each random walker from its node to a neighbour that is chosen uniformly.
+
+    Args:
+        adjacency: the graph in CSR form, with each node's neighbours in its row. It has at least one edge.
+        here: (num_walkers,) int64 current nodes, with -1 for a walker that has stopped.
+        step: how many steps the walk has taken so far, so that each step draws other random numbers.
+        key: the random seed, hashed to 64 bits by `counter.key_of`.
+
+    Returns:
+        (num_walkers,) int64 nodes, with -1 for a walker that is at a dead end or had already stopped.
+    """
     num_walkers = len(here)
     variant = best_variant(here.device, "sampling")
     programs = programs_for(here.device, variant, num_walkers)

@@ -13,7 +13,16 @@ from ops_ascend.graph.graph import Graph
 
 
 def sddmm(g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
-    """Compute `op(lhs, rhs)` for each edge, as (num_edges, heads, width or 1); see `Backend.sddmm`."""
+    """Compute `op(lhs, rhs)` for each edge of the graph `g`.
+
+    Args:
+        op: "add", "sub", "mul", "div", "copy_lhs", or "dot", which sums the products over the width.
+        lhs, rhs: (nodes or edges, heads or 1, width or 1) features. `rhs` is None for "copy_lhs".
+        lhs_at, rhs_at: which row of that tensor an edge reads: that of its "src", its "dst" or the "edge" itself.
+
+    Returns:
+        (num_edges, heads, width) by edge id. The width is 1 for "dot".
+    """
     heads, width = result_layout(lhs, rhs)
     num_edges = g.num_edges
     if op == "dot" and width == 1:

@@ -38,7 +38,14 @@ class _LevelInput(NamedTuple):
 
 
 def can_slice(adjacency: Adjacency) -> bool:
-    """Return whether this variant suits a graph. Without a plan, its rows must be about equally long as they lie."""
+    """Return whether a graph suits the kernel that reduces rows in slices, which are groups of rows taken together.
+
+    A graph without edges does not. A `short_lived` graph, which serves one training step, does only if padding all rows
+    to the longest gives at most `MAX_SLOTS_PER_EDGE` (3) times its edges. Every other graph does, since its rows can be
+    cut and sorted by length once.
+
+    If `adjacency.longest` is unknown, the longest row is taken to hold all edges.
+    """
     if adjacency.num_edges == 0:
         return False
     if not adjacency.short_lived:
@@ -48,7 +55,17 @@ def can_slice(adjacency: Adjacency) -> bool:
 
 
 def reduce_by_slices(variant: Variant, adjacency: Adjacency, messages: Messages, reduction: Reduction) -> None:
-    """Fill `reduction.out`, for a graph that `can_slice` accepts."""
+    """Reduce the messages on each row's edges into `reduction.out`, taking a slice (a group of rows) at a time.
+
+    The graph must have edges and, if it is `short_lived`, rows of similar length; `can_slice` tests that. For a graph
+    that is not `short_lived`, the first call plans the launches and caches the plan on the adjacency.
+
+    Args:
+        variant: the launch settings.
+        adjacency: the graph in CSR form, with a row for each node that receives messages.
+        messages: the node and edge features, and the operator that combines them into each edge's message.
+        reduction: how a row's messages are reduced ("sum", "max", ...), and the tensors that receive the result.
+    """
     runs = Runs.of(messages.nodes, messages.edges)
     dtype = computed_type(reduction.out)
     lanes = tile_lanes_for(runs.width)

@@ -15,7 +15,15 @@ from ops_ascend.graph.adjacency import Adjacency, Normalised
 
 
 def reduce_messages(adjacency: Adjacency, messages: Messages, reduction: Reduction) -> Tensor:
-    """Fill `reduction.out` with the device's best variant for this call, and return it."""
+    """Reduce the messages on each row's edges into `reduction.out`, and return that tensor.
+
+    It launches the kernel that the device prefers among those that can serve this call.
+
+    Args:
+        adjacency: the graph in CSR form, with a row for each node that receives messages.
+        messages: the node and edge features, and the operator that combines them into each edge's message.
+        reduction: how a row's messages are reduced ("sum", "max", ...), and the tensors that receive the result.
+    """
     out = reduction.out
     if not out.numel():
         return out
@@ -34,7 +42,18 @@ def _empty_result(adjacency: Adjacency, nodes: Tensor | None, edges: Tensor | No
 
 
 def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
-    """Sum or average each row's messages into a (num_rows, heads, width) result; see `Backend.spmm`."""
+    """Sum or average the messages `op(nodes[column], edges[edge id])` over each row's edges.
+
+    Args:
+        adjacency: the graph in CSR form, with a row for each node that receives messages.
+        op: "add", "sub", "mul" or "div"; or "copy_lhs" for the node's features alone, "copy_rhs" for the edge's.
+        nodes: (num_columns, heads or 1, width or 1) features of the sending nodes. None for "copy_rhs".
+        edges: (num_edges, heads or 1, width or 1) features, by edge id. None for "copy_lhs".
+        mean: whether to divide each sum by the row's number of edges.
+
+    Returns:
+        (num_rows, heads, width). A row without edges gets 0.
+    """
     out = _empty_result(adjacency, nodes, edges)
     return reduce_messages(adjacency, Messages(op, nodes, edges), Reduction("mean" if mean else "sum", out))
 
@@ -42,7 +61,20 @@ def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | No
 def spmm_extreme(
     adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, reduce: str
 ) -> tuple[Tensor, Tensor]:
-    """Return the "max" or "min" of each row's messages, and its winners; see `Backend.spmm_extreme`."""
+    """Take the maximum or minimum of the messages `op(nodes[column], edges[edge id])` over each row's edges.
+
+    Args:
+        adjacency: the graph in CSR form, with a row for each node that receives messages.
+        op: "add", "sub", "mul" or "div"; or "copy_lhs" for the node's features alone, "copy_rhs" for the edge's.
+        nodes: (num_columns, heads or 1, width or 1) features of the sending nodes. None for "copy_rhs".
+        edges: (num_edges, heads or 1, width or 1) features, by edge id. None for "copy_lhs".
+        reduce: "max" or "min".
+
+    Returns:
+        The extremes and their winners, both (num_rows, heads, width). A winner identifies the first message that
+        reached the extreme: by its column for "copy_lhs", and else by its edge id. Where no message wins, as in a row
+        without edges, the winner is -1 and the extreme is -inf for "max" and inf for "min". A NaN never wins.
+    """
     out = _empty_result(adjacency, nodes, edges)
     winners = torch.empty_like(out, dtype=adjacency.indptr.dtype)
     reduce_messages(adjacency, Messages(op, nodes, edges), Reduction(reduce, out, winners))
@@ -50,7 +82,11 @@ def spmm_extreme(
 
 
 def highest(adjacency: Adjacency, edges: Tensor) -> Tensor:
-    """Return the maximum of `edges` over each row's edges, without finding winners; see `Backend.highest`."""
+    """Return the maximum of the edge features over each row's edges, as (num_rows, heads, width).
+
+    `edges` is (num_edges, heads, width), by edge id, and `adjacency` groups the edges into a row for each node. Unlike
+    `spmm_extreme`, this does not find which edge has the maximum, and may or may not keep a NaN, so it can be cheaper.
+    """
     out = _empty_result(adjacency, None, edges)
     return reduce_messages(adjacency, Messages("copy_rhs", None, edges), Reduction("max", out))
 
@@ -63,7 +99,15 @@ def aggregate(matrix: Normalised, x: Tensor) -> Tensor:
 
 
 def fused_aggregate_log_softmax(matrix: Normalised, x: Tensor, bias: Tensor) -> Tensor:
-    """Return the log-softmax of each row of `aggregate(matrix, x) + bias`. A row must fit the lanes of one vector."""
+    """Return `log_softmax(matrix @ x + bias, dim=1)`, as (num_rows, width), with all of it done in the kernel.
+
+    A row must fit one vector, so the width is at most 1,024 on an NPU and 256 on CUDA.
+
+    Args:
+        matrix: a graph whose edges have the weight 1 / sqrt(row degree * column degree).
+        x: (num_columns, width) node features.
+        bias: (width,).
+    """
     out = x.new_empty(matrix.adjacency.num_rows, x.shape[1])
     messages = Messages("mul", x.unsqueeze(1), matrix=matrix)
     return reduce_messages(matrix.adjacency, messages, Reduction("log_softmax", out, addend=bias))

@@ -18,7 +18,10 @@ def work_per_program(indptr: tl.tensor, num_rows: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def row_at_work(indptr: tl.tensor, num_rows: tl.tensor, work: tl.tensor) -> tl.tensor:
-    """Return the last row that starts after at most `work` units, or `num_rows` if that is all the work or more."""
+    """Return the row in which the unit of work number `work` lies, or `num_rows` if that is past the graph's end.
+
+    Each row and each edge of the CSR graph counts as one unit of work, so row r starts after `indptr[r] + r` units.
+    """
     low = tl.cast(num_rows * 0, tl.int64)
     high = tl.cast(num_rows + 1, tl.int64)
     while high - low > 1:
@@ -33,9 +36,17 @@ def row_at_work(indptr: tl.tensor, num_rows: tl.tensor, work: tl.tensor) -> tl.t
 
 @triton.jit
 def rows_between_cuts(indptr: tl.tensor, num_rows: tl.tensor, pieces: tl.tensor) -> tuple:
-    """Return this program's first row and last row, inclusive, and the (start, stop) of its positions.
+    """Find this program's share of a graph, when the work is cut into an equal part for each program of the launch.
 
-    If `pieces` is None, each cut moves back to the start of its row. Otherwise a cut may split a row.
+    Each row and each edge of the CSR graph counts as one unit of work.
+
+    Args:
+        indptr: (num_rows + 1,) the graph's CSR row offsets.
+        pieces: the buffer for partial results of split rows, which is only tested for None. With None, each cut moves
+            back to the start of its row. Otherwise a cut may split a row.
+
+    Returns:
+        (first_row, last_row, start, stop): its rows, including `last_row`, and the range of its edges in CSR order.
     """
     work_start = tl.program_id(0) * work_per_program(indptr, num_rows)
     work_stop = work_start + work_per_program(indptr, num_rows)

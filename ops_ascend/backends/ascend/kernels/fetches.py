@@ -13,7 +13,14 @@ from .tiles import as_column, lanes_below, widened
 def fetch_vector(
     row: tl.tensor, feature: tl.tensor, mask: tl.tensor, WIDE: tl.constexpr, LANES: tl.constexpr
 ) -> tl.tensor:
-    """Load LANES features from the pointer `row` with one DMA. If not WIDE, load its one scalar into every lane."""
+    """Load a (LANES,) vector from one row of features, in float32 (float64 for float64 input).
+
+    Args:
+        row: a pointer to the row's first element.
+        feature: the first feature to load.
+        mask: (LANES,) which elements to load, or None for all.
+        WIDE: whether the row holds a vector. If not, its one scalar is repeated LANES times.
+    """
     if WIDE:
         vector = widened(tl.load(row + feature + tl.arange(0, LANES), mask=mask))
     else:
@@ -23,9 +30,9 @@ def fetch_vector(
 
 @triton.jit
 def in_sixteens(ids: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    """Reshape (TILE,) ids into rows of 16, for a load that the scalar unit does one by one.
+    """Reshape (TILE,) ids to (TILE / 16, 16), or return them as they are if TILE is at most 16.
 
-    A loop over 16 is short enough to be unrolled.
+    An NPU loads scattered elements one by one in a loop, and a loop over 16 is short enough to be unrolled.
     """
     if TILE > 16:
         grouped = tl.reshape(ids, (TILE // 16, 16))
@@ -44,9 +51,13 @@ def _gather_scalars(table: tl.tensor, rows: tl.tensor, stride: tl.tensor, TILE: 
 def gather_vectors(
     table: tl.tensor, rows: tl.tensor, stride: tl.tensor, feature: tl.tensor, TILE: tl.constexpr, LANES: tl.constexpr
 ) -> tl.tensor:
-    """Load a tile of LANES elements from each of the (TILE,) rows, with one DMA for each row, back to back.
+    """Load `table[rows, feature : feature + LANES]` as a (TILE, LANES) block, with one copy per row, back to back.
 
-    There is no mask, so the table must have slack past its end. With one lane, it must have one element in each row.
+    Args:
+        table: a pointer to the features. There is no mask, so they must be padded for reads past the last row's end.
+        rows: (TILE,) row ids.
+        stride: the elements from one row to the next.
+        LANES: the features to load. If it is 1, each row must have one element, and the result is (TILE,).
     """
     if LANES == 1:
         tile = _gather_scalars(table, rows, 1, TILE)
@@ -60,9 +71,19 @@ def gather_operand(
     table: tl.tensor, rows: tl.tensor, stride: tl.tensor, feature: tl.tensor, width: tl.tensor,
     KIND: tl.constexpr, SPAN: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """Load an operand's (TILE,) rows as a widened tile, or as a column where one scalar serves all lanes of a row.
+    """Load LANES features from each of TILE rows of a tensor, repeating a value that serves several features.
 
-    `table` points at the run, which has `width` features. `Runs` in `operands.py` explains runs, KIND and SPAN.
+    Args:
+        table, stride: a pointer to the features, and the elements from one row to the next.
+        rows: (TILE,) row ids.
+        feature: the first feature to load, of the `width` that a row has from `table` on.
+        KIND: what a row holds: "vector" (a value for each feature), "per_head" (one for each head) or "scalar"
+            (one in all).
+        SPAN: for "per_head", how many consecutive features one value covers.
+
+    Returns:
+        (TILE, LANES) values in float32 (float64 for float64 input). They are (TILE, 1) where one value serves all of a
+        row's features, and (TILE,) if LANES is 1.
     """
     if KIND == "vector":
         tile = widened(gather_vectors(table, rows, stride, feature, TILE, LANES))
@@ -82,10 +103,15 @@ def gather_operand(
 
 @triton.jit
 def rows_of_tile(ids: tl.tensor, start: tl.tensor, count: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    """Return the (TILE,) rows for `fetch_tile`: `count` ids from `start` on, or without ids 0, 1, ... `count - 1`.
+    """Return the (TILE,) ids of the feature rows that a block of consecutive edges reads, for `fetch_tile`.
 
-    A `count` of None is a whole tile. A gather reads even masked rows, so the spare ones are given a valid row.
     Call this for all operands before fetching any: the loads of their ids then share one wait.
+
+    Args:
+        ids: a pointer to each edge's row id. With None the result is 0, 1, ..., counted from `start`.
+        start: the block's first edge.
+        count: the number of edges, or None for TILE. The entries after them get a valid row too, since a gather reads
+            even masked rows.
     """
     if count is None:
         rows = tl.arange(0, TILE)
@@ -104,9 +130,22 @@ def fetch_tile(
     feature: tl.tensor, width: tl.tensor,
     KIND: tl.constexpr, SPAN: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """Load an operand as `gather_operand` does, for `count` edges from `start` on. `rows` come from `rows_of_tile`.
+    """Load LANES features for each edge of a block of up to TILE consecutive edges.
 
-    Without `ids` the table's rows are consecutive, so that one DMA can load scalars or vectors, and needs no `rows`.
+    Args:
+        ids: a pointer to each edge's row id, which is only tested for None. With None, edge e reads row e, so one copy
+            can load all scalars or vectors.
+        rows: (TILE,) the row ids, from `rows_of_tile`. Without `ids`, only "per_head" needs them.
+        table, stride: a pointer to the features, and the elements from one row to the next.
+        start, count: the first edge, and the number of edges or None for TILE.
+        feature: the first feature to load, of the `width` that a row has from `table` on.
+        KIND: what a row holds: "vector" (a value for each feature), "per_head" (one for each head) or "scalar"
+            (one in all).
+        SPAN: for "per_head", how many consecutive features one value covers.
+
+    Returns:
+        (TILE, LANES) values in float32 (float64 for float64 input). They are (TILE, 1) where one value serves all of a
+        row's features, and (TILE,) if LANES is 1.
     """
     tile_row = tl.arange(0, TILE)
     if ids is not None:

@@ -14,14 +14,14 @@ from .tiles import filled, lanes_below, lanes_between, padded
 
 @triton.jit
 def pair_index(i: tl.tensor, j: tl.tensor, n: tl.tensor) -> tl.tensor:
-    """Return the index of the pair of rows i < j among all pairs of n rows."""
+    """Return the index of the pair of rows i < j among all pairs of n rows, in the order (0, 1), (0, 2), ..."""
     pairs_of_earlier_rows = i * (2 * n - i - 1) // 2
     return pairs_of_earlier_rows + j - i - 1
 
 
 @triton.jit
 def row_of_pair(index: tl.tensor, n: tl.tensor) -> tl.tensor:
-    """Return the lower row i of the pair at `index`, among all pairs of n rows.
+    """Return i for the pair of rows i < j at `index` among all pairs of n rows, in the order (0, 1), (0, 2), ...
 
     A bisection in int64 scalars is exact where the closed form, with a square root in floats, is not.
     """
@@ -78,10 +78,17 @@ def _slope(difference: tl.tensor, distance: tl.tensor, p: tl.tensor, NORM: tl.co
 def pair_distances(
     x: tl.tensor, p: tl.tensor, out: tl.tensor, n: tl.int64, width: tl.int64, NORM: tl.constexpr, LANES: tl.constexpr
 ) -> None:
-    """Write each pair's distance to `out`, without the final p-th root.
+    """Write the p-norm distance of each pair of rows of x to `out`, without the final p-th root.
 
-    Programs take equal ranges of pairs, one pair at a time. A vector of sums stays in the Unified Buffer while the
-    features of the two rows pass.
+    Programs take equal ranges of pairs, one pair at a time. A vector of sums stays in the Unified Buffer
+    (the core's local memory) while the features of the two rows pass.
+
+    Args:
+        x: (n, width) vectors.
+        out: (n * (n - 1) / 2,), in the order of `torch.pdist`.
+        NORM: the norm: "zero", "one", "two", "max", or "power" for any other exponent.
+        p: a pointer to the exponent if NORM is "power", and else None.
+        LANES: how many features are computed at a time.
     """
     start, stop = program_range(n * (n - 1) // 2)
     for i in range(row_of_pair(start, n), row_of_pair(stop - 1, n) + 1):
@@ -106,10 +113,19 @@ def pair_gradients(
     x: tl.tensor, p: tl.tensor, distances: tl.tensor, grad: tl.tensor, out: tl.tensor, n: tl.int64, width: tl.int64,
     NORM: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Write the (n, width) gradient for x to `out`. No distance may be 0, and for p = 2 `grad` is divided by them.
+    """Write the (n, width) gradient for x of its rows' pairwise p-norm distances to `out`.
 
-    Programs take equal ranges of rows. A vector of one row's gradient stays in the Unified Buffer while all other rows
-    pass, one at a time. So each pair is computed twice, and no two programs write to one row.
+    Programs take equal ranges of rows. A vector of one row's gradient stays in the Unified Buffer
+    (the core's local memory) while all other rows pass, one at a time. So each pair is computed twice, and no two
+    programs write to one row.
+
+    Args:
+        x: (n, width) vectors.
+        distances: (n * (n - 1) / 2,) the pairs' distances, in the order of `torch.pdist`. No distance may be 0.
+        grad: the gradient for `distances`. For p = 2 the caller has already divided it by them.
+        NORM: the norm: "zero", "one", "two", "max", or "power" for any other exponent.
+        p: a pointer to the exponent if NORM is "power", and else None.
+        LANES: how many features are computed at a time.
     """
     start, stop = program_range(n)
     for i in range(start, stop):
@@ -130,10 +146,17 @@ def distance_tiles(
     x: tl.tensor, p: tl.tensor, out: tl.tensor, n: tl.int64, width: tl.int64,
     NORM: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Compute what `pair_distances` does, for row i against TILE later rows at a time.
+    """Write the p-norm distance of each pair of rows of x to `out`, without the final p-th root, TILE pairs at a time.
 
-    Programs take equal ranges of pairs. One DMA brings those rows, a tile of sums stays in the Unified Buffer, and one
-    DMA takes the results.
+    Programs take equal ranges of pairs, and set each row against TILE later rows. One copy brings those rows, their
+    sums stay in the Unified Buffer (the core's local memory), and one copy stores the results.
+
+    Args:
+        x: (n, width) vectors.
+        out: (n * (n - 1) / 2,), in the order of `torch.pdist`.
+        NORM: the norm: "zero", "one", "two", "max", or "power" for any other exponent.
+        p: a pointer to the exponent if NORM is "power", and else None.
+        LANES: how many features are computed at a time.
     """
     start, stop = program_range(n * (n - 1) // 2)
     for i in range(row_of_pair(start, n), row_of_pair(stop - 1, n) + 1):
@@ -159,10 +182,19 @@ def gradient_tiles(
     x: tl.tensor, p: tl.tensor, distances: tl.tensor, grad: tl.tensor, out: tl.tensor, n: tl.int64, width: tl.int64,
     NORM: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Compute what `pair_gradients` does, for row i against TILE rows at a time.
+    """Write the (n, width) gradient for x of its rows' pairwise p-norm distances to `out`, TILE pairs at a time.
 
-    Programs take equal ranges of rows. A vector of one row's gradient stays in the Unified Buffer, and one DMA brings
-    each tile of other rows. Their pairs are not consecutive, so the scalar unit loads those distances and gradients.
+    Programs take equal ranges of rows. A vector of one row's gradient stays in the Unified Buffer
+    (the core's local memory), and each copy brings TILE other rows. Their pairs are not consecutive, so the scalar unit
+    loads those distances and gradients one by one.
+
+    Args:
+        x: (n, width) vectors.
+        distances: (n * (n - 1) / 2,) the pairs' distances, in the order of `torch.pdist`. No distance may be 0.
+        grad: the gradient for `distances`. For p = 2 the caller has already divided it by them.
+        NORM: the norm: "zero", "one", "two", "max", or "power" for any other exponent.
+        p: a pointer to the exponent if NORM is "power", and else None.
+        LANES: how many features are computed at a time.
     """
     start, stop = program_range(n)
     for row in range(start, stop):

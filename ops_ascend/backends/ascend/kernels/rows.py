@@ -17,7 +17,12 @@ from .tiles import filled, lanes_below, padded, widened
 
 @triton.jit
 def start_row(out: tl.tensor, indptr: tl.tensor, REDUCE: tl.constexpr, LANES: tl.constexpr) -> tuple:
-    """Return the (LANES,) result and winners of no messages. The two pointers only give their types."""
+    """Return the initial (result, winner) of a reduction over a row's edges, both (LANES,).
+
+    `result` is -inf if REDUCE is "max", inf if it is "min", and else 0. It is float64 if `out` points to float64, and
+    else float32. `winner`, the id of the message that holds the extreme, is -1 in the dtype of `indptr`. Neither
+    pointer is read.
+    """
     if REDUCE == "max":
         result = filled(out, float("-inf"), LANES)
     elif REDUCE == "min":
@@ -32,10 +37,15 @@ def accumulate(
     result: tl.tensor, winner: tl.tensor, message: tl.tensor, message_id: tl.tensor, winners: tl.tensor,
     REDUCE: tl.constexpr,
 ) -> tuple:  # fmt: skip
-    """Return `result` and `winner` after one more message. It works on vectors and on tiles.
+    """Fold one more message into a running sum, maximum or minimum, and return the new (result, winner).
 
-    With a `winners` pointer, the first message to reach an extreme keeps it, and NaN never wins. Without one, `winner`
-    stays as it is, and a maximum is cheaper but may or may not keep a NaN. A minimum always needs `winners`.
+    Args:
+        result: the running values, as a vector or a two-dimensional block.
+        winner: for each value, the id of the first message that reached the extreme.
+        message, message_id: the new values and their id, which broadcast against `result`.
+        winners: the kernel's output pointer for winners, or None; it is not accessed. With it, NaN never wins. With
+            None, `winner` stays as it is, and a maximum is cheaper but may or may not keep a NaN.
+        REDUCE: "max", "min" (which needs `winners`), or any other name for a sum.
     """
     if winners is not None:
         if REDUCE == "max":
@@ -84,7 +94,20 @@ def store_row(
     out: tl.tensor, winners: tl.tensor, pieces: tl.tensor, piece_winners: tl.tensor,
     REDUCE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Finish a row that this program has whole. With `pieces`, its first and last row go there for `merge_pieces`."""
+    """Store up to LANES features of a row's reduced messages: in `out` if the row is complete, and else in `pieces`.
+
+    Args:
+        result, winner: (LANES,) the sums or extremes, and the ids of the messages that reached the extremes.
+        row, feature: where the values start in `out`, which is (num_rows, out_width).
+        count: how many of the values are valid. It may be over LANES.
+        first_row, last_row: this program's first and last row, which other programs may share.
+        indptr: the graph's CSR row offsets, which give a mean its divisor.
+        winners: like `out`, to receive `winner`; or None.
+        pieces, piece_winners: (2 * programs, out_width), to receive the values of those two rows for `merge_pieces`.
+            None if programs take only whole rows.
+        REDUCE: decides the last step for a complete row. It is "sum", "mean", "max" or "min"; or "hop" for
+            `(sum + addend[row]) / divisor`, or "log_softmax" for `log_softmax(sum + addend)`.
+    """
     if pieces is None:
         _finish_row(
             result, winner, row, feature, count, out_width, indptr, addend, divisor, out, winners, REDUCE, LANES
@@ -107,11 +130,20 @@ def merge_pieces(
     out: tl.tensor, winners: tl.tensor, pieces: tl.tensor, piece_winners: tl.tensor, out_width: tl.int64,
     REDUCE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Merge the pieces that `reduce_rows` stored, and finish their rows. It needs the same number of programs.
+    """Merge the partial results (pieces) of the rows that `reduce_rows` split among programs, and write them to `out`.
 
-    Program p takes the row at cut p, if no earlier cut lies in that row. Program 0 also takes the last cut. One vector
-    of the result stays in the Unified Buffer while the row's pieces pass in order. There are no atomics, so the result
-    is the same every time.
+    It needs the same number of programs as that launch. Cut p is where program p began its work there. Here program p
+    takes the row at cut p, if no earlier cut lies in that row, and program 0 also takes the cut at the graph's end.
+    LANES features of the result stay in the Unified Buffer (the core's local memory) while the row's pieces pass in
+    order. There are no atomics, so the result is the same every time.
+
+    Args:
+        indptr: the graph's CSR row offsets.
+        out: (num_rows, out_width).
+        winners: like `out`, to receive the id of the message that reached each maximum or minimum; or None.
+        pieces, piece_winners: (2 * programs, out_width) the results and winners of each program's first and last row.
+        REDUCE: "sum", "mean", "max" or "min"; or "hop" for `(sum + addend[row]) / divisor`, or "log_softmax" for
+            `log_softmax(sum + addend)`.
     """
     lane = tl.arange(0, LANES)
     programs = tl.num_programs(0).to(tl.int64)

@@ -46,10 +46,18 @@ def uniform_samples(
     indptr: tl.tensor, nodes: tl.tensor, offsets: tl.tensor, out: tl.tensor, num_nodes: tl.int64, key: tl.int64,
     LANES: tl.constexpr, TILED: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Write the positions of `Backend.sample` to `out`, by Floyd's algorithm as `reference.sampling.sample` has it.
+    """Sample each node's edges uniformly without replacement, and write their CSR indices to `out`.
 
-    Programs take equal ranges of nodes. A node's samples stay in the Unified Buffer, in a lane each, so LANES must be
-    at least the fan-out.
+    It uses Floyd's algorithm, as `reference.sampling.sample` does. Programs take equal ranges of nodes, and a node's
+    samples stay in the Unified Buffer (the core's local memory).
+
+    Args:
+        indptr: the graph's CSR row offsets.
+        nodes: (num_nodes,) the nodes to sample for.
+        offsets: (num_nodes + 1,). Node k's samples go to `out[offsets[k]:offsets[k + 1]]`.
+        key: the 64-bit random seed.
+        LANES: the length of the vector that holds one node's samples, at least the fan-out.
+        TILED: whether a node's samples are stored together, and not one by one.
     """
     start, stop = program_range(num_nodes)
     lane = tl.arange(0, LANES)
@@ -80,11 +88,21 @@ def weighted_samples(
     indptr: tl.tensor, nodes: tl.tensor, offsets: tl.tensor, out: tl.tensor, num_nodes: tl.int64, key: tl.int64,
     ends: tl.tensor, bisection_steps: tl.int64, LANES: tl.constexpr, TILED: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Write the positions of `Backend.sample_weighted` to `out`, by the method of `backends/weighted_sampling.py`.
+    """Sample each node's edges by weight without replacement, and write their CSR indices to `out`.
 
-    Programs take equal ranges of nodes. A node's samples stay in the Unified Buffer, in a lane each, and so do the
-    intervals that they cut out. Those are floats, which the vector unit compares, and which are exact below 2^24.
-    `bisection_steps` must suffice for the longest row.
+    `backends/weighted_sampling.py` explains the method. Programs take equal ranges of nodes. A node's samples stay in
+    the Unified Buffer (the core's local memory), and so do the intervals of weight that they remove from later draws.
+    The intervals are floats, which the vector unit compares, and which are exact below 2^24.
+
+    Args:
+        indptr: the graph's CSR row offsets.
+        nodes: (num_nodes,) the nodes to sample for.
+        offsets: (num_nodes + 1,). Node k's samples go to `out[offsets[k]:offsets[k + 1]]`.
+        key: the 64-bit random seed.
+        LANES: the length of the vector that holds one node's samples, at least the fan-out.
+        TILED: whether a node's samples are stored together, and not one by one.
+        ends: (num_edges,) int32, in CSR order: the running sum of the integer edge weights within each row, below 2^24.
+        bisection_steps: at least the bit length of the highest degree.
     """
     start, stop = program_range(num_nodes)
     lane = tl.arange(0, LANES)
@@ -151,9 +169,16 @@ def next_nodes(
     indptr: tl.tensor, columns: tl.tensor, current_nodes: tl.tensor, out: tl.tensor, num_walkers: tl.int64,
     step: tl.int64, key: tl.int64, TILE: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Move each walker one step from its node in `current_nodes`, and write its new node to `out`.
+    """Move each random walker to a uniformly chosen neighbour, and write its new node to `out`.
 
-    Programs take equal ranges of walkers. The results of TILE walkers collect in the Unified Buffer.
+    Programs take equal ranges of walkers. The results of TILE walkers collect in the Unified Buffer
+    (the core's local memory), and are stored together.
+
+    Args:
+        indptr, columns: the graph in CSR form.
+        current_nodes, out: (num_walkers,). A walker that is at -1 or has no neighbour gets -1.
+        step: how many steps the walk has taken so far, so that each step draws other random numbers.
+        key: the 64-bit random seed.
     """
     start, stop = program_range(num_walkers)
     lane = tl.arange(0, TILE)

@@ -6,7 +6,7 @@ import triton.language as tl
 
 @triton.jit
 def program_range(count: tl.tensor) -> tuple:
-    """Cut `range(count)` into an equal range for each program, and return this program's (start, stop)."""
+    """Cut `range(count)` into an equal range for each launched program, and return this program's (start, stop)."""
     per_program = (count + tl.num_programs(0) - 1) // tl.num_programs(0)
     start = tl.minimum(tl.program_id(0) * per_program, count)
     return start, tl.minimum(start + per_program, count)

@@ -20,10 +20,17 @@ def edge_values(
     out: tl.tensor, num_edges: tl.int64, heads: tl.int64, width: tl.int64,
     OP: tl.constexpr, LHS_WIDE: tl.constexpr, RHS_WIDE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Write `OP(lhs, rhs)` to `out`, which is (num_edges, heads, width), or (num_edges, heads) for "dot".
+    """Write each edge's `OP(lhs, rhs)` to `out`, which is (num_edges, heads, width), or (num_edges, heads) for "dot".
 
-    Programs take equal ranges of edges, one edge at a time. A vector of each operand stays in the Unified Buffer, and
-    for "dot" one of running sums. An operand that is not WIDE has a scalar for each head.
+    Programs take equal ranges of edges, one edge at a time. A vector of each operand stays in the Unified Buffer
+    (the core's local memory), and for "dot" so does a vector of running sums.
+
+    Args:
+        lhs, rhs: node or edge features, each with its strides between rows and between heads, in elements.
+        lhs_ids, rhs_ids: (num_edges,) the row of `lhs` or `rhs` that each edge reads. With None, edge e reads row e.
+        OP: "add", "sub", "mul", "div", "copy_lhs", or "dot", which sums the products over the width.
+        LHS_WIDE, RHS_WIDE: whether that operand has a vector for each head, and not a scalar.
+        LANES: how many features are computed at a time.
     """
     start, stop = program_range(num_edges)
     for edge in range(start, stop):
@@ -100,17 +107,24 @@ def edge_tiles(
     OP: tl.constexpr, LHS_KIND: tl.constexpr, RHS_KIND: tl.constexpr, SPARE_LANES: tl.constexpr, ALIGN: tl.constexpr,
     SPAN: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Write `OP(lhs, rhs)` to `out`, which is (num_edges, num_runs, width), for TILE edges at a time.
+    """Write each edge's `OP(lhs, rhs)` to `out`, for a tile of TILE edges and LANES features at a time.
 
-    For "dot", `out` is (num_runs, num_edges) instead, so that a tile's results leave in one DMA too.
-
-    Programs take equal ranges of whole tiles. A tile of each operand is fetched into the Unified Buffer, and one store
-    follows. The last program also takes the edges that are left over. Only those get masked gathers, which must wait
-    for the vector unit.
+    Programs take equal ranges of whole tiles. A tile of each operand is fetched into the Unified Buffer
+    (the core's local memory), and one store follows. The last program also takes the edges that are left over. Only
+    those edges get masked gathers, which must wait for the vector unit.
 
     Args:
-        num_runs, width, LHS_KIND, RHS_KIND, ALIGN, SPAN: see `Runs` in `operands.py`.
+        lhs, rhs: node or edge features, each with its strides between rows and between runs, in elements.
+        lhs_ids, rhs_ids: (num_edges,) the row of `lhs` or `rhs` that each edge reads. With None, edge e reads row e.
+        OP: "add", "sub", "mul", "div", "copy_lhs", or "dot", which sums the products over the width.
+        out: (num_edges, num_runs, width). For "dot" it is (num_runs, num_edges), so that a tile's results are
+            consecutive too.
+        num_runs, width: a row is `num_runs` runs of `width` consecutive features. A run is one head, or all heads.
+        LHS_KIND, RHS_KIND: what a row of that operand holds: "vector" (a value for each feature), "per_head"
+            (one for each head) or "scalar" (one in all).
         SPARE_LANES: for "dot", whether LANES does not divide the width.
+        ALIGN: a number that divides the width and the strides of "vector" operands.
+        SPAN: for "per_head", how many consecutive features one value covers.
     """
     width = aligned(width, ALIGN)
     if LHS_KIND == "vector":

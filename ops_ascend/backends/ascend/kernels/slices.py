@@ -96,25 +96,37 @@ def reduce_slices(
     OP: tl.constexpr, NODE_KIND: tl.constexpr, EDGE_KIND: tl.constexpr, REDUCE: tl.constexpr, BY_SCALAR: tl.constexpr,
     ALIGN: tl.constexpr, SPAN: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Reduce the rows of one level of a plan into `out`, which is (num_rows, num_runs, out_run_stride).
+    """Reduce the messages `OP(nodes[column], edges[edge id])` of each row into `out`, for TILE rows at a time.
 
-    A program takes tasks of TILE rows. In each step it fetches one message for each of those rows, and one vector pass
-    adds them all. The tile of results stays in the Unified Buffer, beside two tiles of fetched rows that take turns.
+    A program takes tasks of TILE rows. In step k it fetches LANES features of the k-th message of each of those rows,
+    and one vector pass adds them all. That tile (block) of results stays in the Unified Buffer
+    (the core's local memory), beside two tiles of fetched rows that take turns.
 
-    Without a plan, `bounds`, `tasks` and `lengths` are None. Programs then take equal ranges of the graph's own rows,
-    `columns` and `edge_ids` lie by position, and every task takes `height` steps.
+    A plan (`slice_plan.py`) lays the rows out in slices, which are groups of `height` rows, with a slot for each step
+    of each row. It may take several launches, called levels. Without a plan, `bounds`, `tasks` and `lengths` are None.
+    Programs then take equal ranges of the rows of `indptr`, `columns` and `edge_ids` are in CSR order, and every task
+    takes `height` steps.
 
     Args:
         columns, edge_ids: by slot, the rows of `nodes` and `edges` to read. If `edge_ids` is None in a plan, `edges`
             has a scalar for each slot.
-        nodes: the node operand in the first level, and partial results in later ones.
-        node_winners: the winners of those partial results, or None.
-        addend, divisor, out, winners, REDUCE: see `Reduction` in `reduction.py`.
-        num_runs, width, NODE_KIND, EDGE_KIND, ALIGN, SPAN: see `Runs` in `operands.py`.
-        bounds, tasks: from `Level.schedule`.
-        lengths, height: each row's number of entries, and the rows in a slice.
-        BY_SCALAR: whether the scalar unit loads the columns. That is for tiles of so few rows that the wait for the
-            columns' DMA would be a large part of a step.
+        nodes: the node features in the first level, and partial results in later levels.
+        node_winners: the `winners` of those partial results, or None.
+        out: (num_rows, num_runs, out_run_stride).
+        winners: like `out`, to receive the id of the message that reached each maximum or minimum; or None.
+        num_runs, width: a row is `num_runs` runs of `width` consecutive features. A run is one head, or all heads.
+        bounds, tasks: program p runs `tasks[bounds[p]:bounds[p + 1]]`. A task is its first row, its first slot, and the
+            lengths of its shortest and its longest row.
+        lengths: each row's number of messages.
+        OP: "add", "sub", "mul", "div", "copy_lhs" (the node's features alone) or "copy_rhs" (the edge's).
+        NODE_KIND, EDGE_KIND: what a row of that operand holds: "vector" (a value for each feature), "per_head"
+            (one for each head) or "scalar" (one in all).
+        REDUCE: "sum", "mean", "max" or "min"; or "hop" for `(sum + addend[row]) / divisor`, or "log_softmax" for
+            `log_softmax(sum + addend)`.
+        BY_SCALAR: whether the scalar unit loads the columns one by one. That is for tiles of 16 or 32 rows, where the
+            wait for a bulk copy of the columns would be a large part of a step.
+        ALIGN: a number that divides `out_run_stride` and the strides of "vector" operands.
+        SPAN: for "per_head", how many consecutive features one value covers.
     """
     tile_row = tl.arange(0, TILE)
     out_run_stride = aligned(out_run_stride, ALIGN)

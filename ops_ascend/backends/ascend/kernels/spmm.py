@@ -74,13 +74,21 @@ def reduce_rows(
     OP: tl.constexpr, NODES_WIDE: tl.constexpr, EDGES_WIDE: tl.constexpr, REDUCE: tl.constexpr, UNROLL: tl.constexpr,
     NODES_HAVE_SLACK: tl.constexpr, LANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Reduce each row's messages into `out`, which is (num_rows, heads, width).
+    """Reduce the messages `OP(nodes[column], edges[edge id])` of each CSR row into `out`, (num_rows, heads, width).
 
-    A program takes the rows between its two cuts (`cuts.py`), one at a time. LANES features of a row's result stay in
-    the Unified Buffer, while its messages are fetched UNROLL at a time. `rows.py` explains the outputs.
+    Programs take equal shares of the rows and edges (`cuts.py`), one row at a time. LANES features of a row's result
+    stay in the Unified Buffer (the core's local memory), while its messages are fetched UNROLL at a time.
 
     Args:
+        indptr, columns, edge_ids: the graph in CSR form. If `edge_ids` is None, `edges` is in CSR order.
+        nodes, edges: the features, each with its strides between rows and between heads, in elements.
+        winners: like `out`, to receive the id of the message that reached each maximum or minimum; or None.
+        pieces, piece_winners: (2 * programs, heads * width), to receive the partial results and winners of each
+            program's first and last row, which `merge_pieces` finishes. None if programs take only whole rows.
         is_wanted: (num_rows,) 1 or 0, or None for all rows. The result of a row with a 0 is undefined.
+        OP: "add", "sub", "mul", "div", "copy_lhs" (the node's features alone) or "copy_rhs" (the edge's).
+        REDUCE: "sum", "mean", "max" or "min"; or "hop" for `(sum + addend[row]) / divisor`, or "log_softmax" for
+            `log_softmax(sum + addend)`.
         NODES_WIDE, EDGES_WIDE: whether that operand has a vector for each head, and not a scalar.
         NODES_HAVE_SLACK: whether `nodes` may be read past its end, and so needs no mask.
     """

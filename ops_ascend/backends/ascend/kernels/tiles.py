@@ -16,7 +16,7 @@ def widened(values: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def filled(like: tl.tensor, value: tl.constexpr, LANES: tl.constexpr) -> tl.tensor:
-    """Return a (LANES,) vector of `value`, in the type that `widened` gives for elements at the pointer `like`."""
+    """Return a (LANES,) vector of `value`: float64 if the pointer `like` points to float64, and else float32."""
     if like.dtype.element_ty == tl.float64:
         result = tl.full((LANES,), value, tl.float64)
     else:
@@ -26,7 +26,10 @@ def filled(like: tl.tensor, value: tl.constexpr, LANES: tl.constexpr) -> tl.tens
 
 @triton.jit
 def combine(lhs: tl.tensor, rhs: tl.tensor, OP: tl.constexpr) -> tl.tensor:
-    """Apply "add", "sub", "div" or "mul" to each lane. "dot" multiplies too, and leaves the sum to the caller."""
+    """Return `lhs OP rhs` element by element, where OP is "add", "sub", "div" or "mul".
+
+    "dot" multiplies too, and leaves the sum to the caller.
+    """
     if OP == "add":
         result = lhs + rhs
     elif OP == "sub":
@@ -40,7 +43,10 @@ def combine(lhs: tl.tensor, rhs: tl.tensor, OP: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def as_column(values: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
-    """Shape (TILE,) values, one for each row of a tile, so that they broadcast against the tile."""
+    """Reshape (TILE,) values to (TILE, 1), so that they broadcast against a (TILE, LANES) block.
+
+    If LANES is 1, such a block is (TILE,), and the values are returned as they are.
+    """
     if LANES == 1:
         result = values
     else:
@@ -62,7 +68,10 @@ def _float_lane_indices(LANES: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def lanes_between(start: tl.tensor, stop: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
-    """Return whether `start <= lane < stop` for each lane. It is for `tl.where`, and not a mask for memory."""
+    """Return a (LANES,) boolean vector that is true at each index i with `start <= i < stop`.
+
+    It is for `tl.where`, and not a mask for a load or a store.
+    """
     low = tl.maximum(start, 0).to(tl.int32)
     high = tl.minimum(stop, LANES).to(tl.int32)
     return (_float_lane_indices(LANES) >= low.to(tl.float32)) & (_float_lane_indices(LANES) < high.to(tl.float32))
@@ -70,7 +79,7 @@ def lanes_between(start: tl.tensor, stop: tl.tensor, LANES: tl.constexpr) -> tl.
 
 @triton.jit
 def padded(vector: tl.tensor, count: tl.tensor, value: tl.constexpr, LANES: tl.constexpr) -> tl.tensor:
-    """Return the (LANES,) vector with `value` in every lane from `count` on."""
+    """Return the (LANES,) vector with its elements from index `count` on replaced by `value`."""
     is_kept = _float_lane_indices(LANES) < tl.minimum(count, LANES).to(tl.int32).to(tl.float32)
     return tl.where(is_kept, vector, value)
 
@@ -83,10 +92,15 @@ def one_if_positive(integers: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def kept(values: tl.tensor, keep: tl.tensor, REDUCE: tl.constexpr) -> tl.tensor:
-    """Return `values` where `keep` is 1, and the reduction's identity where it is 0: -inf, inf, or for a sum 0.
+    """Return `values` where `keep` is 1, and where it is 0 the identity: -inf for "max", inf for "min", and else 0.
 
-    A float times 0 would keep a NaN, and `tl.where` takes five passes to spread a condition for each row over a tile.
+    A float times 0 would keep a NaN, and `tl.where` takes five passes to spread a condition for each row over a block.
     So the floats' bits are multiplied as integers.
+
+    Args:
+        values: float32 or float64.
+        keep: integers, 0 or 1, that broadcast against `values`.
+        REDUCE: the name of the reduction that the result goes into.
     """
     # An infinity has all its exponent bits set and no fraction bits. These are those patterns as signed integers.
     if values.dtype == tl.float64:
