@@ -33,9 +33,10 @@ def as_count(name: str, value: Any) -> int:
 
 
 def as_ids(name: str, value: Any) -> Tensor:
-    """Return a tensor, an array or a list of integers as a 1-D int32 or int64 tensor, or raise.
+    """Return `value`, a tensor, an array or a list of integers, as a 1-D int32 or int64 tensor.
 
-    A tensor is returned as it is, and anything else is copied. The ids' range is not checked.
+    A tensor is returned as it is, and anything else is copied. The ids' range is not checked. Another dtype raises
+    TypeError and another number of dimensions raises ValueError, with `name` as the argument's name in the message.
     """
     if isinstance(value, Tensor):
         ids = value
@@ -56,6 +57,11 @@ def as_ids(name: str, value: Any) -> Tensor:
 
 def check_id_range(name: str, ids: Tensor, limit: int | None) -> int:
     """Raise ValueError unless all `ids` lie in [0, limit). On an accelerator this waits for the device.
+
+    Args:
+        name: What error messages call the ids.
+        ids: Integers of any shape.
+        limit: One more than the largest allowed id. With None, only negative ids are refused.
 
     Returns:
         `limit`. If that is None, the smallest limit that fits: the largest id plus one.
@@ -84,6 +90,12 @@ def as_ids_below(name: str, value: Any, limit: int, device: torch.device) -> Ten
 
     A list or an array is moved to `device`, but a tensor must be there already. The result is a copy so that the
     caller cannot change the ids after the check.
+
+    Args:
+        name: What error messages call the value.
+        value: (n,) integers, as a tensor, an array or a list.
+        limit: One more than the largest allowed id.
+        device: The device of the result.
     """
     ids = as_ids(name, value).to(torch.int64, copy=True, memory_format=torch.contiguous_format)
     if isinstance(value, Tensor):
@@ -93,7 +105,13 @@ def as_ids_below(name: str, value: Any, limit: int, device: torch.device) -> Ten
 
 
 def as_lengths(name: str, value: Any) -> tuple[Tensor, int]:
-    """Check that `value` holds lengths, none negative, and return them as a 1-D tensor together with their sum."""
+    """Check that `value`, a tensor, an array or a list, holds lengths: integers that are not negative.
+
+    Error messages call the value `name`.
+
+    Returns:
+        The lengths as a 1-D int32 or int64 tensor, and their sum.
+    """
     lengths = as_ids(name, value)
     if len(lengths) > 0:
         shortest, longest = int(lengths.min()), int(lengths.max())

@@ -107,9 +107,10 @@ def _computes_on_host(device: torch.device) -> bool:
 
 
 def describe(device: torch.device) -> dict[str, str]:
-    """Return the name of the device's chip, under "chip", and the version of each package that computes on it.
+    """Return the name of the device's chip and the versions of the software that computes on it.
 
-    A package that is not installed is left out. An NPU adds "cann", and a GPU adds "cuda".
+    The keys are "chip", "python", "torch", and each installed package in `REPORTED_PACKAGES`, such as "numba". An NPU
+    adds "cann", Huawei's toolkit, and a GPU adds "cuda".
     """
     versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
     for package in REPORTED_PACKAGES:
@@ -141,7 +142,10 @@ def seed(device: torch.device, number: int) -> None:
 
 
 def private_random(device: torch.device) -> AbstractContextManager[None]:
-    """Return a context that, on exit, restores the state of the CPU's random generator and of this device's."""
+    """Return a context manager whose `with` block may draw random numbers without affecting later draws.
+
+    On exit it restores the state of torch's random generators for the CPU and for `device`.
+    """
     if _computes_on_host(device):
         return torch.random.fork_rng([])
     return torch.random.fork_rng([device.index], device_type=device.type)
@@ -173,7 +177,10 @@ def free_memory(device: torch.device) -> int:
 
 
 def profiler(device: torch.device, folder: Path) -> Any:
-    """Return a context that traces its block with the device's profiler, and writes the trace into `folder` on exit."""
+    """Return a context manager that profiles its `with` block on the CPU and on `device`.
+
+    When the block ends, the trace is written into `folder`, in the format that TensorBoard reads.
+    """
     if device.type == "npu" and not npu.is_simulated(device):
         return npu.profiler(folder)
     activities = [torch.profiler.ProfilerActivity.CPU]

@@ -85,7 +85,10 @@ def cann_version() -> str | None:
 
 
 def stack_for(cann: str) -> Stack | None:
-    """Return the releases for a version of CANN. One newer than `STACKS` gets the last entry, and an older one None."""
+    """Return the torch_npu and triton-ascend releases that work with the version `cann` of CANN, Huawei's toolkit.
+
+    A version newer than any in the table `STACKS` gets the newest entry. A version older than any gets None.
+    """
     for stack in reversed(STACKS):
         if _version_numbers(stack.cann) <= _version_numbers(cann, 2):
             return stack
@@ -93,10 +96,14 @@ def stack_for(cann: str) -> Stack | None:
 
 
 def install_commands(stack: Stack, torch_version: str | None = None) -> list[str]:
-    """Return the pip commands that install `stack`, keeping the release of `torch_version` if the stack supports it.
+    """Return the pip commands that install torch, torch_npu, triton-ascend and this project on an NPU server.
 
-    They are the same on x86 and on Arm. They ask for torch's CPU build, because PyPI's torch may be a CUDA build on
-    either, which would bring its own Triton.
+    The commands are the same on x86 and on Arm. They ask for torch's CPU build, because PyPI's torch may be a CUDA
+    build on either, which would bring its own Triton.
+
+    Args:
+        stack: The releases of torch_npu and triton-ascend that work with the server's version of the CANN toolkit.
+        torch_version: The installed torch's version. That release is kept if `stack` has a torch_npu for it.
     """
     torch_npu = stack.torch_npu[0]
     for release in stack.torch_npu:
@@ -112,7 +119,11 @@ def install_commands(stack: Stack, torch_version: str | None = None) -> list[str
 
 
 def install_advice(cann: str | None) -> str:
-    """Return a message that tells the user what to install for this version of CANN. None means that there is none."""
+    """Return a message that tells the user what to install for an NPU.
+
+    `cann` is the installed version of CANN, Huawei's toolkit. The message has the pip commands for that version. If
+    `cann` is None or too old, it says to install CANN first.
+    """
     stack = stack_for(cann) if cann else None
     if cann is None or stack is None:
         return f"Install CANN {STACKS[0].cann} or later and source its set_env.sh; then `doctor` gives the commands."

@@ -109,10 +109,10 @@ def _triton_cache() -> Path:
 
 
 def build_lock() -> filelock.BaseFileLock:
-    """Return the file lock to hold while triton-ascend may build, so that processes that share a cache take turns.
+    """Return the file lock to hold, in a `with` statement, while triton-ascend may compile a kernel.
 
-    triton-ascend stores a header in its cache before it has precompiled it. Without the lock, another process would
-    see the header and go ahead too early.
+    Processes that share Triton's cache folder then take turns. triton-ascend stores a header in its cache before it has
+    precompiled it, so without the lock another process would see the header and go ahead too early.
     """
     return filelock.FileLock(_triton_cache() / "ops_ascend.lock")
 
@@ -162,7 +162,7 @@ def cann_version() -> str:
 
 @contextmanager
 def profiler(folder: Path) -> Iterator[None]:
-    """Trace the host and the NPU within the block, and write the trace into `folder` when the block ends."""
+    """Profile the CPU and the NPU during a `with` block, and write the trace into `folder` when the block ends."""
     npu_profiler = importlib.import_module("torch_npu.profiler")
     # torch_npu refuses a path with characters such as `=` or `(`, so it writes to a temporary one.
     with tempfile.TemporaryDirectory(dir="/tmp") as staging_folder:

@@ -68,9 +68,10 @@ class Case:
         return f"{self.function.__name__} {self.variant}".strip()
 
     def on(self, device: torch.device) -> Callable[[], list[Tensor]]:
-        """Move the arguments to `device`, and return a function that runs the case there.
+        """Move this test case's arguments to `device`, and return a function that runs its operator there.
 
-        That function returns the operator's outputs, followed by the gradients of its float arguments.
+        That function takes no arguments. It returns the operator's outputs and then, if the case is differentiable, the
+        gradients of the operator's float arguments.
         """
         args: list[Any] = [arg.to(device) if isinstance(arg, Tensor | Graph) else arg for arg in self.args]
         for position, arg in enumerate(args):
@@ -102,12 +103,13 @@ def _flatten_result(result: Any) -> list[Tensor]:
 
 
 def mismatch(case: Case, device: torch.device) -> str | None:
-    """Run `case` on `device` and with the `reference` back end on the CPU. Describe the first difference, if any.
+    """Check an operator's results on `device` against those of the plain-torch `reference` back end on the CPU.
 
-    Floats must agree within `TOLERANCE`, and ids must be equal.
+    `case` holds the operator and its arguments. Ids must be equal. Floats, gradients included, must agree within their
+    dtype's relative `TOLERANCE`, which is 1e-4 for float32.
 
     Returns:
-        The description, or None if all results agree.
+        A description of the first difference, or None if all results agree.
 
     Raises:
         ReferenceFailed: If the reference cannot compute the case.
@@ -147,9 +149,10 @@ def hub_graph(nodes: int, edges: int, every: int = 2) -> Graph:
 
 
 def block_graph(nodes: int, fanout: int) -> Graph:
-    """Build a seeded graph of `nodes` nodes that back ends treat as a sampled block: they make no work plan for it.
+    """Build a seeded test graph of `nodes` nodes that resembles a mini-batch from neighbour sampling.
 
-    Every third node has fewer than `fanout` in-edges, and the others have `fanout`. Half of all edges leave node 1.
+    Back ends run it with their kernels for graphs that are used once, which need no preprocessing. Every third node has
+    fewer than `fanout` in-edges, and the others have `fanout`. Half of all edges leave node 1.
     """
     is_short = torch.arange(nodes) % 3 == 0
     in_degrees = torch.where(is_short, torch.arange(nodes) // 3 % fanout, fanout)
@@ -158,7 +161,11 @@ def block_graph(nodes: int, fanout: int) -> Graph:
 
 
 def structure_cases(g: Graph) -> Iterator[Case]:
-    """Yield a case on `g` for each operator that has no kernel of its own, and uses the device's torch operators."""
+    """Yield a test case, an operator with its arguments, for each operator on graph structure or ids.
+
+    These operators, such as `to_csr` and `slice_rows`, use the device's torch operators. `g` is the graph to run them
+    on: on the CPU, with as many source as destination nodes.
+    """
     ids = torch.arange(g.num_src).flip(0)[:3]
     yield Case(to_csr, (g,))
     yield Case(from_csr, to_csr(g))
@@ -174,7 +181,9 @@ def structure_cases(g: Graph) -> Iterator[Case]:
 
 
 def cases(g: Graph, width: int, dtype: torch.dtype = torch.float32) -> Iterator[Case]:
-    """Yield cases for each operator that runs kernels, in the variants that models use.
+    """Yield test cases, each an operator with seeded arguments, for every operator that runs kernels.
+
+    An operator has a case for each way in which models call it, such as `gspmm` with "sum" and with "max".
 
     Args:
         g: A graph on the CPU with as many source as destination nodes.

@@ -36,7 +36,10 @@ class Arguments:
 
 
 def groups_for(device_type: str) -> dict[str, Group]:
-    """Return the benchmark groups that run on a type of device, such as "cpu", by their names on the command line."""
+    """Return the benchmarks that run on a type of device, such as "cpu", by their names on the command line.
+
+    Each is a function that takes the device, and yields the text cells of each row of the results table.
+    """
     from benchmarks import commands, herec, lightgcn, operators, pyg, ranking, sage, scaling, serving, typed, widths
 
     on_any_device: dict[str, Group] = {

@@ -49,6 +49,10 @@ def measure_curve(overrides: list[str], budget_seconds: float) -> Curve:
     """Train LightGCN on Gowalla until its epochs or the time run out. Return (seconds, test Recall@20) for each epoch.
 
     The seconds count building and training the model, but not evaluating it.
+
+    Args:
+        overrides: Command-line overrides for the run, such as "experiment=lightgcn_fast".
+        budget_seconds: Training stops after the first epoch that brings the seconds to this number.
     """
     config = trainer.configure("dataset=gowalla", *overrides)
     data = load_dataset("ranking", "dataset=gowalla")

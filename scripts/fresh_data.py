@@ -46,9 +46,13 @@ def _recall(result: dict[str, Any], held_out: pd.DataFrame, **request: Any) -> f
 
 
 class Experiment:
-    """Compares runs that miss some of a public dataset's training pairs with a run that is trained on all of them.
+    """A measurement of how much Recall@20 LightGCN loses by fold-in or by a warm start, against training on all data.
 
-    The constructor trains that full run. All runs are written under `folder`.
+    The constructor holds a fifth of the training pairs out for scoring, and trains on all the others.
+
+    Args:
+        dataset: The name of a public dataset, such as "gowalla".
+        folder: Where the runs are written.
     """
 
     def __init__(self, dataset: str, folder: Path) -> None:
@@ -66,7 +70,11 @@ class Experiment:
         return trainer.train(config, tables=training_tables(pairs))
 
     def fold_in(self) -> str:
-        """Train without a tenth of the users. Return a line that compares their recall by fold-in and when trained."""
+        """Train without a tenth of the users, then compute their vectors from their interactions (fold-in).
+
+        Returns:
+            A line of text with those users' Recall@20, beside what they get from a model that was trained on them.
+        """
         new_users = self.random.permutation(self.num_users)[: self.num_users // 10]
         is_new = self.pairs["user"].isin(new_users)
         held_out = self.held_out[self.held_out["user"].isin(new_users)]
@@ -79,7 +87,12 @@ class Experiment:
         )
 
     def warm_start(self) -> str:
-        """Refit an old run on 10% more pairs. Return a line with the recall of the refit, the full run and the old."""
+        """Train an old model on 91% of the pairs, then train on all pairs from its weights (a warm start).
+
+        Returns:
+            A line of text with the Recall@20 of the warm start, of training on all pairs from scratch, and of the old
+            model. It gives the epochs of the first two as well.
+        """
         is_old = self.random.random(len(self.pairs)) < 1 / 1.1
         old_run = self._train("old", self.pairs[is_old])
         tables = {"path": self.pairs, "test_path": self.pairs[:1]}

@@ -93,10 +93,13 @@ def _file_overrides(name: str, features_file: str | None = None) -> list[str]:
 
 @dataclass
 class Trial:
-    """Runs the groups of graph_tasks.py for one seed. Each public method is a group, and returns its figures by name.
+    """The accuracy benchmarks of graph models, for one seed.
+
+    Each public method trains models on one job, and returns a dict from a label to print to a metric's value.
 
     Attributes:
-        options: the command line.
+        options: the command line, which gives the split to report and more overrides.
+        seed: the random seed of every run.
         folder: where the runs are written.
     """
 
@@ -137,7 +140,12 @@ class Trial:
         return {"Computers, unseen nodes": is_right[is_new].mean()}
 
     def twitch(self) -> Figures:
-        """Return the accuracy of GraphSAGE and of baselines, trained on one Twitch graph, there and on another."""
+        """Train GraphSAGE on Twitch's English graph (ENGB), and test it there and on the Portuguese graph (PTBR).
+
+        Returns:
+            Accuracies by a label to print: GraphSAGE's and logistic regression's on both graphs, and that of ENGB's
+            majority class on PTBR. With `on=valid` there is only GraphSAGE's on ENGB.
+        """
         nodes, edges = _read_graph("twitch/ENGB")
         metrics, result = self._train(*SAGE_ON_TABLES, "dataset.label=mature", nodes=nodes, edges=edges)
         if self.options.on == "valid":
@@ -209,7 +217,7 @@ class Trial:
 
 
 def main() -> None:
-    """Run the groups of node tasks that the command line names, and print each figure's mean over the seeds."""
+    """Run the graph benchmarks that the command line's `only=` names, and print each metric's mean over the seeds."""
     options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
     require_choice("on", options.on, ("test", "valid"))
     groups = options.only.split(",")

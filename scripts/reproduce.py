@@ -67,7 +67,10 @@ class Arguments:
 
 
 def overrides_of(recipe: str) -> list[str]:
-    """Split a recipe into command-line overrides, with the files of Amazon Computers in place of COMPUTERS."""
+    """Split `recipe`, command-line overrides joined by spaces, into a list of those overrides.
+
+    The word COMPUTERS is replaced by the overrides that select the files of the Amazon Computers graph.
+    """
     from benchmarks.workloads import computers_overrides
 
     overrides = []
@@ -82,7 +85,10 @@ def _train(recipe: str, seed: int) -> dict[str, Any]:
 
 
 def print_recipe_results(recipe: str, seeds: int) -> None:
-    """Train a recipe (overrides, separated by spaces) once for each seed, and print its test and baseline metrics."""
+    """Train with each seed from 0 to `seeds - 1`, and print the mean test metrics of the model and of its baseline.
+
+    `recipe` is the command-line overrides joined by spaces, such as "dataset=lastfm model=simgcl".
+    """
     from benchmarks.accuracy import format_mean
 
     start = time.perf_counter()
@@ -95,7 +101,7 @@ def print_recipe_results(recipe: str, seeds: int) -> None:
 
 
 def main() -> None:
-    """Train the recipes of the groups that the command line names, and print their metrics."""
+    """Train the configurations in `RECIPES` that the command line's `only=` names, and print their test metrics."""
     options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
     groups = options.only.split(",")
     for group in groups:

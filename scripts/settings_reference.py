@@ -75,7 +75,10 @@ class MissingMeanings(Exception):
 
 @functools.cache
 def documented_names(cls: type) -> dict[str, str]:
-    """Map each name under Args or Attributes in the class's own docstring to its meaning. Args wins."""
+    """Map each name under Args or Attributes in the class's own docstring to the text of its entry.
+
+    A name that is in both sections gets the text under Args.
+    """
     # An entry may name several settings, as in "src, dst: ...". griffe keeps such names together only under Args.
     text = inspect.cleandoc(cls.__doc__ or "").replace("\nAttributes:\n", "\nOther Args:\n")
     sections = griffe.Docstring(text).parse("google", warnings=False)
@@ -89,7 +92,10 @@ def documented_names(cls: type) -> dict[str, str]:
 
 
 def meaning_of(name: str, cls: type) -> str:
-    """Return the meaning that the class, or its nearest base, gives a setting, as one line. It is "" if none does."""
+    """Return the description of the setting `name`, as one line, from Args or Attributes in a class's docstring.
+
+    It looks in `cls` and then in its bases, nearest first. The result is "" if none describes the setting.
+    """
     for base in cls.__mro__:
         meaning = " ".join(documented_names(base).get(name, "").split())
         if meaning:
@@ -118,7 +124,11 @@ def as_yaml(value: Any) -> str:
 
 
 def format_default(values: Mapping[str, Any]) -> str:
-    """Return a default in Markdown, from its value under each objective. The objectives are named if they differ."""
+    """Return a setting's default as Markdown, such as "`64`" or "`64` for labels, `128` for links".
+
+    `values` maps each training objective of a model to the default under it. The objectives are named only if their
+    defaults differ.
+    """
     texts = {objective: f"`{as_yaml(value)}`" for objective, value in values.items()}
     if len(set(texts.values())) == 1:
         return next(iter(texts.values()))
@@ -126,13 +136,20 @@ def format_default(values: Mapping[str, Any]) -> str:
 
 
 def choices(group: str, first: Sequence[str] = ()) -> list[str]:
-    """Return the names of a group's shipped YAML files: those in `first`, and then the others in order."""
+    """Return the names of the shipped YAML files of a Hydra config group, such as "model", without their suffix.
+
+    The names in `first` come first, and the others follow alphabetically.
+    """
     names = sorted(path.stem for path in (SHIPPED_FOLDER / group).glob("*.yaml"))
     return [*first, *(name for name in names if name not in first)]
 
 
 def model_configs(model: str) -> dict[str, Config]:
-    """Return a model's default config for each objective that has a recipe, the default objective first."""
+    """Return the default configs of the model with the name `model`, by training objective, such as "links".
+
+    The default objective is first, followed by each other one that the model's YAML file has defaults for. A model with
+    no `objective` setting has the key "".
+    """
     words = (f"model={model}", f"dataset={UNTUNED_DATASET}")
     config = trainer.configure(*words)
     default_objective = config.model.get("objective", "")
@@ -144,7 +161,11 @@ def model_configs(model: str) -> dict[str, Config]:
 
 
 def model_settings(configs: Mapping[str, Config]) -> list[Setting]:
-    """Return a model's settings, from its `model_configs`: its own first, and then those that its problem applies."""
+    """Return a table row, with key, default and meaning, for each of one model's settings under `model`.
+
+    `configs` maps each training objective to the model's default config under it, the default objective first. The
+    settings of the model's class come first, then those that the trainer applies for that kind of task.
+    """
     config = next(iter(configs.values()))
     cls = config.model_class()
     options = problem_of(config).options
@@ -161,7 +182,10 @@ def model_settings(configs: Mapping[str, Config]) -> list[Setting]:
 
 
 def dataset_settings(dataset: str) -> list[Setting]:
-    """Return a dataset's settings: those that its source's class declares first, and then those that it inherits."""
+    """Return a table row, with key, default and meaning, for each setting of the dataset with the name `dataset`.
+
+    The settings that the dataset's own class declares come first, then those that it inherits.
+    """
     config = trainer.configure(f"dataset={dataset}")
     source: Any = config.source()  # every shipped source is a dataclass
     cls = type(source)
@@ -175,7 +199,7 @@ def dataset_settings(dataset: str) -> list[Setting]:
 
 
 def command_settings() -> list[Setting]:
-    """Return the keys that the command reads itself, and that therefore belong to no class."""
+    """Return table rows for the keys that `python -m trainer` reads itself, such as `model`, `sweep` and `resume`."""
 
     def one_of(group: str) -> str:
         return ", ".join(f"`{name}`" for name in choices(group))
@@ -194,7 +218,10 @@ def command_settings() -> list[Setting]:
 
 
 def general_settings() -> list[Setting]:
-    """Return the keys of `Config`, `Train` and `Eval`, with the defaults of a model that has no recipe of its own."""
+    """Return a table row, with key, default and meaning, for each top-level, `train` and `eval` setting.
+
+    The defaults are those of a model that sets no training defaults of its own.
+    """
     config = dataclasses.asdict(trainer.configure(f"dataset={UNTUNED_DATASET}"))
     config["train"] |= read_yaml(SHIPPED_FOLDER / "main/config.yaml")["general_train"]
     settings = []
@@ -209,7 +236,10 @@ def general_settings() -> list[Setting]:
 
 
 def require_meanings(settings_by_place: Mapping[str, Sequence[Setting]]) -> None:
-    """Raise MissingMeanings if any setting lacks a meaning. A place is a text such as "model=gcn"."""
+    """Raise MissingMeanings, with a list of the settings, if any setting has no description.
+
+    `settings_by_place` maps where settings belong, such as "model=gcn" or "general", to those settings.
+    """
     places_by_key = defaultdict(list)
     for place, settings in settings_by_place.items():
         for setting in settings:
@@ -222,7 +252,7 @@ def require_meanings(settings_by_place: Mapping[str, Sequence[Setting]]) -> None
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Return a Markdown table."""
+    """Return a Markdown table with these column `headings`. Each of `rows` has the text of its cells."""
     lines = [f"| {' | '.join(headings)} |", "|" + "---|" * len(headings)]
     for row in rows:
         cells = [cell.replace("|", "\\|") for cell in row]
@@ -235,9 +265,10 @@ def settings_table(settings: Iterable[Setting]) -> str:
 
 
 def choice_sections(settings_by_choice: Mapping[str, Sequence[Setting]]) -> list[str]:
-    """Return the blocks of a section for each model or dataset.
+    """Return the Markdown blocks that document the models, or the datasets: a heading and a table for each.
 
-    The settings that one shares with the most similar earlier one, with the same defaults, are named but not repeated.
+    `settings_by_choice` maps each model's or dataset's name to its settings. If at least `FEWEST_SHARED` (3) of them
+    are the same in an earlier section, a link to the section that shares the most stands in for their rows.
     """
     blocks = []
     earlier: dict[str, set[Setting]] = {}
@@ -260,7 +291,10 @@ def choice_sections(settings_by_choice: Mapping[str, Sequence[Setting]]) -> list
 
 
 def training_table(configs_by_model: Mapping[str, Mapping[str, Config]]) -> str:
-    """Return the table of each model's defaults for the `train` keys that a recipe may set."""
+    """Return a Markdown table with a row for each model, which gives its defaults for the `train` settings.
+
+    `configs_by_model` maps a model's name to a dict from each of its training objectives to its default config.
+    """
     names = list(read_yaml(SHIPPED_FOLDER / "main/config.yaml")["general_train"])
     rows = []
     for model, configs in configs_by_model.items():
@@ -272,7 +306,10 @@ def training_table(configs_by_model: Mapping[str, Mapping[str, Config]]) -> str:
 
 
 def overrides_in(path: Path) -> str:
-    """Return what an experiment's or a tuned file sets, as the overrides that would do the same."""
+    """Return, as Markdown, the command-line overrides that would do the same as the YAML file at `path`.
+
+    The file is an experiment in conf/experiment/, or a model's tuned defaults for a dataset in conf/tuned/.
+    """
     content = read_yaml(path)
     words = []
     for entry in content.get("defaults", ()):
@@ -287,7 +324,11 @@ def overrides_in(path: Path) -> str:
 
 
 def page() -> str:
-    """Return the text of the page. Raises MissingMeanings if a setting has no meaning."""
+    """Return the Markdown of docs/reference/settings.md, which lists every setting with its default and meaning.
+
+    Raises:
+        MissingMeanings: If no docstring describes some setting.
+    """
     general = general_settings()
     configs_by_model = {model: model_configs(model) for model in choices("model", FIRST_MODELS)}
     models = {model: model_settings(configs) for model, configs in configs_by_model.items()}
@@ -328,6 +369,7 @@ def page() -> str:
 
 
 def main() -> None:
+    """Write docs/reference/settings.md, or exit with a list of the settings that no docstring describes."""
     try:
         PAGE.write_text(page(), encoding="utf-8")
     except MissingMeanings as error:

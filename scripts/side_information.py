@@ -55,9 +55,14 @@ def _binary_matrix(pairs: np.ndarray, num_rows: int, num_columns: int) -> Any:
 
 
 class Trial:
-    """Runs the groups of side_information.py on one seed's split. Each public method returns its recalls by name.
+    """Measurements of what relations, such as an item's category, add to a recommender, on one seed's split.
 
-    The trainer gets the split as DataFrames, with the defaults that are tuned for the dataset.
+    Each public method trains models, and returns a dict from a label to print to a Recall@20. The trainer gets the
+    split as DataFrames, with the defaults that are tuned for the dataset.
+
+    Args:
+        options: the command line, which names the dataset and the split to report.
+        seed: the random seed of the split and of every run.
     """
 
     def __init__(self, options: Arguments, seed: int) -> None:
@@ -83,7 +88,12 @@ class Trial:
             return trainer.load_run(result["run_dir"])
 
     def sparse(self) -> dict[str, float]:
-        """Return LightGCN's recall with and without relations, for all users and for users with few clicks."""
+        """Train LightGCN with and without relations, such as an item's category.
+
+        Returns:
+            Each model's Recall@20 by a label to print: for all users, and for those with fewer than `FEW_CLICKS` (5)
+            training clicks.
+        """
         click_counts = self.train["user"].value_counts()
         figures = {}
         for label, with_relations in (("with relations", True), ("without", False)):
@@ -95,7 +105,13 @@ class Trial:
         return figures
 
     def cold(self) -> dict[str, float]:
-        """Return the recall among items that training knows only by their relations: LightGCN's, TF-IDF's, chance."""
+        """Hide all clicks on a tenth of the items (cold start), and rank those items among themselves.
+
+        Training knows them only by their relations, such as their category.
+
+        Returns:
+            The Recall@20 of LightGCN, of TF-IDF similarity and of chance, by a label to print.
+        """
         new_items = np.sort(self.random.permutation(self.data.num_items)[: self.data.num_items // 10])
         clicks = pd.concat([self.train, self.held_out])
         is_new = clicks["item"].isin(new_items)
@@ -147,7 +163,7 @@ class Trial:
 
 
 def main() -> None:
-    """Run the groups on side information that the command line names, and print each recall's mean over the seeds."""
+    """Run the measurements that the command line's `only=` names, and print each Recall@20's mean over the seeds."""
     options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
     require_choice("on", options.on, ("test", "valid"))
     groups = options.only.split(",")

@@ -21,7 +21,11 @@ SHOWN_SUFFIXES = (".py", ".yaml")  # of the files on a folder's page
 
 
 def site_path(source: Path) -> Path:
-    """Return where a file or folder of the repository would lie if the site had all its pages in docs/."""
+    """Return the path of the documentation site's page for `source`, a file or folder of the repository.
+
+    A path in docs/ is returned unchanged. Any other, such as examples/gin.py, gives docs/repository/examples/gin.py.md,
+    a page that is generated and is not on disk. Both paths are absolute.
+    """
     if source.is_relative_to(DOCS):
         return source
     name = source.relative_to(ROOT).as_posix().removesuffix(".md")
@@ -29,13 +33,16 @@ def site_path(source: Path) -> Path:
 
 
 def linked_outside(markdown: str, source: Path) -> set[Path]:
-    """Return the files and folders outside docs/ that the text of the file `source` links to."""
+    """Return the repository's files and folders outside docs/ that `markdown`, the text of `source`, links to."""
     targets = {(source.parent / link).resolve() for link in RELATIVE_LINK.findall(markdown)}
     return {x for x in targets if x.exists() and x.is_relative_to(ROOT) and not x.is_relative_to(DOCS)}
 
 
 def with_site_links(markdown: str, source: Path) -> str:
-    """Return the text of the file `source` with links that lead to the site's pages. A broken link stays as it is."""
+    """Return `markdown` with its relative links rewritten to lead to the documentation site's pages.
+
+    `source` is the file that the text came from, and that its links are relative to. A broken link stays as it is.
+    """
 
     def relink(link: re.Match[str]) -> str:
         target = (source.parent / link[0]).resolve()
@@ -47,7 +54,7 @@ def with_site_links(markdown: str, source: Path) -> str:
 
 
 def listing(source: Path) -> str:
-    """Return a page that shows a source file, or the source files of a folder."""
+    """Return a Markdown page that shows the code of the file `source`, or of a folder's .py and .yaml files."""
     files = [source]
     if source.is_dir():
         files = sorted(path for path in source.rglob("*") if path.suffix in SHOWN_SUFFIXES)
@@ -60,7 +67,10 @@ def listing(source: Path) -> str:
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    """Add a page for everything outside docs/ that a page links to, directly or through such a page."""
+    """Add to MkDocs's `files` a generated page for each file or folder outside docs/ that the manual links to.
+
+    MkDocs calls this hook with the site's `config`. Links in added Markdown files are followed too. Returns `files`.
+    """
     pending = set()
     for file in files.documentation_pages():
         pending |= linked_outside(file.content_string, DOCS / file.src_uri)
@@ -80,7 +90,10 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 
 def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
-    """Point the links of a page in docs/ at the pages that `on_files` has added."""
+    """Return a page's `markdown` with its links out of docs/ redirected to the site's generated copies.
+
+    MkDocs calls this hook for each `page`. A generated page is returned unchanged.
+    """
     if page.file.generated_by:
         return markdown
     return with_site_links(markdown, DOCS / page.file.src_uri)

@@ -67,9 +67,16 @@ def _recent_popularity(events: pd.DataFrame, num_items: int) -> np.ndarray:
 
 
 def co_visits(events: pd.DataFrame, shape: Shape) -> Scorer:
-    """Fit an item-to-item baseline on events sorted by user and time. Return a function from users to item scores.
+    """Fit an item-to-item baseline, which scores the items that tend to occur near a user's latest items.
 
     An item counts 1 / gap for each of the ten items that follow it in a history, and half as much for the ten before.
+
+    Args:
+        events: a table with the index columns user and item, sorted by user and then by time.
+        shape: the numbers of users and of items.
+
+    Returns:
+        A function from (n,) user indices to their (n, num_items) scores.
     """
     num_items = shape[1]
     users = events["user"].to_numpy()
@@ -89,9 +96,16 @@ def co_visits(events: pd.DataFrame, shape: Shape) -> Scorer:
 
 
 def ease_with_trend(events: pd.DataFrame, shape: Shape) -> Scorer:
-    """Fit EASE (Steck, WWW 2019) with a bonus for trending items. Return a function from users to item scores.
+    """Fit the linear item-to-item model EASE (Steck, WWW 2019), with a bonus for trending items.
 
     The ridge is 500. The bonus is 0.05 log(0.1 + the item's count with a half-life of a week).
+
+    Args:
+        events: a table with the index columns user and item, and time in seconds.
+        shape: the numbers of users and of items.
+
+    Returns:
+        A function from (n,) user indices to their (n, num_items) scores.
     """
     num_items = shape[1]
     seen = _user_item_matrix(events.drop_duplicates(["user", "item"]), 1, shape)
@@ -102,9 +116,16 @@ def ease_with_trend(events: pd.DataFrame, shape: Shape) -> Scorer:
 
 
 def own_counts(events: pd.DataFrame, shape: Shape) -> Scorer:
-    """Fit a baseline that recommends what each user bought before. Return a function from users to item scores.
+    """Fit a baseline that recommends what each user bought before.
 
-    Purchases count with a half-life of 60 days. Recent popularity, scaled to be tiny, orders the other items.
+    Purchases count with a half-life of 60 days. Recent popularity, scaled to at most 1e-6, orders the other items.
+
+    Args:
+        events: a table with the index columns user and item, and time in seconds.
+        shape: the numbers of users and of items.
+
+    Returns:
+        A function from (n,) user indices to their (n, num_items) scores.
     """
     counts = _user_item_matrix(events, _decay_weights(events, 60), shape)
     popularity = _recent_popularity(events, shape[1])
@@ -112,9 +133,14 @@ def own_counts(events: pd.DataFrame, shape: Shape) -> Scorer:
 
 
 def peer_ndcg(peer: Peer, events: pd.DataFrame, is_test: pd.Series, repeats: bool) -> float:
-    """Fit a baseline on the events outside `is_test`, and return its mean NDCG@10 on the events inside.
+    """Fit a baseline on the training events, and return its mean NDCG@10 on the test events.
 
-    `repeats` says whether an item that a user already had may be recommended, and may count as a hit.
+    Args:
+        peer: fits the baseline. It takes the training events and (num_users, num_items), and returns a function from
+            user indices to their scores for all items.
+        events: a table with the columns user, item and time, in seconds.
+        is_test: for each event, whether it is a test event.
+        repeats: whether an item that a user already had may be recommended, and may count as a hit.
     """
     events = events.assign(user=events["user"].factorize()[0], item=events["item"].factorize()[0])
     shape = (events["user"].max() + 1, events["item"].max() + 1)
@@ -203,9 +229,14 @@ def compare_with_peer(group: str, folder: Path) -> Iterator[str]:
 
 
 def measure_growth(row_counts: Sequence[int] = (20_000, 200_000, 2_000_000), num_items: int = 10_000) -> str:
-    """Return a line on how the sequential model's time and memory grow with ten times the rows and the users.
+    """Train `lightgcn_sequential` on generated interactions of growing size, to see how its costs grow.
 
-    It trains once for each of `row_counts`, and compares the last two runs. An earlier run compiles the kernels.
+    Args:
+        row_counts: the number of interactions of each run, 20 for each user. The first run compiles the kernels.
+        num_items: the number of items in every run.
+
+    Returns:
+        A line of text with the last run's wall time and peak memory, as multiples of those of the run before it.
     """
     results = []
     for rows in row_counts:
@@ -220,7 +251,7 @@ def measure_growth(row_counts: Sequence[int] = (20_000, 200_000, 2_000_000), num
 
 
 def main() -> None:
-    """Run the groups on timestamped interactions that the command line names, and print their results."""
+    """Run the benchmarks on timestamped interactions that the command line's `only=` names, and print the results."""
     options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
     for group in options.only.split(","):
         require_choice("only", group, GROUPS)

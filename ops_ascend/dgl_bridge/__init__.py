@@ -13,10 +13,13 @@ _patches = Patches()
 
 
 def collect_hooks() -> tuple[Hooks, Hooks]:
-    """Import the parts of DGL that the bridge patches, and return its hooks in two groups.
+    """Import the parts of DGL that the bridge patches, and return the hooks that patch them.
+
+    A hook takes one of DGL's functions and returns its replacement.
 
     Returns:
-        The hooks that replace one attribute each, and those that replace a function in all of DGL's modules.
+        Two dicts from a target, written "module:attribute", to its hook. A target in the first dict is replaced only in
+        that place. A target in the second is replaced in every module of DGL that has imported it.
     """
     for module in ("dgl.nn.pytorch", "dgl.geometry", "dgl.dataloading", "dgl.data"):
         importlib.import_module(module)

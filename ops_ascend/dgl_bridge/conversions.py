@@ -23,7 +23,13 @@ def _cache_entry(graph_index: Any, relation: int) -> dict[str, Graph]:
 
 
 def relation_graph(graph_index: Any, relation: int, device: torch.device) -> Graph:
-    """Return one relation of a DGL graph index as our `Graph` on `device`, converting it on first use."""
+    """Return the edges of one edge type of a DGL graph as an `ops_ascend.Graph`. The conversion is cached.
+
+    Args:
+        graph_index: The object that holds a DGL graph's structure, `g._graph`.
+        relation: DGL's number for the edge type, 0 in a homogeneous graph.
+        device: The device of the result.
+    """
     entry = _cache_entry(graph_index, relation)
     if "graph" not in entry:
         entry.setdefault("graph", Graph._from_dgl_index(graph_index, relation))
@@ -31,10 +37,17 @@ def relation_graph(graph_index: Any, relation: int, device: torch.device) -> Gra
 
 
 def merged_graph(graph_index: Any, relations: list[int], side: str, device: torch.device) -> Graph:
-    """Return one graph that groups the edges of several relations by their node on `side`, for a softmax across them.
+    """Return one cached graph with the edges of several edge types of a DGL graph, for a softmax across them.
 
-    The relations must have the same node type on `side`, "src" or "dst". Those nodes are the result's destinations.
-    Its edges follow each other relation by relation, and all leave one dummy source.
+    Args:
+        graph_index: The object that holds a DGL graph's structure, `g._graph`.
+        relations: DGL's numbers for the edge types, which must all have the same node type on `side`.
+        side: "src" or "dst", the end by which edges are grouped.
+        device: The device of the result.
+
+    Returns:
+        A graph with the edges of `relations[0]`, then those of `relations[1]`, and so on. Each edge goes from one dummy
+        source to the node that it had on `side`.
     """
     key = (CACHE_KEY, side, *relations)
     if key not in graph_index._cache:

@@ -52,7 +52,12 @@ def _refuse_npu_device(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def collect_hooks() -> dict[str, Callable[[Any], Any]]:
-    """Return these hooks by the "module:function" that each replaces. DGL must be imported already."""
+    """Return the patches that keep NPU tensors out of DGL's C++ library. DGL must be imported already.
+
+    Returns:
+        A dict from "module:function" to a hook, which takes that function of DGL and returns its replacement. Functions
+        that build, change or sample graphs then run on the CPU, and the others raise DGLError for an NPU.
+    """
     hooks: dict[str, Callable[[Any], Any]] = {}
     for target in (*structure_functions(), *_OTHER_HOST_FUNCTIONS):
         hooks[target] = run_on_host

@@ -36,7 +36,9 @@ _MUTATING_METHODS = ("add_edges", "add_nodes", "remove_edges", "remove_nodes")
 
 
 class NpuGraphMixin:
-    """The first base class of a graph on an NPU. `_npu_class` combines it with DGLGraph or DGLBlock for each device.
+    """A mixin that makes a DGL graph report an NPU as its device, although its structure stays on the CPU.
+
+    `g.to("npu")` returns a graph whose class derives from this mixin and from DGLGraph or DGLBlock.
 
     Attributes:
         npu: The device that the graph reports, and that holds its features.
@@ -138,7 +140,10 @@ def move(value: Any, device: torch.device) -> Any:
 
 
 def find_npu(value: Any) -> torch.device | None:
-    """Return the NPU of the first tensor or graph in `value` that is on one, or None. It looks into lists and dicts."""
+    """Return the device of the first tensor or DGL graph in `value` that is on an NPU, or None if none is.
+
+    `value` may be such an object, or nested lists, tuples and dicts of anything, such as a call's arguments.
+    """
     if isinstance(value, Tensor | NpuGraphMixin):
         return value.device if value.device.type == "npu" else None
     if isinstance(value, dict):

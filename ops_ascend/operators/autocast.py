@@ -23,7 +23,8 @@ def follows_autocast(rule: CastRule | Callable[..., CastRule]) -> Callable[[F], 
     If any operand is float64, all are cast to that. Kernels accumulate half types in float32 under every rule.
 
     Args:
-        rule: A `CastRule`, or a function that takes the operator's arguments and returns one.
+        rule: The dtype to cast to: "lower" for autocast's own, "float32", or "widest" for the widest among the
+            operands. It may also be a function that takes the operator's arguments and returns one of those three.
     """
 
     def decorate(function: F) -> F:

@@ -35,17 +35,35 @@ def _saved_operands(ctx: Any) -> Any:
 
 
 class NodeSum(TransformableFunction):
-    """The sum or mean of messages into nodes (SpMM).
+    """The autograd function that computes a message on each edge, and sums or averages them at each node (SpMM).
 
-    out[n] = Σ op(nodes[other end of e], edges[e]) over the edges e whose `side` end is n, divided by their number if
-    `mean` is set. "copy_lhs" takes None for `edges`, and "copy_rhs" takes None for `nodes`.
+    Call it as `NodeSum.apply(backend, g, side, mean, op, nodes, edges)`, with node features `nodes` and edge features
+    `edges`, each (rows, heads or 1, width or 1). For each node n on `side` ("src" or "dst") of the graph `g`,
+
+        out[n] = Σ op(nodes[other end of e], edges[e]) over the edges e of n
+
+    divided by their number if `mean` is set. `op` is as in DGL, such as "mul" or "copy_lhs".
     """
 
     @staticmethod
     def forward(
         ctx: Any, backend: Backend, g: Graph, side: str, mean: bool, op: str, nodes: Tensor | None, edges: Tensor | None
     ) -> Tensor:
-        """Return (nodes on `side`, heads, width) sums. `nodes` has a row for each node on the other side."""
+        """Compute the message op(nodes[u], edges[e]) on each edge e, and sum the messages at each node on `side`.
+
+        Args:
+            ctx: Autograd's context.
+            backend: The kernels that do the arithmetic.
+            g: The graph.
+            side: "dst" or "src", the end of an edge that receives its message. u is the other end.
+            mean: Whether to divide each sum by the node's number of edges.
+            op: "copy_lhs", "copy_rhs", "add", "sub", "mul" or "div".
+            nodes: (nodes on the other side, heads or 1, width or 1) features. None for "copy_rhs".
+            edges: (num_edges, heads or 1, width or 1) features. None for "copy_lhs".
+
+        Returns:
+            (nodes on `side`, heads, width) sums or means.
+        """
         ctx.settings = (backend, g, side, mean, op)
         ctx.shapes = [None if x is None else x.shape for x in (nodes, edges)]
         if op in PRODUCT_OPS:
@@ -58,7 +76,12 @@ class NodeSum(TransformableFunction):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        """Return the gradients of `nodes`, as a `NodeSum` the other way, and of `edges`, as an `EdgeOp`."""
+        """Compute the gradients of a sum of messages from `grad`, the (nodes, heads, width) gradient of its result.
+
+        Returns:
+            None for each of the five settings of `forward`, then the gradients of the node features and of the edge
+            features. Each has its operand's shape, or is None if that operand needs no gradient.
+        """
         backend, g, side, mean, op = ctx.settings
         nodes_shape, edges_shape = ctx.shapes
         nodes_need_grad, edges_need_grad = ctx.needs_input_grad[-2:]
@@ -85,17 +108,33 @@ class NodeSum(TransformableFunction):
 
 
 class EdgeOp(TransformableFunction):
-    """A value computed on each edge (SDDMM).
+    """The autograd function that computes a value on each edge from node or edge features (SDDMM).
 
-    out[e] = op(lhs[e's row at the place `lhs_at`], rhs[e's row at the place `rhs_at`]). "dot" sums the product over
-    the width, and "copy_lhs" takes None for `rhs`.
+    Call it as `EdgeOp.apply(backend, g, op, lhs_at, rhs_at, lhs, rhs)`. It returns (num_edges, heads, width) values,
+    op(row of `lhs`, row of `rhs`) for each edge of the graph `g`. `lhs_at` and `rhs_at` say which row an edge reads:
+    its source's ("src"), its destination's ("dst") or its own ("edge"). `op` is as in DGL, such as "add" or "dot".
     """
 
     @staticmethod
     def forward(
         ctx: Any, backend: Backend, g: Graph, op: str, lhs_at: str, rhs_at: str, lhs: Tensor, rhs: Tensor | None
     ) -> Tensor:
-        """Return (num_edges, heads, width) values in edge-id order. For "dot" the width is 1."""
+        """Compute op(row of `lhs`, row of `rhs`) on each edge of a graph.
+
+        Args:
+            ctx: Autograd's context.
+            backend: The kernels that do the arithmetic.
+            g: The graph.
+            op: "copy_lhs", "add", "sub", "mul", "div", or "dot", which sums the product over the width.
+            lhs_at: Which row of `lhs` an edge reads: its source's ("src"), its destination's ("dst") or its own
+                ("edge").
+            rhs_at: The same for `rhs`.
+            lhs: (rows, heads or 1, width or 1) features.
+            rhs: (rows, heads or 1, width or 1) features. None for "copy_lhs".
+
+        Returns:
+            (num_edges, heads, width) values in edge-id order. For "dot" the width is 1.
+        """
         ctx.settings = (backend, g, op, lhs_at, rhs_at)
         ctx.shapes = [None if x is None else x.shape for x in (lhs, rhs)]
         if op in PRODUCT_OPS:
@@ -104,7 +143,12 @@ class EdgeOp(TransformableFunction):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        """Return the gradients of `lhs` and `rhs`, each summed over the edges that read its rows."""
+        """Compute the gradients of a per-edge operation from `grad`, (num_edges, heads, width), that of its result.
+
+        Returns:
+            None for each of the five settings of `forward`, then the gradients of the left and the right operand. Each
+            has its operand's shape, or is None if that operand needs no gradient.
+        """
         backend, g, op, lhs_at, rhs_at = ctx.settings
         lhs_shape, rhs_shape = ctx.shapes
         lhs_needs_grad, rhs_needs_grad = ctx.needs_input_grad[-2:]
@@ -120,7 +164,16 @@ class EdgeOp(TransformableFunction):
 
 
 def rhs_gradient(op: str, grad: Tensor, rhs: Any) -> Tensor:
-    """Return the gradient of `op`'s right operand, from `grad` computed as if "sub" were "add" and "div" were "mul"."""
+    """Return the gradient of the right operand of `op(lhs, rhs)`, by correcting `grad` for "sub" and "div".
+
+    Args:
+        op: The operation, such as "add", "sub", "mul" or "div".
+        grad: The right operand's gradient, computed as if "sub" were "add" and "div" were "mul".
+        rhs: The right operand, which broadcasts against `grad`. Only "div" reads it.
+
+    Returns:
+        -grad for "sub", -grad / rhs² for "div", and `grad` itself for any other operation.
+    """
     if op == "sub":
         return -grad
     if op == "div":

@@ -19,17 +19,34 @@ from ops_ascend.operators.transforms import TransformableFunction
 
 
 class NodeExtreme(TransformableFunction):
-    """The maximum or minimum of the messages into each destination node.
+    """The autograd function that takes the maximum or minimum of the messages into each destination node.
 
-    out[v] = "max" or "min" of op(nodes[u], edges[e]) over the edges e: u -> v. Among equal messages, the first gets
-    the whole gradient.
+    Call it as `NodeExtreme.apply(backend, g, reduce, op, nodes, edges)`, with source-node features `nodes` and edge
+    features `edges`, each (rows, heads or 1, width or 1). `reduce` is "max" or "min", and `op` is as in DGL.
+
+        out[v] = reduce of op(nodes[u], edges[e]) over the edges e: u -> v of the graph `g`
+
+    Among equal messages, the first gets the whole gradient.
     """
 
     @staticmethod
     def forward(
         ctx: Any, backend: Backend, g: Graph, reduce: str, op: str, nodes: Tensor | None, edges: Tensor | None
     ) -> Tensor:
-        """Return (num_dst, heads, width) extremes of source-node features `nodes` and edge features `edges`."""
+        """Compute the message op(nodes[u], edges[e]) on each edge e: u -> v, and keep the extreme at each node v.
+
+        Args:
+            ctx: Autograd's context.
+            backend: The kernels that do the arithmetic.
+            g: The graph.
+            reduce: "max" or "min", taken element by element.
+            op: "copy_lhs", "copy_rhs", "add", "sub", "mul" or "div".
+            nodes: (num_src, heads or 1, width or 1) features. None for "copy_rhs".
+            edges: (num_edges, heads or 1, width or 1) features. None for "copy_lhs".
+
+        Returns:
+            (num_dst, heads, width) maxima or minima.
+        """
         out, winners = backend.spmm_extreme(g._adjacency("dst"), op, materialize(nodes), materialize(edges), reduce)
         ctx.settings = (backend, g, op)
         ctx.shapes = [None if x is None else x.shape for x in (nodes, edges)]
@@ -41,7 +58,12 @@ class NodeExtreme(TransformableFunction):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        """Return the gradients of `nodes` and `edges`, which are zero except at the winners."""
+        """Pass each element of `grad`, (num_dst, heads, width), back to the edge whose message was the extreme.
+
+        Returns:
+            None for each of the four settings of `forward`, then the gradients of the node features and of the edge
+            features. Each has its operand's shape, or is None if that operand needs no gradient.
+        """
         backend, g, op = ctx.settings
         nodes_shape, edges_shape = ctx.shapes
         nodes_need_grad, edges_need_grad = ctx.needs_input_grad[-2:]

@@ -55,12 +55,13 @@ class Batch:
     """One mini-batch from a `NeighborLoader`.
 
     Attributes:
-        blocks: A sampled graph for each layer, input layer first, as `sample_blocks` describes them.
+        blocks: A small sampled graph for each layer, input layer first. A block's destinations are the nodes that its
+            layer computes. Its sources are those same nodes, followed by their sampled neighbours.
         inputs: (blocks[0].num_src,) the ids of the first block's sources in the whole graph.
         features: The features of `inputs`, as a tensor or as `SparseRows`. None if the loader has no features.
         nodes: (blocks[-1].num_dst,) the ids of the last block's destinations, which are the nodes to compute.
-        weights: For each block, (block.num_edges,) the weight of each edge, corrected for sampling. None if the loader
-            has no weights.
+        weights: For each block, (block.num_edges,) each edge's weight divided by its approximate chance of being
+            sampled. None if the loader has no weights.
         types: For each block, (block.num_edges,) the type of each edge. None if the loader has no types. Unlike the
             other tensors, they stay on the device of the whole graph.
     """
@@ -117,7 +118,16 @@ class NeighborLoader:
         self._weights = None if weights is None else SamplingWeights.from_edge_weights(g, weights)
 
     def blocks(self, nodes: Any, seed: int) -> tuple[list[Graph], Tensor]:
-        """Sample the blocks for `nodes` and return what `sample_blocks` does, on the graph's device."""
+        """Sample a small graph (a block) for each layer of a network that computes `nodes`. No features are gathered.
+
+        Args:
+            nodes: (n,) ids of the nodes to compute, which become the last block's destinations.
+            seed: The random seed.
+
+        Returns:
+            The blocks, input layer first, and the int64 ids in the whole graph of the first block's sources,
+            (blocks[0].num_src,). All are on the graph's device.
+        """
         batch = self._sample(nodes, seed, edge_mask=None)
         return batch.blocks, batch.inputs
 
@@ -134,6 +144,10 @@ class NeighborLoader:
             seed: The random seed. Each batch gets its own random numbers from it.
             without: For each batch, the ids of edges to leave out of its blocks, such as the links that it is to
                 predict. They are dropped after sampling, so a node may keep fewer edges than the fan-out.
+
+        Yields:
+            A `Batch` on the loader's device, with a sampled graph (a block) for each layer and the input nodes'
+            features.
         """
         if without is None:
             nodes_and_exclusions: Iterable[tuple[Tensor, Tensor | None]] = zip(seeds, repeat(None))

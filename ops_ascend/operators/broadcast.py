@@ -21,7 +21,7 @@ def as_single_head(x: Tensor) -> Tensor:
 def call_broadcasting(
     function: Callable[[Tensor, Tensor], Tensor], lhs: Tensor, rhs: Tensor, dot: bool = False
 ) -> Tensor:
-    """Call `function` on two operands reshaped to the kernels' layout, and give its result their broadcast shape.
+    """Apply `function`, which takes only (rows, heads, width) operands, to two tensors that broadcast after axis 0.
 
     Neighbouring axes that broadcast in the same way merge into one. If at most two axes remain, they are the heads and
     the width. If more remain, the first feature axis is looped over, so that no operand is copied to a larger size.
@@ -31,6 +31,9 @@ def call_broadcasting(
         lhs: (rows, ...) the left operand.
         rhs: (rows, ...) the right operand, of the same dtype. Its number of rows may differ.
         dot: Whether `function` sums over the width. The last axis then is the width, and has size 1 in the result.
+
+    Returns:
+        (out_rows, ...) the result. Its axes after the first are those of `lhs` and `rhs`, broadcast from the right.
     """
     lhs_shape, rhs_shape = lhs.shape, rhs.shape
     feature_shape = _broadcast_feature_shape(lhs, rhs)

@@ -54,11 +54,19 @@ def sample_neighbors(
 def sample_positions(
     g: Graph, nodes: Tensor, fanout: int, seed: int, sampling_weights: SamplingWeights | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Sample in-edges as `sample_neighbors` does, for (n,) int64 `nodes` that are checked already.
+    """Sample up to `fanout` in-edges of each node without replacement, and return where the graph stores them.
+
+    Args:
+        g: The graph.
+        nodes: (n,) int64 ids of destination nodes. The caller must have checked their range.
+        fanout: How many in-edges to sample for each node. -1 takes all.
+        seed: The random seed.
+        sampling_weights: The edge weights to sample in proportion to. None samples uniformly.
 
     Returns:
-        The sampled edges' positions in the graph's adjacency by destination, (total,), node after node; the offsets
-        of each node's part of them, (n + 1,); and the number in each part, (n,). All are int64.
+        Three int64 tensors, `(positions, offsets, counts)`. `positions`, (total,), are the sampled edges' indices in
+        the list of the graph's edges sorted by destination. Those of `nodes[k]` are `positions[offsets[k]:offsets[k +
+        1]]`, and `counts[k]` is their number.
     """
     adjacency = g._adjacency("dst")
     counts = adjacency.degrees().index_select(0, nodes).long()

@@ -19,7 +19,10 @@ MAX_WEIGHT = 1e38  # weights are kept in float32, which ends at 3.4e38
 
 
 class SamplingWeights(NamedTuple):
-    """A graph's edge weights on its device, in the order of its adjacency by destination.
+    """A graph's edge weights, prepared for weighted neighbour sampling. Edges are sorted by destination node.
+
+    Each weight is also rounded to whole *units*, so that every back end samples the same edges. A node's in-edges share
+    about `UNITS_PER_NODE` (2^23) units in proportion to their weights, and each edge has at least one.
 
     Attributes:
         cumulative_units: (num_edges,) int32, the running sum of the units, which starts again at each node.
@@ -33,7 +36,11 @@ class SamplingWeights(NamedTuple):
 
     @classmethod
     def from_edge_weights(cls, g: Graph, weights: Any) -> SamplingWeights:
-        """Check (num_edges,) positive `weights` in edge-id order, and convert them. The work is done on the CPU."""
+        """Prepare the edge weights of the graph `g` for weighted neighbour sampling.
+
+        `weights`, a tensor, an array or a list, has a positive and finite number for each edge in edge-id order. Other
+        values raise ValueError. The work is done on the CPU, and the result is on the graph's device.
+        """
         if isinstance(weights, Tensor) and weights.device.type != "cpu":
             check_device("weights", weights, g.device)
         values = torch.as_tensor(weights).detach().cpu().double()

@@ -61,7 +61,10 @@ class SparseRows:
         return SparseRows(g, upload(self.values, g.device))
 
     def take(self, rows: Any) -> SparseRows:
-        """Return the (n, num_columns) matrix of the rows with the (n,) ids `rows`, which may repeat."""
+        """Select rows of this sparse matrix, like `matrix[rows]`, and return them as a new (n, num_columns) one.
+
+        `rows` has (n,) row indices, as a tensor, an array or a list. They may repeat.
+        """
         rows = as_ids_below("rows", rows, len(self), self.device)
         # A row's entries are its in-edges, so sampling all of them finds their positions.
         positions, offsets, _ = sample_positions(self.g, rows, ALL_NEIGHBORS, seed=0)

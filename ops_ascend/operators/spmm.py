@@ -61,7 +61,21 @@ def gspmm(g: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None
 
 
 def reduce_messages(g: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
-    """Compute `gspmm` for a valid `op` and `reduce`, but let "max" and "min" give infinities even with no edges."""
+    """Reduce the messages op(lhs[u], rhs[e]) over the edges e: u -> v at each destination node v.
+
+    Unlike `gspmm`, it does not check `op` and `reduce`, and has no special case for a graph with no edges.
+
+    Args:
+        g: The graph.
+        op: "copy_lhs", "copy_rhs", "add", "sub", "mul" or "div".
+        reduce: "sum", "mean", "max" or "min".
+        lhs: (num_src, ...) features of the source nodes. "copy_rhs" ignores it.
+        rhs: (num_edges, ...) features of the edges. "copy_lhs" ignores it.
+
+    Returns:
+        (num_dst, ...) features. A node with no in-edges gets 0 from "sum" and "mean", -inf from "max" and +inf from
+        "min".
+    """
     backend = backend_for(g.device)
     if reduce in ("sum", "mean"):
         spmm = partial(NodeSum.apply, backend, g, "dst", reduce == "mean", op)
@@ -79,7 +93,10 @@ def reduce_messages(g: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Ten
 
 
 def zero_empty_rows(g: Graph, out: Tensor) -> Tensor:
-    """Return `out`, (num_dst, ...), with 0 for each node with no in-edges. "max" and "min" give it an infinity."""
+    """Return a copy of the (num_dst, ...) features `out`, with 0 for each node that has no in-edges in `g`.
+
+    Use it after reducing messages by "max" or "min", which give such a node an infinity.
+    """
     has_no_edges = g._adjacency("dst").degrees() == 0
     feature_axes = (1,) * (out.dim() - 1)
     return torch.where(has_no_edges.view(-1, *feature_axes), 0.0, out)

@@ -69,9 +69,10 @@ def _as_finite_vectors(name: str, x: Tensor) -> Tensor:
 
 
 class TopKIndex:
-    """Item vectors that are checked and laid out once, for many searches like `topk_inner_product`.
+    """An index of item vectors, whose `search` finds the exact k items with the largest `query · item + bias`.
 
-    It keeps the back end that is in use when it is built. Threads may share it.
+    The vectors are checked and laid out once, for all searches. It keeps the back end that is in use when it is built.
+    Threads may share it.
 
     Args:
         items: (num_items, dim) finite vectors.
@@ -98,7 +99,7 @@ class TopKIndex:
         among: np.ndarray | None = None,
         batch_size: int = MOST_QUERIES,
     ) -> tuple[Tensor, Tensor]:
-        """Find each query's k highest-scoring items, without waiting for an accelerator.
+        """Find each query's k items with the largest `query · item + bias`, without waiting for an accelerator.
 
         Args:
             queries: (num_queries, dim) float32 vectors. The caller must know that they are finite.
@@ -108,7 +109,8 @@ class TopKIndex:
             batch_size: The most queries whose scores are held at a time.
 
         Returns:
-            The scores and the item indices, as `topk_inner_product` returns them.
+            The float32 scores and the int64 item indices, each (num_queries, min(k, num_items)), best first. Where a
+            query runs out of items they are -inf and -1.
         """
         check_device("queries", queries, self.device)
         num_queries = queries.shape[0]

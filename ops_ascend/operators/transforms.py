@@ -41,7 +41,10 @@ class TransformableFunction(torch.autograd.Function):
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
-        """Run `forward` on `args` and record it for autograd, through the adapter if a transform is running."""
+        """Call the subclass's `forward(ctx, *args)`, record the call for autograd, and return its result.
+
+        Unlike torch's own `apply`, it works inside `torch.func.grad` and `vjp` with no `setup_context`.
+        """
         if _inside_func_transform():
             return _adapter_for(cls).apply(SimpleNamespace(), *args)
         return super().apply(*args)

@@ -48,9 +48,10 @@ _caches = WeakTensorKeyDictionary()  # tensor -> _TensorCache
 
 
 def cache_for(ids: Tensor) -> dict[Hashable, Any]:
-    """Return the dict for values that are computed from `ids`. Once `ids` has changed, it is a new and empty one.
+    """Return the dict in which values that are computed from the tensor `ids`, such as an `edge_index`, are cached.
 
-    A view such as `edge_index[1]` is a new tensor each time, so its dict is kept with its base.
+    Each call returns the same dict until the tensor's contents change, and then a new, empty one. A view such as
+    `edge_index[1]` is a new tensor each time, so its dict is kept with its base.
     """
     owner = ids if ids._base is None else ids._base
     version = None if owner.is_inference() else owner._version
@@ -68,9 +69,12 @@ def cache_for(ids: Tensor) -> dict[Hashable, Any]:
 
 
 def cached(ids: Tensor, key: Hashable, build: Callable[[], T]) -> T:
-    """Return the value cached with `ids` under `key`, calling `build()` to make it if there is none.
+    """Return `build()`, computed once and reused until the tensor `ids` changes or is freed.
 
-    The value must not refer to `ids`, which would then never be freed.
+    Args:
+        ids: The tensor that the value is computed from, such as an `edge_index`.
+        key: What tells this value from others that are cached for the same tensor.
+        build: Computes the value. The value must not refer to `ids`, which would then never be freed.
     """
     cache = cache_for(ids)
     if key not in cache:
@@ -81,7 +85,14 @@ def cached(ids: Tensor, key: Hashable, build: Callable[[], T]) -> T:
 
 
 def edge_index_graph(edge_index: Tensor, flipped: bool, num_src: int, num_dst: int) -> Graph:
-    """Return the cached graph of a (2, num_edges) `edge_index`. Edges go from row 0 to row 1, or back if `flipped`."""
+    """Convert PyG's `edge_index` to a `Graph` on the same device. The graph is cached until the tensor changes.
+
+    Args:
+        edge_index: (2, num_edges) node ids.
+        flipped: If False, edges go from row 0 to row 1. If True, they go from row 1 to row 0.
+        num_src: The number of source nodes.
+        num_dst: The number of destination nodes.
+    """
 
     def build() -> Graph:
         on_host = edge_index.cpu()  # an NPU sorts integers slowly
@@ -92,7 +103,9 @@ def edge_index_graph(edge_index: Tensor, flipped: bool, num_src: int, num_dst: i
 
 
 def grouping_graph(index: Tensor, num_groups: int | None) -> Graph:
-    """Return the cached graph whose edge k goes from one dummy source into the group `index[k]`.
+    """Return a graph on which message passing reduces entries by group, as a scatter by `index` does.
+
+    Edge k goes from one dummy source to the destination `index[k]`. The graph is cached until `index` changes.
 
     Args:
         index: (n,) the group of each entry.

@@ -46,10 +46,11 @@ def function_of(method: Any) -> Any:
 
 
 def fusable_reducer(layer: Any, edge_index: Any) -> str | None:
-    """Return the layer's aggregation as a reducer of `gspmm`, or None if PyG itself must run the layer's steps.
+    """Return how a PyG layer aggregates, "sum", "mean", "max" or "min", if our sparse product can do that for it.
 
-    PyG must if the layer has its own `aggregate`, has hooks, is being explained or has `decomposed_layers`, and if the
-    edges are not a plain `edge_index` with at least one edge.
+    `layer` is a `MessagePassing` module, and `edge_index` is what it was called with. The result is None if the layer
+    has any other aggregation, its own `aggregate`, hooks or `decomposed_layers`, or is being explained. It is also None
+    unless `edge_index` is a plain (2, num_edges) tensor with at least one edge.
     """
     if any(getattr(layer, attribute) for attribute in _HOOK_ATTRIBUTES):
         return None

@@ -17,7 +17,13 @@ from typing import Any
 
 @dataclass(frozen=True)
 class FactorRecorder:
-    """A stand-in for `x_j` that only records what it is multiplied by. `factor` is None until then."""
+    """A stand-in for `x_j`, the source features in a PyG layer's `message`, that records what it is multiplied by.
+
+    So `weight * FactorRecorder()` is a recorder whose `factor` is `weight`, and no features need to be gathered.
+
+    Attributes:
+        factor: The product of all that it has been multiplied by, or None before any multiplication.
+    """
 
     factor: Any = None
 
@@ -31,10 +37,12 @@ class FactorRecorder:
 
 @functools.lru_cache(256)
 def scaled_argument(message: Callable[..., Any]) -> str | None:
-    """Return the name of `message`'s gathered argument, such as "x_j", if it only ever returns multiples of that.
+    """Read the source of a PyG layer's `message` to see whether it only scales the source nodes' features.
 
-    The result is None if the function takes any other gathered argument, uses this one in any other way, or has no
-    source to read.
+    Returns:
+        The name of the argument with those features, such as "x_j", if every `return` gives that argument or a product
+        with it, as in `return weight * x_j`. None if the function uses the argument in any other way, has another
+        argument that ends in "_i" or "_j", or has no source to read.
     """
     gathered = [name for name in inspect.signature(message).parameters if name.endswith(("_i", "_j"))]
     if len(gathered) != 1 or not gathered[0].endswith("_j"):

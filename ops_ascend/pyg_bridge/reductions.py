@@ -31,6 +31,9 @@ def reduce_like_pyg(g: Graph, reduce: str, nodes: Tensor | None, edges: Tensor |
         reduce: "sum", "mean", "max" or "min".
         nodes: (num_src, ...) node features, or None to reduce `edges` alone.
         edges: (num_edges, ...) edge features, or None to reduce `nodes` alone.
+
+    Returns:
+        (num_dst, ...) the reduced features.
     """
     if nodes is None:
         op = "copy_rhs"

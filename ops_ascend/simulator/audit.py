@@ -25,7 +25,7 @@ _active_audits: list[Audit] = []
 
 @dataclass
 class Audit:
-    """What a block of code asked of the simulated NPU. `watch` fills it in.
+    """Counts of the work that a block of code gave the simulated NPU. `with watch(Audit()) as audit:` fills one in.
 
     Attributes:
         operators: The calls of each aten operator, by a name such as "add.Tensor".
@@ -46,7 +46,11 @@ class Audit:
     unordered: Counter[str] = field(default_factory=Counter)
 
     def fallbacks(self) -> dict[str, list[str]]:
-        """Map each called operator that torch_npu would run on the CPU to the versions of torch_npu that would."""
+        """Return the recorded torch operators that a real NPU would leave to the CPU.
+
+        Each key is an operator, such as "scatter_reduce.two". Its value lists the versions of torch_npu that have no
+        NPU kernel for it.
+        """
         fallbacks = {}
         for name in sorted(self.operators):
             versions = [version for version in TORCH_NPU_VERSIONS if not runs_on_npu(name, version)]
@@ -57,7 +61,10 @@ class Audit:
 
 @contextmanager
 def watch(audit: Audit) -> Iterator[Audit]:
-    """Add everything that the block asks of the simulated NPU to the counts in `audit`, and yield `audit`."""
+    """Count the torch operators, kernel launches and waits that a `with` block causes on the simulated NPU.
+
+    Use it as `with watch(Audit()) as audit:`. It adds to the counts that `audit` has, and gives that same object.
+    """
     _active_audits.append(audit)
     try:
         yield audit
@@ -66,7 +73,11 @@ def watch(audit: Audit) -> Iterator[Audit]:
 
 
 def record_operator(func: Any, args: tuple, kwargs: dict[str, Any]) -> None:
-    """Count one call of the aten operator `func` in every audit that is watching."""
+    """Count one call of a torch operator on the simulated NPU, in the `Audit` of every open `watch` block.
+
+    `func` is the aten operator. Its `args` and `kwargs` decide whether the call also counts as one that is slow on a
+    real NPU, makes the host wait, or sums in a changing order.
+    """
     full_name = func.name().removeprefix("aten::")  # such as "add_.Tensor"
     name = full_name.partition(".")[0]  # "add_"
     base_name = name.rstrip("_")  # "add"

@@ -45,7 +45,12 @@ def _call_with_casts(func: Any, rule: str, *args: Any, **kwargs: Any) -> Any:
 
 
 def register(aten_library: torch.library.Library, fallback_library: torch.library.Library) -> None:
-    """Register the casts of the listed operators in `aten_library`, and pass others through in `fallback_library`."""
+    """Make `torch.autocast("npu")` cast operands on the simulated NPU as torch_npu does on a real one.
+
+    Args:
+        aten_library: torch's "aten" library, which gets a casting version of each operator in `OPERATORS_BY_RULE`.
+        fallback_library: torch's "_" library, which gets the rule that all other operators cast nothing.
+    """
     fallback_library.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     for rule, operators in OPERATORS_BY_RULE.items():
         for operator in operators.split():

@@ -42,10 +42,11 @@ def _faster_interpreter() -> Iterator[None]:
 
 
 class SimulatedDeviceModule:
-    """The object that stands in for torch_npu's `torch.npu`. There is one device, npu:0.
+    """The object that stands in for torch_npu's `torch.npu` when the NPU is simulated. There is one device, npu:0.
 
     Attributes:
-        listeners: Functions that are called before each kernel launch, with the arguments of `interpret`.
+        listeners: Functions that are called before each launch of a Triton kernel, with the kernel, the size of its
+            grid, its positional arguments and its compile-time constants.
     """
 
     simulated = True  # how `npu.is_simulated` tells this module from torch_npu's

@@ -21,6 +21,6 @@ def _is_pinned(x: Tensor, device: object = None) -> bool:
 
 
 def register(aten_library: torch.library.Library) -> None:
-    """Register the two operators for CPU tensors in `aten_library`."""
+    """Make `pin_memory()` and `is_pinned()` work with the simulated NPU, by adding them to torch's "aten" library."""
     aten_library.impl("_pin_memory", _pin_memory, "CPU")
     aten_library.impl("is_pinned", _is_pinned, "CPU")

@@ -30,7 +30,10 @@ def _lstm_cell(x: Tensor, state: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Any = No
 
 
 def register(aten_library: torch.library.Library) -> None:
-    """Register the recurrent cells and layers in `aten_library`, at a level where autograd follows their formulas."""
+    """Make GRU and LSTM cells and layers run on the simulated NPU, by adding them to torch's "aten" library.
+
+    They are written with simpler torch operators, from which autograd derives their gradients.
+    """
     formulas = {
         aten.gru_cell.default: _gru_cell,
         aten.lstm_cell.default: _lstm_cell,

@@ -90,7 +90,10 @@ def _unwrap(value: Any) -> Any:
 
 
 def unwrap_strictly(argument: Any) -> Any:
-    """Return the CPU tensor inside a simulated tensor, and a non-tensor unchanged. Raise for any other tensor."""
+    """Return the CPU tensor that holds the data of `argument`, a tensor on the simulated NPU.
+
+    A value that is no tensor is returned unchanged. A tensor on any other device raises RuntimeError.
+    """
     if _is_real_tensor(argument):
         raise RuntimeError(f"a kernel on npu:0 was given a tensor on {argument.device}")
     return _unwrap(argument)
@@ -120,9 +123,10 @@ def _copy_from(source: Tensor, target: Tensor, non_blocking: bool = False) -> Te
 
 
 def register(aten_library: torch.library.Library) -> None:
-    """Set `DEVICE`, and register in `aten_library` the operators that do not reach `__torch_dispatch__`.
+    """Let torch create tensors on the simulated NPU and copy to them, and set this module's `DEVICE` to npu:0.
 
-    Factories have no tensor to dispatch on. torch builds all the others from the few that are registered here.
+    It adds `empty`, `empty_strided`, `arange` and `_copy_from` to `aten_library`, torch's "aten" library. These do not
+    reach a tensor's `__torch_dispatch__`. torch builds its other factories from them.
     """
     global DEVICE
     DEVICE = torch.device("npu", 0)

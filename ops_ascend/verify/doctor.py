@@ -130,7 +130,15 @@ def _print_advice(device: torch.device, cann: str | None) -> None:
 
 
 def main(argv: list[str] | None = None) -> int:
-    """Run the command with the arguments `argv`, or the process's own. Return 1 if it found a problem, and else 0."""
+    """Print the installed versions, and check every operator on a device against plain torch on the CPU.
+
+    Args:
+        argv: The command line, `[DEVICE] [--tune]`. None stands for the process's own. `--tune` first times the
+            variants of each kernel, and stores which are fastest.
+
+    Returns:
+        The exit status: 1 if it found a problem, and else 0.
+    """
     parser = argparse.ArgumentParser(prog="python -m ops_ascend.doctor", description=__doc__)
     parser.add_argument("device", nargs="?", default="auto", help="auto, cpu, npu, npu:N, cuda, cuda:N or npu_sim")
     parser.add_argument("--tune", action="store_true", help="time each shape of each kernel, and keep the fastest")

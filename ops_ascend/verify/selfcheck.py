@@ -48,10 +48,13 @@ def is_known(name: str) -> bool:
 
 
 def cases_for(operators: Collection[str] | None, width: int) -> list[parity.Case]:
-    """Build the parity cases that check some operators, on small graphs that take every path through their kernels.
+    """Build the test cases, each an operator with its arguments, that check the named operators against plain torch.
+
+    They use small graphs that take every path through the operators' kernels.
 
     Args:
-        operators: Names for which `is_known` holds. None stands for all operators.
+        operators: Names of operators, such as "gspmm", or of single cases, such as "gspmm copy_lhs sum". None stands
+            for all operators.
         width: The number of features of a node.
     """
     names = set(OPERATORS if operators is None else operators)
@@ -83,9 +86,15 @@ def _progress_bar(steps: Iterable[None], total: int, title: str) -> AbstractCont
 def build_kernels(
     calls: Iterable[Callable[[], object]], device: torch.device, track: ProgressTracker = _progress_bar
 ) -> None:
-    """Compile, in parallel, every Triton kernel that `calls` would launch on `device`, and show progress with `track`.
+    """Compile ahead of time, in parallel, every Triton kernel that `calls` would launch on `device`.
 
     It does nothing if the device's back end compiles no Triton kernels.
+
+    Args:
+        calls: Functions with no arguments that call operators on `device`.
+        device: The device to compile for.
+        track: The progress display. It takes an iterable with an element for each build, their number and a title, and
+            returns a context manager that gives the same elements.
     """
     if backend_name(device) != "ascend" or npu.is_simulated(device):
         return
@@ -101,7 +110,12 @@ def build_kernels(
 
 
 def first_problem(cases: Iterable[parity.Case], device: torch.device) -> tuple[parity.Case, str] | None:
-    """Return the first case that raises or differs from the reference on `device`, with a description; or None.
+    """Run test cases, each an operator with its arguments, on `device` until one raises or gives a wrong result.
+
+    The right result is that of the plain-torch `reference` back end on the CPU.
+
+    Returns:
+        The first failing case and a description of its problem, or None if all pass.
 
     Raises:
         Unavailable: If the reference itself fails, so that nothing can be checked.
@@ -187,16 +201,18 @@ def check_once(
     cache: Path,
     track: ProgressTracker = _progress_bar,
 ) -> bool:
-    """Compare operators on `device` with the reference, unless the same check has passed before.
+    """Check operators' results on `device` against plain torch on the CPU, unless the same check has passed before.
 
-    A kernel variant that fails is dropped with a warning, if another passes in its place.
+    A kernel has several implementations, its variants. One that fails is dropped with a warning, if another passes in
+    its place.
 
     Args:
         device: The device to check.
-        operators: Names for which `is_known` holds. None stands for all operators.
+        operators: Names of operators, such as "gspmm", or of single cases, such as "gspmm copy_lhs sum". None stands
+            for all operators.
         width: The number of features of a node.
-        cache: The folder in which a pass is recorded. It holds for this chip, these versions, this source of the
-            kernels and these variants.
+        cache: The folder in which a pass is recorded. A record holds until the chip, the package versions, the kernels'
+            source or the variants in use change.
         track: Shows the progress of building the kernels.
 
     Returns:

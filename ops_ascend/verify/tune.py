@@ -40,7 +40,10 @@ CasesByNameAndWidth = dict[tuple[str, int], parity.Case]
 
 
 def milliseconds(run: Callable[[], Any], device: torch.device) -> float:
-    """Return the median time of `run()` in milliseconds, after one warm-up call and with `device` synchronised."""
+    """Return the median time in milliseconds of `TIMED_RUNS` (5) calls of `run()`, after one warm-up call.
+
+    Each time includes waiting for `device` to finish the call's work.
+    """
     seconds = []
     for _ in range(1 + TIMED_RUNS):
         start = time.perf_counter()
@@ -51,9 +54,10 @@ def milliseconds(run: Callable[[], Any], device: torch.device) -> float:
 
 
 def time_baseline(prepare: Callable[[], Callable[[], Any]], device: torch.device) -> str:
-    """Time the function that `prepare()` returns, and return the time as text for a report.
+    """Time another library's version of an operator on `device`, and return text for a report, such as "1.25 ms".
 
-    If either raises, the text says so. A baseline's failure is no fault of our kernels, and must not end the report.
+    `prepare()` does the untimed set-up, and returns the function to time. If either raises, the text is "cannot run
+    here" with the error, since that is no fault of our kernels and must not end the report.
     """
     try:
         return f"{milliseconds(prepare(), device):9.2f} ms"
@@ -156,7 +160,10 @@ def _fastest_first(
 
 
 def tune(device: torch.device) -> list[str]:
-    """Time each family's correct kernel variants on an accelerator, print the times, and store their order.
+    """Find the fastest correct variant (implementation) of each Triton kernel on the accelerator `device`.
+
+    It checks each variant against plain torch, prints the times of the correct ones, and stores them on disk, fastest
+    first, for later runs to use.
 
     Returns:
         The problems that were found, as messages for the user.

@@ -21,9 +21,11 @@ def training_tables(interactions: pd.DataFrame) -> dict[str, Any]:
 
 
 def config_for_tables(*overrides: str, **dataset_settings: Any) -> trainer.Config:
-    """Return a config with the defaults tuned for the overrides' dataset, but which reads its data from DataFrames.
+    """Return a trainer config that reads its data from DataFrames, but has the defaults tuned for a named dataset.
 
-    The run holds no validation data out. `dataset_settings` are more keys under `dataset`.
+    Args:
+        *overrides: Command-line overrides, such as "dataset=gowalla", which choose all settings outside `dataset`.
+        **dataset_settings: Keys to set under `dataset`. By default the run holds no validation data out.
     """
     dataset = trainer.configure("dataset=interactions", "dataset.valid=0").dataset | dataset_settings
     return replace(trainer.configure(*overrides), dataset=dataset)
@@ -44,6 +46,9 @@ def format_mean(values: Sequence[float]) -> str:
 
 
 def print_means(figures_by_seed: Sequence[Mapping[str, float]]) -> None:
-    """Print a line for each named figure, with its mean over the seeds and then each seed's value."""
+    """Print a line for each metric, with its mean over the seeds and then each seed's value.
+
+    `figures_by_seed` has a dict for each seed, from a metric's name to its value.
+    """
     for name, values in pd.DataFrame(figures_by_seed).items():
         print(f"{name}: {values.mean():.4f}  ({' '.join(f'{value:.4f}' for value in values)})", flush=True)

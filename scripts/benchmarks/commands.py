@@ -75,9 +75,13 @@ def _recipe_rows(
 
 
 def gowalla(device: torch.device, seeds: int = 3) -> Iterator[Row]:
-    """Compare whole Gowalla commands of the default and the fast recipe with one epoch of the paper's recipe on a peer.
+    """Time whole training commands of LightGCN on Gowalla, with the default settings and with `lightgcn_fast`.
 
-    The peer and the recipes take turns, once for each seed.
+    The yardstick is one epoch with the LightGCN paper's settings, in DGL on a CPU and in plain torch elsewhere. It and
+    the two commands take turns, `seeds` times.
+
+    Yields:
+        Rows of the results table: each command's median time, accuracy and peak memory, and the time of `predict`.
     """
     overrides = ("dataset=gowalla", f"device={device}")
     peer_epochs = []
@@ -105,7 +109,13 @@ def gowalla(device: torch.device, seeds: int = 3) -> Iterator[Row]:
 
 
 def filters(device: torch.device) -> Iterator[Row]:
-    """Compare whole Gowalla commands of the graph-filter models with a few epochs of the paper's recipe on a peer."""
+    """Time whole training commands of the graph-filter models, ChebyCF and filtered LightGCN, on Gowalla.
+
+    The yardsticks are 3 and 12 epochs of LightGCN with its paper's settings, in DGL on a CPU.
+
+    Yields:
+        Rows of the results table: each command's time, peak memory and accuracy.
+    """
     peer_name, epoch_seconds = _peer_epoch(device)
     for model, epochs, gigabytes in (("model=chebycf", 3, 2), ("experiment=lightgcn_filtered", 12, None)):
         result = run_trainer("dataset=gowalla", model, f"device={device}")
@@ -136,7 +146,11 @@ def _reading_costs(num_rows: int) -> np.ndarray:
 
 
 def files(device: torch.device, num_rows: int = 10**7) -> Iterator[Row]:
-    """Compare loading a large CSV of interactions with Arrow's bare reading, and with loading a tenth of the rows."""
+    """Measure the time and peak memory of loading a generated CSV of `num_rows` interactions. `device` is unused.
+
+    Yields:
+        Rows of the results table, which compare our time with Arrow's bare reading, and with a tenth of the rows.
+    """
     small_seconds = _reading_costs(num_rows // 10)[0, 0]
     (seconds, gigabytes), (arrow_seconds, _), (by_time_seconds, by_time_gigabytes) = _reading_costs(num_rows)
     peer = "Arrow's `read_csv` and `dictionary_encode`"
@@ -150,7 +164,17 @@ def files(device: torch.device, num_rows: int = 10**7) -> Iterator[Row]:
 def scale(
     device: torch.device, large_dataset: Sequence[str] = TEN_GOWALLAS, num_users: int = 10**5, num_items: int = 10**6
 ) -> Iterator[Row]:
-    """Measure an epoch on ten times Gowalla's data, and ranking `num_items` items for each of `num_users` users."""
+    """Measure the time and peak memory of training and of ranking on large data, on the CPU.
+
+    Args:
+        device: Unused.
+        large_dataset: The overrides that select the data for one epoch of LightGCN, by default ten times Gowalla's.
+        num_users: The number of random user vectors to find the top 20 items for.
+        num_items: The number of random item vectors to rank.
+
+    Yields:
+        Rows of the results table.
+    """
     small = run_trainer("dataset=gowalla", "train.epochs=1", "device=cpu")
     large = run_trainer(*large_dataset, "train.epochs=1", "device=cpu")
     yield limit_row("Ten times Gowalla: peak memory", peak_gigabytes(large), " GB", 5)

@@ -31,7 +31,11 @@ WALK_STEPS = 160
 
 
 def stages(device: torch.device) -> Iterator[Row]:
-    """Compare HERec's random walks with DGL's and its skip-gram with gensim's, then measure its whole command."""
+    """Time the stages of the HERec recommender on Yelp, and yield the rows of the results table.
+
+    Its random walks are timed beside DGL's, and its skip-gram beside gensim's, with the RMSE that each one's embeddings
+    lead to. The last rows have the time and peak memory of the whole training command.
+    """
     data = load_dataset("rating", *HEREC_ON_YELP, "dataset.valid=0.1")
     yield _walk_row(device, data)
     yield from _skip_gram_rows(device, data)
@@ -83,7 +87,12 @@ def _walk_row(device: torch.device, data: Ratings) -> Row:
 
 
 def embed_with_gensim(embedder: Embedder, walks: Tensor, num_nodes: int) -> tuple[Tensor, float]:
-    """Train gensim's skip-gram on (walks, length) node ids, with the embedder's settings.
+    """Train node embeddings on random walks with gensim's skip-gram.
+
+    Args:
+        embedder: Gives the settings: `dim`, `window`, `negatives`, `lr` and `epochs`.
+        walks: (num_walks, length) node ids, with -1 as padding.
+        num_nodes: The number of nodes.
 
     Returns:
         The (num_nodes, dim) vectors, and the seconds of training, which leave out building the vocabulary.

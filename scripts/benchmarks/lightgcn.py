@@ -33,7 +33,11 @@ TrainStep = Callable[[Any], Tensor]  # trains on a batch, and returns its loss
 
 
 def kernels(device: torch.device) -> Iterator[Row]:
-    """Compare our sparse-dense products, and a training step of the LightGCN paper's recipe, with their peers."""
+    """Time our sparse-dense products and a LightGCN training step on Gowalla, beside DGL's and torch's, on `device`.
+
+    Yields:
+        Rows of the results table, each with our time, the other implementation's time and the speed-up.
+    """
     task = paper_task(device)
     yield from _weighted_spmm_rows(task.model.graph.to(device))
     if device.type == "cpu":
@@ -155,12 +159,16 @@ def _peer_step(model: Any, hop: Hop) -> TrainStep:
 
 
 def step_times(task: Any, fastest_peer_only: bool = False) -> tuple[float, dict[str, float]]:
-    """Time a training step of `paper_task` with our kernels and with each peer's, after checking that losses agree.
+    """Time a LightGCN training step with our kernels and with other libraries', after checking that losses agree.
 
     All sides use our sampler and a fused Adam. Each step's time includes its share of sampling an epoch.
 
+    Args:
+        task: The model with its data and device, as `workloads.paper_task` builds it for Gowalla.
+        fastest_peer_only: Whether to time only DGL (on an accelerator, `index_add`), and skip torch's COO product.
+
     Returns:
-        Our seconds for a step, and each peer's seconds by the peer's name.
+        Our seconds for a step, and a dict from each other implementation's name to its seconds.
     """
     device = task.world.device
     state = State(task, trainer.configure(*PAPER_RECIPE).train)

@@ -91,9 +91,15 @@ def _mean_row(name: str, timings: list[list[float]], peer_name: str, target: flo
 
 
 def sparse_operators(device: torch.device, widths: Sequence[int] = WIDTHS, skewed_nodes: int = 50_000) -> Iterator[Row]:
-    """Compare each sparse operator with DGL's on a CPU, or with plain torch elsewhere, on three graphs at each width.
+    """Time each sparse operator, forward and backward, beside DGL's on a CPU or plain torch on an accelerator.
 
-    `skewed_nodes` is the size of the generated graph, which has 20 edges a node.
+    Args:
+        device: Where the operators run.
+        widths: The numbers of features of a node to time.
+        skewed_nodes: The nodes of a generated graph with 20 edges a node. Gowalla and Amazon Computers are timed too.
+
+    Yields:
+        A row of the results table for each operator, with geometric means over graphs and widths; then one for all.
     """
     on_cpu = device.type == "cpu"
     timings = defaultdict(list)
@@ -118,9 +124,16 @@ def layers(
     num_nodes: int = 280_000,
     num_edges: int = 2_000_000,
 ) -> Iterator[Row]:
-    """Compare DGL's `GATConv` on our bridge, our `pdist` and our fused aggregation with their stock forms.
+    """Time DGL's `GATConv` with and without our kernels, and our `pdist` and `aggregate_log_softmax` beside others'.
 
-    `num_nodes` and `num_edges` are the size of the fused aggregation's graph.
+    Args:
+        device: The CPU.
+        pdist_shape: The number of points and of features for `pdist`, which is timed beside `torch.pdist`.
+        num_nodes: The nodes of the random graph for `aggregate_log_softmax`, which is timed beside DGL and torch.
+        num_edges: The edges of that graph.
+
+    Yields:
+        Rows of the results table, each with both times and the speed-up.
     """
     yield _bridged_gat_row(device)
     points = torch.randn(pdist_shape)

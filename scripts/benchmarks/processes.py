@@ -34,7 +34,12 @@ def run_python(*arguments: str, ranks: int = 1, env: Mapping[str, str] | None = 
 
 
 def time_trainer(*overrides: str, ranks: int = 1, env: Mapping[str, str] | None = None) -> float:
-    """Run `python -m trainer` with these overrides, and return its wall time in seconds. See `run_python`."""
+    """Run `python -m trainer` with these command-line overrides, and return its wall time in seconds.
+
+    Args:
+        ranks: the number of processes. More than one are started by torchrun.
+        env: environment variables to add to those of this process.
+    """
     start = time.perf_counter()
     run_python("-m", "trainer", *overrides, ranks=ranks, env=env)
     return time.perf_counter() - start

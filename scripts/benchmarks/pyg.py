@@ -123,7 +123,12 @@ def _time_classifier(name: str, data: Any) -> list[float]:
 
 
 def layers(device: torch.device) -> Iterator[Row]:
-    """Compare a training step of six PyG layers on our bridge with stock PyG, on an `edge_index` and a CSR matrix."""
+    """Time a training step of six PyG layers on the CPU, with our kernels patched in and in stock PyG.
+
+    Yields:
+        Rows of the results table: each layer's speed-up over stock PyG on an `edge_index` and, where the layer takes
+        one, on a CSR matrix. The last row has the geometric mean of the speed-ups on an `edge_index`.
+    """
     data = load_dataset("classification", "model=gcn", *computers_overrides())
     speedups = []
     for name in LAYER_NAMES:

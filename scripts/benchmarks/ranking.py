@@ -22,7 +22,11 @@ K = 20
 
 
 def faiss_search(queries: Tensor, keys: Tensor) -> Contender:
-    """Index the keys with FAISS, and return a function that finds each query's 20 largest inner products."""
+    """Index the (num_items, dim) vectors `keys` with FAISS, and return a function that searches them.
+
+    The function takes no arguments. For the (num_queries, dim) `queries` it returns the 20 largest inner products and
+    their indices in `keys`, as two (num_queries, 20) arrays.
+    """
     import faiss
 
     index = faiss.IndexFlatIP(keys.shape[1])
@@ -79,7 +83,14 @@ def _top_k_rows(what: str, factors: Factors, train: np.ndarray, batch_size: int,
 
 @torch.no_grad()
 def top_k(device: torch.device, num_users: int = 2048, num_items: int = 10**6) -> Iterator[Row]:
-    """Compare our top-20 ranking with torch's and FAISS's: on Gowalla, then for `num_users` users on `num_items`."""
+    """Time our search for each user's top 20 items beside torch's and, on a CPU, FAISS's.
+
+    It ranks with vectors trained on Gowalla: first for all users, then for `num_users` of them on a generated catalogue
+    of `num_items` items.
+
+    Yields:
+        Rows of the results table, each with both times and the speed-up.
+    """
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()), torch.enable_grad():
         trainer.train(trainer.configure("dataset=gowalla", "train.epochs=1", f"device={device}", f"run_dir={folder}"))
         run = trainer.load_run(folder, str(device))

@@ -124,14 +124,22 @@ def _sampled_contenders(overrides: Sequence[str], steps: int | None) -> _Sampled
 
 
 def sampled_epoch(device: torch.device) -> Iterator[Row]:
-    """Compare an epoch of GraphSAGE with neighbour sampling on Amazon Computers with the same epoch in DGL."""
+    """Time an epoch of GraphSAGE with neighbour sampling on Amazon Computers, here and in DGL, on the CPU.
+
+    Yields:
+        One row of the results table, with both times and the speed-up.
+    """
     contenders = _sampled_contenders([*TWO_HOP_SAGE, *computers_overrides()], steps=None)
     ours, peer = race(device, contenders.our_training, contenders.dgl_training, rounds=5)
     yield speedup_row("An epoch of sampled GraphSAGE on Amazon Computers", ours, "DGL", peer, 1.3)
 
 
 def million_nodes(device: torch.device, num_nodes: int = 10**6, num_edges: int = 20_200_000) -> Iterator[Row]:
-    """Compare GraphSAGE's sampling and training steps with DGL's on a large generated graph, and measure our memory."""
+    """Time GraphSAGE on a generated graph of `num_nodes` nodes and `num_edges` edges, here and in DGL, on the CPU.
+
+    Yields:
+        Three rows of the results table: the time to sample a batch, the time of a training step, and our peak memory.
+    """
     overrides = [*THREE_HOP_SAGE, "dataset=power_law", f"dataset.users={num_nodes}", f"dataset.edges={num_edges}"]
     call_seconds = race(device, *_sampled_contenders(overrides, TIMED_STEPS))
     step, peer_step, sampling, peer_sampling = [seconds / TIMED_STEPS for seconds in call_seconds]
@@ -142,9 +150,12 @@ def million_nodes(device: torch.device, num_nodes: int = 10**6, num_edges: int =
 
 
 def links(device: torch.device) -> Iterator[Row]:
-    """Compare a sampled training step of link prediction on Amazon Computers with the same step in DGL.
+    """Time a sampled training step of link prediction on Amazon Computers, here and in DGL, on the CPU.
 
     Like ours, DGL's step draws one random node for each link, hides the batch's links, and uses our `link_loss`.
+
+    Yields:
+        One row of the results table, with both times and the speed-up.
     """
     dgl = import_dgl()
     random = np.random.default_rng(0)
@@ -218,7 +229,11 @@ def _gat_epochs(dataset_overrides: Sequence[str]) -> tuple[Contender, Contender]
 
 
 def gat(device: torch.device) -> Iterator[Row]:
-    """Compare an epoch of two-layer GAT with the same epoch in DGL, on Cora and on Amazon Computers."""
+    """Time an epoch of two-layer GAT, here and in DGL, on the CPU.
+
+    Yields:
+        A row of the results table for Cora and one for Amazon Computers, with both times and the speed-up.
+    """
     datasets = {"Cora": ["dataset=cora"], "Amazon Computers": [*PLAIN_LAYERS, *computers_overrides()]}
     for name, overrides in datasets.items():
         ours, peer = race(device, *_gat_epochs(overrides))
@@ -237,7 +252,11 @@ def _random_graph_tables(num_nodes: int) -> dict[str, pd.DataFrame]:
 
 
 def predict_on_new_graph(device: torch.device, trained_nodes: int = 10**4, new_nodes: int = 10**6) -> Iterator[Row]:
-    """Train GraphSAGE on a small random graph, and measure the time and memory of predicting on a large one."""
+    """Train GraphSAGE on a random graph of `trained_nodes` nodes, and predict on another of `new_nodes` nodes.
+
+    Yields:
+        Two rows of the results table: the prediction's time and its peak memory. `device` is unused.
+    """
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         config = trainer.configure("model=graphsage", "dataset=graph", "train.epochs=1", f"run_dir={folder}/run")
         trainer.train(config, tables=_random_graph_tables(trained_nodes))

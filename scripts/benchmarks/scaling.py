@@ -89,7 +89,14 @@ def _formula_row(what: str, measured_bytes: float, formula_bytes: float) -> Row:
 def memory(
     device: torch.device, num_rows: int = 56_000_000, num_users: int = 800_000, num_items: int = 80_000
 ) -> Iterator[Row]:
-    """Compare the memory and traffic of row-sharded LightGCN on 1, 2 and 4 ranks with the trainer's own formulas."""
+    """Measure the memory and traffic of row-sharded LightGCN on 1, 2 and 4 CPU processes. `device` is unused.
+
+    The data is `num_rows` generated clicks of `num_users` users on `num_items` items.
+
+    Yields:
+        Rows of the results table: peak memory and the bytes sent in a step, beside what the trainer's formulas predict,
+        and the start-up time with and without cached data.
+    """
     with tempfile.TemporaryDirectory() as folder:
         dataset = _write_clicks(folder, num_rows, num_users, num_items)
         _run_two_steps(folder, 1)  # compiles the kernels
@@ -118,7 +125,13 @@ def memory(
 def hundred_million(
     device: torch.device, num_rows: int = 101_000_000, num_users: int = 1_000_000, num_items: int = 100_000
 ) -> Iterator[Row]:
-    """Measure the peak memory of a whole one-epoch command on a hundred million interactions in Parquet files."""
+    """Measure the peak memory of a whole one-epoch training command on Parquet files, on the CPU.
+
+    The files have `num_rows` generated clicks of `num_users` users on `num_items` items. `device` is unused.
+
+    Yields:
+        One row of the results table, with the gigabytes.
+    """
     with tempfile.TemporaryDirectory() as folder:
         dataset = _write_clicks(folder, num_rows, num_users, num_items)
         # Five times the default batch takes a fifth of the time, and more memory.
@@ -135,7 +148,12 @@ def _run_with_one_thread_each(ranks: int, *overrides: str) -> dict[str, Any]:
 
 
 def two_ranks(device: torch.device) -> Iterator[Row]:
-    """Compare two ranks with one, each of one thread: LightGCN sharded by columns and by rows, then GraphSAGE."""
+    """Time training on two CPU processes against one, each with one thread. `device` is unused.
+
+    Yields:
+        Rows of the results table. For LightGCN, sharded column-wise and then row-wise, they have the speed-ups of the
+        command and of a step, and the difference in loss. The last has GraphSAGE's speed-up.
+    """
     for ranks, shard in ((1, "width"), (2, "width"), (2, "rows")):  # fills the cache of kernels
         _run_with_one_thread_each(ranks, "dataset=gowalla", "train.epochs=1", f"train.shard={shard}")
     one = _run_with_one_thread_each(1, "dataset=gowalla")
@@ -158,7 +176,17 @@ def two_ranks(device: torch.device) -> Iterator[Row]:
 def sweeps(
     device: torch.device, datasets: Sequence[str] = ("toy", "lastfm"), seeds: int = 4, dims: Sequence[int] = (32, 64)
 ) -> Iterator[Row]:
-    """Compare a grid sweep over seeds and widths that runs two trials at a time with one that runs them in turn."""
+    """Time a grid sweep of LightGCN that runs two trials at a time against one that runs them in turn, on the CPU.
+
+    Args:
+        device: Unused.
+        datasets: The names of the datasets to sweep on.
+        seeds: The number of seeds in the grid.
+        dims: The embedding sizes in the grid.
+
+    Yields:
+        A row of the results table for each dataset, with both times and the speed-up.
+    """
     grid = (f"seed={','.join(map(str, range(seeds)))}", f"model.dim={','.join(map(str, dims))}")
 
     def time_sweep(*overrides: str) -> float:
@@ -177,7 +205,11 @@ def sweeps(
 
 
 def search(device: torch.device, trials: int = 30) -> Iterator[Row]:
-    """Compare the time and the best result of a hyperparameter search on LastFM, with and without pruning trials."""
+    """Run a hyperparameter search of `trials` trials on LastFM, with and without pruning. `device` is unused.
+
+    Yields:
+        Two rows of the results table: the two searches' times, and their best validation Recall@20.
+    """
 
     def run_search(prune: bool) -> tuple[float, float]:
         sweeper = (f"hydra.sweeper.n_trials={trials}", f"hydra.sweeper.prune={prune}")

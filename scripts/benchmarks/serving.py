@@ -25,9 +25,14 @@ ASKED_USERS = range(0, 20_000, 10)
 
 
 def recommendations(device: torch.device, asked_users: Sequence[int] = ASKED_USERS) -> Iterator[Row]:
-    """Compare a loaded run's requests for one user with NumPy, and its request for all users with `implicit`.
+    """Time `recommend` on a model trained on Gowalla: for one user beside NumPy, and for all beside `implicit`.
 
-    `asked_users` are the indices of the users to ask for, one at a time.
+    Args:
+        device: The CPU.
+        asked_users: The indices of the users to ask for, one at a time.
+
+    Yields:
+        Rows of the results table: one for each kind of request, then one with the time to load the model.
     """
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         run_trainer("dataset=gowalla", "train.epochs=1", "device=cpu", run_dir=folder)
@@ -80,7 +85,16 @@ def _one_user_rows(device: torch.device, run: Any, seen: Any, asked_users: Seque
 
 
 def implicit_top_scores(users: np.ndarray, items: np.ndarray, seen: Any) -> Contender:
-    """Return a function by which `implicit` finds the (users, 20) best scores among the items not in the CSR `seen`."""
+    """Return a function, to be timed, that finds each user's 20 best unseen items with the library `implicit`.
+
+    Args:
+        users: (num_users, dim) vectors.
+        items: (num_items, dim) vectors.
+        seen: A (num_users, num_items) SciPy CSR matrix of the items to leave out for each user.
+
+    Returns:
+        A function with no arguments, which returns the (num_users, 20) scores.
+    """
     from implicit.cpu.matrix_factorization_base import MatrixFactorizationBase
 
     # The base class can recommend. Its two abstract methods are not needed for vectors that are already trained.

@@ -36,7 +36,15 @@ def format_duration(seconds: float) -> str:
 
 
 def speedup_row(what: str, our_seconds: float, peer_name: str, peer_seconds: float, target: float | None) -> Row:
-    """Return a table row that compares our time with a peer's. `target` is the least wanted speed-up, or None."""
+    """Return a row of the results table with our time, another implementation's time, and our speed-up.
+
+    Args:
+        what: the name of the measured work.
+        our_seconds: our time.
+        peer_name: the name of the other implementation.
+        peer_seconds: its time.
+        target: the least wanted `peer_seconds / our_seconds`, below which the row says "missed". None sets no target.
+    """
     speedup = peer_seconds / our_seconds
     target_cell = "" if target is None else verdict(f"{target:g}x", speedup < target)
     peer_cell = f"{peer_name}: {format_duration(peer_seconds)}"
@@ -44,6 +52,13 @@ def speedup_row(what: str, our_seconds: float, peer_name: str, peer_seconds: flo
 
 
 def limit_row(what: str, value: float, unit: str, limit: float | None) -> Row:
-    """Return a table row for a figure that has no peer. `limit` is the largest wanted value, or None."""
+    """Return a row of the results table for one measurement that is compared with no other library's.
+
+    Args:
+        what: the name of the measurement.
+        value: the measured number.
+        unit: the text that follows the number, such as " GB".
+        limit: the largest wanted value, above which the row says "missed". None sets no limit.
+    """
     target_cell = "" if limit is None else verdict(f"{limit:g}{unit}", value > limit)
     return Row(what, f"{value:.3g}{unit}", target=target_cell)

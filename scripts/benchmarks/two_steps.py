@@ -49,7 +49,10 @@ def _first_batches(task: RankingByRows, random: Any) -> Iterator[Any]:
 
 
 def main() -> None:
-    """Train for two steps with the command line's overrides, and print the measurements."""
+    """Train row-sharded LightGCN for two steps on the CPU, with the command line's overrides.
+
+    Each process prints the clock time of its first step, the bytes sent in a step, and its peak memory in bytes.
+    """
     RankingByRows.batches = _first_batches  # type: ignore[method-assign, assignment]
     try:
         trainer.train(trainer.configure("device=cpu", "train.shard=rows", "train.epochs=1", *sys.argv[1:]))

@@ -106,9 +106,12 @@ def _peer_epoch(task: Any, layers: nn.Module, forward: Forward) -> Contender:
 
 
 def rgcn(device: torch.device) -> Iterator[Row]:
-    """Compare an epoch of R-GCN on DBLP with DGL's `RelGraphConv` and `HeteroGraphConv`.
+    """Time an epoch of R-GCN on DBLP, here and with DGL's `RelGraphConv` and `HeteroGraphConv`, on the CPU.
 
-    The peers start from our layers' weights, and take the first layer's inputs from our model.
+    DGL's layers start from our layers' weights, and take the first layer's inputs from our model.
+
+    Yields:
+        A row of the results table for each of DGL's two layers, with both times and the speed-up.
     """
     task, state = task_and_state(*PLAIN_RGCN, *dblp_overrides())
 

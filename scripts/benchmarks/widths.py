@@ -123,9 +123,17 @@ def _graphs(random_nodes: int, random_edges: int) -> dict[str, tuple[Tensor, int
 def neighbour_sums(
     device: torch.device, widths: Sequence[int] = WIDTHS, random_nodes: int = 60_000, random_edges: int = 10**6
 ) -> Iterator[Row]:
-    """Compare plain and weighted neighbour sums, with their gradients, with the faster of DGL and `embedding_bag`.
+    """Time plain and weighted neighbour sums, with their gradients, beside the faster of DGL and `embedding_bag`.
 
-    Each width runs on Gowalla and on a random graph of the given size, with one thread and with all threads.
+    Args:
+        device: The CPU. Each sum runs with one thread and with all threads.
+        widths: The numbers of features of a node to time.
+        random_nodes: The nodes of a random graph, which is timed after Gowalla's.
+        random_edges: The edges of that graph.
+
+    Yields:
+        A row of the results table for each graph, thread count and kind of sum, with the speed-up at each width; then
+        one for all.
     """
     all_threads = torch.get_num_threads()
     all_speedups: list[float] = []

@@ -47,7 +47,12 @@ def load_dataset(task: str, *overrides: str) -> Any:
 
 
 def task_and_state(*overrides: str) -> tuple[Any, State]:
-    """Build a run's model on the CPU, in training mode. Return its `Task`, and the `State` that holds its optimiser."""
+    """Build what training needs on the CPU, from command-line overrides such as "model=gat".
+
+    Returns:
+        The `Task`, which has the model in training mode and gives its batches and loss; and the `State`, which holds
+        the optimiser and takes its steps.
+    """
     config = trainer.configure(*overrides)
     task = build_task(config, load_data(config, {}), World(CPU))
     return task, State(task, config.train)
