@@ -22,6 +22,7 @@ def warn_of_no_effect(keys: Collection[str], reason: str) -> None:
     This is not an error, since one command often serves several models.
 
     Args:
+        keys: the settings' full names, such as "model.dim".
         reason: the end of the sentence "... has no effect", such as "on a model that has no epochs".
     """
     if keys:
@@ -58,7 +59,7 @@ def require_fraction(settings: dict[str, float]) -> None:
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
-    """Raise InputError, listing the choices, unless the value of the setting `name` is one of them."""
+    """Raise InputError, listing the `choices`, unless `value` is one of them. `name` is the setting's name."""
     if value not in list(choices):  # in a set or a dict, looking up an unhashable value would raise TypeError
         raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
 

@@ -85,17 +85,22 @@ def _set_temporarily(variable: ContextVar, value: Any) -> Iterator[None]:
 
 
 def printed(shown: bool = True) -> AbstractContextManager[None]:
-    """Return a context in which the library's messages are printed to the terminal, and not sent to Python's logging.
+    """Print the library's messages to the terminal within a `with` block, and do not send them to Python's logging.
 
-    With `shown=False` they are silenced instead. Listeners from `copied_to` still get them.
+    The block gives no value, and affects only the current thread.
+
+    Args:
+        shown: with False, the messages are silenced instead. A listener that `copied_to` added still gets them.
     """
     return _set_temporarily(_destination, "terminal" if shown else "nowhere")
 
 
 def printed_by_default() -> AbstractContextManager[None]:
-    """Return a context in which the library's messages are printed, unless the application has configured logging.
+    """Print the library's messages within a `with` block, unless the application has configured logging.
 
-    Long work, such as training from a notebook, would otherwise show no progress. An enclosing `printed` still holds.
+    Long work, such as training from a notebook, would otherwise show no progress. Logging counts as configured if the
+    logger "gnn_ascend" or the root logger has a handler, or the root's level is above WARNING. Inside a `with
+    printed(...)` block, this changes nothing.
     """
     destination = _destination.get()
     root_is_silenced = _logger.parent.level > logging.WARNING  # type: ignore[union-attr]
@@ -105,5 +110,9 @@ def printed_by_default() -> AbstractContextManager[None]:
 
 
 def copied_to(listener: Listener) -> AbstractContextManager[None]:
-    """Return a context in which `listener(level, text)` is also called for every message, whatever its level."""
+    """Also pass each of the library's messages to `listener`, within a `with` block and in the current thread.
+
+    Args:
+        listener: a function that is called with the logging level (an int) and the text of a message of any level.
+    """
     return _set_temporarily(_listeners, (*_listeners.get(), listener))

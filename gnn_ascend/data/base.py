@@ -27,15 +27,18 @@ class Data(ABC):
     id_types: dict[str, str] = {}
 
     def checked(self) -> Self:
-        """Validate the data, and return it in the form that training relies on.
+        """Validate the data, and return it in the form that training relies on, such as with sorted splits.
 
-        The trainer calls this on whatever a source loads. Raises InputError for a fault that cannot be mended.
+        The trainer calls this on every dataset that it loads. The base class returns the data unchanged. A subclass
+        raises InputError for a fault that it cannot mend, such as an index out of range.
         """
         return self
 
     @abstractmethod
     def whole(self, scratch: Path | None = None) -> Self:
         """Return a copy in which all examples are in the training split, for a refit.
+
+        A refit trains again on all the data, and holds nothing out.
 
         Args:
             scratch: a folder in which large arrays may be kept as memory-mapped files.
@@ -44,7 +47,8 @@ class Data(ABC):
     def with_validation(self, scratch: Path | None = None) -> Self:
         """Return a copy in which the validation examples have joined the training split.
 
-        Only a problem that trains a second time, after validation has chosen the epochs, needs this method.
+        A subclass must override this only if its models train a second time, on training and validation data together,
+        once validation has chosen the number of epochs. The base class raises NotImplementedError.
 
         Args:
             scratch: a folder in which large arrays may be kept as memory-mapped files.
@@ -67,9 +71,9 @@ class Data(ABC):
         return []
 
     def row_counts(self) -> dict[str, int]:
-        """Return the size of the data over all splits, such as {"examples": 1000}, the most telling count first.
+        """Return the size of the data over all splits, such as {"examples": 1000}, with the main count first.
 
-        A refit compares these counts with those of the earlier run.
+        A refit, which trains a finished run's model again on all data, compares these counts with that run's.
         """
         return {"examples": len(self.train) + len(self.valid) + len(self.test)}
 

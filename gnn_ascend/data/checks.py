@@ -13,7 +13,11 @@ from gnn_ascend.errors import InputError
 
 
 def checked_ids(field: str, ids: Iterable[object]) -> list[str]:
-    """Return the ids as strings, or raise InputError if one occurs twice. `field` names them in the message."""
+    """Return the ids as a list of strings in the same order, or raise InputError if an id occurs twice.
+
+    Args:
+        field: the dataset's field that holds the ids, such as "user_ids", for the message.
+    """
     names = list(map(str, ids))
     if len(set(names)) < len(names):
         repeated_name, _ = Counter(names).most_common(1)[0]
@@ -44,6 +48,7 @@ def checked_pairs(field: str, values: ArrayLike, limits: Sequence[int]) -> np.nd
 
     Args:
         field: the dataset's field that holds the pairs, for the message.
+        values: the pairs, as an (n, 2) array or nested lists of integers.
         limits: for each of the two columns, the number that its indices must be below, such as (num_users, num_items).
     """
     pairs = np.asarray(values)
@@ -58,7 +63,7 @@ def checked_pairs(field: str, values: ArrayLike, limits: Sequence[int]) -> np.nd
 
 
 def require_rows(**splits: np.ndarray) -> None:
-    """Raise InputError if any of the named splits is empty, as in `require_rows(train=data.train)`."""
+    """Raise InputError if any array has no rows. Its keyword names the split, as in `require_rows(train=pairs)`."""
     for name, rows in splits.items():
         if not len(rows):
             raise InputError(f"the dataset's {name} split is empty")

@@ -24,7 +24,7 @@ def map_file(path: Any, **layout: Any) -> np.ndarray:
     """Memory-map a file as an array, copy-on-write: writes never reach the file, and processes share unwritten pages.
 
     Args:
-        path: a .npy file, or with `layout` a file of raw values.
+        path: the path of a .npy file. With `layout`, the path or the open file of raw values with no header.
         layout: `np.memmap`'s arguments for a raw file, such as `dtype` and `shape`.
     """
     if layout:
@@ -97,10 +97,12 @@ def _drop_unwritten_pages(mapping: mmap.mmap, start: int, stop: int) -> None:
 
 
 def blocks(array: np.ndarray, overlap: int = 0) -> Iterator[np.ndarray]:
-    """Yield consecutive slices of an array's rows. If the array is memory-mapped, free each slice after its use.
+    """Yield an array in consecutive blocks of rows, as views. A memory-mapped block's memory is freed after its use.
+
+    A block has `BLOCK` (2^21) rows. If a row has over two values, a block has about 2 * `BLOCK` values instead.
 
     Args:
-        overlap: the number of the next slice's first rows that each slice also has.
+        overlap: how many rows each block extends into the next block. 1 lets a caller compare all adjacent rows.
     """
     # A block has `BLOCK` rows of one or two values. Of wider rows it has fewer, so that its size stays the same.
     values_per_row = array[:1].size
@@ -120,6 +122,8 @@ def save_blocks(path: Path, parts: Iterable[np.ndarray], shape: tuple[int, ...],
     """Write arrays end to end as one .npy file, holding only one of them in memory at a time.
 
     Args:
+        path: the file to write.
+        parts: the arrays, in order, which are joined along their first axis.
         shape, dtype: those of the whole array in the file. The parts' rows must add up to `shape[0]`.
     """
     with path.open("wb") as file:
@@ -152,7 +156,12 @@ class Partitions:
         return self.folder / f"{partition} {column}"
 
     def add(self, partition: object, **columns: np.ndarray) -> None:
-        """Append rows to a partition, creating it if it is new. The columns are arrays of equal length, by name."""
+        """Append rows to a partition (a group of rows that is read back whole), creating the partition if it is new.
+
+        Args:
+            partition: the group's key, any hashable value, such as 3 or ("test", 3).
+            columns: the new rows, as arrays of equal length by column name.
+        """
         self.sizes[partition] += len(next(iter(columns.values())))
         for name, values in columns.items():
             if self.folder is None:
@@ -163,7 +172,12 @@ class Partitions:
                     _write_raw(file, values)
 
     def column(self, partition: object, name: str) -> np.ndarray:
-        """Return one column of a partition as an array in memory, with its rows in the order they were added."""
+        """Return one column of a partition (a stored group of rows) in memory, with its rows in the order of adding.
+
+        Args:
+            partition: the key under which the rows were added.
+            name: the column's name.
+        """
         chunks = self._chunks[partition][name]
         if self.folder is not None:
             template = chunks[0]
@@ -177,7 +191,14 @@ class Partitions:
         return {name: self.column(partition, name) for name in self._chunks[partition]}
 
     def take(self, partition: object) -> Columns:
-        """Return all columns of a partition, by name, and delete the partition with its files."""
+        """Remove a partition (a stored group of rows) with its files, and return its rows.
+
+        Args:
+            partition: the key under which the rows were added.
+
+        Returns:
+            An array in memory for each column, by the column's name.
+        """
         columns = self.read(partition)
         del self._chunks[partition]
         if self.folder is not None:
@@ -190,6 +211,9 @@ class Partitions:
         """Concatenate the column `name` of several partitions into one array, and delete those partitions.
 
         If the partitions are in files, the result is a memory-mapped file, and only one partition is read at a time.
+
+        Args:
+            partitions: the keys of the partitions (stored groups of rows), in the order in which to join them.
         """
         partitions = list(partitions)
         template = self._chunks[partitions[0]][name][0][:0]

@@ -42,9 +42,16 @@ class Period(NamedTuple):
 def usual_period(blocks: Callable[[], Iterable[np.ndarray]], extreme_share: float = EXTREME_SHARE) -> Period:
     """Return the time span of a table of interactions, leaving out its stray times (outliers), such as 1970 or 2099.
 
+    Going outward from the middle of the times, all rows beyond the first wide gap are strays. A gap is wide if it is
+    over 2% of the middle's length, over 10 times the mean gap between the middle's distinct times, and over 20 times
+    the middle's length times the share of the rows beyond it. A table of under 20 rows has no strays.
+
     Args:
         blocks: a function that yields all the times, an (n,) array at a time. It is called twice.
-        extreme_share: the largest share of the rows at either end that may be strays.
+        extreme_share: the largest share of the rows at either end that may be strays. The rest is the middle.
+
+    Returns:
+        The `first` and the `last` time that is no stray, and the number of rows that are `strays`.
     """
     sample = np.concatenate([times[:: max(1, len(times) // SAMPLED_TIMES)] for times in blocks()])
     start = np.quantile(sample, extreme_share, method="lower")
@@ -81,7 +88,12 @@ def usual_period(blocks: Callable[[], Iterable[np.ndarray]], extreme_share: floa
 
 
 def usual_range(values: np.ndarray) -> tuple[float, float]:
-    """Return the lowest and the highest of (n,) values, leaving out NaN and the outliers beyond a wide gap."""
+    """Return (lowest, highest) of (n,) values, leaving out NaN and outliers. With no value, return (-inf, inf).
+
+    Outliers start at a value that is at least `NARROWEST_JUMP` (5) times as far from the median as the next nearer
+    value. They must be few: at most 3, or a share of the values up to that ratio / 100,000, and never over a tenth.
+    Fewer than 20 values have no outliers.
+    """
     values = values[~np.isnan(values)].astype(np.float64)
     if not len(values):
         return -np.inf, np.inf
@@ -93,7 +105,12 @@ def usual_range(values: np.ndarray) -> tuple[float, float]:
 
 
 def usual_weights(weights: np.ndarray) -> tuple[float, float]:
-    """Return the limits to clip (n,) weights to: 0, and the largest weight that is not many times the others."""
+    """Return the limits (0, highest) to clip (n,) weights to, where `highest` is the largest that is no outlier.
+
+    Outliers start at a weight that is at least `NARROWEST_JUMP` (5) times the next smaller weight. They must be few: at
+    most 3, or a share of the weights up to that ratio / 100,000, and never over a tenth. With fewer than 20 weights,
+    `highest` is infinity.
+    """
     if len(weights) < FEWEST_VALUES:
         return 0.0, np.inf
     return 0.0, _usual_distance(weights.astype(np.float64), 0)

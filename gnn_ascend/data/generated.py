@@ -70,7 +70,15 @@ class Generated(LinkShares):
     valid: float = 0.1
 
     def load(self, request: Request) -> Data:
-        """Generate and split the data for `request.task`: a graph with classes, interactions, or ratings."""
+        """Generate synthetic data for a task, split into training, validation and test.
+
+        Args:
+            request: gives the `task`, and the seed of the split. The generated data itself is the same for every seed.
+
+        Returns:
+            `Nodes`, a graph with features and classes, for "classification"; `Interactions` for "ranking"; or `Ratings`
+            for "rating".
+        """
         self._check_settings()
         random = np.random.default_rng(0)  # not the run's seed, so that every run has the same data
         if request.task == "classification":

@@ -33,7 +33,11 @@ from gnn_ascend.log import log
 
 
 class Splits(NamedTuple):
-    """The (n, 2) training, validation and test pairs of a range of users."""
+    """The training, validation and test interactions of a range of users.
+
+    Attributes:
+        train, valid, test: each (n, 2), with a user index and an item index in each row, sorted by user.
+    """
 
     train: np.ndarray
     valid: np.ndarray
@@ -59,8 +63,8 @@ class Interactions(Data):
         by_time: whether the splits follow each other in time, so that a model must finish by training on `valid` too.
         repeats: whether a pair that occurs again in a later split counts there too, so that splits may share pairs.
         later_user_ids, later_item_ids: the cold-start users and items, which only test pairs have.
-        rows: each split's individual interactions, with their repeats, times and weights; see `log_rows.Rows`.
-            Empty unless the data has times or weights, or `repeats` is set.
+        rows: each split's individual interactions, repeats included: (n, 2) "pairs", and perhaps (n,) "times",
+            "weights" and "ratings". Empty unless the data has times or weights, or `repeats` is set.
         test_rows: counts of the rows after the time cut, or in the test file: all "rows", the "repeats" of earlier
             pairs, the "filtered" ones, and the kept ones of "unseen_users" and of "unseen_items".
         disliked: (n, 2) pairs that have a row of weight 0. `predict` does not recommend them, even with `repeats`.
@@ -116,7 +120,12 @@ class Interactions(Data):
         return {"user": self.user_ids + self.later_user_ids, "item": self.item_ids + self.later_item_ids}
 
     def row_counts(self) -> dict[str, int]:
-        """Count the "rows" with their repeats, if those were kept, and the "distinct pairs", over all splits."""
+        """Count the interactions of all splits together.
+
+        Returns:
+            The number of "distinct pairs" of a user and an item. If the data keeps individual interactions, repeats
+            included, their number comes first, under "rows".
+        """
         counts = {}
         if self.rows:
             counts["rows"] = sum(len(rows["pairs"]) for rows in self.rows.values())
@@ -185,7 +194,13 @@ class Interactions(Data):
         setattr(self, split, pairs[selection])
 
     def of_users(self, users: range) -> Splits:
-        """Return views of the training, validation and test pairs of a range of users. The data must be `checked`."""
+        """Return the interactions of the users whose indices are in the range `users`.
+
+        The splits must be sorted by user, as they are in the result of `checked()`.
+
+        Returns:
+            The named tuple (train, valid, test), each an (n, 2) view of pairs of a user index and an item index.
+        """
         return Splits(
             pairs_of_users(self.train, users), pairs_of_users(self.valid, users), pairs_of_users(self.test, users)
         )
@@ -193,10 +208,14 @@ class Interactions(Data):
     def blocks(self, users: range | None = None) -> Iterator[Splits]:
         """Yield the pairs of all three splits for one range of users after another, so that little is in memory.
 
-        A block has up to about `disk.BLOCK` pairs of each split. The data must be `checked`.
+        The splits must be sorted by user, as they are in the result of `checked()`.
 
         Args:
-            users: the users to cover. None means all, including those that only the test split has.
+            users: the user indices to cover. None means all, including the users that only the test split has.
+
+        Yields:
+            The named tuple (train, valid, test), each an (n, 2) view of up to about `disk.BLOCK` (2^21) user-item
+            pairs.
         """
         if users is None:
             users = range(self.sizes_with_later()[0])
@@ -220,7 +239,9 @@ class Interactions(Data):
         return self._move_to_train(("train", "valid"), scratch)
 
     def whole(self, scratch: Path | None = None) -> Self:
-        """Return a copy in which all pairs are in the training split, and all users and items are known, for a refit.
+        """Return a copy in which all pairs are in the training split, for a refit (training again on all data).
+
+        The users and items that only the test split had join `user_ids` and `item_ids`.
 
         Args:
             scratch: a folder in which to keep the new split as a memory-mapped file. None keeps it in memory.
@@ -256,7 +277,10 @@ class Interactions(Data):
         return column in self.rows.get("train", ())
 
     def pair_weights(self) -> np.ndarray:
-        """Return each training pair's weight, (len(train),): the sum of the weights of its interactions."""
+        """Return each training pair's weight, (len(train),): the sum of the weights of its interactions.
+
+        The data must have been read with a column of weights, such as a weight for each view or purchase.
+        """
         rows = self.rows["train"]
         weights = np.empty(len(self.train))
         start = 0
@@ -269,10 +293,13 @@ class Interactions(Data):
         return weights
 
     def known_pairs(self) -> list[np.ndarray]:
-        """Return the pairs that users already have, which `predict` hides, as several sorted (n, 2) arrays.
+        """Return the user-item pairs that must not be recommended, since the user already has or dislikes the item.
 
-        These are the pairs of all splits, the filtered pairs and the disliked ones, among the model's items.
-        Test pairs from a file of their own are left out.
+        Returns:
+            Five sorted (n, 2) arrays of a user index and an item index: the training pairs, the validation pairs, the
+            pairs that a filter such as `dataset.min_rating` dropped, the test pairs, and the untrained pairs with an
+            interaction of weight 0. The test array is empty if the test pairs came from a file of their own. Items that
+            only the test split has are left out.
         """
         test = self.test[:0] if self.test_given else self.test
         if self.later_item_ids:
@@ -283,7 +310,11 @@ class Interactions(Data):
         return [self.train, self.valid, filtered, test, self.only_disliked()]
 
     def only_disliked(self) -> np.ndarray:
-        """Return the sorted (n, 2) pairs that have a row of weight 0 and no training row, among the model's items."""
+        """Return the user-item pairs that have an interaction of weight 0 (a dislike) and are not training pairs.
+
+        Returns:
+            Sorted, distinct (n, 2) user and item indices. Items that only the test split has are left out.
+        """
         disliked = distinct_pairs(self.disliked[self.disliked[:, 1] < self.num_items])
         if not len(disliked):
             return disliked

@@ -25,18 +25,25 @@ class Labels:
 
     @classmethod
     def from_numbers(cls, numbers: np.ndarray) -> Labels:
-        """Encode (rows,) whole numbers from 0 up as a column of ids. Each number's name is its decimal text."""
+        """Encode (rows,) non-negative integers as a column of ids.
+
+        For example, [7, 3, 7] gives the distinct `names` ["3", "7"], and `codes` [1, 0, 1] that index those names.
+        """
         distinct, codes = np.unique(numbers, return_inverse=True)
         return cls(list(map(str, distinct.tolist())), codes.astype(np.int32))
 
     def codes_among(self, names: Sequence[str]) -> np.ndarray:
-        """Return the position of each row's value in another list of `names`, (rows,), or -1 if it is not there."""
+        """Look up the text of each of this column's rows in another vocabulary, the list `names`.
+
+        Returns:
+            (rows,) int32 positions in `names`, with -1 for a row whose text is not in that list.
+        """
         positions = {name: position for position, name in enumerate(names)}
         new_codes = np.array([positions.get(name, -1) for name in self.names], np.int32)
         return new_codes[self.codes]
 
     def find(self, name: str) -> int | None:
-        """Return the code of a name, or None if the column does not have that name."""
+        """Return the index (code) of the text `name` among the column's distinct values, or None if it is absent."""
         code = bisect.bisect_left(self.names, _sort_key(name), key=_sort_key)
         if code < len(self.names) and self.names[code] == name:
             return code
@@ -53,7 +60,10 @@ class Labels:
         return self.names[self.codes[row]]
 
     def select_rows(self, rows: np.ndarray) -> Labels:
-        """Return a column of the selected rows (indices or a mask), without the names that they do not use."""
+        """Return a new dictionary-encoded column with only the selected `rows`, given as indices or a boolean mask.
+
+        The new column's `names` (its distinct values) are only those that the selected rows hold, so codes may change.
+        """
         used_codes, codes = np.unique(self.codes[rows], return_inverse=True)
         names = [self.names[code] for code in used_codes.tolist()]
         return Labels(names, codes.astype(np.int32), self.type)
@@ -101,7 +111,11 @@ def sort_names(names: Iterable[str]) -> list[str]:
 
 
 def unite(columns: Sequence[Labels]) -> tuple[list[str], list[np.ndarray]]:
-    """Encode several columns with one vocabulary. Return its sorted names, and each column's (rows,) codes in it."""
+    """Encode several columns of ids with one shared vocabulary.
+
+    Returns:
+        The sorted distinct ids of all columns, and for each column a (rows,) array of its rows' positions in that list.
+    """
     if len(columns) == 1:
         return columns[0].names, [columns[0].codes]
     names = sort_names({name for column in columns for name in column.names})
@@ -109,9 +123,11 @@ def unite(columns: Sequence[Labels]) -> tuple[list[str], list[np.ndarray]]:
 
 
 def numeric_id_types(**columns_by_node_type: Sequence[Labels]) -> dict[str, str]:
-    """Return `Data.id_types`: the Arrow type of the ids of each node type whose columns all held numbers.
+    """Return the Arrow type of the ids of each node type whose ids were numbers, such as {"user": "int64"}.
 
-    For example, `user=[train_users, test_users]` may give {"user": "int64"}. The first column's type counts.
+    Args:
+        columns_by_node_type: the id columns of each node type, as in `user=[train_users, test_users]`. A node type is
+            left out if any of its columns held text. Otherwise it gets the type of its first column.
     """
     id_types = {}
     for node_type, (first, *others) in columns_by_node_type.items():
@@ -121,9 +137,10 @@ def numeric_id_types(**columns_by_node_type: Sequence[Labels]) -> dict[str, str]
 
 
 def index_of(names: Sequence[str]) -> dict[str, int]:
-    """Map each id in `names` to its position.
+    """Return a dict from each id in `names` to its position in that list.
 
-    A stored run may hold `1001.0` for the id that is now read as `1001`. The result then has both spellings.
+    A saved training run may list the id "1001" as "1001.0". So if the last id ends in ".0", every id with that ending
+    is also a key without the ending.
     """
     positions = {name: position for position, name in enumerate(names)}
     if not names or not names[-1].endswith(".0"):

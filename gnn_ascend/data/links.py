@@ -21,7 +21,8 @@ class Links(Nodes):
 
     Attributes:
         train, valid, test: sorted (n, 2) pairs of node indices, the lower index first.
-        edges: the directed edges of all three splits. `message_edge_mask` says which of them a model may use.
+        edges: (edges, 2) the directed edges of all three splits. A model must not pass messages along the validation
+            and test links.
         probe: the indices of the labelled "train", "valid" and "test" nodes, for a linear probe of the embeddings.
     """
 
@@ -37,9 +38,9 @@ class Links(Nodes):
         return self
 
     def message_edge_mask(self) -> np.ndarray:
-        """Return a (len(edges),) mask of the edges that may pass messages.
+        """Return a (len(edges),) boolean mask that is True for the edges along which a model may pass messages.
 
-        The mask hides both directions of each validation and test link.
+        It is False for both directions of each validation and test link, so that the model cannot see those links.
         """
         return ~contains(distinct_pairs(self.valid, self.test), np.sort(self.edges))
 
@@ -80,8 +81,13 @@ class LinkShares:
         Directions are ignored. Self-loops and edges to nodes of other node types are in no split.
 
         Args:
-            data: a graph that has been `checked`.
-            whole: whether all links train, as in a refit.
+            data: the graph, already validated by its `checked()`.
+            random: the generator that draws the split.
+            whole: whether all links go to training, with none held out.
+
+        Returns:
+            The same graph, whose `train`, `valid` and `test` are (n, 2) node pairs. The last two have the fractions
+            `valid_links` and `test_links` of all pairs.
 
         Raises:
             InputError: if no link is left to train on or, without `whole`, to test on.

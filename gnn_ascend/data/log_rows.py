@@ -27,7 +27,8 @@ def checked_rows(split: str, rows: dict[str, Rows], limits: Sequence[int]) -> Ro
 
     Args:
         split: "train", "valid" or "test".
-        rows: the interactions of all splits, by split.
+        rows: for each split, its columns of equal length, by name: (n, 2) user-item "pairs", and perhaps (n,) "times",
+            "weights" and "ratings".
         limits: the numbers of users and of items, which all indices must be below.
 
     Raises:
@@ -50,7 +51,12 @@ def _is_sorted_by_user(pairs: np.ndarray) -> bool:
 
 
 def rows_of_users(rows: Rows, users: range) -> Rows:
-    """Return views of the interactions of a range of users. `rows` must be sorted by user."""
+    """Return the interactions of the users whose indices are in the range `users`, as views of the same columns.
+
+    Args:
+        rows: the interactions, sorted by user, as columns of equal length, by name: (n, 2) user-item "pairs", and
+            perhaps (n,) "times", "weights" and "ratings".
+    """
     user_of_row = rows["pairs"][:, 0]
     start = bisect.bisect_left(user_of_row, users.start)
     stop = bisect.bisect_left(user_of_row, users.stop)
@@ -58,13 +64,14 @@ def rows_of_users(rows: Rows, users: range) -> Rows:
 
 
 def user_ranges(*parts: Rows, size: int | None = None) -> Iterator[range]:
-    """Yield consecutive ranges that cover all user indices, to pass over interactions a block at a time.
+    """Yield consecutive ranges of user indices, from 0 to 2^31, to pass over interactions a block at a time.
 
-    The memory-mapped pages of `parts` are released after each range.
+    After each range, the memory that memory-mapped `parts` occupy is freed.
 
     Args:
-        parts: sets of interactions, each sorted by user.
-        size: about the most interactions of each part that a range has. None means `disk.BLOCK`.
+        parts: sets of interactions, such as splits. Each is a dict of columns, with (n, 2) user-item "pairs" sorted by
+            user.
+        size: about the most interactions that a range has in each part. None means `disk.BLOCK` (2^21).
     """
     step = size or disk.BLOCK
     boundaries = set()
@@ -77,7 +84,12 @@ def user_ranges(*parts: Rows, size: int | None = None) -> Iterator[range]:
 
 
 def sort_rows(rows: Rows) -> Rows:
-    """Return the interactions sorted by user and then by time. Interactions that tie keep their order."""
+    """Return the interactions sorted by user and then by time. Interactions that tie keep their order.
+
+    Args:
+        rows: columns of equal length, by name: (n, 2) user-item "pairs", and perhaps (n,) "times", "weights" and
+            "ratings". Without "times", only the user decides the order.
+    """
     if "times" in rows:
         order = np.argsort(rows["times"], kind="stable")
     else:
@@ -88,10 +100,16 @@ def sort_rows(rows: Rows) -> Rows:
 
 
 def move_rows_to_train(rows: dict[str, Rows], splits: Sequence[str], scratch: Path | None) -> dict[str, Rows]:
-    """Return the interactions by split, with all those of `splits` moved to "train" and sorted again.
+    """Merge the interactions of several splits into the training split.
 
     Args:
+        rows: for each split, its columns of equal length, by name: (n, 2) user-item "pairs", and perhaps (n,) "times",
+            "weights" and "ratings".
+        splits: the names of the splits to merge, including "train", such as ("train", "valid").
         scratch: a folder in which to keep the new columns as memory-mapped files. None keeps them in memory.
+
+    Returns:
+        A new dict like `rows`, in which "train" is sorted by user and time, and the other merged splits are empty.
     """
     parts = [rows[split] for split in splits]
     column_names = list(parts[0])

@@ -39,8 +39,8 @@ def parse_metapaths(texts: Sequence[str | Sequence[str]], relations: Collection[
     """Parse meta-paths such as "user-item-user" into lists of node types, such as ["user", "item", "user"].
 
     Args:
-        texts: the value of `dataset.metapaths`.
-        relations: the names of the relations that a meta-path may follow, besides "user-item".
+        texts: the meta-paths, each as one string or as a list of node types.
+        relations: the names of the relations, such as "item-genre", that a meta-path may follow besides "user-item".
 
     Raises:
         InputError: if a meta-path is listed twice, or is not a round trip from users or items along the relations.
@@ -76,9 +76,10 @@ def require_round_trip(path: list[str], type_pairs: list[list[str]]) -> None:
 
 
 def default_metapaths(relations: Collection[str]) -> list[list[str]]:
-    """Return the meta-paths that go there and back along the interactions and along each relation of users or items.
+    """Return the meta-paths to use if the user lists none, each as the list of node types that it visits.
 
-    The relation "item-genre" gives item-genre-item. A relation within one type, such as "user-user", is one step.
+    They are user-item-user, item-user-item, and a round trip from users or items along each of the named `relations`.
+    The relation "item-genre" gives ["item", "genre", "item"], and "user-user" gives ["user", "user"].
     """
     paths = []
     for first, second in [["user", "item"], *map(relation_types, relations)]:
@@ -90,7 +91,12 @@ def default_metapaths(relations: Collection[str]) -> list[list[str]]:
 
 
 def walkable_metapaths(paths: list[list[str]], relations: Collection[str]) -> list[list[str]]:
-    """Return the meta-paths whose every step follows "user-item" or one of `relations`, and warn of the others."""
+    """Return the meta-paths that use only the interactions and the given relations. Warn of each other meta-path.
+
+    Args:
+        paths: the meta-paths, each as the node types that it visits, such as ["item", "genre", "item"].
+        relations: the names of the relations that have edges, such as "item-genre". Either direction may be used.
+    """
     type_pairs = [{"user", "item"}, *(set(relation_types(name)) for name in relations)]
     walkable = []
     for path in paths:

@@ -42,7 +42,8 @@ class Network(Interactions):
     def checked(self) -> Self:
         """Return a copy with sorted splits, after validating the interactions, the relations and the meta-paths.
 
-        Raises InputError if any of them does not fit the node types and their `sizes`.
+        Raises InputError for an unknown node type, an index past its type's number of nodes, an id that is listed
+        twice, or a meta-path that is not a round trip from users or items along the relations.
         """
         data = super().checked()
         data.sizes = {"user": data.num_users, "item": data.num_items}
@@ -85,7 +86,9 @@ class Network(Interactions):
         return data
 
     def whole(self, scratch: Path | None = None) -> Self:
-        """Return a copy for a refit: all pairs are in the training split, and no relation holds a pair back.
+        """Return a copy in which all user-item pairs are in the training split, to train again on all data.
+
+        A relation between users and items gets back the validation and test pairs that were removed from it.
 
         Args:
             scratch: a folder in which to keep the new split as a memory-mapped file. None keeps it in memory.
@@ -113,16 +116,17 @@ class Network(Interactions):
         return {node_type: range(first_indices.get(node_type, 0), size) for node_type, size in self.sizes.items()}
 
     def others(self) -> list[str]:
-        """Return a name such as "genre-Comedy" for each node that is not in `user_ids` or `item_ids`."""
+        """Return a name "TYPE-ID", such as "genre-Comedy", for each node that is not in `user_ids` or `item_ids`."""
         names = []
         for node_type, indices in self._auxiliary_indices().items():
             names += [f"{node_type}-{node}" for node in self.other_ids.get(node_type, indices)]
         return names
 
     def relation_edges(self) -> np.ndarray:
-        """Return all relations as the undirected edges of one homogeneous graph, without self-loops.
+        """Return all relations, such as item-genre, as the undirected edges of one graph, without self-loops.
 
-        That graph numbers the users first, then the items, then the nodes of `others()`.
+        That graph numbers the users first, then the items, then all other nodes, such as genres, type after type. The
+        user-item interactions are not included.
 
         Returns:
             Sorted, distinct (n, 2) pairs of node indices, the lower index first.

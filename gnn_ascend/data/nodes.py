@@ -33,8 +33,8 @@ _SMALLEST_ROW_SUM = np.float32(1e-12)  # so that normalising leaves a row of zer
 class Nodes(Data):
     """A graph with node features and targets, whose labelled nodes are split into training, validation and test.
 
-    The trainer works with the result of `checked`. In a heterogeneous graph, `node_ids`, `features` and the targets
-    describe the node type to predict. The nodes of the other types are numbered after `node_ids`, type after type.
+    In a heterogeneous graph, `node_ids`, `features` and the targets describe the node type to predict. The nodes of the
+    other types are numbered after `node_ids`, type after type. The trainer calls `checked()` to validate the arrays.
 
     Attributes:
         node_ids: the id of each node, by index.
@@ -95,7 +95,10 @@ class Nodes(Data):
         return {"edges": len(self.edges)}
 
     def others(self) -> list[str]:
-        """Return a name such as "venue-KDD" for each node whose type is not the one to predict and has no features."""
+        """Return a name "TYPE-ID", such as "venue-KDD", for each node of the other node types that have no features.
+
+        The other node types are all but the one to predict. A model learns an embedding for each of these nodes.
+        """
         names = []
         for node_type, ids in self.other_ids.items():
             if node_type not in self.other_features:
@@ -216,7 +219,10 @@ class Nodes(Data):
         self.values[nodes, 0] = clip_and_count(targets, usual_range(targets), "targets")
 
     def whole(self, scratch: Path | None = None) -> Self:
-        """Return a copy in which the nodes of all splits are training nodes, for a refit. `scratch` is not used."""
+        """Return a copy in which the validation and test nodes are training nodes too, to train again on all data.
+
+        Outliers among regression targets are clipped again, over all those nodes. `scratch` is not used.
+        """
         data = copy.copy(self)
         data.train = np.concatenate([self.train, self.valid, self.test])
         data.valid = self.valid[:0]
@@ -288,9 +294,9 @@ def require_finite_rows(where: str, features: Any, ids: list[str]) -> None:
 
 
 def tidy_edges(edges: np.ndarray, symmetric: bool) -> np.ndarray:
-    """Drop repeats from (n, 2) (source, destination) edges, and sort them by destination, as the kernels read them.
+    """Return (n, 2) (source, destination) edges without repeats, sorted by destination and then by source.
 
-    With `symmetric`, the reverse of each edge is added too.
+    That is the order in which the kernels read them. With `symmetric`, the reverse of each edge is added too.
     """
     destination_first = edges[:, ::-1]
     if symmetric:
@@ -301,7 +307,10 @@ def tidy_edges(edges: np.ndarray, symmetric: bool) -> np.ndarray:
 
 
 def row_normalised(features: Any) -> Any:
-    """Scale each row of dense or sparse (nodes, width) features so that its absolute values add up to 1."""
+    """Return a copy of (nodes, width) features in which each row's absolute values add up to 1.
+
+    A NumPy array gives a NumPy array, and a SciPy sparse array gives CSR. A row of zeros stays zero.
+    """
     if scipy.sparse.issparse(features):
         row_sums = np.maximum(abs(features).sum(1), _SMALLEST_ROW_SUM)
         return (features * (1 / row_sums).reshape(-1, 1)).tocsr()

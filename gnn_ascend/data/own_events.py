@@ -68,7 +68,14 @@ class OwnEvents(Splitting, TextFormat):
     events: dict[str, float] = field(default_factory=dict, kw_only=True)
 
     def load(self, request: Request) -> Interactions:
-        """Read the user's interactions, test file and relations, and return them split for ranking or rating."""
+        """Read the user's table of interactions, with any test file and relations, and split it.
+
+        Args:
+            request: gives the task ("ranking" or "rating"), the seed of the split, and any tables passed in memory.
+
+        Returns:
+            The training, validation and test pairs of users and items. For rating, the subclass `Ratings`.
+        """
         request.require("interactions or ratings", "ranking", "rating")
         path = request.table("path", self.path)
         test_path = request.table("test_path", self.test_path)
@@ -100,9 +107,13 @@ class OwnEvents(Splitting, TextFormat):
         return data
 
     def files(self, request: Request) -> list[str | None]:
-        """Return the paths that `load` would read, by which the cache tells whether its copy is current.
+        """Return the paths that `load` would read, by which the data cache tells whether its copy is current.
 
-        A path that is not set is None.
+        Args:
+            request: says whether the model uses relations, such as item-genre.
+
+        Returns:
+            `path` and `test_path`, each None if it is not set, and then the relations' files if the model uses those.
         """
         paths = [self.path, self.test_path]
         if request.takes_relations:
@@ -110,7 +121,13 @@ class OwnEvents(Splitting, TextFormat):
         return paths
 
     def rated(self, request: Request) -> bool:
-        """Return whether the table has a column of ratings, which decides the task of a model that can rate or rank."""
+        """Return whether the table has a column of ratings, which decides the task of a model that can rate or rank.
+
+        The result is True, without reading the table, if the setting `rating` names a column or no table is given.
+
+        Args:
+            request: may hold the table in memory, in place of the file at `path`.
+        """
         path = request.table("path", self.path)
         if path is None or self.rating is not None:
             return True  # a missing path is left for `load` to report

@@ -76,7 +76,12 @@ class OwnGraph(LinkShares, NodeTypeSettings):
     edge_type: int | str | None = None
 
     def load(self, request: Request) -> Nodes:
-        """Read the user's tables, and return the graph with its features, its targets and its split of the nodes."""
+        """Read the user's tables, and return the graph with its features, its targets and its split of the nodes.
+
+        Args:
+            request: gives the task, which must be "classification", the seed of the split, and any tables that were
+                passed in memory in place of files.
+        """
         request.require("graph", "classification")
         edge_source = request.table("edges", self.edges)
         node_source = request.table("nodes", self.nodes)
@@ -109,9 +114,10 @@ class OwnGraph(LinkShares, NodeTypeSettings):
         return data
 
     def files(self, request: Request) -> list[str | None]:
-        """Return the paths that `load` would read, by which the cache tells whether its copy is current.
+        """Return the paths that `load` would read, by which the data cache tells whether its copy is current.
 
-        A path that is not set is None.
+        These are `edges`, `nodes` and `features`, each None if it is not set, and then the files of the relations and
+        of the other node types. `request` is not used.
         """
         return [
             self.edges,

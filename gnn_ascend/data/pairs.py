@@ -97,6 +97,11 @@ def row_offsets(sorted_pairs: np.ndarray, users: range, dtype: Any = np.int64) -
     """Return the CSR row pointers of sorted (user, item) pairs, with shape (len(users) + 1,).
 
     The pairs of `users[k]` are `sorted_pairs[offsets[k] : offsets[k + 1]]`. Every pair's user must be in `users`.
+
+    Args:
+        sorted_pairs: (n, 2) user and item indices, sorted by user.
+        users: consecutive user indices, one for each row of the CSR matrix.
+        dtype: the integer type of the result.
     """
     counts = np.zeros(len(users) + 1, dtype)  # the first stays 0, so that the cumulative sum starts at 0
     for block in disk.blocks(sorted_pairs):
@@ -118,9 +123,10 @@ def latest_of_each(pairs: np.ndarray, times: np.ndarray | None) -> np.ndarray:
 
 
 def latest_of_keys(keys: np.ndarray, times: np.ndarray | None) -> np.ndarray:
-    """Return the index of each distinct key's latest occurrence in (n,) packed pair `keys`, ordered by key.
+    """Return the index in `keys` of each distinct key's latest occurrence, in ascending order of the keys.
 
     Args:
+        keys: (n,) non-negative int64 values, such as user-item pairs packed as `user << 32 | item`.
         times: (n,) each row's time. With None, or among equal times, the last row is the latest.
     """
     if times is not None:

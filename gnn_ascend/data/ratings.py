@@ -17,7 +17,9 @@ from gnn_ascend.errors import InputError
 
 @dataclass
 class Ratings(Network):
-    """The data of a rating task: user-item pairs and relations as in `Network`, with a rating for each pair.
+    """The data of a rating task: split user-item pairs with a rating for each, and relations such as item-genre.
+
+    The pairs, the ids and the relations are the fields of the base class `Network`.
 
     Attributes:
         values: the (n,) ratings of the "train", "valid" and "test" splits, in the order of each split's pairs.
@@ -28,15 +30,18 @@ class Ratings(Network):
     def checked(self) -> Self:
         """Return a validated copy in which each split's pairs are sorted, together with their ratings.
 
-        A pair that a split has twice keeps its last rating. Extreme training and validation ratings are clipped,
-        and test ratings stay as they are.
+        A pair that a split has twice keeps its last rating. Outliers, such as a 999 among ratings from 1 to 5, are
+        clipped in the training and validation splits, and stay in the test split. Raises InputError for an index out of
+        range, or a rating that is absent or not finite.
         """
         data = super().checked()
         data._clip_ratings(("train", "valid"))
         return data
 
     def whole(self, scratch: Path | None = None) -> Self:
-        """Return a copy for a refit, in which all ratings are in the training split and extreme ones are clipped.
+        """Return a copy in which all ratings are in the training split, to train again on all data.
+
+        Outliers, such as a 999 among ratings from 1 to 5, are clipped.
 
         Args:
             scratch: a folder in which to keep the new split as a memory-mapped file. None keeps it in memory.

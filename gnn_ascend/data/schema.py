@@ -10,11 +10,12 @@ ORDER = "order"  # the unit of times that only say what came first, such as bask
 
 @dataclass(frozen=True)
 class TimeSchema:
-    """How the ambiguous cells in a column of times are read. A field is None until some table has needed it.
+    """The decisions on how to read ambiguous cells in a column of times, kept so that later tables are read alike.
 
     Attributes:
-        date_order: "dmy", "mdy" or "ymd", for dates such as 03/04/05.
-        unit: what a bare number counts, as in `dataset.time_unit`.
+        date_order: "dmy", "mdy" or "ymd", for dates such as 03/04/05. None until a table has needed it.
+        unit: what a bare number counts: "s", "ms", "us" or "ns" since 1970, "days" for a spreadsheet's serial dates, or
+            "order" for numbers that only say what came first. None until a table has needed it.
         has_stamps: whether a number that is as large as a Unix timestamp is one, whatever `unit` says.
         is_order: whether the table's times were only an order, and so are not in seconds.
     """
@@ -68,7 +69,10 @@ class TableSchema:
     columns: dict[str, ColumnSchema] = field(default_factory=dict)
 
     def heading(self, role: str) -> str | None:
-        """Return the heading of the column with that role, such as "user". None if the table lacked it, or a header."""
+        """Return the heading of the column that has the `role`, such as "userId" for the role "user".
+
+        The result is None if the table had no header, or no column with that role.
+        """
         if self.header is None or role not in self.positions:
             return None
         return self.header[self.positions[role]]

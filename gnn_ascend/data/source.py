@@ -33,12 +33,13 @@ class Request:
         root: the folder of the public datasets, each of which is in `<root>/<dataset>/`.
         url: the server from which public datasets are downloaded.
         tables: the tables that were passed in memory, each under the `dataset` key that would name its file.
-        whole: whether all rows will be trained on, as in a refit, so that the source need not split them.
+        whole: whether all rows will be trained on, so that the source need not split them.
         taken: the keys of `tables` that the source has asked for so far. The trainer refuses an unread table.
         uses: the optional inputs that the model declares, such as "relations", "metapaths" or "sequences". With None,
-            the task decides whether relations are read.
+            relations are read only for a rating task.
         links: whether a node model learns by link prediction, and so needs no labels.
-        recipe: in a refit, the kept part of the old run's `Nodes.recipe`, which says how tables became a graph.
+        recipe: in a refit (training a finished run's model again on all data), how that run turned its node tables into
+            features, as JSON. Otherwise empty.
         scratch: a folder for rows that need not be in memory, or None. It lasts until the data is stored.
         schema: in a refit, how the old run read its table of interactions.
         unused: the settings that the source has found to have no effect, each with the reason.
@@ -67,14 +68,20 @@ class Request:
 
     @property
     def ignores_relations(self) -> bool:
-        """Whether the model declares its inputs, and neither relations (such as item-genre) nor meta-paths are one."""
+        """Whether the model has declared that it does not use relations between nodes, such as item-genre.
+
+        That is so if `uses`, the model's list of optional inputs, is set and has neither "relations" nor "metapaths".
+        """
         if self.uses is None:
             return False
         return "relations" not in self.uses and "metapaths" not in self.uses
 
     @property
     def takes_relations(self) -> bool:
-        """Whether the source should read relations such as item-genre: for ratings, or if the model declares a use."""
+        """Whether a data source should read relations between nodes, such as item-genre.
+
+        It should for a rating task, and for a model that lists "relations" or "metapaths" among its inputs (`uses`).
+        """
         if self.task == "rating":
             return True
         return self.uses is not None and not self.ignores_relations
@@ -98,9 +105,14 @@ class Request:
             )
 
     def table(self, key: str, path: str | None) -> str | InMemory | None:
-        """Return the table that was passed in memory for the setting `dataset.<key>`, or else that setting's `path`.
+        """Return what to read for one of a dataset's tables: a table that the user passed in memory, or else a path.
 
-        Either can be passed to `read_table`. The result is None if there is neither.
+        Args:
+            key: the table's setting without the prefix `dataset.`, such as "edges". Tables in memory have such keys.
+            path: the value of that setting, or None if it is not set.
+
+        Returns:
+            The table in memory if there is one, which is then marked as read. Otherwise `path`.
         """
         if key not in self.tables:
             return path
@@ -114,7 +126,12 @@ class Request:
         return np.random.default_rng([self.seed, 0])
 
     def require(self, dataset: str, *tasks: str) -> None:
-        """Raise InputError unless the requested task is among the `tasks` that the dataset of that name supports."""
+        """Raise InputError unless the task of this request, `self.task`, is one that a dataset supports.
+
+        Args:
+            dataset: the dataset's name, for the message.
+            tasks: the tasks that the dataset supports, such as "ranking" and "rating".
+        """
         if self.task in tasks:
             return
         message = f"dataset={dataset} is for {' or '.join(tasks)}, not for {self.task}"

@@ -27,6 +27,10 @@ def held_out_counts(sizes: np.ndarray, share: float, rng: np.random.Generator) -
 
     Args:
         sizes: (groups,) the number of rows in each group. An empty group gets the count -1.
+        share: the fraction of all rows to hold out, from 0 to 1.
+
+    Returns:
+        (groups,) the number of rows to hold out of each group.
     """
     order = rng.permutation(len(sizes))
     counts = np.empty_like(sizes)
@@ -35,7 +39,14 @@ def held_out_counts(sizes: np.ndarray, share: float, rng: np.random.Generator) -
 
 
 def share_per_group(groups: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    """Return a mask that holds out a random `share` of each group's rows. `groups` has each row's group index."""
+    """Choose at random the fraction `share` of each group's rows to hold out. Every group keeps at least one row.
+
+    Args:
+        groups: (rows,) the index of each row's group, such as its user or its class.
+
+    Returns:
+        A (rows,) boolean mask, which is True for a held-out row.
+    """
     if not share:
         return np.zeros(len(groups), bool)
     ranks, sizes = _ranks_in_group(groups, rng.permutation(len(groups)))

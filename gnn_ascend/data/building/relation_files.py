@@ -31,9 +31,12 @@ class RelationFile:
 
 
 def relation_files(relations: Mapping[str, str | RelationFile], request: Request) -> dict[str, RelationFile]:
-    """Return a `RelationFile` for each relation in the setting `dataset.relations` or in `request.tables`.
+    """Return where to read each relation from, by the relation's name, such as "item-genre".
 
-    A relation that was only passed as a table in memory gets an empty path.
+    Args:
+        relations: the setting `dataset.relations`: a path or a `RelationFile` (a path and two columns) for each name.
+        request: may hold tables in memory, under keys such as "relations.item-genre". A relation that is given only in
+            that way is in the result too, with an empty path.
     """
     files = {}
     for name, file in relations.items():
@@ -63,6 +66,7 @@ def read_relation(
         name: the relation's name, such as "item-genre", whose node types are in the order of the result.
         source: the path, or the table in memory.
         file: the relation's settings, which may name the two columns.
+        text_format: the settings for reading text, such as the separator, the header and the encoding.
         id_headings: the heading that other tables have for the ids of a node type, such as {"item": "placeID"}.
     """
     setting = f"dataset.relations.{name}={{path:FILE,columns:[FIRST,SECOND]}}"

@@ -24,6 +24,7 @@ def tidy_relations(relations: Relations, known_ids: Mapping[str, list[str]]) -> 
     with no row is dropped too, with a warning.
 
     Args:
+        relations: the two columns of ids of each relation, by its name, such as "item-genre".
         known_ids: the ids of the node types that have a table of their own. If one of a type's ids has a `|` in it,
             that type's cells are not split.
     """
@@ -84,6 +85,7 @@ def require_matching_ids(relations: Relations, interaction_ids: Mapping[str, lis
     node types with the other relations. A node type that only one relation has is not checked.
 
     Args:
+        relations: the two columns of ids of each relation, by its name, such as "item-genre".
         interaction_ids: the "user" and "item" ids of the interactions. Empty for a graph without interactions.
     """
     for node_type in node_types_of(relations):
@@ -108,7 +110,12 @@ def require_matching_ids(relations: Relations, interaction_ids: Mapping[str, lis
 
 
 def reachable_relations(names: Collection[str], start_types: Collection[str] = ("user", "item")) -> list[str]:
-    """Return the names of the relations that touch one of `start_types`, directly or through other relations."""
+    """Return the names of the relations that touch one of `start_types`, directly or through other relations.
+
+    Args:
+        names: the relations, each named by the two node types that it joins, such as "item-genre".
+        start_types: the node types to start from. From "item", both "item-city" and "city-country" are reached.
+    """
     types_by_name = {name: set(relation_types(name)) for name in names}
     reached = set(start_types)
     for _ in names:  # no chain has more steps than there are relations
@@ -139,9 +146,10 @@ def number_relation(name: str, columns: tuple[Labels, Labels], indices: dict[str
 def number_relations(
     relations: Relations, interaction_ids: Mapping[str, list[str]], held_out: np.ndarray
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], dict[str, list[str]]]:
-    """Turn the relations of a `Network` into pairs of node indices, without the validation and test pairs.
+    """Turn relations between ids into pairs of node indices, leaving out the validation and test pairs.
 
     Args:
+        relations: the two columns of ids of each relation, by its name, such as "item-genre".
         interaction_ids: the "user" and "item" ids that already have indices.
         held_out: sorted (n, 2) validation and test pairs, which a relation between users and items must not reveal.
 

@@ -41,10 +41,12 @@ class _ProgressBar:
 
 
 def fetch(dataset: str, request: Request) -> list[Path]:
-    """Return the paths of a public dataset's files, in the catalogue's order, after downloading any that are missing.
+    """Return the local paths of a public dataset's files, after downloading any that are missing.
+
+    The paths are in the order of `CATALOGUE[dataset].files`.
 
     Args:
-        dataset: the dataset's name in `CATALOGUE`.
+        dataset: the dataset's name, such as "gowalla" or "cora".
         request: gives the folder, `<request.root>/<dataset>/`, and the server, `request.url`.
 
     Raises:

@@ -53,9 +53,9 @@ class NumberFile:
         return self.values[self._table_indices(min_width=index + 1)[:, index]]
 
     def fingerprint(self) -> str:
-        """Return a hash of the file's first numbers and a hash of all of them, joined by "-".
+        """Return two hashes of 8 hex digits, joined by "-": of the file's first 256 numbers, and of all its numbers.
 
-        Line endings and separators change neither. A truncated copy of a file differs only in the second.
+        Line endings and separators change neither hash. A truncated copy of a file differs only in the second hash.
         """
         digests = []
         for values in (self.values[:FINGERPRINT_HEAD], self.values):
@@ -86,6 +86,9 @@ class NumberFile:
 
 def read_number_file(path: Path) -> NumberFile:
     """Read a text file of non-negative numbers that are separated by spaces, tabs, commas, semicolons or |.
+
+    Returns:
+        The file's `path`, all its numbers in order as float64 `values`, and the count on each line as `line_lengths`.
 
     Raises:
         InputError: if the file is empty or holds anything else, with the line.

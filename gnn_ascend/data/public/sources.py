@@ -45,7 +45,12 @@ class PublicInteractions(Splitting):
     relations: list[str] | None = None
 
     def load(self, request: Request) -> Interactions:
-        """Download the benchmark's files if they are missing, and return the split interactions or ratings."""
+        """Download the benchmark's files if they are missing, and return the split interactions or ratings.
+
+        Args:
+            request: gives the task ("ranking" or "rating"), the seed of the split, the folder of the public datasets,
+                and the server to download from.
+        """
         choices = [name for name, entry in CATALOGUE.items() if entry.layout != "planetoid"]
         require_choice("dataset.name", self.name, choices)
         entry = CATALOGUE[self.name]
@@ -155,7 +160,12 @@ class PublicNodes(LinkShares):
     normalise: bool = True
 
     def load(self, request: Request) -> Nodes:
-        """Download the graph's files if they are missing, and return its edges, features, classes and split."""
+        """Download the graph's files if they are missing, and return its edges, features, classes and split.
+
+        Args:
+            request: gives the task, which must be "classification", the folder of the public datasets, and the server
+                to download from.
+        """
         choices = [name for name, entry in CATALOGUE.items() if entry.layout == "planetoid"]
         require_choice("dataset.name", self.name, choices)
         request.require(self.name, "classification")

@@ -78,7 +78,7 @@ class BlockParser:
         self._complete_cells = rf"\A(?:{self._cell}[{self._cell_ends}])*"  # the well-formed start of a text
 
     def ends_in_quotes(self, text: str) -> bool:
-        """Return whether the text stops inside a quoted cell, so that more lines are needed to finish its last row."""
+        """Return whether CSV `text` stops inside a quoted cell, so that its last row needs more lines."""
         if not self.quoted or '"' not in text:
             return False
         return _matches(self._with_delimiter(text), rf"{self._complete_cells}{self._padding}{_OPEN_QUOTED_CELL}\z")
@@ -89,6 +89,10 @@ class BlockParser:
         Args:
             width: the number of cells that a row should have. Rows of other widths are returned too.
             lines_above: the number of the file's lines before `text`.
+
+        Returns:
+            The `cells` as an Arrow table of strings, the (rows,) `widths` (numbers of cells) and starting `lines` of
+            the rows, and the number of the text's `last_line` in the file.
 
         Raises:
             InputError: if a quote is misplaced or never closes.

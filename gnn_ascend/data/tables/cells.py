@@ -88,7 +88,10 @@ def dictionary_encode(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
 
 
 def rarely_repeats(column: pa.ChunkedArray) -> bool:
-    """Return whether a column is long and its first rows are nearly all distinct, so that encoding it saves little."""
+    """Return whether over 99% of a column's first `SAMPLE` (65,536) cells are distinct. A shorter column gives False.
+
+    Dictionary-encoding such a column would save little.
+    """
     if len(column) < SAMPLE:
         return False
     distinct_cells, _ = dictionary_encode(column[:SAMPLE])
@@ -235,7 +238,8 @@ def to_numbers(column: pa.ChunkedArray, decimal: str | None, missing: Collection
     """Convert a column to (rows,) float64 values, with NaN for the cells in `missing`.
 
     Args:
-        decimal: `dataset.decimal`. With None, the column's cells decide between a decimal point and a comma.
+        decimal: the decimal mark that the user set: "point", "comma", "." or ",". With None, the cells decide.
+        missing: the texts that stand for no value, such as "NA".
 
     Raises:
         BadCell: for a cell that is no number, or whose decimal mark is ambiguous.
@@ -277,9 +281,10 @@ def read_numbers(
     """Convert a column to numbers, and find out which decimal mark it uses.
 
     Args:
-        decimal: `dataset.decimal`. With None, the column's cells decide between a decimal point and a comma.
+        decimal: the decimal mark that the user set: "point", "comma", "." or ",". With None, the cells decide.
         missing: the cells that stand for no value.
-        decided: the decimal mark of an earlier table. It settles cells such as 1,234.
+        decided: the decimal mark, "." or ",", that an earlier table had in this column, or None. It settles ambiguous
+            cells such as 1,234.
 
     Returns:
         The (rows,) float64 values, with NaN for the cells in `missing`, and the decimal mark, "." or ",". If no cell

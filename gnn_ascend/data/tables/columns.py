@@ -124,10 +124,11 @@ class Column:
         return names
 
     def matching_positions(self, header: Sequence[str]) -> list[int]:
-        """Return the positions in `header` of the headings that best fit this column, or [] if none fits.
+        """Return the positions in `header`, a table's headings, at which this wanted column may be, or [] if none fits.
 
-        If the user gave a heading, only that one fits. Otherwise the first of these that the header has wins: the
-        earlier table's heading, the preferred heading, the role's usual names, and the role's fallback names.
+        If the user gave a heading, only that heading fits. Otherwise the first of these that the header has wins: the
+        heading that the column had in an earlier table, the `preferred` heading, a usual name for what the column holds
+        (such as "customer" for users), and a weaker name (such as "session").
         """
         if isinstance(self.heading_or_position, str):
             return _positions_of(self.heading_or_position, header)
@@ -154,9 +155,10 @@ class Column:
         return []
 
     def is_mentioned_in(self, heading: str) -> bool:
-        """Return whether a heading contains one of this column's usual names, as `from_paper` contains "from".
+        """Return whether a heading contains a usual name for this column, such as "from" for an edge's source.
 
-        The name must be a whole word of the heading, or have at least four letters and start the heading.
+        The name must be a whole word of the heading, as in `from_paper`, or have at least four letters and start the
+        heading.
         """
         names = self._usual_names()
         if not set(names).isdisjoint(split_into_words(heading)):
@@ -165,9 +167,10 @@ class Column:
         return normalize_heading(heading).startswith(prefixes)
 
     def fixed_position(self, header: Sequence[str] | None, width: int) -> int | None:
-        """Return this column's position if that is known without looking at headings, and otherwise None.
+        """Return this column's position from 0 if that is known without looking at headings, and otherwise None.
 
-        It is known if the user gave a position, or if the table has no header and is as wide as the earlier table.
+        It is known if the user gave a position. It is also known if the table has no header and has as many columns as
+        the earlier table that `self.schema` records, such as a run's training data.
 
         Args:
             header: the table's headings, or None if it has none.
@@ -191,10 +194,14 @@ def _positions_of(name: str, header: Sequence[str]) -> list[int]:
 
 
 def conventional_roles(columns: Sequence[Column]) -> tuple[str, ...]:
-    """Return the roles of a file's columns, in order, for a format that fixes the order, such as Matrix Market.
+    """Return what each column holds, in order, in a file format that has no headings, such as Matrix Market.
 
-    The wanted `columns` tell whether the file holds interactions (user, item, rating, time) or edges (src, dst,
-    weight). For anything else, their own order is returned.
+    Args:
+        columns: the wanted columns, each with its role (what it holds, such as "user" or "time").
+
+    Returns:
+        ("user", "item", "rating", "time") if a "user" column is wanted, or ("src", "dst", "weight") if a "src" column
+        is. Otherwise the roles of `columns`, in their order.
     """
     roles = tuple(column.role for column in columns)
     if "user" in roles:
@@ -224,18 +231,21 @@ def locate_columns(
     by_order: bool,
     default_roles: Sequence[str] = (),
 ) -> dict[str, int]:
-    """Find the wanted columns in a table, and return each role's position from 0. An absent optional role is left out.
-
-    The user's choices and the headings decide first, then a well-known layout, and last the order of the columns.
+    """Find the wanted columns in a table: by the user's choices and the headings, or else by the columns' order.
 
     Args:
         path: the table, for messages.
-        columns: the wanted columns.
+        columns: the wanted columns, each with its role (what it holds, such as "user" or "time").
         header: the table's headings, or None if it has none.
         width: the table's number of columns.
         by_order: whether roles that no heading names may take the remaining columns, if there are exactly as many.
             In a table with no header they always may.
-        default_roles: the roles of the first columns, if a table with no header has a well-known layout.
+        default_roles: the roles of the first columns, if a table with no header has a well-known layout, such as
+            MovieLens's (user, item, rating, time).
+
+    Returns:
+        The position from 0 of each role's column, such as {"user": 0, "item": 2}. An absent optional column is left
+        out.
 
     Raises:
         InputError: if a required column is absent, or if the choice is ambiguous.

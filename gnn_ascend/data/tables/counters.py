@@ -20,7 +20,7 @@ def is_row_counter(heading: str, column: pa.ChunkedArray) -> bool:
     """Return whether a column only numbers the table's rows, and so is neither an id nor a feature.
 
     A heading that only programs write, such as "Unnamed: 0", is enough. Under a heading such as "index" or "row_id",
-    the cells must also be whole numbers that seldom repeat.
+    the cells must also be whole numbers that occur at most `MAX_ROWS_PER_VALUE` (4) times each on average.
     """
     if _GENERATED_HEADING.fullmatch(normalize_heading(heading)):
         return True

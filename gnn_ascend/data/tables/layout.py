@@ -117,8 +117,12 @@ def find_layout(
         path: the file, for messages.
         sample: the file's first lines.
         columns: the columns that the caller wants. A row with their names is a header.
-        form: the user's settings, which may fix the separator.
-        ids: values that are known to be data, and so never start a comment.
+        form: the user's settings for reading text, which may fix the separator.
+        ids: known ids, such as a node table's. A row that starts with one of them is never a comment.
+
+    Returns:
+        The chosen `separator`, the sample's `rows` split by it, the table's `width` in columns, and `start`, the index
+        of the table's first row below any title or comments.
 
     Raises:
         InputError: if the file is empty, or if data lies above its header.
@@ -148,9 +152,9 @@ def is_comment(
 
     Args:
         cells: the row's cells.
-        data_columns: each column's cells in some ordinary rows of the table.
+        data_columns: for each column, a sample of its cells from rows that are known to be data.
         header: the table's headings, if it has any. A comment may repeat them.
-        ids: values that are known to be data.
+        ids: known ids, such as those of a node table.
     """
     if cells[0] in ids:
         return False
@@ -276,10 +280,12 @@ class Layout:
         return None
 
     def plausibility(self) -> tuple[int, bool, int]:
-        """Return a sort key that is higher the more likely this layout's separator is the file's real one.
+        """Return a sort key that is higher the more likely this layout's separator is the text file's real one.
 
-        It ranks by the required columns that the first row names, then by whether most rows split evenly, then by how
-        many do. A space never counts as an even split, since spaces also occur within cells.
+        Returns:
+            The number of required columns that the table's first row names; whether over half of the sampled rows split
+            into the same number of cells, at least two; and how many rows have the most common number of cells. The
+            second is False if the separator is a space, since spaces also occur within cells.
         """
         most_rows_agree = 2 * self._num_rows_of_width > len(self._unmarked_indices)
         splits_evenly = self.separator != " " and self.width > 1 and most_rows_agree
@@ -297,9 +303,10 @@ class Layout:
         )
 
     def trim_width(self, width: int) -> int:
-        """Return `width`, or only the number of columns in use if over `MAX_SPARE_COLUMNS` empty ones follow those.
+        """Return how many of a text table's `width` columns to keep.
 
-        A spreadsheet may end every row with a separator for each of its thousands of empty columns.
+        All are kept, unless over `MAX_SPARE_COLUMNS` (64) columns at the end are empty in all sampled rows. Then those
+        empty columns are dropped. A spreadsheet may end every row with a separator for each of thousands of them.
         """
         used_width = 0
         for row in self.rows[self.start :]:
@@ -314,9 +321,11 @@ class Layout:
         return list(zip(*(cells for cells in rows if len(cells) == width), strict=True))
 
     def guess_roles(self) -> Sequence[str]:
-        """Return the roles of the columns of a table with no header, or () if its values fit no well-known layout.
+        """Guess from its values what each column of a table with no header holds.
 
-        The layouts are (user, item, rating, time), as in MovieLens, and (src, dst, weight), as in an edge list.
+        Returns:
+            ("user", "item", "rating", "time") for four columns like MovieLens's, ("src", "dst", "weight") for a
+            weighted edge list, or () if neither fits.
         """
         columns = self._columns_from(self.start)
         if len(columns) < 3 or not all(map(_NUMBER.fullmatch, columns[2])):
@@ -339,7 +348,7 @@ class Layout:
 
         Args:
             path: the file, for messages.
-            ids: values that are known to be data.
+            ids: known ids, such as a node table's. Finding one in the first row shows that the row is data.
 
         Raises:
             InputError: if nothing tells, so that the user must set `dataset.header`.

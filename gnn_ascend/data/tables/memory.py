@@ -85,7 +85,10 @@ def id_text(value: Any) -> str:
 
 @contextmanager
 def open_memory(source: InMemory) -> Iterator[RowSource]:
-    """Open a table in memory as a source of rows. Messages number its rows from 0, as `iloc` does."""
+    """Open a table in memory, such as a data frame, for reading. Messages number its rows from 0, as `iloc` does.
+
+    Use it in a `with` statement. It gives a `RowSource`, which has the headings and reads columns in batches.
+    """
     table = source.to_arrow()
     batches = partial(slice_into_batches, table, first_line=0)
     yield RowSource(header_or_none(table.column_names), table.num_columns, batches, unit="row at position")

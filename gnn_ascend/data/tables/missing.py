@@ -26,11 +26,15 @@ def find_missing_words(
     Among numbers, every such word is certain. Among names, "NA" or "None" could be a name too.
 
     Args:
-        role: the column's role. In a "split" column every such word is certain. In a "label" column the doubtful
-            words are not returned, since `read_target` judges them.
-        missing_setting: `dataset.missing`. If it is set, exactly its words stand for no value.
-        ids: values that are known to be data. If there are any, doubtful words are not returned: they are unknown ids.
+        column: the ids or the text to search.
+        role: what the column holds, such as "user". In a "split" column every such word is certain. In a "label" column
+            only the certain words are returned.
+        missing_setting: the words that the user says stand for no value, or None to look for the usual words.
+        ids: known ids, which never stand for no value. If there are any, only the certain words are returned.
         earlier_words: the words that stood for no value in an earlier table, and therefore do here.
+
+    Returns:
+        A list of (word, is_certain), such as [("NULL", True), ("NA", False)].
     """
     candidates = _CANDIDATE_WORDS if missing_setting is None else missing_setting
     words = [word for word in candidates if word and word not in ids and column.find(word) is not None]

@@ -165,7 +165,9 @@ def _with_null_partitions(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 @contextmanager
 def open_parquet(path: Path) -> Iterator[RowSource]:
-    """Open a Parquet file, or a folder of Parquet parts, as a source of rows.
+    """Open a Parquet file, or a folder of Parquet files (parts), as one table.
+
+    Use it in a `with` statement. It gives a `RowSource`, which has the headings and reads columns in batches.
 
     A subfolder such as `city=007` gives its parts a text column "city". A column whose type differs between parts gets
     a type that holds them all.

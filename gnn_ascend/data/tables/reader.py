@@ -37,7 +37,9 @@ MAX_LOGGED_COLUMNS = 10  # unused columns that the log names
 
 @dataclass
 class Table:
-    """The converted columns that were read from a table, by role, with what is needed to name a row in a message.
+    """The columns that were read from a table, converted to ids, numbers or times, with each row's line for messages.
+
+    A column is known by its role, which says what it holds, such as "user", "item" or "time".
 
     Attributes:
         path: the file, folder or table in memory that was read.
@@ -47,7 +49,7 @@ class Table:
         unit: what `lines` counts, such as "line" or "row".
         other_columns: the unconverted cells of the columns that have no role, by heading, if they were asked for.
         two_sided: whether the file declares a bipartite graph, whose two id columns number different things.
-        advice: for some roles, text to append to the message about a bad cell.
+        advice: text to append to the message about a bad cell, by role. A role need not have any.
         schema: what reading the table has decided, so that later tables can be read in the same way.
     """
 
@@ -69,6 +71,9 @@ class Table:
     def locating_bad_cells(self, what: str, advice: str = "") -> Iterator[None]:
         """Turn a BadCell that is raised in the `with` block into an InputError that names the file and the line.
 
+        BadCell is the error for a cell that cannot be converted, and knows only the row's index. The block gives no
+        value.
+
         Args:
             what: the subject of the message, such as "the rating" or "column 'age'".
             advice: text to append to the message, with its leading punctuation.
@@ -85,10 +90,14 @@ class Table:
         """Convert a column's raw cells, and record in the table's `schema` how they are written.
 
         Args:
-            counts: how many of the file's rows each cell stands for. By default one.
+            column: describes the column: its role, such as "user", and the `kind` of value to convert to.
+            cells: the column's cells as they were read from the file.
+            form: the settings for reading cells, such as the decimal mark and the format of dates.
+            counts: (cells,) how many of the file's rows each cell stands for, if repeats were merged. None means one.
 
         Returns:
-            `Labels` if `column.kind` is "id" or "text", and an array of floats if it is "number" or "time".
+            `Labels` (distinct names, and an index for each cell) if `column.kind` is "id" or "text", and (cells,)
+            floats if it is "number" or "time".
 
         Raises:
             InputError: for a cell that cannot be converted, with its line.
@@ -114,7 +123,9 @@ def new_table(path: Path | InMemory, source: RowSource, positions: dict[str, int
     """Return a `Table` that has its headings and schema from the open `source`, but no converted columns yet.
 
     Args:
-        positions: each role's column in `source`.
+        path: the file or the table in memory that is being read.
+        source: that table, opened.
+        positions: the position from 0 of each wanted column, by its role, such as {"user": 0, "item": 1}.
         lines: (rows,) each row's number in the file.
     """
     headings = _unique_headings(source)
@@ -137,13 +148,17 @@ def read_table(
 
     Args:
         path: a text file such as CSV, a Parquet file or folder, JSON Lines, Matrix Market, or a table in memory.
-        columns: the wanted columns. The result has each under its role.
-        form: how the table's text is written.
+        columns: the wanted columns, each with its role (what it holds, such as "user" or "time").
+        form: the settings for reading text, such as the separator, the header and the encoding.
         by_order: whether columns with unknown headings may be told apart by their order.
-        ids: values that are known to be data, so that a first row with one of them is not a header.
+        ids: known ids, such as a node table's, so that a first row with one of them is not taken for a header.
         may_be_empty: whether to accept a table that has a header but no rows.
         others: whether to keep the cells of the columns that have no role, in `Table.other_columns`. A row with a
             missing id is then refused, and not skipped.
+
+    Returns:
+        A `Table` whose `columns` has each role's values: dictionary-encoded `Labels` for ids and text, and (rows,)
+        floats for numbers and times.
 
     Raises:
         InputError: if a required column is absent, a cell cannot be read, or the file is ambiguous.
@@ -176,7 +191,13 @@ def read_table(
 
 
 def log_summary(table: Table, num_rows: int, unused_headings: list[str], num_skipped: int) -> None:
-    """Log one line with a table's number of rows, the column of each role, the unused columns and the skipped rows."""
+    """Log one line that says what was read from a table: how many rows, and which column served for what.
+
+    Args:
+        num_rows: the number of data rows that were kept.
+        unused_headings: the headings of the columns that were not read. The first 10 are listed.
+        num_skipped: the number of rows that were not data, such as titles and comments.
+    """
     summary = ", ".join(f"{role} from {heading}" for role, heading in table.names.items())
     if unused_headings:
         listed = ", ".join(unused_headings[:MAX_LOGGED_COLUMNS])
@@ -189,15 +210,26 @@ def log_summary(table: Table, num_rows: int, unused_headings: list[str], num_ski
 
 
 def read_header(path: Path, columns: Sequence[Column], form: TextFormat) -> list[str] | None:
-    """Return a table's headings, or None if it has no header. The names of `columns` help to recognise the header."""
+    """Open a table, and return its column headings, or None if it has no header.
+
+    Args:
+        columns: the columns that the caller wants. Their usual names help to recognise a text file's header.
+        form: the settings for reading text, such as the separator, the header and the encoding.
+    """
     with open_rows(require_table(path), columns, form, ids=()) as source:
         return source.header
 
 
 def has_column(path: str | Path | InMemory, columns: Sequence[Column], form: TextFormat, role: str) -> bool:
-    """Return whether a table has a column for `role`, which is the role of one of the wanted `columns`.
+    """Return whether a table has a certain column, judging by its header or its width.
 
-    With a header, a heading must fit the role. With none, it is enough that the table is wide enough for all `columns`.
+    With a header, a heading must fit the column. With none, the table must have at least `len(columns)` columns.
+
+    Args:
+        path: a file, a folder of Parquet files, or a table in memory.
+        columns: the wanted columns, each with its role (what it holds, such as "user" or "time").
+        form: the settings for reading text, such as the separator, the header and the encoding.
+        role: the role of the column to look for, which is one of `columns`.
     """
     with open_rows(require_table(path), columns, form, ids=()) as source:
         if source.header:
@@ -208,14 +240,17 @@ def has_column(path: str | Path | InMemory, columns: Sequence[Column], form: Tex
 def has_recognised_column(
     path: str | Path | InMemory, columns: Sequence[Column], form: TextFormat, role: str, ids: Container[str] = ()
 ) -> bool:
-    """Return whether a table has a column that is recognisably for `role`, and that no other wanted column takes.
+    """Return whether a table has a column that can be identified as `role`, and that no other wanted column takes.
 
-    The column is recognised by a fixed position, its heading, or a well-known layout. Unlike in `has_column`, a spare
-    column in a table with no header does not count.
+    A column is identified by a position that the user or an earlier table fixed, by its heading, or by a well-known
+    layout such as MovieLens's. Unlike in `has_column`, a spare column in a table with no header does not count.
 
     Args:
+        path: a file, a folder of Parquet files, or a table in memory.
         columns: the wanted columns. If none of them has `role`, the role's usual headings are looked for.
-        ids: values that are known to be data, so that a first row with one of them is not a header.
+        form: the settings for reading text, such as the separator, the header and the encoding.
+        role: what the column to look for holds, such as "time".
+        ids: known ids, so that a first row with one of them is not taken for a header.
     """
     other_columns = [column for column in columns if column.role != role]
     wanted = next((column for column in columns if column.role == role), Column(role, role))
@@ -233,7 +268,10 @@ def has_recognised_column(
 
 
 def require_table(path: str | Path | InMemory) -> Path | InMemory:
-    """Return a table's path with ~ expanded, or raise InputError if it is no file or folder. `InMemory` passes."""
+    """Return a table's path with ~ expanded, or raise InputError if no such file or folder exists.
+
+    A table in memory (`InMemory`) is returned unchanged.
+    """
     if isinstance(path, InMemory):
         return path
     expanded = Path(path).expanduser()
@@ -245,13 +283,17 @@ def require_table(path: str | Path | InMemory) -> Path | InMemory:
 def open_rows(
     path: Path | InMemory, columns: Sequence[Column], form: TextFormat, ids: Container[str]
 ) -> AbstractContextManager[RowSource]:
-    """Return a context manager that opens a table as a source of rows, in the format that its suffix shows.
+    """Open a table for reading, in the format that its suffix shows.
+
+    Use it in a `with` statement. It gives a `RowSource`, which has the headings and reads columns in batches.
 
     A folder is Parquet, and a file with an unknown suffix is delimited text.
 
     Args:
+        path: a file, a folder of Parquet files, or a table in memory.
         columns: the columns that the caller wants. Their names help to recognise a text file's header.
-        ids: values that are known to be data, and so are neither headings nor comments.
+        form: the settings for reading text, such as the separator, the header and the encoding.
+        ids: known ids, such as a node table's, which are taken for neither headings nor comments.
     """
     if isinstance(path, InMemory):
         return open_memory(path)
@@ -293,7 +335,13 @@ def _unique_headings(source: RowSource) -> list[str]:
 
 
 def headings_without_role(source: RowSource, positions: dict[str, int]) -> dict[int, str]:
-    """Return the heading, by position, of each column that no role in `positions` takes. Empty ones are left out."""
+    """Return {position: heading} for the columns of an open table that the caller has not asked for.
+
+    A column with an empty heading is left out. In a table with no header, the headings are like "column 2".
+
+    Args:
+        positions: the position from 0 of each wanted column, by its role, such as {"user": 0, "item": 1}.
+    """
     headings = enumerate(_unique_headings(source))
     return {position: heading for position, heading in headings if heading and position not in positions.values()}
 
@@ -306,9 +354,15 @@ def find_missing_rows(
     Each word gets a warning, and is recorded in the table's schema. With `column.skips_empty`, "" is yielded too.
 
     Args:
-        ids: values that are known to be data.
+        table: the table, whose columns are already converted.
+        column: describes which of its columns to search.
+        form: the user's settings, of which `missing` may list the words.
+        ids: known ids, which never stand for no value.
         may_skip: whether a row with a missing id can be skipped. If not, such a row is refused.
         counts: how many of the file's rows each row of `table` stands for: 1, or a (rows,) array.
+
+    Yields:
+        The word, and a (rows,) boolean mask of the rows that hold it.
 
     Raises:
         InputError: if a word could be a real name too, or if a row lacks its id and cannot be skipped.
@@ -342,6 +396,8 @@ def warn_of_empty_cells(table: Table, role: str, is_empty: np.ndarray, counts: A
     """Warn, with their number and the first line, that rows are skipped for an empty cell. Do nothing if none is.
 
     Args:
+        table: the table that was read, which gives the file's name and the line.
+        role: what the column holds, such as "user" or "time".
         is_empty: (rows,) a mask of the rows whose cell for `role` is empty.
         counts: how many of the file's rows each row of `table` stands for: 1, or a (rows,) array.
     """

@@ -40,7 +40,10 @@ class RowSource:
 
 
 def concatenate_batches(batches: Sequence[Batch]) -> Batch:
-    """Join batches of the same columns end to end into one batch, without copying their cells."""
+    """Join batches of a table's rows end to end into one batch, without copying their cells.
+
+    A batch is a tuple of a list with an Arrow array for each column, and the (rows,) line number of each row.
+    """
     columns = []
     for pieces in zip(*(cells for cells, _ in batches), strict=True):
         chunks = [chunk for piece in pieces for chunk in piece.chunks]
@@ -49,9 +52,14 @@ def concatenate_batches(batches: Sequence[Batch]) -> Batch:
 
 
 def slice_into_batches(table: pa.Table, positions: Sequence[int], first_line: int) -> Iterator[Batch]:
-    """Yield the table's columns at `positions` in batches of `disk.BLOCK` rows, numbering the rows from `first_line`.
+    """Yield chosen columns of an Arrow table in batches of `disk.BLOCK` (2^21) rows. An empty table gives one batch.
 
-    An empty table yields one empty batch.
+    Args:
+        positions: the positions, from 0, of the columns to yield.
+        first_line: the number that messages give to the table's first row.
+
+    Yields:
+        A list with the batch's cells of each chosen column, and the (rows,) number of each row.
     """
     for start in range(0, max(len(table), 1), disk.BLOCK):
         part = table.slice(start, disk.BLOCK)

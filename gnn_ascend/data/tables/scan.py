@@ -82,6 +82,9 @@ class _ColumnEncoder:
 class Scan:
     """A table that was read out of core: its converted distinct cells in memory, and its rows' codes on disk.
 
+    Columns are known by their roles, such as "user" or "time". A row's code in a column is the index of its cell among
+    that column's distinct cells. `batches()` decodes the rows.
+
     Attributes:
         table: has, in each column, one value for each distinct cell, and not for each row. In a column of ids, the code
             -1 marks a cell that stands for no id.
@@ -94,10 +97,10 @@ class Scan:
     count: int
 
     def batches(self) -> Iterator[disk.Columns]:
-        """Yield the table's rows in file order, in batches that map each role to a (rows,) array.
+        """Yield the table's rows in file order, in batches such as {"user": ..., "item": ..., "time": ...}.
 
-        An id is an index into its column's `Labels.names`. Numbers and times are floats, and an empty time is NaN.
-        Rows that lack an id are left out.
+        Each value is a (rows,) array. An id is an index into `table.columns[key].names`, the column's distinct ids.
+        Numbers and times are floats, and an empty time is NaN. Rows that lack an id are left out.
         """
         for partition in range(self.count):
             rows = {}
@@ -173,10 +176,13 @@ def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat
     """Read the wanted columns of a table of any length in one pass, keeping only their distinct cells in memory.
 
     Args:
-        path: the table, in any format that `read_table` accepts.
-        columns: the wanted columns. The result has each under its role.
-        form: how the table's text is written.
+        path: a text file such as CSV, a Parquet file or folder, JSON Lines, Matrix Market, or a table in memory.
+        columns: the wanted columns, each with its role (what it holds, such as "user" or "time").
+        form: the settings for reading text, such as the separator, the header and the encoding.
         folder: where the rows are stored in encoded form. With None they stay in memory.
+
+    Returns:
+        A `Scan`, whose `batches()` yields the converted rows as dicts of arrays by role, any number of times.
 
     Raises:
         InputError: if a required column is absent, a cell cannot be read, or no row is left.

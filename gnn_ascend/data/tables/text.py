@@ -70,6 +70,8 @@ DECOMPRESSORS: dict[str, Any] = {
 def open_decompressed(path: Path) -> Iterator[Any]:
     """Open a file for reading bytes, and decompress them if its suffix is .gz, .bz2, .xz, .zip or .zst.
 
+    Use it in a `with` statement. It gives a binary file object.
+
     Raises:
         InputError: if the compressed data is damaged, also when that shows only while the caller reads.
     """
@@ -88,11 +90,14 @@ def open_decompressed(path: Path) -> Iterator[Any]:
 
 @contextmanager
 def open_text(path: Path, columns: Sequence[Column], form: TextFormat, ids: Container[str]) -> Iterator[RowSource]:
-    """Open a delimited text file as a source of rows, guessing its separator and header unless `form` gives them.
+    """Open a delimited text file, such as CSV, guessing its separator and header unless `form` gives them.
+
+    Use it in a `with` statement. It gives a `RowSource`, which has the headings and reads columns in batches.
 
     Args:
         columns: the columns that the caller wants. Their names help to recognise the header.
-        ids: values that are known to be data, and so are neither headings nor comments.
+        form: the settings for reading text, such as the separator, the header and the encoding.
+        ids: known ids, such as a node table's, which are taken for neither headings nor comments.
 
     Raises:
         NotText: if the file is not in `form.encoding`.

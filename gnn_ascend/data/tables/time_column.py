@@ -52,7 +52,9 @@ def find_time_column(path: str | InMemory, others: Sequence[Column], form: TextF
     """Return the heading of the table's column that both names a time, as `order_date` does, and holds times.
 
     Args:
+        path: a file, a folder of Parquet files, or a table in memory.
         others: the other wanted columns, such as the user and the item. Their columns are not considered.
+        form: the settings for reading text, such as the separator and the format of dates.
 
     Returns:
         The heading, or None if no column qualifies.

@@ -65,15 +65,19 @@ def _unit_in_force(unit_setting: str | None, schema: TimeSchema) -> tuple[str | 
 def spell_out_dates(
     cells: pa.Array, rows_per_cell: np.ndarray, unit_setting: str | None, schema: TimeSchema
 ) -> pa.Array:
-    """Return the cells with separators put into dates such as 20240115 or 15012024, if nearly all rows are such dates.
+    """Put separators into dates that are only digits: 20240115 becomes 2024-01-15T, and 15012024 becomes 15/01/2024.
 
-    Otherwise, or if the numbers are known to count something else, the cells are returned unchanged.
+    The cells are returned unchanged unless at least 90% of the filled rows are such dates. They are also unchanged if
+    `unit_setting` or `schema` says that the numbers count something else.
 
     Args:
         cells: a column's distinct cells as text, with nulls for empty ones.
         rows_per_cell: (cells,) the number of rows that have each cell.
-        unit_setting: `dataset.time_unit`.
-        schema: what earlier tables have decided about this column.
+        unit_setting: what the user says that a bare number counts, such as "ms", "days" or "order". None if unset.
+        schema: how earlier tables wrote this column's times, such as the unit of their numbers.
+
+    Returns:
+        The cells as text, in the same order.
     """
     unit, may_be_dates = _unit_in_force(unit_setting, schema)
     if unit == ORDER or not may_be_dates:
@@ -148,16 +152,18 @@ def read_bare_numbers(
 ) -> tuple[np.ndarray, TimeSchema]:
     """Convert times that are bare numbers, deciding whether they are Unix timestamps, serial dates or only an order.
 
+    A serial date is a spreadsheet's count of days. An order only says what came first, as basket numbers do.
+
     Args:
         cells: a column's distinct numbers as text, with nulls for empty cells.
         codes: (rows,) each row's index in `cells`, to name the row of a bad cell.
         rows_per_cell: (cells,) the number of rows that have each cell.
-        unit_setting: `dataset.time_unit`.
-        schema: what earlier tables have decided about this column.
+        unit_setting: what the user says that a number counts: "s", "ms", "us", "ns", "days" or "order". None if unset.
+        schema: how earlier tables wrote this column's times, such as the unit of their numbers.
 
     Returns:
-        Each cell's seconds since 1970, or its own number if the times are only an order, with NaN for a null. And
-        `schema` updated with that decision.
+        The (cells,) times, and `schema` updated with the decision. A time is in seconds since 1970, or is the cell's
+        own number if the times are only an order. A null gives NaN.
     """
     values = _parse_numbers(cells, codes)
     num_filled_rows = rows_per_cell[~np.isnan(values)].sum()

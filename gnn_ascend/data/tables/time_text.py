@@ -85,7 +85,7 @@ def parse_with_format(
     Args:
         cells: a column's distinct cells as text. A null gives NaN.
         codes: (rows,) each row's index in `cells`, to name the row of a bad cell.
-        time_format: `dataset.time_format`.
+        time_format: the format, such as "%d.%m.%Y %H:%M".
         empty_words: cells that stand for no time, and give NaN.
 
     Returns:

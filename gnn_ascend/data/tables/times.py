@@ -93,12 +93,16 @@ def _read_timestamps_among_dates(
 
 
 def read_time_setting(key: str, text: str, form: TextFormat, schema: TimeSchema) -> float:
-    """Convert a setting's text to a time, by the same rules and in the same unit as a table's column of times.
+    """Convert a setting's text to a time that can be compared with those in a table's column of times.
 
     Args:
         key: the setting's name for messages, such as "dataset.cut".
         text: the setting's value, such as "2024-06-01".
+        form: the user's settings for reading times, such as `day_first` and `time_unit`.
         schema: how that column's times are written.
+
+    Returns:
+        Seconds since 1970, or a plain number if the column's times only give an order, as basket numbers do.
 
     Raises:
         InputError: if the text is no time, or is ambiguous.

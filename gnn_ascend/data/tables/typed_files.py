@@ -24,6 +24,8 @@ MATRIX_MARKET_SUFFIXES = (".mtx", ".mm")
 def open_matrix_market(path: Path, columns: Sequence[Column]) -> Iterator[RowSource]:
     """Open a sparse Matrix Market file as a table that lists each entry's row, column and, if it has one, value.
 
+    Use it in a `with` statement. It gives a `RowSource`, which has the headings and reads columns in batches.
+
     The row and the column are ids, numbered from 1 as in the file. A symmetric matrix gives both of its halves.
 
     Args:
@@ -60,7 +62,13 @@ def open_matrix_market(path: Path, columns: Sequence[Column]) -> Iterator[RowSou
 
 @contextmanager
 def open_json_lines(path: Path, encoding: str) -> Iterator[RowSource]:
-    """Open a file that has one JSON object on each line as a table, with a column for each key."""
+    """Open a file that has one JSON object on each line as a table, with a column for each key.
+
+    Use it in a `with` statement. It gives a `RowSource`, which has the headings and reads columns in batches.
+
+    Args:
+        encoding: the file's text encoding, such as "utf-8".
+    """
     import pyarrow.json
 
     def parse(text_columns: Sequence[str]) -> pa.Table:

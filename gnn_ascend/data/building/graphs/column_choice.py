@@ -50,10 +50,16 @@ def fit_columns(
     """Choose the columns of a node table that become features, fit each one's transform, and log what each became.
 
     Args:
-        kinds: what the user says that some columns hold, by heading; one of `KINDS` each. The others are guessed.
+        table: the node table. The candidates are its `other_columns`: all but the id, the label and the split.
+        kinds: what the user says that columns hold, by heading, such as {"zip": "category"}. Other columns are guessed.
         target: what the model predicts. A column that leaks it is left out, unless `kinds` names that column.
         train: the indices of the rows to fit on.
+        text_format: the settings for reading cells, such as the decimal mark and the format of dates.
         earlier_columns: the name, kind and schema of each column that an earlier run used. The table must have them.
+
+    Returns:
+        A JSON-ready dict for each chosen column, which `transform_columns` applies: its "name" and "kind", and either
+        its "mean" and "scale" or its TF-IDF "terms" and "idf".
     """
     ignored = {normalize_heading(name) for name, kind in kinds.items() if kind == "ignore"}
     earlier_columns = [column for column in earlier_columns if normalize_heading(column["name"]) not in ignored]
@@ -198,13 +204,17 @@ def _log_columns(lines: list[str]) -> None:
 def fit_only_numbers(
     table: Table, ignored: Collection[str], train: np.ndarray, text_format: TextFormat
 ) -> list[FittedColumn]:
-    """Fit transforms for only the numeric columns of a node table, as old versions did, to refit a run of theirs.
+    """Fit the standardisation of a node table's numeric columns, and ignore all other columns.
 
-    Such a run's recipe says "only_numbers".
+    Old versions made features in this way. It serves to train a run of theirs again with the same features.
 
     Args:
         ignored: the headings of the columns to leave out.
         train: the indices of the rows to fit on.
+        text_format: the settings for reading cells, of which the decimal mark is used.
+
+    Returns:
+        A JSON-ready dict for each numeric column, with its "name", "mean", "scale" and clipping "limits".
     """
     ignored_names = set(map(normalize_heading, ignored))
     fitted_columns = []

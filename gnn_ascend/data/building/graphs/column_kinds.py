@@ -58,8 +58,12 @@ def are_mostly_numbers(cells: list[str]) -> bool:
 def guess_column_kind(name: str, column: pa.ChunkedArray, text_format: TextFormat) -> str:
     """Guess what a column of a node table holds, from its heading `name` and a sample of its cells.
 
+    Args:
+        text_format: the settings for reading cells, of which the decimal mark is used.
+
     Returns:
-        One of `KINDS`, or "id" or "empty" for a column that cannot be a feature.
+        "number", "count" (whole numbers with a long tail), "boolean", "category", "list", "text", "date" or "vector".
+        For a column that cannot be a feature, "id" or "empty".
     """
     filled = column.drop_null()
     if len(filled) and is_float_list_column(column):

@@ -52,11 +52,17 @@ def read_edges(
     """Read a table of edges. Repeats of an edge within one edge type are merged, and their weights add up.
 
     Args:
+        path: a file, a folder of Parquet files, or a table in memory.
         columns: "src" and "dst", and perhaps "weight" and "edge_type".
+        text_format: the settings for reading text, such as the separator, the header and the encoding.
         ids: the ids of the node table, which every edge must keep to. With None, the nodes are those that edges name.
-        node_table: the source of `ids`, for error messages.
+        node_table: the path or name of the node table, only for error messages.
         symmetric: whether to add the reverse of each edge that the table has in only one direction.
         may_be_empty: whether a table with no rows is accepted.
+
+    Returns:
+        The node `ids`, the (edges, 2) source and destination indices as `pairs`, the (edges,) `weights` and `types`
+        (None without those columns), and the `table` that was read.
     """
     table = read_table(path, columns, text_format, by_order=True, ids=frozenset(ids or ()), may_be_empty=may_be_empty)
     if table.two_sided:

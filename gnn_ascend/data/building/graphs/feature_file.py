@@ -31,7 +31,8 @@ FLOAT32_BYTES = 4
 def read_features(file: str | Path | InMemory, ids: list[str]) -> tuple[Any, bool]:
     """Read a matrix of node features from a `.npy` file, a SciPy `.npz` file, or an array or a table in memory.
 
-    A float32 `.npy` file stays memory-mapped. A sparse matrix stays sparse only if it is large, wide and mostly empty.
+    A float32 `.npy` file stays memory-mapped. A sparse matrix stays sparse only if it has over 2^26 cells and over 256
+    columns, and under 10% of its cells are filled.
 
     Args:
         ids: the ids of the node table. The matrix must have a finite row for each.
@@ -109,12 +110,14 @@ def fit_array_transform(features: Any, train: np.ndarray, may_standardise: bool)
     """Fit the clipping and the standardisation of a (nodes, width) feature matrix on the training nodes.
 
     Args:
+        features: a NumPy array or a SciPy sparse array.
         train: the indices of the rows to fit on.
         may_standardise: with False, only the clipping is fitted.
 
     Returns:
-        Two entries for `Nodes.recipe`: the "limits" to clip to, and the "scaling", with each column's "mean" and
-        "scale". Wide rows that are mostly zeros, such as counts of words, are best left unscaled: they get None.
+        A JSON-ready dict. Its "limits" are the [lowest values, highest values] to clip to. Its "scaling" has each
+        column's "mean" and "scale". The scaling is None without `may_standardise`, and for features such as counts of
+        words: those that are sparse, or have over 256 columns and under 10% nonzero values.
     """
     from sklearn.preprocessing import StandardScaler
 
@@ -143,12 +146,14 @@ def _rows_by_batch(features: np.ndarray, batches: list[np.ndarray]) -> Iterator[
 
 
 def apply_array_transform(features: Any, recipe: Mapping[str, Any], source: object, scratch: Path | None = None) -> Any:
-    """Clip and standardise a (nodes, width) feature matrix by the "limits" and the "scaling" that `recipe` may have.
+    """Return a (nodes, width) feature matrix, dense or sparse, clipped and standardised as fitted in training.
 
     Standardised rows are written a block at a time to a temporary file, which is then memory-mapped. So memory never
     holds a second copy.
 
     Args:
+        recipe: the fitted transform: "limits", the [lowest values, highest values] to clip to, and "scaling", with each
+            column's "mean" and "scale". A step whose entry is absent or None is skipped.
         source: where the features came from, for the warning about clipped values.
         scratch: the folder for the temporary file. None means the system's.
     """

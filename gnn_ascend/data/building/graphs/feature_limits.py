@@ -23,9 +23,13 @@ UNBOUNDED = float(np.finfo(np.float32).max)  # JSON has no infinity
 
 
 def fit_limits(values: np.ndarray) -> Limits:
-    """Return the clipping limits of each column of (training nodes, width) features: its usual range, with a margin.
+    """Return the limits to clip each column of (training nodes, width) features to.
 
-    NaN is left out. Too few nodes show nothing usual, and get limits that clip nothing.
+    A column's limits are its range without NaN and outliers, widened on each side by that range's own length.
+
+    Returns:
+        [lowest values, highest values], each a list with a number for each column. With fewer than 20 nodes, each list
+        has one number for all columns, which clips nothing.
     """
     if len(values) < FEWEST_VALUES:
         return [[-UNBOUNDED], [UNBOUNDED]]
@@ -35,10 +39,16 @@ def fit_limits(values: np.ndarray) -> Limits:
 
 
 def fit_array_limits(features: Any, train: np.ndarray, by_column: bool) -> Limits:
-    """Return the clipping limits of a (nodes, width) feature matrix, from an even sample of the `train` rows.
+    """Return the limits to clip features to: their range on the training nodes without outliers, three times as wide.
 
-    Without `by_column`, all columns share one pair of limits. That suits wide, sparse features such as counts of
-    words, in which a column has too few values to show what is usual.
+    Args:
+        features: (nodes, width), dense or sparse. About 2^24 values are sampled, from evenly spaced training rows.
+        train: the indices of the training rows.
+        by_column: whether each column gets its own limits, which needs dense features. Shared limits suit wide, sparse
+            features such as counts of words, in which a column has too few values to show what is usual.
+
+    Returns:
+        [lowest values, highest values], each a list with one number for each column, or one for all columns.
     """
     values_per_row = max(1, features.size // features.shape[0])  # a sparse matrix's size counts only stored values
     step = max(1, len(train) * values_per_row // SAMPLED_VALUES)
@@ -56,7 +66,12 @@ def is_per_column(limits: Limits | None) -> bool:
 
 
 def count_outside(values: np.ndarray, limits: Limits) -> int:
-    """Count the feature values that clipping to `limits` would change."""
+    """Count the feature values that clipping to `limits` would change.
+
+    Args:
+        values: (rows, width) features, or values of any shape if all columns share their limits.
+        limits: [lowest values, highest values], each a list with one number for each column, or one for all columns.
+    """
     lowest, highest = np.array(limits)
     return int(np.count_nonzero((values < lowest) | (values > highest)))
 
@@ -68,9 +83,12 @@ def warn_of_clipping(count: int, source: object) -> None:
 
 
 def clip_features(features: Any, limits: Limits | None, source: object) -> Any:
-    """Clip dense or sparse features to `limits`, with a warning that names `source`. None clips nothing.
+    """Return dense or sparse (nodes, width) features clipped to `limits`. They are copied only if a value changes.
 
-    The features are copied only if a value changes.
+    Args:
+        limits: [lowest values, highest values], each a list with one number for each column, or one for all columns.
+            None clips nothing.
+        source: the file or column that the features came from, for the warning that counts the clipped values.
     """
     if limits is None:
         return features

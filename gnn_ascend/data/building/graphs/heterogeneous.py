@@ -37,6 +37,7 @@ def add_relations(
     Args:
         data: the graph of the node type to predict. Its edges must have types.
         main_type: the name of that node type.
+        relations: the two columns of ids of each relation, by its name, such as "paper-author".
         ids_by_type: the ids of the node types that have a table. A relation may name no other id of those types.
         features_by_type: the (nodes, width) features of the other node types that have some.
         symmetric: whether messages pass both ways. Between two node types, the way back is an edge type of its own.

@@ -28,13 +28,17 @@ TableSource = str | InMemory  # a path, or what was passed in memory in its plac
 
 
 def recipe_without_statistics(recipe: dict[str, Any]) -> dict[str, Any]:
-    """Strip the fitted statistics from a run's `Nodes.recipe`, and keep its decisions about the tables' columns.
+    """Keep a trained run's decisions about its node tables' columns, and drop the statistics that it fitted.
 
-    A refit from scratch reads its tables by the result, and fits the features anew.
+    Training again from scratch reads the tables by the result, and fits the features anew.
+
+    Args:
+        recipe: the run's JSON record of how its tables became features, with means, scales and vocabularies.
 
     Returns:
-        The name, kind and schema of each feature column under "decided"; the heading of each role, such as "label",
-        under "headings"; and the same result for each other node type under "kinds".
+        A dict. "decided" lists each feature column's "name", "kind" (such as "category") and "schema" (how its cells
+        are written). "headings" has the headings of the id, the label and the like, such as {"label": "genre"}. "kinds"
+        has a dict of this same form for each other node type.
     """
     decided = [
         {"name": column["name"], "kind": column["kind"], "schema": column.get("schema", {})}

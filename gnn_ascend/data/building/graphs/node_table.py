@@ -59,7 +59,11 @@ def _mask_columns(table: Table) -> dict[str, int]:
 
 
 def is_split_column(table: Table, name: str) -> bool:
-    """Return whether the node table's column `name` holds a split or a split's mask, by its heading or its cells."""
+    """Return whether the node table's column with the heading `name` assigns nodes to splits, and so is no feature.
+
+    It does if it is a mask such as `train_mask`, if it has a heading such as `fold_2` and at most 20 distinct values,
+    or if its cells are only words such as "train" and "test", for at least two splits.
+    """
     if name in _mask_columns(table):
         return True
     first_cells, _ = distinct_cells(table.other_columns[name][:SAMPLED_ROWS])
@@ -75,7 +79,8 @@ def read_node_splits(table: Table) -> np.ndarray | None:
     """Return the split that a node table gives each node, from a split column or from masks such as `train_mask`.
 
     Returns:
-        (nodes,) of `TRAIN`, `VALID`, `TEST` and `NO_SPLIT`, or None if the table gives no split.
+        (nodes,) with 0 for training, 1 for validation, 2 for test and -1 for no split. None if the table gives no
+        split.
     """
     if "split" in table.columns:
         return _splits_from_column(table)
@@ -128,7 +133,7 @@ def labelled_nodes_by_split(splits: np.ndarray, labels: np.ndarray) -> tuple[np.
     """Return the indices of the labelled training, validation and test nodes.
 
     Args:
-        splits: (nodes,) each node's split, as from `read_node_splits`.
+        splits: (nodes,) with 0 for training, 1 for validation, 2 for test and -1 for no split.
         labels: (nodes,) with -1 for an unlabelled node.
     """
     train, valid, test = (np.flatnonzero((splits == split) & (labels >= 0)) for split in (TRAIN, VALID, TEST))

@@ -32,13 +32,15 @@ def _as_source(name: str, argument: Any) -> Any:
 class OtherGraphReader:
     """A reader of graphs that a trained run has never seen. It treats their tables as the run treated its own.
 
-    Nothing is fitted again: the features, the edge weights and the classes follow the run's stored recipe.
+    Nothing is fitted again: the features' transforms, the scale of the edge weights and the classes are those that the
+    run stored. Call `read` with the new tables.
 
     Attributes:
         trained: the graph that the run was trained on.
         settings: the run's settings under `dataset`.
-        chosen_columns: the columns that the user chose for the new tables, by role, such as {"node": "id"}.
-        form: how to read text files.
+        chosen_columns: the heading or position that the user chose for a column of the new tables, by what the column
+            holds, such as {"node": "id"}.
+        form: the settings for reading text, such as the separator, the header and the encoding.
         ordered: whether the model depends on the order of a node's neighbours, as an LSTM aggregator does.
     """
 

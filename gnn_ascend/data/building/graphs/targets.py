@@ -69,8 +69,13 @@ def read_target(
     Args:
         kind: "class", "labels" (multi-label), "number" (regression), or "auto" to guess from the cells.
         unlabelled: the cells that mean no label, besides empty ones. None guesses them.
-        decimal: the setting `dataset.decimal`, for a target of numbers.
+        decimal: for a target of numbers, the decimal mark that the user set: "point", "comma", "." or ",". With None,
+            the cells decide.
         trained_classes: the classes of a trained run, which keep their indices. New classes follow them.
+
+    Returns:
+        The target's `kind`, the names of its `classes`, the (nodes,) class indices as `labels` with -1 for an
+        unlabelled node, and for multi-label or regression targets the (nodes, outputs) `values`.
 
     Raises:
         InputError: if no node has a label, or a guess is too uncertain.
@@ -282,7 +287,11 @@ def _log_class_sizes(classes: list[str], nodes_per_class: np.ndarray, num_unlabe
 
 
 def holds_node_names(column: Labels) -> bool:
-    """Return whether a column called "label" holds a name for each node, as Gephi's does, and not classes."""
+    """Return whether a column called "label" holds a name for each node, as Gephi's does, and not classes.
+
+    It does if it has over two distinct values, they number over 90% of its filled rows, and they are neither lists nor
+    mostly numbers.
+    """
     cells = [cell for cell in column.names if cell]
     if not cells or are_lists(cells) or are_mostly_numbers(cells):
         return False

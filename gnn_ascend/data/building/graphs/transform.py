@@ -66,11 +66,15 @@ def fit_column(
     Args:
         name: the column's heading.
         kind: what the column holds, such as "number" or "category".
+        column: the column's cells, one for each node.
         train: the indices of the rows to fit on.
+        text_format: the settings for reading cells, such as the decimal mark and the format of dates.
         schema: how an earlier table wrote this column's numbers or dates. It is empty if there was none.
 
     Returns:
-        The fitted transform, or None if the training rows have no value, no frequent term, or all the same text.
+        The transform as a JSON-ready dict with the "name" and the "kind". It has the TF-IDF "terms" and "idf" for
+        categories, lists and text, and otherwise the "mean", "scale" and clipping "limits". None if the training rows
+        have no value, no term that is kept, or all the same text.
     """
     if kind in TOKENISERS:
         return _fit_terms(name, kind, column, train)
@@ -80,9 +84,14 @@ def fit_column(
 def transform_columns(table: Table, columns: list[FittedColumn], text_format: TextFormat) -> Any:
     """Apply fitted transforms to the columns of a node table, and return the features side by side.
 
+    Args:
+        columns: for each feature column, the dict that `fit_column` fitted on the training nodes: its "name", and how
+            to standardise it or encode it by TF-IDF.
+        text_format: the settings for reading cells, such as the decimal mark and the format of dates.
+
     Returns:
-        (nodes, width) float32 features: a CSR array if they are wide and mostly zeros, and otherwise dense.
-        None if `columns` is empty.
+        (nodes, width) float32 features: a CSR array if they have over 256 columns and are under 10% filled, and
+        otherwise dense. None if `columns` is empty.
     """
     require_columns(table, columns)
     if not columns:
@@ -122,7 +131,12 @@ def find_heading(table: Table, name: str) -> str | None:
 
 
 def require_columns(table: Table, columns: Sequence[FittedColumn]) -> None:
-    """Raise InputError if a node table lacks one of the columns that a run took features from."""
+    """Raise InputError if a node table lacks one of the columns that a run took features from.
+
+    Args:
+        columns: a dict for each feature column of the trained run, with its heading under "name". Letter case and
+            punctuation are ignored.
+    """
     missing = [column["name"] for column in columns if find_heading(table, column["name"]) is None]
     if missing:
         headings = [*table.names.values(), *table.other_columns]

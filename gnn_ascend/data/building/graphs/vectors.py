@@ -30,7 +30,8 @@ def is_float_list_column(column: pa.ChunkedArray) -> bool:
 def are_vectors(cells: list[str]) -> bool:
     """Return whether most cells of text are vectors of numbers, such as `[0.1, 0.2]`, and not sets of tags.
 
-    Lists of whole numbers could be either. Sets of tags differ in length, or seldom hold a value twice.
+    Lists of whole numbers could be either. They count as vectors only if all have the same length, and over half of
+    them hold some value twice.
     """
     lists = [re.split(VECTOR_SEPARATOR, cell.strip(_BRACKETS_AND_SPACE)) for cell in cells]
     num_numeric = sum(len(elements) > 1 and all(map(_ELEMENT.fullmatch, elements)) for elements in lists)

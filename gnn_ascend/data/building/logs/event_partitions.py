@@ -43,19 +43,31 @@ class Stream:
 
 
 def contains_keys(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Return a mask of the `keys` that occur in `sorted_keys`. A key is a pair that `pairs.pack` made one int64."""
+    """Return an (n,) boolean mask that says whether each of the (n,) `keys` is among the ascending `sorted_keys`.
+
+    A key is a user-item pair packed into one int64, as `user << 32 | item`.
+    """
     # A key above all others is looked up at the appended -1, which is no key.
     return np.append(sorted_keys, -1)[sorted_keys.searchsorted(keys)] == keys
 
 
 def renumbered_pairs(keys: np.ndarray, new_indices: Sequence[np.ndarray]) -> np.ndarray:
-    """Unpack (n,) keys into (n, 2) user-item pairs, mapping users by `new_indices[0]` and items by `new_indices[1]`."""
+    """Unpack user-item pairs from int64 keys, and return them as (n, 2) pairs under new user and item indices.
+
+    Args:
+        keys: (n,) pairs, each packed as `user << 32 | item`.
+        new_indices: two arrays: the new index of each old user index, and of each old item index.
+    """
     user_indices, item_indices = new_indices
     return np.stack([user_indices.take(first_of(keys)), item_indices.take(second_of(keys))], 1)
 
 
 def reaches_min_rating(rows: disk.Columns, min_rating: float | None) -> np.ndarray:
-    """Return a mask of the rows rated at least `min_rating`. All rows pass if that is None or there are no ratings."""
+    """Return a mask of the rows rated at least `min_rating`. All rows pass if that is None or there are no ratings.
+
+    Args:
+        rows: interactions as (n,) columns by name: "key", the packed user-item pairs, and perhaps "rating".
+    """
     if min_rating is None or "rating" not in rows:
         return np.ones(len(rows["key"]), bool)
     return rows["rating"] >= min_rating
@@ -184,7 +196,15 @@ class EventPartitions:
         return sum(self.store.sizes[subset, partition] for partition in range(self.num_partitions))
 
     def degrees(self, *subsets: str) -> list[np.ndarray]:
-        """Count the rows of each user and of each item in these subsets. Returns [(users,), (items,)]."""
+        """Count the interactions of each user and of each item.
+
+        Args:
+            subsets: the names of the subsets to count together, such as "main" (what a model may see), "valid" and
+                "test".
+
+        Returns:
+            Two int64 arrays: the (users,) counts and the (items,) counts.
+        """
         user_degrees = np.zeros(len(self.ids["user"]), np.int64)
         item_degrees = np.zeros(len(self.ids["item"]), np.int64)
         for subset, partition in itertools.product(subsets, range(self.num_partitions)):
@@ -194,7 +214,12 @@ class EventPartitions:
         return [user_degrees, item_degrees]
 
     def cut_off_test(self, masks: Iterable[np.ndarray]) -> None:
-        """Move rows from the "main" subset to "test", before repeats are merged. `masks` has one for each partition."""
+        """Move interactions from the "main" subset (what a model may see) to "test". Call it before `merge_repeats`.
+
+        Args:
+            masks: for each partition (the interactions of one range of users), a boolean mask over its "main" rows that
+                is True for a test row.
+        """
         self.subsets = ("main", "test")
         self.counts["test"] = Counter()
         for partition, is_test in enumerate(masks):
@@ -206,14 +231,20 @@ class EventPartitions:
             self.counts["test"]["read"] += num_moved
 
     def mark_validation(self, masks: Iterable[np.ndarray]) -> None:
-        """Mark the "main" rows of the validation period, before repeats are merged, by a mask for each partition."""
+        """Mark the interactions of the validation period, in a new column "is_late". Call it before `merge_repeats`.
+
+        Args:
+            masks: for each partition (the interactions of one range of users), a boolean mask over its non-test rows
+                that is True for a validation row.
+        """
         for partition, is_late in enumerate(masks):
             self.store.add(("main", partition), **self.store.take(("main", partition)), is_late=is_late)
 
     def clip_weights(self) -> None:
-        """Lower the few interaction weights that are far above all others, with a warning.
+        """Clip outliers among the interactions' weights to the largest other weight, in place and with a warning.
 
-        Only the rows that a model may see set the limit, but test rows are clipped too.
+        Outliers are the few largest weights, at most a tenth, from one that is at least 5 times the next smaller
+        weight. Only the non-test rows set the limit, but test rows are clipped too.
         """
         limits = usual_weights(np.concatenate([weights.astype(np.float32) for weights in self.column("weight")]))
         highest = limits[1]
@@ -229,9 +260,12 @@ class EventPartitions:
             warn_of_extremes(len(extremes), max(extremes), limits, "weights")
 
     def merge_repeats(self, min_rating: float | None) -> None:
-        """Reduce the rows to one for each user-item pair, its latest, and drop the pairs rated below `min_rating`.
+        """Keep only the latest interaction of each user-item pair, in place, and drop the pairs with a low rating.
 
-        A test pair that the "main" subset has too is dropped from the test, unless repeats count.
+        A test pair that also occurs outside the test rows is dropped from the test, unless `dataset.repeats` is set.
+
+        Args:
+            min_rating: the lowest rating, of a pair's latest interaction, that keeps the pair. None keeps all pairs.
         """
         for partition in range(self.num_partitions):
             main_keys = self._merge_partition("main", partition, min_rating)
@@ -272,7 +306,10 @@ class EventPartitions:
             self.store.add(("dropped", partition), key=keys)
 
     def keep_core(self, k: int) -> None:
-        """Reduce the "main" pairs to their k-core: the largest set in which every user and item has k pairs or more."""
+        """Drop non-test user-item pairs, in place, until each user and item that is left has `k` pairs or more.
+
+        The pairs that remain are the k-core. A `k` of 1 or less changes nothing.
+        """
         if k <= 1:
             return
         while True:
@@ -282,7 +319,12 @@ class EventPartitions:
             self.keep_among("main", user_degrees >= k, item_degrees >= k)
 
     def keep_among(self, subset: str, user_is_allowed: np.ndarray, item_is_allowed: np.ndarray) -> None:
-        """Keep only the pairs of a subset whose user and item are both allowed by the (users,) and (items,) masks."""
+        """Drop, in place, the user-item pairs of one subset whose user or item is not allowed.
+
+        Args:
+            subset: "main" (the pairs that a model may see) or "test".
+            user_is_allowed, item_is_allowed: (users,) and (items,) boolean masks.
+        """
         for partition in range(self.num_partitions):
             rows = self.store.take((subset, partition))
             is_kept = user_is_allowed[first_of(rows["key"])] & item_is_allowed[second_of(rows["key"])]
@@ -290,9 +332,14 @@ class EventPartitions:
             self.store.add((subset, partition), **_select(rows, is_kept))
 
     def hold_out(self, split: str, masks: Iterable[np.ndarray]) -> None:
-        """Move merged pairs from the "main" subset to `split`, "valid" or "test". `masks` has one for each partition.
+        """Move user-item pairs from the "main" subset (the training pairs) to a held-out split, after `merge_repeats`.
 
-        Where repeats count, a training pair that occurs again in the validation period is copied there too.
+        With `dataset.repeats`, a training pair that occurs again in the validation period is copied to that split too.
+
+        Args:
+            split: "valid" or "test".
+            masks: for each partition (the pairs of one range of users), a boolean mask over its "main" pairs that is
+                True for a pair to move.
         """
         for partition, is_held_out in enumerate(masks):
             rows = self.store.take(("main", partition))
@@ -303,11 +350,14 @@ class EventPartitions:
     def take_set_aside_pairs(
         self, subset: str, new_indices: Sequence[np.ndarray], tier_ends: Sequence[int], num_items: int
     ) -> np.ndarray:
-        """Remove the "dropped" or the "disliked" subset, and return it as sorted, distinct (n, 2) user-item pairs.
+        """Remove a subset of pairs that were set aside, and return it as sorted, distinct (n, 2) user-item pairs.
 
         Args:
-            new_indices: the final index of each user, and of each item, which the result uses.
-            tier_ends: the final indices at which tiers of users end. Renumbering keeps the order within a tier.
+            subset: "dropped" for the pairs that a filter removed or that lack a time, or "disliked" for those with an
+                interaction of weight 0.
+            new_indices: two arrays: the final index of each user, and of each item. The result uses these indices.
+            tier_ends: the final user indices at which the tiers end. A tier is a group of users, such as those that
+                only the test has, whose order the renumbering keeps.
             num_items: pairs whose item has this final index, or a higher one, are left out.
         """
         for partition in range(self.num_partitions):

@@ -58,7 +58,10 @@ class InteractionTable:
     times: np.ndarray | None = None
 
     def stream(self) -> Stream:
-        """Return the interactions as a `Stream`, which yields them in batches of `disk.BLOCK` rows."""
+        """Return the interactions as a `Stream`, whose `batches()` yields them `disk.BLOCK` (2^21) rows at a time.
+
+        A batch is a dict of (rows,) arrays: "user" and "item" indices, and "rating" and "time" if the table has them.
+        """
         columns = {"user": self.users.codes, "item": self.items.codes}
         if self.ratings is not None:
             columns["rating"] = self.ratings
@@ -125,11 +128,12 @@ class Splitting:
             request: the task and the seed. Large arrays stay in files under `request.scratch`.
             events: the interactions.
             test: the interactions of a test file, or None to hold the test split out of `events`.
-            relations: side information, such as "item-genre". May be empty.
+            relations: side information: the two columns of ids of each relation, by its name, such as "item-genre". May
+                be empty.
 
         Returns:
-            `Ratings` for a rating task. For ranking, a `Network` if the model uses relations or meta-paths,
-            and otherwise plain `Interactions`.
+            The split pairs as `Interactions`. For a rating task that is the subclass `Ratings`, and for a ranking model
+            that uses relations or meta-paths the subclass `Network`.
         """
         streams = [_as_stream(events)]
         if test is not None:

@@ -81,22 +81,34 @@ def _lowest_priorities_of_each_user(
 def random_share_of_each_user(
     read_column: ColumnReader, sizes: Sequence[int], share: float, random: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    """Yield, for each partition, a mask that holds out a random `share` of each user's rows. Each user keeps a row.
+    """Choose at random the fraction `share` of each user's interactions to hold out. Each user keeps at least one.
+
+    The interactions (rows) are stored in partitions, each of which holds one range of users.
 
     Args:
-        read_column: yields the column "user" for each partition. Users must rise, from one partition to the next too.
+        read_column: a function that, called with "user", yields the (rows,) user indices of each partition in turn.
+            They must be sorted, from one partition to the next too.
         sizes: the number of rows in each partition.
+
+    Returns:
+        An iterator with a (rows,) boolean mask for each partition, which is True for a held-out row.
     """
     priorities = _inverse_by_partition(shuffled(sum(sizes), random), sizes)
     return _lowest_priorities_of_each_user(read_column, priorities, share, random)
 
 
 def tail_of_each_user(read_column: ColumnReader, share: float, random: np.random.Generator) -> Iterator[np.ndarray]:
-    """Yield, for each partition, a mask that holds out the last `share` of each user's rows in the order of the file.
+    """Hold out the last fraction `share` of each user's interactions, in the order of the file.
+
+    The interactions (rows) are stored in partitions, each of which holds one range of users.
 
     Args:
-        read_column: yields, for each partition, the rising column "user", or the rows' "position" in file order.
+        read_column: a function that takes a column's name, and yields that column of each partition in turn. "user"
+            gives the sorted user indices, and "position" gives numbers that order the rows as the file did.
         random: only decides for which users a fraction of a row is rounded up.
+
+    Returns:
+        An iterator with a (rows,) boolean mask for each partition, which is True for a held-out row.
     """
     highest_priority = 2 ** (_PRIORITY_BITS - 1)
     priorities = (highest_priority - positions for positions in read_column("position"))
@@ -104,20 +116,28 @@ def tail_of_each_user(read_column: ColumnReader, share: float, random: np.random
 
 
 def random_share_of_all(sizes: Sequence[int], share: float, random: np.random.Generator) -> Iterator[np.ndarray]:
-    """Yield a mask for each partition, of `sizes` rows, that together hold out a random `share` of all rows."""
+    """Choose at random the fraction `share` of all interactions to hold out, regardless of their users.
+
+    Args:
+        sizes: the number of interactions (rows) in each of the partitions in which they are stored.
+
+    Returns:
+        An iterator with a (rows,) boolean mask for each partition, which is True for a held-out row.
+    """
     order = shuffled(sum(sizes), random)
     num_held_out = round(len(order) * share)
     return (part < num_held_out for part in np.split(order, np.cumsum(sizes)[:-1]))
 
 
 def last_baskets(users: np.ndarray, times: np.ndarray, is_counted: np.ndarray) -> np.ndarray:
-    """Return a mask of each user's last basket: the user's rows from their latest time on.
+    """Return a (rows,) boolean mask of each user's last basket: the interactions from that user's latest time on.
 
-    A user whose rows all have one time has nothing held out.
+    A user whose counted rows all have the same time has no row marked, and so keeps them for training.
 
     Args:
-        users, times: (rows,) the user index and the time of each row of one partition.
-        is_counted: (rows,) the rows that decide a user's earliest and latest time, such as those rated high enough.
+        users, times: (rows,) the user index and the time of each interaction.
+        is_counted: (rows,) a mask of the rows that decide a user's earliest and latest time, such as those whose rating
+            reaches `dataset.min_rating`.
     """
     if not is_counted.any():
         return np.zeros(len(users), bool)
@@ -159,14 +179,19 @@ def _earliest_and_nth_time(read_column: ColumnReader, n: int) -> tuple[np.generi
 def latest_share_of_all(
     read_column: ColumnReader, sizes: Sequence[int], share: float
 ) -> tuple[Iterator[np.ndarray], int]:
-    """Hold out the latest `share` of all rows. Return a mask for each partition, and the number of held-out rows.
+    """Hold out the latest fraction `share` of all interactions (rows), by one cut in time for all users.
 
     Rows with the same time stay together, on the side that comes nearer to the share. The rows at the earliest time
     are never held out.
 
     Args:
-        read_column: yields the column "time" for each partition.
+        read_column: a function that, called with "time", yields the (rows,) times of each partition in turn. A
+            partition holds the interactions of one range of users.
         sizes: the number of rows in each partition.
+
+    Returns:
+        An iterator with a (rows,) boolean mask for each partition, which is True for a held-out row; and the number of
+        held-out rows in all.
     """
     wanted = round(sum(sizes) * share)
     if not wanted:
@@ -184,6 +209,10 @@ def latest_share_of_all(
 
 
 def time_span(read_column: ColumnReader) -> tuple[float, float]:
-    """Return the earliest and the latest value in the column "time" of all partitions."""
+    """Return the earliest and the latest time of all interactions.
+
+    Args:
+        read_column: a function that, called with "time", yields all the times, an (n,) array at a time.
+    """
     spans = np.array([(times.min(), times.max()) for times in read_column("time") if len(times)])
     return spans.min(), spans.max()

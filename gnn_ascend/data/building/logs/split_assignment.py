@@ -50,9 +50,14 @@ def number_ids(ids: list[str], is_paired: np.ndarray, relation_ids: set[str], is
 
     Args:
         ids: all ids in the table of interactions, sorted.
-        is_paired: (len(ids),) which ids have a pair that makes them known to the model.
-        relation_ids: further ids that the model knows because relations name them. They need not be in `ids`.
+        is_paired: (len(ids),) a mask of the ids that have an interaction that makes them known to the model.
+        relation_ids: further ids that the model knows because a relation, such as item-genre, names them. They need not
+            be in `ids`.
         is_tested: (len(ids),) which ids have a test pair.
+
+    Returns:
+        The ids in their final order, in three lists: `known` to the model, `later` (only in the test), and `filtered`
+        (in no split). Also `num_paired`, the count of `is_paired`, and `new_indices`, the final index of each of `ids`.
     """
     if relation_ids:
         all_ids = sort_names(relation_ids.union(ids))
@@ -84,16 +89,17 @@ def number_ids(ids: list[str], is_paired: np.ndarray, relation_ids: set[str], is
 class SplitAssignment:
     """Assembles the training, validation and test splits from partitions of interactions, under their final indices.
 
-    The constructor does the work, one partition at a time, and empties `events`. `take_pairs` and `take_rows` then
-    return the results.
+    A partition holds the interactions of one range of users. The constructor does the work, one partition at a time,
+    and empties `events`. `take_pairs` and `take_rows` then return the results.
 
-    Renumbering keeps the users of one tier in order, but interleaves the partitions. So each partition's pairs are cut
-    at the ends of the tiers, and joining those pieces tier after tier gives a sorted split without a sort of it all.
+    Users are numbered in tiers: those with interactions, those that only relations name, and those that only the test
+    has. Renumbering keeps the order within a tier, but interleaves the partitions. So each partition's pairs are cut at
+    the ends of the tiers, and joining those pieces tier after tier gives a sorted split without a sort of it all.
 
     Args:
         events: the interactions, once their validation and test pairs have been held out.
         new_indices: the final index of each user, and of each item.
-        tier_ends: the final user indices at which the tiers of `Numbering` end.
+        tier_ends: the final user indices at which the first two tiers end.
 
     Attributes:
         test_counts: of the test's rows that repeat no earlier pair, how many were "kept", and how many of those have
@@ -188,16 +194,21 @@ class SplitAssignment:
                 self._events.store.add((content, split, name, tier, partition), values=piece)
 
     def take_pairs(self) -> dict[str, disk.Columns]:
-        """Return, by split, the sorted (n, 2) distinct "pairs", and their ratings as "values" for a rating task.
+        """Return the distinct user-item pairs of each split. They are removed from storage, so call this only once.
 
-        The stored pieces are removed, so this can be called only once.
+        Returns:
+            For "train", "valid" and "test", a dict with the sorted (n, 2) user and item indices under "pairs", and for
+            a rating task their (n,) ratings under "values".
         """
         return self._take("distinct")
 
     def take_rows(self) -> dict[str, Rows]:
-        """Return the individual interactions by split, for `Interactions.rows`, or {} if those were not kept.
+        """Return each split's individual interactions, repeats included. They are removed, so call this only once.
 
-        The stored pieces are removed, so this can be called only once.
+        Returns:
+            For "train", "valid" and "test", columns of equal length, by name: (n, 2) user-item "pairs", and perhaps
+            (n,) "times", "weights" and "ratings". The result is {} if the data has no times or weights and
+            `dataset.repeats` is off.
         """
         return self._take("rows") if self._events.keeps_rows else {}
 

@@ -19,7 +19,7 @@ def weight_column(given: str | int | None, events: Mapping[str, float], setting:
 
     Args:
         given: the heading, or the position from 0, that the user chose. None finds the column by its usual headings.
-        events: the setting `dataset.events`, which may be empty.
+        events: the weight of each event name, such as {"view": 1, "buy": 5}. Empty if the column holds numbers.
         setting: the setting that error messages tell the user to change, if that is not `dataset.weight`.
     """
     if events:
@@ -31,6 +31,7 @@ def interaction_weights(cells: Labels | np.ndarray, events: Mapping[str, float],
     """Return the interaction weight of each cell of a column of numbers or of event names, (cells,).
 
     Args:
+        cells: the column: an array of weights, which is returned as it is, or the event names as `Labels`.
         events: the weight of each event name, in any letter case.
         where: the table, for error messages.
 
