@@ -51,7 +51,10 @@ class LabelledEdges(Data):
         return {"node": self.node_ids}
 
     def whole(self, scratch: Path | None = None) -> "LabelledEdges":
-        """Return a copy in which every edge trains and none is held out, for a refit."""
+        """Return a copy in which every edge trains and none is held out, to retrain on all data (a refit).
+
+        `scratch`, a folder for rows that need not be in memory, is not used.
+        """
         all_edges = np.concatenate([self.train, self.valid, self.test])
         return replace(self, train=all_edges, valid=self.valid[:0], test=self.test[:0])
 
@@ -67,7 +70,11 @@ class EdgeTable:
     path: str | None = None
 
     def load(self, request: Request) -> LabelledEdges:
-        """Read the table, and split its edges at random: 70% for training, 10% for validation and 20% for the test."""
+        """Read the table, and split its edges at random: 70% for training, 10% for validation and 20% for the test.
+
+        Args:
+            request: gives the table, from `dataset.path` or from memory, and the run's random generator.
+        """
         source = request.table("path", self.path)
         if source is None:
             raise InputError("set dataset.path to a table with the columns src, dst and label")
@@ -156,13 +163,28 @@ class EdgePredictor(Predictor[EdgeClassifier, LabelledEdges]):
     evaluator: EdgeEvaluator
 
     def predict(self, reader: Any, input: Any, pairs: Any, options: Any, ranks: Any) -> Chunks:
-        """Return the rows that `python -m trainer.predict` writes: the class of each edge in `input` or `pairs`."""
+        """Return the rows that `python -m trainer.predict` writes: the class of each edge in `input` or `pairs`.
+
+        Args:
+            reader: reads the caller's tables and files, with the caller's column names and text format.
+            input, pairs: a file with the columns src and dst. One of the two must be given.
+            options, ranks: not used.
+
+        Returns:
+            Chunks of rows, each a dict of the columns src, dst and label.
+        """
         if input is None and pairs is None:
             raise InputError("set input to a table with the columns src and dst")
         return self.score(reader, input or pairs)
 
     def score(self, reader: Any, pairs: Any, history: Any = None) -> Chunks:
-        """Yield the columns src, dst and label, with the predicted class of each edge in the table `pairs`."""
+        """Yield the columns src, dst and label, with the predicted class of each edge in the table `pairs`.
+
+        Args:
+            reader: reads the caller's tables and files, with the caller's column names and text format.
+            pairs: a table, or its file, with the node ids src and dst. An unknown node raises InputError.
+            history: not used.
+        """
         nodes = self.ids["node"]
         names = reader.read_id_columns(pairs, "pairs", self.roles, nodes.index)
         edges = np.stack([nodes.find(names[end]) for end in self.roles], 1)

@@ -79,7 +79,7 @@ class FromLastItem(Scorer):
         self.model = model
 
     def queries(self, histories: Histories) -> Tensor:
-        """Return the vector of each user's last item, (users, dim)."""
+        """Return the vector of each user's last item, (users, dim), from the `histories` of a batch of users."""
         events = histories.events
         last_items = np.zeros(len(histories.users), np.int64)
         last_items[events.places] = events.items[events.ends() - 1]

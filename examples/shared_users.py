@@ -48,6 +48,10 @@ class Neighbours(Scorer):
         return ops.aggregate(self.model.to_users.to(histories.device), has_item.to(histories.device))
 
     def scores(self, queries: Tensor) -> Tensor:
-        """Return the (batch, num_items) scores, from the (num_users, batch) similarities that `queries` returned."""
+        """Return the (batch, num_items) scores: for each item, Σ similarity^power over the training users who have it.
+
+        Args:
+            queries: (num_users, batch) each training user's similarity to each user in the batch.
+        """
         to_items = self.model.to_items.to(queries.device)
         return ops.gspmm(to_items, "copy_lhs", "sum", queries**self.model.power).T

@@ -26,6 +26,10 @@ def plateau_coefficients(order: int, flatness: float) -> list[float]:
     """Return the `order` + 1 Chebyshev coefficients of ChebyCF's low-pass filter, lowest degree first.
 
     The filter is the plateau function h(x) = 1/2 - sign(x) |x|^flatness / 2, on -1 <= x <= 1.
+
+    Args:
+        order: the degree of the polynomial that approximates h.
+        flatness: the exponent in h. A higher one keeps h nearer to 1/2 around x = 0.
     """
     # As in the authors' code, h is sampled at the extrema of T_order, and fitted as if at the roots of T_order+1.
     extrema = np.cos(np.arange(order, -1, -1) * np.pi / order).round(12)  # rounded, so that the middle one is 0

@@ -117,7 +117,7 @@ class GAT(NodeModel):
         """Return about how many floats a training step holds at its peak, including the edges' attention weights.
 
         Args:
-            sizes: for each layer from the input on, the numbers of nodes that it computes and of edges that it reads.
+            sizes: a (nodes computed, edges read) pair of counts for each layer, input layer first.
         """
         attention = ATTENTION_COPIES * self.heads * sum(edges for _, edges in sizes)
         return super().activation_values(sizes) + attention

@@ -55,7 +55,15 @@ class GCN(NodeModel):
 
     @classmethod
     def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:
-        """Return the operators that a run with these settings never calls, which depends on whether it samples."""
+        """Return the operators that the model never calls: whole-graph ones with `fanouts`, else those that sample.
+
+        Args:
+            settings: the model's settings, which are the keys under `model` in the config.
+
+        Returns:
+            Names from the class's `operators`, the list of graph operators that are checked before a first run on an
+            accelerator.
+        """
         if settings.get("fanouts"):
             return {"aggregate", "aggregate_log_softmax"}
         return {"sample_neighbors", "reindex"}
@@ -85,6 +93,7 @@ class GCN(NodeModel):
         Args:
             edges: (edges, 2) the sources and destinations of the whole graph.
             weights: the data's own weights, if it has any.
+            types: not used, since a GCN has no edge types.
         """
         if self.fanouts is None:
             return weights
@@ -96,9 +105,13 @@ class GCN(NodeModel):
         return weights / np.sqrt(in_degrees[src] * in_degrees[dst])
 
     def log_probabilities(self, graphs: list[ops.Graph], x: Tensor) -> Tensor:
-        """Return the log-softmax of `forward`, (nodes, classes).
+        """Run the model, and return the (nodes, classes) log-probabilities of the last graph's destination nodes.
 
         If the last layer is a plain, unweighted `GCNLayer`, one kernel does its aggregation and the log-softmax.
+
+        Args:
+            graphs: one graph for each layer: the whole graph each time, or a sampled batch's blocks.
+            x: (num_src, width) the features or embeddings of the first graph's source nodes.
         """
         last = len(self.layers) - 1
         layer = self.layers[last]

@@ -161,7 +161,15 @@ class GraphSAGE(NodeModel):
 
     @classmethod
     def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:
-        """Return the operators that a run with these settings never calls: the maximum, unless it pools."""
+        """Return the operators that the model never calls: max aggregation, unless the aggregator is "pool".
+
+        Args:
+            settings: the model's settings, which are the keys under `model` in the config.
+
+        Returns:
+            Names from the class's `operators`, the list of graph operators that are checked before a first run on an
+            accelerator.
+        """
         if settings.get("aggregator") == "pool":
             return set()
         return {"gspmm copy_lhs max"}
@@ -192,10 +200,10 @@ class GraphSAGE(NodeModel):
         self.stack(lambda inputs, outputs, _: SAGEConv(inputs, outputs, aggregator))
 
     def activation_values(self, sizes: list[tuple[int, int]]) -> int:
-        """Return about how many floats a training step holds at its peak, including those of "pool" and "lstm".
+        """Return about how many floats a training step holds at its peak, with a "pool" or "lstm" aggregator's.
 
         Args:
-            sizes: for each layer from the input on, the numbers of nodes that it computes and of edges that it reads.
+            sizes: a (nodes computed, edges read) pair of counts for each layer, input layer first.
         """
         values = super().activation_values(sizes)
         convolutions = [module for module in self.layers.modules() if isinstance(module, SAGEConv)]

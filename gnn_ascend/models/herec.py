@@ -27,7 +27,9 @@ def _scaled(factor: float, x: Tensor) -> Tensor:
 
 
 class Side(Fusion):
-    """HERec's parameters for one side of the rating matrix, the users or the items, on top of that side's `Fusion`.
+    """HERec's parameters for the users, or for the items: biases, latent factors and pairing vectors γ.
+
+    Its base class `Fusion` merges a node's meta-path embeddings into one vector, the fused embedding.
 
     Attributes:
         bias: (num_nodes,) the rating biases.
@@ -50,9 +52,12 @@ class Side(Fusion):
         self.pairing = nn.Parameter(torch.zeros(num_nodes, fused_dim))
 
     def vectors(self, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the latent factors, the fused embeddings and the pairing vectors of the (n,) user or item indices.
+        """Look up the three vectors that HERec has for each of the (n,) user or item indices `nodes`.
 
-        The factors are (n, num_factors), and the other two (n, fused_dim).
+        Returns:
+            The (n, num_factors) latent factors, the (n, fused_dim) fused meta-path embeddings, and the (n, fused_dim)
+            pairing vectors. A rating multiplies a user's pairing vector with an item's fused embedding, and the
+            reverse.
         """
         factors = self.factors.index_select(0, nodes)
         fused = self.fused(nodes)
@@ -187,7 +192,11 @@ class HERec(MetapathModel, RatingModel):
 
     @classmethod
     def variant(cls, settings: Mapping[str, Any]) -> type[Model]:
-        """Return the class to build: `HERecRanker` if the setting `objective` is "clicks", and otherwise this class."""
+        """Return the class to build: `HERecRanker` if the setting `objective` is "clicks", and otherwise this class.
+
+        Args:
+            settings: the model's settings, which are the keys under `model` in the config.
+        """
         objective = settings.get("objective", "ratings")
         require_choice("model.objective", objective, ("auto", "ratings", "clicks"))
         if objective != "clicks":
@@ -208,7 +217,13 @@ class HERec(MetapathModel, RatingModel):
         return unused
 
     def id_axes(self) -> dict[str, tuple[str, ...]]:
-        """Map each parameter to the id types along its rows, so that a warm refit can match the rows by id."""
+        """Say which of the model's parameters have a row for each user, item or other node.
+
+        Returns:
+            A dict from a parameter's name to the types of id along its first axis, in order, such as ("user", "item");
+            () means that its rows are no ids. A warm refit (training on new data from old weights) matches rows by
+            these ids.
+        """
         return super().id_axes() | {
             "neighbours.votes": ("user", "item", "other"),
             "neighbours.activity": (),
@@ -245,7 +260,11 @@ class HERec(MetapathModel, RatingModel):
         return self.mean + self.unit * ((user_vectors * item_vectors).sum(1) + bias)
 
     def losses(self, errors: Tensor) -> Tensor:
-        """Return the (batch,) squared or Huber losses of the rating errors, in standard deviations of the ratings."""
+        """Return each rating's loss, (batch,): its squared error, or its Huber loss if `model.huber` is set.
+
+        Args:
+            errors: (batch,) predicted less true ratings. They are first divided by the ratings' standard deviation.
+        """
         errors = errors / self.unit
         if not self.huber:
             return errors.square()

@@ -142,7 +142,11 @@ class HERecRanker(MetapathModel, RankingModel):
         return user_vectors, item_vectors
 
     def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
-        """Return the mean softmax loss of (batch,) user-item pairs, with the other pairs' items as the negatives."""
+        """Return the mean softmax loss of (batch,) user-item pairs, with the other pairs' items as the negatives.
+
+        Args:
+            negatives: not used.
+        """
         batch_size = len(users)
         sizes = group_sizes(batch_size, GROUP_SIZE)
         logit_scale = self.counts.new_ones(batch_size)
@@ -162,7 +166,11 @@ class HERecRanker(MetapathModel, RankingModel):
         return user_vectors, item_vectors, self.popularity * self.temperature * counts.clamp(min=1).log()
 
     def folding(self) -> Folding:
-        """Return the formula that gives a user's vector from a history of items, without training (fold-in)."""
+        """Return the formula that gives a user's vector from a history of items, without training (fold-in).
+
+        Returns:
+            A `Folding`, whose formula is own + (Σ items[i] over the history's items i) / (their number)^power.
+        """
         # `ops.aggregate` divides by the roots of both degrees. The item's goes here, and the user's is the power 0.5.
         item_scales = torch.where(self.counts > 0, TABLE_SCALE * self.counts.rsqrt(), 0.0)
         item_terms = self.implicit * item_scales.unsqueeze(1)

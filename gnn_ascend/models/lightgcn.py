@@ -62,7 +62,15 @@ class LightGCN(GraphEmbeddingModel):
 
     @classmethod
     def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:
-        """Return the variants of propagation that a run never calls with these `include_input` and `half` settings."""
+        """Return the variants of the propagation operator that the settings `include_input` and `half` rule out.
+
+        Args:
+            settings: the model's settings, which are the keys under `model` in the config.
+
+        Returns:
+            Names from the class's `operators`, the list of graph operators that are checked before a first run on an
+            accelerator.
+        """
         if settings.get("include_input"):
             unused = {"propagate one row without the input"}
         else:
@@ -139,10 +147,13 @@ class LightGCN(GraphEmbeddingModel):
         return self.propagation.visible(self.local_embedding, self.hops)
 
     def lookup(self, rows: Tensor) -> tuple[Tensor, Tensor | float]:
-        """Return the propagated vectors of a batch's nodes, (*rows.shape, dim), and the L2 penalty on their embeddings.
+        """Propagate the embeddings over the graph, and return the vectors of a batch's nodes with their L2 penalty.
 
         Args:
-            rows: node ids of any shape, as `self.rows` returns them.
+            rows: node ids of any shape. A user's id is its index, and an item's is `num_users` + its index.
+
+        Returns:
+            The (*rows.shape, dim) vectors, and `l2` / 2 times the sum of the squared embeddings of those nodes.
         """
         vectors, inputs = self.propagation.lookup(self.local_embedding, rows, self.training_hops, bool(self.l2))
         penalty = 0.0 if inputs is None else self.l2 / 2 * inputs.square().sum()
@@ -166,7 +177,8 @@ class LightGCN(GraphEmbeddingModel):
         Args:
             vectors: (batch, 2 or 3, dim) the propagated vectors of each sample's user, its item, and any negative item.
             users: (batch,) user indices.
-            groups: the sizes of the batch's consecutive groups.
+            groups: the sizes of the batch's consecutive groups. With softmax, a group's items are each other's
+                negatives.
         """
 
         def loss_of_part(part_vectors: Tensor, part: slice, sizes: list[int]) -> Tensor:
@@ -205,7 +217,9 @@ class LightGCN(GraphEmbeddingModel):
     def folding(self) -> Folding | None:
         """Return the formula for a user's vector from a history of items (fold-in), or None with no layers.
 
-        A user's vector is one hop from their items' sums over the earlier layers, e + Âe + ... + Â^(layers - 1) e.
+        A user's vector is the sum of a term for each of their items, divided by the square root of the number of items.
+        An item's term is its scaled sum over the earlier layers, e + Âe + ... + Â^(layers - 1) e, for the embeddings e
+        and the normalised adjacency Â. The result's `items` holds these (num_items, dim) terms.
         """
         if not self.layers:
             return None

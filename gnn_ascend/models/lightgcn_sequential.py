@@ -80,9 +80,10 @@ class SequentialLightGCN(LightGCN):
         return scipy.sparse.csr_array((weights, (sources, targets)), (self.num_items, self.num_items))
 
     def fit(self) -> None:
-        """Count the transitions between items in the training log, and store each item's strongest links.
+        """Count which items follow which in the training interactions, and store each item's strongest successors.
 
-        It takes the memory of one block of events and of a few times the links, whatever the length of the log.
+        Each item keeps `model.links` of them. The interactions are read in blocks, so the memory is that of one block
+        and of about four times the stored table, however many interactions there are.
         """
         sequences = self.model_data.sequences
         if sequences is None:

@@ -55,6 +55,10 @@ def group_sizes(samples: int, group: int) -> list[int]:
     """Split a batch of `samples` into the fewest near-equal groups of at most `group`, and return their sizes.
 
     A lone sample would have no in-batch negative, so a group exceeds `group` rather than leave a group of one.
+
+    Args:
+        samples: the number of samples in the batch.
+        group: the largest size of a group, whose samples serve as each other's negatives.
     """
     num_groups = max(1, min(math.ceil(samples / group), samples // 2))
     size, num_larger = divmod(samples, num_groups)
@@ -64,7 +68,8 @@ def group_sizes(samples: int, group: int) -> list[int]:
 def default_temperature(num_users: int, num_items: int, num_pairs: int) -> float:
     """Return a softmax temperature for data with `num_pairs` training pairs. Sparser data gets a lower one.
 
-    This is the estimate of Adap-τ (Chen et al., WWW 2023): gap / log(num_users * num_items / (2 * num_pairs)).
+    This is the estimate of Adap-τ (Chen et al., WWW 2023): 0.9 / log(num_users * num_items / (2 * num_pairs)), with the
+    logarithm's argument at least 10.
     """
     cosine_gap = 0.9  # between a positive pair and the average pair; fixed here, where the paper measures it
     sparsity = max(num_users * num_items / (2 * num_pairs), 10)  # the floor keeps the logarithm away from 0
@@ -123,13 +128,14 @@ class _FusedCosineSoftmax(torch.autograd.Function):
 
 
 def sum_loss_in_parts(loss: PartLoss, vectors: Tensor, sizes: list[int]) -> Tensor:
-    """Return a batch's summed loss, computed and differentiated a few groups at a time to bound the memory.
+    """Return a batch's summed loss, computed and differentiated one slice (part) at a time to bound the memory.
 
     Args:
         loss: is called as `loss(vectors[part], part, sizes of the part's groups)` for each slice `part` of the batch.
             Only its first argument gets a gradient.
         vectors: (batch, ...) the samples' vectors.
-        sizes: the sizes of the batch's consecutive groups. A part consists of whole groups.
+        sizes: the sizes of the batch's consecutive groups, the sets of samples that serve as each other's negatives. A
+            part consists of whole groups.
     """
     total: Tensor = _LossInParts.apply(vectors, loss, sizes)
     return total

@@ -41,7 +41,11 @@ class RelGraphConv(nn.Module):
         self.h_bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, g: Typed, x: Tensor) -> Tensor:
-        """Return the destination nodes' new features, (num_dst, outputs), from (num_src, inputs) source features."""
+        """Return the destination nodes' new features, (num_dst, outputs), from (num_src, inputs) source features.
+
+        Args:
+            g: a graph with a weight and a type on each edge.
+        """
         if g.typed_edges is None:
             g.typed_edges = ops.TypedEdges(g.plain, g.types, self.relations)
         type_matrices = self.weight if self.coeff is None else torch.tensordot(self.coeff, self.weight, 1)
@@ -79,7 +83,15 @@ class RGCN(NodeModel):
 
     @classmethod
     def unused_operators(cls, settings: Mapping[str, Any]) -> set[str]:
-        """Return the operators that a run with these settings never calls: those of sampling, unless it samples."""
+        """Return the operators that the model never calls: those of neighbour sampling, unless `fanouts` is set.
+
+        Args:
+            settings: the model's settings, which are the keys under `model` in the config.
+
+        Returns:
+            Names from the class's `operators`, the list of graph operators that are checked before a first run on an
+            accelerator.
+        """
         if settings.get("fanouts"):
             return set()
         return {"sample_neighbors", "reindex"}
@@ -121,7 +133,12 @@ class RGCN(NodeModel):
         self.stack(lambda inputs, outputs, _: RelGraphConv(inputs, outputs, types.relations, bases), entry=False)
 
     def id_axes(self) -> dict[str, tuple[str, ...]]:
-        """Map each parameter to the id type of its rows, for a warm refit. Only the learned node vectors have one."""
+        """Say which parameters have a row for each node. Only the learned vectors of featureless nodes do.
+
+        Returns:
+            A dict from each parameter's name to ("node",) for the type to predict, ("other",) for other node types, or
+            () if its rows are no nodes. A warm refit (training on new data from old weights) matches rows by these ids.
+        """
         tables = {"embedding.weight": ("node",), "other_embedding.weight": ("other",)}
         return {name: tables.get(name, ()) for name, _ in self.named_parameters()}
 

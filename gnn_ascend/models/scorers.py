@@ -61,6 +61,9 @@ class Scorer(ABC):
         """Return what this scorer needs to know about a batch of users, such as their vectors.
 
         The result may be of any type. It is passed as `queries` to `scores`, `top_k` and `pair_scores`.
+
+        Args:
+            histories: a batch of users, with their training interactions and any interactions that the request added.
         """
 
     @abstractmethod
@@ -68,6 +71,9 @@ class Scorer(ABC):
         """Return every item's score for each user, (users, num_items), on the histories' device.
 
         The tensor must be a new one, since callers change it in place.
+
+        Args:
+            queries: what this scorer's `queries` method returned for the batch of users.
         """
 
     def top_k(self, queries: Any, k: int, exclude: ItemLists, among: np.ndarray | None) -> tuple[Tensor, Tensor]:
@@ -76,7 +82,7 @@ class Scorer(ABC):
         Where fewer than k items are allowed, the remaining scores are -inf.
 
         Args:
-            queries: the result of `queries` for the batch.
+            queries: what this scorer's `queries` method returned for the batch of users.
             exclude: for each user, the items that must not be recommended.
             among: the only items that may be recommended, or None for all.
         """
@@ -84,7 +90,13 @@ class Scorer(ABC):
         return top_k(hide(scores, exclude, among), k)
 
     def pair_scores(self, queries: Any, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Return the (pairs,) scores of the item `items[i]` for the user at position `rows[i]` of the batch."""
+        """Return the (pairs,) scores of chosen user-item pairs.
+
+        Args:
+            queries: what this scorer's `queries` method returned for the batch of users.
+            rows: (pairs,) the position of each pair's user in the batch.
+            items: (pairs,) each pair's item index.
+        """
         scores = self.scores(queries)
         flat_indices = upload(torch.from_numpy(rows * scores.shape[1] + items), scores.device)
         return scores.reshape(-1).index_select(0, flat_indices).cpu().numpy()
@@ -94,9 +106,12 @@ class Scorer(ABC):
         return (histories.users >= 0) | histories.extended
 
     def allow_histories(self, sample: Histories) -> None:
-        """Prepare to score histories that the caller has added interactions to, or raise InputError if it cannot.
+        """Prepare to score users from interactions that training did not see (fold-in), or raise InputError.
 
-        It is called once, before the first such history. `sample` is a batch of trained users to run checks on.
+        It is called once, before the first request that adds interactions. By default it does nothing.
+
+        Args:
+            sample: the training histories of a few trained users, on which the scorer can check its fold-in.
         """
 
     def factors(self) -> Factors | None:
@@ -194,7 +209,7 @@ class _FoldIn:
 
 
 class UserQueries(NamedTuple):
-    """A batch of users as `DotProduct` scores them.
+    """The vectors of a batch of users, which a `DotProduct` scorer multiplies with the item vectors.
 
     Attributes:
         vectors: (users, dim) float32 user vectors, on the host.
@@ -220,7 +235,8 @@ class DotProduct(Scorer):
 
     Args:
         factors: user vectors (num_users, dim), item vectors (num_items, dim) and item biases (num_items,).
-        folding: the model's `folding` method. It is called only if a history is extended.
+        folding: returns the model's formula for a user's vector from a history of items, or None if it has none. It is
+            called only if a request adds interactions.
         model: the name of the model's class, for error messages.
         first_user: the index of the user whose vector is the first in `factors`. It is 0 unless ranks shard the users.
     """
@@ -253,7 +269,10 @@ class DotProduct(Scorer):
         return TopKIndex(item_vectors, bias)
 
     def allow_histories(self, sample: Histories) -> None:
-        """Prepare to compute user vectors from new interactions (fold-in).
+        """Prepare to compute user vectors from interactions that training did not see (fold-in).
+
+        Args:
+            sample: the training histories of a few trained users, on which the scorer can check its fold-in.
 
         Raises:
             InputError: if the model has no `folding()`, or if that misses the trained vectors of the users in `sample`
@@ -271,7 +290,14 @@ class DotProduct(Scorer):
             raise InputError(f"{refusal}: its folding() does not give its own users' vectors. Override it")
 
     def queries(self, histories: Histories) -> UserQueries:
-        """Return the batch's user vectors: the trained ones, or by fold-in for users whose history was extended."""
+        """Return the batch's (users, dim) user vectors on the host, with the size of a full batch.
+
+        A user gets their trained vector. If the request added interactions for the user, the vector is computed from
+        the whole history instead (fold-in).
+
+        Args:
+            histories: a batch of users, with their training interactions and any interactions that the request added.
+        """
         # An unknown user gets the first vector as a placeholder, and `can_rank` sets their result aside.
         vectors = self.on_host.users[np.maximum(histories.users - self._first_user, 0)]
         if histories.extended.any():
@@ -285,7 +311,11 @@ class DotProduct(Scorer):
         return np.where(histories.extended, queries.vectors.any(1), histories.users >= 0)
 
     def scores(self, queries: UserQueries) -> Tensor:
-        """Return user·item + bias for each user in the batch and every item, (users, num_items)."""
+        """Return user·item + bias for each user in the batch and every item, (users, num_items).
+
+        Args:
+            queries: holds the batch's (users, dim) user vectors.
+        """
         _, item_vectors, bias = self._factors
         num_users = len(queries.vectors)
         padded = np.pad(queries.vectors, ((0, queries.batch_size - num_users), (0, 0)))
@@ -296,9 +326,12 @@ class DotProduct(Scorer):
     def top_k(
         self, queries: UserQueries, k: int, exclude: ItemLists, among: np.ndarray | None
     ) -> tuple[Tensor, Tensor]:
-        """Return the (users, k) scores and indices of each user's best items, by an exact inner-product search.
+        """Return the scores and the indices of each user's k best items by user·item + bias, both (users, k).
 
-        `exclude` holds each user's forbidden items, and `among` the only allowed ones, or None for all.
+        Args:
+            queries: holds the batch's (users, dim) user vectors.
+            exclude: for each user in the batch, the indices of the items that must not be recommended.
+            among: the indices of the only items that may be recommended, or None for all items.
         """
         user_vectors = upload(torch.from_numpy(queries.vectors), self._index.device)
         return self._index.search(user_vectors, k, exclude, among, queries.batch_size)
@@ -313,6 +346,8 @@ class DotProduct(Scorer):
         """Return user·item + bias for each edge of a graph from items to the batch's users, (edges,).
 
         Args:
+            queries: holds the batch's (users, dim) user vectors.
+            graph: has an edge for each pair to score, from the item to the user's position in the batch.
             items: (edges,) the edges' sources, on the host.
         """
         user_vectors = upload(torch.from_numpy(queries.vectors), graph.device).unsqueeze(1)
@@ -322,7 +357,13 @@ class DotProduct(Scorer):
         return products.cpu().numpy().ravel() + self.on_host.bias[items]
 
     def pair_scores(self, queries: UserQueries, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Return user·item + bias of the item `items[i]` for the user at position `rows[i]` of the batch, (pairs,)."""
+        """Return user·item + bias for chosen user-item pairs, (pairs,).
+
+        Args:
+            queries: holds the batch's (users, dim) user vectors.
+            rows: (pairs,) the position of each pair's user in the batch.
+            items: (pairs,) each pair's item index.
+        """
         _, item_vectors, bias = self.on_host
         products = []
         for start in range(0, max(len(rows), 1), PAIRS_PER_CHUNK):  # no pairs still make one, empty, chunk
@@ -350,17 +391,30 @@ class Blend(Scorer):
         return self.first.queries(histories), self.second.queries(histories)
 
     def scores(self, queries: tuple[Any, Any]) -> Tensor:
-        """Return the first scorer's (users, num_items) scores plus `weight` times the second's."""
+        """Return the first scorer's (users, num_items) scores plus `weight` times the second's.
+
+        Args:
+            queries: the first scorer's and the second scorer's description of the batch of users, from their `queries`.
+        """
         first_queries, second_queries = queries
         return self.first.scores(first_queries).add_(self.second.scores(second_queries), alpha=self.weight)
 
     def can_rank(self, histories: Histories, queries: tuple[Any, Any]) -> np.ndarray:
-        """Return a (users,) mask of the users whom the first scorer can rank items for."""
+        """Return a (users,) mask of the batch's users whom the first of the two blended scorers knows anything of.
+
+        Args:
+            histories: a batch of users, with their training interactions and any interactions that the request added.
+            queries: the first scorer's and the second scorer's description of that batch, from their `queries`.
+        """
         first_queries, _ = queries
         return self.first.can_rank(histories, first_queries)
 
     def allow_histories(self, sample: Histories) -> None:
-        """Prepare both scorers for histories with added interactions. Either may raise InputError."""
+        """Prepare both blended scorers for interactions that training did not see (fold-in), or raise InputError.
+
+        Args:
+            sample: the training histories of a few trained users, on which the scorer can check its fold-in.
+        """
         self.first.allow_histories(sample)
         self.second.allow_histories(sample)
 
@@ -373,23 +427,37 @@ class Blend(Scorer):
         return self.first.popularity()
 
     def wrap_vector_scorer(self, wrap: Callable[[Scorer], Scorer]) -> Scorer:
-        """Return a copy of this blend whose first scorer is `wrap(self.first)`."""
+        """Return a copy of this blend in which `wrap(first)` replaces the first scorer, the one that has the vectors.
+
+        Args:
+            wrap: takes a scorer and returns another, such as one that adds recency and trend to the scores.
+        """
         blend = copy.copy(self)
         blend.first = wrap(self.first)
         return blend
 
 
 class BlendCandidates(Blend):
-    """Ranks items under several blend `weights` at once, so that validation can compare them in one pass."""
+    """Ranks items by first score + weight * second score for each of several `weights`, in one pass.
+
+    `first` and `second` are the two scorers. Validation uses this class to choose the weight.
+    """
 
     def __init__(self, first: Scorer, second: Scorer, weights: Sequence[float]) -> None:
         super().__init__(first, second, 0)
         self.weights = weights
 
     def top_k(self, queries: Any, k: int, exclude: ItemLists, among: np.ndarray | None) -> tuple[Tensor, Tensor]:
-        """Return the scores and the indices of each user's k best items under each weight, both (weights, users, k).
+        """Return the scores and the indices of each user's k best items under each blend weight.
 
-        `exclude` holds each user's forbidden items, and `among` the only allowed ones, or None for all.
+        Args:
+            queries: what this scorer's `queries` method returned for the batch of users.
+            exclude: for each user in the batch, the indices of the items that must not be recommended.
+            among: the indices of the only items that may be recommended, or None for all items.
+
+        Returns:
+            Two (weights, users, k) tensors, best first. A score is the first scorer's plus the weight times the
+            second's.
         """
         first_queries, second_queries = queries
         first_scores = hide(self.first.scores(first_queries), exclude, among)

@@ -60,7 +60,12 @@ class SimGCL(LightGCN):
         return [samples]
 
     def loss(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Losses:
-        """Return the batch's mean losses by name: "bpr", with the L2 penalty, and "contrastive", weighted by λ."""
+        """Return the batch's mean losses by name: "bpr", with the L2 penalty, and "contrastive", weighted by λ.
+
+        Args:
+            users, items: (batch,) the indices of observed user-item pairs.
+            negatives: (batch,) a negative item for each pair.
+        """
         nodes = self.rows(users, items, negatives)
         vectors, penalty = self.lookup(nodes)
         ranking = (bpr(*vectors.unbind(1)) + penalty) / len(users)

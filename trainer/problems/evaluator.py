@@ -49,16 +49,24 @@ class Evaluator(ABC, Generic[M, D]):
     @staticmethod
     @abstractmethod
     def monitorable(ks: Sequence[int]) -> list[str]:
-        """Return the names of the validation metrics, the default first. `ks` is `eval.ks`.
+        """Return the names of the validation metrics that can choose the best epoch, the default first.
 
         A lower value is better for "rmse", "mae" and names that end in "loss" or "error", and otherwise a higher one.
+
+        Args:
+            ks: `eval.ks`, the cutoffs of ranking metrics, such as the 20 of "recall@20".
         """
 
     @classmethod
     def monitor(cls, settings: Eval) -> str:
-        """Return the validation metric that chooses the best epoch and a sweep's best trial, before data is known.
+        """Return the name of the validation metric that chooses the best epoch and a sweep's best trial.
 
         It is `eval.monitor`, or else the first of `monitorable`. Any other name raises InputError.
+
+        It needs no data.
+
+        Args:
+            settings: the config's `eval` section.
         """
         names = cls.monitorable(settings.ks)
         monitor = names[0] if settings.monitor is None else settings.monitor
@@ -66,9 +74,10 @@ class Evaluator(ABC, Generic[M, D]):
         return monitor
 
     def monitored(self, settings: Eval) -> str:
-        """Return the validation metric that chooses the best epoch on this data.
+        """Return the name of the validation metric that chooses the best epoch on this evaluator's data.
 
-        It differs from `monitor` only where the data decides which metrics there are, as a node's target does.
+        It is `settings.monitor`, or else the evaluator's default. A subclass overrides this method where the data
+        decides which metrics there are, as with node classes against node values.
         """
         return self.monitor(settings)
 
@@ -89,6 +98,9 @@ class Evaluator(ABC, Generic[M, D]):
         """Measure the model on the split "valid" or "test", without gradients. An empty split gives no metrics.
 
         All ranks must call it, and all get the first rank's metrics.
+
+        Returns:
+            An `Evaluation`: `metrics` by name, and as `details` anything else that measuring gave, such as predictions.
         """
         if not len(getattr(self.data, split)):
             return Evaluation({})

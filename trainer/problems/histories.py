@@ -27,7 +27,10 @@ def sorted_unique(keys: np.ndarray) -> np.ndarray:
 
 
 def union(*key_arrays: np.ndarray) -> np.ndarray:
-    """Return the sorted union of arrays of keys. Each array must be sorted, and have no key twice."""
+    """Return the sorted union of 1-D int64 arrays, each of which must be sorted and have no value twice.
+
+    The values are usually keys that pack a user's position in a request with an item's index.
+    """
     non_empty = [keys for keys in key_arrays if len(keys)]
     if not non_empty:
         return NO_KEYS
@@ -37,7 +40,15 @@ def union(*key_arrays: np.ndarray) -> np.ndarray:
 
 
 def slice_keys(keys: np.ndarray, positions: slice) -> np.ndarray:
-    """Select the sorted (position, item) keys whose position lies in a slice, and renumber those positions from 0."""
+    """Select the user-item pairs of a consecutive range of a request's users, and renumber those users from 0.
+
+    Args:
+        keys: sorted int64 keys, `position << 32 | item`, where the position is the user's index in the request.
+        positions: the range of positions to keep.
+
+    Returns:
+        Sorted keys of the same form, whose positions count from `positions.start`.
+    """
     if not len(keys):
         return keys
     bounds = pack([positions.start, positions.stop])
@@ -46,7 +57,12 @@ def slice_keys(keys: np.ndarray, positions: slice) -> np.ndarray:
 
 
 def as_item_lists(keys: np.ndarray, num_users: int) -> ItemLists:
-    """Convert sorted (user's position, item) keys to compressed sparse rows, with a row for each of `num_users`."""
+    """Convert user-item pairs to compressed sparse rows (`offsets` and `items`), one row for each user.
+
+    Args:
+        keys: sorted int64 keys, `position << 32 | item`, where the position is the user's index in the request.
+        num_users: the number of users in the request.
+    """
     offsets = keys.searchsorted(pack(np.arange(num_users + 1)))
     return ItemLists(offsets, second_of(keys))
 
@@ -83,7 +99,14 @@ class ItemsByUser:
         return np.sum([split.stops - split.starts for split in self._splits], 0)[:-1]
 
     def keys(self, users: np.ndarray) -> np.ndarray:
-        """Return the items of `users`, as sorted keys of (position in `users`, item). The user -1 has no items."""
+        """Look up the items of some users, and return one key for each distinct user-item pair.
+
+        Args:
+            users: (users,) user indices. The index -1 stands for an unknown user, who has no items.
+
+        Returns:
+            Sorted int64 keys, `position << 32 | item`, where the position is the user's index in `users`.
+        """
         if len(users) == 1:  # the usual online request. At position 0, a key equals its item
             row = max(users[0] - self.first_user, -1)
             return union(*[items[starts[row] : stops[row]].astype(np.int64) for items, starts, stops in self._splits])

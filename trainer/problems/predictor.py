@@ -40,9 +40,12 @@ File = str | Path | None
 
 
 def chunk_slices(count: int, rows_each: int = 1) -> Iterator[slice]:
-    """Cut `range(count)` into slices that each give about `CHUNK` rows of an answer. There is always at least one.
+    """Cut `range(count)` into slices that each give about 2¹⁸ (`CHUNK`) rows of an output table, to bound memory.
+
+    There is always at least one slice.
 
     Args:
+        count: the number of elements to answer for, such as users or pairs.
         rows_each: how many rows one element gives, such as k for a user's top-k recommendations.
     """
     step = max(1, CHUNK // rows_each)
@@ -53,7 +56,7 @@ def flatten_top_k(scores: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, 
     """Turn (queries, k) top-k results into the columns of a table, without the padding, whose score is -inf.
 
     Returns:
-        For each entry: its query's row, its rank from 1, its value in `indices`, and its score.
+        Four (entries,) arrays: the index of each entry's query, its rank from 1, its value in `indices`, and its score.
     """
     queries, columns = np.nonzero(scores != -np.inf)
     ranks = (columns + 1).astype(np.int32)
@@ -99,6 +102,9 @@ class Predictor(ABC, Generic[M, D]):
             pairs: a file of pairs to score, if one was given.
             options: the length and the filters of recommendations.
             ranks: the processes that may share the work, or None.
+
+        Returns:
+            The table in chunks of rows. Each chunk is a dict from a column's name to an array.
         """
 
     def schema(self) -> TableSchema:
@@ -131,7 +137,10 @@ class Predictor(ABC, Generic[M, D]):
 
     @contextmanager
     def computing(self) -> Iterator[None]:
-        """Enter a context for inference: operators use the run's back end, and gradients are off."""
+        """Use it in a `with` statement around inference: operators use the run's back end, and gradients are off.
+
+        It gives no value.
+        """
         with ops.use_backend(self.config.backend), torch.set_grad_enabled(False):
             yield
 
@@ -154,7 +163,10 @@ class Predictor(ABC, Generic[M, D]):
         return self.cached("vectors", copy_to_host)
 
     def rotate_vectors(self, vectors: np.ndarray) -> np.ndarray:
-        """Rotate (ids, dim) vectors onto the axes of the run that this one was refitted from, if there was one."""
+        """Return (ids, dim) vectors rotated to match those of the earlier run that this run was retrained from.
+
+        A run that is no such refit returns the vectors unchanged.
+        """
         if self.rotation is None:
             return vectors
         return vectors @ self.rotation
@@ -193,11 +205,15 @@ class Predictor(ABC, Generic[M, D]):
         return pack(np.arange(len(queries)), queries)
 
     def similar(self, reader: Reader, query_ids: Any, k: int, items: Any = None) -> Chunks:
-        """Yield the k most similar items or nodes for each query, as chunks with id, rank, neighbor and score.
+        """Yield the k most similar items or nodes for each query, by the cosine of their vectors if they have any.
 
         Args:
+            reader: reads the caller's tables and files, with the caller's column names and text format.
             query_ids: the ids to find neighbours for, or None for all. Unknown and untrained ids get no rows.
             items: the only ids that may be neighbours, or None for all.
+
+        Yields:
+            Chunks of rows, each a dict of the columns id, rank (from 1), neighbor and score.
         """
         ids = self.ids[self.similar_kind]
         names = None if query_ids is None else reader.read_ids(query_ids, "ids", self.similar_kind, ids.index)
@@ -234,7 +250,10 @@ class Predictor(ABC, Generic[M, D]):
         """Yield every example's ids with the name of its split (train, valid or test), as chunks of a table.
 
         Args:
-            data: has the splits as they were made, even if the stored model then trained on two of them.
+            data: the run's dataset with its original splits, even if the stored model later trained on validation too.
+
+        Yields:
+            Chunks of rows, each a dict of the id columns, such as user and item, and the column split.
         """
         ids_by_column = self._split_ids()
         for split in SPLITS:

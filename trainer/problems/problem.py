@@ -43,12 +43,12 @@ Initialise = Callable[[Model, Sharing], None]  # gives a new model its first wei
 
 @dataclass
 class Choice:
-    """What validation chose after the last epoch.
+    """The settings that were chosen on the validation split after the last epoch, with the metrics that they gave.
 
     Attributes:
         settings: the chosen values, by their keys under `model`. A second fit, a refit and a loaded run use them.
         valid: the validation metrics with those settings.
-        shown: the settings that are worth printing.
+        shown: the chosen settings to print in the report, by key.
         details: more entries for metrics.json.
         curves: more groups of values for TensorBoard.
     """
@@ -114,7 +114,13 @@ class Problem(ABC):
         return {}
 
     def load(self, source: Source, request: Request) -> Data:
-        """Return the source's data, checked and ready to train on."""
+        """Load a dataset from its source, check it, and return it ready to train on.
+
+        Args:
+            source: the dataset source that the config names.
+            request: what the source is asked for, such as the task, any in-memory tables and the seed. If its `whole`
+                is set, all rows train and none is held out.
+        """
         data = source.load(request)
         if not isinstance(data, self.data_type):
             raise InputError(
@@ -167,6 +173,12 @@ class Problem(ABC):
     def task(self, data: Any, world: World, initialise: Initialise) -> Task:
         """Build the model, give it its first weights with `initialise`, and return the task that trains it.
 
+        Args:
+            data: the problem's dataset.
+            world: this process's device and its group of ranks.
+            initialise: is called as `initialise(model, sharing)` to give the new model its first weights, where
+                `sharing` says how the ranks shard them.
+
         Raises:
             InputError: if the model does not fit on the device, or cannot be sharded as `train.shard` asks.
         """
@@ -203,7 +215,14 @@ class Problem(ABC):
 
     @torch.no_grad()
     def illustrate(self, task: Any, test: Evaluation, board: TensorBoardWriter, epoch: int) -> None:
-        """Show the finished model in TensorBoard. `test` has no metrics in a refit."""
+        """Write the trained model's embeddings to TensorBoard. A subclass may add plots of its test results.
+
+        Args:
+            task: holds the trained model and its data.
+            test: the model's metrics on the test split, with any predictions as `details`. It is empty if no data was
+                held out.
+            epoch: the step at which TensorBoard shows such plots.
+        """
         for kind, (ids, vectors) in task.evaluator.embeddings().items():
             board.embeddings(kind, ids, vectors)
 
@@ -221,7 +240,13 @@ class Problem(ABC):
         """Refuse new data that lacks something that the old run used."""
 
     def check_warm_start(self, before: Any, data: Any, old_run: RunFolder) -> None:
-        """Raise InputError if the old run's weights cannot start training on `data`. `before` is the old run's data."""
+        """Raise InputError if an old run's weights cannot start training on new data: by default, if no id is shared.
+
+        Args:
+            before: the old run's data.
+            data: the new data.
+            old_run: the old run's folder, which the error names.
+        """
         old_ids = before.ids()
         new_ids = data.ids()
         if all(set(old_ids[kind]).isdisjoint(names) for kind, names in new_ids.items()):
@@ -244,6 +269,7 @@ class Problem(ABC):
         """Load a finished run from its folder, and return its predictor.
 
         Args:
+            world: this process's device and its group of ranks.
             needs_model: whether to build the model itself, even where its stored vectors could answer requests.
         """
         data = folder.model_data()

@@ -98,10 +98,13 @@ class Task(ABC, Generic[M, D, B]):
         return {}
 
     def align(self, earlier: Earlier) -> None:
-        """In a warm start, adapt what `prepare` computed to the weights that were taken from the earlier run.
+        """Adapt what was computed before the first epoch, such as meta-path embeddings, to an earlier run's weights.
+
+        It is called in a warm start, which continues from those weights. By default it does nothing.
 
         Args:
-            earlier: looks up a tensor of that run.
+            earlier: is called as `earlier(tensor's name, types of id along its rows)`. It returns the new model's row
+                indices of the ids that both runs have, and the earlier run's values for those ids.
         """
 
     def unused_settings(self) -> dict[str, str]:
@@ -124,7 +127,11 @@ class Task(ABC, Generic[M, D, B]):
         return {}
 
     def save(self, folder: RunFolder, note: Any) -> None:
-        """Write the trained weights into the run's folder, with `note` as their metadata. All ranks must call it."""
+        """Write the trained weights into the run's folder. All ranks must call it.
+
+        Args:
+            note: a JSON value that is stored as the weight file's metadata, such as the settings that validation chose.
+        """
         if self.world.is_main:
             folder.vectors.unlink(missing_ok=True)  # vectors from an earlier save would no longer match
         self.sharing.save(folder.weights, self.model.state_dict(), note)

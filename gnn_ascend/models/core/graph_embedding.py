@@ -20,8 +20,8 @@ class GraphEmbeddingModel(RankingModel):
     `self.propagation` needs to know nothing of that.
 
     Attributes:
-        shards: the values of `train.shard` that the class supports. Set ("width",) if its loss needs the whole
-            `graph`, and () if it reads `embedding`.
+        shards: the values of `train.shard` that the class supports: "width" splits the embeddings by columns, and
+            "rows" by nodes. Set ("width",) if its loss needs the whole `graph`, and () if it reads `embedding`.
         propagation: what propagates the embeddings over the graph, on one rank or several.
         has_relations: whether relations add edges to the graph.
     """
@@ -46,7 +46,12 @@ class GraphEmbeddingModel(RankingModel):
         self.set_shard(propagation, table)
 
     def set_shard(self, propagation: Propagation, table: Tensor) -> None:
-        """Make `table` this rank's trainable shard of the embeddings, and `propagation` what propagates it."""
+        """Replace the model's embeddings by this rank's shard of them, as a new trainable parameter.
+
+        Args:
+            propagation: the object that propagates such a shard over the graph, with any exchanges between ranks.
+            table: this rank's shard of the (nodes, dim) embeddings. On one rank it is the whole table.
+        """
         self.propagation = propagation
         # The weights are stored under the name "embedding", which the property of that name would refuse to set.
         self._parameters["embedding"] = nn.Parameter(table)
@@ -83,16 +88,35 @@ class GraphEmbeddingModel(RankingModel):
         return self.propagation
 
     def rows(self, users: Tensor, items: Tensor, negatives: Tensor | None) -> Tensor:
-        """Return the node ids of (batch,) user and item indices, as (batch, 2), or with `negatives` as (batch, 3)."""
+        """Turn a batch's user and item indices into node ids of the graph, in which the items follow the users.
+
+        Args:
+            users, items: (batch,) the indices of user-item pairs.
+            negatives: (batch,) a negative item for each pair, or None.
+
+        Returns:
+            (batch, 2) node ids of each user and item, or (batch, 3) with the negative item last.
+        """
         columns = [users, items] if negatives is None else [users, items, negatives]
         first_nodes = [0, self.num_users, self.num_users]
         return self.propagation.nodes_of(columns, first_nodes[: len(columns)])
 
     def users_and_items(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """Split (nodes, dim) vectors, as `propagation.visible` returns them, into the users' rows and the items'."""
+        """Split the nodes' vectors into this rank's user vectors (users, dim) and all item vectors (num_items, dim).
+
+        Args:
+            vectors: (nodes, dim) propagated vectors of this rank's users, then of all items, then of this rank's other
+                nodes.
+        """
         num_users = len(self.propagation.users)
         return vectors[:num_users], vectors[num_users : num_users + self.num_items]
 
     def id_axes(self) -> dict[str, tuple[str, ...]]:
-        """Say that the embeddings' rows are the users, the items and any other nodes, for a warm refit."""
+        """Say that the rows of the parameter "embedding" are the users, the items and any other nodes.
+
+        Returns:
+            A dict from a parameter's name to the types of id along its first axis, in order, such as ("user", "item");
+            () means that its rows are no ids. A warm refit (training on new data from old weights) matches rows by
+            these ids.
+        """
         return {"embedding": ("user", "item", "other") if self.has_relations else ("user", "item")}

@@ -20,7 +20,7 @@ HASH_MULTIPLIER = 2654435761  # Knuth's multiplicative hash: a prime near 2³² 
 
 
 class UserEvents(NamedTuple):
-    """The interactions of a batch of users, as four (events,) columns. A user may have the same item many times.
+    """The interactions (events) of a batch of users, as four (events,) columns. A user may repeat an item.
 
     Attributes:
         places: the position of each event's user in the batch, in ascending order.
@@ -102,9 +102,13 @@ class Histories:
         return self._read_events()
 
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
-        """Return `build()`, which is called only the first time that this batch is asked for `key`.
+        """Return `build()`, and keep the result on this batch of users so that later calls with `key` reuse it.
 
         Validation ranks the same batch under many settings, which share most of their intermediate results.
+
+        Args:
+            key: any hashable name for the result. It must include every setting that the result depends on.
+            build: computes the result, without arguments.
         """
         if key not in self._cache:
             self._cache[key] = build()
@@ -112,7 +116,14 @@ class Histories:
         return value
 
     def sum_by_pair(self, values: np.ndarray) -> np.ndarray:
-        """Add up `values`, one for each of `events`, into one sum for each distinct user-item pair in `lists`."""
+        """Add up a value for each interaction into one sum for each distinct user-item pair of the batch.
+
+        Args:
+            values: (events,) in the order of `self.events`, the users' interactions with repeats.
+
+        Returns:
+            (pairs,) sums, sorted by user and item, as `self.lists` is.
+        """
 
         def find_pair_of_each_event() -> np.ndarray:
             pair_keys = self.lists.rows() * self.num_items + self.lists.items
@@ -123,7 +134,10 @@ class Histories:
 
     @cached_property
     def weights(self) -> np.ndarray | None:
-        """The weight of each user-item pair in `lists`, scaled to a mean of 1 for each user. None without weights."""
+        """The total weight of each distinct user-item pair, (pairs,) by user and item, or None without weights.
+
+        Each user's weights are scaled to a mean of 1.
+        """
         if not self.is_weighted:
             return None
         weights = self.sum_by_pair(self.events.weights)

@@ -41,6 +41,11 @@ class Model(nn.Module, ABC):
         """Return `cls(*arguments, **settings)`, whose constructor already sees `self.model_data`.
 
         So a subclass's constructor need not take the data and pass it on.
+
+        Args:
+            model_data: what the model gets beyond its arguments, such as side relations and items' weights.
+            arguments: the constructor's first arguments, which come from the data, such as the number of users.
+            settings: the model's settings, which are the keys under `model` in the config.
         """
         model = cls.__new__(cls)
         vars(model)["model_data"] = model_data  # torch's __setattr__ needs a constructed module
@@ -49,7 +54,7 @@ class Model(nn.Module, ABC):
 
     @classmethod
     def variant(cls, settings: Mapping[str, Any]) -> type[Model]:
-        """Return the class to build for these settings: this class, unless a setting switches to another task."""
+        """Return the model class to build for `settings`, the keys under `model`. By default it is this class."""
         return cls
 
     @classmethod
@@ -73,11 +78,14 @@ class Model(nn.Module, ABC):
         """Do any costly set-up of the weights. It runs once, on the CPU, and not when weights are loaded."""
 
     def id_axes(self) -> dict[str, tuple[str, ...]]:
-        """Say which parameters hold a row for each id, so that a warm refit can match their rows by id.
+        """Say which parameters hold a row for each id, such as an embedding table with a row for each user.
 
-        A parameter's name maps to the types of id along its first axis, in order. The types are "user", "item", "other"
-        and "node", and () means that the rows are no ids. For a parameter that is left out, the trainer guesses from
-        its number of rows.
+        A warm refit (training on new data from the old weights) uses this to match old and new rows by id. For a
+        parameter that is left out, the trainer guesses from its number of rows.
+
+        Returns:
+            A dict from a parameter's name to the types of id along its first axis, in order, such as {"embedding":
+            ("user", "item")}. The types are "user", "item", "other" and "node", and () means that the rows are no ids.
         """
         return {}
 

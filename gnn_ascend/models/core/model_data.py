@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class NetworkEdges(NamedTuple):
-    """A log's interactions and relations as one graph. Its nodes are the users, then the items, then all others.
+    """User-item interactions and side relations as one graph. Its nodes are the users, the items, then all others.
 
     Attributes:
         others: the number of nodes that only relations name, such as genres.
@@ -44,7 +44,7 @@ class NodeTypes(NamedTuple):
     Attributes:
         relations: the number of edge types, with the reversed ones.
         others: the number of nodes of other types.
-        featureless: how many of those have no features. They come last.
+        featureless: how many nodes of the other types have no features. Those nodes come last.
         has_features: whether the type to predict has features.
     """
 

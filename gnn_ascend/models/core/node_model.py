@@ -100,7 +100,11 @@ class NodeModel(Model):
 
     @classmethod
     def derived_settings(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the number of `layers` if the config leaves it null. It follows from `fanouts` or `residual`."""
+        """Return {"layers": count} if `settings`, the keys under `model`, leave `layers` null, and otherwise {}.
+
+        The count is the length of `fanouts` if that is set. Otherwise it is 2, or with `residual` the class's
+        `residual_layers`.
+        """
         if "layers" not in settings or settings["layers"] is not None:
             return {}
         fanouts = settings.get("fanouts")
@@ -151,7 +155,7 @@ class NodeModel(Model):
             self.set_fanouts(fanouts)
 
     def stack(self, convolution: Callable[[int, int, bool], nn.Module], entry: bool = True) -> None:
-        """Fill `layers` with convolutions, wrapped as the settings `residual` and `norm` say.
+        """Fill `self.layers` with graph convolutions, adding skip connections and norms if the model's settings ask.
 
         Args:
             convolution: is called as `convolution(input width, output width, is_last)` to make each graph layer.
@@ -202,13 +206,24 @@ class NodeModel(Model):
         return weights
 
     def inputs(self, features: Tensor | None, nodes: Tensor) -> Tensor:
-        """Return the first layer's input for `nodes`: their `features`, or learned embeddings if the data has none."""
+        """Return the first layer's (n, width) input: the nodes' features, or learned embeddings if the data has none.
+
+        Args:
+            features: (n, num_features) the features of these nodes, or None.
+            nodes: (n,) the nodes' indices in the whole graph.
+        """
         if self.embedding is None:
             return features  # type: ignore[return-value]
         return self.embedding(nodes)
 
     def apply_layer(self, index: int, g: Graph, x: Tensor) -> Tensor:
-        """Apply layer `index`, with dropout and activation, to the sources' features `x`; return the destinations'."""
+        """Apply one graph layer with its dropout and activation, and return the (num_dst, width) new node features.
+
+        Args:
+            index: the layer's position in `self.layers`, from 0.
+            g: the graph, or the sampled block, to pass messages over.
+            x: (num_src, width) the features of the source nodes of `g`.
+        """
         layer = self.layers[index]
         if isinstance(layer, ResidualLayer):
             return layer(g, x)
@@ -224,9 +239,11 @@ class NodeModel(Model):
         return F.relu(x)
 
     def forward(self, graphs: list[Graph], x: Tensor) -> Tensor:
-        """Return the outputs for the last graph's destinations, from the `inputs` of the first graph's sources.
+        """Apply the graph layers in turn, and return the (nodes, width) outputs of the last graph's destinations.
 
-        `graphs` has one graph for each layer to apply: the whole graph each time, or a sampled batch's blocks.
+        Args:
+            graphs: one graph for each layer to apply: the whole graph each time, or a sampled batch's blocks.
+            x: (num_src, width) the features or embeddings of the first graph's source nodes.
         """
         for index, g in enumerate(graphs):
             x = self.apply_layer(index, g, x)
@@ -266,7 +283,7 @@ class NodeModel(Model):
         """Return about how many floats a training step holds at its peak, for the check of memory before a run.
 
         Args:
-            sizes: for each layer from the input on, the numbers of nodes that it computes and of edges that it reads.
+            sizes: a (nodes computed, edges read) pair of counts for each layer, input layer first.
         """
         if self._is_residual():
             widths = [self._hidden_width] * len(sizes)

@@ -116,15 +116,21 @@ class RankingModel(Ranker):
         return None
 
     def groups(self, samples: int) -> list[int]:
-        """Split a batch of `samples` into consecutive groups whose losses are independent, and return their sizes.
+        """Split a batch into consecutive groups whose losses are independent, and return the groups' sizes.
 
-        When several ranks divide a batch, each takes whole groups.
+        A loss may compare samples only within a group, as with in-batch negatives. When several ranks divide a batch,
+        each takes whole groups. By default the batch is one group.
+
+        Args:
+            samples: the number of samples in the batch.
         """
         return [samples]
 
 
 class BlendedModel(RankingModel):
-    """A ranking model whose score is that of its vectors plus `blend` times its `filter_scores`.
+    """A ranking model whose score is user·item + bias, plus `blend` times the score of a graph filter.
+
+    A graph filter scores items from a user's history alone. A subclass defines it in `filter_scores`.
 
     Attributes:
         blends: the weights to try on validation.
@@ -146,7 +152,10 @@ class BlendedModel(RankingModel):
         return super().scorer(), GraphFilter(self.filter_scores, self.num_items)
 
     def scorer(self) -> Scorer:
-        """Return a scorer that adds `blend` times the filter's score to the vectors'. At 0 it skips the filter."""
+        """Return a scorer that gives user·item + bias, plus the weight `self.blend` times the graph filter's score.
+
+        With a weight of 0 the filter is not computed.
+        """
         vector_scorer, filter_scorer = self.scorers()
         weight = float(self.blend)
         if not weight:
@@ -179,7 +188,11 @@ class HistoryModel(Ranker):
 
 
 class RatingModel(Model):
-    """A model that predicts the rating that a user gives an item, built from `RatingArguments`."""
+    """The base of models that predict the rating that a user gives an item.
+
+    A subclass defines `forward` and `factors`. Its constructor first takes the numbers of users and items, the training
+    ratings, and the node type that starts each meta-path.
+    """
 
     task = "rating"
     num_arguments = len(RatingArguments._fields)

@@ -21,8 +21,10 @@ def user_logit_scales(unit_vectors: Tensor, item_counts: Tensor, propagation: Pr
     that with their own items, centred over all users.
 
     Args:
-        unit_vectors: (nodes, dim) a result of `propagation.visible`, with rows scaled to length 1.
+        unit_vectors: (nodes, dim) propagated vectors of this rank's users, then of all items, then of this rank's other
+            nodes. Each has length 1.
         item_counts: (num_items,) how often each item is drawn as a negative, up to a common factor.
+        propagation: holds the graph of users and items, and gathers the results of all ranks.
         strength: how strongly the factors follow the gaps. 0 makes them all 1.
     """
     num_users = len(propagation.users)

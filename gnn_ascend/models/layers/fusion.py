@@ -49,9 +49,13 @@ class Fusion(nn.Module):
         self.weights = nn.Parameter(torch.zeros(num_nodes, num_paths))
 
     def set_embedding(self, path: int, embedding: Tensor) -> None:
-        """Store the (num_nodes, dim) embedding of meta-path number `path`, in which unreached nodes are zeros.
+        """Store the skip-gram embedding of one meta-path, centred and scaled to a mean squared norm of 1.
 
-        The reached nodes are centred and scaled to a mean squared norm of 1, so that one penalty suits every meta-path.
+        The scaling lets one penalty suit every meta-path.
+
+        Args:
+            path: the meta-path's index among those that this module fuses.
+            embedding: (num_nodes, dim). A node that no walk reached is all zeros, and stays so.
         """
         is_reached = embedding.ne(0).any(1, keepdim=True)
         num_reached = is_reached.sum().clamp(min=1)
@@ -60,7 +64,10 @@ class Fusion(nn.Module):
         self.embeddings[:, path] = centred / root_mean_square.clamp(min=1e-12)
 
     def fused(self, nodes: Tensor) -> Tensor:
-        """Return the fused vectors of the (n,) node indices, (n, fused_dim). Without meta-paths they are zeros."""
+        """Merge each node's meta-path embeddings into one vector, and return (n, fused_dim) for the (n,) `nodes`.
+
+        Without meta-paths the vectors are zeros.
+        """
         num_paths, fused_dim = self.offset.shape
         if not num_paths:
             return self.offset.new_zeros(len(nodes), fused_dim)
@@ -102,7 +109,14 @@ class MetapathModel(Model):
     item: Fusion
 
     def fusion_of_path(self, path: int) -> tuple[Fusion, int]:
-        """Return the `Fusion` (the users' or the items') that holds meta-path number `path`, and its index there."""
+        """Find the module that holds a meta-path's embedding: `self.user` or `self.item`, by where the path starts.
+
+        Args:
+            path: the meta-path's index among all of the model's meta-paths.
+
+        Returns:
+            That module, and the meta-path's index among the module's own meta-paths.
+        """
         node_type = self.starts[path]
         fusion = self.user if node_type == "user" else self.item
         return fusion, self.starts[:path].count(node_type)
@@ -115,7 +129,13 @@ class MetapathModel(Model):
         return dict.fromkeys(_METAPATH_SETTINGS, reason)
 
     def id_axes(self) -> dict[str, tuple[str, ...]]:
-        """Map each parameter of `user` and `item` to the id type of its rows, or to () if all nodes share it."""
+        """Say which parameters of the modules `user` and `item` have a row for each user or item.
+
+        Returns:
+            A dict from a parameter's name to the types of id along its first axis, in order, such as ("user", "item");
+            () means that its rows are no ids. A warm refit (training on new data from old weights) matches rows by
+            these ids.
+        """
         axes: dict[str, tuple[str, ...]] = {}
         for full_name in dict(self.named_parameters()):
             module, _, name = full_name.partition(".")

@@ -78,5 +78,9 @@ class Embedder:
         return torch.cat(chunks)
 
     def embed(self, walks: Tensor, num_nodes: int, seed: int) -> Tensor:
-        """Train skip-gram on the result of `walk`, and return (num_nodes, dim) embeddings. Unreached nodes get 0."""
+        """Train skip-gram on random walks, and return (num_nodes, dim) embeddings. A node in no walk gets zeros.
+
+        Args:
+            walks: (walks, length) node indices, with -1 after a dead end.
+        """
         return ops.skip_gram(walks, num_nodes, self.dim, self.window, self.negatives, self.epochs, self.lr, seed)

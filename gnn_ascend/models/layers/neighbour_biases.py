@@ -74,7 +74,14 @@ class NeighbourBiases(nn.Module):
         return edges
 
     def forward(self, plain_biases: Tensor) -> tuple[Tensor, ...]:
-        """Add the neighbours' terms to (num_users + num_items,) biases, and return the users' part and the items'."""
+        """Add to each rating bias the learned terms from its node's neighbours and number of ratings.
+
+        Args:
+            plain_biases: (num_users + num_items,) the users' own biases, then the items'.
+
+        Returns:
+            The (num_users,) user biases and the (num_items,) item biases.
+        """
         graph = self.graph.to(plain_biases.device)
         terms = ops.gspmm(graph, "mul", "sum", torch.cat([self.votes, self.activity]), self.weights)
         return (plain_biases + terms).split(self.sizes)

@@ -58,11 +58,20 @@ class Propagation(ABC):
 
     @abstractmethod
     def add_relations(self, network: NetworkEdges, table: Tensor, std: float) -> Tensor:
-        """Add the network's relations to the graph, and return `table` with rows from N(0, std²) for the new nodes."""
+        """Add side relations to the graph as edges, and return the embeddings with rows for the new nodes.
+
+        Args:
+            network: the data's side relations, such as item-genre pairs, and the number of nodes that only they name.
+            table: this rank's shard of the (nodes, dim) embeddings. On one rank it is the whole table.
+            std: the standard deviation of the new rows' normal distribution.
+        """
 
     @abstractmethod
     def iterate_subspace(self, table: Tensor, rounds: int) -> Tensor:
         """Turn the columns of `table` toward the graph's leading eigenvectors, by `rounds` of subspace iteration.
+
+        Args:
+            table: this rank's shard of the (nodes, dim) embeddings. On one rank it is the whole table.
 
         Returns:
             This rank's shard of the orthonormal columns, on the host. `table` may be overwritten.
@@ -73,6 +82,10 @@ class Propagation(ABC):
         """Propagate the embeddings, and return the (nodes, dim) vectors of the nodes that this rank can see.
 
         Those are its own users, then all items, then its own other nodes. On one rank they are all nodes.
+
+        Args:
+            table: this rank's shard of the (nodes, dim) embeddings. On one rank it is the whole table.
+            hops: the number of hops over the graph, whether the input is a term of their mean, and the precision.
         """
 
     @abstractmethod
@@ -80,6 +93,9 @@ class Propagation(ABC):
         """Multiply the embeddings by the normalised adjacency once, and return this rank's shard of the product.
 
         The result need not have a gradient.
+
+        Args:
+            table: this rank's shard of the (nodes, dim) embeddings. On one rank it is the whole table.
         """
 
     @abstractmethod
@@ -90,30 +106,50 @@ class Propagation(ABC):
     def lookup(
         self, table: Tensor, nodes: Tensor, hops: HopSettings, with_inputs: bool
     ) -> tuple[Tensor, Tensor | None]:
-        """Propagate the embeddings, and return the vectors of a batch's `nodes`, (nodes.numel(), dim).
+        """Propagate the embeddings over the graph, and return the vectors of a batch's nodes, with gradients.
 
-        The second result is those nodes' embeddings before propagation if `with_inputs`, and otherwise None.
-        Both results have gradients.
+        Args:
+            table: this rank's shard of the (nodes, dim) embeddings. On one rank it is the whole table.
+            nodes: node ids of any shape.
+            hops: the number of hops over the graph, whether the input is a term of their mean, and the precision.
+            with_inputs: whether to return the nodes' embeddings before propagation too.
+
+        Returns:
+            The (nodes.numel(), dim) propagated vectors, and the embeddings of the same shape or None.
         """
 
     @abstractmethod
     def degrees(self, device: torch.device) -> Tensor:
-        """Return the degree of each node that has a row in the result of `visible`, as floats on `device`."""
+        """Return the (nodes,) float degrees of this rank's users, then all items, then this rank's other nodes."""
 
     @abstractmethod
     def mean_of_items(self, vectors: Tensor) -> Tensor:
-        """Return the mean vector of each local user's training items, (users, dim), from a result of `visible`."""
+        """Return the mean vector of the training items of each of this rank's users, (users, dim).
+
+        Args:
+            vectors: (nodes, dim) propagated vectors of this rank's users, then of all items, then of this rank's other
+                nodes.
+        """
 
     @abstractmethod
     def sum_of_relations(self, vectors: Tensor) -> tuple[Tensor, Tensor] | None:
-        """Add up the `vectors`, a result of `visible`, of the nodes that relations tie each local user to.
+        """Add up the vectors of each local user's neighbours by side relations, such as the user's friends.
+
+        Args:
+            vectors: (nodes, dim) propagated vectors of this rank's users, then of all items, then of this rank's other
+                nodes.
 
         Returns:
             The (users, dim) sums and the (users,) numbers of those nodes, or None if the graph has no relations.
         """
 
     def nodes_of(self, columns: list[Tensor], offsets: list[int]) -> Tensor:
-        """Turn columns of user or item indices into (samples, columns) node ids, by adding each column's offset."""
+        """Turn columns of user or item indices into node ids of the graph, (samples, columns).
+
+        Args:
+            columns: (samples,) tensors, such as a batch's users, items and negative items.
+            offsets: what to add to each column: 0 for users, and the number of users for items.
+        """
         nodes = [column + offset if offset else column for column, offset in zip(columns, offsets, strict=True)]
         return torch.stack(nodes, 1)
 
@@ -146,7 +182,13 @@ class WholeGraph(Propagation):
         return torch.empty(self.graph.num_dst, dim).normal_(std=std)
 
     def add_relations(self, network: NetworkEdges, table: Tensor, std: float) -> Tensor:
-        """Add the network's relations to the graph, and return `table` with rows from N(0, std²) for the new nodes."""
+        """Add side relations to the graph as edges, and return the embeddings with rows for the new nodes.
+
+        Args:
+            network: the data's side relations, such as item-genre pairs, and the number of nodes that only they name.
+            table: this rank's shard of the (nodes, dim) embeddings. On one rank it is the whole table.
+            std: the standard deviation of the new rows' normal distribution.
+        """
         num_nodes = len(table) + network.others
         edges = torch.cat([torch.stack(self.graph.edges(), 1), network.relations, network.relations.flip(1)])
         # A relation may repeat an interaction. One key for each edge drops repeats, and sorts edges by destination.
@@ -156,7 +198,12 @@ class WholeGraph(Propagation):
         return torch.cat([table, torch.randn(network.others, table.shape[1]) * std])
 
     def iterate_subspace(self, table: Tensor, rounds: int) -> Tensor:
-        """Return orthonormal columns near the graph's leading eigenvectors, by subspace iteration from `table`."""
+        """Return (nodes, dim) orthonormal columns near the graph's leading eigenvectors, by subspace iteration.
+
+        Args:
+            table: (nodes, dim) the columns to start from, on the host.
+            rounds: how many times to propagate the columns by one hop and orthonormalise them.
+        """
         for _ in range(rounds):
             # The mean of the table and one hop has no negative eigenvalues, which would compete with the leading ones.
             table = torch.linalg.qr(ops.propagate(self.graph, table, 1)).Q
@@ -177,7 +224,17 @@ class WholeGraph(Propagation):
     def lookup(
         self, table: Tensor, nodes: Tensor, hops: HopSettings, with_inputs: bool
     ) -> tuple[Tensor, Tensor | None]:
-        """Return the propagated (nodes.numel(), dim) vectors of `nodes`, and if `with_inputs` their `table` rows."""
+        """Propagate the embeddings over the graph, and return the vectors of a batch's nodes, with gradients.
+
+        Args:
+            table: this rank's shard of the (nodes, dim) embeddings. On one rank it is the whole table.
+            nodes: node ids of any shape.
+            hops: the number of hops over the graph, whether the input is a term of their mean, and the precision.
+            with_inputs: whether to return the nodes' embeddings before propagation too.
+
+        Returns:
+            The (nodes.numel(), dim) propagated vectors, and the embeddings of the same shape or None.
+        """
         nodes = nodes.reshape(-1)
         inputs = None
         if with_inputs:
@@ -199,7 +256,10 @@ class WholeGraph(Propagation):
         return self._reduce_items("mean", vectors)
 
     def sum_of_relations(self, vectors: Tensor) -> tuple[Tensor, Tensor] | None:
-        """Add up the `vectors` of the nodes that relations tie each user to.
+        """Add up the vectors of each user's neighbours by side relations, such as the user's friends.
+
+        Args:
+            vectors: (nodes, dim) the vectors of all nodes.
 
         Returns:
             The (num_users, dim) sums and the (num_users,) numbers of those nodes, or None without relations.

@@ -22,7 +22,7 @@ class Relatives:
         self.strength = strength
 
     def draw_together(self, items: Tensor, log_counts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-        """Move each item's vector toward the mean of related items, and return the new unit vectors and log counts.
+        """Move each item's vector toward the mean of its relatives, the items that share a relation such as a genre.
 
         An item with no training pair takes only its relatives' mean vector, and their mean log count.
 
@@ -30,6 +30,9 @@ class Relatives:
             items: (num_items, dim) unit vectors.
             log_counts: (num_items,) the logarithms of `counts`, and 0 where those are 0.
             counts: (num_items,) each item's number of training pairs.
+
+        Returns:
+            The new (num_items, dim) unit vectors, and the new (num_items,) log counts.
         """
         if not self.strength:
             return items, log_counts
@@ -66,7 +69,7 @@ def item_relation_graph(pairs: Tensor, num_items: int) -> ops.Graph:
 
 
 def mean_of_relatives(relations: ops.Graph, values: Tensor, known: Tensor) -> Tensor:
-    """Return each node's mean of its relatives' values, (nodes, width), or 0 where no relative's value is known.
+    """Average, for each node, the values of its relatives: the nodes within two hops, such as items of its genre.
 
     The mean has two levels. Each neighbour of the node, such as a genre, first averages the known values of its own
     neighbours, and its own value if that is known, as a sequel's may be. The node then averages those means.
@@ -75,6 +78,9 @@ def mean_of_relatives(relations: ops.Graph, values: Tensor, known: Tensor) -> Te
         relations: the graph of relations, with each edge in both directions.
         values: (nodes, width) each node's values.
         known: (nodes, 1) 1 for a node whose values count, and otherwise 0.
+
+    Returns:
+        (nodes, width) means, which are 0 where no relative's value is known.
     """
     # The last column counts the terms of each sum. After a division it is 1, or 0 where the sum had none.
     members = torch.cat([values * known, known], 1)

@@ -71,7 +71,15 @@ class ResidualLayer(nn.Module):
         return dropout(x, share) if self.training else x  # type: ignore[return-value]
 
     def forward(self, g: Graph, x: Tensor) -> Tensor:
-        """Return the layer's output for the destination nodes of `g`, from its source nodes' features `x`."""
+        """Apply the convolution, norm, ReLU, dropout and skip connection, and return (num_dst, width) features.
+
+        A model's first layer projects `x` to the hidden width first, and its last layer ends with the linear map to the
+        model's outputs.
+
+        Args:
+            g: the graph, or the sampled block, to pass messages over.
+            x: (num_src, width) the features of the source nodes of `g`.
+        """
         if self.entry is not None:
             x = apply_linear(self.entry, self._apply_dropout(x, self.input_dropout))
         update = self.convolution(g, x).flatten(1)  # puts any attention heads side by side

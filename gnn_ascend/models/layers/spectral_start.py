@@ -14,8 +14,10 @@ def spectral_start(table: Tensor, propagation: Propagation, rounds: int, std: fl
 
     Args:
         table: this rank's shard of the (num_nodes, dim) embeddings.
+        propagation: holds the graph, and multiplies the table by its normalised adjacency.
         rounds: the number of rounds of subspace iteration.
         std: the root mean square that the table's entries get.
+        num_nodes: the number of nodes in the whole graph, over all ranks.
     """
     table.copy_(propagation.iterate_subspace(table.data, rounds))
     table.mul_(

@@ -25,7 +25,7 @@ MAX_BATCH_SIZE = 1024  # in users; it bounds the memory of a batch's boosted cel
 def batch_graph(
     offsets: np.ndarray, sources: np.ndarray, num_sources: int, device: torch.device, destinations: Any = None
 ) -> ops.Graph:
-    """Build a short-lived graph on `device` from edges that are grouped by destination, without checking the ids.
+    """Build a graph on `device` for one batch, from edges in CSR form by destination, without checking the ids.
 
     Args:
         offsets: (destinations + 1,) where each destination's edges start.
@@ -59,7 +59,7 @@ class ScoreCells:
         self.graph = batch_graph(offsets, self.items, self.num_items, histories.device, self.places)
 
     def find(self, places: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Look up user-item cells in this set, and return their indices. An absent cell, or the item -1, gives -1.
+        """Return the (n,) indices of n user-item cells in this sparse set. An absent cell, or the item -1, gives -1.
 
         Cell i is the item `items[i]` of the user at position `places[i]` of the batch.
         """
@@ -107,13 +107,25 @@ class BoostedScorer(Scorer):
         """Return the user-item cells whose scores rise, and their (cells,) non-negative boosts before `strength`."""
 
     def queries(self, histories: Histories) -> _BoostedQueries:
-        """Return the base scorer's queries for a batch of users, with the cells to boost and the amounts to add."""
+        """Compute what scoring a batch of users needs: the base scorer's input, and the boosts to add to its scores.
+
+        Args:
+            histories: a batch of users, with their training interactions and any interactions that the request added.
+
+        Returns:
+            A record of `base`, the result of the base scorer's `queries`; `cells`, the user-item pairs whose scores
+            rise; and `boosts`, the amount to add to each pair, followed by one 0.
+        """
         cells, boosts = histories.cached((type(self), self.half_life), lambda: self.boosts(histories))
         base_queries = self.base.queries(histories)
         return _BoostedQueries(base_queries, cells, np.append(self.strength * boosts, 0).astype(np.float32))
 
     def scores(self, queries: _BoostedQueries) -> Tensor:
-        """Return the base scorer's (users, num_items) scores with the boosts added."""
+        """Return the base scorer's (users, num_items) scores, plus a boost on a few items of each user.
+
+        Args:
+            queries: the base scorer's input for the batch, with the user-item pairs to boost and the amounts to add.
+        """
         scores = self.base.scores(queries.base).float().contiguous()
         keys = upload(torch.from_numpy(queries.cells.keys), scores.device)
         boosts = upload(torch.from_numpy(queries.boosts[:-1]), scores.device)
@@ -137,9 +149,12 @@ class BoostedScorer(Scorer):
     def top_k(
         self, queries: _BoostedQueries, k: int, exclude: ItemLists, among: np.ndarray | None
     ) -> tuple[Tensor, Tensor]:
-        """Return the (users, k) boosted scores and indices of each user's best items, best first.
+        """Return the scores and the indices of each user's k best items after boosting, both (users, k), best first.
 
-        `exclude` holds each user's forbidden items, and `among` the only allowed ones, or None for all.
+        Args:
+            queries: the base scorer's input for the batch, with the user-item pairs to boost and the amounts to add.
+            exclude: for each user in the batch, the indices of the items that must not be recommended.
+            among: the indices of the only items that may be recommended, or None for all items.
         """
         if not self.is_sparse:
             return super().top_k(queries, k, exclude, among)
@@ -165,7 +180,13 @@ class BoostedScorer(Scorer):
         return _top_k_of_each_user(places, np.append(scores, cell_scores[candidates]), items, k)
 
     def pair_scores(self, queries: _BoostedQueries, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Return the boosted score of the item `items[i]` for the user at position `rows[i]` of the batch, (pairs,)."""
+        """Return the base scorer's score plus any boost for chosen user-item pairs, (pairs,).
+
+        Args:
+            queries: the base scorer's input for the batch, with the user-item pairs to boost and the amounts to add.
+            rows: (pairs,) the position of each pair's user in the batch.
+            items: (pairs,) each pair's item index.
+        """
         if not self.is_sparse:
             return super().pair_scores(queries, rows, items)
         return self.base.pair_scores(queries.base, rows, items) + queries.boosts[queries.cells.find(rows, items)]

@@ -77,7 +77,13 @@ class TimeAwareScorer(DotProduct):
         return sums / np.maximum(_lengths(sums), 1e-30)  # an empty history stays 0
 
     def queries(self, histories: Histories) -> UserQueries:
-        """Return the batch's user vectors, each moved toward the user's latest items if recency is on."""
+        """Return the batch's (users, dim) user vectors on the host, with the size of a full batch.
+
+        If the recency signal is on, each vector is moved toward the time-decayed sum of the user's item vectors.
+
+        Args:
+            histories: a batch of users, with their training interactions and any interactions that the request added.
+        """
         queries = self._plain.queries(histories)
         if self._recency is None:
             return queries

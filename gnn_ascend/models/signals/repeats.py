@@ -13,9 +13,16 @@ class Repeats(BoostedScorer):
     """A scorer that raises the scores of the items in a user's history, most for frequent and recent ones."""
 
     def boosts(self, histories: Histories) -> tuple[ScoreCells, np.ndarray]:
-        """Return the user-item cells of the histories, and their boosts: log(1 + the pair's time-decayed count).
+        """Compute how much to raise the score of each item that a user in the batch has already had.
 
         An interaction counts by its weight, relative to the mean weight of its user's interactions.
+
+        Args:
+            histories: a batch of users, with their training interactions and any interactions that the request added.
+
+        Returns:
+            The distinct user-item pairs (cells) of the histories, and their (cells,) boosts: log(1 + the pair's
+            time-decayed count).
         """
 
         def cells_of_own_items() -> ScoreCells:

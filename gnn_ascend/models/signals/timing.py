@@ -40,8 +40,9 @@ class HalfLife(NamedTuple):
     """The age at which an interaction's weight has halved.
 
     Attributes:
-        length: the age, in items, in steps, or for any unit of time in seconds.
-        unit: "item", "step", or the unit of time that the user wrote, such as "day".
+        length: the age, as a count of items or steps, or in seconds for any unit of time.
+        unit: "item" counts the user's later interactions, and "step" is for times that are plain numbers. Otherwise it
+            is the unit of time that the user wrote, such as "day".
     """
 
     length: float
@@ -156,7 +157,7 @@ KEYS = tuple(setting.name for setting in fields(Timing))
 
 
 def decayed_weights(histories: Histories, half_life: HalfLife) -> np.ndarray:
-    """Return the weights of `histories.events`, (events,), each halved for every `half_life` of the event's age.
+    """Return the (events,) weight of each interaction of a batch of users, halved for every `half_life` of its age.
 
     An event's age is counted back from its user's latest event. Events with the same user and time have the same age.
     """
@@ -176,6 +177,9 @@ def score_unit(factors: Factors) -> float:
     """Return the mean squared length of a model's item vectors, which is about the score of a perfect match.
 
     The signals' strengths are multiplied by it, so that one strength suits any model. It is 1 for cosine scores.
+
+    Args:
+        factors: the model's user vectors, (num_items, dim) item vectors and item biases.
     """
     _, item_vectors, _ = factors
     return float(item_vectors.detach().float().square().sum(1).mean())

@@ -82,10 +82,16 @@ class Transitions(BoostedScorer):
         return _BatchLinks(latest_events, cells, graph, edge_weights)
 
     def boosts(self, histories: Histories) -> tuple[ScoreCells, np.ndarray]:
-        """Return the user-item cells that links lead to from the users' latest 32 events, and their (cells,) boosts.
+        """Compute how much to raise the scores of the items that tend to follow each user's latest 32 items.
 
-        A cell's boost is the mean weight of the link from each of those events' items to the cell's item, in which
-        older events count less.
+        An item's boost is the mean, over those latest items, of the weight of the transition to it. Older items count
+        less in that mean.
+
+        Args:
+            histories: a batch of users, with their training interactions and any interactions that the request added.
+
+        Returns:
+            The user-item pairs (cells) that any such transition leads to, and their (cells,) boosts.
         """
         links = histories.cached("links", lambda: self._batch_links(histories))
         places = histories.events.places[links.latest_events]

@@ -117,7 +117,11 @@ class LinkEvaluator(GraphEvaluator[Links]):
         return {"auc": float(auc), "mrr": float(np.mean(1 / ranks))}
 
     def measure(self, split: str, settings: Eval) -> Evaluation:
-        """Return a split's AUC and MRR. If nodes have classes, the test split adds a linear probe's accuracy."""
+        """Return the "auc" and "mrr" of the links of the split "valid" or "test", against random unlinked pairs.
+
+        If nodes have classes, the test split adds "probe_accuracy": that of a logistic regression from the nodes'
+        vectors to their classes. `settings` is not used.
+        """
         vectors = self.unit_vectors()
         metrics = self._link_metrics(split, lambda pairs: _dot_products(vectors, pairs))
         if split == "test":

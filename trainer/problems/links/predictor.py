@@ -43,7 +43,17 @@ class LinkPredictor(GraphPredictor[Links]):
     def predict(
         self, reader: Reader, input: File, pairs: File, options: RecommendOptions, ranks: World | None
     ) -> Chunks:
-        """Answer `python -m trainer.predict`: score the pairs of nodes in one file, given as `input` or as `pairs`."""
+        """Answer `python -m trainer.predict`: score each pair of nodes in a file by the cosine of their vectors.
+
+        Args:
+            reader: reads the caller's tables and files, with the caller's column names and text format.
+            input, pairs: the file of pairs. Exactly one of the two must be given.
+            options: the options of recommendations. Setting any but `k` raises InputError.
+            ranks: not used.
+
+        Returns:
+            Chunks of rows, each a dict of the columns src, dst and score.
+        """
         list_options = options.names_set()
         if list_options:
             self.refuse(list_options[0])
@@ -90,6 +100,10 @@ class LinkPredictor(GraphPredictor[Links]):
         """Yield the cosine of each pair of nodes, as chunks of a table with the columns src, dst and score.
 
         A pair with an unknown node gets NaN. `history` is only for recommenders, and must be None.
+
+        Args:
+            reader: reads the caller's tables and files, with the caller's column names and text format.
+            pairs: a table, or its file, with the ids of two nodes in each row.
         """
         if history is not None:
             self.refuse("history")

@@ -36,7 +36,12 @@ class LinkProblem(GraphProblem):
         return {"links": True}
 
     def prepare(self, data: Nodes, source: Source, request: Request) -> Links:
-        """Split the graph's links into training, validation and test, by the source's shares or else the defaults."""
+        """Return the graph with its links split at random into training, validation and test links.
+
+        Args:
+            source: the dataset source. Its `valid_links` and `test_links`, if it has them, are the shares to hold out.
+            request: gives the random generator, and says whether all links are to train, as in a refit.
+        """
         shares = source if isinstance(source, LinkShares) else LinkShares()
         return shares.hold_out(super().prepare(data, source, request), request.random(), request.whole)
 

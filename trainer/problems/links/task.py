@@ -33,7 +33,8 @@ class LinkBatch(NamedTuple):
 
     Attributes:
         inputs: the graph, or the sampled blocks, with the features.
-        pairs: (2 + negatives, links) rows of the model's output: each link's two ends, and then its negatives.
+        pairs: (2 + negatives, links) indices into the model's output vectors. A column holds a link's two ends, and
+            then its negative nodes.
         size: the number of links in the whole batch, over all ranks.
     """
 

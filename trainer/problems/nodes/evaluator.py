@@ -24,6 +24,7 @@ class NodeEvaluator(GraphEvaluator[Nodes]):
     Args:
         target: defines the predictions and the metrics. It comes from the graph that the model was trained on, even
             if `inputs` has another graph.
+        inputs: holds the model, and the graph and features to measure it on.
     """
 
     def __init__(self, inputs: GraphInputs[Nodes], target: NodeTarget) -> None:
@@ -56,16 +57,23 @@ class NodeEvaluator(GraphEvaluator[Nodes]):
         return monitor
 
     def predictions(self, nodes: np.ndarray) -> np.ndarray:
-        """Return a row of predictions for each node index: a class and probabilities, or a value.
+        """Run the model, and return a row of predictions for each of the (nodes,) node indices.
 
-        The target's `decode` defines the columns.
+        Returns:
+            For classes, (nodes, 2): the class's index and its probability; two classes add a third column, the positive
+            class's probability. For multi-label targets, (nodes, labels) probabilities. For regression, (nodes, 1)
+            values.
         """
         outputs = self.outputs(nodes, len(self.model.layers), log_softmax=self.data.has_classes)
         require_finite(outputs.amax(1))  # only the largest, since a log-probability may rightly be -inf
         return self.target.decode(outputs.detach().float().cpu().numpy())
 
     def measure(self, split: str, settings: Eval) -> Evaluation:
-        """Return the metrics of the split "valid" or "test", with its nodes' `predictions` as the details."""
+        """Return the metrics of the split "valid" or "test", with a row of predictions for each node as `details`.
+
+        The metrics are accuracy and F1 for classes (with AUROC and AUPRC for two), micro and macro F1 for multi-label
+        targets, and R², RMSE and MAE for regression. `settings` is not used.
+        """
         nodes = getattr(self.data, split)
         predictions = self.predictions(nodes)
         truth = self.target.truth(self.data)[nodes]

@@ -89,6 +89,12 @@ def features_alone(data: Nodes, target: NodeTarget) -> dict[str, float]:
 
     Linear models, and boosted trees if the features are few, are fitted on a sample of the training nodes. Validation
     chooses among them. The result is empty if the data has no features, or the sample has only one class.
+
+    Few features means at most 256, with at most 10 outputs. The sample has at most 20,000 nodes.
+
+    Args:
+        data: the nodes, with their features, targets and splits.
+        target: the type of target (classes, labels or a number), which defines the metrics.
     """
     from sklearn.exceptions import ConvergenceWarning
 

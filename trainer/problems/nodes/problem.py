@@ -41,7 +41,13 @@ class NodeProblem(GraphProblem):
     evaluator = NodeEvaluator
 
     def prepare(self, data: Nodes, source: Source, request: Request) -> Nodes:
-        """Return the graph, and note on the request that the settings for holding out links have no effect."""
+        """Return the graph unchanged, or raise InputError if it has several node types and the model takes one.
+
+        Args:
+            source: not used.
+            request: what the run asked the source for. `valid_links` and `test_links` are recorded on it as unused
+                settings, for a warning.
+        """
         request.note_unused(["valid_links", "test_links"], "without model.objective=links")
         return super().prepare(data, source, request)
 
@@ -56,9 +62,13 @@ class NodeProblem(GraphProblem):
         return NodeTask(self._evaluator(model, data, world), self.config.train)
 
     def choose(self, task: NodeTask) -> Choice | None:
-        """Choose `model.label_threshold` on validation for a rare class of two, and apply it to the task.
+        """Choose the threshold with the best validation F1 for a rare class of two, and apply it to the task.
 
-        The result is None if no class is rare, the user has set the threshold, or validation lacks one of the classes.
+        A class is rare if it has under 30% of the training nodes.
+
+        Returns:
+            The chosen `model.label_threshold`, with the validation metrics at it. None if no class is rare, the user
+            has set the threshold, or validation lacks one of the classes.
         """
         target = task.evaluator.target
         valid = task.data.valid
@@ -76,7 +86,13 @@ class NodeProblem(GraphProblem):
         return Choice({"label_threshold": threshold}, metrics, shown={"label_threshold": f"{threshold:.3g}"})
 
     def baselines(self, evaluator: NodeEvaluator, settings: Eval, with_slow: bool) -> list[Baseline]:
-        """Return the constant baseline, and if `with_slow`, a model that sees the nodes' features and not the graph."""
+        """Return the names and test metrics of the simple models that a node model is compared with.
+
+        The first predicts a constant: the majority class, the commonest label or the mean.
+
+        Args:
+            with_slow: whether to add a scikit-learn model that is trained on the nodes' features, without the graph.
+        """
         baselines = super().baselines(evaluator, settings, with_slow)
         if with_slow:
             world = evaluator.world
@@ -87,7 +103,13 @@ class NodeProblem(GraphProblem):
         return baselines
 
     def illustrate(self, task: NodeTask, test: Evaluation, board: TensorBoardWriter, epoch: int) -> None:
-        """Write to TensorBoard the embeddings, the test confusion matrix, and for two classes a PR curve."""
+        """Write to TensorBoard the embeddings, the test confusion matrix, and for two classes a PR curve.
+
+        Args:
+            task: holds the trained model and its data.
+            test: the test metrics, with the test nodes' predictions as `details`.
+            epoch: the step at which TensorBoard shows the matrix and the curve.
+        """
         from sklearn.metrics import confusion_matrix
 
         super().illustrate(task, test, board, epoch)

@@ -48,7 +48,7 @@ class NodeTarget(ABC):
         self.classes = np.array(data.classes, object)
 
     def truth(self, data: Nodes) -> np.ndarray:
-        """Return every node's true target in the form that `metrics` takes: by default (nodes, outputs) values."""
+        """Return every node's true target: (nodes, outputs) values or 0/1 labels, or in a subclass (nodes,) classes."""
         assert data.values is not None
         return data.values
 
@@ -74,11 +74,15 @@ class NodeTarget(ABC):
 
     @abstractmethod
     def output_rows(self, predictions: np.ndarray, is_known: np.ndarray) -> OutputRows:
-        """Turn decoded predictions into a table for the user. Return each row's node position, and the columns.
+        """Turn predictions into the rows of a table for the user. A node gets one row, or one for each of its labels.
 
         Args:
-            is_known: (nodes,) False for a node that is not in the graph. It has the baseline's prediction, and its
+            predictions: a row for each node: its class and probability, its labels' probabilities, or its value.
+            is_known: (nodes,) False for a node that is not in the graph, and so has the baseline's prediction. Its
                 probability is NaN.
+
+        Returns:
+            The (rows,) index in `predictions` of each row's node, and a dict of (rows,) columns by heading.
         """
 
 
@@ -111,7 +115,7 @@ class MulticlassTarget(NodeTarget):
         return np.array([self.majority, np.nan])
 
     def metrics(self, truth: np.ndarray, predictions: np.ndarray) -> dict[str, float]:
-        """Return the accuracy and the macro F1 of decoded predictions, against the (nodes,) true classes."""
+        """Return "accuracy" and "macro_f1", from (nodes,) true classes and predictions whose column 0 is the class."""
         from sklearn.metrics import f1_score
 
         predicted = predictions[:, CLASS].astype(np.int64)
@@ -119,7 +123,16 @@ class MulticlassTarget(NodeTarget):
         return {"accuracy": float(np.mean(truth == predicted)), "macro_f1": float(macro_f1)}
 
     def output_rows(self, predictions: np.ndarray, is_known: np.ndarray) -> OutputRows:
-        """Return one row for each node: the nodes' positions, and the columns "label" and "probability"."""
+        """Turn predicted classes into a table for the user, with one row for each node.
+
+        Args:
+            predictions: (nodes, 2) each node's class index and that class's probability.
+            is_known: not used, since an unknown node's probability is NaN already.
+
+        Returns:
+            The nodes' positions, 0 to nodes - 1, and a dict of the columns "label" (the class's name) and
+            "probability".
+        """
         labels = self.classes[predictions[:, CLASS].astype(np.int64)]
         probabilities = predictions[:, CLASS_PROBABILITY].astype(np.float32)
         return np.arange(len(labels)), {"label": labels, "probability": probabilities}
@@ -132,7 +145,7 @@ class BinaryTarget(MulticlassTarget):
         threshold: the probability from which a node gets the positive class. With None it gets the likelier class.
         positive: the index of the positive class: the minority, or the second class if the two are balanced.
         positive_fraction: that class's fraction of the training nodes.
-        is_rare: whether that fraction is so small that accuracy says little. AUROC then chooses the best epoch.
+        is_rare: whether that fraction is under 30%, so that accuracy says little. AUROC then chooses the best epoch.
     """
 
     metric_names: tuple[str, ...] = ("accuracy", "macro_f1", "auroc", "auprc")
@@ -167,7 +180,12 @@ class BinaryTarget(MulticlassTarget):
         return 0 < int(np.count_nonzero(truth == self.positive)) < len(truth)
 
     def metrics(self, truth: np.ndarray, predictions: np.ndarray) -> dict[str, float]:
-        """Return the accuracy and the macro F1, and if `truth` has both classes, the AUROC and the AUPRC too."""
+        """Return "accuracy" and "macro_f1", and if `truth` has both classes, "auroc" and "auprc" too.
+
+        Args:
+            truth: (nodes,) the true class indices.
+            predictions: (nodes, 3) the predicted class, its probability, and the positive class's probability.
+        """
         from sklearn.metrics import average_precision_score, roc_auc_score
 
         metrics = super().metrics(truth, predictions)
@@ -181,7 +199,11 @@ class BinaryTarget(MulticlassTarget):
     def best_threshold(self, truth: np.ndarray, predictions: np.ndarray) -> float | None:
         """Return the probability threshold that gives a rare positive class its best F1 on these nodes.
 
-        The result is None if the class is not rare, or if `truth` has only one class.
+        The result is None if that class has 30% of the training nodes or more, or if `truth` has only one class.
+
+        Args:
+            truth: (nodes,) the true class indices.
+            predictions: (nodes, 3) the predicted class, its probability, and the positive class's probability.
         """
         from sklearn.metrics import precision_recall_curve
 
@@ -195,7 +217,16 @@ class BinaryTarget(MulticlassTarget):
         return float(thresholds[max(best - 1, 0) : best + 1].mean())
 
     def output_rows(self, predictions: np.ndarray, is_known: np.ndarray) -> OutputRows:
-        """Return one row for each node, with "label", "probability", and "probability_" plus the positive class."""
+        """Turn predictions of two classes into a table for the user, with one row for each node.
+
+        Args:
+            predictions: (nodes, 3) the predicted class, its probability, and the positive class's probability.
+            is_known: (nodes,) False for a node that is not in the graph. Its probabilities are NaN.
+
+        Returns:
+            The nodes' positions, 0 to nodes - 1, and a dict of the columns "label", "probability" and
+            "probability_<name of the positive class>".
+        """
         positions, columns = super().output_rows(predictions, is_known)
         heading = f"probability_{self.classes[self.positive]}"
         columns[heading] = np.where(is_known, predictions[:, POSITIVE_PROBABILITY], np.nan)
@@ -246,7 +277,13 @@ class MultilabelTarget(NodeTarget):
         return is_predicted
 
     def metrics(self, truth: np.ndarray, predictions: np.ndarray) -> dict[str, float]:
-        """Return the micro and macro F1 of (nodes, labels) probabilities, over labels that are true or predicted."""
+        """Return "micro_f1" and "macro_f1", over the labels that are true or predicted for any node.
+
+        Args:
+            truth: (nodes, labels) 1 where a node has a label, and otherwise 0.
+            predictions: (nodes, labels) probabilities. A label is predicted above 0.5. If every training node has a
+                label, a node's likeliest label is always predicted.
+        """
         from sklearn.metrics import f1_score
 
         true = scipy.sparse.csr_array(truth, dtype=np.int8)
@@ -262,7 +299,18 @@ class MultilabelTarget(NodeTarget):
         }
 
     def output_rows(self, predictions: np.ndarray, is_known: np.ndarray) -> OutputRows:
-        """Return a row for each predicted label, a node's likeliest first: its position, "label" and "probability"."""
+        """Turn label probabilities into a table with a row for each predicted label, a node's likeliest first.
+
+        A label is predicted above a probability of 0.5. If every training node has a label, a node's likeliest label is
+        always predicted.
+
+        Args:
+            predictions: (nodes, labels) probabilities.
+            is_known: (nodes,) False for a node that is not in the graph. Its probabilities become NaN.
+
+        Returns:
+            The (rows,) index in `predictions` of each row's node, and a dict of the columns "label" and "probability".
+        """
         positions, labels = self._predicted_labels(predictions).nonzero()
         order = np.lexsort((-predictions[positions, labels], positions))
         positions = positions[order]
@@ -322,10 +370,11 @@ ALL_METRICS = tuple(
 
 
 def target_of(data: Nodes, threshold: float | None) -> NodeTarget:
-    """Return the binary, multiclass, multi-label or regression target that suits the data's labels.
+    """Return the object that defines loss and metrics for the data: binary, multiclass, multi-label or regression.
 
     Args:
-        threshold: with two classes, the probability from which a node gets the positive one; see `BinaryTarget`.
+        threshold: with two classes, the probability from which a node gets the positive class. None gives each node the
+            likelier class.
     """
     if data.target == "labels":
         return MultilabelTarget(data)

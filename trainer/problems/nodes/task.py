@@ -39,7 +39,7 @@ class NodeTask(GraphTask[Nodes, NodeBatch]):
     Attributes:
         on_blocks: whether a step computes only the nodes that its loss depends on, and not the whole graph.
         full_batch: without sampling, the inputs of an epoch's only step.
-        labels: the loss's targets on the device; see `_loss_targets`.
+        labels: the loss's targets on the device: class indices, multi-label rows or standardised values.
     """
 
     evaluator: NodeEvaluator
@@ -105,7 +105,11 @@ class NodeTask(GraphTask[Nodes, NodeBatch]):
         return zip(self.loader.batches(local_nodes, seed), map(len, node_batches), strict=True)
 
     def loss(self, batch: NodeBatch) -> Step:
-        """Run the model on a batch, and return the target's loss as a mean over the batch's labelled nodes."""
+        """Run the model on a batch, and return the target's loss as a mean over the batch's labelled nodes.
+
+        Args:
+            batch: this rank's graphs and features, and the number of labelled nodes in the batch over all ranks.
+        """
         inputs, size = batch
         outputs = self._forward(inputs)
         labels = self.labels.index_select(0, inputs.nodes) if self.on_blocks else self.labels

@@ -48,10 +48,13 @@ class TimingSearch:
 
     It measures on a sample of users, which is the same for any number of ranks. All ranks must search together.
 
+    The signals add to a trained model's scores: transitions between items, repeats, trend and recency.
+
     Args:
         configured: the user's settings. Only those that are "auto" are searched.
         served: the users that this rank can recommend to.
         users: this rank's users who have validation pairs, in ascending order.
+        signals: builds the model's scorer for any settings of the signals.
     """
 
     def __init__(
@@ -83,7 +86,11 @@ class TimingSearch:
         return getattr(self.configured, key) == "auto"
 
     def ndcg_per_user(self, timing: Timing) -> np.ndarray:
-        """Return the validation NDCG of each sampled user of all ranks, with the signals set as in `timing`."""
+        """Return the validation NDCG@20 of each user in the search's sample, (users,), gathered from all ranks.
+
+        Args:
+            timing: the strength and the half-life of each time-aware signal (transitions, repeat, trend and recency).
+        """
         if timing not in self._ndcg_cache:
             scorer = self.signals.scorer(timing)
             _, items = self.signals.list_maker.best(
@@ -159,7 +166,11 @@ class TimingSearch:
         return self._climb_strength(timing, signal, FINE_FACTOR)
 
     def run(self) -> Timing:
-        """Return the best settings found. A first pass turns on each signal that helps, and a second refines them."""
+        """Return the strengths and half-lives of the time-aware signals that gave the best validation NDCG@20.
+
+        A first pass turns on each "auto" signal that gains by over 2.5 standard errors, and a second pass refines the
+        signals that are on. Values that the user set are kept. All ranks must call it.
+        """
         signals = [signal for signal in self.signals.available if getattr(self.configured, signal) != 0]
         start: dict[str, Any] = {"bias_share": self.signals.strength(self.configured, "bias_share")}
         for signal in signals:
@@ -197,8 +208,15 @@ def _settings_to_show(timing: Timing, signals: list[str]) -> dict[str, Any]:
 def choose_timing(evaluator: RankingEvaluator, settings: Eval) -> tuple[RankingEvaluator, Choice | None]:
     """Choose, on the validation split, the strengths and half-lives of the time-aware signals that are "auto".
 
+    The signals add to a trained model's scores: transitions between items, repeats, trend and recency.
+
+    Args:
+        evaluator: holds the trained model, the data and the signals' configured settings.
+        settings: the config's `eval` section, with the cutoffs `ks` and the batch size.
+
     Returns:
-        An evaluator with the chosen settings, and the choice. If nothing can be chosen, `evaluator` itself and None.
+        An evaluator with the chosen settings, and a record of those settings and their validation metrics. If nothing
+        can be chosen, `evaluator` itself and None.
     """
     data = evaluator.data
     model = evaluator.model
@@ -240,7 +258,10 @@ def choose_timing(evaluator: RankingEvaluator, settings: Eval) -> tuple[RankingE
 
 
 def choose_blend(evaluator: RankingEvaluator, model: BlendedModel, settings: Eval) -> tuple[float, dict[str, float]]:
-    """Try each of `model.blends`, the weights for mixing the model's two scorers, on the validation split.
+    """Choose the weight of a model's graph filter against its vectors, by trying `model.blends` on validation.
+
+    Args:
+        settings: the config's `eval` section, whose `monitor` names the metric to maximise.
 
     Returns:
         The weight with the best monitored metric, and the validation metrics with that weight.

@@ -21,7 +21,12 @@ from trainer.problems.shared.logs.metrics import metric_names
 
 
 class RankingEvaluator(ListEvaluator[Ranker, Interactions]):
-    """Measures a ranking model's top-k recommendations, with the time-aware signals that `timing` turns on."""
+    """Measures a ranking model's top-k recommendations on held-out pairs, by metrics such as recall and NDCG.
+
+    Args:
+        timing: the strength and the half-life of each time-aware signal (transitions, repeat, trend and recency). The
+            signals that are on add to the model's scores.
+    """
 
     baseline_name = "most popular"
 
@@ -30,7 +35,11 @@ class RankingEvaluator(ListEvaluator[Ranker, Interactions]):
         self.timing = timing
 
     def with_timing(self, timing: Timing) -> Self:
-        """Return an evaluator of the same model and data, with other settings of the time-aware signals."""
+        """Return an evaluator of the same model and data, with other settings of the time-aware signals.
+
+        Args:
+            timing: the strength and the half-life of each time-aware signal (transitions, repeat, trend and recency).
+        """
         other = copy.copy(self)
         other.timing = timing
         return other
@@ -71,7 +80,10 @@ class RankingEvaluator(ListEvaluator[Ranker, Interactions]):
         return self._popularity_metrics(settings, None)
 
     def recent_baseline(self, settings: Eval) -> dict[str, float]:
-        """Return the test metrics of recommending the items that were most popular lately. The data must have times."""
+        """Return the test metrics of recommending the items that were most popular lately. The data must have times.
+
+        An interaction's weight halves with every fiftieth of the training period that it is old.
+        """
         training_log = self.list_maker.log
         first, last = training_log.span
         half_life = RECENT_FRACTION * (last - first)

@@ -58,7 +58,9 @@ class JobSizes:
         """Estimate the peak bytes on each rank's device in training.
 
         Args:
-            shard: the layout, "rows" or "width".
+            shard: the layout: "rows" gives each rank some of the embedding table's rows, and "width" some of its
+                columns.
+            ranks: the number of processes that share the job.
             cpu: whether the device is a CPU, whose memory must hold the host's part too.
         """
         table = self.table_bytes(self.users + self.items)
@@ -84,14 +86,19 @@ class JobSizes:
         return total + plans_and_partial_sums
 
     def host_bytes(self, ranks: int) -> float:
-        """Estimate the bytes of host memory that each rank needs in the layout "rows"."""
+        """Estimate the bytes of host memory that each of `ranks` processes needs if they shard embeddings row-wise."""
         bytes_per_pair = 16 if self.negatives else 8  # the pair, and its entry in the look-up of negatives
         ids = 70 * (self.users + self.items)  # every rank has every id, as a string
         buffers = 150e6  # blocks of data in passing
         return bytes_per_pair * self.pairs / ranks + ids + buffers
 
     def bytes_sent(self, shard: str, ranks: int) -> float:
-        """Estimate the bytes that each rank sends to the others in a training step, in the layout `shard`."""
+        """Estimate the bytes that each of `ranks` processes sends to the others in a training step.
+
+        Args:
+            shard: the layout: "rows" gives each rank some of the embedding table's rows, and "width" some of its
+                columns.
+        """
         batch = self.table_bytes(min(self.batch, self.pairs)) / ranks
         items_per_sample = 2 if self.negatives else 1
         # Vectors travel forward and their gradients back, hence the factors of 2. A rank keeps 1 / ranks for itself.
@@ -105,7 +112,14 @@ class JobSizes:
         return exchanged * (ranks - 1) / ranks
 
     def cost(self, shard: str, ranks: int, device_type: str) -> float:
-        """Estimate the time of a training step on each rank, in units of reading one byte of an embedding."""
+        """Estimate the time of a training step on each rank, in units of reading one byte of an embedding.
+
+        Args:
+            shard: the layout: "rows" gives each rank some of the embedding table's rows, and "width" some of its
+                columns.
+            ranks: the number of processes that share the job.
+            device_type: "cpu", "npu" or "cuda".
+        """
         unit_costs = UNIT_COSTS[device_type]
         # Each layer reads an embedding for both directions of each pair, in the forward and in the backward pass.
         fetches = 4 * self.layers * self.pairs
@@ -153,12 +167,14 @@ def _layouts_to_consider(requested: str, sizes: JobSizes, ranks: int) -> list[st
 
 
 def choose_shard(requested: str, sizes: JobSizes, world: World) -> str:
-    """Return the sharding layout to train with: "rows", or "width", which on one rank is the unsharded model.
+    """Return how ranks shard LightGCN's embeddings: "rows" (row-wise) or "width" (column-wise).
 
-    All ranks must call it, and all get the same answer.
+    On one rank, "width" is the unsharded model. All ranks must call it, and all get the same answer.
 
     Args:
-        requested: `train.shard`. "auto" takes the layout with the cheaper step, of those that fit in memory.
+        requested: `train.shard`. Of the layouts that fit in memory, "auto" takes the one with the shorter estimated
+            step time. On one rank it prefers "rows" from 2²⁴ training pairs on.
+        sizes: the numbers of users, items and pairs, and the sizes of the model and of a batch.
 
     Raises:
         InputError: if the requested layout does not fit, or under "auto" neither does.

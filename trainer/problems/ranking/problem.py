@@ -53,13 +53,16 @@ class RankingProblem(LogProblem):
     evaluator = RankingEvaluator
 
     def validation_chooses(self) -> str | None:
-        """Return "model.blend" if the model mixes two scorers and the user has left their weight to validation."""
+        """Return "model.blend" if that weight of a graph filter's score is left to validation, and otherwise None."""
         if issubclass(self.config.model_class(), BlendedModel) and self.config.model.get("blend") is None:
             return "model.blend"
         return None
 
     def resolved(self, tables: dict[str, Any]) -> Config:
-        """Return the config, with a small validation split added if `model.blend` needs one and there is none."""
+        """Return the config, with `dataset.valid` raised from 0 to 0.05 if validation must choose `model.blend`.
+
+        `model.blend` is the weight of a graph filter's score. `tables`, the caller's in-memory tables, is not used.
+        """
         key = self.validation_chooses()
         if key and self.config.dataset.get("valid") == 0:
             log.warning(f"{key} is chosen on validation, so dataset.valid is {BLEND_VALIDATION} and not 0")
@@ -72,13 +75,24 @@ class RankingProblem(LogProblem):
         return RankingArguments(data.num_users, data.num_items, users, items)
 
     def training_copies(self) -> int:
-        """Return how many copies of the weights training holds. A model without a loss needs no optimiser's."""
+        """Return how many times the weights' memory training takes, for the check that the model fits.
+
+        A model without a loss has no gradients or optimiser state, so it takes only as much as a loaded model.
+        """
         if issubclass(self.spec.cls, RankingModel):
             return super().training_copies()
         return LOADED_COPIES
 
     def task(self, data: Interactions, world: World, initialise: Initialise) -> Task:
-        """Build and initialise the model, row-sharded if `train.shard` comes to that, and return its task."""
+        """Build the ranking model, give it its first weights, and return the task that trains it.
+
+        A LightGCN is built with only this rank's rows if `train.shard` is "rows", or if "auto" chooses that layout.
+
+        Args:
+            world: this process's device and its group of ranks.
+            initialise: is called as `initialise(model, sharing)` to give the new model its first weights, where
+                `sharing` says how the ranks shard them.
+        """
         if data.has_column("times"):
             self.spec.options.require_units(data.times_are_order)
         if self._shards_rows(data, world):
@@ -125,9 +139,13 @@ class RankingProblem(LogProblem):
 
     @torch.no_grad()
     def choose(self, task: FitOnceTask) -> Choice | None:
-        """Choose the time-aware signals and then the blend on validation, and apply both to the task.
+        """Choose, on validation after training, the settings that the user left open, and apply them to the task.
 
-        The result is None if there was nothing to choose.
+        First come the time-aware signals (transitions, repeat, trend and recency), and then `model.blend`, the weight
+        of a graph filter's score.
+
+        Returns:
+            The chosen settings with their validation metrics, or None if there was nothing to choose.
         """
         # The blend comes last, since every trial with it costs a pass of the graph filter.
         task.evaluator, choice = choose_timing(task.evaluator, self.config.eval)
@@ -147,20 +165,34 @@ class RankingProblem(LogProblem):
     def needs_second_fit(self, data: Interactions, chosen: dict[str, Any]) -> bool:
         """Return whether to train again with the validation pairs included.
 
-        That is so for a split by time, and where choosing a blend kept over 1% of the pairs out of training.
+        That is so for a split by time. It is also so if validation chose `model.blend`, and has over 1% as many pairs
+        as training.
+
+        Args:
+            chosen: the settings that validation chose, by their keys under `model`.
         """
         took_many_pairs = "blend" in chosen and len(data.valid) > NEGLIGIBLE_VALIDATION * len(data.train)
         return took_many_pairs or super().needs_second_fit(data, chosen)
 
     def baselines(self, evaluator: RankingEvaluator, settings: Eval, with_slow: bool) -> list[Baseline]:
-        """Return the test metrics of the most popular items, and for data with times of the recently popular ones."""
+        """Return the test metrics of the most popular items, and for data with times of the recently popular ones.
+
+        `with_slow`, which allows baselines that need training, makes no difference here.
+        """
         baselines = super().baselines(evaluator, settings, with_slow)
         if evaluator.data.has_column("times"):
             baselines.append(Baseline("recent_baseline", "recently popular", evaluator.recent_baseline(settings)))
         return baselines
 
     def report(self, task: Task, test: Evaluation, with_slow: bool) -> Report:
-        """Return the test report, with a warning if many test rows were left out because they repeat a pair."""
+        """Return the test metrics beside the baselines', with notes and warnings.
+
+        It warns if 10% of the test rows or more were left out because they repeat an earlier user-item pair.
+
+        Args:
+            test: the model's metrics on the test split, with any predictions as `details`.
+            with_slow: whether to include the baselines that must be trained first.
+        """
         report = super().report(task, test, with_slow)
         rows = task.data.test_rows
         if rows and not task.data.repeats and rows["repeats"] >= MANY_REPEATS * rows["rows"]:
@@ -171,7 +203,12 @@ class RankingProblem(LogProblem):
         return report
 
     def predictor(self, folder: RunFolder, world: World, needs_model: bool = False) -> Predictor:
-        """Load a finished run's predictor. It serves from stored vectors if the run has any, unless `needs_model`."""
+        """Load a finished ranking run from its folder, and return the predictor that recommends with it.
+
+        Args:
+            needs_model: whether to build the model itself. Otherwise a run that stored its final vectors, as a
+                row-sharded run does, serves from those.
+        """
         if needs_model or not folder.vectors.exists():
             return super().predictor(folder, world)
         stored = StoredVectors(folder.vectors, self.spec.cls, world.device)

@@ -53,6 +53,9 @@ class RowShardedEvaluator(RankingEvaluator):
         """Return the ids and vectors of an evenly spaced sample of users and of items, as many as TensorBoard shows.
 
         All ranks must call it, since the users' vectors are gathered from their owners.
+
+        Returns:
+            For "user" and for "item", the sampled ids and their (ids, dim) vectors.
         """
         from trainer.reporting.board import MAX_PROJECTED_VECTORS
 
@@ -152,6 +155,10 @@ class RankingByRows(RankingTask):
 
     @torch.no_grad()
     def save(self, folder: RunFolder, note: Any) -> None:
-        """Write the weights, and the final vectors too, so that a loaded run needs no graph. All ranks must call it."""
+        """Write the weights, and the final vectors too, so that a loaded run needs no graph. All ranks must call it.
+
+        Args:
+            note: a JSON value that is stored as the weight file's metadata, such as the settings that validation chose.
+        """
         super().save(folder, note)
         save_vectors(folder.vectors, self.model, self.sharing)

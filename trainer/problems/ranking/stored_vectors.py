@@ -20,6 +20,9 @@ def save_vectors(path: Path, model: Ranker, shards: RowShards) -> None:
     """Write a row-sharded model's vectors, biases, transitions and fold-in tables to one file. All ranks must call it.
 
     Nothing is written if the model's scores are more than dot products. Such a model is rebuilt when it is loaded.
+
+    Args:
+        shards: says which users each rank owns, and joins the ranks' rows while it writes.
     """
     scorer = model.scorer()
     factors = scorer.factors() if scorer.is_dot_product else None
@@ -51,12 +54,13 @@ def save_vectors(path: Path, model: Ranker, shards: RowShards) -> None:
 
 
 class StoredVectors(Ranker):
-    """Stands in for a trained ranking model, using the file that `save_vectors` wrote.
+    """Stands in for a trained ranking model in a loaded run, by serving from its saved user and item vectors.
 
     Item vectors are copied to the device. User vectors are memory-mapped, and read only when they are asked for.
 
     Args:
         model: the trained model's class.
+        path: the file of vectors that a run with `train.shard=rows` wrote.
     """
 
     def __init__(self, path: Path, model: type[Model], device: torch.device) -> None:

@@ -53,6 +53,7 @@ def epoch_batch_sizes(settings: Train, num_pairs: int, needs_negatives: bool) ->
     """Return the size of each batch in an epoch over `num_pairs` training pairs.
 
     Args:
+        settings: the config's `train` section. Without its `batch_size`, a batch is 1% of the pairs, and at least 256.
         needs_negatives: whether negatives are sampled. If not, a batch's other pairs serve as negatives, so every
             batch needs two pairs. A last batch of one then joins the batch before it.
 
@@ -78,6 +79,12 @@ def uniformity(evaluator: Evaluator) -> dict[str, float]:
 
     The measure is log mean exp(-2 |a - b|²) over pairs of vectors (Wang and Isola, 2020). Lower is more even, and 0
     means that all vectors have collapsed to one direction.
+
+    Args:
+        evaluator: holds the model whose vectors are measured.
+
+    Returns:
+        The measure under "user" and under "item".
     """
     sample_size = SIMULATED_UNIFORMITY_SAMPLE if npu.is_simulated(evaluator.world.device) else UNIFORMITY_SAMPLE
     values = {}
@@ -99,7 +106,10 @@ class FitOnceTask(Task[R, Interactions, RankingBatch]):
     steps = 0
 
     def prepare(self, seed: int) -> dict[str, float]:
-        """Call the model's `fit` on every rank. It reports no throughput, so the result is empty."""
+        """Call the model's `fit`, which needs no gradients, and copy the first rank's buffers to all ranks.
+
+        `seed` is not used. The result, the throughput of this stage by name, is always empty.
+        """
         if not self.steps:
             log.info(f"{type(self.model).__name__} has no epochs. Its throughput is of ranking: a sample is a user")
         self.model.fit()
@@ -117,7 +127,10 @@ class FitOnceTask(Task[R, Interactions, RankingBatch]):
         raise TypeError("this model has no loss")
 
     def first_epoch_edges(self) -> int:
-        """Estimate how many edges the kernels visit to rank all users twice, for validation and for the test."""
+        """Estimate how many edges the kernels visit to rank all users twice, for validation and for the test.
+
+        An edge is one message of a graph operator. The count forecasts the time of a run on a simulated NPU.
+        """
         num_batches = math.ceil(self.data.num_users / self.model.scorer().batch_size)
         return 2 * num_batches * self.model.edges_per_step
 
@@ -151,7 +164,14 @@ class FitOnceTask(Task[R, Interactions, RankingBatch]):
         return unused
 
     def work_without_epochs(self, settings: Eval) -> dict[str, float]:
-        """Count the batches ("steps"), users ("samples") and "edges" that ranking the held-out users takes."""
+        """Count the work of ranking the validation and test users, for the throughput of a model that has no epochs.
+
+        Args:
+            settings: the config's `eval` section, for its batch size.
+
+        Returns:
+            The numbers of batches ("steps"), of users ("samples") and of messages over the graph ("edges").
+        """
         users_per_batch = settings.batch_size or self.model.scorer().batch_size
         user_counts = [len(np.unique(pairs[:, 0])) for pairs in (self.data.valid, self.data.test)]
         steps = sum(math.ceil(count / users_per_batch) for count in user_counts)
@@ -270,11 +290,17 @@ class RankingTask(FitOnceTask[RankingModel]):
         return Step.of(losses, batch.size, self.model.edges_per_step)
 
     def first_epoch_edges(self) -> int:
-        """Estimate how many edges the kernels visit in an epoch: two passes for each step, and three to evaluate."""
+        """Estimate how many edges the kernels visit in an epoch: two passes for each step, and three to evaluate.
+
+        An edge is one message of a graph operator. The count forecasts the time of a run on a simulated NPU.
+        """
         return (2 * self.steps + 3) * self.model.edges_per_step
 
     def frozen(self, name: str) -> bool:
-        """Return whether the named entry of the model's state is fixed before training: transitions, or a filter."""
+        """Return whether no epoch changes the `state_dict` entry `name`, so that the best epoch needs no copy of it.
+
+        That is so for the table of transitions between items, and for a graph filter's buffers.
+        """
         if name in ("linked_items", "link_weights"):
             return True
         return isinstance(self.model, BlendedModel) and name.startswith("filter.")

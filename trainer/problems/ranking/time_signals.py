@@ -68,7 +68,14 @@ class TimeSignals:
         return str(HalfLife(length, unit))
 
     def half_life(self, timing: Timing, signal: str) -> str:
-        """Return a signal's half-life in `timing`, such as "4items", or a default for this data if it is "auto"."""
+        """Return the half-life of one time-aware signal as text, such as "4items" or "7days".
+
+        For "auto" it is 1/50 of the training period for "trend", 1/4 of it for "repeat", and otherwise "4items".
+
+        Args:
+            timing: the settings of all signals.
+            signal: "transitions", "repeat", "trend" or "recency".
+        """
         half_life = getattr(timing, f"{signal}_half_life")
         if half_life != "auto":
             return half_life
@@ -79,14 +86,24 @@ class TimeSignals:
         return "4items"
 
     def strength(self, timing: Timing, key: str) -> float:
-        """Return a signal's strength in `timing`, or its "bias_share". A value of "auto" gives the default."""
+        """Return the weight of one time-aware signal in the scores, with "auto" replaced by its default.
+
+        Args:
+            timing: the settings of all signals.
+            key: "transitions" (by default 0.5), "repeat" (1), "trend" (0) or "recency" (0). It may also be "bias_share"
+                (1), the share of the model's own item bias that is kept beside the trend.
+        """
         strength = getattr(timing, key)
         if strength == "auto":
             return DEFAULT_STRENGTHS.get(key, 0.0)
         return strength
 
     def scorer(self, timing: Timing) -> Scorer:
-        """Return the base scorer, wrapped with each available signal whose strength in `timing` is not 0."""
+        """Return the model's scorer with each time-aware signal added that suits the data and has a strength above 0.
+
+        Args:
+            timing: the strength and the half-life of each time-aware signal (transitions, repeat, trend and recency).
+        """
         strengths = {signal: self.strength(timing, signal) for signal in self.available}
         active = [signal for signal in self.available if strengths[signal] != 0]
         half_lives = {signal: HalfLife.parse(self.half_life(timing, signal)) for signal in active}

@@ -16,7 +16,13 @@ FALLBACK_VALIDATION = 0.1  # the fraction of the training ratings that validates
 
 
 class BiasModel(NamedTuple):
-    """Predicts a rating as the global mean, plus the user's bias, plus the item's bias."""
+    """Predicts a rating as the global mean, plus the user's bias, plus the item's bias.
+
+    Attributes:
+        mean: the mean training rating.
+        user_biases: (num_users,) what each user adds to the mean.
+        item_biases: (num_items,) what each item adds to the mean.
+    """
 
     mean: float
     user_biases: np.ndarray
@@ -47,13 +53,18 @@ def fit(pairs: np.ndarray, ratings: np.ndarray, ridge: float, num_users: int, nu
 
 
 def fit_and_predict(pairs: np.ndarray, ratings: np.ndarray, ridge: float, query_pairs: np.ndarray) -> np.ndarray:
-    """Fit the mean and the biases to the `ratings` of `pairs`, and return the predicted ratings of `query_pairs`."""
+    """Fit the mean and the biases to the `ratings` of `pairs`, and return the predicted ratings of `query_pairs`.
+
+    Args:
+        pairs, query_pairs: (n, 2) user and item indices.
+        ridge: the L2 penalty on each user's and each item's bias.
+    """
     num_users, num_items = np.maximum(pairs.max(0), query_pairs.max(0)) + 1
     return fit(pairs, ratings, ridge, num_users, num_items).predict(query_pairs)
 
 
 def predict_test(data: Ratings) -> np.ndarray:
-    """Return the bias baseline's predicted rating for each test pair.
+    """Fit the baseline mean + user's bias + item's bias, and return its (pairs,) ratings for the test pairs.
 
     The ridge penalty is chosen on the validation split, or else on a tenth of the training ratings. The final fit uses
     the training and the validation ratings.

@@ -81,7 +81,10 @@ class RatingEvaluator(ListEvaluator[RatingModel, Ratings]):
         }
 
     def measure(self, split: str, settings: Eval) -> Evaluation:
-        """Return a split's RMSE and MAE. The test split adds the ranking metrics. The ranks share the work."""
+        """Return the "rmse" and "mae" of the split "valid" or "test". All ranks must call it, and share the work.
+
+        The test split adds ranking metrics, such as "recall@20", at the cutoffs `settings.ks`.
+        """
         pairs = getattr(self.data, split)
         local_predictions = self.predict_ratings(pairs[self.world.even_slice(len(pairs))])
         metrics = self._errors(split, np.concatenate(self.world.all_gather(local_predictions)))

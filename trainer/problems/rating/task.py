@@ -54,7 +54,11 @@ class RatingTask(Task[RatingModel, Ratings, RatingBatch]):
         return zip(pairs.tensor_split(self.steps, 1), ratings.tensor_split(self.steps), strict=True)
 
     def loss(self, batch: RatingBatch) -> Step:
-        """Return the batch's mean loss on the rating errors, plus the model's penalty for each training rating."""
+        """Return the batch's mean rating loss, plus the model's penalty divided by the number of training ratings.
+
+        Args:
+            batch: the (2, batch) user and item indices, and their (batch,) true ratings.
+        """
         (users, items), ratings = batch
         errors = self.model(users, items) - ratings
         loss = self.model.losses(errors).mean() + self.model.penalty() / len(self.data.train)

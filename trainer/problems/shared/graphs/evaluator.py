@@ -25,6 +25,7 @@ class GraphEvaluator(Evaluator[NodeModel, N]):
         """Return the (nodes, width) outputs of the first `layers` layers, computed from all neighbours.
 
         Args:
+            nodes: (nodes,) the indices of the nodes to compute.
             log_softmax: whether to give log-probabilities. It needs all of the model's layers.
         """
         model = self.model

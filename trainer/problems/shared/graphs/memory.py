@@ -53,7 +53,13 @@ def step_bytes(model: NodeModel, data: Nodes, batch_size: int) -> int:
 
 
 def require_step_fits(model: NodeModel, data: Nodes, batch_size: int, world: World) -> None:
-    """Raise InputError, with the settings that help, if a training step needs more memory than a rank has free."""
+    """Raise InputError if a training step needs more memory than a rank has free. All ranks must call it.
+
+    The error names the settings to lower.
+
+    Args:
+        batch_size: the number of labelled nodes in a step, or under `model.objective=links` of links.
+    """
     needed = step_bytes(model, data, batch_size)
     free = devices.free_memory(world.device)
     if world.device.type == "cpu":

@@ -23,7 +23,12 @@ class GraphProblem(Problem):
     options = NodeOptions
 
     def prepare(self, data: Nodes, source: Source, request: Request) -> Nodes:
-        """Return the graph as it is. Raises InputError if it has several node types and the model takes only one."""
+        """Return the graph as it is. Raises InputError if it has several node types and the model takes only one.
+
+        Args:
+            source: not used.
+            request: what the run asked the source for. Its `uses` says whether the model takes several node types.
+        """
         if data.other_ids and "types" not in (request.uses or ()):
             raise InputError("this model takes one kind of node, and the dataset has several; use model=rgcn")
         return data
@@ -33,7 +38,11 @@ class GraphProblem(Problem):
         return NodeArguments(len(data.node_ids), data.num_features, data.outputs)
 
     def model_data(self, data: Nodes) -> ModelData:
-        """Return the numbers of the graph's edge types and node types, for a model that uses types."""
+        """Return a `ModelData` with the sizes of a heterogeneous graph, or an empty one if the model uses no types.
+
+        Its `node_types` counts the edge types, the nodes of other types than the one to predict, and how many of those
+        nodes have no features.
+        """
         if "types" not in self.spec.cls.uses:
             return ModelData()
         other_nodes = data.num_nodes - len(data.node_ids)
@@ -50,19 +59,28 @@ class GraphProblem(Problem):
             raise InputError(f"{name} predicts only classes; graphsage, gcn and gat can do this")
 
     def refit_fields(self, before: Nodes, warm: bool) -> dict[str, Any]:
-        """Return the `Request` fields that make a refit read the target and the columns as the old run did.
+        """Return what a refit (training again on new data) must ask its source, to read columns as the old run did.
 
         Args:
             before: the old run's data.
             warm: whether the old weights are kept. They need the features' old statistics too.
+
+        Returns:
+            {"recipe": ...}, a field of the source's `Request`. The recipe records the type of target, and how the old
+            run turned tables into a graph.
         """
         kept = before.recipe if warm else recipe_without_statistics(before.recipe)
         return {"recipe": {"target": before.target} | kept}
 
     def check_warm_start(self, before: Nodes, data: Nodes, old_run: RunFolder) -> None:
-        """Raise InputError if the new graph has other classes or edge types than `before`, the old run's graph.
+        """Raise InputError if an old run's weights cannot start training on a new graph (a warm start).
 
-        A graph without features must also share some nodes with the old one.
+        The graphs must have the same classes and edge types. Without features, they must also share a node id.
+
+        Args:
+            before: the old run's graph.
+            data: the new graph.
+            old_run: the old run's folder, which the error names.
         """
         if data.outputs and before.classes != data.classes:
             raise InputError(f"warm=true needs the classes that {old_run.path} has; refit without it")

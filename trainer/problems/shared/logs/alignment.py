@@ -26,6 +26,8 @@ def save_rotation(
 
     Args:
         item_vectors: (num_items, dim) the new run's vectors of `item_ids`.
+        old_predictor: the loaded old run, which has the old item vectors and ids.
+        old_run, new_run: the folders of the old run and of the run that was retrained from it.
     """
     old_predictor.rotation = old_run.stored_rotation()
     old_index = index_of(old_predictor.ids["item"].names)

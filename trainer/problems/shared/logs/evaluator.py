@@ -46,7 +46,13 @@ class ListEvaluator(Evaluator[R, P]):
         return range(num_users + len(self.data.filtered_user_ids))
 
     def known_without_pairs(self, kind: str) -> np.ndarray:
-        """Return the indices of the users or items (by `kind`) that the model knows even with no training pair."""
+        """Return the indices of the users or items that the model knows from side relations, such as genres.
+
+        They can be scored even with no training pair. An index may repeat.
+
+        Args:
+            kind: "user" or "item".
+        """
         if takes_relations(self.model):
             return indices_in_relations(self.data, kind)
         return NO_KEYS
@@ -104,9 +110,15 @@ class ListEvaluator(Evaluator[R, P]):
         return [accumulators[variant] for variant in range(num_variants)]
 
     def ranking_evaluations(self, scorer: Scorer, split: str, settings: Eval) -> list[Evaluation]:
-        """Return the scorer's ranking metrics on a split: one result, or one for each variant that it compares.
+        """Rank all items for the users of the split "valid" or "test", and return metrics such as "recall@20".
 
-        On the test split, a result's `details` has the metrics of the users "with" and "without" a history.
+        Args:
+            scorer: scores the items. It may compare several variants of a model at once, such as blend weights.
+            settings: the config's `eval` section, with the cutoffs `ks` and the batch size.
+
+        Returns:
+            One `Evaluation` for each variant, so usually one. On the test split, its `details` has the metrics of the
+            users "with" and "without" training interactions.
         """
         batch_size = settings.batch_size or scorer.batch_size
 

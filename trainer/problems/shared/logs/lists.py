@@ -89,9 +89,10 @@ class ListMaker:
         self._popularity_cache: dict[int, _Popularity] = {}
 
     def histories(self, users: np.ndarray, added: UserEvents, batch_size: int) -> Histories:
-        """Return a scorer's input for one batch of users: their training interactions, and the `added` ones.
+        """Return the histories of one batch of users, for a scorer: their training interactions and the `added` ones.
 
         Args:
+            users: (users,) indices, with -1 for an unknown user.
             added: new interactions, whose `places` are positions in `users`.
             batch_size: the size of a full batch. `users` may be fewer.
         """
@@ -110,12 +111,20 @@ class ListMaker:
         )
 
     def sample_histories(self) -> Histories:
-        """Return the histories of the first few users who have training items, for a scorer to check its fold-in."""
+        """Return the histories of the first 64 users who have training items, for a scorer to check its fold-in.
+
+        Fold-in computes a user's vector from a history, so on these users it should give the trained vectors.
+        """
         users = self.train_items.first_user + np.flatnonzero(self.train_items.counts())[:FOLD_IN_CHECK_USERS]
         return self.histories(users, NO_EVENTS, len(users))
 
     def batches(self, users: np.ndarray, added: UserEvents, batch_size: int) -> Batches:
-        """Yield each batch's slice of `users`, with those users' histories, which include the `added` interactions."""
+        """Cut `users` into batches, and yield each batch's slice of `users` with the histories that a scorer takes.
+
+        Args:
+            users: (users,) indices, with -1 for an unknown user.
+            added: new interactions that extend the users' histories. Their `places` are positions in `users`.
+        """
         for start in range(0, len(users), batch_size):
             part = slice(start, start + batch_size)
             added_to_batch = added.part(part) if len(added.items) else added
@@ -143,10 +152,12 @@ class ListMaker:
 
         Args:
             users: (users,) indices, with -1 for an unknown user.
-            excluded: the sorted keys of (position in `users`, item) that must not be recommended.
+            excluded: the pairs that must not be recommended, as sorted int64 keys, `position << 32 | item`, where the
+                position is the user's index in `users`.
+            batch_size: the number of users to score at a time.
             added: new interactions that extend the users' histories.
             among: the only items that may be recommended, or None for all.
-            batches: the result of `self.batches`, from a caller that ranks the same users many times.
+            batches: the users' histories from `self.batches`, to reuse them over several calls. None reads them anew.
 
         Returns:
             Two (users, at most k) arrays, best first, padded with -inf and -1. If the scorer compares several
@@ -190,10 +201,14 @@ class ListMaker:
         batch_size: int,
         added: UserEvents,
     ) -> np.ndarray:
-        """Return the score of `items[i]` for the user `users[positions[i]]`, for each i.
+        """Return the (pairs,) scores of user-item pairs. An unknown item, or a user the scorer lacks, gives NaN.
 
-        The score is NaN for the item -1, and for a user whom the scorer cannot rank for. `added` has new interactions
-        that extend the users' histories.
+        Args:
+            users: (users,) the users' indices, with -1 for an unknown user.
+            positions: (pairs,) the position in `users` of each pair's user.
+            items: (pairs,) each pair's item index, or -1 for an unknown item.
+            batch_size: the number of users to score at a time.
+            added: new interactions that extend the users' histories. Their `places` are positions in `users`.
         """
         scores = np.full(len(items), np.nan, np.float32)
         order = np.flatnonzero(items >= 0)
@@ -215,7 +230,10 @@ class ListMaker:
         A user whom the scorer cannot rank for gets the candidates by popularity, with NaN as their scores.
 
         Args:
-            candidates: the sorted keys of (position in `users`, item).
+            users: (users,) indices, with -1 for an unknown user.
+            candidates: the pairs to choose among, as sorted int64 keys, `position << 32 | item`, where the position is
+                the user's index in `users`.
+            batch_size: the number of users to score at a time.
             added: new interactions that extend the users' histories.
 
         Returns:
@@ -254,8 +272,8 @@ class ListMaker:
         """Return the k most popular items that each user may get, as (positions, k), padded with -1.
 
         Args:
-            positions: the users' positions in the request.
-            excluded: the sorted keys of (position, item) that must not be recommended.
+            positions: the index of each user to answer for, within the request's list of users.
+            excluded: the pairs that must not be recommended, as sorted int64 keys, `position << 32 | item`.
             among: the only items that may be recommended, or None for all.
             counts: (num_items,) each item's popularity. By default, its number of training pairs.
         """

@@ -56,9 +56,10 @@ def every_pair_once(count: int, random: np.random.Generator) -> Epoch:
 
 
 class UniformUserSampler:
-    """Draws samples for BPR: a user uniformly, then one of the user's training pairs and a negative number.
+    """Draws samples for BPR: a user uniformly, then one of the user's training pairs, and a negative item.
 
-    The negative number r stands for the r-th item that the user has no pair with; see `NegativeLookup`.
+    The negative is given as a "negative number" r, which stands for the r-th item that the user has no pair with.
+    `NegativeLookup` turns it into the item.
 
     Args:
         pair_counts: (num_users,) each user's number of training pairs. The pairs are sorted by user.
@@ -83,10 +84,11 @@ class UniformUserSampler:
         return np.stack([pair_indices, negative_numbers])
 
     def draw_sorted(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Draw `count` samples sorted by user, in which order look-ups stay in the CPU's cache.
+        """Draw `count` BPR samples with uniform users, sorted by user so that look-ups stay in the CPU's cache.
 
         Returns:
-            The (2, count) pair indices and negative numbers, and a (count,) permutation to shuffle them with.
+            The (2, count) samples, and a (count,) permutation to shuffle them with. Row 0 has indices into the training
+            pairs. Row 1 has numbers r, each for the r-th item that the pair's user has no pair with.
         """
         num_eligible = len(self.eligible_users)
         draws_per_user = np.bincount(random.integers(num_eligible, size=count), minlength=num_eligible)
@@ -94,9 +96,10 @@ class UniformUserSampler:
         return samples, shuffled(count, random)
 
     def epoch(self, count: int, random: np.random.Generator) -> Epoch:
-        """Return an epoch of `count` samples, as a function from (start, stop) to that slice of them.
+        """Draw an epoch of `count` BPR samples, and return a function from (start, stop) to that slice of them.
 
-        A slice is (2, stop - start): pair indices and negative numbers. It is the same on whichever rank asks for it.
+        A slice is (2, stop - start), and is the same on whichever rank asks for it. Row 0 has indices into the training
+        pairs. Row 1 has numbers r, each for the r-th item that the pair's user has no pair with.
         """
         if count <= WHOLE_EPOCH:
             samples, order = self.draw_sorted(count, random)
@@ -118,10 +121,12 @@ class UniformUserSampler:
 
 
 class WeightedPairSampler:
-    """Draws training pairs in proportion to their weights, each with a negative number if `with_negatives`.
+    """Draws training pairs in proportion to their weights, each with a negative item if `with_negatives`.
 
     It samples systematically: evenly spaced points fall along the running sum of the weights, and each point selects
     the pair that it falls on. So a pair is drawn as often as its weight says, to within one.
+
+    A negative is given as a "negative number" r, for the r-th item that the pair's user has no pair with.
 
     Raises:
         InputError: if negatives are wanted, and no user has a possible negative.
@@ -140,9 +145,10 @@ class WeightedPairSampler:
             raise InputError("every user has every item, so there is no negative to learn from")
 
     def epoch(self, random: np.random.Generator) -> Epoch:
-        """Return an epoch of as many samples as there are pairs, as a function from (start, stop) to that slice.
+        """Draw as many training pairs as there are, by weight, and return a function from (start, stop) to a slice.
 
-        A slice is (1, stop - start) pair indices, or (2, stop - start) with negative numbers.
+        A slice is (1, stop - start) indices into the training pairs. If the sampler draws negatives, a second row has
+        numbers r, each for the r-th item that the pair's user has no pair with.
         """
         cumulative = self.cumulative_weights
         count = len(cumulative)

@@ -29,21 +29,32 @@ from trainer.run_folder import RunFolder
 class LogProblem(Problem):
     """The base of the problems on user-item interactions, perhaps with side relations: ranking and rating.
 
-    The settings of the time-aware signals under `model` are its `options`. They are described in `Timing`.
+    The keys under `model` that set the time-aware signals (recency, trend, repeat and transitions) go to the problem,
+    as a `Timing`, and not to the model's constructor.
     """
 
     file_keys = ("path", "test_path", "relations.*")
     options = Timing
 
     def prepare(self, data: Interactions, source: Source, request: Request) -> Interactions:
-        """Return the interactions, and note on the request which settings and relations the model will not use."""
+        """Return the interactions unchanged, and flag the settings and side relations that the model will not use.
+
+        Args:
+            source: not used.
+            request: what the run asked the source for. It collects the unused settings, for a warning.
+        """
         request.note_unused(["valid_links", "test_links"], "without model.objective=links")
         if isinstance(data, Network) and request.ignores_relations:
             request.warn_of_unusable_relations(data.relations)
         return data
 
     def model_data(self, data: Interactions) -> ModelData:
-        """Return the side relations and the sequences, if the model uses them, and the items' weighted counts.
+        """Return what a recommender gets beyond its constructor's arguments.
+
+        Returns:
+            A `ModelData` with `network`, the side relations such as item-genre pairs; `item_weights`, each item's
+            weighted count; and `sequences`, the interactions in order of time. A field is None if the data lacks it,
+            and `network` and `sequences` also if the model does not use them.
 
         Raises:
             InputError: if the model uses sequences and the data has no times.
@@ -71,6 +82,7 @@ class LogProblem(Problem):
 
         Args:
             test: its `details` have the metrics of the users with and without a training history.
+            with_slow: whether to include the baselines that must be trained first.
         """
         report = super().report(task, test, with_slow)
         data = task.data
@@ -103,7 +115,14 @@ class LogProblem(Problem):
         return {"schema": before.schema}
 
     def check_refit(self, before: Interactions, data: Interactions) -> None:
-        """Refuse new data that lacks the times or weights of the old run's data, unless the user turned them off."""
+        """Raise InputError if a refit's new data lacks the times or weights that the old run trained with.
+
+        If the user turned that column off in the config, it only warns.
+
+        Args:
+            before: the data of the old run, which is being trained again on new data (a refit).
+            data: the new data.
+        """
         dataset = self.config.dataset
         is_turned_off = {
             "times": dataset.get("time") == NO_TIMES,
@@ -121,10 +140,10 @@ class LogProblem(Problem):
                 log.info(f"The {role} is read from the column {heading!r}, where the run read {old_heading!r}")
 
     def stored_data_is_whole(self, data: Interactions) -> bool:
-        """Return whether a run's stored data has every row that its files would give with nothing held out.
+        """Return whether a run's stored data suffices to retrain on everything, without reading its files again.
 
-        It does not if a user-item relation's held-out rows were not stored, or if a filter saw only the rows before a
-        cut in time.
+        It does not if a user-item side relation's held-out rows were not stored. Nor does it if the split is by time
+        and `dataset.core` or `dataset.min_rating` is set, since that filter saw only the rows before the cut.
         """
         if isinstance(data, Network):
             for name in ("user-item", "item-user"):
@@ -136,7 +155,14 @@ class LogProblem(Problem):
 
     @torch.no_grad()
     def finish_refit(self, task: Task, old_run: RunFolder, new_run: RunFolder) -> None:
-        """Store the rotation that aligns a refit's exported vectors with the old run's. All ranks must call it."""
+        """Store the rotation that aligns a retrained run's exported vectors with those of the old run.
+
+        All ranks must call it.
+
+        Args:
+            task: holds the newly trained model and its data.
+            old_run, new_run: the folders of the two runs. The rotation is written to `new_run`.
+        """
         factors = task.model.scorer().factors()  # an exchange among ranks, so all of them compute it
         if factors is None or not task.world.is_main:
             return

@@ -89,7 +89,13 @@ class TrainingLog:
     def events_of(self, users: np.ndarray, added: UserEvents) -> UserEvents:
         """Return the training interactions of `users` together with the `added` ones, sorted by user and time.
 
-        In `added` and in the result, `places` are positions in `users`.
+        Args:
+            users: (users,) indices, with -1 for an unknown user, who has no training interactions.
+            added: new interactions, in the same form as the result.
+
+        Returns:
+            Four (events,) columns: `places`, the position of each event's user in `users`; `items`; `times`; and
+            `weights`.
         """
         events = self._clip_times(self._stored_events(users))
         if not len(events.items):
@@ -103,6 +109,7 @@ class TrainingLog:
 
         Args:
             users: the user index, or -1, for each position that `added.places` refers to.
+            added: the interactions that a request supplied, as columns of `places`, `items`, `times` and `weights`.
             has_weights: whether the caller gave weights. If so, and training had no times, weights are compared.
         """
         positions = np.unique(added.places[users[added.places] >= 0])
@@ -123,7 +130,10 @@ class TrainingLog:
         return np.array([identity in trained for identity in identities(added)])
 
     def blocks(self) -> Iterator[UserEvents]:
-        """Yield all training interactions by user and time, some users at a time. `places` holds user indices."""
+        """Yield all training interactions sorted by user and time, in blocks of whole users and about 2¹⁸ rows.
+
+        A block has four (events,) columns: `places`, which here are user indices; `items`; `times`; and `weights`.
+        """
         for users in user_ranges(self.rows, size=BLOCK):
             rows = rows_of_users(self.rows, users)
             events = _select_events(rows, rows["pairs"][:, 0].astype(np.int64), slice(None))
