@@ -168,9 +168,10 @@ class Trained:
 
         Args:
             nodes: A sequence of ids in the run's own graph, or another graph's node table. By default, all nodes of the
-                run's own graph. An unknown id gets a warning and the baseline's answer, with no probability.
-            edges: The other graph's edge table, as in `on_graph`.
-            features: The other graph's array of node features, as in `on_graph`.
+                run's own graph. A node table needs an id column and the feature columns that training had. An unknown
+                id gets a warning and the training nodes' majority label or mean value, with no probability.
+            edges: The other graph's edge table, with a source and a destination column, or the path of its file.
+            features: The other graph's (nodes, width) array of features, if the run was given `dataset.features`.
 
         Returns:
             A DataFrame with the columns `node,label,probability`, or `node,value` for regression. With two classes, a

@@ -90,8 +90,9 @@ def usual_period(blocks: Callable[[], Iterable[np.ndarray]], extreme_share: floa
 def usual_range(values: np.ndarray) -> tuple[float, float]:
     """Return (lowest, highest) of (n,) values, leaving out NaN and outliers. With no value, return (-inf, inf).
 
-    Outliers start at a value that is at least `NARROWEST_JUMP` (5) times as far from the median as the next nearer
-    value. They must be few: at most 3, or a share of the values up to that ratio / 100,000, and never over a tenth.
+    With the values sorted by their distance from the median, a jump is the ratio of one distance to the one before.
+    The values beyond a jump of at least `NARROWEST_JUMP` (5) are outliers if there are at most 3 of them. A larger
+    jump may have more: a jump of 1,000 may have 1% of all values beyond it, and so on in proportion, up to a tenth.
     Fewer than 20 values have no outliers.
     """
     values = values[~np.isnan(values)].astype(np.float64)

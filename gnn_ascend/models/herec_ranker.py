@@ -35,8 +35,9 @@ class HERecRanker(MetapathModel, RankingModel):
         item = beta e_i + y_i
 
     e is a node's fused meta-path embedding, and y and z are learned (num_items, click_width) tables. So a user's
-    factors follow from their history, as in SVD++, and HERec's pairing vectors are tied to the factors. The loss is a
-    softmax over cosines with in-batch negatives. Items are ranked by cosine plus a share of their log popularity.
+    factors follow from their history, as in SVD++. The paper multiplies each fused embedding with a second learned
+    vector of the other side; here the other side's factors serve for that too. The loss is a softmax over cosines with
+    in-batch negatives. Items are ranked by cosine plus a share of their log popularity.
 
     Args:
         dim: the width of a meta-path's skip-gram embedding.
@@ -56,7 +57,7 @@ class HERecRanker(MetapathModel, RankingModel):
         click_popularity: how much of the in-batch negatives' bias against popular items is undone in the scores.
             0 undoes none, and 1 all.
         objective: "clicks", the value by which `HERec.variant` chose this class.
-        for_ratings: the settings of `HERec` that only apply to ratings. They have no effect here.
+        for_ratings: further keywords, for the settings of `HERec` that only apply to ratings. They have no effect.
     """
 
     needs_negatives = False

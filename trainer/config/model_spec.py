@@ -15,7 +15,9 @@ from trainer.config.typed import check_settings, constructor_keys, convert, impo
 
 
 def model_class(section: Mapping[str, Any]) -> type[Model]:
-    """Import the class `_target_` of the config's section `model`, and return the variant that its settings ask for.
+    """Import and return the model class that `_target_` names in the config's section `model`.
+
+    That class may name another for these settings, as `HERec` names `HERecRanker` for `model.objective=clicks`.
 
     Raises:
         InputError: If the class cannot be imported, or does not subclass one of the models' base classes.

@@ -19,7 +19,7 @@ QUIET_SECONDS = 15  # between log lines
 
 @contextmanager
 def track_progress(things: Iterable[T], total: int | None, description: str) -> Iterator[Iterable[T]]:
-    """Wrap an iterable so that iterating over it shows progress, and yield the wrapper.
+    """Show the progress of a loop: `with track_progress(...) as tracked`, and then iterate over `tracked`.
 
     A terminal gets a progress bar. Anywhere else a line is logged every 15 seconds. Short work shows nothing.
 

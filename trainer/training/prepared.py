@@ -99,9 +99,9 @@ def load_data(config: Config, tables: dict[str, Any], whole: bool = False, **req
     """Load, split and check a config's dataset. Data that follows from files and settings alone is cached.
 
     Args:
-        tables: tables in memory that replace files, by their full keys under `dataset`.
+        tables: tables in memory that replace files, by their keys under `dataset`: "path", "relations.item-genre".
         whole: whether all rows are training rows, as in a refit.
-        request_fields: more fields of the `Request` that the dataset's source gets.
+        request_fields: further fields of the `Request`, the object that tells the dataset's source what to load.
     """
     problem = problem_of(config)
     root = Path(config.data_root).expanduser() if config.data_root else cache_folder("datasets")

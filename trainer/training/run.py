@@ -46,9 +46,10 @@ class Job:
         load_data: returns the run's data.
         resumed: the run folder to continue, if any.
         in_a_sweep: whether the run is a sweep's trial, which is compared on validation alone.
-        describe_inputs: returns which files the loaded data came from, for a new folder's record.
-        origin: the runs that a refit comes from.
-        watch: is called after each validation, and may stop the run by raising.
+        describe_inputs: takes the loaded data, and returns the paths and hashes of its files for run.json.
+        origin: for a refit, the folders of the runs that it comes from.
+        watch: is called after each validation with the run's position, the monitored metric's name, and whether
+            training is over. It may stop the run by raising.
     """
 
     config: Config
@@ -70,7 +71,8 @@ def train(
         tables: tables in memory that take the place of files, each under the `dataset` key that would name its
             file, as in `{"path": frame}`.
         in_a_sweep: whether the run is a sweep's trial, which skips the second fit and the slow baselines.
-        watch: is called after each validation, and may stop the run by raising.
+        watch: is called after each validation with the run's position, the monitored metric's name, and whether
+            training is over. It may stop the run by raising.
 
     Returns:
         The content of metrics.json, with the run's folder under "run_dir".

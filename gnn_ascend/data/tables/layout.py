@@ -104,7 +104,7 @@ def _candidate_separators(setting: str | None) -> Sequence[str]:
     if setting in ("tab", "\\t"):
         return ["\t"]
     if setting != "::" and (len(setting) != 1 or setting in '"\r\n'):
-        raise InputError(f"dataset.separator must be one character, or tab; got {setting!r}")
+        raise InputError(f"dataset.separator must be one character, tab or ::; got {setting!r}")
     return [setting]
 
 

@@ -55,7 +55,11 @@ class NodeTypes(NamedTuple):
 
 
 class Sequences(Protocol):
-    """Gives a sequential model the training interactions in order of time, with repeats, times and weights."""
+    """The training interactions as a sequential model reads them: in order of time, and with repeats kept.
+
+    `blocks()` yields them as `UserEvents`, which are arrays of each interaction's user, item, time and weight.
+    `counts()` returns each item's number of interactions, (num_items,).
+    """
 
     def blocks(self) -> Iterator[UserEvents]:
         """Yield all interactions, sorted by user and time, in blocks of whole users. `places` holds user indices."""

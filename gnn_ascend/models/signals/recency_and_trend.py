@@ -77,9 +77,10 @@ class TimeAwareScorer(DotProduct):
         return sums / np.maximum(_lengths(sums), 1e-30)  # an empty history stays 0
 
     def queries(self, histories: Histories) -> UserQueries:
-        """Return the batch's (users, dim) user vectors on the host, with the size of a full batch.
+        """Return `UserQueries`, whose `vectors` are the batch's (users, dim) user vectors on the host.
 
-        If the recency signal is on, each vector is moved toward the time-decayed sum of the user's item vectors.
+        If the recency signal is on, each vector u becomes u + `model.recency` * |u| * d. Here d is the direction of
+        the time-decayed sum of the user's item vectors.
 
         Args:
             histories: a batch of users, with their training interactions and any interactions that the request added.

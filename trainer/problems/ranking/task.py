@@ -280,7 +280,11 @@ class RankingTask(FitOnceTask[RankingModel]):
             yield RankingBatch(self._loss_arguments(batch[:, local]), size, loss_fraction)
 
     def loss(self, batch: RankingBatch) -> Step:
-        """Return the model's loss on this rank's part of a batch, scaled by that part's fraction of the batch."""
+        """Compute the model's loss on this rank's part of a batch, scaled by that part's fraction of the batch.
+
+        Returns:
+            A `Step`: the scalar loss, with the batch's numbers of samples and of edges for the throughput.
+        """
         losses = self.model.loss(*batch.samples)  # type: ignore[arg-type]
         if batch.loss_fraction != 1:
             if isinstance(losses, dict):

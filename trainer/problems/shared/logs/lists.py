@@ -91,10 +91,12 @@ class ListMaker:
     def histories(self, users: np.ndarray, added: UserEvents, batch_size: int) -> Histories:
         """Return the histories of one batch of users, for a scorer: their training interactions and the `added` ones.
 
+        The `Histories` read each user's items, and their times and weights, only when a scorer asks for them.
+
         Args:
             users: (users,) indices, with -1 for an unknown user.
             added: new interactions, whose `places` are positions in `users`.
-            batch_size: the size of a full batch. `users` may be fewer.
+            batch_size: the size of a full batch, to which a scorer pads its products. `users` may be fewer.
         """
         is_extended = np.zeros(len(users), bool)
         is_extended[added.places] = True
