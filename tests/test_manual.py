@@ -67,6 +67,7 @@ def settings_reference():
     return importlib.import_module("scripts.settings_reference")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES, ids=page_name)
 def test_a_page_s_examples_run(page, empty_folder):
     text = page.read_text()

@@ -1,5 +1,6 @@
 """A run's test figure is what `recommend` gives on its exported test rows, and no row after the cut influences it."""
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,18 @@ def trained(table, folder, *words):
     return trainer.train(config, tables={"path": table}), trainer.load_run(folder, "cpu")
 
 
+@pytest.fixture(scope="module")
+def shared_run(tmp_path_factory):
+    """Return a function that gives the table, the result and the loaded run of a model and a split, trained once."""
+
+    @cache
+    def train_once(name, split):
+        table = orders(len(name + split))
+        return table, *trained(table, tmp_path_factory.mktemp("run"), *MODELS[name], *SPLITS[split])
+
+    return train_once
+
+
 def exported(run, folder):
     run.export(folder / "splits.parquet", "splits")
     splits = pd.read_parquet(folder / "splits.parquet")
@@ -49,13 +62,12 @@ REFUSED = {("ratings", "repeats"): "dataset.repeats is for ranking", ("sequentia
 
 @pytest.mark.parametrize("split", SPLITS)
 @pytest.mark.parametrize("name", MODELS)
-def test_the_figure_reported_is_the_figure_served(name, split, tmp_path):
+def test_the_figure_reported_is_the_figure_served(name, split, shared_run, tmp_path):
     if (name, split) in REFUSED:
         with pytest.raises(InputError, match=REFUSED[name, split]):
             trained(orders(0), tmp_path, *MODELS[name], *SPLITS[split][:2])
         return
-    table = orders(len(name + split))
-    result, run = trained(table, tmp_path, *MODELS[name], *SPLITS[split])
+    table, result, run = shared_run(name, split)
     earlier, test = exported(run, tmp_path)
     lists = run.recommend(k=5) if split == "repeats" else run.recommend(k=5, keep_seen=True, exclude=earlier)
     ranks = test.merge(lists, how="left").groupby("user")["rank"]
@@ -75,15 +87,15 @@ def test_the_figure_reported_is_the_figure_served(name, split, tmp_path):
 
 @pytest.mark.parametrize("split", ["last", "cut", "core"])
 @pytest.mark.parametrize("name", MODELS)
-def test_no_row_after_the_cut_changes_the_model(name, split, tmp_path):
-    table, words = orders(0), [*MODELS[name], *SPLITS[split]]
+def test_no_row_after_the_cut_changes_the_model(name, split, shared_run, tmp_path):
+    table, first, ours = shared_run(name, split)
     times = table.groupby("user")["time"]
     later = (table["time"] == times.transform("max")) & (times.transform("nunique") > 1)
     later = later if split == "last" else table["time"] >= 70
     other = table.assign(item=table["item"].mask(later, 2 * table["item"] + 1), rating=table["rating"].mask(later, 5))
     if split != "last":
         other = pd.concat([other, other[later].assign(user=lambda x: x["user"] + 30)])
-    (first, ours), (second, theirs) = (trained(x, tmp_path / str(n), *words) for n, x in enumerate([table, other]))
+    second, theirs = trained(other, tmp_path / "other", *MODELS[name], *SPLITS[split])
     users = exported(ours, tmp_path)[0]["user"].unique()
     assert (first["loss"], first["valid"]) == (second["loss"], second["valid"]) and first["test"] != second["test"]
     assert_frame_equal(*(run.recommend(users, keep_seen=True) for run in (ours, theirs)), check_exact=True)
