@@ -9,13 +9,13 @@ On device=npu and device=cuda the groups are lightgcn, gowalla, ranking and oper
 
 from __future__ import annotations
 
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from benchmarks.command_line import chosen_names, read_options
+
 from trainer.cli.command import run_command
-from trainer.cli.overrides import parse_command_line
 
 # Whatever imports torch is imported inside the functions: `run_command` must first decide how torch loads.
 
@@ -76,10 +76,10 @@ def groups_for(device_type: str) -> dict[str, Group]:
 
 def main() -> None:
     """Run the benchmark groups that the command line names, and print their results as a Markdown table."""
-    options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    options = read_options(Arguments, __doc__)
     import torch
 
-    from gnn_ascend.errors import InputError, require_choice
+    from gnn_ascend.errors import InputError
     from ops_ascend import devices
     from trainer.parallel.world import choose_device
 
@@ -88,9 +88,7 @@ def main() -> None:
         raise InputError("a simulated device has no speed to measure")
     device = choose_device(options.device, "auto")
     groups = groups_for(device.type)
-    names = options.only.split(",") if options.only else list(groups)
-    for name in names:
-        require_choice("only", name, groups)
+    names = chosen_names("only", options.only, groups) if options.only else list(groups)
     print(f"{device}, {torch.get_num_threads()} threads: {devices.describe(device)}\n")
     print("| What | Ours | Peer | Ratio | Target |\n|---|---|---|---|---|")
     for name in names:

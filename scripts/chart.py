@@ -7,18 +7,17 @@ The test set chooses nothing here."""
 from __future__ import annotations
 
 import json
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from benchmarks.command_line import read_options
 from benchmarks.workloads import CPU, load_dataset
 
 import ops_ascend as ops
 import trainer
 from trainer.cli.command import run_command
-from trainer.cli.overrides import parse_command_line
 from trainer.parallel.world import World
 from trainer.training.building import build_task
 from trainer.training.state import State
@@ -96,7 +95,7 @@ def draw(curves: dict[str, Curve], path: Path) -> None:
 
 def main() -> None:
     """Draw the README's chart of recall against training time, after measuring its curves anew if asked."""
-    options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    options = read_options(Arguments, __doc__)
     if options.measure:
         curves = {name: measure_curve(overrides, options.measure) for name, overrides in RECIPES.items()}
         CURVES_FILE.write_text(json.dumps(curves) + "\n")

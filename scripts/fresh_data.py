@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +17,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from benchmarks.accuracy import config_for_tables, recall_per_user, training_tables
+from benchmarks.command_line import chosen_names, read_options
 from benchmarks.workloads import load_dataset
 
 import trainer
-from gnn_ascend.errors import require_choice
 from trainer.cli.command import run_command
-from trainer.cli.overrides import parse_command_line
 
 
 @dataclass
@@ -108,10 +106,8 @@ class Experiment:
 
 def main() -> None:
     """Print the recall of fold-in and of a warm start, for each dataset that the command line names."""
-    options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
-    measurements = options.what.split(",")
-    for measurement in measurements:
-        require_choice("what", measurement, ("history", "warm"))
+    options = read_options(Arguments, __doc__)
+    measurements = chosen_names("what", options.what, ("history", "warm"))
     for dataset in options.only.split(","):
         lines = []
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):

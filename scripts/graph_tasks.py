@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import io
 import itertools
-import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ import pandas as pd
 import scipy.sparse
 import torch
 from benchmarks.accuracy import print_means
+from benchmarks.command_line import chosen_names, read_options
 from benchmarks.workloads import data_root, dblp_overrides
 from sklearn.linear_model import LogisticRegression
 
@@ -29,7 +29,6 @@ from gnn_ascend.errors import require_choice
 from gnn_ascend.models.graphsage import GraphSAGE
 from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.cli.command import run_command
-from trainer.cli.overrides import parse_command_line
 
 # Each is a method of `Trial`.
 GROUPS = ("unseen", "twitch", "wikipedia", "labels", "links", "citations", "reddit", "minesweeper", "squirrel", "dblp")
@@ -218,11 +217,9 @@ class Trial:
 
 def main() -> None:
     """Run the graph benchmarks that the command line's `only=` names, and print each metric's mean over the seeds."""
-    options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    options = read_options(Arguments, __doc__)
     require_choice("on", options.on, ("test", "valid"))
-    groups = options.only.split(",")
-    for group in groups:
-        require_choice("only", group, GROUPS)
+    groups = chosen_names("only", options.only, GROUPS)
     for group in groups:
         run_group = getattr(Trial, group)
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):

@@ -7,16 +7,15 @@ from __future__ import annotations
 
 import contextlib
 import io
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from typing import Any
 
+from benchmarks.command_line import chosen_names, read_options
+
 import trainer
-from gnn_ascend.errors import require_choice
 from trainer.cli.command import run_command
-from trainer.cli.overrides import parse_command_line
 
 # Whatever imports torch is imported inside the functions: `run_command` must first decide how torch loads.
 
@@ -102,10 +101,8 @@ def print_recipe_results(recipe: str, seeds: int) -> None:
 
 def main() -> None:
     """Train the configurations in `RECIPES` that the command line's `only=` names, and print their test metrics."""
-    options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
-    groups = options.only.split(",")
-    for group in groups:
-        require_choice("only", group, RECIPES)
+    options = read_options(Arguments, __doc__)
+    groups = chosen_names("only", options.only, RECIPES)
     for group in groups:
         for seeds, recipe in RECIPES[group]:
             print_recipe_results(recipe, seeds)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import sys
 import tempfile
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +17,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 from benchmarks.accuracy import config_for_tables, print_means, recall_per_user, training_tables
+from benchmarks.command_line import chosen_names, read_options
 from benchmarks.workloads import data_root
 from sklearn.feature_extraction.text import TfidfTransformer
 
@@ -26,7 +26,6 @@ from gnn_ascend.data.network import Network
 from gnn_ascend.data.source import Request
 from gnn_ascend.errors import require_choice
 from trainer.cli.command import run_command
-from trainer.cli.overrides import parse_command_line
 
 GROUPS = ("sparse", "cold", "herec")  # each is a method of `Trial`
 FEW_CLICKS = 5  # users with fewer training clicks are also reported apart
@@ -164,11 +163,9 @@ class Trial:
 
 def main() -> None:
     """Run the measurements that the command line's `only=` names, and print each Recall@20's mean over the seeds."""
-    options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    options = read_options(Arguments, __doc__)
     require_choice("on", options.on, ("test", "valid"))
-    groups = options.only.split(",")
-    for group in groups:
-        require_choice("only", group, GROUPS)
+    groups = chosen_names("only", options.only, GROUPS)
     for group in groups:
         run_group = getattr(Trial, group)
         with contextlib.redirect_stdout(io.StringIO()):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import scipy.sparse
+from benchmarks.command_line import read_options
 from benchmarks.processes import run_trainer
 from benchmarks.workloads import data_root
 
@@ -25,7 +25,6 @@ import trainer
 from gnn_ascend.errors import require_choice
 from gnn_ascend.log import printed
 from trainer.cli.command import run_command
-from trainer.cli.overrides import parse_command_line
 
 GROUPS = ("beauty", "retail", "repeats", "scale")
 MODELS = ("lightgcn", "lightgcn_sequential")
@@ -252,7 +251,7 @@ def measure_growth(row_counts: Sequence[int] = (20_000, 200_000, 2_000_000), num
 
 def main() -> None:
     """Run the benchmarks on timestamped interactions that the command line's `only=` names, and print the results."""
-    options = parse_command_line(Arguments, __doc__) if sys.argv[1:] else Arguments()
+    options = read_options(Arguments, __doc__)
     for group in options.only.split(","):
         require_choice("only", group, GROUPS)
         if group == "scale":
