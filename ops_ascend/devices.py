@@ -44,25 +44,37 @@ def choose(name: str, kernels: bool = True, index: int = 0) -> torch.device:
     if number:
         index = int(number)
     problems, kernel_problems = _missing_requirements(device_type)
-    if kernels:
-        problems = problems + kernel_problems
     if problems:
-        details = "".join(f"\n  - {problem}" for problem in problems)
-        if device_type == "npu":
-            details += f"\n{install_advice(cann_version())}"
-        raise Unavailable(
-            f"device={name} cannot be used:{details}\nUse device=cpu, or device=npu_sim to check a model without "
-            "an NPU. Where the device works but Triton does not, use backend=reference."
-        )
+        raise _cannot_be_used(name, problems + kernel_problems if kernels else problems)
 
     device_module = torch.get_device_module(device_type)
     device = torch.device(device_type, int(index))
     if index >= device_module.device_count():
         raise Unavailable(f"there is no {device}: this machine has {device_module.device_count()}, numbered from 0")
+    is_older_npu = npu.is_before_a2(device)
+    if kernels and is_older_npu:  # this comes first, since no install would help
+        raise Unavailable(
+            f"{device} is an {npu.chip_name(device)}, which is older than Atlas A2, and the Triton kernels do not "
+            'compile for it. They need Atlas A2 ("Ascend910B" with a digit after it, such as Ascend910B3), A3 or '
+            "later. Use backend=reference, which trains on this chip with plain torch operators."
+        )
+    if kernels and kernel_problems:
+        raise _cannot_be_used(name, kernel_problems)
     device_module.set_device(device)
-    if device_type == "npu":
+    if device_type == "npu" and not is_older_npu:  # an older chip runs none of our kernels, and needs its layouts
         npu.disable_private_layouts()
     return device
+
+
+def _cannot_be_used(name: str, problems: list[str]) -> Unavailable:
+    """Return the error that lists why the device `name` cannot be used, and what to do."""
+    details = "".join(f"\n  - {problem}" for problem in problems)
+    if name.startswith("npu"):
+        details += f"\n{install_advice(cann_version())}"
+    return Unavailable(
+        f"device={name} cannot be used:{details}\nUse device=cpu, or device=npu_sim to check a model without "
+        "an NPU. Where the device works but Triton does not, use backend=reference."
+    )
 
 
 def preferred(name: str) -> str:
@@ -124,6 +136,17 @@ def describe(device: torch.device) -> dict[str, str]:
     else:
         versions["cuda"] = str(torch.version.cuda)
     return {"chip": torch.get_device_module(device).get_device_name(device.index), **versions}
+
+
+def multiplies_in_float32(device: torch.device) -> bool:
+    """Return whether the device's products of float32 matrices keep that precision, which TF32 or HF32 would not."""
+    if device.type == "npu":
+        return npu.multiplies_in_float32(device)
+    if device.type != "cuda":
+        return True
+    matmul_options = torch.backends.cuda.matmul
+    precision = getattr(matmul_options, "fp32_precision", None)  # from torch 2.9 on, `allow_tf32` may refuse to answer
+    return not matmul_options.allow_tf32 if precision is None else precision != "tf32"
 
 
 def synchronize(device: torch.device) -> None:

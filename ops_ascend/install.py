@@ -30,7 +30,7 @@ class Stack(NamedTuple):
         cann: CANN's major and minor version.
         torch_npu: The releases of torch_npu. Each needs the torch whose version it starts with. The first is advised,
             unless another suits the installed torch.
-        triton_ascend: The release of triton-ascend.
+        triton_ascend: The release of triton-ascend. Its post releases, such as 3.6.0.post2, work too.
         on_pypi: Whether PyPI has that triton-ascend. If not, it comes from Huawei's index.
         newest_python: The newest Python that has wheels of that triton-ascend and of NumPy 1.26.
     """
@@ -46,9 +46,11 @@ class Stack(NamedTuple):
 STACKS = (
     Stack("8.5", ("2.7.1.post2", "2.8.0.post2", "2.9.0"), "3.2.0", True, "3.11"),
     Stack("9.0", ("2.7.1.post4", "2.8.0.post4", "2.9.0.post2", "2.10.0"), "3.2.1", False, "3.12"),
-    Stack("9.1", ("2.7.1.post8", "2.9.0.post6", "2.10.0.post4", "2.11.0", "2.12.0", "2.14.0"), "3.2.2", False, "3.12"),
-    Stack("9.2", ("2.10.0.post7",), "3.6.0", True, "3.12"),
+    Stack("9.1", ("2.7.1.post8", "2.9.0.post6", "2.10.0.post4", "2.11.0", "2.12.0"), "3.2.2", False, "3.12"),
+    Stack("9.2", ("2.10.0.post7",), "3.6.0", False, "3.12"),
 )
+# From this release on, torch's headers need C++20, and every triton-ascend in `STACKS` builds against them as C++17.
+FIRST_TORCH_IN_CPP20 = "2.14"
 
 
 def installed_version(package: str) -> str | None:
@@ -111,10 +113,11 @@ def install_commands(stack: Stack, torch_version: str | None = None) -> list[str
             torch_npu = release
             break
     extra_index = "" if stack.on_pypi else f" --extra-index-url {HUAWEI_INDEX}"
+    triton_ascend = f'"triton-ascend=={stack.triton_ascend}.*"'  # without the star, pip excludes post releases
     return [
         f"pip install torch=={_torch_release(torch_npu)}+cpu --index-url {TORCH_INDEX}",
         "pip uninstall -y triton triton-ascend",
-        f'pip install ".[npu]" torch_npu=={torch_npu} triton-ascend=={stack.triton_ascend}{extra_index}',
+        f'pip install ".[npu]" torch_npu=={torch_npu} {triton_ascend}{extra_index}',
     ]
 
 
@@ -150,6 +153,9 @@ def pairing_problem(versions: dict[str, str]) -> str | None:
     cann = versions.get("cann", "")
     if torch_npu and _torch_release(torch_npu) != _torch_release(versions["torch"]):
         return f"torch_npu {torch_npu} needs the same version of torch, not {versions['torch']}"
+    problem = build_problem(triton, None, versions["torch"])
+    if problem:
+        return problem
     if not _version_numbers(cann):  # CANN is missing, or its version is "unknown"
         return None
     stack = stack_for(cann)
@@ -163,15 +169,23 @@ def pairing_problem(versions: dict[str, str]) -> str | None:
     return None
 
 
-def triton_cannot_build(cann: str | None) -> bool:
-    """Return whether the installed triton-ascend is known to fail with this version of CANN.
+def build_problem(triton_ascend: str | None, cann: str | None, torch_version: str) -> str | None:
+    """Return why that release of triton-ascend cannot build kernels with this CANN and torch, or None if it may.
 
-    There is one such pair: triton-ascend 3.2.0 does not compile its launcher against CANN 9 or later.
+    A release that is newer than those in `STACKS` gets the benefit of the doubt.
     """
-    triton = installed_version("triton-ascend")
-    if triton is None or cann is None:
-        return False
-    return _version_numbers(triton) == (3, 2, 0) and _version_numbers(cann, 1) >= (9,)
+    if not triton_ascend:
+        return None
+    release = _version_numbers(triton_ascend)
+    if cann and release == (3, 2, 0) and _version_numbers(cann, 1) >= (9,):
+        return f"triton-ascend 3.2.0 cannot build kernels on CANN {cann}"
+    is_known = release <= _version_numbers(STACKS[-1].triton_ascend)
+    if is_known and _version_numbers(torch_version, 2) >= _version_numbers(FIRST_TORCH_IN_CPP20):
+        return (
+            f"triton-ascend {triton_ascend} cannot build kernels with torch {torch_version}: it compiles as C++17, and "
+            f"torch's headers need C++20 from {FIRST_TORCH_IN_CPP20} on"
+        )
+    return None
 
 
 def triton_problem(backend: str) -> str | None:

@@ -8,7 +8,9 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import os
+import re
 import shutil
+import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -23,8 +25,12 @@ from ops_ascend import install
 from ops_ascend.install import Unavailable as Unavailable
 from ops_ascend.runtime.autoload import import_torch_npu
 
-SIMULATED_CORES = 40  # the vector cores of the simulated NPU
+SIMULATED_CHIP = "Ascend910B3"
+SIMULATED_CORES = 40  # its vector cores
 _ROW_MAJOR_FORMATS = (0, 2, 30)  # torch_npu's codes for the layouts NCHW, ND and NCDHW
+# The chips before Atlas A2: the first Ascend 910s, and the inference chips 310, 310P and 310B. A first-generation
+# chip may call itself "Ascend910B". Those of Atlas A2 have a digit after that, as in "Ascend910B3".
+_OLDER_CHIPS = re.compile(r"Ascend(910(A|B|ProA|ProB|PremiumA)?|310.*)")
 
 
 def missing_for_device() -> list[str]:
@@ -60,7 +66,7 @@ def missing_for_kernels() -> list[str]:
         missing.append("CANN's bisheng is not on the path; source set_env.sh")
     if not _has_cann_compiler("bishengir-compile", "npuc"):
         missing.append("CANN's bishengir-compile is not on the path")
-    cache = _triton_cache()
+    cache = triton_cache()
     if not _can_write_in(cache):
         missing.append(f"Triton cannot write its cache in {cache}; set TRITON_CACHE_DIR")
     return _triton_ascend_problems() + missing
@@ -94,13 +100,12 @@ def _triton_ascend_problems() -> list[str]:
         return ["triton-ascend is not installed"]
     if problem:
         return [f"Triton's Ascend back end does not load ({problem}); a later install of triton may have replaced it"]
-    cann = install.cann_version()
-    if install.triton_cannot_build(cann):
-        return [f"triton-ascend 3.2.0 cannot build kernels on CANN {cann}"]
-    return []
+    problem = install.build_problem(is_installed, install.cann_version(), str(torch.__version__))
+    return [problem] if problem else []
 
 
-def _triton_cache() -> Path:
+def triton_cache() -> Path:
+    """Return the folder in which Triton keeps compiled kernels. It may not exist yet."""
     cache = os.environ.get("TRITON_CACHE_DIR")
     if cache:
         return Path(cache)
@@ -114,7 +119,7 @@ def build_lock() -> filelock.BaseFileLock:
     Processes that share Triton's cache folder then take turns. triton-ascend stores a header in its cache before it has
     precompiled it, so without the lock another process would see the header and go ahead too early.
     """
-    return filelock.FileLock(_triton_cache() / "ops_ascend.lock")
+    return filelock.FileLock(triton_cache() / "ops_ascend.lock")
 
 
 def _device_module() -> Any:
@@ -127,19 +132,44 @@ def is_simulated(device: torch.device) -> bool:
     return device.type == "npu" and getattr(_device_module(), "simulated", False)
 
 
+def chip_name(device: torch.device) -> str:
+    """Return the name of an NPU's chip, such as "Ascend910B3". The simulated NPU stands for that one."""
+    if is_simulated(device):
+        return SIMULATED_CHIP
+    return str(_device_module().get_device_name(device.index))
+
+
+def is_before_a2(device: torch.device) -> bool:
+    """Return whether `device` is an NPU that is older than Atlas A2: a first-generation Ascend 910, or an Ascend 310.
+
+    Such a chip has no bfloat16 and no fused Adam, multiplies matrices in float16, and cannot run Triton kernels. A
+    chip whose name is unknown counts as a newer one.
+    """
+    return device.type == "npu" and _OLDER_CHIPS.fullmatch(chip_name(device)) is not None
+
+
+def multiplies_in_float32(device: torch.device) -> bool:
+    """Return whether an NPU's matrix products keep the precision of float32. A program can ask for less (HF32)."""
+    matmul_options = getattr(_device_module(), "matmul", None)
+    return not is_before_a2(device) and not getattr(matmul_options, "allow_hf32", False)
+
+
 def disable_private_layouts() -> None:
     """Make torch_npu keep tensors row-major. Triton's launcher knows nothing of its private memory layouts."""
     _device_module().config.allow_internal_format = False
 
 
-def require_plain_layout(tensors: Iterable[torch.Tensor]) -> None:
+def require_plain_layout(tensors: Iterable[torch.Tensor | None]) -> None:
     """Raise ValueError if a tensor is in one of torch_npu's private memory layouts, which a kernel would misread.
 
     A program can hold such tensors if it did not call `devices.choose`.
     """
-    get_format = importlib.import_module("torch_npu").get_npu_format
-    if any(int(get_format(tensor)) not in _ROW_MAJOR_FORMATS for tensor in tensors):
-        raise ValueError("a tensor has a private NPU layout; first set torch.npu.config.allow_internal_format = False")
+    get_format = sys.modules["torch_npu"].get_npu_format  # it is loaded, since there are tensors on an NPU
+    for tensor in tensors:
+        if tensor is not None and int(get_format(tensor)) not in _ROW_MAJOR_FORMATS:
+            raise ValueError(
+                "a tensor has a private NPU layout; first set torch.npu.config.allow_internal_format = False"
+            )
 
 
 def vector_cores(device: torch.device) -> int:

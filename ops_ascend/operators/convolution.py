@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ops_ascend import npu
 from ops_ascend.backends.base import Backend, Hops
 from ops_ascend.backends.choice import backend_for
 from ops_ascend.checks import as_count, as_features, as_ids, check_device, check_id_range, computed_type
@@ -90,7 +91,8 @@ def propagate(
         (num_nodes, ...) features, or (n, ...) if `rows` is given.
 
     Raises:
-        ValueError: If `g.num_src != g.num_dst`, or on a CPU if an id in `rows` is out of range.
+        ValueError: If `g.num_src != g.num_dst`, on a CPU if an id in `rows` is out of range, or if `half` is set on an
+            NPU that has no bfloat16.
     """
     check_graph(g)
     if g.num_src != g.num_dst:
@@ -105,6 +107,8 @@ def propagate(
             check_id_range("rows", rows, g.num_dst)
     if layers == 0 or x.numel() == 0:
         return x.clone() if rows is None else x.index_select(0, rows)
+    if half and npu.is_before_a2(g.device):
+        raise ValueError(f"half needs bfloat16, which an {npu.chip_name(g.device)} does not have")
     gathered_dtype = torch.bfloat16 if half else computed_type(x)
     hops = Hops(layers, bool(include_input), gathered_dtype)
     out = _Propagate.apply(backend_for(g.device), _matrix(g), as_single_head(x).squeeze(1), hops, None, rows)

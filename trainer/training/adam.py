@@ -9,9 +9,13 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from ops_ascend import npu
+
 
 class Adam:
     """The Adam optimiser with torch's default betas and epsilon. The learning rate is given at each step.
+
+    An NPU that is older than Atlas A2 has no fused kernel, and takes the same steps with plain torch operators.
 
     Attributes:
         state: each parameter's "exp_avg", "exp_avg_sq" and "step", as in `torch.optim.Adam`.
@@ -19,6 +23,7 @@ class Adam:
 
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         self.parameters = list(parameters)
+        self._is_fused = not any(npu.is_before_a2(parameter.device) for parameter in self.parameters)
         self.state: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
 
     @torch.no_grad()
@@ -33,6 +38,9 @@ class Adam:
                     "step": torch.zeros((), device=parameter.device),
                 }
         states = [self.state[parameter] for parameter in parameters]
+        if not self._is_fused:
+            for state in states:  # the plain operators read the count on the host, which must not wait for it
+                state["step"] = state["step"].cpu()
         # With no decay AdamW is Adam. torch_npu 2.7.1 has a fused kernel only under this name.
         adamw(
             params=parameters,
@@ -41,7 +49,8 @@ class Adam:
             exp_avg_sqs=[state["exp_avg_sq"] for state in states],
             max_exp_avg_sqs=[],
             state_steps=[state["step"] for state in states],
-            fused=True,
+            fused=self._is_fused,
+            foreach=False,
             lr=lr,
             beta1=0.9,
             beta2=0.999,
