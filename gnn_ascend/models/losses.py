@@ -114,7 +114,7 @@ class _FusedCosineSoftmax(torch.autograd.Function):
     ) -> Tensor:
         """Return the summed loss, and save its (2, batch, dim) gradient for the users and the items."""
         backend = backend_for(users.device)
-        loss, gradients = backend.cosine_softmax(users, items, logit_scale / temperature, 1 / temperature, sizes)
+        loss, gradients = backend.sampled_softmax(users, items, logit_scale, temperature, sizes)
         ctx.save_for_backward(gradients)
         return loss
 

@@ -266,6 +266,25 @@ class Backend(ABC):
         """
         return in_batch_softmax.cosine_softmax(users, items, scales, pull, sizes)
 
+    def sampled_softmax(
+        self, users: Tensor, items: Tensor, logit_scale: Tensor, temperature: float, sizes: list[int]
+    ) -> tuple[Tensor, Tensor]:
+        """Compute the in-batch softmax loss as models state it, with a temperature τ, and its gradient.
+
+            loss of pair k = log Σ_j exp(logit_scale[k] * cos(users[k], items[j]) / τ) - cos(users[k], items[k]) / τ
+
+        j runs over the other pairs of k's group. By default this calls `cosine_softmax`.
+
+        Args:
+            users, items: (n, dim) vectors. They need not be contiguous.
+            logit_scale: (n,) a factor on each pair's negative logits.
+            sizes: the sizes of consecutive groups of pairs, which add up to n.
+
+        Returns:
+            The sum of the pairs' losses, and the (2, n, dim) gradients for `users` and `items`.
+        """
+        return self.cosine_softmax(users, items, logit_scale / temperature, 1 / temperature, sizes)
+
     def walk(self, adjacencies: Sequence[Adjacency], starts: Tensor, length: int, key: int) -> Tensor:
         """Take a uniform random walk of `length` steps from each of the int64 nodes `starts`.
 

@@ -5,7 +5,7 @@ each row's edges), "edges" (a value for each edge), "pdist" and "sampling". Each
 the fast one, and a plain one that can serve every call.
 
 A device starts with the order that the cycle model gives. `python -m ops_ascend.doctor --tune` replaces that by the
-device's own timings, and the check before a run removes a variant whose results are wrong there.
+device's own timings, and a run's check removes a variant whose results are wrong there.
 
 This module is outside `ascend/` so that it can be imported without Triton.
 """

@@ -29,6 +29,14 @@ class HopSettings(NamedTuple):
     half: bool = False
 
 
+def half_saves_time(device: torch.device) -> bool:
+    """Return whether a hop over a large table takes less time on this device if it gathers its rows in bfloat16.
+
+    On an NPU a gather's cost goes with the number of rows and not with their bytes, so the cycle model shows no gain.
+    """
+    return device.type != "npu"
+
+
 class Propagation(ABC):
     """Propagates a table of embeddings over the graph of users and items, and hides how ranks shard that table.
 

@@ -6,12 +6,13 @@ The kernels are in `kernels/`, which imports nothing but Triton, and whose docst
 
 from torch import Tensor
 
-from ops_ascend.backends.ascend.launch import lanes_for
+from ops_ascend.backends.ascend import equal_groups
 from ops_ascend.backends.ascend.pdist import pdist, pdist_backward
 from ops_ascend.backends.ascend.propagate import propagate
 from ops_ascend.backends.ascend.reindex import reindex
 from ops_ascend.backends.ascend.sampling import sample, sample_weighted, walk_step
 from ops_ascend.backends.ascend.sddmm import sddmm
+from ops_ascend.backends.ascend.sizes import lanes_for
 from ops_ascend.backends.ascend.spmm import aggregate, fused_aggregate_log_softmax, highest, spmm, spmm_extreme
 from ops_ascend.backends.base import Backend
 from ops_ascend.graph.adjacency import Normalised
@@ -49,6 +50,26 @@ class Ascend(Backend):
         if width <= lanes_for(x.device, width):
             return fused_aggregate_log_softmax(matrix, x, bias)
         return super().aggregate_log_softmax(matrix, x, bias)
+
+    def sampled_softmax(
+        self, users: Tensor, items: Tensor, logit_scale: Tensor, temperature: float, sizes: list[int]
+    ) -> tuple[Tensor, Tensor]:
+        """Compute the softmax loss on cosines with in-batch negatives, and its gradient, in few torch operators.
+
+        The groups are padded to one size and multiplied together, unless their logits would take too much memory.
+
+        Args:
+            users, items: (n, dim) the vectors of n pairs.
+            logit_scale: (n,) a factor on each pair's negative logits.
+            temperature: what all logits are divided by.
+            sizes: the sizes of consecutive groups of pairs, which add up to n.
+
+        Returns:
+            The sum of the pairs' losses, and the (2, n, dim) gradients for `users` and `items`.
+        """
+        if equal_groups.fits(sizes):
+            return equal_groups.sampled_softmax(users, items, logit_scale, temperature, sizes)
+        return super().sampled_softmax(users, items, logit_scale, temperature, sizes)
 
 
 BACKEND = Ascend()

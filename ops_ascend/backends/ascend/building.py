@@ -12,6 +12,7 @@ import torch
 
 from ops_ascend import npu
 from ops_ascend.backends.ascend.launch import Launch, built, dry_run_launches
+from ops_ascend.backends.interception import KernelError
 
 MAX_PARALLEL_BUILDS = 16  # each runs a C++ compiler on torch's headers, which takes about a gigabyte
 
@@ -42,10 +43,8 @@ def unbuilt(calls: Iterable[Callable[[], Any]]) -> list[Launch]:
 
 def _build_one(launch: Launch) -> None:
     """Compile the kernel of a launch without running it. A failure is left for the real launch to report."""
-    with suppress(Exception), torch.get_device_module(launch.device).device(launch.device):
-        compiled = launch.kernel.warmup(*launch.args, grid=(1,), **launch.constants)
-        compiled[1, 1, 1]  # indexing by a grid builds the kernel's launcher, and launches nothing
-        built.add(launch.specialisation())
+    with suppress(KernelError):
+        launch.compile()
 
 
 def build(launches: list[Launch]) -> Generator[None]:

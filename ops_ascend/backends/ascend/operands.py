@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ops_ascend.backends.ascend.sizes import alignment_for
 from ops_ascend.backends.layout import result_layout, strides
 
 MIN_SPAN = 8  # the floats in a block of the Unified Buffer, over which a scalar is spread at once
@@ -98,9 +98,7 @@ class Runs(NamedTuple):
             SPAN: how many consecutive features an input's scalar for one head covers, or `UNLIMITED_SPAN` if the scalar
                 covers a whole run.
         """
-        align = 1
-        if device.type == "cuda" and self.width % 4 == 0:
-            align = math.gcd(self.width, 8)
+        align = alignment_for(device, self.width)
         return {"ALIGN": align, "SPAN": UNLIMITED_SPAN if self.span is None else self.span}
 
     def arguments(self, operand: Tensor | None, lanes: int, needs_slack: bool = True) -> tuple[Tensor | None, int, int]:

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from ops_ascend.backends.ascend.kernels.pdist import distance_tiles, gradient_tiles, pair_distances, pair_gradients
-from ops_ascend.backends.ascend.launch import TILE_ROWS, lanes_for, launch, programs_for, tile_lanes_for
+from ops_ascend.backends.ascend.launch import launch
+from ops_ascend.backends.ascend.sizes import TILE_ROWS, lanes_for, programs_for, tile_lanes_for
+from ops_ascend.backends.interception import interceptable
 from ops_ascend.backends.norms import norm_name
 from ops_ascend.backends.shapes import Variant, best_variant
 from ops_ascend.checks import computed_type
@@ -30,6 +32,7 @@ def _kernel_constants(x: Tensor, p: float, variant: Variant) -> dict[str, object
     return {"NORM": norm_name(p), "TILE": min(TILE_ROWS[lanes], MAX_TILE_ELEMENTS // lanes), "LANES": lanes}
 
 
+@interceptable
 def pdist(x: Tensor, p: float) -> Tensor:
     """Return the p-norm distance of each pair of rows of x, which is (n, width) with n >= 2.
 
@@ -47,6 +50,7 @@ def pdist(x: Tensor, p: float) -> Tensor:
     return out
 
 
+@interceptable
 def pdist_backward(x: Tensor, p: float, distances: Tensor, grad: Tensor) -> Tensor:
     """Return the (n, width) gradient for x, given `distances = pdist(x, p)` and their gradient `grad`.
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from ops_ascend.backends.ascend.launch import MAX_TILE_LANES
 from ops_ascend.backends.ascend.reduction import Messages, Reduction
-from ops_ascend.backends.ascend.rows import reduce_by_rows
+from ops_ascend.backends.ascend.sizes import MAX_TILE_LANES
 from ops_ascend.backends.ascend.spmm import reduce_messages
 from ops_ascend.backends.base import Hops
 from ops_ascend.backends.shapes import best_variant
@@ -26,8 +27,6 @@ def _is_cheaper_row_by_row(adjacency: Adjacency, num_wanted: int) -> bool:
     Counting their edges would wait for the device. So the rows are taken to be drawn in proportion to their degrees,
     as the ends of a batch's edges are.
     """
-    if adjacency.short_lived:
-        return True
     degrees, rows_per_degree = adjacency.derived(
         "degree counts", lambda: np.unique(np.diff(adjacency.indptr_on_host().numpy()), return_counts=True)
     )
@@ -35,6 +34,17 @@ def _is_cheaper_row_by_row(adjacency: Adjacency, num_wanted: int) -> bool:
     chance_of_being_wanted = 1 - (1 - edge_fraction) ** num_wanted
     expected_fraction = (rows_per_degree * edge_fraction) @ chance_of_being_wanted
     return bool(expected_fraction < FEW_EDGES_FRACTION)
+
+
+def _computes_only_wanted_rows(adjacency: Adjacency, num_wanted: int) -> bool:
+    """Return whether the last hop should take only a batch's `num_wanted` rows, one by one, and not all in slices."""
+    if adjacency.short_lived or not best_variant(adjacency.indptr.device, "rows").tiled:
+        return True
+    # The estimate takes longer than a launch, so it is kept. Sizes that are within 9% of each other share one.
+    size_class = round(8 * math.log2(max(num_wanted, 1)))
+    return adjacency.derived(
+        ("row by row", size_class), lambda: _is_cheaper_row_by_row(adjacency, round(2 ** (size_class / 8)))
+    )
 
 
 def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None, out_rows: Tensor | None) -> Tensor:
@@ -64,22 +74,23 @@ def propagate(matrix: Normalised, x: Tensor, hops: Hops, in_rows: Tensor | None,
     h = embeddings
     if hops.gathered.itemsize < h.itemsize:
         h = h.to(hops.gathered)
+    h = h.unsqueeze(1)
     for layer in range(hops.layers - 1):
         # Each result is allocated with slack, so that the next hop can gather it without a copy.
-        out = x.new_empty(num_nodes * width + MAX_TILE_LANES, dtype=hops.gathered)[: num_nodes * width]
-        messages = Messages("mul", h.view(num_nodes, 1, width), matrix=matrix, nodes_have_slack=layer > 0)
+        memory = x.new_empty(num_nodes * width + MAX_TILE_LANES, dtype=hops.gathered)
+        out = memory.as_strided((num_nodes, 1, width), (width, width, 1))
+        messages = Messages("mul", h, matrix=matrix, nodes_have_slack=layer > 0)
         h = reduce_messages(adjacency, messages, Reduction("hop", out, addend=embeddings))
 
     # The last hop also divides by the number of terms.
     out = x.new_empty(num_nodes, width)
-    messages = Messages("mul", h.view(num_nodes, 1, width), matrix=matrix, nodes_have_slack=hops.layers > 1)
+    messages = Messages("mul", h, matrix=matrix, nodes_have_slack=hops.layers > 1)
     addend = embeddings if hops.include_input else None
     last_hop = Reduction("hop", out, addend=addend, divisor=hops.layers + int(hops.include_input))
     if out_rows is None:
         return reduce_messages(adjacency, messages, last_hop)
-    if best_variant(x.device, "rows").tiled and not _is_cheaper_row_by_row(adjacency, len(out_rows)):
-        reduce_messages(adjacency, messages, last_hop)
-    else:
+    is_wanted = None
+    if _computes_only_wanted_rows(adjacency, len(out_rows)):
         is_wanted = assign(torch.zeros(num_nodes, dtype=torch.int32, device=x.device), out_rows, 1)
-        reduce_by_rows(best_variant(x.device, "rows", may_tile=False), adjacency, messages, last_hop, is_wanted)
+    reduce_messages(adjacency, messages, last_hop, is_wanted)
     return out.index_select(0, out_rows)

@@ -6,9 +6,10 @@ from torch import Tensor
 
 from ops_ascend.backends.ascend.kernels.rows import merge_pieces
 from ops_ascend.backends.ascend.kernels.spmm import reduce_rows
-from ops_ascend.backends.ascend.launch import MAX_TILE_LANES, lanes_for, launch, programs_for, tile_lanes_for
+from ops_ascend.backends.ascend.launch import launch
 from ops_ascend.backends.ascend.operands import is_wide, with_slack
 from ops_ascend.backends.ascend.reduction import Messages, Reduction
+from ops_ascend.backends.ascend.sizes import MAX_TILE_LANES, lanes_for, programs_for, tile_lanes_for
 from ops_ascend.backends.layout import present, result_layout, strides
 from ops_ascend.backends.shapes import Variant
 from ops_ascend.checks import computed_type

@@ -7,7 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from ops_ascend.backends.ascend.kernels.sampling import next_nodes, uniform_samples, weighted_samples
-from ops_ascend.backends.ascend.launch import launch, programs_for
+from ops_ascend.backends.ascend.launch import launch
+from ops_ascend.backends.ascend.sizes import programs_for
+from ops_ascend.backends.interception import interceptable
 from ops_ascend.backends.shapes import best_variant
 from ops_ascend.graph.adjacency import Adjacency
 
@@ -15,6 +17,7 @@ SAMPLE_LANES = (64, 512, 4096)  # a sampling kernel is compiled to hold up to th
 WALKERS_PER_TILE = 64  # whose new nodes are stored together
 
 
+@interceptable
 def sample(adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
     """Sample edges of each node, uniformly and without replacement.
 
@@ -34,6 +37,7 @@ def sample(adjacency: Adjacency, nodes: Tensor, offsets: Tensor, total: int, key
     return _launch_sampling(uniform_samples, adjacency, nodes, offsets, total, key)
 
 
+@interceptable
 def sample_weighted(adjacency: Adjacency, ends: Tensor, nodes: Tensor, offsets: Tensor, total: int, key: int) -> Tensor:
     """Sample each node's edges without replacement, each in proportion to its weight among those not yet drawn.
 
@@ -81,6 +85,7 @@ def _launch_sampling(
     return out.long()
 
 
+@interceptable
 def walk_step(adjacency: Adjacency, here: Tensor, step: int, key: int) -> Tensor:
     """Move each random walker from its node to a neighbour that is chosen uniformly.
 

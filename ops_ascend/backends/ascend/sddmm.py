@@ -5,13 +5,16 @@ from __future__ import annotations
 from torch import Tensor
 
 from ops_ascend.backends.ascend.kernels.sddmm import edge_tiles, edge_values
-from ops_ascend.backends.ascend.launch import TILE_ROWS, lanes_for, launch, programs_for, tile_lanes_for
+from ops_ascend.backends.ascend.launch import launch
 from ops_ascend.backends.ascend.operands import Runs, is_wide
+from ops_ascend.backends.ascend.sizes import TILE_ROWS, lanes_for, programs_for, tile_lanes_for
+from ops_ascend.backends.interception import interceptable
 from ops_ascend.backends.layout import result_layout, strides
 from ops_ascend.backends.shapes import best_variant
 from ops_ascend.graph.graph import Graph
 
 
+@interceptable
 def sddmm(g: Graph, op: str, lhs: Tensor, lhs_at: str, rhs: Tensor | None, rhs_at: str) -> Tensor:
     """Compute `op(lhs, rhs)` for each edge of the graph `g`.
 

@@ -1,7 +1,7 @@
 """The launches of a reduction's tiled variant: one for each level of the graph's plan; see `slice_plan.py`.
 
-The plan, and whatever is laid out for it, is cached on the adjacency. A short-lived graph, such as a sampled block,
-gets no plan: a single launch takes its rows as they lie.
+The plan, whatever is laid out for it, and the launches with their fixed arguments are cached on the adjacency. A
+short-lived graph, such as a sampled block, gets no plan: a single launch takes its rows as they lie.
 """
 
 from __future__ import annotations
@@ -13,28 +13,57 @@ import torch
 from torch import Tensor
 
 from ops_ascend.backends.ascend.kernels.slices import reduce_slices
-from ops_ascend.backends.ascend.launch import launch, most_programs, slices_at_once, tile_lanes_for
-from ops_ascend.backends.ascend.operands import Runs
+from ops_ascend.backends.ascend.launch import KeptLaunch, pointer_type
+from ops_ascend.backends.ascend.operands import Runs, with_slack
 from ops_ascend.backends.ascend.reduction import Messages, Reduction
+from ops_ascend.backends.ascend.sizes import most_programs, slices_at_once, tile_lanes_for
+from ops_ascend.backends.layout import strides
 from ops_ascend.backends.shapes import Variant
 from ops_ascend.backends.slice_plan import HEIGHT, Level, make_plan
 from ops_ascend.checks import computed_type
-from ops_ascend.graph.adjacency import Adjacency
+from ops_ascend.graph.adjacency import Adjacency, Normalised
+from ops_ascend.graph.caching import cacheable_tensors
 from ops_ascend.runtime.transfer import upload
 
 # The Unified Buffer holds five tiles of this many elements: two that are fetched, two of results, and one to mask.
 NPU_TILE_ELEMENTS = 8192
 MAX_SLOTS_PER_EDGE = 3  # with more padding than this, a graph without a plan takes the plain variant
+# The parameters of `reduce_slices` that each call of a reduction gives anew.
+_CHANGING = ("nodes", "edges", "node_winners", "addend", "out", "winners")
 
 
 class _LevelInput(NamedTuple):
     """What one launch of `reduce_slices` reads: the graph's messages, or the partial results of earlier levels."""
 
-    arguments: tuple  # the kernel's, from `columns` to `node_winners`
     op: str
+    columns: Tensor | None
+    node_strides: tuple[int, int]  # from row to row, and from run to run
     node_kind: str
+    edge_ids: Tensor | None
+    edge_strides: tuple[int, int]
     edge_kind: str
     runs: Runs
+
+
+class _PreparedReduction(NamedTuple):
+    """The launches of one kind of reduction on one graph, which later calls repeat with other features."""
+
+    partial_levels: list[tuple[int, KeptLaunch]]  # each with the first row of the partial results that it writes
+    last_level: KeptLaunch
+    partials_shape: tuple[int, int, int]
+    partials_dtype: torch.dtype
+    weights: Tensor | None  # a matrix's, which stand in for the edge features
+    pads_nodes: bool  # whether the node features need a copy with slack; see `with_slack`
+    pads_edges: bool
+    run_width: int
+    lanes: int
+
+
+class _PreparedReductions(dict[tuple, _PreparedReduction]):
+    """A graph's prepared reductions. A copy or a pickle of it is empty, since compiled kernels allow neither."""
+
+    def __reduce__(self) -> tuple:
+        return type(self), ()
 
 
 def can_slice(adjacency: Adjacency) -> bool:
@@ -66,33 +95,89 @@ def reduce_by_slices(variant: Variant, adjacency: Adjacency, messages: Messages,
         messages: the node and edge features, and the operator that combines them into each edge's message.
         reduction: how a row's messages are reduced ("sum", "max", ...), and the tensors that receive the result.
     """
+    # This is all that the launches' arguments and kernels depend on, beside the graph.
+    key = (
+        variant, messages.op, messages.matrix is None, messages.nodes_have_slack, reduction.reduce, reduction.divisor,
+        _operand_type(messages.nodes), _operand_type(messages.edges),
+        pointer_type(reduction.addend), pointer_type(reduction.out), pointer_type(reduction.winners),
+    )  # fmt: skip
+    prepared_by_key = adjacency.derived("launches", _PreparedReductions)
+    prepared = prepared_by_key.get(key)
+    if prepared is None:
+        with cacheable_tensors():
+            prepared = prepared_by_key[key] = _prepare(variant, adjacency, messages, reduction)
+
+    nodes = messages.nodes
+    if nodes is not None and prepared.pads_nodes:
+        nodes = with_slack(nodes, prepared.run_width, prepared.lanes)
+    edges = messages.edges if prepared.weights is None else prepared.weights
+    if edges is not None and prepared.pads_edges:
+        edges = with_slack(edges, prepared.run_width, prepared.lanes)
+    if not prepared.partial_levels:
+        prepared.last_level(nodes, edges, None, reduction.addend, reduction.out, reduction.winners)
+        return
+
+    # All levels but the last append to one buffer of partial results, which the later ones read.
+    partials = reduction.out.new_empty(prepared.partials_shape, dtype=prepared.partials_dtype)
+    partial_winners = None if reduction.winners is None else reduction.winners.new_empty(prepared.partials_shape)
+    for first_row, launch_level in prepared.partial_levels:
+        if first_row == 0:
+            launch_level(nodes, edges, None, None, partials, partial_winners)
+        else:
+            level_winners = None if partial_winners is None else partial_winners[first_row:]
+            launch_level(partials, None, partial_winners, None, partials[first_row:], level_winners)
+    prepared.last_level(partials, None, partial_winners, reduction.addend, reduction.out, reduction.winners)
+
+
+def _operand_type(operand: Tensor | None) -> tuple | None:
+    """Return all that a launch assumes of a tensor of node or edge features."""
+    if operand is None:
+        return None
+    _, heads, width = operand.shape
+    return heads, width, pointer_type(operand)
+
+
+def _prepare(variant: Variant, adjacency: Adjacency, messages: Messages, reduction: Reduction) -> _PreparedReduction:
+    """Lay the graph out for a reduction, and fix each level's arguments except the features and the results."""
     runs = Runs.of(messages.nodes, messages.edges)
     dtype = computed_type(reduction.out)
     lanes = tile_lanes_for(runs.width)
     if reduction.reduce == "log_softmax" and lanes == 1:
         lanes = tile_lanes_for(2)  # a tile of one lane has no axis of features to normalise over
-    level_input = _messages_input(adjacency, messages, runs, lanes, dtype)
+    padded_width = -(-runs.width // lanes) * lanes  # partial results are whole vectors, so no fetch reads past a row
+    weights = _weights_in_kernel_order(adjacency, messages.matrix, dtype)
+    level_input = _messages_input(adjacency, messages if weights is None else messages._replace(edges=weights), runs)
 
-    # All levels but the last append to one buffer of partial results.
-    rows_per_level = [] if adjacency.short_lived else [level.lengths.size for level in _plan(adjacency)[:-1]]
-    if rows_per_level:
-        padded_width = -(-runs.width // lanes) * lanes  # whole vectors, so that no fetch reads past a row
-        partials = reduction.out.new_empty(sum(rows_per_level), runs.num_runs, padded_width, dtype=dtype)
-        partial_winners = None if reduction.winners is None else reduction.winners.new_empty(partials.shape)
-        # The last step of a mean, a hop or a log-softmax is left to the last level.
-        partial_reduce = reduction.reduce if reduction.reduce in ("max", "min") else "sum"
-        first_row = 0
-        for level, num_rows in enumerate(rows_per_level):
-            level_winners = None if partial_winners is None else partial_winners[first_row:]
-            level_reduction = Reduction(partial_reduce, partials[first_row:], level_winners)
-            _launch_level(variant, adjacency, level, level_input, lanes, level_reduction, num_rows, padded_width)
-            level_input = _partial_results_input(adjacency, level + 1, partials, partial_winners, runs)
-            first_row += num_rows
-    last_level = len(rows_per_level)
-    _launch_level(variant, adjacency, last_level, level_input, lanes, reduction, adjacency.num_rows, runs.width)
+    # The last step of a mean, a hop or a log-softmax is left to the last level.
+    partial_reduce = reduction.reduce if reduction.reduce in ("max", "min") else "sum"
+    partial_reduction = Reduction(partial_reduce, reduction.out, reduction.winners)
+    partial_levels = []
+    first_row = 0
+    for level, planned in enumerate([] if adjacency.short_lived else _plan(adjacency)[:-1]):
+        num_rows = planned.lengths.size
+        kept = _level_launch(variant, adjacency, level, level_input, lanes, partial_reduction, num_rows, padded_width)
+        partial_levels.append((first_row, kept))
+        level_input = _partial_results_input(adjacency, level + 1, runs, padded_width)
+        first_row += num_rows
+    last_level = _level_launch(
+        variant, adjacency, len(partial_levels), level_input, lanes, reduction, adjacency.num_rows, runs.width
+    )
+
+    reads_past_rows = padded_width > runs.width
+    return _PreparedReduction(
+        partial_levels=partial_levels,
+        last_level=last_level,
+        partials_shape=(first_row, runs.num_runs, padded_width),
+        partials_dtype=dtype,
+        weights=weights,
+        pads_nodes=reads_past_rows and runs.kind(messages.nodes) == "vector" and not messages.nodes_have_slack,
+        pads_edges=reads_past_rows and runs.kind(messages.edges) == "vector",
+        run_width=runs.width,
+        lanes=lanes,
+    )
 
 
-def _launch_level(
+def _level_launch(
     variant: Variant,
     adjacency: Adjacency,
     level: int,
@@ -101,23 +186,32 @@ def _launch_level(
     reduction: Reduction,
     num_rows: int,
     out_run_stride: int,
-) -> None:
-    """Launch one level, which writes `reduction.out` as (num_rows, runs, out_run_stride)."""
+) -> KeptLaunch:
+    """Return the launch of one level, which takes `_CHANGING` and writes (num_rows, runs, out_run_stride) results."""
     slice_height = HEIGHT if adjacency.short_lived else _plan(adjacency)[level].height
     tile_rows = min(max(_tile_elements(variant, level_input, reduction) // lanes, 1), slice_height)
     programs, task_arguments = _schedule(adjacency, level, tile_rows)
     is_sized_for_npu = variant.tile_elements is None
     columns_by_scalar = tile_rows in (16, 32) and is_sized_for_npu and not adjacency.short_lived
     runs = level_input.runs
-    launch(
-        reduce_slices, variant, programs,
-        *level_input.arguments,
-        adjacency.indptr, num_rows, reduction.addend, reduction.divisor, reduction.out, reduction.winners,
+    args = (
+        level_input.columns, None, *level_input.node_strides,
+        level_input.edge_ids, None, *level_input.edge_strides, None,
+        adjacency.indptr, num_rows, None, reduction.divisor, None, None,
         runs.num_runs, runs.width, out_run_stride,
         *task_arguments,
-        OP=level_input.op, NODE_KIND=level_input.node_kind, EDGE_KIND=level_input.edge_kind, REDUCE=reduction.reduce,
-        BY_SCALAR=columns_by_scalar, **runs.constants(reduction.out.device), TILE=tile_rows, LANES=lanes,
     )  # fmt: skip
+    constants = {
+        "OP": level_input.op,
+        "NODE_KIND": level_input.node_kind,
+        "EDGE_KIND": level_input.edge_kind,
+        "REDUCE": reduction.reduce,
+        "BY_SCALAR": columns_by_scalar,
+        **runs.constants(reduction.out.device),
+        "TILE": tile_rows,
+        "LANES": lanes,
+    }
+    return KeptLaunch(reduce_slices, variant, programs, args, constants, _CHANGING)
 
 
 def _tile_elements(variant: Variant, level_input: _LevelInput, reduction: Reduction) -> int:
@@ -148,39 +242,42 @@ def _schedule(adjacency: Adjacency, level: int, tile_rows: int) -> tuple[int, tu
     return len(bounds) - 1, (bounds, tasks, lengths, planned.height)
 
 
-def _messages_input(
-    adjacency: Adjacency, messages: Messages, runs: Runs, lanes: int, dtype: torch.dtype
-) -> _LevelInput:
-    """Return the input of the first level, which reads the graph's own edges. A matrix's weights get `dtype`."""
+def _in_kernel_order(adjacency: Adjacency, key: Hashable, by_position: Callable[[], Any]) -> Any:
+    """Return the values that `by_position` gives for the graph's edges, in the order in which the first level reads."""
+    if adjacency.short_lived:
+        return by_position()
+    return _by_slot(adjacency, 0, key, by_position)
 
-    def in_kernel_order(key: Hashable, by_position: Callable[[], Any]) -> Any:
-        if adjacency.short_lived:
-            return by_position()
-        return _by_slot(adjacency, 0, key, by_position)
 
+def _weights_in_kernel_order(adjacency: Adjacency, matrix: Normalised | None, dtype: torch.dtype) -> Tensor | None:
+    """Return a matrix's weights as (slots, 1, 1) edge features. They never change, so they need no edge ids."""
+    if matrix is None:
+        return None
+    weights: Tensor = _in_kernel_order(adjacency, dtype, lambda: matrix.weights(dtype))
+    return weights.view(-1, 1, 1)
+
+
+def _messages_input(adjacency: Adjacency, messages: Messages, runs: Runs) -> _LevelInput:
+    """Return the input of the first level, which reads the graph's own edges."""
     nodes = messages.nodes
     edges = messages.edges
-    matrix = messages.matrix
-    columns = None if nodes is None else in_kernel_order("columns", lambda: adjacency.columns)
-    edge_ids = None if edges is None else in_kernel_order("edge ids", lambda: adjacency.edge_ids)
-    if matrix is not None:
-        # The weights never change, so they are laid out once themselves, and need no edge ids.
-        edges = in_kernel_order(dtype, lambda: matrix.weights(dtype)).view(-1, 1, 1)
-    node_arguments = runs.arguments(nodes, lanes, needs_slack=not messages.nodes_have_slack)
-    edge_arguments = runs.arguments(edges, lanes)
-    arguments = (columns, *node_arguments, edge_ids, *edge_arguments, None)
-    return _LevelInput(arguments, messages.op, runs.kind(nodes), runs.kind(edges), runs)
+    columns = None
+    if nodes is not None:
+        columns = _in_kernel_order(adjacency, "columns", lambda: adjacency.columns)
+    edge_ids = None
+    if edges is not None and messages.matrix is None:
+        edge_ids = _in_kernel_order(adjacency, "edge ids", lambda: adjacency.edge_ids)
+    return _LevelInput(
+        messages.op, columns, strides(nodes), runs.kind(nodes), edge_ids, strides(edges), runs.kind(edges), runs
+    )
 
 
-def _partial_results_input(
-    adjacency: Adjacency, level: int, partials: Tensor, partial_winners: Tensor | None, runs: Runs
-) -> _LevelInput:
+def _partial_results_input(adjacency: Adjacency, level: int, runs: Runs, padded_width: int) -> _LevelInput:
     """Return the input of a later level, which reads the partial results as if they were node features."""
     columns = _by_slot(adjacency, level, "rows", lambda: _upload_indices(_plan(adjacency)[level].sources, adjacency))
-    row_stride, run_stride, _ = partials.stride()
-    no_edge_operand = (None, None, 0, 0)
-    arguments = (columns, partials, row_stride, run_stride, *no_edge_operand, partial_winners)
-    return _LevelInput(arguments, "copy_lhs", runs.kind(partials), "scalar", runs._replace(span=None))
+    node_strides = (runs.num_runs * padded_width, padded_width)
+    node_kind = "vector" if padded_width > 1 else "scalar"
+    return _LevelInput("copy_lhs", columns, node_strides, node_kind, None, (0, 0), "scalar", runs._replace(span=None))
 
 
 def _steps_without_plan(adjacency: Adjacency) -> int:

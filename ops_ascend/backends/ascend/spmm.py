@@ -5,16 +5,20 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ops_ascend.backends.ascend.launch import MAX_TILE_LANES
 from ops_ascend.backends.ascend.reduction import Messages, Reduction
 from ops_ascend.backends.ascend.rows import reduce_by_rows
+from ops_ascend.backends.ascend.sizes import MAX_TILE_LANES
 from ops_ascend.backends.ascend.slices import can_slice, reduce_by_slices
+from ops_ascend.backends.interception import interceptable
 from ops_ascend.backends.layout import present, result_layout
 from ops_ascend.backends.shapes import best_variant
 from ops_ascend.graph.adjacency import Adjacency, Normalised
 
 
-def reduce_messages(adjacency: Adjacency, messages: Messages, reduction: Reduction) -> Tensor:
+@interceptable
+def reduce_messages(
+    adjacency: Adjacency, messages: Messages, reduction: Reduction, is_wanted: Tensor | None = None
+) -> Tensor:
     """Reduce the messages on each row's edges into `reduction.out`, and return that tensor.
 
     It launches the kernel that the device prefers among those that can serve this call.
@@ -23,17 +27,20 @@ def reduce_messages(adjacency: Adjacency, messages: Messages, reduction: Reducti
         adjacency: the graph in CSR form, with a row for each node that receives messages.
         messages: the node and edge features, and the operator that combines them into each edge's message.
         reduction: how a row's messages are reduced ("sum", "max", ...), and the tensors that receive the result.
+        is_wanted: (num_rows,) int32, with 1 for each row to compute and 0 for each to leave undefined. None computes
+            all rows.
     """
     out = reduction.out
     if not out.numel():
         return out
     # A log-softmax needs whole rows in one tile.
     too_wide_to_tile = reduction.reduce == "log_softmax" and out.shape[1] > MAX_TILE_LANES
-    variant = best_variant(out.device, "rows", may_tile=not too_wide_to_tile and can_slice(adjacency))
+    may_tile = is_wanted is None and not too_wide_to_tile and can_slice(adjacency)
+    variant = best_variant(out.device, "rows", may_tile)
     if variant.tiled:
         reduce_by_slices(variant, adjacency, messages, reduction)
     else:
-        reduce_by_rows(variant, adjacency, messages, reduction)
+        reduce_by_rows(variant, adjacency, messages, reduction, is_wanted)
     return out
 
 
