@@ -1,6 +1,6 @@
 """Parity cases: a call of every operator on small seeded inputs, and its comparison with the `reference` back end.
 
-The tests, `doctor` and the check before a run all take their cases from here.
+The tests, `doctor` and the check of a loaded run all take their cases from here.
 """
 
 from __future__ import annotations
@@ -32,6 +32,9 @@ from ops_ascend.operators.walks import random_walk
 
 # The relative error allowed for each dtype. The same fraction of a result's largest value is allowed as absolute error.
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
+# A task of a reduction has up to 128 rows, so with this many nodes each of 48 cores has at least three tasks. Only from
+# its second task on does a core's store of one result overlap its fetches for the next.
+NODES_TO_FILL_CORES = 20_000
 # The names of the cases that can be asked for alone, without the other cases of their operator.
 VARIANTS = (
     "gspmm copy_lhs sum", "gspmm copy_lhs mean", "gspmm copy_lhs max", "gspmm mul sum", "gspmm mul sum, 2 heads",
@@ -178,6 +181,14 @@ def structure_cases(g: Graph) -> Iterator[Case]:
     yield Case(cast_ids, (ids, 32))
     yield Case(id_arithmetic, ("div", ids, 2))
     yield Case(sample_blocks, (g, ids, [2, 2]))
+
+
+def cases_that_fill_cores(width: int) -> list[Case]:
+    """Return the test cases of the reductions, on a graph on which each of an NPU's cores has several tasks."""
+    num_nodes = NODES_TO_FILL_CORES // 4 if width > 128 else NODES_TO_FILL_CORES  # a task then has at most 32 rows
+    reductions = (gspmm, edge_softmax, propagate, aggregate, aggregate_log_softmax)
+    g = hub_graph(num_nodes, 4 * num_nodes, 64)
+    return [case for case in cases(g, width) if case.function in reductions]
 
 
 def cases(g: Graph, width: int, dtype: torch.dtype = torch.float32) -> Iterator[Case]:

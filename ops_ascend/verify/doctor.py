@@ -6,7 +6,7 @@ import argparse
 import platform
 from collections import Counter
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import torch
 
@@ -43,6 +43,7 @@ def _sections_for(device: torch.device) -> list[_Section]:
     sections = [_section(LARGE_GRAPH, 64, torch.float32, timed=True)]
     if device.type == "cpu":
         return sections
+    sections.append(_Section("Several tasks for each core, width 64", parity.cases_that_fill_cores(64), timed=False))
     widths_and_dtypes = [(width, torch.float32) for width in (1, 100, 1100)]
     widths_and_dtypes += [(64, torch.float16), (64, torch.bfloat16)]
     for width, dtype in widths_and_dtypes:
@@ -69,32 +70,45 @@ def _check_case(case: parity.Case, device: torch.device, timed: bool) -> tuple[O
     return "passed", f"ok  {milliseconds:9.2f} ms {reference_time}"
 
 
-def _check_operators(device: torch.device) -> list[str]:
-    """Check the operators and print a line for each case. Return the problems, as messages for the user."""
+def _check_operators(device: torch.device) -> tuple[list[str], list[str]]:
+    """Check the operators and print a line for each case.
+
+    Returns:
+        The problems, as messages for the user, and the lines of a summary: the counts, the times and the failures.
+    """
     sections = _sections_for(device)
     calls = [partial(selfcheck.run, case, device) for section in sections for case in section.cases]
     selfcheck.build_kernels(calls, device)
 
     outcomes: Counter[Outcome] = Counter()
+    summary = []
     for section in sections:
-        print(f"\n{section.title}")
+        heading = [section.title]
         if section.timed:
-            print(f"  {'':34}{backend_name(device):>12} {'plain torch':>12}")
+            heading.append(f"  {'':34}{backend_name(device):>12} {'plain torch':>12}")
+        print("", *heading, sep="\n")
+        notable_lines = []
         for case in section.cases:
             outcome, text = _check_case(case, device, section.timed)
             outcomes[outcome] += 1
-            print(f"  {case.name:30} {text}", flush=True)
+            line = f"  {case.name:30} {text}"
+            print(line, flush=True)
+            if section.timed or outcome != "passed":
+                notable_lines.append(line)
+        if notable_lines:
+            summary += heading + notable_lines
+    counts = ", ".join(f"{outcomes[outcome]} {outcome}" for outcome in get_args(Outcome))
 
     problems = []
     if outcomes["failed"]:
         problems.append(f"{outcomes['failed']} checks failed. Train with backend=reference, and send us this report.")
     if outcomes["unchecked"]:
         problems.append(f"{outcomes['unchecked']} cases could not be checked, as `reference` itself failed.")
-    return problems
+    return problems, [f"{'checks':15}{counts}", *summary]
 
 
-def _print_versions(device: torch.device) -> str | None:
-    """Print the system, the device, the versions and any known clash among them. Return CANN's version, if any."""
+def _describe_versions(device: torch.device) -> tuple[list[str], str | None]:
+    """Return lines on the system, the device, the versions and any known clash among them, and CANN's version."""
     versions = devices.describe(device)
     cann = versions.get("cann") or install.cann_version()
     if cann:
@@ -111,9 +125,7 @@ def _print_versions(device: torch.device) -> str | None:
         lines["versions"] = clash
     elif cann:
         lines["versions"] = "none is known to clash"
-    for name, value in lines.items():
-        print(f"{name:15}{value}")
-    return cann
+    return [f"{name:15}{value}" for name, value in lines.items()], cann
 
 
 def _print_advice(device: torch.device, cann: str | None) -> None:
@@ -134,7 +146,7 @@ def main(argv: list[str] | None = None) -> int:
 
     Args:
         argv: The command line, `[DEVICE] [--tune]`. None stands for the process's own. `--tune` first times the
-            variants of each kernel, and stores which are fastest.
+            variants of each kernel, and stores which are fastest. It ends with one block of text for a report.
 
     Returns:
         The exit status: 1 if it found a problem, and else 0.
@@ -150,22 +162,26 @@ def main(argv: list[str] | None = None) -> int:
     except install.Unavailable as error:
         device = torch.device("cpu")
         problems.append(str(error))
-    cann = _print_versions(device)
+    versions, cann = _describe_versions(device)
+    print(*versions, sep="\n")
     if problems:  # the error says what is missing, and is printed at the end
         print("\nThis checks the CPU back end.")
     else:
         _print_advice(device, cann)
 
+    tuning = tune.Tuning()
     if options.tune:
         if device.type == "cpu" or npu.is_simulated(device):
             problems.append(f"--tune needs an NPU or a GPU: {devices.label(device)} has no kernel shapes to time.")
         else:
-            problems += tune.tune(device)
-    problems += _check_operators(device)
+            tuning = tune.tune(device)
+    operator_problems, checks = _check_operators(device)
+    problems += tuning.problems + operator_problems
 
-    print()
-    if problems:
-        print(*problems, sep="\n")
-        return 1
-    print("Every operator agrees with the reference.")
-    return 0
+    verdict = problems or ["Every operator agrees with the reference."]
+    if options.tune:
+        print("\nTo report on this device, paste the block below.")
+        print("```text", *versions, *checks, *tuning.summary, *verdict, "```", sep="\n")  # a code block in Markdown
+    else:
+        print("", *verdict, sep="\n")
+    return 1 if problems else 0

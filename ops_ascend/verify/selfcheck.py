@@ -1,13 +1,11 @@
-"""The check of an accelerator's kernels before a run trusts them. Huawei's compiler has known faults that are silent.
+"""The check of an accelerator's kernels on seeded graphs, which a loaded run makes before it answers requests.
 
-Each family of kernels comes in several variants, which `backends/shapes.py` and the messages call *shapes*. A device
-has an *order* of them, best first. A variant that fails the check is dropped from that order.
+Training checks its own calls instead; see `kernel_check.py`. Huawei's compiler has known faults that are silent.
 """
 
 from __future__ import annotations
 
 import hashlib
-import itertools
 import json
 import warnings
 from collections.abc import Callable, Collection, Iterable
@@ -22,6 +20,7 @@ from ops_ascend.backends import shapes
 from ops_ascend.backends.choice import backend_name
 from ops_ascend.checks import check_choice
 from ops_ascend.install import Unavailable
+from ops_ascend.verify import fallback
 
 # The public operators that can be checked by name.
 OPERATORS = (
@@ -47,7 +46,7 @@ def is_known(name: str) -> bool:
     return name in OPERATORS or name in parity.VARIANTS
 
 
-def cases_for(operators: Collection[str] | None, width: int) -> list[parity.Case]:
+def cases_for(operators: Collection[str] | None, width: int, fill_cores: bool = False) -> list[parity.Case]:
     """Build the test cases, each an operator with its arguments, that check the named operators against plain torch.
 
     They use small graphs that take every path through the operators' kernels.
@@ -56,6 +55,7 @@ def cases_for(operators: Collection[str] | None, width: int) -> list[parity.Case
         operators: Names of operators, such as "gspmm", or of single cases, such as "gspmm copy_lhs sum". None stands
             for all operators.
         width: The number of features of a node.
+        fill_cores: Whether to add a graph on which each of an NPU's cores has several tasks in a reduction.
     """
     names = set(OPERATORS if operators is None else operators)
     for name in sorted(names - set(parity.VARIANTS)):
@@ -64,6 +64,8 @@ def cases_for(operators: Collection[str] | None, width: int) -> list[parity.Case
     small = parity.hub_graph(24, 60, 4)  # its work plan has one level
     large = parity.hub_graph(24, 2000, 4)  # and this one's has three
     cases = [*parity.cases(small, width), *parity.cases(large, width), *parity.structure_cases(small)]
+    if fill_cores:
+        cases += parity.cases_that_fill_cores(width)
     if names & _MAKE_SHORT_LIVED_GRAPHS:
         block_cases = parity.cases(parity.block_graph(200, 4), width)
         cases += [case for case in block_cases if case.function.__name__ in ("gspmm", "edge_softmax")]
@@ -83,6 +85,11 @@ def _progress_bar(steps: Iterable[None], total: int, title: str) -> AbstractCont
     return nullcontext(track(steps, "", total, transient=True))
 
 
+def compiles_kernels(device: torch.device) -> bool:
+    """Return whether operators on `device` now use Triton kernels that must be compiled. The simulator's are not."""
+    return backend_name(device) == "ascend" and not npu.is_simulated(device)
+
+
 def build_kernels(
     calls: Iterable[Callable[[], object]], device: torch.device, track: ProgressTracker = _progress_bar
 ) -> None:
@@ -96,7 +103,7 @@ def build_kernels(
         track: The progress display. It takes an iterable with an element for each build, their number and a title, and
             returns a context manager that gives the same elements.
     """
-    if backend_name(device) != "ascend" or npu.is_simulated(device):
+    if not compiles_kernels(device):
         return
     from ops_ascend.backends.ascend import building
 
@@ -132,59 +139,8 @@ def first_problem(cases: Iterable[parity.Case], device: torch.device) -> tuple[p
     return None
 
 
-def _usable_subsets(variants: tuple[str, ...]) -> list[tuple[str, ...]]:
-    """List the subsets of one family's `variants` that are worth trying, the whole of them first.
-
-    A call takes the first variant, or the first untiled one if it cannot be tiled. So a subset needs an untiled
-    variant, and of the subsets that agree in those two, only the largest is listed.
-    """
-    subset_by_effect: dict[tuple[str, str], tuple[str, ...]] = {}
-    for size in range(len(variants), 0, -1):
-        for subset in itertools.combinations(variants, size):
-            untiled = [name for name in subset if not shapes.SHAPES[name].tiled]
-            if untiled:
-                subset_by_effect.setdefault((subset[0], untiled[0]), subset)
-    return list(subset_by_effect.values())
-
-
-def _reduced_orders(order: shapes.Order) -> list[shapes.Order]:
-    """List the usable orders that lack some of the variants in `order`. Those that lack the fewest come first."""
-    subsets_by_family = [_usable_subsets(variants) for variants in order.values()]
-    orders: list[shapes.Order] = [
-        dict(zip(order, subsets, strict=True)) for subsets in itertools.product(*subsets_by_family)
-    ]
-
-    def num_variants(reduced: shapes.Order) -> int:
-        return sum(len(variants) for variants in reduced.values())
-
-    return sorted(orders[1:], key=num_variants, reverse=True)  # the first is `order` itself
-
-
-def _drop_failing_variants(case: parity.Case, problem: str, device: torch.device) -> bool:
-    """Look for kernel variants without which `case` passes. If there are some, warn and drop them for good.
-
-    Returns:
-        Whether any were dropped.
-    """
-    order = shapes.order_on(device)
-    if backend_name(device) != "ascend":  # only the Triton kernels have variants
-        return False
-    for reduced in _reduced_orders(order):
-        with shapes.trying(device, reduced):
-            if first_problem([case], device):
-                continue
-        dropped = []
-        for family, variants in order.items():
-            dropped += [f"{name!r} for {family}" for name in variants if name not in reduced[family]]
-        warnings.warn(
-            f"{case.name} fails its check on {devices.label(device)} ({problem}), so the kernel shape "
-            f"{' and '.join(dropped)} gives way to the next. "
-            "Please report the output of `python -m ops_ascend.doctor`.",
-            stacklevel=3,
-        )
-        shapes.keep(device, reduced)
-        return True
-    return False
+def _passes(case: parity.Case, device: torch.device) -> bool:
+    return first_problem([case], device) is None
 
 
 def _pass_marker(device: torch.device, operators: Collection[str] | None, width: int, cache: Path) -> Path:
@@ -223,18 +179,20 @@ def check_once(
     """
     if _pass_marker(device, operators, width, cache).exists():
         return False
-    cases = cases_for(operators, width)
+    cases = cases_for(operators, width, compiles_kernels(device))
     build_kernels([partial(run, case, device) for case in cases], device, track)
     while True:  # after dropping a variant, check all cases again with the one that takes its place
         failure = first_problem(cases, device)
         if failure is None:
             break
         case, problem = failure
-        if not _drop_failing_variants(case, problem, device):
-            raise Unavailable(
-                f"{case.name} fails its check on {devices.label(device)} ({problem}). Use backend=reference, "
-                "and report the output of `python -m ops_ascend.doctor`."
-            )
+        description = f"{case.name} fails its check on {devices.label(device)} ({problem})"
+        dropped = None
+        if backend_name(device) == "ascend":  # only the Triton kernels have variants
+            dropped = fallback.drop_variants_until(partial(_passes, case, device), device, shapes.BY_MODEL)
+        if dropped is None:
+            raise Unavailable(fallback.refusal(description))
+        warnings.warn(fallback.warning(description, dropped), stacklevel=2)
     cache.mkdir(parents=True, exist_ok=True)
     _pass_marker(device, operators, width, cache).touch()  # its name has changed if a variant was dropped
     return True

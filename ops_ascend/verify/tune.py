@@ -10,7 +10,7 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -29,7 +29,7 @@ NODES = 70_000
 EDGES = 1_600_000
 WIDTHS = (16, 64, 256)
 TIMED_RUNS = 5
-# For each family, the parity cases that are timed in every variant. The check before a run covers its other cases.
+# For each family, the parity cases that are timed in every variant. A run's own check covers its other cases.
 TIMED_CASES = {
     "rows": ("gspmm copy_lhs sum", "gspmm mul sum", "propagate without the input"),
     "edges": ("gsddmm dot",),
@@ -37,6 +37,24 @@ TIMED_CASES = {
     "sampling": ("sample_neighbors", "random_walk"),
 }
 CasesByNameAndWidth = dict[tuple[str, int], parity.Case]
+
+
+@dataclass
+class Tuning:
+    """What tuning found.
+
+    Attributes:
+        problems: messages for the user.
+        summary: the lines for the doctor's report: the wrong variants, all times, and the orders that were kept.
+    """
+
+    problems: list[str] = field(default_factory=list)
+    summary: list[str] = field(default_factory=list)
+
+    def note(self, line: str) -> None:
+        """Print a line now, and keep it for the summary."""
+        print(line, flush=True)
+        self.summary.append(line.lstrip("\n"))
 
 
 def milliseconds(run: Callable[[], Any], device: torch.device) -> float:
@@ -88,13 +106,15 @@ def _prepare_torch_baseline(case: parity.Case, device: torch.device) -> Callable
     return parity.Case(partial(torch.mm, matrix.to_sparse_csr().to(device)), (x,)).on(device)
 
 
-def _print_baselines(case: parity.Case, device: torch.device) -> None:
+def _time_baselines(case: parity.Case, device: torch.device) -> dict[str, str]:
+    """Return each baseline's time for a case, as text, by the baseline's name."""
     with use_backend("reference"):
-        print(f"    {'plain torch':18}{time_baseline(partial(case.on, device), device)}")
+        texts = {"plain torch": time_baseline(partial(case.on, device), device)}
     if case.name in ("gspmm copy_lhs sum", "pdist p=2"):
-        print(f"    {'torch, its own':18}{time_baseline(partial(_prepare_torch_baseline, case, device), device)}")
+        texts["torch, its own"] = time_baseline(partial(_prepare_torch_baseline, case, device), device)
     if case.function.__name__ in ("gspmm", "gsddmm", "edge_softmax"):
-        print(f"    {'DGL':18}{time_baseline(partial(_prepare_dgl_baseline, case, device), device)}", flush=True)
+        texts["DGL"] = time_baseline(partial(_prepare_dgl_baseline, case, device), device)
+    return texts
 
 
 def _skewed_graph() -> Graph:
@@ -129,8 +149,8 @@ def _run_with_variant(family: str, variant: str, case: parity.Case, device: torc
         selfcheck.run(case, device)
 
 
-def _correct_variants(family: str, cases: list[parity.Case], device: torch.device) -> list[str]:
-    """Return the family's variants that agree with the reference on all `cases`, and print the others' faults."""
+def _correct_variants(family: str, cases: list[parity.Case], device: torch.device, tuning: Tuning) -> list[str]:
+    """Return the family's variants that agree with the reference on all `cases`, and note the others' faults."""
     correct = []
     for variant in shapes.candidates(device)[family]:
         with _using_variant(family, variant, device):
@@ -139,34 +159,36 @@ def _correct_variants(family: str, cases: list[parity.Case], device: torch.devic
             correct.append(variant)
         else:
             case, problem = failure
-            print(f"  {variant}: WRONG in {case.name}: {problem}")
+            tuning.note(f"  {variant}: WRONG in {case.name}: {problem}")
     return correct
 
 
 def _fastest_first(
-    family: str, variants: list[str], cases: CasesByNameAndWidth, device: torch.device
+    family: str, variants: list[str], cases: CasesByNameAndWidth, device: torch.device, tuning: Tuning
 ) -> tuple[str, ...]:
     """Time `variants` on `cases`, print the times beside the baselines', and sort by their geometric mean."""
     times: dict[str, list[float]] = {variant: [] for variant in variants}
     for (name, width), case in cases.items():
         print(f"  {name}, width {width}")
+        texts = {}
         for variant in variants:
             with _using_variant(family, variant, device):
                 elapsed = milliseconds(case.on(device), device)
             times[variant].append(elapsed)
-            print(f"    {variant:18}{elapsed:9.2f} ms")
-        _print_baselines(case, device)
+            texts[variant] = f"{elapsed:9.2f} ms"
+        texts |= _time_baselines(case, device)
+        for implementation, text in texts.items():
+            print(f"    {implementation:18}{text}", flush=True)
+        timed = [f"{implementation} {text.strip()}" for implementation, text in texts.items() if text.endswith(" ms")]
+        tuning.summary.append(f"  {name}, width {width}: {'; '.join(timed)}")
     return tuple(sorted(variants, key=lambda variant: statistics.geometric_mean(times[variant])))
 
 
-def tune(device: torch.device) -> list[str]:
+def tune(device: torch.device) -> Tuning:
     """Find the fastest correct variant (implementation) of each Triton kernel on the accelerator `device`.
 
     It checks each variant against plain torch, prints the times of the correct ones, and stores them on disk, fastest
     first, for later runs to use.
-
-    Returns:
-        The problems that were found, as messages for the user.
     """
     cases_by_family = _cases_by_family()
     calls = []
@@ -175,20 +197,21 @@ def tune(device: torch.device) -> list[str]:
             calls += [partial(_run_with_variant, family, variant, case, device) for case in cases.values()]
     selfcheck.build_kernels(calls, device)
 
-    problems: list[str] = []
+    tuning = Tuning()
     for family, cases in cases_by_family.items():
-        print(f"\nShapes for {family}: {NODES:,} nodes, {EDGES:,} edges; forward and backward", flush=True)
+        tuning.note(f"\nShapes for {family}: {NODES:,} nodes, {EDGES:,} edges; forward and backward")
         try:
-            variants = _correct_variants(family, list(cases.values()), device)
+            variants = _correct_variants(family, list(cases.values()), device, tuning)
         except Unavailable as error:
-            return [*problems, str(error)]
+            tuning.problems.append(str(error))
+            return tuning
         if "plain" not in variants:  # it is the one that takes every call, so no order can do without it
-            problems.append(
+            tuning.problems.append(
                 f"The plain shape for {family} is wrong. Train with backend=reference, and send us this report."
             )
             continue
-        order = _fastest_first(family, variants, cases, device)
+        order = _fastest_first(family, variants, cases, device, tuning)
         shapes.keep(device, {**shapes.order_on(device), family: order})
-        print(f"  Kept: {', then '.join(order)}")
+        tuning.note(f"  Kept: {', then '.join(order)}")
     print(f"\nThe choice is stored in {shapes.record_of(device)}")
-    return problems
+    return tuning

@@ -1,4 +1,4 @@
-"""Before any data loads: log which device and back end will compute, and check that the model's kernels work there."""
+"""Before any data loads: log which device and back end will compute, and check that the model can run there."""
 
 from __future__ import annotations
 
@@ -55,7 +55,8 @@ def announce_device(device: str, backend: str, world: World) -> dict[str, Any]:
     return {"device": label, "backend": backend_name, "ranks": world.size, "threads": threads, "versions": versions}
 
 
-def _show_build_progress(builds: Iterable[None], count: int, title: str) -> AbstractContextManager[Iterable[None]]:
+def show_build_progress(builds: Iterable[None], count: int, title: str) -> AbstractContextManager[Iterable[None]]:
+    """Log the `title`, and show the progress of `count` kernel builds while the `with` block iterates over them."""
     log.info(title)
     return track_progress(builds, count, "kernels")
 
@@ -76,16 +77,36 @@ def _declared_operators(spec: ModelSpec, stored: bool) -> Sequence[str] | None:
     return names
 
 
-def check_kernels(spec: ModelSpec, world: World, stored: bool) -> None:
-    """Check that the Ascend kernels which the model uses agree with the reference on this device. A pass is cached.
+def _require_bfloat16(spec: ModelSpec, device: torch.device) -> None:
+    """Raise InputError if the model's setting `half` asks for bfloat16 on a chip that has none."""
+    if spec.settings.get("half") is True and npu.is_before_a2(device):
+        raise InputError(
+            f"model.half=true needs bfloat16, which an {npu.chip_name(device)} does not have. "
+            "Train with model.half=false, or use device=cpu"
+        )
 
-    With another back end, or on the simulator, only the names in the model's `operators` are checked.
+
+def check_model(spec: ModelSpec, world: World, stored: bool) -> None:
+    """Refuse to train a model that names an unknown operator, or that needs a type which the device lacks.
+
+    Args:
+        stored: whether the model comes from an existing run. An unknown name is then a warning, not an InputError.
+    """
+    _declared_operators(spec, stored)
+    _require_bfloat16(spec, world.device)
+
+
+def check_kernels(spec: ModelSpec, world: World, stored: bool) -> None:
+    """Check the Ascend kernels of a loaded run's model against the reference, on seeded graphs. A pass is cached.
+
+    With another back end, or on the simulator, this does only what `check_model` does.
 
     Args:
         stored: whether the model comes from an existing run. An unknown name is then a warning, not an InputError.
     """
     declared = _declared_operators(spec, stored)
-    if ops.backend_name(world.device) != "ascend" or npu.is_simulated(world.device):
+    _require_bfloat16(spec, world.device)
+    if not selfcheck.compiles_kernels(world.device):
         return
     unused = spec.cls.unused_operators(spec.settings)
     operators = None if declared is None else tuple(name for name in declared if name not in unused)
@@ -93,7 +114,7 @@ def check_kernels(spec: ModelSpec, world: World, stored: bool) -> None:
     width = min(max(dim, 1), MAX_CHECK_WIDTH) if isinstance(dim, int) else DEFAULT_CHECK_WIDTH
     try:
         with warnings.catch_warnings(record=True) as caught:
-            checked = selfcheck.check_once(world.device, operators, width, cache_folder("checks"), _show_build_progress)
+            checked = selfcheck.check_once(world.device, operators, width, cache_folder("checks"), show_build_progress)
     except npu.Unavailable as error:
         raise InputError(str(error)) from None
     for warning in caught:  # so that they reach the run's log

@@ -17,6 +17,7 @@ from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 from ops_ascend import devices, npu, simulator
 from trainer.config.settings import Config
+from trainer.preflight.device_check import DeviceCheck
 from trainer.preflight.simulation import Simulation
 from trainer.problems.task import Step, Task
 from trainer.reporting.board import TensorBoardWriter
@@ -65,6 +66,7 @@ class Loop:
         checkpoint: the file that checkpoints are written to.
         monitor: the name of the validation metric that chooses the best epoch.
         watch: a callback for each validation, or None.
+        check: compares the first step with the CPU's, and is None from then on. It is None on a CPU.
     """
 
     def __init__(
@@ -78,6 +80,7 @@ class Loop:
         self.world = state.task.world
         self.checkpoint = folder.checkpoint
         self.watch: Watch | None = None
+        self.check: DeviceCheck | None = None
         self.monitor = self.task.evaluator.monitored(config.eval)
         best_valid = state.position.best_valid
         if best_valid and self.monitor not in best_valid:
@@ -95,14 +98,19 @@ class Loop:
         """Run the model's stages before the first epoch, such as random walks, and count them as training time."""
         position = self.state.position
         start = time.perf_counter()
-        # For a model without epochs, these stages are all the training that there is to profile.
-        with self._profiler() if self._profiles and not self.task.steps else nullcontext():
+        with ExitStack() as stack:
+            if not self.task.steps:  # these stages are then all the training that there is to profile and to check
+                if self._profiles:
+                    stack.enter_context(self._profiler())
+                if self.check:
+                    stack.enter_context(self.check.comparing("The fit"))
             position.stages = self.task.prepare(self.config.seed)
         position.seconds["train"] += time.perf_counter() - start
 
     def fit(self) -> None:
         """Train until the last epoch or an early stop, and leave the model with its best weights."""
         position = self.state.position
+        self._check_top_k()
         if not self.task.steps:
             self.board.scalars("valid", self._validate(), 0)
             return
@@ -148,6 +156,16 @@ class Loop:
             "step_ms": round(1000 * work["seconds"] / max(work["steps"], 1), 3),
             "peak_memory_mb": round(devices.peak_memory(self.world.device) / 1e6),
         }
+
+    def _check_top_k(self) -> None:
+        """Compare one batch of top-k with the CPU's, if there is a check and the run ranks anything."""
+        task = self.task
+        if self.check is None or "eval.ks" in task.unused_settings():
+            return
+        with torch.no_grad(), devices.private_random(self.world.device):
+            vectors = [vectors for _, vectors in task.evaluator.embeddings().values()]
+        id_counts = [len(ids) for ids in task.data.ids().values()]
+        self.check.top_k(vectors, id_counts[-1] if id_counts else 0, max(self.config.eval.ks))
 
     def _finished(self) -> bool:
         position = self.state.position
@@ -224,11 +242,14 @@ class Loop:
             for index, batch in enumerate(batches):
                 is_warm_up = self._is_first_epoch and index == 0 and task.steps > 1  # it compiles kernels
                 warm_up_start = self._clock() if is_warm_up else 0.0
-                if self._profiles and self._is_first_epoch and index == min(1, task.steps - 1):
+                if self._starts_profile_at(index):
                     profiling.enter_context(self._profiler())
-                step = task.loss(batch)
-                step.loss.backward(None if unit_gradient is None else unit_gradient.view(step.loss.shape))
-                self.state.step()
+                    self._profiles = False
+                with self.check.comparing("The first step") if self.check else nullcontext():
+                    step = task.loss(batch)
+                    step.loss.backward(None if unit_gradient is None else unit_gradient.view(step.loss.shape))
+                    self.state.step()
+                self.check = None
                 losses.add(step)
                 if is_warm_up:
                     warm_up_seconds = self._clock() - warm_up_start
@@ -239,6 +260,13 @@ class Loop:
                 if index == PROFILED_STEPS:
                     profiling.close()
         return losses, work, warm_up_seconds
+
+    def _starts_profile_at(self, index: int) -> bool:
+        """Return whether the profile begins with this step of the epoch. It avoids the warm-up and the checked step."""
+        if not self._profiles or index != min(1, self.task.steps - 1):
+            return False
+        is_last_epoch = self.state.position.epoch + 1 >= self.config.train.epochs
+        return self.check is None or is_last_epoch
 
     def _mean_loss(self, weighted_losses: list[tuple[Tensor, float]], samples: int) -> float:
         """Return a sample's mean loss over all ranks, from each step's loss and weight. It waits for the device."""
