@@ -6,6 +6,8 @@ compiler has silent faults that show only from a program's second task on, where
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +26,7 @@ _TITLES = {
     "pdist": "pdist",
     "sampling": "Sampling",
 }
+MAX_REPEATS = 16  # how often calls of the same kernels are compared, so that a long loop of them stays cheap
 
 
 class KernelCheck:
@@ -38,7 +41,8 @@ class KernelCheck:
         warn: is called with a message when a variant is replaced, possibly on a thread of torch's.
 
     Attributes:
-        compares_every_call: while it is True, calls of kernels that have already agreed are compared too.
+        compares_every_call: while it is True, calls of kernels that have already agreed are compared too, up to
+            `MAX_REPEATS` (16) times.
         num_compared: the number of calls that have been compared.
     """
 
@@ -47,17 +51,17 @@ class KernelCheck:
         self.compares_every_call = False
         self.num_compared = 0
         self._warn = warn
-        self._agreed: set[object] = set()  # compiled kernels
+        self._times_agreed: Counter[object] = Counter()  # by compiled kernel
 
     def __call__(self, function: Callable[..., Any], args: tuple) -> Any:
-        result, problem = self._attempt(function, args, self.compares_every_call)
+        result, problem = self._attempt(function, args, MAX_REPEATS if self.compares_every_call else 1)
         if problem is None:
             return result
 
         def is_right_now() -> bool:
             nonlocal result
             with simulator.unwatched():
-                result, new_problem = self._attempt(function, args, always_compare=True)
+                result, new_problem = self._attempt(function, args, math.inf)
             return new_problem is None
 
         family, _ = COMPARISONS[function.__name__]
@@ -68,8 +72,11 @@ class KernelCheck:
         self._warn(fallback.warning(failure, dropped))
         return result
 
-    def _attempt(self, function: Callable[..., Any], args: tuple, always_compare: bool) -> tuple[Any, str | None]:
-        """Call a function that launches kernels. Return its result, and what is wrong with it or None."""
+    def _attempt(self, function: Callable[..., Any], args: tuple, enough: float) -> tuple[Any, str | None]:
+        """Call a function that launches kernels. Return its result, and what is wrong with it or None.
+
+        The result is compared unless each of those kernels has already agreed `enough` times.
+        """
         kernels: list[object] = []
         token = launched_kernels.set(kernels)
         try:
@@ -78,7 +85,7 @@ class KernelCheck:
             return None, str(error)
         finally:
             launched_kernels.reset(token)
-        if not kernels or (not always_compare and self._agreed.issuperset(kernels)):
+        if all(self._times_agreed[kernel] >= enough for kernel in kernels):
             return result, None
 
         _, compare = COMPARISONS[function.__name__]
@@ -86,5 +93,5 @@ class KernelCheck:
             problem = compare(result, *args)
         self.num_compared += 1
         if problem is None:
-            self._agreed.update(kernels)
+            self._times_agreed.update(kernels)
         return result, problem

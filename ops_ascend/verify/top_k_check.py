@@ -22,14 +22,12 @@ def top_k_difference(queries: Tensor, items: Tensor, k: int) -> str | None:
 
     Args:
         queries: (num_queries, dim) finite vectors, of which the first batch is taken.
-        items: (num_items, dim) finite vectors, on the same device.
+        items: (num_items, dim) finite vectors on the same device, at least two.
         k: how many items to find for each query.
     """
     items = items[: MAX_ITEM_VALUES // items.shape[1]].detach().float()
     queries = queries[: queries_per_batch(len(items))].detach().float()
     k = min(k, len(items) - 1)
-    if k < 1:
-        return None
     host_queries = queries.cpu()
     host_items = items.cpu()
     all_scores = host_queries @ host_items.T

@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from ops_ascend import devices, simulator
+from ops_ascend import devices, npu, simulator
 from ops_ascend.install import Unavailable
 from ops_ascend.parity import TOLERANCE
 from ops_ascend.verify.agreement import FLOAT32_EPSILON, difference, largest
@@ -81,11 +81,11 @@ def _run_on_copies(func: Any, inputs: Any, change: Callable[[Tensor], Tensor]) -
     return result
 
 
-def _allowed_error(func: Any, name: str, inputs: Any, expected: Tensor) -> Tensor | float:
+def _allowed_error(func: Any, name: str, inputs: Any, expected: Tensor, precision: torch.dtype) -> Tensor | float:
     """Return the error that rounding explains in each value of the float result `expected`, or in all of them."""
     args, kwargs = inputs
     dtypes = {x.dtype for x in (expected, *tree_leaves(inputs)) if isinstance(x, Tensor) and x.is_floating_point()}
-    tolerance = max(TOLERANCE.get(dtype, math.inf) for dtype in (torch.float32, *dtypes))  # an NPU has no float64
+    tolerance = max(TOLERANCE.get(dtype, math.inf) for dtype in (precision, *dtypes))
     if name in APPROXIMATED:
         # Near 0 the error is absolute, as in log(1 + x). A backward pass multiplies it by the incoming gradient.
         scale = largest(args[0]) if "backward" in name else 1.0
@@ -105,13 +105,13 @@ def _allowed_error(func: Any, name: str, inputs: Any, expected: Tensor) -> Tenso
     return allowed
 
 
-def _result_difference(func: Any, name: str, inputs: Any, result: Any) -> str | None:
+def _result_difference(func: Any, name: str, inputs: Any, result: Any, precision: torch.dtype) -> str | None:
     """Repeat a call on the CPU from `inputs`, the copies of its `(args, kwargs)`, and describe any difference."""
     expected = _run_on_copies(func, inputs, torch.clone)
     if not expected.is_floating_point():
         return difference(_first_tensor(result), expected)
     # An infinity gets no finite bound, and so matches anything: some chips give their largest float in its place.
-    allowed = _allowed_error(func, name, inputs, expected) + 0 * expected.float()
+    allowed = _allowed_error(func, name, inputs, expected, precision) + 0 * expected.float()
     return difference(_first_tensor(result).cpu().float(), expected.float(), allowed)
 
 
@@ -157,6 +157,8 @@ class TorchCheck(TorchDispatchMode):
         self.device = device
         self.compared: Counter[str] = Counter()
         self._calls_by_shapes: Counter[tuple] = Counter()
+        # The best that is asked of any result. No NPU has float64, and an older one may take shortcuts in float16.
+        self._precision = torch.float16 if npu.is_before_a2(device) else torch.float32
         self._names = EXACT_TO_ROUNDING | SUMS | APPROXIMATED | set(UPDATES)
         if not devices.multiplies_in_float32(device):  # small factors may then vanish, so no bound holds
             self._names -= PRODUCTS
@@ -179,8 +181,8 @@ class TorchCheck(TorchDispatchMode):
                 if name in UPDATES:
                     problem = _update_difference(func, name, inputs, args)
                 else:
-                    problem = _result_difference(func, name, inputs, result)
-            except NotImplementedError:  # the CPU lacks this operator for these types
+                    problem = _result_difference(func, name, inputs, result, self._precision)
+            except RuntimeError:  # the CPU lacks this operator for these types, so the call is not counted
                 return result
         if problem:
             raise Unavailable(torch_refusal(f"torch's operator {func}", self.device, problem))

@@ -1,9 +1,11 @@
 """The install checks and advice, on mocked Atlas servers that have CANN's files and the real packages' metadata."""
 
+import shlex
 import sysconfig
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from ops_ascend import install
 from tests.support import ROOT, cold_python
@@ -20,12 +22,12 @@ npu = types.SimpleNamespace(
 torch.utils.rename_privateuse1_backend("npu")
 torch._register_device_module("npu", npu)
 """
-# Runs `python -m trainer`, and stops it before its first kernel.
+# Runs `python -m trainer`, and stops it once it has accepted the device.
 TRAINER_PROGRAM = """
 import platform, runpy, sys, torch
 platform.machine, torch.__version__ = lambda: {machine!r}, {torch!r}
-from ops_ascend.verify import selfcheck
-selfcheck.check_once = lambda device, *_: sys.exit(print("It reached the check of its kernels on", device))
+from trainer.training import hosts
+hosts.load_on_all_ranks = lambda _, world: sys.exit(print("It goes on to load its data for", world.device))
 sys.argv[1:] = ["model=lightgcn", "dataset=gowalla", "device=npu"]
 runpy.run_module("trainer", run_name="__main__")
 """
@@ -85,7 +87,7 @@ def start_trainer(folder, cann, torch_npu, triton_ascend, machine="aarch64", suc
 )
 def test_the_trainer_starts_on_each_stack_and_on_a_newer_one(tmp_path, versions):
     output = start_trainer(tmp_path, *versions)
-    assert "It reached the check of its kernels on npu:0" in output
+    assert "It goes on to load its data for npu:0" in output
     assert "Warning" not in output
 
 
@@ -93,7 +95,7 @@ def test_the_trainer_starts_on_each_stack_and_on_a_newer_one(tmp_path, versions)
 def test_triton_ascend_3_2_0_on_cann_9_is_refused_with_the_commands_to_run(tmp_path):
     output = start_trainer(tmp_path, "9.1.0", "2.7.1.post8", "3.2.0", succeeds=False)
     assert "cannot build kernels on CANN 9.1.0" in output
-    assert f"triton-ascend==3.2.2 --extra-index-url {install.HUAWEI_INDEX}" in output
+    assert f'"triton-ascend==3.2.2.*" --extra-index-url {install.HUAWEI_INDEX}' in output
 
 
 @pytest.mark.slow
@@ -113,6 +115,9 @@ def test_a_back_end_that_upstream_triton_replaced_is_refused_with_the_commands_t
         ("2.7.1", "2.7.1.post8", "3.2.1", "9.1.0", "pairs with 3.2.2"),
         ("2.7.1", "2.7.1", "3.2.0", "8.3.RC1", "older than 8.5"),
         ("2.7.1", "2.7.1", "3.2.0", "unknown", None),
+        ("2.14.0+cpu", "2.14.0", "3.2.2", "9.1.0", "need C++20"),
+        ("2.14.0", "2.14.0", "3.6.0.post2", "9.2.0", "need C++20"),
+        ("2.14.0", "2.14.0", "3.7.0", "9.2.0", None),
     ],
 )
 def test_versions_that_clash_are_explained(torch, torch_npu, triton, cann, expected):
@@ -128,6 +133,14 @@ def test_the_commands_keep_a_torch_that_suits():
     assert "torch==2.9.0+cpu" in install.install_commands(stack, "2.9.0+cu128")[0]
     assert "torch_npu==2.9.0.post6" in install.install_commands(stack, "2.9.0")[2]
     assert "torch_npu==2.7.1.post8" in install.install_commands(stack, "2.6.0")[2]
+    assert "torch==2.7.1+cpu" in install.install_commands(stack, "2.14.0")[0]
+
+
+def test_the_command_for_cann_9_2_takes_a_post_release_from_huawei_s_index():
+    *_, requirement, flag, index = shlex.split(install.install_commands(install.stack_for("9.2.0"))[2])
+    assert (flag, index) == ("--extra-index-url", install.HUAWEI_INDEX)
+    releases = ["3.2.2", "3.6.0", "3.6.0.post2", "3.6.1"]
+    assert list(Requirement(requirement).specifier.filter(releases)) == ["3.6.0", "3.6.0.post2"]
 
 
 @pytest.mark.parametrize("stack", install.STACKS, ids=lambda stack: stack.cann)

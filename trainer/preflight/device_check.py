@@ -20,7 +20,10 @@ from ops_ascend.verify.torch_check import TorchCheck, torch_refusal
 from trainer.parallel.world import World
 
 SKIP_VARIABLE = "GNN_ASCEND_SKIP_CHECK"
-STAND_IN_SIZES = (256, 64)  # the number and the width of the random queries for a model that has no vectors
+# For a model that has no vectors, the sizes of the random ones that check top-k.
+STAND_IN_QUERIES = 256
+STAND_IN_WIDTH = 64
+MAX_STAND_IN_ITEMS = 2**20
 
 
 class DeviceCheck:
@@ -80,9 +83,10 @@ class DeviceCheck:
             if vectors and _can_be_searched(vectors[0], vectors[-1]):
                 queries, items = vectors[0], vectors[-1]
             else:
-                num_queries, dim = STAND_IN_SIZES
                 generator = torch.Generator().manual_seed(0)
-                queries, items = (torch.randn(count, dim, generator=generator) for count in (num_queries, num_items))
+                queries = torch.randn(STAND_IN_QUERIES, STAND_IN_WIDTH, generator=generator)
+                num_items = min(max(num_items, k + 1), MAX_STAND_IN_ITEMS)
+                items = torch.randn(num_items, STAND_IN_WIDTH, generator=generator)
             problem = top_k_difference(queries.to(device), items.to(device), k)
         problems = [problem for problem in self.world.all_gather(problem) if problem]
         if problems:
@@ -91,7 +95,7 @@ class DeviceCheck:
 
 
 def _can_be_searched(queries: Tensor, items: Tensor) -> bool:
-    if queries.shape[1:] != items.shape[1:] or not queries.numel() or not items.numel():
+    if queries.shape[1:] != items.shape[1:] or not queries.numel() or len(items) < 2:
         return False
     return bool((queries.sum() + items.sum()).isfinite())
 

@@ -46,9 +46,13 @@ def test_a_failure_of_the_reference_is_not_blamed_on_a_kernel(monkeypatch, capsy
     assert "Train with backend=reference" not in report
 
 
-def test_a_cpu_has_nothing_to_tune(capsys):
+def test_tuning_ends_with_a_block_for_a_report_though_a_cpu_has_nothing_to_tune(break_aggregate, capsys):
+    break_aggregate()
     assert doctor.main(["cpu", "--tune"]) == 1
-    assert "--tune needs an NPU or a GPU" in capsys.readouterr().out
+    _, block, after = capsys.readouterr().out.split("```")
+    assert after == "\n" and "--tune needs an NPU or a GPU" in block
+    for line in (r"chip +\w+ CPU", r"torch +2\.", r"checks +\d+ passed, [1-9] failed", "aggregate +WRONG", "ok .* ms"):
+        assert re.search(line, block), line
 
 
 def test_it_gives_the_commands_for_the_cann_that_it_finds(tmp_path, monkeypatch, capsys):
@@ -58,4 +62,4 @@ def test_it_gives_the_commands_for_the_cann_that_it_finds(tmp_path, monkeypatch,
     assert doctor.main(["cpu"]) == 0
     report = capsys.readouterr().out
     assert "source its set_env.sh" in report
-    assert "torch_npu==2.7.1.post4 triton-ascend==3.2.1" in report
+    assert 'torch_npu==2.7.1.post4 "triton-ascend==3.2.1.*"' in report
