@@ -1,10 +1,11 @@
-"""Launches as a 910B would get them: compiled by Huawei's compilers, and run from the final IR."""
+"""Launches as a chip of Atlas A2 would get them: compiled by Huawei's compilers, and run from the final IR."""
 
 import ast
 import contextlib
 import functools
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 from unittest import mock
@@ -17,6 +18,7 @@ from tests.ops_ascend.gate.ir.memory import TYPES, Fault
 from tests.support import ROOT
 
 ENVIRONMENT = Path(os.environ.get("GNN_ASCEND_COMPILER", ROOT / ".venv-ascend"))
+OTHER_CHIPS = ("Ascend910_9382", "Ascend950PR_9579")  # of Atlas A3, and a 950
 KINDS = {
     torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16", torch.int32: "i32", torch.int64: "i64",
 }  # fmt: skip
@@ -64,15 +66,28 @@ def _on_the_host(kernel, args):
 
 
 class Chip:
-    def __init__(self):
-        command = [ENVIRONMENT / "bin/python", Path(__file__).with_name("replay.py"), *compilers()]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    def __init__(self, folder):
+        """Chips with the same `folder` share what they compile."""
+        command = [ENVIRONMENT / "bin/python", Path(__file__).with_name("replay.py"), folder, *compilers()]
+        environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+        # The compilers make many small allocations, and are a tenth faster if glibc keeps more memory at hand.
+        environment["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=2000:glibc.malloc.top_pad=16777216"
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
         self.variants = {}
 
-    def compile(self, module, name, args, constants):
+    def _ask(self, module, name, args, constants, chip=None):
         launch = {"module": module, "kernel": name, "args": list(map(_described, args)), "constants": constants}
-        print(json.dumps(launch), file=self.process.stdin, flush=True)
-        variant = json.loads(self.process.stdout.readline())
+        print(json.dumps(launch | {"chip": chip}), file=self.process.stdin, flush=True)
+        return launch, json.loads(self.process.stdout.readline())
+
+    def lower_for(self, chip, launch):
+        """Compile a recorded launch for another chip. Return its errors, and the cores that its final IR names."""
+        _, variant = self._ask(*_on_the_host(launch.kernel, launch.args), launch.constants, chip)
+        return {"errors": variant["errors"], "cores": re.findall(r'"VECTOR_CORE_COUNT", (\d+)', variant["ir"])}
+
+    def compile(self, module, name, args, constants):
+        launch, variant = self._ask(module, name, args, constants)
         pointers = [x for x in launch["args"] if not isinstance(x, int)]
         self.variants[variant["hash"]] = variant | {"kernel": name, "constants": constants, "pointers": pointers}
         return variant
@@ -102,13 +117,13 @@ class Chip:
 
     @contextlib.contextmanager
     def pricing(self):
-        """Gives a list of the cycles of each launch on the simulated device. Their results are zeros."""
+        """Gives a list of the cycles of each launch on the simulated device. Their results are constants."""
         from ops_ascend.backends.ascend.launch import Launch
 
         def launch(kernel, programs, args, constants):
             module, name, hosts = _on_the_host(kernel, args)
             cycles.append(self.price(module, name, programs, hosts, constants))
-            Launch(kernel, None, hosts, constants).clear_ids()
+            Launch(kernel, None, hosts, constants).fill_results()
 
         cycles = []
         with mock.patch.object(torch.npu, "interpret", launch):

@@ -8,6 +8,7 @@ import ops_ascend as ops
 from ops_ascend import parity
 from ops_ascend.backends import shapes
 from ops_ascend.parity import Case
+from ops_ascend.verify import selfcheck
 
 # Each variant of a kernel takes a second to compile, so not every operator meets every setting.
 MESSAGES = "gspmm|gsddmm|edge_softmax|segment_reduce|aggregate|propagate without"
@@ -98,6 +99,28 @@ def cases_in_every_shape():
     fewer["width 1100"] = next(x for x in parity.cases(parity.hub_graph(6, 9), 1100) if x.name == "gspmm mul sum")
     for name, case in fewer.items():
         yield f"{name}, plain", dict.fromkeys(shapes.BY_MODEL, ("plain",)), case
+
+
+def cases_with_several_tasks():
+    """For two cores. A program's stores overlap its fetches only from its second task on."""
+    reductions = ("propagate half", "propagate all rows", "gspmm copy_lhs mean", "gspmm copy_lhs max", "gspmm mul sum")
+    others = ("gsddmm dot", "pdist p=2", "sample_neighbors", "random_walk")
+    for case in parity.cases(parity.hub_graph(520, 600, 8), 64):
+        if case.name in reductions + others:
+            yield f"{case.name} (several tasks)", {}, case
+    for case in parity.cases(parity.block_graph(520, 2), 64):
+        if case.name == "gspmm copy_lhs mean":
+            yield f"{case.name} (several tasks, a block)", {}, case
+
+
+def problems(device, cases):
+    """Return each case's name -> what is wrong with its results on `device`, or None."""
+    found = {}
+    for name, order, case in cases:
+        with shapes.trying(device, order):
+            problem = selfcheck.first_problem([case], device)
+        found[name] = problem and problem[1]
+    return found
 
 
 def interpreted_cases():

@@ -1,10 +1,13 @@
 """Tests that need the simulated NPU in their own process. test_runs.py starts it."""
 
+import ast
 import contextlib
 import copy
 import functools
+import re
 import threading
 import time
+from pathlib import Path
 from unittest import mock
 
 import filelock
@@ -24,22 +27,23 @@ from ops_ascend.backends import shapes
 from ops_ascend.graph.indexing import assign
 from ops_ascend.runtime.transfer import host_copy, with_host_copy
 from ops_ascend.verify import selfcheck, tune
-from tests.trainer.contract import MODELS, PLAIN, train_model
+from tests.ops_ascend.gate.chip import unreached
+from tests.ops_ascend.gate.inputs import interpreted_cases, problems
+from tests.ops_ascend.gate.launches import config_of, listening, speed_up_the_interpreter, train_on
+from tests.support import need_data
+from tests.trainer.contract import MODELS, PLAIN
 from trainer.parallel.world import World
 from trainer.trained import Trained
 from trainer.training.building import build_task
 from trainer.training.state import State
 
 simulator.enable()
+speed_up_the_interpreter()
 
 
-@contextlib.contextmanager
-def listening(listener):
-    torch.npu.listeners.append(listener)
-    try:
-        yield
-    finally:
-        torch.npu.listeners.pop()
+@pytest.mark.parametrize("case", interpreted_cases(), ids=lambda case: case[0])
+def test_interpreter_equals_reference(case):
+    assert problems(simulator.enable(), [case]) == {case[0]: None}
 
 
 def noting_kinds(found):
@@ -52,10 +56,10 @@ def noting_kinds(found):
     return note
 
 
-def checked_before_a_run(name):
+def checked_in_a_loaded_run(name):
     """The kinds of launch that the check of its model's operators makes. No kernel runs."""
     with mock.patch.object(torch.npu, "interpret", noting_kinds(checked := set())):
-        for case in selfcheck.cases_for(trainer.configure(*MODELS[name]).model_class().operators, 8):
+        for case in selfcheck.cases_for(config_of(name, "train.epochs=2").model_class().operators, 8):
             with contextlib.suppress(IndexError, RuntimeError):  # what follows a launch may need its results
                 case.on(simulator.enable())()
     return checked
@@ -68,11 +72,13 @@ CHECKED = (
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_run_follows_the_cpu_and_stays_on_the_device(name, tmp_path):
-    cpu = train_model(name, tmp_path / "cpu", "train.epochs=2", "device=cpu")
+def test_a_run_follows_the_cpu_and_stays_on_the_device(name, tmp_path, capsys):
+    cpu = train_on("cpu", name, tmp_path / "cpu", "train.epochs=2")
     with listening(noting_kinds(used := set())):
-        simulated = train_model(name, tmp_path / "npu_sim", "train.epochs=2", "device=npu_sim")
-    assert name not in CHECKED or used <= checked_before_a_run(name)
+        simulated = train_on("npu_sim", name, tmp_path / "npu_sim", "train.epochs=2")
+    printed = capsys.readouterr()
+    assert re.search("The (first step|fit) agrees with the CPU", printed.out) and "fails its check" not in printed.err
+    assert name not in CHECKED or used <= checked_in_a_loaded_run(name)
     assert simulated["loss"] == pytest.approx(cpu["loss"], abs=1e-3)
     assert simulated["test"] == pytest.approx(cpu["test"], abs=0.02)
     assert (simulated["device"], simulated["backend"], simulated["throughput"]) == ("npu_sim", "ascend", None)
@@ -89,9 +95,23 @@ def test_a_run_follows_the_cpu_and_stays_on_the_device(name, tmp_path):
     assert counts[0] == counts[1] > 0
 
 
-# Operators and launches in a step, with the default number of layers. LightGCN's batch has eight groups, as on Gowalla.
+def test_lightgcn_on_lastfm_passes_the_check_and_follows_the_cpu_through_the_slices(tmp_path, capsys):
+    need_data("lastfm")
+    words = "model=lightgcn", "dataset=lastfm", "model.layers=2", "train.epochs=1", "train.batch_size=30000"
+    words += ("model.group=64",)  # with groups of 512, such a batch's loss would take a third of the time
+    simulated = trainer.train(trainer.configure(*words, "device=npu_sim", f"run_dir={tmp_path / 'simulated'}"))
+    printed = capsys.readouterr()
+    assert "top-k agrees" in printed.out and "The first step agrees with the CPU, in 4 calls" in printed.out
+    assert "fails its check" not in printed.err
+    cpu = trainer.train(trainer.configure(*words, "device=cpu", f"run_dir={tmp_path / 'cpu'}"))
+    assert simulated["loss"] == pytest.approx(cpu["loss"], abs=1e-5)
+    assert simulated["test"] == pytest.approx(cpu["test"], abs=1e-3)
+    assert simulated["simulation"]["launches_per_step"] == 8  # four hops, of two levels each
+
+
+# Operators and launches in a step, with the default number of layers. LightGCN's groups are uneven, as on Gowalla.
 HOST_SHARE = {
-    "lightgcn": (["model.layers=3", "model.group=3", "train.batch_size=23"], 47, 6),
+    "lightgcn": (["model.layers=3", "model.group=3", "train.batch_size=23"], 32, 6),
     "lightgcn_paper": (["model.layers=3", "train.batch_size=12"], 32, 6),
     "herec": (["train.batch_size=12"], 145, 2),
     "gcn": ([*PLAIN, "train.weight_decay=0"], 19, 4),
@@ -122,7 +142,7 @@ def untuned(tmp_path, monkeypatch):
     monkeypatch.setattr(shapes, "_orders", {})
     small = list(parity.cases(parity.hub_graph(6, 9), 4))
     monkeypatch.setattr(
-        selfcheck, "cases_for", lambda names, _: [next(x for x in small if x.function.__name__ == names[0])]
+        selfcheck, "cases_for", lambda names, *_: [next(x for x in small if x.function.__name__ == names[0])]
     )
     return simulator.enable()
 
@@ -155,9 +175,13 @@ def test_tuning_keeps_the_fastest_right_shapes_for_this_chip_and_these_versions(
     for name, value in {"milliseconds": made_up, "NODES": 6, "EDGES": 9, "WIDTHS": (4,)}.items():
         monkeypatch.setattr(tune, name, value)
     with failing("distance_tiles"):
-        assert tune.tune(untuned) == []
+        tuning = tune.tune(untuned)
+    assert tuning.problems == []
     printed = capsys.readouterr().out
     assert "tiles: WRONG in pdist" in printed and "plain torch" in printed and "DGL               cannot run" in printed
+    summary = "\n".join(tuning.summary)
+    assert "gspmm mul sum, width 4: slices 2.00 ms; plain 1.00 ms; plain torch" in summary
+    assert "tiles: WRONG in pdist" in summary and "Kept: plain, then slices" in summary
     shapes._orders.clear()
     assert (shapes.order_on(untuned)["rows"], shapes.order_on(untuned)["pdist"]) == (
         ("plain", "slices"),
@@ -168,28 +192,52 @@ def test_tuning_keeps_the_fastest_right_shapes_for_this_chip_and_these_versions(
     assert shapes.order_on(untuned) == shapes.BY_MODEL
 
 
-def test_only_a_variant_s_first_launch_holds_the_build_lock(monkeypatch):
-    def note(*_):
-        lock = npu.build_lock()
-        with contextlib.suppress(filelock.Timeout), lock.acquire(timeout=0):
-            return held.append(False)
-        held.append(True)
+def test_only_a_variant_s_first_launch_compiles_and_holds_the_build_lock(monkeypatch):
+    from ops_ascend.backends.ascend import launch
 
-    held, g = [], ops.Graph([0], [0]).to("npu")
-    monkeypatch.setattr("ops_ascend.backends.ascend.launch.built", set())
-    with listening(note):
-        for width in (3, 5, 64):
-            ops.gspmm(g, "copy_lhs", "sum", torch.ones(1, width, device="npu"))
-    assert held == [True, False, True]
+    def compile_with_the_lock(first):
+        with pytest.raises(filelock.Timeout):
+            npu.build_lock().acquire(timeout=0)
+        compiled_widths.append(width)
+        return compile_kernel(first)
+
+    compiled_widths, compile_kernel = [], launch.Launch.compile
+    monkeypatch.setattr(launch, "built", {})
+    monkeypatch.setattr(launch.Launch, "compile", compile_with_the_lock)
+    g = ops.Graph([0], [0]).to("npu")
+    for width in (3, 5, 64, 64):
+        ops.gspmm(g, "copy_lhs", "sum", torch.ones(1, width, device="npu"))
+    assert compiled_widths == [3, 64]
 
 
+def test_no_kernel_is_specialised_on_an_integer():
+    """A kept kernel is called with other integers, and the direct call would not notice that it needs another."""
+    from ops_ascend.backends.ascend import launch
+
+    kernels = [
+        node
+        for path in Path(launch.__file__).with_name("kernels").glob("*.py")
+        for node in ast.parse(path.read_text()).body
+        if isinstance(node, ast.FunctionDef) and isinstance(node.decorator_list[0], ast.Call)
+    ]
+    assert unreached({kernel.name for kernel in kernels}) == set()
+    for kernel in kernels:
+        types = {parameter.arg: ast.unparse(parameter.annotation) for parameter in kernel.args.args}
+        integers = [name for name, annotation in types.items() if annotation not in ("tl.tensor", "tl.constexpr")]
+        assert sorted(integers) == sorted(ast.literal_eval(kernel.decorator_list[0].keywords[0].value)), kernel.name
+        is_constant = [annotation == "tl.constexpr" for annotation in types.values()]
+        assert is_constant == sorted(is_constant), kernel.name  # the constants come last
+
+
+@pytest.mark.parametrize("sizes", [[4, 4, 3, 3], [7, 7], [2, 9, 3], [14]], ids=str)
 @pytest.mark.parametrize("logits", [2**26, 16])
-def test_the_batched_loss_equals_the_cpu_s(monkeypatch, logits):
+def test_the_batched_loss_equals_the_cpu_s(monkeypatch, logits, sizes):
     monkeypatch.setattr("ops_ascend.backends.in_batch_softmax.BATCHED_LOGITS", logits)
+    monkeypatch.setattr("ops_ascend.backends.ascend.equal_groups.MAX_LOGITS", logits)
     inputs, results = [torch.randn(14, 4), torch.randn(14, 4), torch.rand(14) + 0.5], []
     for device in ("cpu", "npu"):
         users, items, logit_scale = (x.to(device, copy=True) for x in inputs)
-        loss = losses.sampled_softmax(users.requires_grad_(), items.requires_grad_(), 0.2, [4, 4, 3, 3], logit_scale)
+        loss = losses.sampled_softmax(users.requires_grad_(), items.requires_grad_(), 0.2, sizes, logit_scale)
         results.append([x.cpu() for x in (loss, *torch.autograd.grad(3 * loss, [users, items]))])
     assert_close(*results, rtol=1e-4, atol=1e-4)
 
@@ -198,7 +246,7 @@ def test_the_batched_loss_equals_the_cpu_s(monkeypatch, logits):
     "name", ["lightgcn", "herec", "chebycf", "lightgcn_filtered", "lightgcn_sequential", "outside ranking"]
 )
 def test_a_run_answers_as_on_the_cpu(name, tmp_path):
-    train_model(name, tmp_path / "run", "train.epochs=1", "device=cpu")
+    train_on("cpu", name, tmp_path / "run", "train.epochs=1")
     history = None if name == "herec" else {"user": ["new", 1], "item": [3, 4]}
     with simulator.watch(simulator.Audit()) as audit:
         runs = [trainer.load_run(tmp_path / "run", device) for device in ("cpu", "npu_sim")]
@@ -223,7 +271,7 @@ def test_a_host_copy_holds_until_its_tensor_changes():
 
 
 def test_a_simulated_run_resumes(tmp_path):
-    train_model("gcn", tmp_path, "train.epochs=1", "device=npu_sim")
+    train_on("npu_sim", "gcn", tmp_path, "train.epochs=1")
     assert trainer.resume(tmp_path, epochs=2)["epochs"] == 2
 
 
@@ -313,16 +361,18 @@ def test_a_relational_layer_s_launches_do_not_grow_with_the_types():
     assert counts == {2}
 
 
-def test_a_lightgcn_run_builds_few_kernels_and_knows_them_ahead(monkeypatch):
+def test_a_loaded_lightgcn_builds_few_kernels_and_knows_them_ahead(monkeypatch):
     from ops_ascend.backends.ascend import building, launch
 
-    monkeypatch.setattr(building, "built", set())
+    monkeypatch.setattr(building, "built", {})
     operators = set(LightGCN.operators) - LightGCN.unused_operators({})
     calls = [functools.partial(selfcheck.run, case, simulator.enable()) for case in selfcheck.cases_for(operators, 64)]
     made = set()
-    with listening(
-        lambda kernel, _, args, constants: made.add(launch.Launch(kernel, None, args, constants).specialisation())
-    ):
+
+    def note(kernel, programs, args, constants):
+        made.add(launch.Launch(kernel, None, args, constants).specialisation())
+
+    with mock.patch.object(torch.npu, "interpret", note):
         ahead = {x.specialisation() for x in building.unbuilt(calls)}
         assert not made
         for call in calls:
@@ -344,9 +394,12 @@ def test_kernels_are_built_side_by_side_after_the_first(monkeypatch):
         return mock.MagicMock() if number < 3 else 1 / 0
 
     started, together = [], threading.Barrier(2)
-    monkeypatch.setattr(building, "built", set())
+    monkeypatch.setattr(launch, "built", {})
+    monkeypatch.setattr(npu, "is_simulated", lambda _: False)
     monkeypatch.setattr(building.os, "cpu_count", lambda: 2)
     monkeypatch.setattr(torch.npu, "device", contextlib.nullcontext, raising=False)
-    launches = [launch.Launch(mock.Mock(warmup=warmup), simulator.enable(), (n,), {}) for n in range(4)]
+    launches = [
+        launch.Launch(mock.MagicMock(warmup=warmup, fn=lambda: 0), simulator.enable(), (n,), {}) for n in range(4)
+    ]
     assert len(list(building.build(launches))) == 4
-    assert building.built == {x.specialisation() for x in launches[:3]}
+    assert set(launch.built) == {x.specialisation() for x in launches[:3]}

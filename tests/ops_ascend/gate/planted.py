@@ -72,3 +72,11 @@ def in_a_chain(x, out, LANES: tl.constexpr):
     for _ in tl.static_range(3):
         values = tl.load(x + tl.max(values.to(tl.float32), 0).to(tl.int32) + lane)
     tl.store(out + lane, values)
+
+
+@triton.jit(do_not_specialize=["tasks"])
+def tasks_in_turn(x, out, tasks: tl.int64, LANES: tl.constexpr):
+    """It is right as it is compiled. The test takes flags out of its IR."""
+    for task in range(tasks):
+        lane = task * LANES + tl.arange(0, LANES)
+        tl.store(out + lane, tl.load(x + lane) * 2)

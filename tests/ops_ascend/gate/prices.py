@@ -6,6 +6,7 @@ docs/internals/cycle-model.md. Gowalla comes from GNN_ASCEND_DATA.
 
 import contextlib
 import json
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,13 @@ from ops_ascend import simulator
 from ops_ascend.backends import shapes
 from ops_ascend.npu import SIMULATED_CORES
 from tests.ops_ascend.gate.chip import Chip
+from tests.ops_ascend.gate.cycles.model import GUESSES, PEER_GUESSES
 from tests.support import need_data
 
 LIMITS = Path(__file__).with_name("prices.json")
 WIDTHS = (16, 48, 64, 128, 256)
 PEER = "DGL-Ascend's sum"
+MIDDLE, MIDDLE_PEER = list(GUESSES).index("middle"), list(PEER_GUESSES).index("middle")
 IN_THE_PLAIN_SHAPE = ("Sum", "Dot on edges", "`pdist`, both ways, a pair", "Sampling 10, a pick", "Walks, a step")
 
 
@@ -70,7 +73,7 @@ def others(host):
         ops.pdist(_x(512, width).requires_grad_()).sum().backward()
 
     return {
-        "Sum of bf16": ((64,), e, lambda w: ops.gspmm(g, "copy_lhs", "sum", _x(n, w, dtype=torch.bfloat16))),
+        "Sum of bf16": ((64, 256), e, lambda w: ops.gspmm(g, "copy_lhs", "sum", _x(n, w, dtype=torch.bfloat16))),
         "Weighted sum, 4 heads": ((48, 64), e, lambda w: ops.gspmm(g, "mul", "sum", _x(n, 4, w // 4), _x(e, 4, 1))),
         "Weighted sum of scalars": ((1,), e, lambda w: ops.gspmm(g, "mul", "sum", _x(n, w), _x(e, w))),
         "Max": ((64, 256), e, lambda w: ops.gspmm(g, "copy_lhs", "max", _x(n, w))),
@@ -101,13 +104,18 @@ def price(chip, call, width, units):
     return (np.sum(cycles, 0) * SIMULATED_CORES / units).round(1).tolist()
 
 
+def price_of_peer(chip, degrees, width):
+    """The same for each edge of DGL-Ascend's sum: a list like ours for each guess at its scalar work."""
+    cycles = [chip.model.dgl_ascend_sum(degrees, width, SIMULATED_CORES, guess) for guess in PEER_GUESSES.values()]
+    return (np.array(cycles) * SIMULATED_CORES / degrees.sum()).round(1).tolist()
+
+
 def measure(chip):
     """A graph's name, or "Other work" or "The plain shape" -> work -> width -> its price."""
     graphs, found = {"Gowalla": gowalla(), "Heavy hubs": heavy_hubs()}, {}
     for title, host in graphs.items():
         edges, degrees = host.num_edges, host.in_degrees().numpy()
-        peer = {w: chip.model.dgl_ascend_sum(degrees, w, SIMULATED_CORES) * SIMULATED_CORES / edges for w in WIDTHS}
-        found[title] = {PEER: {str(width): cycles.round(1).tolist() for width, cycles in peer.items()}}
+        found[title] = {PEER: {str(width): price_of_peer(chip, degrees, width) for width in WIDTHS}}
         for name, call in sums(host.to("npu")).items():
             found[title][name] = {str(width): price(chip, call, width, edges) for width in WIDTHS}
     host = graphs["Gowalla"]
@@ -130,8 +138,11 @@ def _row(*cells):
     return f"| {' | '.join(cells)} |"
 
 
-def _guesses(fast, middle, slow, form):
-    return f"{middle:{form}} ({fast:{form}}, {slow:{form}})"
+def _with_range(values, form):
+    """The value under the middle guesses, and the lowest and the highest under any."""
+    values = np.array(values)
+    middle = values[MIDDLE] if values.ndim == 1 else values[MIDDLE_PEER, MIDDLE]
+    return f"{middle:{form}} ({values.min():{form}} to {values.max():{form}})"
 
 
 def tables(prices):
@@ -139,20 +150,23 @@ def tables(prices):
     first = [_row("Graph", "Work", *(f"Width {width}" for width in WIDTHS)), "|---" * (2 + len(WIDTHS)) + "|"]
     for title in ("Gowalla", "Heavy hubs"):
         peer = prices[title][PEER]
-        first.append(_row(title, f"{PEER}, cycles an edge", *(_guesses(*x, ".0f") for x in peer.values())))
+        first.append(_row(title, f"{PEER}, cycles an edge", *(_with_range(x, ".0f") for x in peer.values())))
         for name, by_width in list(prices[title].items())[1:]:
-            first.append(_row("", name, *(_guesses(*np.divide(peer[w], x), ".2f") for w, x in by_width.items())))
+            first.append(_row("", name, *(_with_range(np.divide(peer[w], x), ".2f") for w, x in by_width.items())))
     second = [_row("Work", "Width: cycles", "In the plain shape"), "|---|---|---|"]
     for name, by_width in {"Sum": {"64": prices["Gowalla"]["Sum"]["64"]}, **prices["Other work"]}.items():
         both = by_width, prices["The plain shape"].get(name, {})
-        second.append(_row(name, *("; ".join(f"{w}: {_guesses(*x, '.0f')}" for w, x in y.items()) for y in both)))
+        second.append(_row(name, *("; ".join(f"{w}: {_with_range(x, '.0f')}" for w, x in y.items()) for y in both)))
     return "\n".join(first), "\n".join(second)
 
 
 def main():
     simulator.enable()
-    with contextlib.closing(Chip()) as chip:
-        found = measure(chip)
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Chip(folder)) as chip:
+        store(measure(chip))
+
+
+def store(found):
     groups = (
         f' "{title}": {{\n' + ",\n".join(f'  "{name}": {json.dumps(x)}' for name, x in group.items()) + "\n }"
         for title, group in found.items()

@@ -1,10 +1,15 @@
-"""Take launches through triton-ascend's JIT and Huawei's compiler, for a 910B, with no device.
+"""Take launches through triton-ascend's JIT and Huawei's compiler, for an Atlas A2, with no device.
 
 This runs in the compiler's own environment, which has no torch. It answers each line of JSON with one:
 
-    python replay.py COMPILER...
+    python replay.py FOLDER COMPILER...
+
+Processes with the same FOLDER share what they compile.
 """
 
+import contextlib
+import functools
+import gc
 import importlib
 import json
 import os
@@ -16,26 +21,23 @@ import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-WORK = tempfile.TemporaryDirectory()
-os.environ["TRITON_CACHE_DIR"] = WORK.name  # what it caches here is no real binary
-os.environ.pop("TRITON_INTERPRET", None)
-
-import triton  # noqa: E402
-from triton.backends import backends  # noqa: E402
-from triton.backends.ascend import compiler, driver  # noqa: E402
-from triton.backends.compiler import GPUTarget  # noqa: E402
+import triton
+from triton.backends import backends
+from triton.backends.ascend import compiler, driver
+from triton.backends.compiler import GPUTarget
+from triton.compiler import code_generator
 
 CHIP = "Ascend910B3"
 SWITCHES = "auto-multi-buffer", "auto-bind-sub-block", "hfusion-compile", "hivm-compile", "triton-kernel-compile"
-FOLDERS = {
-    "kernels": Path(__file__).parents[3] / "ops_ascend/backends/ascend/kernels",
-    "gate": Path(__file__).parent,
-}
+HOST_CODE = Path(__file__).parents[3] / "ops_ascend/backends/ascend"
+FOLDERS = {"kernels": HOST_CODE / "kernels", "host_code": HOST_CODE, "gate": Path(__file__).parent}
 WIDE_INTEGERS = r"tensor<(?:\d+x)+i(?:16|32|64)>"
 
 
 class Driver:
     """The few answers that the JIT needs from a device. It writes the launcher's source, which checks signatures."""
+
+    last_launch = None  # all that the C launcher would have got
 
     def __init__(self):
         self.utils = self
@@ -44,8 +46,11 @@ class Driver:
         def by_position(named):
             return {source.fn.arg_names.index(name): value for name, value in named.items()}
 
+        def launcher(*args):
+            Driver.last_launch = args
+
         driver.generate_npu_wrapper_src(by_position(source.constants), by_position(source.signature), metadata)
-        return lambda *_: None
+        return launcher
 
     def get_current_target(self):
         return GPUTarget("npu", CHIP, 0)
@@ -74,14 +79,26 @@ def keep_linalg(linalg, metadata, _):
     return compiler._parse_linalg_metadata(linalg, metadata)[0].encode()
 
 
-def lower(linalg, executable):
+def install_driver(cache):
+    """Let the JIT work with no device. What it stores in the folder `cache` is no real binary."""
+    os.environ["TRITON_CACHE_DIR"] = str(cache)
+    backends["ascend"].compiler.add_stages.__globals__["linalg_to_bin_enable_npu_compile_A2_A3"] = keep_linalg
+    driver.NPUUtils = Driver
+    triton.runtime.driver.set_active(Driver())
+
+
+def lower(linalg, executable, chip=CHIP):
     """Errors, scalar-loop warnings and the final IR. hivmc ships only with CANN, so the exit code says nothing."""
     modern = "1.0.0" not in executable
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.mlir").write_bytes(linalg)
-        flags = [f"--target={CHIP}", *(f"--enable-{name}=true" for name in SWITCHES), *["--save-temps=ir"] * modern]
+        # The 950 has a compiler of its own, beside this one. If its last stage fails, it tries again with fewer
+        # optimisations. So that stage gets a stand-in which succeeds.
+        Path(folder, "hivmc-a5").symlink_to("/bin/true")
+        path = os.pathsep.join([folder, os.path.dirname(executable), os.environ["PATH"]])
+        flags = [f"--target={chip}", *(f"--enable-{name}=true" for name in SWITCHES), *["--save-temps=ir"] * modern]
         command = [executable, "kernel.mlir", *flags, "--mlir-disable-threading", "-o", "kernel"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, env={**os.environ, "PATH": path})
         log = done.stdout + done.stderr
         final = Path(folder, "ir/module.hivm.opt.mlir")
         text = final.read_text() if final.exists() else ""
@@ -111,38 +128,56 @@ def argument(recorded):
     return recorded
 
 
-def answer(launch, executables, known):
+def lowered(kernel, chip, executables, folder):
+    """What the compilers make of a kernel. It is read from `folder` if a process has stored it there."""
+    stored = folder / f"{kernel.hash}-{chip}.json"
+    if stored.exists():
+        return json.loads(stored.read_text())
+    if chip != CHIP:
+        executables = [path for path in executables if "1.0.0" not in path]
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda path: lower(kernel.asm["npubin"], path, chip), executables))
+    errors, scalar, texts = zip(*results, strict=True)
+    result = {
+        "errors": [f"{path}: {error}" for path, found in zip(executables, errors, strict=True) for error in found],
+        "scalar": sum(scalar, []),
+        "hazards": hazards(kernel),
+        "ir": "".join(texts),
+    }
+    unfinished = stored.with_suffix(f".{os.getpid()}")
+    unfinished.write_text(json.dumps(result))
+    unfinished.replace(stored)
+    return result
+
+
+def answer(launch, executables, folder):
     function = getattr(importlib.import_module(launch["module"]), launch["kernel"])
+    args = list(map(argument, launch["args"]))
     try:
-        kernel = function[(1,)](*map(argument, launch["args"]), **launch["constants"])
+        kernel = function[(7,)](*args, **launch["constants"])
     except Exception as error:
         return {"hash": repr(launch), "errors": [f"{error}\n{error.__cause__}"], "scalar": [], "hazards": [], "ir": ""}
-    if kernel.hash not in known:
-        with ThreadPoolExecutor() as pool:
-            errors, scalar, texts = zip(
-                *pool.map(lambda path: lower(kernel.asm["npubin"], path), executables), strict=True
-            )
-        errors = [f"{path}: {error}" for path, found in zip(executables, errors, strict=True) for error in found]
-        known[kernel.hash] = {
-            "errors": errors,
-            "scalar": sum(scalar, []),
-            "hazards": hazards(kernel),
-            "ir": "".join(texts),
-        }
-    return {"hash": kernel.hash, **known[kernel.hash]}
+    by_the_jit, Driver.last_launch = Driver.last_launch, None
+    direct_call = importlib.import_module("host_code.direct_call")
+    direct_call.compile_for_direct_calls(function, args, launch["constants"])(7, args)
+    result = lowered(kernel, launch["chip"] or CHIP, executables, folder)
+    return {"hash": kernel.hash, "direct call is the same": Driver.last_launch == by_the_jit, **result}
 
 
-def main(*executables):
-    for name, folder in FOLDERS.items():
+def main(folder, *executables):
+    for name, path in FOLDERS.items():
         sys.modules[name] = types.ModuleType(name)
-        sys.modules[name].__path__ = [str(folder)]
-    backends["ascend"].compiler.add_stages.__globals__["linalg_to_bin_enable_npu_compile_A2_A3"] = keep_linalg
-    driver.NPUUtils = Driver
-    triton.runtime.driver.set_active(Driver())
-    answers, known = os.fdopen(os.dup(1), "w"), {}
+        sys.modules[name].__path__ = [str(path)]
+    install_driver(Path(folder, "triton"))
+    # The JIT would read and tokenise a helper's source anew for each call of it.
+    code_generator.get_jit_fn_file_line = functools.cache(code_generator.get_jit_fn_file_line)
+    # And it would set up filters of warnings at each node of the source.
+    code_generator.warnings = types.SimpleNamespace(catch_warnings=contextlib.nullcontext, simplefilter=lambda *_: None)
+    gc.freeze()
+    answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever the compilers print
     for line in sys.stdin:
-        print(json.dumps(answer(json.loads(line), executables, known)), file=answers, flush=True)
+        print(json.dumps(answer(json.loads(line), executables, Path(folder))), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -3,15 +3,16 @@
 import collections
 import contextlib
 import json
+import re
 
 import pytest
 import torch
 
 from tests.ops_ascend.gate.chip import Chip, compilers, unreached
-from tests.ops_ascend.gate.inputs import cases_in_every_shape
+from tests.ops_ascend.gate.inputs import cases_in_every_shape, cases_with_several_tasks
 from tests.ops_ascend.gate.ir.executor import execute, global_memory
 from tests.ops_ascend.gate.ir.memory import Fault
-from tests.support import cold_python, need, need_simulator
+from tests.support import need, need_simulator, python
 
 pytestmark = pytest.mark.ascend
 # Scalar loops that stay, by kernel, each with its reason.
@@ -19,17 +20,17 @@ SCALAR_LOOPS = {}
 
 
 @pytest.fixture(scope="module")
-def chip():
+def chip(compiled_folder):
     need(len(compilers()) == 2, "the Ascend compilers are not set up; run `make test-ascend` on Linux")
-    with contextlib.closing(Chip()) as chip:
+    with contextlib.closing(Chip(compiled_folder)) as chip:
         yield chip
 
 
 @pytest.fixture(scope="module")
-def executed(chip, tmp_path_factory):
+def executed(chip, compiled_folder, tmp_path_factory):
     need_simulator()
     report = tmp_path_factory.mktemp("gate") / "compiled.json"
-    cold_python("-m", "tests.ops_ascend.gate.interpret", report, "compiled")
+    python("-m", "tests.ops_ascend.gate.interpret", report, compiled_folder, "compiled")
     return json.loads(report.read_text())
 
 
@@ -38,9 +39,18 @@ def compiled(executed):
     return executed["variants"]
 
 
-@pytest.mark.parametrize("name", [name for name, _, _ in cases_in_every_shape()])
-def test_compiled_code_equals_reference_within_its_buffers(executed, name):
+@pytest.mark.parametrize("name", [name for name, _, _ in (*cases_in_every_shape(), *cases_with_several_tasks())])
+def test_compiled_code_equals_reference_within_its_buffers_and_with_no_race(executed, name):
     assert executed["problems"][name] is None
+
+
+def test_every_program_of_a_reduction_had_several_tasks(executed):
+    reductions = [name for name, _, _ in cases_with_several_tasks() if name.startswith(("gspmm", "propagate"))]
+    assert min(executed["tasks"][name] for name in reductions) >= 2
+
+
+def test_the_direct_call_gives_the_launcher_what_the_jit_does(compiled):
+    assert all(variant["direct call is the same"] for variant in compiled)
 
 
 def test_operators_use_only_what_torch_npu_has(executed):
@@ -106,9 +116,35 @@ def test_a_wrong_instruction_gives_wrong_values(chip):
         assert out.tolist() == [wanted] * 64
 
 
-@pytest.mark.parametrize(("dropped", "message"), [("set_flag", "never sets"), ("wait_flag", "leaves a flag set")])
-def test_flags_must_balance(chip, dropped, message):
+@pytest.mark.parametrize(("copies", "message"), [(0, "never sets"), (2, "leaves a flag set")])
+def test_flags_must_balance(chip, copies, message):
+    x = torch.zeros(64, dtype=torch.int32)
+    text = chip.compile("gate.planted", "clean", [x, x], {"LANES": 64})["ir"]
+    with pytest.raises(Fault, match=message):
+        execute(
+            re.sub(r".*set_flag.*\n", lambda line: line[0] * copies, text), 1, [global_memory(x.numpy(), "i32")] * 2
+        )
+
+
+def test_a_race_that_needs_a_second_task_is_seen(chip):
+    """Without the flags from the stores, a task's result may be overwritten before it has left."""
+    x, out = torch.arange(256, dtype=torch.int32), torch.zeros(256, dtype=torch.int32)
+    text = chip.compile("gate.planted", "tasks_in_turn", [x, out, 4], {"LANES": 64})["ir"]
+    racing = re.sub(r".*_flag\[<PIPE_MTE3>, .*\n", "", text)
+
+    def run(code, tasks):
+        execute(code, 1, [global_memory(x.numpy(), "i32"), global_memory(out.numpy(), "i32"), tasks])
+
+    run(text, 4)
+    assert out.tolist() == (2 * x).tolist()
+    run(racing, 1)
+    with pytest.raises(Fault, match="a race"):
+        run(racing, 4)
+
+
+@pytest.mark.parametrize("pipes", ["<PIPE_MTE2>, <PIPE_V>", "<PIPE_V>, <PIPE_MTE3>"])
+def test_a_read_that_does_not_wait_for_its_value_is_seen(chip, pipes):
     x = torch.zeros(64, dtype=torch.int32)
     lines = chip.compile("gate.planted", "clean", [x, x], {"LANES": 64})["ir"].splitlines()
-    with pytest.raises(Fault, match=message):
-        execute("\n".join(x for x in lines if dropped not in x), 1, [global_memory(x.numpy(), "i32")] * 2)
+    with pytest.raises(Fault, match="a race: .* reads"):
+        execute("\n".join(line for line in lines if pipes not in line), 1, [global_memory(x.numpy(), "i32")] * 2)

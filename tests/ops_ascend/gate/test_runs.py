@@ -6,16 +6,16 @@ from pathlib import Path
 
 import pytest
 
-import trainer
-from tests.support import cold_python, need_data, need_simulator, python, torchrun
-from tests.trainer.contract import MODELS, train_model
+from tests.support import need_simulator, python
+from tests.trainer.contract import train_model
 
 pytestmark = pytest.mark.ascend
 
 
-def test_on_the_simulator():
+@pytest.mark.parametrize("pattern", ["on_the_simulator.py", "*_on_the_simulator.py"])
+def test_on_the_simulator(pattern):
     need_simulator()
-    assert " passed" in cold_python("-m", "pytest", "-q", *Path(__file__).parent.glob("*on_the_simulator.py"))
+    assert " passed" in python("-m", "pytest", "-q", *sorted(Path(__file__).parent.glob(pattern)))
 
 
 def test_a_process_that_has_trained_on_the_cpu_can_simulate(tmp_path):
@@ -24,29 +24,19 @@ def test_a_process_that_has_trained_on_the_cpu_can_simulate(tmp_path):
     assert "ascend" in python("-c", f"from tests.trainer.contract import train_model; {runs}", cwd=tmp_path)
 
 
-def test_simulated_ranks_share_rows_and_follow_the_cpu(tmp_path):
+def test_simulated_ranks_are_checked_and_follow_the_cpu(tmp_path):
     need_simulator()
     settings = "train.epochs=2", "model.group=10"
-    words = *MODELS["lightgcn rows"], *settings, "device=npu_sim", "run_dir=run"
-    output = cold_python(*torchrun(2), "-m", "trainer", *words, cwd=tmp_path)
-    two = json.loads((tmp_path / "run/metrics.json").read_text())
+    output = python("-m", "tests.ops_ascend.gate.two_ranks", *settings, cwd=tmp_path)
     cpu = train_model("lightgcn rows", tmp_path / "cpu", *settings, "device=cpu", "train.shard=width")
-    assert (two["ranks"], two["backend"]) == (2, "ascend") and two["loss"] == pytest.approx(cpu["loss"], abs=1e-3)
-    assert two["test"] == pytest.approx(cpu["test"], abs=0.02)
-    report = two["simulation"]
+    for layout in ("rows", "width"):
+        two = json.loads((tmp_path / layout / "metrics.json").read_text())
+        assert (two["ranks"], two["backend"], two["throughput"]) == (2, "ascend", None)
+        assert two["loss"] == pytest.approx(cpu["loss"], abs=1e-3)
+        assert two["test"] == pytest.approx(cpu["test"], abs=0.02)
+    report = json.loads((tmp_path / "rows/metrics.json").read_text())["simulation"]
     assert report["step_fallbacks"] == report["other_fallbacks"] == {} and not report["waits_per_step"]
     assert "would fall back to the CPU in training steps: none" in output and "waits for the host per step: 0" in output
-    assert (
-        re.search(r"enqueues per step: [\d.]+ torch operators and 4 Triton kernels", output) and not two["throughput"]
-    )
-
-
-def test_lightgcn_follows_the_cpu_through_the_slices(tmp_path):
-    need_simulator(), need_data("lastfm")
-    words = "model=lightgcn", "dataset=lastfm", "model.layers=2", "train.epochs=1", "train.batch_size=22000"
-    cold_python("-m", "trainer", *words, "device=npu_sim", "run_dir=simulated", cwd=tmp_path)
-    simulated = json.loads((tmp_path / "simulated/metrics.json").read_text())
-    cpu = trainer.train(trainer.configure(*words, "device=cpu", f"run_dir={tmp_path / 'cpu'}"))
-    assert simulated["loss"] == pytest.approx(cpu["loss"], abs=1e-5)
-    assert simulated["test"] == pytest.approx(cpu["test"], abs=1e-3)
-    assert simulated["simulation"]["launches_per_step"] == 8  # four hops, of two levels each
+    assert re.search(r"enqueues per step: [\d.]+ torch operators and 4 Triton kernels", output)
+    assert output.count("The first step agrees") == 2
+    assert re.findall(r"Warning: (rank \d): .* 'slices' for rows gives way", output) == ["rank 1"]

@@ -1,18 +1,21 @@
-/* The clocks of one 910B vector core. This is a model: it computes no floats, and its cycles are not times.
+/* The clocks of one vector core of an Atlas A2. This is a model: it computes no floats, and its cycles are not times.
 
-   Every pipe runs its instructions in order from a queue without limit, and the scalar unit issues them all.
+   Every pipe runs its instructions in order from a queue, and the scalar unit issues them all.
    Scalar loads always hit their cache, and cores do not compete for memory. Each of the guesses has clocks of its own. */
 
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
 
-enum { SCALAR = 0, VECTOR = 1, FETCH = 4, STORE = 5, ALL = 6, PIPES = 8, EVENTS = 8, GUESSES = 3, ARRAYS = 64 };
-static const double BYTES_A_CYCLE = 58.6, RAGGED_CYCLES = 16;
+enum { SCALAR = 0, VECTOR = 1, FETCH = 4, STORE = 5, ALL = 6, PIPES = 8, EVENTS = 8, GUESSES = 2, ARRAYS = 64 };
+/* Huawei's figures, from the cost model of PyPTO: framework/src/cost_model/simulation_ca/A2A3/model/. */
+static const double BYTES_A_CYCLE = 87, FETCH_LATENCY = 351, STORE_LATENCY = 207, SCALAR_CYCLES = 2;
+enum { QUEUE_LENGTH = 32 };
+static const double RAGGED_CYCLES = 16;  /* a guess: what an addition costs more if it ends within a repeat */
 
-typedef struct { double instruction, latency, least_dma; } Guess;
 typedef struct {
-    Guess guess;
+    double least_dma;      /* the guess: the cycles for which even the smallest DMA occupies its pipe */
+    double started[PIPES][QUEUE_LENGTH];  /* when a pipe began each of its latest instructions */
     double ready[PIPES];   /* when a pipe can start its next instruction */
     double done[PIPES];    /* when the results of all that it was given have arrived */
     int streaming;         /* whether the vector unit is under way, so that an instruction needs no start */
@@ -22,6 +25,7 @@ typedef struct { char *start, *stop; int64_t holds_ids; } Array;
 
 static Clocks clocks[GUESSES];
 static Array arrays[ARRAYS];
+static uint64_t issued[PIPES];
 static int64_t array_count, program, control, mask;
 #define EACH_GUESS for (Clocks *c = clocks; c < clocks + GUESSES; c++)
 
@@ -29,9 +33,9 @@ static int64_t array_count, program, control, mask;
 
 void set_arrays(const Array *given, int64_t count) { memcpy(arrays, given, (array_count = count) * sizeof *given); }
 
-void start_program(int64_t number, const Guess *guesses) {
+void start_program(int64_t number, const double *guesses) {
     memset(clocks, 0, sizeof clocks);
-    EACH_GUESS c->guess = guesses[c - clocks];
+    EACH_GUESS c->least_dma = guesses[c - clocks];
     program = number, control = mask = 0;
 }
 
@@ -54,14 +58,22 @@ void set_control(int64_t bits) { control = bits; }
 int64_t set_bit(int64_t bits, int64_t place) { return bits | 1LL << place; }
 int64_t clear_bit(int64_t bits, int64_t place) { return bits & ~(1LL << place); }
 void set_mask(int64_t upper_half, int64_t bits) { if (!upper_half) mask = bits; }
-void scalar(int64_t instructions) { EACH_GUESS c->ready[SCALAR] += instructions * c->guess.instruction; }
+void scalar(int64_t instructions) { EACH_GUESS c->ready[SCALAR] += instructions * SCALAR_CYCLES; }
+
+/* Put an instruction in a pipe's queue, and say when it starts. The scalar unit waits while that queue is full. */
+static double enqueue(Clocks *c, int pipe) {
+    double *place = &c->started[pipe][issued[pipe] % QUEUE_LENGTH];
+    c->ready[SCALAR] = fmax(c->ready[SCALAR], *place);
+    return *place = fmax(c->ready[pipe], c->ready[SCALAR]);
+}
 
 static void occupy_vector(double start, double body, double drain) {
     EACH_GUESS {
         if (c->ready[SCALAR] > finish_of(c, VECTOR)) c->streaming = 0;
-        c->ready[VECTOR] = fmax(c->ready[VECTOR], c->ready[SCALAR]) + body + (c->streaming ? 0 : start);
+        c->ready[VECTOR] = enqueue(c, VECTOR) + body + (c->streaming ? 0 : start);
         c->done[VECTOR] = c->ready[VECTOR] + drain, c->streaming = 1;
     }
+    issued[VECTOR]++;
 }
 
 /* The top byte of `config` counts the repeats, unless a control bit makes the mask a count of elements. */
@@ -75,9 +87,10 @@ void copy_within(int64_t config) { occupy_vector(0, 1 + (config >> 4 & 0xfff) * 
 
 static void occupy_dma(int pipe, double bytes) {
     EACH_GUESS {
-        c->ready[pipe] = fmax(c->ready[pipe], c->ready[SCALAR]) + fmax(c->guess.least_dma, bytes / BYTES_A_CYCLE);
-        c->done[pipe] = c->ready[pipe] + c->guess.latency;
+        c->ready[pipe] = enqueue(c, pipe) + fmax(c->least_dma, bytes / BYTES_A_CYCLE);
+        c->done[pipe] = c->ready[pipe] + (pipe == FETCH ? FETCH_LATENCY : STORE_LATENCY);
     }
+    issued[pipe]++;
 }
 
 static const Array *array_with(const char *start, int64_t bytes) {
@@ -126,19 +139,20 @@ void barrier(int64_t pipe) {
 }
 
 /* The peer: DGL-Ascend 0.0.3's fp32 sum over a range of rows, as we read its source. It fetches all of a row's
-   neighbours into one of two buffers, and then adds them one by one. It is charged no barrier and no host copy. */
-void dgl_ascend_sum(const int64_t *indptr, int64_t first, int64_t stop, int64_t width) {
-    enum { EACH_ROW = 60, EACH_FETCH = 10, EACH_ADD = 12 };  /* scalar instructions */
+   neighbours into one of two buffers, and then adds them one by one. It is charged no barrier and no host copy.
+   Its scalar instructions for each row, each fetch and each addition are guesses. */
+void dgl_ascend_sum(const int64_t *indptr, int64_t first, int64_t stop, int64_t width,
+                    int64_t each_row, int64_t each_fetch, int64_t each_add) {
     set_control(1LL << 56), set_mask(0, width);
     for (int64_t row = first; row < stop; row++) {
         int64_t degree = indptr[row + 1] - indptr[row], buffer = row % 2;
-        scalar(EACH_ROW);
+        scalar(each_row);
         wait_flag(STORE, VECTOR, buffer);
         vector(11, 1, 13, 64, 0, 0);
         wait_flag(VECTOR, FETCH, buffer);
-        for (int64_t k = 0; k < degree; k++) scalar(EACH_FETCH), occupy_dma(FETCH, 4 * width);
+        for (int64_t k = 0; k < degree; k++) scalar(each_fetch), occupy_dma(FETCH, 4 * width);
         set_flag(FETCH, VECTOR, 0), wait_flag(FETCH, VECTOR, 0);
-        for (int64_t k = 0; k < degree; k++) scalar(EACH_ADD), vector(10, 2, 14, 64, 1, 0);
+        for (int64_t k = 0; k < degree; k++) scalar(each_add), vector(10, 2, 14, 64, 1, 0);
         set_flag(VECTOR, FETCH, buffer), set_flag(VECTOR, STORE, 0), wait_flag(VECTOR, STORE, 0);
         occupy_dma(STORE, 4 * width);
         set_flag(STORE, VECTOR, buffer);

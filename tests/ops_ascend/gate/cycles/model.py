@@ -9,8 +9,10 @@ import numpy as np
 from tests.ops_ascend.gate.cycles import linking
 from tests.ops_ascend.gate.ir.memory import UNIFIED_BUFFER
 
-# What nobody publishes, in cycles: a scalar instruction, a DMA's latency, and the least that a DMA takes.
-GUESSES = {"fast": (0.5, 100, 4), "middle": (1, 250, 10), "slow": (1.5, 500, 30)}
+# What nobody publishes: the least cycles that a DMA takes,
+GUESSES = {"middle": 10, "slow": 60}
+# and the scalar instructions of DGL-Ascend's sum for each row, each fetch and each addition. Ours are counted.
+PEER_GUESSES = {"lean": (30, 6, 4), "middle": (60, 10, 12), "heavy": (100, 20, 16)}
 
 
 def _address(array):
@@ -57,13 +59,13 @@ class CycleModel:
         words = [ctypes.c_int64(word) for word in (*words, programs, 1, 1)]
         return self._slowest(programs, lambda _: kernel(*words))
 
-    def dgl_ascend_sum(self, degrees, width, programs):
+    def dgl_ascend_sum(self, degrees, width, programs, instructions):
         """The same for the peer, which gives each core a run of whole rows with an equal share of the edges."""
         indptr = np.append(0, np.cumsum(degrees, dtype=np.int64))
         cuts = np.append(np.searchsorted(indptr, np.arange(programs) * indptr[-1] / programs), len(degrees))
 
         def run(program):
-            rest = (ctypes.c_int64(int(x)) for x in (cuts[program], cuts[program + 1], width))
+            rest = (ctypes.c_int64(int(x)) for x in (cuts[program], cuts[program + 1], width, *instructions))
             self.clocks.dgl_ascend_sum(_address(indptr), *rest)
 
         return self._slowest(programs, run)

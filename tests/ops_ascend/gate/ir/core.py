@@ -1,12 +1,12 @@
-"""One vector core: its flags, and the library calls of the final IR as we read their names. It shows no race."""
+"""One vector core: its memory and pipes, and the library calls of the final IR as we read their names."""
 
-import collections
 import functools
 import re
 
 import numpy as np
 
 from tests.ops_ascend.gate.ir.memory import Fault, UnifiedBuffer, View
+from tests.ops_ascend.gate.ir.pipes import Pipes
 
 UNARY = {
     "vabs": np.abs,
@@ -59,7 +59,7 @@ def meaning(name):
     word = name.partition("_")[0]
     stem = word if word in UNARY | BINARY else word.removesuffix("s")  # the form that takes a scalar
     if name.startswith("load_gm_to_ubuf"):
-        return _elementwise(lambda x: x, 1)
+        return lambda source, target, *_: target.copy_from(source)
     if name.startswith("store_ubuf_to_gm"):
         return _store
     if word in ("copy", "broadcast"):
@@ -79,28 +79,34 @@ def meaning(name):
     raise NotImplementedError(f"the library function {name}")
 
 
+@functools.cache
+def pipe_of(name):
+    """The pipe that runs a library function."""
+    if name.startswith("load_gm_to_ubuf"):
+        return "MTE2"
+    return "MTE3" if name.startswith("store_ubuf_to_gm") else "V"
+
+
 class Core:
+    """Every instruction is done when it returns. `pipes` says whether the chip would keep that order."""
+
     def __init__(self, number):
-        self.number, self.buffer, self.flags = number, UnifiedBuffer(), collections.Counter()
+        self.number = number
+        self.pipes = Pipes()
+        self.buffer = UnifiedBuffer(self.pipes)
+        self.set_flag = self.pipes.set_flag
+        self.wait_flag = self.pipes.wait_flag
+        self.pipe_barrier = self.pipes.barrier
+        self.finish = self.pipes.finish
 
     def call(self, name, *args):
+        pipes = self.pipes
+        pipes.current, pipes.instruction = pipe_of(name), name
         meaning(name)(*args)
+        pipes.current, pipes.instruction = "S", "a scalar access"
 
     def load(self, view, index):
+        if view.kind in ("i32", "i64"):
+            return view.integer_at(index)
         value = view.cell(index).read()[0]
         return value.item() if view.kind[0] == "i" else value
-
-    def set_flag(self, source, target, event):
-        self.flags[source, target, event] += 1
-
-    def wait_flag(self, source, target, event):
-        if not self.flags[source, target, event]:
-            raise Fault(f"{target} waits for a flag that {source} never sets")
-        self.flags[source, target, event] -= 1
-
-    def pipe_barrier(self, pipe):
-        """Here every instruction is done when it returns."""
-
-    def finish(self):
-        if any(self.flags.values()):
-            raise Fault("it leaves a flag set")

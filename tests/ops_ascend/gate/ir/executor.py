@@ -54,6 +54,8 @@ def _expression(op, operands, kind, maps):
     first = operands.strip().partition("[")[0].strip()
     if op == "arith.constant":
         return _constant(operands.strip(), result or "i1")
+    if op in ("arith.extsi", "arith.index_cast") and result in ("index", "i64"):
+        return names[0]  # the value fits
     if dialect == "arith" and name in INTEGER | FLOAT:
         return _as(result, (INTEGER | FLOAT)[name].format(*names))
     if op in ("arith.cmpi", "arith.cmpf"):
