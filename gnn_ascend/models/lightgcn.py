@@ -12,7 +12,7 @@ from torch import Tensor
 from gnn_ascend.errors import require_at_least, require_at_most, require_choice, require_positive
 from gnn_ascend.models.base import Folding, GraphEmbeddingModel, Losses
 from gnn_ascend.models.layers.adaptive_temperature import user_logit_scales
-from gnn_ascend.models.layers.propagation import HopSettings
+from gnn_ascend.models.layers.propagation import HopSettings, half_saves_time
 from gnn_ascend.models.layers.relatives import Relatives
 from gnn_ascend.models.layers.spectral_start import spectral_start
 from gnn_ascend.models.losses import bpr, default_temperature, group_sizes, sampled_softmax, sum_loss_in_parts
@@ -47,7 +47,7 @@ class LightGCN(GraphEmbeddingModel):
         smoothing: the rounds of subspace iteration that turn the initial embeddings toward the graph's leading
             eigenvectors, from 0 to 1000. 0 leaves them random.
         half: whether propagation gathers rows in bfloat16. Weights and sums stay in float32.
-            None does so in training steps alone, once the embeddings hold 2²¹ values.
+            None does so in training steps alone, once the embeddings hold 2²¹ values, and never on an NPU.
         relatives: how far an item's vector is drawn toward the mean of the items that share its relations, from 0
             (off). An item with no training pair (cold start) has only that mean, and those items' popularity.
     """
@@ -68,7 +68,7 @@ class LightGCN(GraphEmbeddingModel):
             settings: the model's settings, which are the keys under `model` in the config.
 
         Returns:
-            Names from the class's `operators`, the list of graph operators that are checked before a first run on an
+            Names from the class's `operators`, the list of graph operators that a loaded run checks on an
             accelerator.
         """
         if settings.get("include_input"):
@@ -155,7 +155,8 @@ class LightGCN(GraphEmbeddingModel):
         Returns:
             The (*rows.shape, dim) vectors, and `l2` / 2 times the sum of the squared embeddings of those nodes.
         """
-        vectors, inputs = self.propagation.lookup(self.local_embedding, rows, self.training_hops, bool(self.l2))
+        hops = self.training_hops if half_saves_time(rows.device) else self.hops
+        vectors, inputs = self.propagation.lookup(self.local_embedding, rows, hops, bool(self.l2))
         penalty = 0.0 if inputs is None else self.l2 / 2 * inputs.square().sum()
         return vectors.view(*rows.shape, -1), penalty
 
@@ -165,7 +166,10 @@ class LightGCN(GraphEmbeddingModel):
         `negatives` holds a negative item for each pair with BPR, and is None with softmax.
         """
         vectors, penalty = self.lookup(self.rows(users, items, negatives))
-        return (self.objective(vectors, users, self.groups(len(users))) + penalty) / len(users)
+        loss = self.objective(vectors, users, self.groups(len(users)))
+        if isinstance(penalty, Tensor) or penalty:  # adding 0 would cost an accelerator an operator
+            loss = loss + penalty
+        return loss / len(users)
 
     def groups(self, samples: int) -> list[int]:
         """Return the sizes of the groups into which a batch of `samples` pairs is split for in-batch negatives."""

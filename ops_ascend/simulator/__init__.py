@@ -5,7 +5,7 @@ tensors on different devices do not mix. Call `enable()` to get the device, and 
 of it.
 """
 
-from ops_ascend.simulator.audit import Audit, watch
+from ops_ascend.simulator.audit import Audit, unwatched, watch
 from ops_ascend.simulator.runtime import enable
 
-__all__ = ["Audit", "enable", "watch"]
+__all__ = ["Audit", "enable", "unwatched", "watch"]

@@ -72,6 +72,17 @@ def watch(audit: Audit) -> Iterator[Audit]:
         _active_audits.pop()
 
 
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """Keep the work of a `with` block out of the audits of all open `watch` blocks."""
+    suspended = _active_audits.copy()
+    _active_audits.clear()
+    try:
+        yield
+    finally:
+        _active_audits[:] = suspended
+
+
 def record_operator(func: Any, args: tuple, kwargs: dict[str, Any]) -> None:
     """Count one call of a torch operator on the simulated NPU, in the `Audit` of every open `watch` block.
 

@@ -19,7 +19,8 @@ from gnn_ascend.log import log
 from ops_ascend import devices, npu, simulator
 from trainer.config.settings import Config
 from trainer.parallel.world import World, join
-from trainer.preflight.readiness import announce_device, check_kernels
+from trainer.preflight.device_check import checking_device
+from trainer.preflight.readiness import announce_device, check_model
 from trainer.preflight.simulation import Simulation
 from trainer.problems.problem import Problem
 from trainer.problems.registry import problem_of
@@ -32,6 +33,7 @@ from trainer.training import hosts
 from trainer.training.building import new_task
 from trainer.training.finish import finish
 from trainer.training.loop import Loop, Watch
+from trainer.training.precompile import precompile_kernels
 from trainer.training.prepared import load_data
 from trainer.training.settings import announce_tuned, require_validation, unused_in_training, warn_of_unused
 from trainer.training.state import State
@@ -152,7 +154,7 @@ def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
         environment["launch"] = hosts.launch_ids(world)
         job = _resume_if_restarted(job, environment["launch"], world)
         world.run_or_fail_all(lambda: _claim_folder(job, stack) if world.is_main else None)
-        check_kernels(spec, world, stored=bool(job.resumed or job.origin))
+        check_model(spec, world, stored=bool(job.resumed or job.origin))
 
         start = time.perf_counter()
         data = hosts.load_on_all_ranks(job.load_data, world)
@@ -160,6 +162,8 @@ def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
         if not len(data.valid):
             require_validation(problem, job.in_a_sweep)
 
+        precompile_kernels(problem, data, world)
+        check = stack.enter_context(checking_device(world))
         simulation = Simulation() if npu.is_simulated(world.device) else None
         if simulation:
             stack.enter_context(simulator.watch(simulation.run))
@@ -181,6 +185,7 @@ def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
 
         loop = Loop(config, state, folder, board, simulation)
         loop.watch = job.watch
+        loop.check = check
         try:
             if simulation:
                 simulation.warn_if_slow(loop.task.first_epoch_edges())

@@ -25,8 +25,8 @@ class Model(nn.Module, ABC):
         num_arguments: how many of the constructor's first parameters the problem fills from the data.
         uses: what the model needs and can do. A recommender may list "relations", "metapaths" and "sequences", and
             finds them in `model_data`. `NodeModel` explains the words for node models.
-        operators: the functions of `ops_ascend` that the model calls, which are checked before its first run on an
-            accelerator. None checks them all.
+        operators: the functions of `ops_ascend` that the model calls, which a loaded run checks before it first
+            answers on an accelerator. None checks them all. Training checks its own calls instead.
         model_data: the data that the model gets beyond its constructor's arguments, such as relations.
     """
 
