@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -41,6 +42,30 @@ def _faster_interpreter() -> Iterator[None]:
         yield
 
 
+@functools.cache
+def _interpreted(function: Callable[..., Any]) -> Any:
+    """Return the interpreter's version of the Python function behind a `triton.jit` function."""
+    from triton.runtime.interpreter import InterpretedFunction
+
+    return InterpretedFunction(function)
+
+
+@contextmanager
+def _interpreting_every_function() -> Iterator[None]:
+    """Let a kernel in the interpreter call `triton.jit` functions that were defined for the compiler.
+
+    Those are all that were defined before the simulator was enabled. They include Triton's own, such as `tl.sum`, if a
+    library has imported Triton, as PyG does.
+    """
+    from triton.runtime.jit import JITFunction
+
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return _interpreted(self.fn)(*args, **kwargs)
+
+    with mock.patch.object(JITFunction, "__call__", call):
+        yield
+
+
 class SimulatedDeviceModule:
     """The object that stands in for torch_npu's `torch.npu` when the NPU is simulated. There is one device, npu:0.
 
@@ -70,8 +95,8 @@ class SimulatedDeviceModule:
             listener(kernel, programs, args, constants)
         host_args = [tensor.unwrap_strictly(arg) for arg in args]
         # NumPy's warnings would be false alarms: masked lanes hold anything, and hashes are meant to wrap.
-        with _faster_interpreter(), np.errstate(all="ignore"):
-            kernel[(programs,)](*host_args, **constants)
+        with _faster_interpreter(), _interpreting_every_function(), np.errstate(all="ignore"):
+            _interpreted(kernel.fn)[(programs,)](*host_args, **constants)
 
     def is_available(self) -> bool:
         return True

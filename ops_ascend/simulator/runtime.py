@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import sys
 
 import torch
 from torch.utils import backend_registration
 
 from ops_ascend.install import Unavailable
-from ops_ascend.simulator import autocast, pinned_memory, recurrent, tensor
+from ops_ascend.simulator import autocast, lazy, loading, pinned_memory, recurrent, tensor
 from ops_ascend.simulator.device_module import SimulatedDeviceModule
 
 _libraries: list[torch.library.Library] = []  # kept because torch drops a library's kernels when it is freed
@@ -22,7 +21,7 @@ def enable() -> torch.device:
     Call it in each thread that trains. A second call in the same thread changes nothing.
 
     Raises:
-        Unavailable: If torch_npu is loaded, torch is too old, or Triton is missing or already loaded as a compiler.
+        Unavailable: If torch_npu is loaded, torch is too old, or Triton is missing.
     """
     already_registered = hasattr(torch, "npu") and getattr(torch.npu, "simulated", False)
     if not already_registered:
@@ -42,8 +41,6 @@ def _check_requirements() -> None:
         raise Unavailable(f"the simulated NPU needs a newer torch than {torch.__version__}, such as 2.13")
     if importlib.util.find_spec("triton") is None:
         raise Unavailable("the simulated NPU needs Triton; install the extra `sim`")
-    if "triton" in sys.modules and os.environ.get("TRITON_INTERPRET") != "1":
-        raise Unavailable("Triton is already loaded; start a new process, or set TRITON_INTERPRET=1, to simulate")
 
 
 def _load_triton_interpreter() -> None:
@@ -64,3 +61,5 @@ def _register_with_torch() -> None:
     autocast.register(aten_library, fallback_library)
     recurrent.register(aten_library)
     pinned_memory.register(aten_library)
+    lazy.register()
+    loading.register()

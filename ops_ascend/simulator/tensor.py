@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import OrderedDict
 from functools import partial
 from typing import Any
 
@@ -41,6 +42,29 @@ class SimulatedTensor(Tensor):
     def __repr__(self) -> str:  # type: ignore[override]
         return f"{self.host!r} on the simulated npu"
 
+    def __format__(self, format_spec: str) -> str:
+        """Format a tensor with no dimensions as its number, which torch does only for its own class of tensor."""
+        if self.dim() == 0:
+            return format(self.detach().item(), format_spec)
+        return object.__format__(self, format_spec)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Pickle the tensor as a CPU tensor and its device, which `torch.load` accepts with `weights_only=True`."""
+        if isinstance(self, torch.nn.Parameter):
+            return torch._utils._rebuild_parameter, (self.detach(), self.requires_grad, OrderedDict())
+        arguments = (self.detach().cpu(), self.dtype, str(DEVICE), self.requires_grad)
+        return torch._utils._rebuild_device_tensor_from_cpu_tensor, arguments
+
+    @property
+    def data(self) -> Tensor:
+        return super().data
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        """Take over another tensor's values, as `module.half()` makes each parameter do."""
+        Tensor.data.__set__(self, value)  # type: ignore[attr-defined]
+        self.host = _unwrap(value).detach()
+
     def tolist(self) -> Any:
         return self.cpu().tolist()
 
@@ -51,6 +75,14 @@ class SimulatedTensor(Tensor):
         if func.namespace == "c10d":
             # gloo stands in for HCCL, Huawei's library of collectives. They work in place, so nothing needs wrapping.
             return func(*tree_map(unwrap_strictly, args), **kwargs)
+        if torch.is_inference_mode_enabled():
+            # Autograd is what splits operators such as `linear` and `to` into simpler ones, and this mode skips it.
+            decomposed = func.decompose(*args, **kwargs)
+            if decomposed is not NotImplemented:
+                return decomposed
+            if func.is_view and not args[0].is_inference():  # a view of an ordinary tensor is an ordinary tensor
+                with torch.inference_mode(False), torch.no_grad():
+                    return cls.__torch_dispatch__(func, types, args, kwargs)
         _check_same_device(func, args, kwargs)
         result = _run_on_host(func, *args, **kwargs)
         if func.overloadpacket is aten.copy_:
@@ -108,7 +140,7 @@ def _run_on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
     result = func(*args, **kwargs)
     if func.overloadpacket in _UNINITIALISED_FACTORIES and result.dtype != torch.bool:
         # Fill it with values that show in the results if something reads them.
-        poison = math.nan if result.is_floating_point() else torch.iinfo(result.dtype).max
+        poison = math.nan if result.is_floating_point() or result.is_complex() else torch.iinfo(result.dtype).max
         result.fill_(poison)
     return result
 
@@ -125,8 +157,8 @@ def _copy_from(source: Tensor, target: Tensor, non_blocking: bool = False) -> Te
 def register(aten_library: torch.library.Library) -> None:
     """Let torch create tensors on the simulated NPU and copy to them, and set this module's `DEVICE` to npu:0.
 
-    It adds `empty`, `empty_strided`, `arange` and `_copy_from` to `aten_library`, torch's "aten" library. These do not
-    reach a tensor's `__torch_dispatch__`. torch builds its other factories from them.
+    It adds a few factories, such as `empty` and `arange`, and `_copy_from` to `aten_library`, torch's "aten" library.
+    These do not reach a tensor's `__torch_dispatch__`. torch builds its other factories from them.
     """
     global DEVICE
     DEVICE = torch.device("npu", 0)
@@ -136,6 +168,8 @@ def register(aten_library: torch.library.Library) -> None:
         aten.arange.default,
         aten.arange.start,
         aten.arange.start_step,
+        aten.tril_indices.default,
+        aten.triu_indices.default,
     )
     for factory in factories:
         aten_library.impl(factory, partial(_create, factory), "PrivateUse1")
