@@ -6,6 +6,7 @@ object in which DGL keeps a graph's structure. A `_hetero` function takes all re
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,13 +15,17 @@ from torch import Tensor
 
 from ops_ascend.backends.layout import present
 from ops_ascend.dgl_bridge.conversions import merged_graph, relation_graph
+from ops_ascend.dgl_bridge.npu_graphs import find_npu
 from ops_ascend.graph.graph import Graph
 from ops_ascend.operators.autocast import is_autocasting, widest_dtype
+from ops_ascend.operators.broadcast import without_base
 from ops_ascend.operators.ids import select_ids
 from ops_ascend.operators.sddmm import gsddmm
 from ops_ascend.operators.segment import segment_reduce
 from ops_ascend.operators.softmax import edge_softmax
 from ops_ascend.operators.spmm import gspmm, reduce_messages
+from ops_ascend.operators.transforms import exclude_from_compile
+from ops_ascend.runtime.patches import copy_function
 
 ALL_EDGES = "__ALL__"  # DGL's value of `eids` for every edge
 
@@ -47,13 +52,21 @@ def _call_with_dgl_casts(function: Callable[..., Tensor], op: str, lhs: Tensor |
         return function(device, lhs, rhs)
 
 
+def _without_division(op: str, rhs: Any) -> tuple[str, Tensor | None]:
+    """Turn "div" into "mul" by the reciprocal, as DGL does. The backward pass then does not need `rhs` unchanged."""
+    if op == "div":
+        return "mul", 1.0 / rhs
+    return op, rhs
+
+
 def _relation_spmm(
     spmm: Callable[..., Tensor], gidx: Any, relation: int, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None
 ) -> Tensor:
     """Run `spmm`, which is `gspmm` or `reduce_messages`, on one relation."""
+    op, rhs = _without_division(op, rhs)
 
     def run(device: torch.device, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
-        return spmm(relation_graph(gidx, relation, device), op, reduce, lhs, rhs)
+        return without_base(spmm(relation_graph(gidx, relation, device), op, reduce, lhs, rhs))
 
     return _call_with_dgl_casts(run, op, lhs, rhs)
 
@@ -61,8 +74,10 @@ def _relation_spmm(
 def _relation_sddmm(
     gidx: Any, relation: int, op: str, lhs: Tensor | None, rhs: Tensor | None, lhs_target: str, rhs_target: str
 ) -> Tensor:
+    op, rhs = _without_division(op, rhs)
+
     def run(device: torch.device, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
-        return gsddmm(relation_graph(gidx, relation, device), op, lhs, rhs, lhs_target, rhs_target)
+        return without_base(gsddmm(relation_graph(gidx, relation, device), op, lhs, rhs, lhs_target, rhs_target))
 
     return _call_with_dgl_casts(run, op, lhs, rhs)
 
@@ -170,7 +185,7 @@ def _edge_softmax_hetero(gidx: Any, eids: Any = ALL_EDGES, norm_by: str = "dst",
 
 
 def _segment_reduce(op: str, x: Tensor, offsets: Tensor) -> Tensor:
-    return segment_reduce(offsets.cpu().diff(), x, op)
+    return without_base(segment_reduce(offsets.cpu().diff(), x, op))
 
 
 # The next two are dense products and need no kernel of ours. DGL would hand an NPU's tensors to its own library.
@@ -186,12 +201,28 @@ def _gather_mm(A: Tensor, B: Tensor, idx_A: Tensor | None = None, idx_B: Tensor 
     """Return out[k] = A[idx_A[k]] @ B[idx_B[k]]. An index that is None stands for k itself."""
     vectors = A if idx_A is None else A.index_select(0, idx_A)
     matrices = B if idx_B is None else B.index_select(0, idx_B)
-    return torch.bmm(vectors.unsqueeze(1), matrices).squeeze(1)
+    return without_base(torch.bmm(vectors.unsqueeze(1), matrices).squeeze(1))
 
 
 def _replace_with(replacement: Callable[..., Any]) -> Callable[[Any], Any]:
-    """Return a hook that has no use for the original function."""
-    return lambda original: replacement
+    """Return a hook that puts `replacement` in the place of one of DGL's functions, except under `torch.jit.trace`.
+
+    A trace cannot record our kernels, so it gets DGL's. `torch.compile` breaks its graph at either.
+    """
+    uncompiled_replacement = exclude_from_compile(replacement)
+
+    def hook(original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(replacement)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not torch.jit.is_tracing():
+                return uncompiled_replacement(*args, **kwargs)
+            if find_npu((args, kwargs)):
+                raise RuntimeError("torch.jit.trace cannot record the DGL bridge's kernels. Trace the model on the CPU")
+            return original(*args, **kwargs)
+
+        return copy_function(call)
+
+    return hook
 
 
 HOOKS = {

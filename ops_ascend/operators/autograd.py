@@ -28,6 +28,19 @@ def materialize(x: Any) -> Any:
     return None if x is None else x.resolve_neg().contiguous()
 
 
+def save_product_operands(ctx: Any, op: str, lhs: Tensor | None, rhs: Tensor | None, *others: Tensor) -> None:
+    """Save only those operands of `op(lhs, rhs)` that its gradients need, so that the rest may change in place.
+
+    `lhs` and `rhs` must be the last two inputs of the autograd function. `ctx.saved_tensors` will hold each of them or
+    None, and then `others`.
+    """
+    # Each operand's gradient needs the other operand. A divisor's gradient also needs the divisor.
+    lhs_needs_grad, rhs_needs_grad = ctx.needs_input_grad[-2:]
+    saved_lhs = lhs if rhs_needs_grad else None
+    saved_rhs = rhs if lhs_needs_grad or op == "div" else None
+    ctx.save_for_backward(saved_lhs, saved_rhs, *others)
+
+
 def _saved_operands(ctx: Any) -> Any:
     """Return the two operands that `forward` saved, or two Nones if its op needed neither."""
     saved = ctx.saved_tensors
@@ -67,12 +80,21 @@ class NodeSum(TransformableFunction):
         ctx.settings = (backend, g, side, mean, op)
         ctx.shapes = [None if x is None else x.shape for x in (nodes, edges)]
         if op in PRODUCT_OPS:
-            # Each operand's gradient needs the other operand. A divisor's gradient also needs the divisor.
-            nodes_need_grad, edges_need_grad = ctx.needs_input_grad[-2:]
-            saved_nodes = nodes if edges_need_grad else None
-            saved_edges = edges if nodes_need_grad or op == "div" else None
-            ctx.save_for_backward(saved_nodes, saved_edges)
+            save_product_operands(ctx, op, nodes, edges)
         return backend.spmm(g._adjacency(side), op, materialize(nodes), materialize(edges), mean)
+
+    @staticmethod
+    def with_torch_operators(
+        backend: Backend, g: Graph, side: str, mean: bool, op: str, nodes: Tensor | None, edges: Tensor | None
+    ) -> Tensor:
+        """Compute the same as `forward` with a gather and an `index_add`, which also take a batch from `vmap`."""
+        messages = _combine(op, _rows_of_edges(g, nodes, opposite_side(side)), edges)
+        adjacency = g._adjacency(side)
+        zeros = torch.zeros(adjacency.num_rows, *messages.shape[1:], dtype=messages.dtype, device=g.device)
+        sums = zeros.index_add(0, g._end(side), messages)
+        if mean:
+            return sums / adjacency.counts(sums.dtype).view(-1, 1, 1)
+        return sums
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -138,8 +160,15 @@ class EdgeOp(TransformableFunction):
         ctx.settings = (backend, g, op, lhs_at, rhs_at)
         ctx.shapes = [None if x is None else x.shape for x in (lhs, rhs)]
         if op in PRODUCT_OPS:
-            ctx.save_for_backward(lhs, rhs)
+            save_product_operands(ctx, op, lhs, rhs)
         return backend.sddmm(g, op, materialize(lhs), lhs_at, materialize(rhs), rhs_at)
+
+    @staticmethod
+    def with_torch_operators(
+        backend: Backend, g: Graph, op: str, lhs_at: str, rhs_at: str, lhs: Tensor, rhs: Tensor | None
+    ) -> Tensor:
+        """Compute the same as `forward` with two gathers, which also take a batch from `vmap`."""
+        return _combine(op, _rows_of_edges(g, lhs, lhs_at), _rows_of_edges(g, rhs, rhs_at))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -161,6 +190,24 @@ class EdgeOp(TransformableFunction):
             grad_rhs = _sum_into_operand(backend, g, grad, lhs, lhs_at, rhs_at, rhs_shape)
             grad_rhs = rhs_gradient(op, grad_rhs, rhs)
         return None, None, None, None, None, grad_lhs, grad_rhs
+
+
+def _rows_of_edges(g: Graph, operand: Tensor | None, place: str) -> Tensor | None:
+    """Gather the row of `operand` that each edge reads. None stays None."""
+    if operand is None or place == "edge":
+        return operand
+    return operand.index_select(0, g._end(place))
+
+
+def _combine(op: str, lhs: Any, rhs: Any) -> Tensor:
+    """Return op(lhs, rhs) as a new tensor, for (num_edges, heads or 1, width or 1) operands."""
+    if op == "copy_lhs":
+        return lhs.clone()
+    if op == "copy_rhs":
+        return rhs.clone()
+    if op == "dot":
+        return (lhs * rhs).sum(2, keepdim=True)
+    return getattr(torch, op)(lhs, rhs)
 
 
 def rhs_gradient(op: str, grad: Tensor, rhs: Any) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ops_ascend.backends.base import Backend
 from ops_ascend.graph.graph import Graph
-from ops_ascend.operators.autograd import PRODUCT_OPS, materialize, rhs_gradient
+from ops_ascend.operators.autograd import PRODUCT_OPS, materialize, rhs_gradient, save_product_operands
 from ops_ascend.operators.transforms import TransformableFunction
 
 
@@ -51,9 +51,9 @@ class NodeExtreme(TransformableFunction):
         ctx.settings = (backend, g, op)
         ctx.shapes = [None if x is None else x.shape for x in (nodes, edges)]
         if op in PRODUCT_OPS:
-            ctx.save_for_backward(winners, nodes, edges)
+            save_product_operands(ctx, op, nodes, edges, winners)
         else:
-            ctx.save_for_backward(winners, None, None)
+            ctx.save_for_backward(None, None, winners)
         return out
 
     @staticmethod
@@ -68,13 +68,13 @@ class NodeExtreme(TransformableFunction):
         nodes_shape, edges_shape = ctx.shapes
         nodes_need_grad, edges_need_grad = ctx.needs_input_grad[-2:]
         # `winners` holds source nodes for "copy_lhs" and edge ids for every other op, with -1 where nothing won.
-        winners, nodes, edges = ctx.saved_tensors
+        nodes, edges, winners = ctx.saved_tensors
         if op in ("copy_lhs", "copy_rhs"):
             winning_sources = winners  # "copy_rhs" has no node operand, and never reads this
         else:
             winning_sources = _gather_elements(g._end("src").view(-1, 1, 1), winners, missing=-1)
         winning_edge_values = None
-        if op in PRODUCT_OPS:
+        if edges is not None:
             winning_edge_values = _gather_elements(edges, winners, missing=1)  # 1 is safe to divide by
 
         grad_nodes = grad_edges = None

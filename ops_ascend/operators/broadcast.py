@@ -18,6 +18,15 @@ def as_single_head(x: Tensor) -> Tensor:
     return x.reshape(x.shape[0], 1, math.prod(x.shape[1:]))
 
 
+def without_base(result: Tensor) -> Tensor:
+    """Return an operator's result, which is a view of a kernel's output, as a contiguous tensor that is no view.
+
+    torch refuses some changes in place to a view, such as `detach_()`. Autograd no longer notices a change to the
+    kernel's output, so do not pass a result that was saved for the backward pass.
+    """
+    return torch.ops.aten._unsafe_view.default(result.contiguous(), result.shape)
+
+
 def call_broadcasting(
     function: Callable[[Tensor, Tensor], Tensor], lhs: Tensor, rhs: Tensor, dot: bool = False
 ) -> Tensor:

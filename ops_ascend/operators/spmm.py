@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ops_ascend.backends.base import Backend
 from ops_ascend.backends.choice import backend_for
 from ops_ascend.checks import as_features, check_choice
 from ops_ascend.graph.graph import Graph, check_graph
@@ -60,7 +61,9 @@ def gspmm(g: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None
     return reduce_messages(g, op, reduce, lhs, rhs)
 
 
-def reduce_messages(g: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
+def reduce_messages(
+    g: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Tensor | None, backend: Backend | None = None
+) -> Tensor:
     """Reduce the messages op(lhs[u], rhs[e]) over the edges e: u -> v at each destination node v.
 
     Unlike `gspmm`, it does not check `op` and `reduce`, and has no special case for a graph with no edges.
@@ -71,12 +74,14 @@ def reduce_messages(g: Graph, op: str, reduce: str, lhs: Tensor | None, rhs: Ten
         reduce: "sum", "mean", "max" or "min".
         lhs: (num_src, ...) features of the source nodes. "copy_rhs" ignores it.
         rhs: (num_edges, ...) features of the edges. "copy_lhs" ignores it.
+        backend: The kernels to use. By default they are those of the graph's device.
 
     Returns:
         (num_dst, ...) features. A node with no in-edges gets 0 from "sum" and "mean", -inf from "max" and +inf from
         "min".
     """
-    backend = backend_for(g.device)
+    if backend is None:
+        backend = backend_for(g.device)
     if reduce in ("sum", "mean"):
         spmm = partial(NodeSum.apply, backend, g, "dst", reduce == "mean", op)
     else:

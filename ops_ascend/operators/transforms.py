@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 import torch
 
@@ -30,6 +30,16 @@ def _inside_func_transform() -> bool:
     return torch.func.debug_unwrap(probe) is not probe
 
 
+def is_batched(value: object) -> bool:
+    """Return whether `value` is a tensor that stands for a batch of tensors, and so has no memory for a kernel to read.
+
+    `torch.vmap` makes such tensors, and so does a backward pass with `is_grads_batched=True`.
+    """
+    if not isinstance(value, torch.Tensor):
+        return False
+    return bool(torch._C._functorch.is_legacy_batchedtensor(value) or torch._C._functorch.is_batchedtensor(value))
+
+
 class TransformableFunction(torch.autograd.Function):
     """An autograd function, written with `forward(ctx, ...)`, that also works under `torch.func.grad` and `vjp`.
 
@@ -37,7 +47,12 @@ class TransformableFunction(torch.autograd.Function):
     runs an adapter that has one.
 
     The adapter adds an input at the front. A subclass must therefore index `ctx.needs_input_grad` from the end.
+
+    A subclass that other functions' backward passes call also defines `with_torch_operators(*args)`, which computes the
+    same without a kernel. It runs if one of the last two inputs is a batch, as in a vectorised Jacobian.
     """
+
+    with_torch_operators: ClassVar[Callable[..., Any] | None] = None
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
@@ -45,6 +60,8 @@ class TransformableFunction(torch.autograd.Function):
 
         Unlike torch's own `apply`, it works inside `torch.func.grad` and `vjp` with no `setup_context`.
         """
+        if cls.with_torch_operators is not None and (is_batched(args[-1]) or is_batched(args[-2])):
+            return cls.with_torch_operators(*args)
         if _inside_func_transform():
             return _adapter_for(cls).apply(SimpleNamespace(), *args)
         return super().apply(*args)

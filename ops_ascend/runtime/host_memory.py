@@ -57,6 +57,24 @@ def empty_like(tensor: Tensor, rows: int | None = None) -> Tensor:
     return tensor.new_empty(shape)
 
 
+def clone(tensor: Tensor) -> Tensor:
+    """Return `tensor.clone()`. On the CPU, a contiguous result of 4 MiB or more is put on huge pages, for speed."""
+    if tensor.device.type != "cpu" or tensor.nbytes < 2 * HUGE_PAGE or not tensor.is_contiguous():
+        return tensor.clone()
+    return empty(tensor.shape, tensor.dtype).copy_(tensor)
+
+
+def same_bytes(first: Tensor, second: Tensor) -> bool:
+    """Return whether two CPU tensors of integers have the same shape, dtype and values."""
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    if _libc is None or not first.is_contiguous() or not second.is_contiguous():
+        return torch.equal(first, second)
+    # `torch.equal` compares one element at a time, and `memcmp` a vector register at a time.
+    addresses = (ctypes.c_void_p(first.data_ptr()), ctypes.c_void_p(second.data_ptr()))
+    return bool(_libc.memcmp(*addresses, ctypes.c_size_t(first.nbytes)) == 0)
+
+
 def trim() -> None:
     """Give freed memory back to the system. By itself glibc keeps what lies between blocks that are still in use."""
     if _libc is not None and hasattr(_libc, "malloc_trim"):

@@ -6,10 +6,11 @@ the target's original value and returns its replacement.
 
 from __future__ import annotations
 
+import inspect
 import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 Hooks = Mapping[str, Callable[[Any], Any]]  # target -> hook
@@ -56,10 +57,56 @@ def require_targets(title: str, library: ModuleType, supported: Collection[str],
         )
 
 
+def copy_function(function: Any) -> Any:
+    """Return a new function that does the same as `function`, with the same name, signature and attributes.
+
+    It has a code object of its own. `torch.compile` keeps its graphs by code object, and only a few for each.
+    """
+    copy = FunctionType(
+        function.__code__.replace(), function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    for attribute in ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__", "__kwdefaults__"):
+        setattr(copy, attribute, getattr(function, attribute))
+    vars(copy).update(vars(function))
+    return copy
+
+
+def _replacement_name(function: Any) -> str:
+    """Return the name under which a redirected function finds its replacement among its module's globals."""
+    return f"_ops_ascend_replacement_{id(function)}"
+
+
+def is_redirected(function: Any) -> bool:
+    """Return whether calls of `function` go to a replacement, as `Patches.redirect` arranges."""
+    return _replacement_name(function) in function.__globals__
+
+
+def _forwarding_code(function: Any) -> CodeType:
+    """Compile a body for `function` that passes all its arguments to its replacement.
+
+    It has the function's own parameters, and not `*args`, since `torch.compile` remembers them for each function.
+    """
+    signature = inspect.signature(function, follow_wrapped=False)
+    parameters = [p.replace(default=p.empty, annotation=p.empty) for p in signature.parameters.values()]
+    arguments = [f"{p.name}={p.name}" if p.kind == p.KEYWORD_ONLY else str(p) for p in parameters]
+    source = f"lambda {str(inspect.Signature(parameters))[1:-1]}: {_replacement_name(function)}({', '.join(arguments)})"
+    code: CodeType = eval(source, {}).__code__
+    # A traceback then shows the line on which the function is defined.
+    old = function.__code__
+    return code.replace(co_name=old.co_name, co_filename=old.co_filename, co_firstlineno=old.co_firstlineno)
+
+
+class _Globals:
+    """An object whose attributes are a function's global variables, even if its module is not in `sys.modules`."""
+
+    def __init__(self, function: Any) -> None:
+        self.__dict__ = function.__globals__
+
+
 class Patches:
     """A reversible set of monkey-patches to another library. It starts empty.
 
-    `replace_attributes` and `replace_throughout` replace attributes and record the originals, which `undo` restores.
+    Its methods replace attributes or the code of functions, and record the originals, which `undo` restores.
     """
 
     def __init__(self) -> None:
@@ -71,7 +118,10 @@ class Patches:
         return bool(self._originals)
 
     def _replace(self, owner: Any, attribute: str, value: Any) -> None:
-        original = vars(owner).get(attribute, _INHERITED)
+        if isinstance(owner, FunctionType):  # its code is not in its `vars`
+            original = getattr(owner, attribute, _INHERITED)
+        else:
+            original = vars(owner).get(attribute, _INHERITED)
         self._originals.append((owner, attribute, original))
         setattr(owner, attribute, value)
 
@@ -105,6 +155,27 @@ class Patches:
             for attribute, value in list(vars(module).items()):
                 if id(value) in replacements:
                     self._replace(module, attribute, replacements[id(value)])
+
+    def redirect(self, function: Any, hook: Callable[[Any], Any]) -> None:
+        """Make every call of a function run a replacement, by exchanging the function's code. `undo` restores it.
+
+        The function stays the same object. So the patch reaches callers that have imported it by name, pickle still
+        finds it, and TorchScript, which reads source and not code, compiles the original.
+
+        Args:
+            function: A Python function that has no closure.
+            hook: Takes a copy of the function as it is now, and returns the replacement. That is called with every
+                argument, by position where the function allows it.
+        """
+        original = copy_function(function)
+        self._replace(_Globals(function), _replacement_name(function), hook(original))
+        self._replace(function, "__code__", _forwarding_code(function))
+        self._replace(function, "__wrapped__", original)  # where `inspect` looks for the source
+
+    def redirect_functions(self, hooks: Hooks) -> None:
+        """Apply `redirect` to each function that `hooks` names, as "module:function" or "module:Class.method"."""
+        for target, hook in hooks.items():
+            self.redirect(getattr(*resolve_target(target)), hook)
 
     def undo(self) -> None:
         """Restore every attribute that this object has monkey-patched, newest first, and forget the patches."""

@@ -35,15 +35,15 @@ class _OnSimulatedNpu:
         torch.utils.swap_tensors(self, moved)
 
 
-class SimulatedLazyParameter(_OnSimulatedNpu, UninitializedParameter):  # type: ignore[misc]
+class SimulatedLazyParameter(_OnSimulatedNpu, UninitializedParameter):  # type: ignore[override]
     """A parameter on the simulated NPU that has no shape yet."""
 
 
-class SimulatedLazyBuffer(_OnSimulatedNpu, UninitializedBuffer):  # type: ignore[misc]
+class SimulatedLazyBuffer(_OnSimulatedNpu, UninitializedBuffer):  # type: ignore[override]
     """A buffer on the simulated NPU that has no shape yet."""
 
 
-def _convert_in_place(lazy: Tensor, convert: Callable[[Tensor], Tensor]) -> bool:
+def _convert_in_place(lazy: Any, convert: Callable[[Tensor], Tensor]) -> bool:
     """Give a lazy tensor the device and dtype that `convert` would, unless that does not involve the simulated NPU.
 
     Returns:
@@ -55,7 +55,7 @@ def _convert_in_place(lazy: Tensor, convert: Callable[[Tensor], Tensor]) -> bool
         lazy.__class__ = SimulatedLazyParameter if is_parameter else SimulatedLazyBuffer
         lazy.data = torch.empty(0, dtype=converted.dtype, device="cpu")
         return True
-    if isinstance(lazy, _OnSimulatedNpu):
+    if lazy.device.type == "npu":
         lazy.__class__ = UninitializedParameter if is_parameter else UninitializedBuffer
         lazy.data = converted
         return True

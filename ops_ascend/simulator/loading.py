@@ -37,4 +37,4 @@ def register() -> None:
         rebuilt: Tensor = original(*args)
         return tensor.SimulatedTensor(rebuilt) if rebuilt.untyped_storage() in _noted_storages else rebuilt
 
-    torch._utils._rebuild_tensor = _rebuild_tensor  # type: ignore[assignment]
+    torch._utils._rebuild_tensor = _rebuild_tensor

@@ -175,6 +175,61 @@ def test_a_relation_that_the_loss_does_not_use_gets_a_gradient_of_zeros(dgl, ent
     assert_close(ours[::2], stock[::2])
 
 
+def ring(dgl):
+    """Return a graph in which every node has two in-edges, node features, and edge features."""
+    torch.manual_seed(0)
+    g = dgl.add_self_loop(dgl.graph(([0, 1, 2], [1, 2, 0])))
+    return g, torch.randn(3, WIDTH, requires_grad=True), torch.rand(6, WIDTH) + 1
+
+
+@pytest.mark.parametrize("name", ["u_mul_e_sum", "u_div_e_sum", "u_mul_e_max", "u_div_e_min", "u_dot_e", "u_div_e"])
+def test_what_dgl_lets_change_in_place_may_change(dgl, name):
+    g, x, weights = ring(dgl)
+    operator = getattr(dgl.ops, name)
+
+    def run():
+        h = x.clone()
+        operand = weights.clone()
+        out = operator(g, h, operand)
+        h += 1
+        out *= 2
+        if "div" in name:
+            operand += 1
+        with torch.no_grad():
+            constant = operator(g, x, weights)
+        constant += out
+        return torch.autograd.grad(constant.sin().sum(), x), dgl.ops.edge_softmax(g, weights * x[0]).detach_()
+
+    expected = run()
+    dgl_bridge.enable()
+    assert_close(run(), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated", "ignore::torch.jit.TracerWarning")
+def test_a_trace_gets_dgl_s_own_kernels(dgl):
+    g, x, weights = ring(dgl)
+
+    def run(h):
+        return dgl.ops.u_mul_e_sum(g, h, dgl.ops.edge_softmax(g, weights * h[0]))
+
+    expected = run(x.cos())
+    dgl_bridge.enable()
+    assert_close(torch.jit.trace(run, x)(x.cos()), expected)
+
+
+@pytest.mark.slow
+def test_a_program_on_several_relations_compiles(dgl):
+    g, x, _ = three_relations(dgl)
+
+    def run():
+        g.update_all(dgl.function.u_mul_e("x", "w", "m"), dgl.function.sum("m", "h"))
+        return g.nodes["a"].data["h"].sin()
+
+    expected = run()
+    dgl_bridge.enable()
+    assert_close(torch.compile(run, backend="eager")(), expected)
+
+
 def test_conversions_are_cached_follow_mutation_and_are_freed(dgl, monkeypatch):
     converted_graphs = []
     convert = ops.Graph._from_dgl_index
