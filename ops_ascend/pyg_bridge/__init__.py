@@ -1,4 +1,7 @@
-"""A bridge that runs PyTorch Geometric's layers on these kernels, with a plain `edge_index`. Call `enable()`."""
+"""A bridge that runs PyTorch Geometric's layers and loaders on these kernels. Call `enable()`.
+
+It has one rule: a call gives the same result as in stock PyG, or else it runs PyG's own code.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +17,9 @@ _patches = Patches()
 def enable() -> None:
     """Make PyG pass messages with these kernels, on the CPU and on an NPU. A second call does nothing.
 
-    It patches PyG for the whole process, including layers that exist already. On a version of PyG that is not tested,
-    it warns.
+    It patches PyG for the whole process, including layers that exist and functions that are imported already. Where
+    PyG's optional libraries are missing, it also supplies neighbour sampling, `knn_graph` and `radius_graph`. On a
+    version of PyG that is not tested, it warns.
 
     Raises:
         ModuleNotFoundError: If PyG is not installed.
@@ -27,13 +31,21 @@ def enable() -> None:
         pyg = importlib.import_module("torch_geometric")
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(f"{error}; install the extra `pyg`", name=error.name) from None
-    from ops_ascend.pyg_bridge import layers, reductions, rgcn, self_loops
+    from ops_ascend.pyg_bridge import features, layers, proximity, reductions, rgcn, sampler, self_loops
 
-    method_hooks = {**layers.HOOKS, **rgcn.HOOKS}
-    require_targets("PyG", pyg, SUPPORTED_VERSIONS, [*method_hooks, *reductions.HOOKS, *self_loops.HOOKS])
-    _patches.replace_attributes(method_hooks)
-    _patches.replace_throughout("torch_geometric", reductions.HOOKS)
-    _patches.replace_throughout("torch_geometric.nn.conv", self_loops.HOOKS)
+    function_hooks = {
+        **reductions.HOOKS,
+        **rgcn.HOOKS,
+        **self_loops.HOOKS,
+        **features.HOOKS,
+        **sampler.collect_hooks(),
+        **proximity.collect_hooks(),
+    }
+    targets = [*function_hooks, *self_loops.TARGETS, *layers.TARGETS]
+    require_targets("PyG", pyg, SUPPORTED_VERSIONS, targets)
+    _patches.redirect_functions(function_hooks)
+    self_loops.cache_in_layers(_patches)
+    layers.fuse_all_layers(_patches)
 
 
 def disable() -> None:

@@ -8,78 +8,89 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
-from types import MethodType
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import MessagePassing, RGCNConv, aggr
+from torch_geometric.nn import MessagePassing, RGCNConv
 
 from ops_ascend.graph.graph import Graph
-from ops_ascend.operators.transforms import exclude_from_compile
+from ops_ascend.operators.broadcast import without_base
+from ops_ascend.pyg_bridge.arithmetic import reduce_like_pyg
 from ops_ascend.pyg_bridge.graphs import edge_index_graph
+from ops_ascend.pyg_bridge.handing_back import try_before_pyg
 from ops_ascend.pyg_bridge.messages import FactorRecorder, scaled_argument
-from ops_ascend.pyg_bridge.reductions import reduce_like_pyg
-from ops_ascend.pyg_bridge.tensors import is_float_tensor, is_id_tensor
+from ops_ascend.pyg_bridge.standard_steps import function_of, fusable_reducer, is_pyg_propagate
+from ops_ascend.pyg_bridge.tensors import has_kernels, is_float_tensor, is_plain_tensor
+from ops_ascend.runtime.patches import Patches, is_redirected
 
-REDUCER_OF_AGGREGATION = {
-    aggr.SumAggregation: "sum",
-    aggr.MeanAggregation: "mean",
-    aggr.MaxAggregation: "max",
-    aggr.MinAggregation: "min",
-}
-# Where a layer keeps the user's hooks on the steps that fusion would skip.
-_HOOK_ATTRIBUTES = (
-    "_propagate_forward_pre_hooks",
-    "_propagate_forward_hooks",
-    "_message_forward_pre_hooks",
-    "_message_forward_hooks",
-    "_aggregate_forward_pre_hooks",
-    "_aggregate_forward_hooks",
-)
+# PyG generates a `propagate` for each class of layer, in this method, when it builds the first layer of the class.
+_GENERATOR = "torch_geometric.nn:MessagePassing._set_jittable_templates"
+TARGETS = (_GENERATOR, "torch_geometric.nn:MessagePassing.propagate", "torch_geometric.nn:MessagePassing._set_size")
+_signature = functools.lru_cache(512)(inspect.signature)
 
 
-def function_of(method: Any) -> Any:
-    """Return the function behind a bound method, or None for any other value."""
-    return getattr(method, "__func__", None)
+def fuse_all_layers(patches: Patches) -> None:
+    """Make each `propagate` of PyG's try fusion first: those that exist, and those that PyG generates later."""
+
+    def redirect_propagate(layer_class: type) -> None:
+        propagate = vars(layer_class).get("propagate")
+        if is_pyg_propagate(propagate) and not is_redirected(propagate):
+            patches.redirect(propagate, _with_fusion)
+
+    def wrap_generator(original: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(original)
+        def generate(self: Any, *args: Any, **kwargs: Any) -> None:
+            original(self, *args, **kwargs)
+            redirect_propagate(type(self))
+
+        return generate
+
+    patches.replace_attributes({_GENERATOR: wrap_generator})
+    for layer_class in _class_and_subclasses(MessagePassing):
+        redirect_propagate(layer_class)
 
 
-def fusable_reducer(layer: Any, edge_index: Any) -> str | None:
-    """Return how a PyG layer aggregates, "sum", "mean", "max" or "min", if our sparse product can do that for it.
-
-    `layer` is a `MessagePassing` module, and `edge_index` is what it was called with. The result is None if the layer
-    has any other aggregation, its own `aggregate`, hooks or `decomposed_layers`, or is being explained. It is also None
-    unless `edge_index` is a plain (2, num_edges) tensor with at least one edge.
-    """
-    if any(getattr(layer, attribute) for attribute in _HOOK_ATTRIBUTES):
-        return None
-    if function_of(layer.aggregate) is not MessagePassing.aggregate or layer.explain or layer.decomposed_layers > 1:
-        return None
-    if not is_id_tensor(edge_index, 2) or len(edge_index) != 2 or edge_index.shape[1] == 0:
-        return None
-    return REDUCER_OF_AGGREGATION.get(type(layer.aggr_module))
+def _class_and_subclasses(cls: Any) -> Iterator[type]:
+    yield cls
+    for subclass in cls.__subclasses__():
+        yield from _class_and_subclasses(subclass)
 
 
-@functools.lru_cache(512)
-def _parameters(function: Callable[..., Any]) -> dict[str, bool]:
-    """Map the name of each of a method's parameters after `self` to whether it is required."""
-    parameters = list(inspect.signature(function).parameters.values())[1:]
-    return {parameter.name: parameter.default is parameter.empty for parameter in parameters}
+def _propagate(original: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Compute `original(layer, *args, **kwargs)`, a call of `propagate`, with one SpMM. None leaves it to PyG."""
+    # A generated `propagate` names the layer's arguments, and the general one takes them as `kwargs`.
+    names = (parameter.name for parameter in _parameters(original))
+    arguments = dict(zip(names, args, strict=False)) | kwargs
+    edge_index = arguments.pop("edge_index")
+    size = arguments.pop("size")
+    return _fused_propagate(layer, edge_index, size, arguments)
 
 
-def _select_arguments(function: Callable[..., Any], available: dict[str, Any]) -> dict[str, Any] | None:
-    """Return the `available` arguments that `function` takes, or None if it takes one that only PyG can supply."""
+_with_fusion = try_before_pyg(_propagate)
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """List a method's parameters after `self`."""
+    return list(_signature(function).parameters.values())[1:]
+
+
+def _select_arguments(parameters: list[inspect.Parameter], available: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the `available` value of each parameter, or None if one needs a value that only PyG can supply."""
     arguments = {}
-    for name, is_required in _parameters(function).items():
+    for parameter in parameters:
+        name = parameter.name
+        if name in MessagePassing.special_args or name.endswith(("_i", "_j")):
+            return None
         if name in available:
             arguments[name] = available[name]
-        elif is_required or name in MessagePassing.special_args or name.endswith(("_i", "_j")):
+        elif parameter.default is parameter.empty:
             return None
     return arguments
 
 
-def _fused_propagate(layer: Any, edge_index: Any, size: Any, kwargs: dict[str, Any]) -> Tensor | None:
+def _fused_propagate(layer: Any, edge_index: Any, size: Any, kwargs: dict[str, Any]) -> Any:
     """Compute `layer.propagate(edge_index, size, **kwargs)` with one SpMM. Return None if that might differ."""
     message = function_of(layer.message)
     update = function_of(layer.update)
@@ -95,32 +106,39 @@ def _fused_propagate(layer: Any, edge_index: Any, size: Any, kwargs: dict[str, A
     if gathered_name is None:
         return None
 
-    # PyG takes features as one tensor, or as a pair with an entry for each row of `edge_index`.
-    src_side = 1 if layer.flow == "target_to_source" else 0
-    features: Any = kwargs.get(gathered_name.removesuffix("_j"))
-    if not isinstance(features, tuple | list):
-        features = (features, None) if src_side == 0 else (None, features)
-    if len(features) != 2:
+    other_parameters = [parameter for parameter in _parameters(message) if parameter.name != gathered_name]
+    message_arguments = _select_arguments(other_parameters, kwargs)
+    update_arguments = _select_arguments(_parameters(update)[1:], kwargs)  # the first takes the aggregated messages
+    if message_arguments is None or update_arguments is None:
         return None
+    features_and_graph = _features_and_graph(layer, edge_index, size, kwargs.get(gathered_name.removesuffix("_j")))
+    if features_and_graph is None:
+        return None
+
+    # From here on the call is not handed back, since `message` may draw random numbers or change the layer.
+    x, g = features_and_graph
+    factors = layer.message(**message_arguments, **{gathered_name: FactorRecorder()}).factors
+    return layer.update(_aggregate_scaled(layer, g, reduce, x, factors), **update_arguments)
+
+
+def _features_and_graph(layer: Any, edge_index: Tensor, size: Any, features: Any) -> tuple[Tensor, Graph] | None:
+    """Return the sources' features, and the graph along which the layer's messages flow. None leaves the call to PyG.
+
+    `size` and `features` are as `propagate` got them. `features` is one tensor, or a pair for a bipartite graph.
+    """
+    flipped = layer.flow == "target_to_source"
+    src_side = int(flipped)
+    if not isinstance(features, tuple | list):
+        features = (None, features) if flipped else (features, None)
+    elif len(features) != 2:
+        return None
+    elif flipped and features[0] is not features[1]:
+        return None  # PyG's general `propagate` then gathers from the second, and its generated ones from the first
     x = features[src_side]
     if not is_float_tensor(x) or x.device != edge_index.device or not -x.dim() <= layer.node_dim < x.dim():
         return None
 
-    aggregated_name = next(iter(_parameters(update)))  # `update` takes the aggregated messages first
-    message_arguments = _select_arguments(message, kwargs | {gathered_name: FactorRecorder()})
-    update_arguments = _select_arguments(update, kwargs | {aggregated_name: None})
-    if message_arguments is None or update_arguments is None:
-        return None
-
-    g = _layer_graph(layer, edge_index, size, features, src_side)
-    factor = layer.message(**message_arguments).factor
-    update_arguments[aggregated_name] = _aggregate_scaled(layer, g, reduce, x, factor)
-    return layer.update(**update_arguments)
-
-
-def _layer_graph(layer: Any, edge_index: Tensor, size: Any, features: Any, src_side: int) -> Graph:
-    """Return the graph along which the layer's messages flow, with the numbers of nodes that PyG would infer."""
-    sizes: list[Any] = list(size) if size else [None, None]
+    sizes: list[Any] = [None, None] if size is None else list(size)
     for side, side_features in enumerate(features):
         if isinstance(side_features, Tensor):
             layer._set_size(sizes, side, side_features)  # fills the size in, or raises if it differs
@@ -128,62 +146,50 @@ def _layer_graph(layer: Any, edge_index: Tensor, size: Any, features: Any, src_s
     num_dst = sizes[1 - src_side]
     if num_dst is None:
         num_dst = num_src
-    return edge_index_graph(edge_index, src_side == 1, num_src, num_dst)
+    g = edge_index_graph(edge_index, flipped, num_src, num_dst)
+    return None if g is None else (x, g)
 
 
-def _aggregate_scaled(layer: Any, g: Graph, reduce: str, x: Tensor, factor: Any) -> Tensor:
-    """Reduce the messages `factor * x_j` at their destinations, along the layer's `node_dim`. None stands for 1."""
+def _aggregate_scaled(layer: Any, g: Graph, reduce: str, x: Tensor, factors: tuple[Any, ...]) -> Tensor:
+    """Reduce the messages, `x_j` times all the factors, at their destinations, along the layer's `node_dim`."""
     node_dim = layer.node_dim
-    if factor is not None:
-        factor = torch.as_tensor(factor, device=x.device)
-        factor = factor.to(torch.result_type(factor, x))
-        if factor.dim() > x.dim():  # the messages have more axes than the features, so build them as PyG does
+    weights = None
+    if factors:
+        weights = _edge_weights(g, x, node_dim, factors)
+        if weights is None:  # so build the messages as PyG does
             src, dst = g.edges()
-            return layer.aggregate(factor * x.index_select(node_dim, src), dst, dim_size=g.num_dst)
-        # Align the factor with `x_j` as broadcasting would, then give it a first axis with a row for each edge.
-        leading_axes = (1,) * (x.dim() - factor.dim())
-        factor = factor.reshape(*leading_axes, *factor.shape).movedim(node_dim, 0)
-        factor = factor.expand(g.num_edges, *factor.shape[1:])
-    out = reduce_like_pyg(g, reduce, x.movedim(node_dim, 0), factor)
-    return out.movedim(0, node_dim).contiguous()
+            messages = x.index_select(node_dim, src)
+            for factor in factors:
+                messages = messages * factor
+            return layer.aggregate(messages, dst, dim_size=g.num_dst)
+        x = x.to(weights.dtype)
+    out = reduce_like_pyg(g, reduce, x.movedim(node_dim, 0), weights)
+    return without_base(out.movedim(0, node_dim))
 
 
-@functools.lru_cache(256)
-def _with_fusion(propagate: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Wrap one of PyG's own `propagate` functions so that it tries fusion first. Return a user's own unchanged."""
-    # PyG generates a `propagate` for each class, with that class's arguments, in a module of this name.
-    is_generated = propagate.__module__.endswith("_propagate")
-    if propagate is not MessagePassing.propagate and not is_generated:
-        return propagate
-    parameter_names = list(_parameters(propagate))
+def _edge_weights(g: Graph, x: Tensor, node_dim: int, factors: tuple[Any, ...]) -> Tensor | None:
+    """Multiply the factors of `x_j` with each other, into the operand of an SpMM on the features `x`.
 
-    @exclude_from_compile
-    @functools.wraps(propagate)
-    def propagate_with_fusion(self: Any, *args: Any, **kwargs: Any) -> Tensor:
-        arguments = dict(zip(parameter_names, args, strict=False)) | kwargs
-        edge_index = arguments.pop("edge_index", None)
-        size = arguments.pop("size", None)
-        out = _fused_propagate(self, edge_index, size, arguments)
-        if out is None:
-            return propagate(self, *args, **kwargs)
-        return out
-
-    return propagate_with_fusion
-
-
-def _wrap_getattribute(original: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
-    """Make every lookup of a layer's `propagate` give the version with fusion.
-
-    PyG sets `propagate` on each class and on some single layers, so the lookup is the one place that meets them all.
+    Returns:
+        (num_edges, ...) weights in the messages' dtype, which broadcast against `x` with its `node_dim` first. None if
+        a factor is no number or plain tensor, adds an axis to the messages, or does not fit them.
     """
+    dtype = x.dtype
+    for factor in factors:
+        if is_plain_tensor(factor):
+            if factor.dim() > x.dim() or (factor.dim() > 0 and factor.device != x.device):
+                return None
+        elif not isinstance(factor, int | float):
+            return None
+        dtype = torch.result_type(torch.empty(0, dtype=dtype, device="cpu"), factor)
+    if not has_kernels(dtype, x.device):
+        return None
 
-    def __getattribute__(self: Any, name: str) -> Any:
-        value = original(self, name)
-        if name == "propagate" and function_of(value) is not None:
-            return MethodType(_with_fusion(value.__func__), self)
-        return value
-
-    return __getattribute__
-
-
-HOOKS: dict[str, Callable[[Any], Any]] = {"torch_geometric.nn:MessagePassing.__getattribute__": _wrap_getattribute}
+    weights = functools.reduce(torch.mul, (torch.as_tensor(factor, dtype=dtype, device=x.device) for factor in factors))
+    # Align the weights with `x_j` as broadcasting would, then give them a first axis with a row for each edge.
+    leading_axes = (1,) * (x.dim() - weights.dim())
+    weights = weights.reshape(leading_axes + weights.shape).movedim(node_dim, 0)
+    feature_axes = zip(weights.shape[1:], x.movedim(node_dim, 0).shape[1:], strict=True)
+    if len(weights) not in (1, g.num_edges) or any(a != b and 1 not in (a, b) for a, b in feature_axes):
+        return None
+    return weights.expand(g.num_edges, *weights.shape[1:])

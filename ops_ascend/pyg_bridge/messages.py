@@ -1,7 +1,7 @@
 """Recognition of a layer's `message` that only scales the sources' features, as in `return weight.view(-1, 1) * x_j`.
 
 `scaled_argument` reads the function's source to prove that it has this form. Calling it with a `FactorRecorder` in
-place of `x_j` then gives the factor, without gathering any features.
+place of `x_j` then gives the factors, without gathering any features.
 """
 
 from __future__ import annotations
@@ -19,18 +19,17 @@ from typing import Any
 class FactorRecorder:
     """A stand-in for `x_j`, the source features in a PyG layer's `message`, that records what it is multiplied by.
 
-    So `weight * FactorRecorder()` is a recorder whose `factor` is `weight`, and no features need to be gathered.
+    So `weight * FactorRecorder()` is a recorder whose `factors` are `(weight,)`, and no features need to be gathered.
 
     Attributes:
-        factor: The product of all that it has been multiplied by, or None before any multiplication.
+        factors: All that it has been multiplied by, in order.
     """
 
-    factor: Any = None
+    factors: tuple[Any, ...] = ()
+    __array_ufunc__ = None  # makes NumPy's numbers leave a product with this object to `__rmul__`
 
     def __mul__(self, other: Any) -> FactorRecorder:
-        if self.factor is None:
-            return FactorRecorder(other)
-        return FactorRecorder(self.factor * other)
+        return FactorRecorder((*self.factors, other))
 
     __rmul__ = __mul__
 

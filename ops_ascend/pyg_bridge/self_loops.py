@@ -1,73 +1,82 @@
 """Cached versions of the PyG functions with which layers add or remove self-loops and normalise their edges.
 
-Layers call them on every forward pass, and each call would make a new `edge_index`. With these versions a layer gets
-the same tensor back each time, and so finds the graph that is cached with it.
+Layers call them on every forward pass, and each call makes a new `edge_index`, for which a graph would have to be built
+again. Here each caller gets its own copy of the result, and all the copies share one cached graph.
 """
 
 from __future__ import annotations
 
-import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ops_ascend.graph.caching import cacheable_tensors
-from ops_ascend.pyg_bridge.graphs import cache_for
+from ops_ascend.pyg_bridge.graphs import Template, cached
+from ops_ascend.pyg_bridge.handing_back import try_before_pyg
 from ops_ascend.pyg_bridge.tensors import is_id_tensor
+from ops_ascend.runtime.host_memory import clone
+from ops_ascend.runtime.patches import Patches, copy_function
+
+# The types of the options that can be part of a key: they are compared by value, and cannot change.
+_CONSTANT_TYPES = (type(None), bool, int, float, str, torch.dtype)
 
 
-def _with_cached_edges(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a function `(edge_index, edge_values, ...) -> (edge_index, edge_values)`, so that it caches its result.
+def _is_constant(option: Any) -> bool:
+    if isinstance(option, tuple):  # the two sizes of a bipartite graph
+        return all(_is_constant(item) for item in option)
+    return isinstance(option, _CONSTANT_TYPES)
 
-    If the caller gives edge values, which may change or need a gradient, only the new `edge_index` is cached.
+
+def _call_with_cache(
+    original: Callable[..., Any], edge_index: Any, edge_values: Any, *options: Any
+) -> tuple[Tensor, Tensor | None] | None:
+    """Compute `original(edge_index, edge_values, *options)`, which returns a new pair of those, from what is cached.
+
+    If the caller gives edge values, which may change or need a gradient, PyG computes the result, and only the graph
+    of the new `edge_index` is reused. The result is None if the call must be left to PyG.
     """
-    signature = inspect.signature(original)
-    edge_index_name, edge_values_name = list(signature.parameters)[:2]
+    if not is_id_tensor(edge_index, 2) or not _is_constant(options):
+        return None
 
-    @functools.wraps(original)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        options = signature.bind(*args, **kwargs).arguments
-        edge_index = options.pop(edge_index_name)
-        has_edge_values = options.pop(edge_values_name, None) is not None
-        plain_options = tuple((name, value) for name, value in options.items() if not isinstance(value, Tensor))
-        # A tensor among the options, such as a `fill_value`, cannot be part of a key, but it could change the values.
-        values_not_cacheable = not has_edge_values and len(plain_options) < len(options)
-        if not is_id_tensor(edge_index, 2) or values_not_cacheable or torch.compiler.is_compiling():
-            return original(*args, **kwargs)
-
-        cache = cache_for(edge_index)
-        key = (original, has_edge_values, plain_options)
-        result, versions = cache.get(key, (None, None))
-        if result is None or versions != _versions(result):  # a caller may have changed the cached tensors in place
-            with cacheable_tensors():
-                new_index, new_values = original(edge_index, None, **options)
-            if new_index is edge_index:
-                new_index = None  # the cache must not refer to `edge_index`, which would then never be freed
-            if has_edge_values:
-                new_values = None
-            result = (new_index, new_values)
-            cache[key] = (result, _versions(result))
-
-        new_index, new_values = result
-        if new_index is None:
-            new_index = edge_index
-        if has_edge_values:
-            _, new_values = original(*args, **kwargs)
+    key = (original.__name__, edge_values is None, options, torch.get_default_dtype())
+    if edge_values is not None:
+        new_index, new_values = original(edge_index, edge_values, *options)
+        if new_index is not edge_index:
+            cached(edge_index, key, lambda: Template(clone(new_index))).share_cache_with(new_index)
         return new_index, new_values
 
-    return wrapped
+    def build() -> tuple[Template | None, Tensor | None]:
+        ids, values = original(edge_index, None, *options)
+        # The cache must not refer to `edge_index`, which would then never be freed.
+        return None if ids is edge_index else Template(ids), values
+
+    template, cached_values = cached(edge_index, key, build)
+    new_index = edge_index if template is None else template.copy()
+    new_values = None if cached_values is None else clone(cached_values)
+    return new_index, new_values
 
 
-def _versions(tensors: tuple[Tensor | None, ...]) -> list[int]:
-    """Return torch's count of changes in place for each of the tensors that is not None."""
-    return [tensor._version for tensor in tensors if tensor is not None]
+_with_cache = try_before_pyg(_call_with_cache)
 
 
-HOOKS = {
-    "torch_geometric.nn.conv.gcn_conv:gcn_norm": _with_cached_edges,
-    "torch_geometric.utils:add_self_loops": _with_cached_edges,
-    "torch_geometric.utils:remove_self_loops": _with_cached_edges,
-}
+HOOKS = {"torch_geometric.nn.conv.gcn_conv:gcn_norm": _with_cache}
+TARGETS = (
+    "torch_geometric.utils:add_remaining_self_loops",
+    "torch_geometric.utils:add_self_loops",
+    "torch_geometric.utils:remove_self_loops",
+)
+
+
+def cache_in_layers(patches: Patches) -> None:
+    """Give the modules of PyG's layers cached copies of the functions in `TARGETS`.
+
+    Datasets and transforms call those too, once for each graph, where a cache would only take memory.
+    """
+
+    def cached_copy(function: Any) -> Any:
+        copy = copy_function(function)
+        patches.redirect(copy, _with_cache)  # unlike a wrapper, TorchScript compiles this as it does the original
+        return copy
+
+    patches.replace_throughout("torch_geometric.nn.conv", dict.fromkeys(TARGETS, cached_copy))

@@ -8,20 +8,27 @@ import torch
 from torch import Tensor
 
 from ops_ascend.checks import FLOAT_DTYPES
+from ops_ascend.simulator.tensor import SimulatedTensor
+
+# Any other subclass, such as PyG's `EdgeIndex`, may give torch's operators a meaning of its own.
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter, SimulatedTensor)
 
 
-def _is_plain_tensor(x: object) -> bool:
-    """Return whether `x` is a dense tensor on the CPU or an NPU, and no subclass of PyG's or of torch's internals."""
-    if not isinstance(x, Tensor) or type(x).__module__.startswith(("torch_geometric", "torch._")):
-        return False
-    return x.layout == torch.strided and x.device.type in ("cpu", "npu")
+def is_plain_tensor(x: Any) -> bool:
+    """Return whether `x` is an ordinary dense tensor or parameter, on the CPU or an NPU."""
+    return type(x) in _PLAIN_TYPES and x.layout == torch.strided and not x.is_nested and x.device.type in ("cpu", "npu")
 
 
 def is_id_tensor(x: Any, dimensions: int) -> bool:
     """Return whether `x` is a plain int32 or int64 tensor with this number of dimensions."""
-    return _is_plain_tensor(x) and x.dtype in (torch.int32, torch.int64) and x.dim() == dimensions
+    return is_plain_tensor(x) and x.dtype in (torch.int32, torch.int64) and x.dim() == dimensions
+
+
+def has_kernels(dtype: torch.dtype, device: torch.device) -> bool:
+    """Return whether the kernels of `device` take features of this dtype: any float, but no float64 on an NPU."""
+    return dtype in FLOAT_DTYPES and (dtype != torch.float64 or device.type == "cpu")
 
 
 def is_float_tensor(x: Any) -> bool:
-    """Return whether `x` is a plain tensor of floats with at least one dimension."""
-    return _is_plain_tensor(x) and x.dtype in FLOAT_DTYPES and x.dim() > 0
+    """Return whether `x` is a plain tensor of floats that the kernels take, with at least one dimension."""
+    return is_plain_tensor(x) and has_kernels(x.dtype, x.device) and x.dim() > 0

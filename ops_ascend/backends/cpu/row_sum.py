@@ -121,6 +121,7 @@ def add_message(
         _typing_context: supplied by Numba. A kernel leaves it out of the call.
         row_sum: the (heads, width) sum so far, from `zero_sum` or an earlier call.
         op: the constant "add", "sub", "mul", "div", "copy_lhs" or "copy_rhs". Copying None adds nothing.
+            "rounded_mul" is "mul" with the product rounded before it is added, and so without a fused multiply-add.
         lhs, rhs: the tensors to read the operands from.
         lhs_offset, rhs_offset: the flat index of the first element to read.
         lhs_head_stride, rhs_head_stride: constants, the number of elements from one head to the next.
@@ -140,7 +141,10 @@ def add_message(
             message = _emit_load_part(context, builder, first_operand, row_sum, index)
             if name not in ("copy_lhs", "copy_rhs"):
                 right_value = _emit_load_part(context, builder, right, row_sum, index)
-                message = emit_arithmetic(builder, name, message, right_value)
+                if name == "rounded_mul":
+                    message = builder.fmul(message, right_value)  # without the flag that lets LLVM fuse it
+                else:
+                    message = emit_arithmetic(builder, name, message, right_value)
             part_total = emit_arithmetic(builder, "add", builder.extract_value(total, index), message)
             total = builder.insert_value(total, part_total, index)
         return total
@@ -148,6 +152,20 @@ def add_message(
     lhs_types = (lhs, types.int64, lhs_head_stride, lhs_lane_stride)
     rhs_types = (rhs, types.int64, rhs_head_stride, rhs_lane_stride)
     return row_sum(row_sum, op, *lhs_types, *rhs_types), emit
+
+
+@primitive
+def divide_sum(_typing_context: Any, row_sum: Any, divisor: Any) -> Any:
+    """Return a kernel's running sum, a `RowSum`, with each element divided by the number `divisor`."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
+        total, divisor_value = args
+        for index, part in enumerate(row_sum.parts):
+            divisors = emit_broadcast(context, builder, divisor_value, divisor, part.vector)
+            total = builder.insert_value(total, builder.fdiv(builder.extract_value(total, index), divisors), index)
+        return total
+
+    return row_sum(row_sum, divisor), emit
 
 
 @primitive

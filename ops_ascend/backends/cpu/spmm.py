@@ -18,7 +18,7 @@ from ops_ascend.backends.cpu.plan import (
     tile_lanes,
 )
 from ops_ascend.backends.cpu.row_order import row_order
-from ops_ascend.backends.cpu.row_sum import add_message, store_sum, zero_sum
+from ops_ascend.backends.cpu.row_sum import add_message, divide_sum, store_sum, zero_sum
 from ops_ascend.backends.cpu.vector import at, combine, full, is_present, load, prefetch, store, unpack
 from ops_ascend.backends.cpu.vector_math import where
 from ops_ascend.backends.layout import present, result_layout, strides
@@ -36,6 +36,7 @@ def _sum_kernel(
     node_shape: HeadsAndWidth,
     edge_shape: HeadsAndWidth,
     mean: bool,
+    rounds_like_torch: bool,
     streamed: bool,
     ahead: int,
 ) -> Body:
@@ -51,6 +52,9 @@ def _sum_kernel(
     edge_stride, edge_head_stride, edge_lane_stride = _constant_strides(edge_shape)
     node_tile_size = _elements_in_tile(node_shape, tile)
     edge_tile_size = _elements_in_tile(edge_shape, tile)
+    message_op = "rounded_mul" if rounds_like_torch and op == "mul" else op
+    divides = mean and rounds_like_torch
+    multiplies_by_reciprocal = mean and not rounds_like_torch
 
     def body(packed: int, start: int, stop: int) -> None:
         indptr, columns, edge_ids, nodes, edges, out_rows, out = unpack(packed, signature)
@@ -74,11 +78,13 @@ def _sum_kernel(
                         node_offset = at(columns, position) * node_stride + node_tile
                         edge_offset = at(edge_ids, position) * edge_stride + edge_tile
                         total = add_message(
-                            total, op,
+                            total, message_op,
                             nodes, node_offset, node_head_stride, node_lane_stride,
                             edges, edge_offset, edge_head_stride, edge_lane_stride,
                         )  # fmt: skip
-                    factor = 1 / max(1, end - begin) if mean else 1.0
+                    if divides:
+                        total = divide_sum(total, max(1, end - begin))
+                    factor = 1 / max(1, end - begin) if multiplies_by_reciprocal else 1.0
                     out_offset = (at(out_rows, row) * heads + head) * width + feature
                     store_sum(out, out_offset, width, total, factor, streamed)
 
@@ -106,7 +112,14 @@ def _heads_and_width(operand: Tensor | None) -> HeadsAndWidth:
     return heads, width
 
 
-def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
+def spmm(
+    adjacency: Adjacency,
+    op: str,
+    nodes: Tensor | None,
+    edges: Tensor | None,
+    mean: bool,
+    rounds_like_torch: bool = False,
+) -> Tensor:
     """Sum or average the messages `op(nodes[neighbour], edges[edge id])` over each node's edges.
 
     Args:
@@ -115,6 +128,8 @@ def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | No
         nodes: (num_columns, heads or 1, width or 1) features of the neighbours. None for "copy_rhs".
         edges: (num_edges, heads or 1, width or 1) features, by edge id. None for "copy_lhs".
         mean: whether to divide each sum by the node's number of edges.
+        rounds_like_torch: whether to round as torch's `mul`, `scatter_add` and `div` would, one after the other.
+            Otherwise a product is fused with its addition, and a mean multiplies by a reciprocal.
 
     Returns:
         (num_rows, heads, width). A node without edges gets 0.
@@ -134,7 +149,8 @@ def spmm(adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | No
     tile = row_tile(heads, width, out.dtype)
     ahead = prefetch_distance(largest_gathered, tile.heads * tile.width)
 
-    constants = (op, tile, _heads_and_width(nodes), _heads_and_width(edges), mean, should_stream(out), ahead)
+    shapes = (_heads_and_width(nodes), _heads_and_width(edges))
+    constants = (op, tile, *shapes, mean, rounds_like_torch, should_stream(out), ahead)
     ranges = row_ranges(ordered, heads * width)
     launch(_sum_kernel, constants, ranges, ordered.indptr, columns, edge_ids, nodes, edges, out_rows, out)
     return out

@@ -80,6 +80,8 @@ FUSED_CASES = {
     "rgcn": (lambda: nn.RGCNConv(WIDTH, WIDTH, 3), "xet"),
     "rgcn bipartite bases": (lambda: nn.RGCNConv((WIDTH, WIDTH), WIDTH, 3, 2, aggr="add"), "pet"),
     "rgcn blocks": (lambda: nn.RGCNConv(WIDTH, 6, 3, num_blocks=2), "xet"),
+    "rgcn many types": (lambda: nn.RGCNConv(WIDTH, WIDTH, 12), "qet"),
+    "rgcn many types, blocks": (lambda: nn.RGCNConv(WIDTH, 6, 12, num_blocks=2, aggr="add"), "qet"),
     "rgcn max": (lambda: nn.RGCNConv(WIDTH, WIDTH, 2, aggr="max"), "xet"),
     "rgcn featureless": (lambda: nn.RGCNConv(NUM_NODES, WIDTH, 2), "0et"),
     "appnp": (lambda: nn.APPNP(2, 0.1), "xe"),
@@ -90,6 +92,7 @@ UNFUSED_CASES = {
     "gatv2": (lambda: nn.GATv2Conv(WIDTH, WIDTH, 2), "xe"),
     "transformer": (lambda: nn.TransformerConv(WIDTH, WIDTH, 2), "xe"),
     "several aggregations": (lambda: nn.SAGEConv(WIDTH, WIDTH, ["mean", "std", "min"]), "xe"),
+    "sage bipartite backwards": (lambda: nn.SAGEConv(WIDTH, WIDTH, project=True, **REVERSED_FLOW), "xe"),
     "decomposed": (lambda: nn.GCNConv(WIDTH, WIDTH, decomposed_layers=2), "xe"),
     "custom difference": (lambda: CustomDifference("max"), "xe"),
     "custom square": (lambda: CustomSquare("mean"), "xe"),
@@ -97,6 +100,8 @@ UNFUSED_CASES = {
     "pooling": (AllPoolings, "xb"),
 }
 CASES = FUSED_CASES | UNFUSED_CASES
+# The layers whose products the bridge takes in another order than PyG, so that their last bits may differ.
+REORDERED_CASES = ("rgcn many types", "rgcn many types, blocks")
 
 
 def make_inputs(codes, device):
@@ -119,6 +124,7 @@ def make_inputs(codes, device):
     inputs = {
         "x": features,
         "p": (features, dst_features),  # a pair, for a bipartite graph with more destinations
+        "q": (features, dst_features.repeat(5, 1)),  # likewise, and most destinations have no edge
         "s": stacked_features,
         "e": edge_index.to(device),
         "w": edge_weights,

@@ -9,7 +9,6 @@ from torch.testing import assert_close
 
 import ops_ascend as ops
 from ops_ascend import pyg_bridge
-from ops_ascend.runtime.patches import resolve_target
 from tests.support import need_pyg, python
 
 need_pyg()
@@ -18,9 +17,7 @@ from tests.ops_ascend.pyg_bridge import cases  # noqa: E402
 
 @pytest.fixture
 def nn():
-    """Give `torch_geometric.nn`, and switch the bridge off after the test."""
-    yield need_pyg().nn
-    pyg_bridge.disable()
+    return need_pyg().nn
 
 
 @contextlib.contextmanager
@@ -66,11 +63,10 @@ def test_graphs_are_built_once_follow_changes_and_are_freed(nn, name, monkeypatc
     edge_index = inputs[1]
     for change in (change_with_torch, change_with_numpy):
         pyg_bridge.enable()
-        layer(*inputs)
+        layer(*inputs).sum().backward()
         count_after_first_call = len(built_graphs)
         layer(*inputs).sum().backward()
-        if "weighted" not in name:
-            assert len(built_graphs) == count_after_first_call > 0
+        assert len(built_graphs) == count_after_first_call > 0
         change(edge_index)
         bridged = layer(*inputs)
         pyg_bridge.disable()
@@ -117,26 +113,41 @@ def test_autocast_gives_the_dtypes_of_stock_pyg(nn, name):
     actual.sum().backward()
 
 
-def test_replacements_have_their_originals_signatures_and_go_away(nn):
-    from ops_ascend.pyg_bridge import reductions, rgcn
+def test_functions_keep_their_identities_and_signatures_and_are_restored(nn):
+    from torch_geometric import utils
 
-    def current_functions():
-        return [getattr(*resolve_target(target)) for target in (*reductions.HOOKS, *rgcn.HOOKS)]
+    def functions():
+        layer_class = type(nn.SAGEConv(4, 4))
+        return [utils.scatter, utils.softmax, nn.knn_graph, nn.RGCNConv.forward, layer_class.propagate]
 
-    def parameters(function):
-        function = getattr(function, "__wrapped__", function)  # look past `exclude_from_compile`
-        signature = inspect.signature(function, follow_wrapped=False)
-        return [(parameter.name, parameter.default) for parameter in signature.parameters.values()]
+    def described():
+        return [(function, inspect.signature(function), inspect.getsource(function)) for function in functions()]
 
-    originals = current_functions()
+    def states():
+        return [(function.__code__, function.__defaults__, dict(vars(function))) for function in functions()]
+
+    stock_descriptions = described()
+    stock_states = states()
+    stock_self_loops = nn.conv.gat_conv.add_self_loops
     pyg_bridge.enable()
     pyg_bridge.enable()
-    for replacement, original in zip(current_functions(), originals, strict=True):
-        assert replacement not in originals
-        assert parameters(replacement) == parameters(original)
+    assert described() == stock_descriptions
+    assert all(state != stock for state, stock in zip(states(), stock_states, strict=True))
     pyg_bridge.disable()
-    assert current_functions() == originals
-    assert "__getattribute__" not in vars(nn.MessagePassing)
+    assert states() == stock_states
+    assert nn.conv.gat_conv.add_self_loops is stock_self_loops
+
+
+def test_a_class_that_is_defined_later_is_fused(nn):
+    pyg_bridge.enable()
+
+    class Later(nn.SAGEConv):
+        pass
+
+    layer = Later(4, 4)
+    inputs, _ = cases.make_inputs("xe", "cpu")
+    with expect_our_kernels(fused=True):
+        layer(*inputs)
 
 
 def test_an_untested_version_gets_a_warning(nn, monkeypatch):
