@@ -41,10 +41,9 @@ def enable() -> None:
         **sampler.collect_hooks(),
         **proximity.collect_hooks(),
     }
-    targets = [*function_hooks, *self_loops.TARGETS, *layers.TARGETS]
+    targets = [*function_hooks, *layers.TARGETS]
     require_targets("PyG", pyg, SUPPORTED_VERSIONS, targets)
     _patches.redirect_functions(function_hooks)
-    self_loops.cache_in_layers(_patches)
     layers.fuse_all_layers(_patches)
 
 

@@ -6,6 +6,8 @@ again. Here each caller gets its own copy of the result, and all the copies shar
 
 from __future__ import annotations
 
+import inspect
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +18,6 @@ from ops_ascend.pyg_bridge.graphs import Template, cached
 from ops_ascend.pyg_bridge.handing_back import try_before_pyg
 from ops_ascend.pyg_bridge.tensors import is_id_tensor
 from ops_ascend.runtime.host_memory import clone
-from ops_ascend.runtime.patches import Patches, copy_function
 
 # The types of the options that can be part of a key: they are compared by value, and cannot change.
 _CONSTANT_TYPES = (type(None), bool, int, float, str, torch.dtype)
@@ -57,26 +58,20 @@ def _call_with_cache(
     return new_index, new_values
 
 
-_with_cache = try_before_pyg(_call_with_cache)
+def _call_with_cache_in_layers(original: Callable[..., Any], *args: Any) -> tuple[Tensor, Tensor | None] | None:
+    """Use `_call_with_cache` if a module's forward pass makes the call, and else leave the call to PyG.
 
-
-HOOKS = {"torch_geometric.nn.conv.gcn_conv:gcn_norm": _with_cache}
-TARGETS = (
-    "torch_geometric.utils:add_remaining_self_loops",
-    "torch_geometric.utils:add_self_loops",
-    "torch_geometric.utils:remove_self_loops",
-)
-
-
-def cache_in_layers(patches: Patches) -> None:
-    """Give the modules of PyG's layers cached copies of the functions in `TARGETS`.
-
-    Datasets and transforms call those too, once for each graph, where a cache would only take memory.
+    Datasets and transforms add self-loops too, but once for each graph, so a cache would only take memory there.
     """
+    module_call = torch.nn.Module._call_impl.__code__
+    if any(frame.f_code is module_call for frame, _ in traceback.walk_stack(inspect.currentframe())):
+        return _call_with_cache(original, *args)
+    return None
 
-    def cached_copy(function: Any) -> Any:
-        copy = copy_function(function)
-        patches.redirect(copy, _with_cache)  # unlike a wrapper, TorchScript compiles this as it does the original
-        return copy
 
-    patches.replace_throughout("torch_geometric.nn.conv", dict.fromkeys(TARGETS, cached_copy))
+HOOKS = {
+    "torch_geometric.nn.conv.gcn_conv:gcn_norm": try_before_pyg(_call_with_cache),
+    "torch_geometric.utils:add_remaining_self_loops": try_before_pyg(_call_with_cache_in_layers),
+    "torch_geometric.utils:add_self_loops": try_before_pyg(_call_with_cache_in_layers),
+    "torch_geometric.utils:remove_self_loops": try_before_pyg(_call_with_cache_in_layers),
+}

@@ -79,6 +79,19 @@ def test_graphs_are_built_once_follow_changes_and_are_freed(nn, name, monkeypatc
     assert all(reference() is None for reference in built_graphs)
 
 
+def test_self_loops_are_cached_only_for_layers(nn):
+    from torch_geometric import utils
+
+    from ops_ascend.pyg_bridge.graphs import cache_for
+
+    (x, edge_index, weights), _ = cases.make_inputs("xew", "cpu")
+    pyg_bridge.enable()
+    utils.add_self_loops(edge_index)
+    assert not cache_for(edge_index)
+    cases.CustomScaledCopy()(x, edge_index, weights)
+    assert cache_for(edge_index)
+
+
 def test_inference_mode_first_and_then_training(nn):
     layer = nn.GCNConv(4, 4)
     (x, edge_index), _ = cases.make_inputs("xe", "cpu")
@@ -118,7 +131,7 @@ def test_functions_keep_their_identities_and_signatures_and_are_restored(nn):
 
     def functions():
         layer_class = type(nn.SAGEConv(4, 4))
-        return [utils.scatter, utils.softmax, nn.knn_graph, nn.RGCNConv.forward, layer_class.propagate]
+        return [utils.scatter, utils.add_self_loops, nn.knn_graph, nn.RGCNConv.forward, layer_class.propagate]
 
     def described():
         return [(function, inspect.signature(function), inspect.getsource(function)) for function in functions()]
@@ -128,14 +141,12 @@ def test_functions_keep_their_identities_and_signatures_and_are_restored(nn):
 
     stock_descriptions = described()
     stock_states = states()
-    stock_self_loops = nn.conv.gat_conv.add_self_loops
     pyg_bridge.enable()
     pyg_bridge.enable()
     assert described() == stock_descriptions
     assert all(state != stock for state, stock in zip(states(), stock_states, strict=True))
     pyg_bridge.disable()
     assert states() == stock_states
-    assert nn.conv.gat_conv.add_self_loops is stock_self_loops
 
 
 def test_a_class_that_is_defined_later_is_fused(nn):

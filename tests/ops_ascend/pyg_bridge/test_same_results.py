@@ -172,9 +172,13 @@ def test_compilers_and_transforms_get_pyg_s_own_code(name):
 
 
 @pytest.mark.slow
-def test_rgcn_can_be_scripted_after_a_call(bridge):
-    layer = nn.RGCNConv(WIDTH, WIDTH, 3)
-    inputs, _ = cases.make_inputs("xet", "cpu")
+@pytest.mark.parametrize(
+    ("make_layer", "input_codes"),
+    [cases.CASES["rgcn"], (lambda: nn.ChebConv(WIDTH, WIDTH, 2), "xe")],  # which calls overloaded functions
+)
+def test_a_layer_can_be_scripted_after_a_call(bridge, make_layer, input_codes):
+    layer = make_layer()
+    inputs, _ = cases.make_inputs(input_codes, "cpu")
     expected = layer(*inputs)
     assert_close(torch.jit.script(layer)(*inputs), expected)
 
