@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing, RGCNConv
 
+from ops_ascend.checks import computed_type
 from ops_ascend.graph.graph import Graph
 from ops_ascend.operators.broadcast import without_base
 from ops_ascend.pyg_bridge.arithmetic import reduce_like_pyg
@@ -172,8 +173,12 @@ def _edge_weights(g: Graph, x: Tensor, node_dim: int, factors: tuple[Any, ...]) 
 
     Returns:
         (num_edges, ...) weights in the messages' dtype, which broadcast against `x` with its `node_dim` first. None if
-        a factor is no number or plain tensor, adds an axis to the messages, or does not fit them.
+        a factor is no number or plain tensor, adds an axis to the messages, or does not fit them. None also if
+        the weights would lose precision or overflow in a half type where PyG's messages do not.
     """
+    # torch multiplies a half type by a single number in fp32, and a product of several factors may be out of its range.
+    if x.dtype != computed_type(x) and (len(factors) > 1 or getattr(factors[0], "ndim", 0) == 0):
+        return None
     dtype = x.dtype
     for factor in factors:
         if is_plain_tensor(factor):

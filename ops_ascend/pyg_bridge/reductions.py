@@ -44,6 +44,9 @@ def _softmax(_original: Any, src: Any, index: Any, ptr: Any, num_nodes: Any, dim
     """Compute PyG's `softmax`, whose arguments it takes, or return None to leave that to PyG."""
     if ptr is not None:  # PyG then takes the groups from `ptr`, whatever `index` says
         return None
+    # PyG's result keeps the memory layout of `src`, on which a later `view` and the mask of a dropout depend.
+    if is_float_tensor(src) and not src.is_contiguous():
+        return None
     g = _groups(src, index, dim, num_nodes)
     if g is None:
         return None

@@ -254,6 +254,30 @@ def test_factors_of_any_type_and_shape(factors):
     assert_same(lambda x, edge_index, weights: Scaled()(x, edge_index, *factors(weights)))
 
 
+class ScaledOnce(Scaled):
+    def message(self, x_j, first, second):
+        return x_j * first
+
+
+def test_factors_beyond_the_range_of_fp16():
+    def program(x, edge_index, weights):
+        x = (x / 1000).half()
+        large = (300 + weights[:, None]).half()
+        by_number = [ScaledOnce()(x, edge_index, factor, None) for factor in (1e5, torch.tensor(1e5))]
+        return by_number, Scaled()(x, edge_index, large, large)
+
+    assert_same(program, exactly=True)
+
+
+def test_a_softmax_keeps_the_memory_layout_of_its_logits():
+    def program(x, edge_index, _):
+        shares = utils.softmax(x.T[:, edge_index[0]].contiguous().T, edge_index[1])
+        torch.manual_seed(0)
+        return shares.T.view(-1), torch.nn.functional.dropout(shares)
+
+    assert_same(program, exactly=True)
+
+
 @pytest.mark.parametrize(
     "mistake",
     [
