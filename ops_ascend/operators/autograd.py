@@ -18,7 +18,8 @@ from ops_ascend.backends.base import Backend
 from ops_ascend.backends.layout import result_layout
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.graph import Graph, opposite_side
-from ops_ascend.operators.transforms import TransformableFunction
+from ops_ascend.operators.transforms import TransformableFunction, inside_func_transform, is_batched
+from ops_ascend.runtime.host_memory import empty_like
 
 PRODUCT_OPS = ("mul", "div", "dot")  # the ops whose gradients need the operands' values
 
@@ -45,6 +46,16 @@ def _saved_operands(ctx: Any) -> Any:
     """Return the two operands that `forward` saved, or two Nones if its op needed neither."""
     saved = ctx.saved_tensors
     return saved if saved else (None, None)
+
+
+def _divide_rows(x: Tensor, divisors: Tensor) -> Tensor:
+    """Divide each row of a (rows, heads, width) tensor by its entry in `divisors`, and keep the dtype of `x`."""
+    divisors = divisors.view(-1, 1, 1)
+    # On small pages, faulting in a large result takes longer than the division. Only a plain backward pass, which
+    # is not recorded, batched or transformed, allows `out`.
+    if x.is_cpu and not (torch.is_grad_enabled() or is_batched(x) or inside_func_transform()):
+        return torch.div(x, divisors, out=empty_like(x))
+    return (x / divisors).to(x.dtype)
 
 
 class NodeSum(TransformableFunction):
@@ -110,8 +121,7 @@ class NodeSum(TransformableFunction):
         nodes, edges = _saved_operands(ctx)
         other_side = opposite_side(side)
         if mean:
-            counts = g._adjacency(side).counts(computed_type(grad))
-            grad = (grad / counts.view(-1, 1, 1)).to(grad.dtype)
+            grad = _divide_rows(grad, g._adjacency(side).counts(computed_type(grad)))
 
         grad_nodes = grad_edges = None
         if nodes_need_grad:

@@ -24,7 +24,7 @@ def exclude_from_compile(function: F) -> F:
     return cast(F, call)
 
 
-def _inside_func_transform() -> bool:
+def inside_func_transform() -> bool:
     """Return whether a transform of `torch.func` is running. Inside one, every new tensor is a wrapper."""
     probe = torch.empty(0, device="cpu")
     return torch.func.debug_unwrap(probe) is not probe
@@ -62,7 +62,7 @@ class TransformableFunction(torch.autograd.Function):
         """
         if cls.with_torch_operators is not None and (is_batched(args[-1]) or is_batched(args[-2])):
             return cls.with_torch_operators(*args)
-        if _inside_func_transform():
+        if inside_func_transform():
             return _adapter_for(cls).apply(SimpleNamespace(), *args)
         return super().apply(*args)
 

@@ -22,6 +22,7 @@ from ops_ascend.operators.sampling import ALL_NEIGHBORS, sample_positions
 from ops_ascend.operators.sampling_weights import SamplingWeights
 
 CPU = torch.device("cpu")
+MAX_TABLE_RATIO = 16  # filling a table with this many slots for each id costs less than hashing the ids
 
 
 class Edges(NamedTuple):
@@ -87,6 +88,19 @@ class Relation:
         return positions, offsets.index_select(0, torch.arange(len(nodes) + 1, device=CPU) * fanout)
 
 
+def _relabel(known: Tensor, neighbors: Tensor) -> tuple[Tensor, Tensor]:
+    """Number the non-negative int64 ids in `known`, and then the new ones in `neighbors` as they first appear.
+
+    Returns:
+        The int32 number of each entry of `neighbors`, and the id that has each number.
+    """
+    num_slots = 1 + max((int(ids.max()) for ids in (known, neighbors) if len(ids) > 0), default=0)
+    table = None
+    if num_slots <= MAX_TABLE_RATIO * (len(known) + len(neighbors)):
+        table = torch.full((num_slots,), -1, dtype=torch.int32, device=CPU)
+    return backend_for(CPU).reindex(known, neighbors, table)
+
+
 @dataclass
 class Nodes:
     """The nodes of one type that a subgraph has so far.
@@ -104,15 +118,14 @@ class Nodes:
     def add_hop(self, neighbors: Tensor, trees: Tensor | None) -> Tensor:
         """Append the `neighbors` that are new, or new to their `trees`. Return the subgraph's id of each neighbour."""
         num_known = len(self.ids)
-        reindex = backend_for(CPU).reindex
         if len(neighbors) == 0:
             local_ids = neighbors
         elif self.trees is None or trees is None:
-            local_ids, self.ids = reindex(self.ids, neighbors, None)
+            local_ids, self.ids = _relabel(self.ids, neighbors)
         else:
             # A pair of a tree and a node is packed into one key.
             stride = int(torch.cat([self.ids, neighbors]).max()) + 1
-            local_ids, keys = reindex(self.trees * stride + self.ids, trees * stride + neighbors, None)
+            local_ids, keys = _relabel(self.trees * stride + self.ids, trees * stride + neighbors)
             self.trees = keys // stride
             self.ids = keys % stride
         self.counts.append(len(self.ids) - num_known)
@@ -199,6 +212,6 @@ def induced_edges(relation: Relation, subgraph: Subgraph) -> Edges:
     """Return all of a relation's edges between the nodes of `subgraph`, sampled or not, with the subgraph's ids."""
     sources = subgraph.nodes[relation.src_type].ids
     edges = relation.sample(subgraph.nodes[relation.dst_type].ids, ALL_NEIGHBORS, replace=False, seed=0)
-    local_ids, _ = backend_for(CPU).reindex(sources, edges.src, None)
+    local_ids, _ = _relabel(sources, edges.src)
     is_inside = local_ids < len(sources)
     return Edges(local_ids[is_inside].long(), edges.dst[is_inside], edges.positions[is_inside])

@@ -115,6 +115,17 @@ def test_all_neighbours_give_the_whole_graph_s_result():
     torch.testing.assert_close(model(batch.x, batch.edge_index, **counts)[:4], expected)
 
 
+@pytest.mark.parametrize("options", [{}, {"disjoint": True}, {"subgraph_type": "induced"}])
+def test_a_table_and_hashing_number_the_nodes_alike(monkeypatch, options):
+    loader = NeighborLoader(homogeneous(), [3, 2], batch_size=7, **options)
+    epochs = []
+    for ratio in (0, 1000):
+        monkeypatch.setattr("ops_ascend.pyg_bridge.subgraphs.MAX_TABLE_RATIO", ratio)
+        torch.manual_seed(0)
+        epochs.append([(batch.n_id, batch.edge_index) for batch in loader])
+    torch.testing.assert_close(*epochs)
+
+
 def test_induced_and_bidirectional_subgraphs():
     data = homogeneous()
     batch = next(iter(NeighborLoader(data, [2, 1], batch_size=3, subgraph_type="induced")))
