@@ -3,8 +3,8 @@
 Measure each speed target beside its peer, in one run, after checking that their results agree.
 Real data comes from GNN_ASCEND_DATA. Run it on an idle machine.
 
-Groups: lightgcn, gowalla, ranking, filters, widths, operators, layers, pyg, sage, links, gat, rgcn, apply, million,
-herec, files, scale, memory, hundred_million, ranks, sweeps, search, serving.
+Groups: lightgcn, gowalla, ranking, filters, widths, operators, layers, pyg, pyg_loader, sage, links, gat, rgcn, apply,
+million, herec, files, scale, memory, hundred_million, ranks, sweeps, search, serving.
 On device=npu and device=cuda the groups are lightgcn, gowalla, ranking and operators, and plain torch is the peer."""
 
 from __future__ import annotations
@@ -40,7 +40,20 @@ def groups_for(device_type: str) -> dict[str, Group]:
 
     Each is a function that takes the device, and yields the text cells of each row of the results table.
     """
-    from benchmarks import commands, herec, lightgcn, operators, pyg, ranking, sage, scaling, serving, typed, widths
+    from benchmarks import (
+        commands,
+        herec,
+        lightgcn,
+        operators,
+        pyg,
+        pyg_loader,
+        ranking,
+        sage,
+        scaling,
+        serving,
+        typed,
+        widths,
+    )
 
     on_any_device: dict[str, Group] = {
         "lightgcn": lightgcn.kernels,
@@ -68,6 +81,7 @@ def groups_for(device_type: str) -> dict[str, Group]:
         "links": sage.links,
         "gat": sage.gat,
         "pyg": pyg.layers,
+        "pyg_loader": pyg_loader.sampled_epoch,
         "rgcn": typed.rgcn,
         "apply": sage.predict_on_new_graph,
         "widths": widths.neighbour_sums,

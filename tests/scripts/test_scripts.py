@@ -162,6 +162,7 @@ GROUPS = {
     "links": ({}, 1),
     "gat": ({}, 2),
     "pyg": ({}, 12),
+    "pyg_loader": ({"num_nodes": 200, "num_edges": 1000, "num_batches": 1}, 3),
     "rgcn": ({}, 2),
     "apply": ({"trained_nodes": 100, "new_nodes": 200}, 2),
     "widths": ({"widths": (64,), "random_nodes": 50, "random_edges": 400}, 5),
@@ -178,7 +179,7 @@ def test_the_usage_text_and_this_test_name_every_benchmark_group():
 @pytest.mark.parametrize("name", GROUPS)
 def test_a_benchmark_group_agrees_with_its_peers_and_fills_its_rows(name, monkeypatch, request):
     need_dgl()
-    if name == "pyg":
+    if name.startswith("pyg"):
         need_pyg()
     request.addfinalizer(dgl_bridge.disable)
     request.addfinalizer(pyg_bridge.disable)
