@@ -16,6 +16,8 @@ from gnn_ascend.data import disk
 from gnn_ascend.data.base import Data
 from gnn_ascend.data.checks import checked_ids, checked_pairs, require_rows
 from gnn_ascend.data.extremes import EXTREME_SHARE
+from gnn_ascend.data.item_table import ItemTable
+from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.log_rows import Rows, checked_rows, move_rows_to_train, rows_of_users, user_ranges
 from gnn_ascend.data.pairs import (
     contains,
@@ -70,6 +72,9 @@ class Interactions(Data):
         disliked: (n, 2) pairs that have a row of weight 0. `predict` does not recommend them, even with `repeats`.
         table_schema: how the table of interactions was read: a `TableSchema`, as JSON.
         extreme_share: the largest share of the rows, at either end of the period, whose times may count as outliers.
+        sessions: whether each user is one anonymous session. Held-out sessions are then scored click by click, from
+            their `rows`. It needs `repeats`.
+        item_table: the fields of the `ItemTable` that describes the items, or nothing.
     """
 
     user_ids: list[str]
@@ -92,11 +97,46 @@ class Interactions(Data):
     disliked: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int32))
     table_schema: dict[str, Any] = field(default_factory=dict)
     extreme_share: float = EXTREME_SHARE
+    sessions: bool = False
+    item_table: dict[str, Any] = field(default_factory=dict)
 
     @property
     def schema(self) -> TableSchema:
         """How the table of interactions was read: which column had which role, and how its cells were written."""
         return TableSchema.from_json(self.table_schema)
+
+    def catalogue(self) -> ItemTable | None:
+        """Return the item table with one row for each of `item_ids`, in that order, or None if the data has none."""
+        if not self.item_table:
+            return None
+        return ItemTable(**self.item_table).for_items(self.item_ids)
+
+    def with_items(self, table: ItemTable) -> Self:
+        """Return a copy whose item table also has the rows of `table`, and whose `item_ids` end with its new items.
+
+        Args:
+            table: further items, or newer rows of known ones. It must have been read with the recipe of `item_table`.
+        """
+        known = set(self.item_ids)
+        new_ids = [item for item in table.ids if item not in known]
+        data = copy.copy(self)
+        data.item_table = vars(ItemTable(**self.item_table).followed_by(table))
+        data.item_ids = self.item_ids + new_ids
+        known.update(new_ids)
+        data.later_item_ids = [item for item in self.later_item_ids if item not in known]
+
+        # The items that only the test has are numbered after `item_ids`, so their indices have moved.
+        old_ids = self.all_ids()["item"]
+        new_indices = Labels(old_ids, np.arange(len(old_ids))).codes_among(data.all_ids()["item"])
+
+        def renumber(pairs: np.ndarray) -> np.ndarray:
+            return np.stack([pairs[:, 0], new_indices[pairs[:, 1]]], 1)
+
+        data.test = distinct_pairs(renumber(self.test))
+        data.disliked = renumber(self.disliked)
+        if self.rows:
+            data.rows = self.rows | {"test": self.rows["test"] | {"pairs": renumber(self.rows["test"]["pairs"])}}
+        return data
 
     @property
     def times_are_order(self) -> bool:
@@ -170,6 +210,8 @@ class Interactions(Data):
                 log.info(f"{split}: {num_merged:,} pairs merged as repeats")
 
         require_rows(train=data.train)
+        if self.sessions and not (self.repeats and self.has_column("times")):
+            raise InputError("a dataset of sessions must have rows with times, and repeats=True")
         if not self.repeats:
             for first, second in itertools.combinations(SPLITS, 2):
                 data._require_disjoint(first, second)
@@ -348,6 +390,6 @@ class Interactions(Data):
         """Return the numbers of users, of items and of each split's pairs, as one line for the run's log."""
         num_users, num_items = self.sizes_with_later()
         return (
-            f"{num_users:,} users, {num_items:,} items; "
+            f"{num_users:,} {'sessions' if self.sessions else 'users'}, {num_items:,} items; "
             f"{len(self.train):,} training, {len(self.valid):,} validation and {len(self.test):,} test pairs"
         )

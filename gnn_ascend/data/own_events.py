@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from gnn_ascend.data.building.logs.event_partitions import Stream
 from gnn_ascend.data.building.logs.events import TIME_SPLITS, Splitting
+from gnn_ascend.data.building.logs.item_columns import fit_item_table, read_item_rows
 from gnn_ascend.data.building.logs.weights import interaction_weights, weight_column
 from gnn_ascend.data.building.relation_files import (
     RelationFile,
@@ -15,10 +16,11 @@ from gnn_ascend.data.building.relation_files import (
     relation_sources,
 )
 from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.item_table import ItemTable
 from gnn_ascend.data.metapaths import parse_metapaths
 from gnn_ascend.data.schema import TableSchema, TimeSchema
 from gnn_ascend.data.source import Request, cacheable, hashes
-from gnn_ascend.data.tables import Column, InMemory, TextFormat
+from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat
 from gnn_ascend.data.tables.reader import has_column, has_recognised_column
 from gnn_ascend.data.tables.scan import Scan, scan_table
 from gnn_ascend.data.tables.time_column import find_time_column
@@ -54,6 +56,12 @@ class OwnEvents(Splitting, TextFormat):
             being recommended to that user.
         events: the weight of each event name, such as `{view: 1, cart: 3, buy: 5}`, in any letter case. A column
             called `event`, `action` or the like is found without `weight`.
+        item_table: a table with a row for each item, whose other columns hold text, categories, numbers or vectors.
+            A ranking model compares items by them, and can recommend an item that has no interaction.
+        ignore: the columns of the item table that do not describe an item's content, such as `[url]`. They can still
+            be shown beside recommendations.
+        columns: what some columns of the item table hold, such as `{size: category}`; the others are guessed. A kind is
+            `number`, `count`, `boolean`, `category`, `list`, `text`, `date`, `vector` or `ignore`.
     """
 
     split: str = "auto"
@@ -66,6 +74,9 @@ class OwnEvents(Splitting, TextFormat):
     relations: dict[str, str | RelationFile] = field(default_factory=dict)
     weight: int | str | None = field(default=None, kw_only=True)
     events: dict[str, float] = field(default_factory=dict, kw_only=True)
+    item_table: str | None = field(default=None, kw_only=True)
+    ignore: list[str] = field(default_factory=list, kw_only=True)
+    columns: dict[str, str] = field(default_factory=dict, kw_only=True)
 
     def load(self, request: Request) -> Interactions:
         """Read the user's table of interactions, with any test file and relations, and split it.
@@ -79,6 +90,7 @@ class OwnEvents(Splitting, TextFormat):
         request.require("interactions or ratings", "ranking", "rating")
         path = request.table("path", self.path)
         test_path = request.table("test_path", self.test_path)
+        item_path = request.table("item_table", self.item_table)
         if path is None:
             raise InputError("set dataset.path to your table")
         self.check()
@@ -101,10 +113,31 @@ class OwnEvents(Splitting, TextFormat):
         relations = {
             name: read_relation(name, sources[name], file, self, scan.table.names) for name, file in files.items()
         }
-        data = self.build(request, self._stream_of(scan), test, relations)
-        data.sources = hashes(path, test_path, *sources.values())
-        data.table_schema = schema.to_json()
+        item_table = self._read_item_table(item_path, scan.table, request)
+        # A rating model has no content signal, so an item without ratings would only be noise in its lists.
+        catalogue_ids = item_table.ids if item_table and request.task == "ranking" else ()
+        data = self.build(request, self._stream_of(scan), test, relations, catalogue_ids)
+        data.sources = hashes(path, test_path, item_path, *sources.values())
+        data.table_schema = replace(schema, sessions=data.sessions).to_json()
+        if item_table:
+            data.item_table = vars(item_table)
         return data
+
+    def _read_item_table(self, source: str | InMemory | None, events: Table, request: Request) -> ItemTable | None:
+        """Read the item table, if there is one. Raises InputError if it names none of the interactions' items."""
+        if source is None:
+            request.note_unused(["ignore", "columns"], "without dataset.item_table")
+            return None
+        table = read_item_rows(source, events.names.get("item"), self)
+        listed_ids = table.columns["item"].names
+        logged_ids = events.columns["item"].names
+        if logged_ids and set(listed_ids).isdisjoint(logged_ids):
+            raise InputError(
+                f"{table.path} names no item of the interactions: it has {listed_ids[0]!r}, "
+                f"and their items are like {logged_ids[0]!r}. Check its column of ids"
+            )
+        kinds = dict.fromkeys(self.ignore, "ignore") | self.columns
+        return fit_item_table(table, kinds, self, request.recipe.get("decided", []))
 
     def files(self, request: Request) -> list[str | None]:
         """Return the paths that `load` would read, by which the data cache tells whether its copy is current.
@@ -113,9 +146,10 @@ class OwnEvents(Splitting, TextFormat):
             request: says whether the model uses relations, such as item-genre.
 
         Returns:
-            `path` and `test_path`, each None if it is not set, and then the relations' files if the model uses those.
+            `path`, `test_path` and `item_table`, each None if it is not set, and then the relations' files if the model
+            uses those.
         """
-        paths = [self.path, self.test_path]
+        paths = [self.path, self.test_path, self.item_table]
         if request.takes_relations:
             paths += relation_paths(self.relations)
         return paths

@@ -61,12 +61,14 @@ class TableSchema:
         width: the table's number of columns.
         positions: each role's column, from 0.
         columns: how each role's column is written.
+        sessions: whether the table was a log of anonymous sessions, in which each user id stands for one visit.
     """
 
     header: list[str] | None = None
     width: int = 0
     positions: dict[str, int] = field(default_factory=dict)
     columns: dict[str, ColumnSchema] = field(default_factory=dict)
+    sessions: bool = False
 
     def heading(self, role: str) -> str | None:
         """Return the heading of the column that has the `role`, such as "userId" for the role "user".
@@ -89,4 +91,4 @@ class TableSchema:
     def from_json(cls, stored: dict[str, Any]) -> TableSchema:
         """Rebuild a table's schema from the dict that `to_json` gave. Absent fields get their defaults."""
         columns = {role: ColumnSchema.from_json(column) for role, column in stored.get("columns", {}).items()}
-        return cls(stored.get("header"), stored.get("width", 0), stored.get("positions", {}), columns)
+        return cls(**stored | {"columns": columns})

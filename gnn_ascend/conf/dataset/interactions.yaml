@@ -19,5 +19,8 @@ train: 0.8
 valid: 0.1
 min_rating: null
 core: 1
+item_table: null
+ignore: []
+columns: {}
 relations: {}
 metapaths: []

@@ -16,6 +16,9 @@ from gnn_ascend.log import log
 # The two columns of ids of each relation, by its name. "item-genre" has the items first and the genres second.
 Relations = dict[str, tuple[Labels, Labels]]
 
+DISTINCT_SHARE = 0.8  # a relation with more distinct values than this share of its rows joins hardly anything
+FEW_ROWS = 20  # a smaller relation is too short to judge
+
 
 def tidy_relations(relations: Relations, known_ids: Mapping[str, list[str]]) -> Relations:
     """Return the relations with exactly one id in each cell.
@@ -107,6 +110,23 @@ def require_matching_ids(relations: Relations, interaction_ids: Mapping[str, lis
                     f"the relation {name} names no {adjective} {node_type}: it has {column.names[0]!r}, "
                     f"and the {node_type} ids of {where} are like {expected_ids[0]!r}. Check its columns"
                 )
+
+
+def warn_of_distinct_values(relations: Relations) -> None:
+    """Warn of each relation whose values, such as titles or prices, are nearly all distinct and so join nothing.
+
+    Users and items are no such values, and neither is a node type that another relation leads on from.
+    """
+    for node_type in node_types_of(relations):
+        (name, column), *others = _columns_of_type(relations, node_type)
+        num_rows = len(column.codes)
+        if others or node_type in ("user", "item") or num_rows < FEW_ROWS:
+            continue
+        if len(column.names) > DISTINCT_SHARE * num_rows:
+            log.warning(
+                f"the relation {name} has {len(column.names):,} distinct values in {num_rows:,} rows. They train as "
+                "ids, which does harm. For items' titles, prices and the like, use dataset.item_table instead"
+            )
 
 
 def reachable_relations(names: Collection[str], start_types: Collection[str] = ("user", "item")) -> list[str]:

@@ -128,6 +128,7 @@ class EventPartitions:
         counts: for "main" and "test", how many rows were "read", "disliked" or "repeats" of a main pair, and how many
             pairs were "distinct" and were "kept" by the merge.
         has_test_file: whether a second stream gave the test rows.
+        repeats: whether a pair that occurs again in a later split counts there too. It may change until the merge.
         keeps_rows: whether the individual rows are kept beside the distinct pairs.
         latest_time: the time that the rows of a test file get if that file has no times.
     """
@@ -142,7 +143,7 @@ class EventPartitions:
         self.keeps_rows = streams[0].timed or streams[0].weighted or repeats
         self.latest_time = 0.0
         self._merged_columns = merged_columns
-        self._repeats = repeats
+        self.repeats = repeats
 
         user_ids, user_indices = _unite_ids([stream.users for stream in streams])
         item_ids, item_indices = _unite_ids([stream.items for stream in streams])
@@ -287,13 +288,13 @@ class EventPartitions:
 
         is_kept = is_liked
         if earlier_keys is not None:
-            if not self._repeats:
+            if not self.repeats:
                 is_kept = is_liked & ~contains_keys(earlier_keys, merged["key"])
             self.counts[subset]["repeats"] += int(contains_keys(earlier_keys, np.sort(rows["key"])).sum())
         self.counts[subset].update(distinct=len(is_kept), kept=int(is_kept.sum()))
 
         names = ["key", "is_late", *self._merged_columns]
-        if self._repeats:
+        if self.repeats:
             names.append("has_late_row")
         self.store.add((subset, partition), **{name: merged[name][is_kept] for name in names if name in merged})
         if self.keeps_rows:

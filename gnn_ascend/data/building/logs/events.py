@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
 from gnn_ascend.data import disk
-from gnn_ascend.data.building.logs import holdout
+from gnn_ascend.data.building.logs import holdout, sessions
 from gnn_ascend.data.building.logs.event_partitions import EventPartitions, Stream, reaches_min_rating
 from gnn_ascend.data.building.logs.split_assignment import Numbering, SplitAssignment, number_ids
 from gnn_ascend.data.building.relations import (
@@ -20,6 +20,7 @@ from gnn_ascend.data.building.relations import (
     reachable_relations,
     require_matching_ids,
     tidy_relations,
+    warn_of_distinct_values,
 )
 from gnn_ascend.data.extremes import Period, usual_period
 from gnn_ascend.data.interactions import Interactions
@@ -35,7 +36,7 @@ from gnn_ascend.data.tables.times import format_time
 from gnn_ascend.errors import InputError, require_at_least, require_choice, require_fraction
 from gnn_ascend.log import log
 
-TIME_SPLITS = ("time", "last")  # the values of `dataset.split` that need times
+TIME_SPLITS = ("time", "last", "sessions")  # the values of `dataset.split` that need times
 
 # Where many rows share a time, a split by time cannot hold out the share that was asked for. It may hold out from
 # half of that to this much more. Validation may take more, since the model finishes on its rows too.
@@ -83,7 +84,9 @@ class Splitting:
     Attributes:
         split: how pairs are held out. `time`: the latest share of all rows. `last`: each user's rows at their latest
             time, if they have earlier ones. `random`: a share of each user's items, or of all ratings in a rating task.
-            `tail`: the last share of each user's rows in the file. `auto`: `time` if there are times, else `random`.
+            `tail`: the last share of each user's rows in the file. `sessions`: each user is one visit; the latest
+            visits are held out whole, and scored click by click. `auto`: `random` without times, `sessions` if nine in
+            ten held-out users would be new, and otherwise `time`.
         train: the share of the data for training and validation together, below 1. The rest is the test split.
             It has no effect beside a test file, `cut` or `split=last`.
         valid: the share of the non-test data that validates, at least 0 and below 1. Under `split=last`, any share
@@ -93,9 +96,9 @@ class Splitting:
         metapaths: the meta-paths that HERec follows, such as `[user-item-user, item-genre-item]`. Each starts and ends
             at `user`, or at `item`. With none, one goes there and back along the interactions and along each relation.
         cut: a date or time, such as `2011-11-01`, from which on the rows are the test split. A time with no zone is
-            UTC. It needs `split=auto` or `split=time`.
+            UTC. It needs `split=auto`, `time` or `sessions`.
         repeats: whether a pair that a user already has counts again in a later split, and may be recommended.
-            It is for ranking, and needs a split by time or a test file.
+            It is for ranking, and needs a split by time or a test file. With `split=sessions` repeats always count.
     """
 
     split: str = "random"
@@ -109,8 +112,8 @@ class Splitting:
 
     def check(self) -> None:
         """Raise InputError if a setting of the split is out of range, or if `cut` contradicts `split`."""
-        require_choice("dataset.split", self.split, ("auto", "random", "last", "time", "tail"))
-        if self.cut is not None and self.split not in ("auto", "time"):
+        require_choice("dataset.split", self.split, ("auto", "random", "last", "time", "tail", "sessions"))
+        if self.cut is not None and self.split not in ("auto", "time", "sessions"):
             raise InputError(f"dataset.cut splits by time, so it cannot go with dataset.split={self.split}")
         require_fraction({"dataset.train": self.train, "dataset.valid": self.valid})
         require_at_least(1, {"dataset.core": self.core})
@@ -121,6 +124,7 @@ class Splitting:
         events: InteractionTable | Stream,
         test: InteractionTable | Stream | None,
         relations: Relations,
+        catalogue_ids: Collection[str] = (),
     ) -> Interactions:
         """Build a split dataset from interactions: cut by time, merge repeats, filter, number the ids, and hold out.
 
@@ -130,6 +134,7 @@ class Splitting:
             test: the interactions of a test file, or None to hold the test split out of `events`.
             relations: side information: the two columns of ids of each relation, by its name, such as "item-genre". May
                 be empty.
+            catalogue_ids: items that the model must know even if they have no interaction.
 
         Returns:
             The split pairs as `Interactions`. For a rating task that is the subclass `Ratings`, and for a ranking model
@@ -141,6 +146,7 @@ class Splitting:
         main_stream = streams[0]
         partitions = self._partition(streams, request)
         method = self._choose_method(partitions, main_stream, request)
+        partitions.repeats |= method == "sessions"
         self._note_unused(main_stream, method, partitions.has_test_file, request)
         relations, metapaths = self._choose_relations(relations, partitions.ids, request)
 
@@ -150,7 +156,10 @@ class Splitting:
         if main_stream.weighted and not main_stream.weights_are_settings:
             partitions.clip_weights()
         partitions.merge_repeats(self.min_rating)
-        users, items = self._filter_and_number(partitions, {} if request.ignores_relations else relations, by_time)
+        used_relations = {} if request.ignores_relations else relations
+        listed_ids = {node_type: ids_in_relations(used_relations, node_type) for node_type in ("user", "item")}
+        listed_ids["item"].update(catalogue_ids)
+        users, items = self._filter_and_number(partitions, listed_ids, method if by_time else None)
         self._report_counts(partitions, request)
         self._hold_out(partitions, users.new_indices, method, request)
 
@@ -159,8 +168,11 @@ class Splitting:
             user=[stream.users for stream in streams], item=[stream.items for stream in streams]
         )
         data.by_time = by_time
-        data.repeats = self.repeats
+        data.repeats = partitions.repeats
+        data.sessions = method == "sessions"
         _require_pairs(data, ["train"] if request.whole else ["train", "test"])
+        if data.sessions:
+            sessions.check_held_out(data)
 
         if request.task == "ranking" and not relations and not request.follows_metapaths:
             return data
@@ -185,31 +197,50 @@ class Splitting:
         return partitions
 
     def _choose_method(self, partitions: EventPartitions, stream: Stream, request: Request) -> str:
-        """Return the method of splitting that the data allows: "time", "last", "random" or "tail"."""
+        """Return the method of splitting that the data allows: "time", "last", "sessions", "random" or "tail"."""
         if stream.timed:
             period = _usual_period(partitions, stream.time_schema)
             partitions.latest_time = period.last
-            method = self._method_with_times(period, request)
+            method = self._method_with_times(partitions, period, stream.time_schema, request)
         elif self.cut is not None:
             raise InputError("dataset.cut needs a column of times; name it with dataset.time")
         else:
             method = "tail" if self.split == "tail" else "random"
 
+        if method == "sessions" and request.task != "ranking":
+            raise InputError("dataset.split=sessions is for ranking, not for a model that predicts ratings")
         allows_repeats = method in TIME_SPLITS or partitions.has_test_file or request.whole
         if self.repeats and not (request.task == "ranking" and allows_repeats):
             raise InputError("dataset.repeats is for ranking, and needs a split by time or a test file")
         return method
 
-    def _method_with_times(self, period: Period, request: Request) -> str:
+    def _method_with_times(
+        self, partitions: EventPartitions, period: Period, schema: TimeSchema, request: Request
+    ) -> str:
         """Return `dataset.split` for data with times, with "auto" decided."""
         if self.split != "auto":
             return self.split
         if period.first == period.last and self.cut is None:
             log.warning("every row has the same time, so the split is random")
             return "random"
-        if not request.whole:
-            log.info("The log has times, so it is split by time; dataset.split=last or random changes that")
+        if request.whole:  # nothing is held out, but a refit of a run on sessions must serve as that run does
+            return "sessions" if request.schema.sessions else "time"
+        if request.task == "ranking" and sessions.looks_like_sessions(partitions, self._time_cut(partitions, schema)):
+            log.info(
+                "Nearly all of the latest users are new, so each is taken for one session, and is scored click by "
+                "click; dataset.split=time changes that"
+            )
+            return "sessions"
+        log.info("The log has times, so it is split by time; dataset.split=last or random changes that")
         return "time"
+
+    def _time_cut(self, partitions: EventPartitions, schema: TimeSchema) -> float | None:
+        """Return about when the test rows of a split by time would begin, or None if a test file gives them."""
+        if partitions.has_test_file:
+            return None
+        if self.cut is not None:
+            return self._parse_cut(schema)
+        return sessions.approximate_cut(partitions, 1 - self.train)
 
     def _note_unused(self, stream: Stream, method: str, has_test_file: bool, request: Request) -> None:
         """Tell the request which settings of the split have no effect on this data."""
@@ -221,7 +252,7 @@ class Splitting:
             return
         if has_test_file:
             request.note_unused(["train", "cut"], "beside a test file")
-            if not self.valid and self.split in TIME_SPLITS:
+            if not self.valid and self.split in ("time", "last"):
                 request.note_unused(["split"], "beside a test file, with dataset.valid=0")
         elif method == "last":
             request.note_unused(["train"], "with dataset.split=last")
@@ -237,6 +268,7 @@ class Splitting:
         if not request.takes_relations:
             request.warn_of_unusable_relations(relations)
             return {}, []
+        warn_of_distinct_values(relations)
 
         if request.task == "rating" or request.follows_metapaths:
             metapaths = walkable_metapaths(parse_metapaths(self.metapaths, all_relations), relations)
@@ -271,21 +303,22 @@ class Splitting:
             if self.cut is None:
                 is_test = self._latest_rows(partitions, method, "test", 1 - self.train)
             else:
-                is_test = self._rows_from_cut(partitions, schema)
+                is_test = self._rows_from_cut(partitions, method, schema)
             partitions.cut_off_test(is_test)
         partitions.mark_validation(self._latest_rows(partitions, method, "validation", self.valid))
 
-    def _rows_from_cut(self, partitions: EventPartitions, schema: TimeSchema) -> Iterator[np.ndarray]:
+    def _rows_from_cut(self, partitions: EventPartitions, method: str, schema: TimeSchema) -> Iterator[np.ndarray]:
         """Return, for each partition, a mask of the rows from `cut` on. Both sides of the cut must have rows."""
         cut = self._parse_cut(schema)
-        first, last = holdout.time_span(partitions.column)
+        read_times = _times_to_cut_by(partitions, method)
+        first, last = holdout.time_span(read_times)
         if not first < cut <= last:
             empty_side = "after" if cut > last else "before"
             raise InputError(
                 f"dataset.cut={self.cut} leaves no row {empty_side} it: "
                 f"the times run from {format_time(first, schema.is_order)} to {format_time(last, schema.is_order)}"
             )
-        return (times >= cut for times in partitions.column("time"))
+        return (times >= cut for times in read_times("time"))
 
     def _latest_rows(self, partitions: EventPartitions, method: str, split: str, share: float) -> Iterator[np.ndarray]:
         """Return, for each partition, a mask of the latest rows, which go to `split`: "test" or "validation".
@@ -295,7 +328,8 @@ class Splitting:
         if method == "last" and share:
             return (self._last_baskets(partitions, partition) for partition in range(partitions.num_partitions))
         num_rows = partitions.size("main")
-        masks, num_held_out = holdout.latest_share_of_all(partitions.column, partitions.partition_sizes(), share)
+        read_times = _times_to_cut_by(partitions, method)
+        masks, num_held_out = holdout.latest_share_of_all(read_times, partitions.partition_sizes(), share)
         too_many = num_held_out > (share + MOST_EXTRA_SHARE[split]) * num_rows + FEW_ROWS
         too_few = split == "test" and num_held_out < share / 2 * num_rows - FEW_ROWS
         if too_many or too_few:
@@ -311,19 +345,26 @@ class Splitting:
         return holdout.last_baskets(first_of(rows["key"]), rows["time"], reaches_min_rating(rows, self.min_rating))
 
     def _filter_and_number(
-        self, partitions: EventPartitions, relations: Relations, by_time: bool
+        self, partitions: EventPartitions, listed_ids: dict[str, set[str]], time_method: str | None
     ) -> tuple[Numbering, Numbering]:
-        """Apply `core`, and return the final indices of the users and of the items."""
+        """Apply `core`, and return the final indices of the users and of the items.
+
+        Args:
+            listed_ids: the "user" and "item" ids that relations or the item table name.
+            time_method: the method by which the rows were cut in time, or None if they were not.
+        """
         # This comes before `core`, so that a relation does not bring back an id that `core` drops.
-        relation_users, relation_items = _ids_only_in_relations(partitions, relations)
+        relation_users, relation_items = _ids_without_pairs(partitions, listed_ids)
         partitions.keep_core(self.core)
+        by_time = time_method is not None
 
         # After a time cut, the model must not learn even of the ids that only later rows have.
         visible_subsets = ("main",) if by_time else partitions.subsets
         user_is_paired, item_is_paired = (counts > 0 for counts in partitions.degrees(*visible_subsets))
         if by_time:
             if self.core > 1:
-                partitions.keep_among("test", user_is_paired, item_is_paired)
+                user_is_kept = user_is_paired | (time_method == "sessions")  # every test session is new
+                partitions.keep_among("test", user_is_kept, item_is_paired)
             user_is_tested, item_is_tested = (counts > 0 for counts in partitions.degrees("test"))
         else:
             user_is_tested = user_is_paired
@@ -394,10 +435,20 @@ def _usual_period(partitions: EventPartitions, schema: TimeSchema) -> Period:
     return period
 
 
-def _ids_only_in_relations(partitions: EventPartitions, relations: Relations) -> tuple[set[str], set[str]]:
-    """Return the user ids and the item ids that relations name, but that have no "main" pair."""
-    users = ids_in_relations(relations, "user")
-    items = ids_in_relations(relations, "item")
+def _times_to_cut_by(partitions: EventPartitions, method: str) -> holdout.ColumnReader:
+    """Return a reader of the time that decides each row's side of a cut: its own, or for "sessions" its session's last.
+
+    So a session is held out whole, and no training row is later than the cut.
+    """
+    if method == "sessions":
+        return lambda _: sessions.session_end_times(partitions)
+    return partitions.column
+
+
+def _ids_without_pairs(partitions: EventPartitions, listed_ids: dict[str, set[str]]) -> tuple[set[str], set[str]]:
+    """Return those of the listed "user" ids, and of the listed "item" ids, that have no "main" pair."""
+    users = set(listed_ids["user"])
+    items = set(listed_ids["item"])
     if users or items:
         user_degrees, item_degrees = partitions.degrees("main")
         users -= {partitions.ids["user"][index] for index in np.flatnonzero(user_degrees).tolist()}

@@ -33,7 +33,7 @@ class LogProblem(Problem):
     as a `Timing`, and not to the model's constructor.
     """
 
-    file_keys = ("path", "test_path", "relations.*")
+    file_keys = ("path", "test_path", "item_table", "relations.*")
     options = Timing
 
     def prepare(self, data: Interactions, source: Source, request: Request) -> Interactions:
