@@ -219,7 +219,7 @@ class Trained:
                 result["valid"] = self._recorded_validation_metrics(settings.ks)
             baselines = problem_of(self.config).baselines(evaluator, settings, with_slow=False)
             result["baseline"] = baselines[0].metrics
-            report.log_metrics(result["valid"], result["test"], baselines)
+            report.log_metrics(result["valid"], result["test"], baselines, {})
         return result
 
     def _recorded_validation_metrics(self, ks: Sequence[int]) -> dict[str, float]:

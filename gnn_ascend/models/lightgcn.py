@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +17,7 @@ from gnn_ascend.models.layers.relatives import Relatives
 from gnn_ascend.models.layers.spectral_start import spectral_start
 from gnn_ascend.models.losses import bpr, default_temperature, group_sizes, sampled_softmax, sum_loss_in_parts
 
+DEFAULT_POPULARITY = 0.8  # it suits items that are held out at random
 MIN_VALUES_FOR_HALF = 2**21  # from this many floats in the embeddings on, gathering them in bfloat16 saves time
 
 
@@ -41,7 +42,7 @@ class LightGCN(GraphEmbeddingModel):
             epoch. 0 gives all users the same temperature.
         group: the number of pairs whose items are each other's negatives in the softmax loss, from 2.
         popularity: how much of the in-batch negatives' bias against popular items is undone in the scores. 0 undoes
-            none, and 1 all. Try 1 if the test set holds each user's last items.
+            none, and 1 all. "auto" is 0.8, unless validation finds a clearly better value.
         l2: the weight of the L2 penalty, which is half the squared norms of a batch's embeddings; from 0.
         init_std: the standard deviation of the initial embeddings, above 0.
         smoothing: the rounds of subspace iteration that turn the initial embeddings toward the graph's leading
@@ -92,7 +93,7 @@ class LightGCN(GraphEmbeddingModel):
         temperature: float | None = None,
         adaptive: float = 1.0,
         group: int = 512,
-        popularity: float = 0.8,
+        popularity: float | Literal["auto"] = "auto",
         l2: float = 0.0,
         init_std: float = 0.008,
         smoothing: int = 6,
@@ -100,6 +101,9 @@ class LightGCN(GraphEmbeddingModel):
         relatives: float = 2.0,
     ) -> None:
         require_choice("model.loss", loss, ("softmax", "bpr"))
+        chooses_popularity = popularity == "auto" and loss == "softmax"
+        if popularity == "auto":
+            popularity = DEFAULT_POPULARITY
         require_positive({"model.dim": dim, "model.init_std": init_std})
         require_at_least(0, {"model.layers": layers, "model.adaptive": adaptive, "model.popularity": popularity})
         require_at_least(0, {"model.l2": l2, "model.smoothing": smoothing, "model.relatives": relatives})
@@ -126,6 +130,7 @@ class LightGCN(GraphEmbeddingModel):
         self.register_buffer("logit_scale", torch.ones(num_users), persistent=False)
 
         self.popularity = popularity
+        self.chooses_popularity = chooses_popularity
         counts = self.propagation.item_counts
         weights = self.model_data.item_weights
         if weights is not None:  # in units of the lightest item, so that no logarithm of a count is negative

@@ -12,10 +12,6 @@ from gnn_ascend.errors import require_at_least
 from gnn_ascend.models.base import BlendedModel
 from gnn_ascend.models.chebycf import ChebyCF
 from gnn_ascend.models.lightgcn import LightGCN
-from ops_ascend.graph.indexing import assign
-
-NUM_BEST = 20  # the mean of this many of a user's best filter scores is the unit of all their filter scores
-MIN_UNIT = 1e-6  # a user whose best scores are below this has only rounding noise, and gets zeros
 
 
 class FilteredLightGCN(LightGCN, BlendedModel):
@@ -27,7 +23,7 @@ class FilteredLightGCN(LightGCN, BlendedModel):
     the filter out. The other settings are those of `LightGCN`.
 
     Args:
-        blend: the weight of the filter's score, from 0. None takes the best of eight weights on validation.
+        blend: the weight of the filter's score, from 0. None lets validation choose it, with the other signals.
         order: the degree of the filter's Chebyshev polynomial, from 1 to 1000. Each degree costs two SpMMs for a batch
             of users.
         flatness: how level that polynomial is over the middle frequencies; above 0.
@@ -39,7 +35,6 @@ class FilteredLightGCN(LightGCN, BlendedModel):
 
     operators = (*LightGCN.operators, *ChebyCF.operators)
     shards = ("width",)  # the filter needs the whole graph
-    blends = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 6.4)
 
     def __init__(
         self,
@@ -73,15 +68,5 @@ class FilteredLightGCN(LightGCN, BlendedModel):
         self.filter.fit()
 
     def filter_scores(self, histories: ops.Graph) -> Tensor:
-        """Return ChebyCF's (users, num_items) scores, divided by the mean of each user's 20 best outside their history.
-
-        Args:
-            histories: a graph with an edge from each item to each user in the batch who has it.
-        """
-        scores = self.filter.history_scores(histories).contiguous()
-        num_items = scores.shape[1]
-        items, users = histories.edges()
-        unseen_scores = assign(scores.view(-1).clone(), users * num_items + items, 0.0).view_as(scores)
-        best_scores = unseen_scores.topk(min(NUM_BEST, num_items), sorted=False).values
-        units = best_scores.clamp(min=0).mean(1, keepdim=True)
-        return scores.mul_(torch.where(units > MIN_UNIT, units.reciprocal(), 0.0))
+        """Return ChebyCF's (users, num_items) scores, from a graph of edges from items to a batch's users."""
+        return self.filter.history_scores(histories)

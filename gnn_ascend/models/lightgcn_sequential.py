@@ -12,7 +12,7 @@ from torch import Tensor
 from gnn_ascend.errors import InputError, require_at_least, require_at_most
 from gnn_ascend.models.core.histories import UserEvents
 from gnn_ascend.models.lightgcn import LightGCN
-from gnn_ascend.models.signals.transitions import TransitionTable
+from gnn_ascend.models.signals.inputs import TransitionTable
 
 EVENTS_PER_BASKET = 2  # an event is linked to at most this * `window` later events, so that huge baskets stay cheap
 SPARE_FACTOR = 4  # while the log is read in blocks, an item keeps this many times `links`, as weak ones may yet grow
@@ -37,8 +37,7 @@ class SequentialLightGCN(LightGCN):
         damping: the power of its target item's count that a link is divided by, from 0. Higher favours rare items.
     """
 
-    # Scoring transitions takes these two, on a graph that is built for each batch of users.
-    operators = (*LightGCN.operators, "SparseRows", "gsddmm")
+    operators = (*LightGCN.operators, "gsddmm")  # which scores the linked items of each batch of users
     uses = ("relations", "sequences")
     linked_items: Tensor  # (num_items, links) the item that each link leads to
     link_weights: Tensor  # (num_items, links) each link's weight; 0 pads an item with fewer links

@@ -5,9 +5,8 @@ Evaluation and serving use the same scorer, so the reported metrics are those of
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,6 +16,8 @@ from torch import Tensor
 
 import ops_ascend as ops
 from gnn_ascend.errors import InputError
+from gnn_ascend.models.core.fold_in import FoldIn, as_host_array
+from gnn_ascend.models.core.fold_in import Folding as Folding
 from gnn_ascend.models.core.histories import Histories as Histories
 from ops_ascend.backends import backend_for
 from ops_ascend.backends.top_k import ItemLists, hide, queries_per_batch, top_k
@@ -27,6 +28,7 @@ from ops_ascend.runtime.transfer import upload
 Factors = tuple[Tensor, Tensor, Tensor]
 
 FOLD_IN_TOLERANCE = 0.02  # the relative error that a fold-in may have on trained users; it allows for rounding
+LINEAR_TOLERANCE = 1e-3  # the relative error of rounding that a linear filter's sum over items may have
 PAIRS_PER_CHUNK = 2**16  # bounds the memory of the vectors that `DotProduct.pair_scores` gathers
 
 
@@ -36,9 +38,10 @@ def require_finite(*tensors: Tensor) -> None:
         raise InputError("the model's outputs have become NaN or infinite; lower train.lr")
 
 
-def as_host_array(tensor: Tensor) -> np.ndarray:
-    """Return a tensor as a float32 NumPy array. A float32 tensor on the CPU shares its memory with the result."""
-    return tensor.detach().float().cpu().numpy()
+def gather_scores(scores: Tensor, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Return the entries of (users, num_items) scores at (pairs,) rows and items, as an array on the host."""
+    flat_indices = upload(torch.from_numpy(rows * scores.shape[1] + items), scores.device)
+    return scores.reshape(-1).index_select(0, flat_indices).cpu().numpy()
 
 
 class Scorer(ABC):
@@ -97,9 +100,7 @@ class Scorer(ABC):
             rows: (pairs,) the position of each pair's user in the batch.
             items: (pairs,) each pair's item index.
         """
-        scores = self.scores(queries)
-        flat_indices = upload(torch.from_numpy(rows * scores.shape[1] + items), scores.device)
-        return scores.reshape(-1).index_select(0, flat_indices).cpu().numpy()
+        return gather_scores(self.scores(queries), rows, items)
 
     def can_rank(self, histories: Histories, queries: Any) -> np.ndarray:
         """Return a (users,) mask of the users that the scorer knows anything of. The rest get popular items."""
@@ -122,9 +123,18 @@ class Scorer(ABC):
         """Return the (num_items,) counts that order the items for an unknown user, or None for the training counts."""
         return None
 
-    def wrap_vector_scorer(self, wrap: Callable[[Scorer], Scorer]) -> Scorer:
-        """Return `wrap(self)`. A scorer that combines several applies `wrap` only to the part that has the vectors."""
-        return wrap(self)
+    def sources(self, histories: Histories, item: int) -> np.ndarray | None:
+        """Divide one item's score among the items that the user has had, for `run.explain`.
+
+        Args:
+            histories: a batch of one user.
+            item: the index of the scored item.
+
+        Returns:
+            A contribution for each of the user's distinct items, in the order of `histories.lists.items`. What they
+            leave of the score is shown without a source. None, the default, if the score cannot be divided so.
+        """
+        return None
 
 
 class GraphFilter(Scorer):
@@ -147,65 +157,20 @@ class GraphFilter(Scorer):
         """Return the filter's (users, num_items) scores, without the rows that pad a short batch."""
         return self.history_scores(queries.graph())[: len(queries.users)]
 
+    def sources(self, histories: Histories, item: int) -> np.ndarray | None:
+        """Return the score that each of the one user's items would give `item` alone, if those add up to its score.
 
-class Folding(NamedTuple):
-    """A model's formula for a user's vector from the items of their history, without training (fold-in).
-
-        vector = own + (Σ items[i] over the history's items i) / (their number)^power
-
-    Attributes:
-        items: (num_items, dim) what each item adds to the sum.
-        power: 1 gives the mean of the items, and 0.5 the normalisation of a GCN.
-        normalised: whether the vector is then scaled to length 1.
-        own: (num_users, dim) the term that is a trained user's own. It is 0 for a new user.
-        others: (num_users, dim) sums and (num_users,) counts of a trained user's neighbours that are no history items,
-            such as friends. They are added to the sum and to the number.
-    """
-
-    items: Tensor
-    power: float = 1.0
-    normalised: bool = False
-    own: Tensor | None = None
-    others: tuple[Tensor, Tensor] | None = None
-
-
-class _FoldIn:
-    """Computes user vectors by the formula of a `Folding`, in NumPy on the host."""
-
-    def __init__(self, folding: Folding) -> None:
-        self.power = folding.power
-        self.normalised = folding.normalised
-        self.item_terms = as_host_array(folding.items)
-        self.own_terms = None if folding.own is None else as_host_array(folding.own)
-        self.others = None if folding.others is None else tuple(map(as_host_array, folding.others))
-
-    def vectors(self, histories: Histories, is_chosen: np.ndarray, use_weights: bool = True) -> np.ndarray:
-        """Return the (chosen users, dim) vectors of the batch's users for whom the mask `is_chosen` is true.
-
-        Each chosen user must have an item. With `use_weights`, an item counts by its weight in the history.
+        They do for a linear filter. For any other the result is None.
         """
-        offsets, items = histories.lists
-        counts = np.diff(offsets)
-        is_chosen_pair = is_chosen.repeat(counts)
-        counts = counts[is_chosen]
-        terms = self.item_terms[items[is_chosen_pair]]
-        if use_weights and histories.weights is not None:
-            terms *= histories.weights[is_chosen_pair, None]
-        vectors = np.add.reduceat(terms, counts.cumsum() - counts, dtype=np.float64)
-
-        users = histories.users[is_chosen]
-        is_known = users >= 0  # a new user's -1 reads the last row of a table, which this mask turns to 0
-        if self.others is not None:
-            other_sums, other_counts = self.others
-            vectors = vectors + other_sums[users] * is_known[:, None]
-            counts = counts + other_counts[users] * is_known
-        vectors /= counts[:, None] ** self.power
-        if self.own_terms is not None:
-            vectors += self.own_terms[users] * is_known[:, None]
-        if self.normalised:
-            lengths = np.sqrt(np.square(vectors).sum(1, keepdims=True))
-            vectors /= np.maximum(lengths, 1e-12)  # the floor of `F.normalize`
-        return vectors.astype(np.float32)
+        parts = [np.empty(0)]
+        for alone in histories.each_item_alone(self.batch_size):
+            parts.append(as_host_array(self.scores(alone)[:, item]))
+        contributions = np.concatenate(parts)
+        if histories.weights is not None:
+            contributions *= histories.weights
+        score = float(self.scores(histories)[0, item])
+        is_linear = abs(contributions.sum() - score) <= LINEAR_TOLERANCE * np.abs(contributions).sum()
+        return contributions if is_linear else None
 
 
 class UserQueries(NamedTuple):
@@ -252,6 +217,7 @@ class DotProduct(Scorer):
         self._make_folding = folding
         self._model_name = model
         self._first_user = first_user
+        self._fold_in: FoldIn | None = None
 
     def factors(self) -> Factors:
         """Return the user vectors, item vectors and item biases that the scores are made of."""
@@ -282,12 +248,37 @@ class DotProduct(Scorer):
         folding = self._make_folding()
         if folding is None:
             raise InputError(f"{refusal}: it has no folding(). Hide those items with `exclude`, or refit")
-        self._fold_in = _FoldIn(folding)
-        folded = self._fold_in.vectors(sample, sample.users >= 0, use_weights=False)
-        trained = self.on_host.users[sample.users]
+        fold_in = FoldIn(folding, self._first_user)
+        folded = fold_in.vectors(sample, sample.users >= 0, use_weights=False)
+        trained = self.on_host.users[sample.users - self._first_user]
         tolerance = FOLD_IN_TOLERANCE * np.linalg.norm(trained)
         if folded.shape != trained.shape or np.linalg.norm(folded - trained) > tolerance:
             raise InputError(f"{refusal}: its folding() does not give its own users' vectors. Override it")
+        self._fold_in = fold_in
+
+    def sources(self, histories: Histories, item: int) -> np.ndarray | None:
+        """Return the product of `item`'s vector with what each of the one user's items adds to the user's vector.
+
+        The result is None unless `allow_histories` has succeeded, since the fold-in gives those parts.
+        """
+        if self._fold_in is None or not len(histories.lists.items):
+            return None
+        # Training gives every item of a user the same weight in the user's vector.
+        return self._fold_in.item_parts(histories, use_weights=histories.extended[0]) @ self.on_host.items[item]
+
+    def with_new_items(self, count: int) -> DotProduct:
+        """Return a scorer that also has `count` more items, whose vectors and biases are zeros."""
+
+        def padded(table: Tensor) -> Tensor:
+            return torch.cat([table, table.new_zeros(count, *table.shape[1:])])
+
+        def padded_folding() -> Folding | None:
+            folding = self._make_folding()
+            return None if folding is None else folding._replace(items=padded(folding.items))
+
+        user_vectors, item_vectors, bias = self._factors
+        factors = (user_vectors, padded(item_vectors), padded(bias))
+        return DotProduct(factors, padded_folding, self._model_name, self._first_user)
 
     def queries(self, histories: Histories) -> UserQueries:
         """Return the batch's (users, dim) user vectors on the host, with the size of a full batch.
@@ -301,6 +292,7 @@ class DotProduct(Scorer):
         # An unknown user gets the first vector as a placeholder, and `can_rank` sets their result aside.
         vectors = self.on_host.users[np.maximum(histories.users - self._first_user, 0)]
         if histories.extended.any():
+            assert self._fold_in is not None  # `allow_histories` comes first
             vectors[histories.extended] = self._fold_in.vectors(histories, histories.extended)
         if not np.isfinite(vectors.sum()):
             require_finite(torch.from_numpy(vectors))
@@ -425,47 +417,3 @@ class Blend(Scorer):
     def popularity(self) -> np.ndarray | None:
         """Return the counts by which the first scorer orders the items for an unknown user."""
         return self.first.popularity()
-
-    def wrap_vector_scorer(self, wrap: Callable[[Scorer], Scorer]) -> Scorer:
-        """Return a copy of this blend in which `wrap(first)` replaces the first scorer, the one that has the vectors.
-
-        Args:
-            wrap: takes a scorer and returns another, such as one that adds recency and trend to the scores.
-        """
-        blend = copy.copy(self)
-        blend.first = wrap(self.first)
-        return blend
-
-
-class BlendCandidates(Blend):
-    """Ranks items by first score + weight * second score for each of several `weights`, in one pass.
-
-    `first` and `second` are the two scorers. Validation uses this class to choose the weight.
-    """
-
-    def __init__(self, first: Scorer, second: Scorer, weights: Sequence[float]) -> None:
-        super().__init__(first, second, 0)
-        self.weights = weights
-
-    def top_k(self, queries: Any, k: int, exclude: ItemLists, among: np.ndarray | None) -> tuple[Tensor, Tensor]:
-        """Return the scores and the indices of each user's k best items under each blend weight.
-
-        Args:
-            queries: what this scorer's `queries` method returned for the batch of users.
-            exclude: for each user in the batch, the indices of the items that must not be recommended.
-            among: the indices of the only items that may be recommended, or None for all items.
-
-        Returns:
-            Two (weights, users, k) tensors, best first. A score is the first scorer's plus the weight times the
-            second's.
-        """
-        first_queries, second_queries = queries
-        first_scores = hide(self.first.scores(first_queries), exclude, among)
-        second_scores = self.second.scores(second_queries).contiguous()
-        best_scores = []
-        best_items = []
-        for weight in self.weights:
-            scores, items = top_k(first_scores.add(second_scores, alpha=weight), k)
-            best_scores.append(scores)
-            best_items.append(items)
-        return torch.stack(best_scores), torch.stack(best_items)

@@ -38,6 +38,7 @@ class Report:
 
     Attributes:
         test: the model's test metrics. The first is the one that is compared with the baselines.
+        intervals: the two ends of the 95% interval of the test metrics that have one.
         details: more entries for metrics.json.
         notes: sentences for train.log alone.
         warnings: sentences for the end of the run.
@@ -48,16 +49,27 @@ class Report:
     details: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    intervals: dict[str, list[float]] = field(default_factory=dict)
 
 
-def log_metrics(valid: Mapping[str, float], test: Mapping[str, float], baselines: Sequence[Baseline]) -> None:
-    """Log a table with a row for each test metric, and a column for each split and baseline."""
-    columns = {"valid": valid, "test": test} | {baseline.title: baseline.metrics for baseline in baselines}
-    columns = {title: metrics for title, metrics in columns.items() if metrics}
+def log_metrics(
+    valid: Mapping[str, float],
+    test: Mapping[str, float],
+    baselines: Sequence[Baseline],
+    intervals: Mapping[str, Sequence[float]],
+) -> None:
+    """Log a table with a row for each test metric, and columns for the splits, the test's `intervals` and baselines."""
+
+    def formatted(metrics: Mapping[str, float]) -> dict[str, str]:
+        return {name: f"{value:.4f}" for name, value in metrics.items()}
+
+    columns = {"valid": formatted(valid), "test": formatted(test)}
+    columns["95% interval"] = {name: f"{low:.4f} - {high:.4f}" for name, (low, high) in intervals.items()}
+    columns |= {baseline.title: formatted(baseline.metrics) for baseline in baselines}
+    columns = {title: cells for title, cells in columns.items() if cells}
     lines = [f"{'':16}" + "".join(f"{title:>{COLUMN_WIDTH}}" for title in columns)]
     for name in test:
-        cells = [f"{metrics[name]:.4f}" if name in metrics else "" for metrics in columns.values()]
-        lines.append(f"{name:16}" + "".join(f"{cell:>{COLUMN_WIDTH}}" for cell in cells))
+        lines.append(f"{name:16}" + "".join(f"{cells.get(name, ''):>{COLUMN_WIDTH}}" for cells in columns.values()))
     log.info("\n" + "\n".join(line.rstrip() for line in lines) + "\n")
 
 
@@ -116,7 +128,7 @@ def log_summary(result: Mapping[str, Any], report: Report, chosen: Mapping[str, 
             f"Its settings were measured by the run in {result['measured_by']}"
         )
     else:
-        log_metrics(result["valid"], report.test, report.baselines)
+        log_metrics(result["valid"], report.test, report.baselines, report.intervals)
     if result["throughput"]:
         log.info(_format_speed(result))
     choices = [f"epoch {result['best_epoch']}"] if result["best_epoch"] else []

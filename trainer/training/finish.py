@@ -98,6 +98,8 @@ def _collect_result(loop: Loop, task: Task, choice: Choice, report: Report) -> d
         "seconds": {phase: round(seconds, 3) for phase, seconds in position.seconds.items()},
     }
     result |= {baseline.key: baseline.metrics for baseline in report.baselines}
+    if report.intervals:
+        result["test_interval"] = report.intervals
     if choice.settings:
         result["chosen"] = choice.settings
     return result | choice.details | report.details
@@ -109,7 +111,7 @@ def _show_in_tensorboard(loop: Loop, result: dict[str, Any], choice: Choice, rep
     position = loop.state.position
     groups = {"test": report.test} | {baseline.key: baseline.metrics for baseline in report.baselines}
     groups |= choice.curves
-    groups["chosen"] = {name: value for name, value in choice.settings.items() if not isinstance(value, str)}
+    groups["chosen"] = {name: value for name, value in choice.settings.items() if isinstance(value, int | float)}
     if result["throughput"]:
         groups["throughput"] = position.stages
     for group, values in groups.items():

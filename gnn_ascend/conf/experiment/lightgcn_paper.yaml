@@ -8,7 +8,7 @@ model:
   layers: 3
   include_input: true
   loss: bpr
-  popularity: 0.8  # unused, so no dataset's own value applies
+  popularity: auto  # unused, so no dataset's own value applies
   l2: 1.0e-4
   init_std: 0.1
   smoothing: 0

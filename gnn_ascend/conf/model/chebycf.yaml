@@ -9,5 +9,8 @@ model:
   rank: null
   repeat: auto
   repeat_half_life: auto
+  content: auto
+  content_half_life: auto
+  cold_start: auto
   alpha: 0.2
   beta: 0.4

@@ -12,7 +12,7 @@ model:
   temperature: null
   adaptive: 1.0
   group: 512
-  popularity: 0.8
+  popularity: auto
   l2: 0.0
   init_std: 0.008
   smoothing: 6

@@ -1,4 +1,4 @@
-# Where the log has times. Validation chooses those that are auto; 0 turns one off.
+# The signals that add to a ranking score. Validation chooses those that are auto; 0 turns one off.
 recency: auto
 recency_half_life: auto
 trend: auto
@@ -6,3 +6,6 @@ trend_half_life: auto
 bias_share: auto
 repeat: auto
 repeat_half_life: auto
+content: auto
+content_half_life: auto
+cold_start: auto

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -43,7 +43,21 @@ class UserEvents(NamedTuple):
         item_hashes = self.items * HASH_MULTIPLIER % 2**32
         order = np.lexsort((item_hashes, self.times, self.places))
         del item_hashes  # as large as a column
-        return UserEvents(*(column[order] for column in self))
+        return self.select(order)
+
+    def in_click_order(self) -> UserEvents:
+        """Return the events sorted by user and time, as the clicks of sessions, which form no baskets.
+
+        Events with the same user and time keep their order, and each gets a time that is just after the one before.
+        """
+        events = self.select(np.lexsort((self.times, self.places)))
+        baskets = events.basket_numbers()
+        earlier_ties = np.arange(len(baskets)) - baskets.searchsorted(baskets)
+        return events._replace(times=events.times + earlier_ties * np.spacing(np.abs(events.times) + 1) * 2)
+
+    def select(self, selection: np.ndarray) -> UserEvents:
+        """Return the events that an array of indices, or a boolean mask, selects."""
+        return UserEvents(*(column[selection] for column in self))
 
     def part(self, users: slice) -> UserEvents:
         """Return the events of the users at the batch positions `users`, with those positions renumbered from 0."""
@@ -104,7 +118,7 @@ class Histories:
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
         """Return `build()`, and keep the result on this batch of users so that later calls with `key` reuse it.
 
-        Validation ranks the same batch under many settings, which share most of their intermediate results.
+        The signals of a score share most of their intermediate results.
 
         Args:
             key: any hashable name for the result. It must include every setting that the result depends on.
@@ -145,6 +159,36 @@ class Histories:
         items_per_user = np.diff(self.lists.offsets)
         weight_per_user = np.bincount(places, weights)
         return (weights * items_per_user[places] / weight_per_user[places]).astype(np.float32)
+
+    def among_first_items(self, num_items: int) -> Histories:
+        """Return the same batch of users, without their interactions with any item whose index is `num_items` or more."""
+
+        def read_lists() -> ItemLists:
+            is_kept = self.lists.items < num_items
+            return ItemLists(np.append(0, is_kept.cumsum())[self.lists.offsets], self.lists.items[is_kept])
+
+        def read_events() -> UserEvents:
+            return self.events.select(self.events.items < num_items)
+
+        return replace(self, num_items=num_items, _read_lists=read_lists, _read_events=read_events, _cache={})
+
+    def each_item_alone(self, batch_size: int) -> Iterator[Histories]:
+        """Yield batches of new users, one user for each entry of `lists.items`, whose only interaction is that item."""
+        for start in range(0, len(self.lists.items), batch_size):
+            items = self.lists.items[start : start + batch_size]
+            count = len(items)
+            lists = ItemLists(np.arange(count + 1), items)
+            events = UserEvents(np.arange(count), items, np.zeros(count), np.ones(count))
+            yield Histories(
+                users=np.full(count, -1),
+                extended=np.ones(count, bool),
+                num_items=self.num_items,
+                batch_size=batch_size,
+                device=self.device,
+                is_weighted=False,
+                _read_lists=partial(ItemLists, *lists),
+                _read_events=partial(UserEvents, *events),
+            )
 
     def graph(self) -> ops.Graph:
         """Return a graph on `device` with an edge from each item to each user in the batch who has that item.

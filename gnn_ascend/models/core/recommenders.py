@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from gnn_ascend.models.core.model import Losses, Model
-from gnn_ascend.models.scorers import Blend, DotProduct, GraphFilter, Scorer
-from gnn_ascend.models.signals.transitions import TransitionTable
+from gnn_ascend.models.scorers import DotProduct, GraphFilter, Scorer
+from gnn_ascend.models.signals.inputs import TransitionTable
 from ops_ascend import Graph
 
 
@@ -48,11 +48,14 @@ class Ranker(Model):
 
     Attributes:
         edges_per_step: the messages that one forward pass sends, for the reported throughput.
+        chooses_popularity: whether the model's item biases are `self.popularity` times a measure of popularity, and
+            validation is to choose that number.
     """
 
     task = "ranking"
     num_arguments = len(RankingArguments._fields)
     edges_per_step = 0
+    chooses_popularity = False
 
     def fit(self) -> None:
         """Compute what the model takes from the data without gradient descent, and store it in the model's buffers.
@@ -128,17 +131,15 @@ class RankingModel(Ranker):
 
 
 class BlendedModel(RankingModel):
-    """A ranking model whose score is user·item + bias, plus `blend` times the score of a graph filter.
+    """A ranking model that also has a graph filter, whose score the trainer adds as the signal "blend".
 
     A graph filter scores items from a user's history alone. A subclass defines it in `filter_scores`.
 
     Attributes:
-        blends: the weights to try on validation.
-        blend: a buffer with the weight in use.
-        chooses_blend: whether validation chooses the weight. If so, `blend` is 0 until training has ended.
+        blend: a buffer with the strength of that signal.
+        chooses_blend: whether validation chooses the strength. If so, `blend` is 0 until training has ended.
     """
 
-    blends: ClassVar[tuple[float, ...]]
     blend: Tensor
     chooses_blend: bool
     num_items: int
@@ -146,21 +147,6 @@ class BlendedModel(RankingModel):
     @abstractmethod
     def filter_scores(self, histories: Graph) -> Tensor:
         """Return the graph filter's (users, num_items) scores, from a graph of edges from items to a batch's users."""
-
-    def scorers(self) -> tuple[Scorer, Scorer]:
-        """Return the scorer of the vectors alone, and that of the filter alone."""
-        return super().scorer(), GraphFilter(self.filter_scores, self.num_items)
-
-    def scorer(self) -> Scorer:
-        """Return a scorer that gives user·item + bias, plus the weight `self.blend` times the graph filter's score.
-
-        With a weight of 0 the filter is not computed.
-        """
-        vector_scorer, filter_scorer = self.scorers()
-        weight = float(self.blend)
-        if not weight:
-            return vector_scorer
-        return Blend(vector_scorer, filter_scorer, weight)
 
 
 class HistoryModel(Ranker):

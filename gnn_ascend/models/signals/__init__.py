@@ -1,1 +1,1 @@
-"""Time signals, which add to a ranking model's own score after training: recency, trend, repeats and transitions."""
+"""The signals whose weighted sum is a ranking score, one to a file. `signal.py` says what a signal must define."""

@@ -1,276 +1,196 @@
-"""Choose settings on the validation split after training: those of the time-aware signals, and a model's blend."""
+"""Choose the settings of a ranking score's signals on the validation split, after training."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from gnn_ascend.data.pairs import NO_KEYS, contains, pairs_of_users
 from gnn_ascend.log import log
-from gnn_ascend.models.base import BlendedModel
-from gnn_ascend.models.scorers import BlendCandidates
-from gnn_ascend.models.signals.timing import HalfLife, Timing
+from gnn_ascend.models.signals.cold_start import ColdStart
+from gnn_ascend.models.signals.settings import KEYS
+from gnn_ascend.models.signals.signal import Signal, Term, TermWeights
 from trainer.config.settings import Eval
-from trainer.parallel.world import World
 from trainer.problems.problem import Choice
 from trainer.problems.ranking.evaluator import RankingEvaluator
-from trainer.problems.ranking.time_signals import SETTINGS_OF_SIGNAL, TimeSignals
-from trainer.problems.shared.logs.training_log import NO_EVENTS
+from trainer.problems.ranking.signal_fit import Features, SignalFit
+from trainer.problems.ranking.signal_set import scaled
+from trainer.problems.shared.logs.evaluator import Measurement
+from trainer.problems.shared.logs.user_means import UserMeans
 
-K = 20  # the search maximises NDCG@K. NDCG moves with each rank gained, so it is steadier than recall
+REQUIRED_STANDARD_ERRORS = 2.0  # by which the fitted signals together must raise validation NDCG
+SHRINK_FACTORS = (1, 1 / 2, 1 / 4)  # the fitted weights are tried at these sizes, until they clearly gain
+LEAST_COLD_START = 0.01  # nothing else tells the items without interactions apart, so that signal is never quite off
 
-# The search samples one validation user for so many training pairs, which keeps its cost in proportion to training's.
-PAIRS_PER_USER = 16
-PAIRS_PER_USER_WITH_BOOSTS = 64  # transitions and repeats make each trial cost more
-MIN_USERS = 1024
-MAX_USERS = 16384
-HASH_MULTIPLIER = 2654435761  # Knuth's multiplicative hash, which spreads indices evenly over 32 bits
-
-REQUIRED_STANDARD_ERRORS = 2.5  # by which a signal must gain, so that one that gains by chance stays off
-FIRST_STRENGTHS = {"transitions": (0.1, 0.4), "repeat": (0.5, 2), "trend": (0.03, 0.2), "recency": (0.4, 1.6)}
-HALF_LIVES_IN_ITEMS = (1, 4, 16)
-HALF_LIVES_IN_TIME = (1 / 200, 1 / 50, 1 / 12, 1 / 3)  # as fractions of the training period
-COARSE_FACTOR = 2  # by which a strength is moved in the first pass
-FINE_FACTOR = 1.4  # and in the second
-MAX_MOVES = 3  # of a strength in one direction, in one pass
+Weights = dict[Signal, TermWeights]  # the signals that are on, each with the weights of its terms
 
 
-def _with_setting(timing: Timing, key: str, value: Any) -> Timing:
-    return replace(timing, **{key: value})
+def _rounded(value: float) -> float:
+    """Round to three digits, so that a chosen setting is easy to read and to type."""
+    return float(f"{value:.3g}")
 
 
-class TimingSearch:
-    """Searches the strengths and half-lives of the time-aware signals, one at a time, for the best validation NDCG.
+def _strength_of(terms: TermWeights) -> float:
+    return sum(map(abs, terms.values()))
 
-    It measures on a sample of users, which is the same for any number of ranks. All ranks must search together.
 
-    The signals add to a trained model's scores: transitions between items, repeats, trend and recency.
+def _shares_of(terms: TermWeights) -> dict[Term, float]:
+    return scaled(terms, 1 / _strength_of(terms))
 
-    Args:
-        configured: the user's settings. Only those that are "auto" are searched.
-        served: the users that this rank can recommend to.
-        users: this rank's users who have validation pairs, in ascending order.
-        signals: builds the model's scorer for any settings of the signals.
+
+class _Chooser:
+    """Chooses whatever the settings of a trained model's signals leave open. All ranks must use it together.
+
+    Attributes:
+        open_strengths: the signals whose strength is "auto".
+        open_mixes: the signals whose strength is set and above 0, but whose half-life is "auto".
     """
 
-    def __init__(
-        self, signals: TimeSignals, configured: Timing, served: range, users: np.ndarray, world: World
-    ) -> None:
-        self.signals = signals
-        self.configured = configured
-        self.world = world
-        list_maker = signals.list_maker
-        data = list_maker.data
-        self.users = self._sample_users(users)
-        valid_pairs = pairs_of_users(data.valid, served)
-        self.valid_pairs = valid_pairs[np.isin(valid_pairs[:, 0], self.users)]
-        self.excluded = NO_KEYS if data.repeats else list_maker.train_items.keys(self.users)
-        self.batch_size = signals.base_scorer.batch_size
-        self.batches = list(list_maker.batches(self.users, NO_EVENTS, self.batch_size))  # every trial reuses them
-        self._ndcg_cache: dict[Timing, np.ndarray] = {}
+    def __init__(self, evaluator: RankingEvaluator, settings: Eval) -> None:
+        self.evaluator = evaluator
+        self.settings = settings
+        self.signals = signals = evaluator.signals()
+        self.open_strengths = [signal for signal in signals.available if signals.is_open(signal)]
+        self.open_mixes = []
+        for signal in signals.weights():
+            is_open = len(signals.half_lives(signal)) > 1 and signals.stored_mix(signal) is None
+            if is_open and signal not in self.open_strengths:
+                self.open_mixes.append(signal)
+        self._first_settings = evaluator.signal_settings
+        self._first_popularity: Any = getattr(evaluator.model, "popularity", None)
 
-    def _sample_users(self, users: np.ndarray) -> np.ndarray:
-        """Select users by a hash of their indices, so that the choice does not depend on which rank has a user."""
-        has_boosts = "transitions" in self.signals.available or "repeat" in self.signals.available
-        pairs_per_user = PAIRS_PER_USER_WITH_BOOSTS if has_boosts else PAIRS_PER_USER
-        sample_size = np.clip(len(self.signals.list_maker.data.train) // pairs_per_user, MIN_USERS, MAX_USERS)
-        num_users = sum(self.world.all_gather(len(users)))
-        hashes = users * HASH_MULTIPLIER % 2**32
-        return users[hashes < 2**32 * sample_size / num_users]
+    def settled_weights(self, fit: SignalFit) -> Weights:
+        """Return the weights of the signals whose strength the user has set, with their half-lives chosen."""
+        weights = self.signals.weights()
+        features: Features = {}
+        for signal in self.open_mixes:
+            features[signal] = [signal.plain_terms(half_life) for half_life in signal.half_lives()]
+        others = {signal: weights[signal] for signal in weights if signal not in features}
+        for signal, fitted in fit.fit(features, others, required=features).items():
+            fitted = {term: weight for term, weight in fitted.items() if weight > 0}
+            if fitted:
+                weights[signal] = scaled(_shares_of(fitted), _strength_of(weights[signal]))
+        return weights
 
-    def _is_auto(self, key: str) -> bool:
-        return getattr(self.configured, key) == "auto"
+    def fitted_weights(self, fit: SignalFit, settled: Weights) -> Weights:
+        """Return the weights of the signals whose strength is "auto" and that clearly gain, beside the `settled` ones."""
+        features: Features = {}
+        for signal in self.open_strengths:
+            if not isinstance(signal, ColdStart):
+                features[signal] = [{term: 1.0} for term in signal.terms_to_fit(self.signals.half_lives(signal))]
+        fitted = fit.fit(features, settled, required=())
+        for signal in self.open_strengths:
+            if isinstance(signal, ColdStart):
+                fitted |= self._cold_start_weights(signal, fit, settled | fitted)
+        return fitted
 
-    def ndcg_per_user(self, timing: Timing) -> np.ndarray:
-        """Return the validation NDCG@20 of each user in the search's sample, (users,), gathered from all ranks.
+    def _cold_start_weights(self, signal: ColdStart, fit: SignalFit, others: Weights) -> Weights:
+        """Weigh the item table's columns for cold items as the content signal does, and fit only their strength.
 
-        Args:
-            timing: the strength and the half-life of each time-aware signal (transitions, repeat, trend and recency).
+        Validation has too few cold items to tell the columns apart. With none at all, the content's strength is kept.
         """
-        if timing not in self._ndcg_cache:
-            scorer = self.signals.scorer(timing)
-            _, items = self.signals.list_maker.best(
-                scorer, self.users, K, self.excluded, self.batch_size, batches=self.batches
-            )
-            list_length = items.shape[1]
-            recommended = np.stack([self.users.repeat(list_length), items.ravel()], 1)
-            hits = contains(self.valid_pairs, recommended).reshape(items.shape)
-            hits &= items >= 0  # -1 pads a short list
-            discounts = 1 / np.log2(np.arange(K) + 2)
-            _, num_relevant = np.unique(self.valid_pairs[:, 0], return_counts=True)
-            ideal_dcg = discounts.cumsum()[num_relevant.clip(max=K) - 1]
-            ndcg = hits @ discounts[:list_length] / ideal_dcg
-            self._ndcg_cache[timing] = np.concatenate(self.world.all_gather(ndcg))
-        return self._ndcg_cache[timing]
+        columns: dict[Term, float] = defaultdict(float)
+        for other, terms in others.items():
+            if other.name == "content":
+                for term, weight in terms.items():
+                    columns[Term(term.shape)] += weight
+        if not signal.has_effect():
+            return {signal: dict(columns)} if columns else {}
+        shares = _shares_of(columns) if columns else self.signals.mix(signal)
+        return {signal: scaled(shares, LEAST_COLD_START)} | fit.fit({signal: [shares]}, others, required=())
 
-    def _try_values(self, timing: Timing, key: str, values: Iterable[Any]) -> Timing:
-        """Return `timing` with the best of `values` for one setting. A tie keeps it, and so does a user's own value."""
-        trials = [timing]
-        if self._is_auto(key):
-            trials += [_with_setting(timing, key, value) for value in values]
-        return max(trials, key=lambda trial: self.ndcg_per_user(trial).mean())
+    def apply(self, weights: Weights) -> dict[str, Any]:
+        """Turn weights into settings, give those to the evaluator and its model, and return them by key under `model`."""
+        chosen: dict[str, Any] = {}
+        mixes = dict(self._first_settings.signal_mix or {})
+        for signal in (*self.open_strengths, *self.open_mixes):
+            terms = weights.get(signal, {})
+            if signal.name == "popularity":  # its weight is relative to the model's own biases
+                chosen["popularity"] = _rounded(self._first_popularity * (1 + sum(terms.values())))
+                continue
+            if signal in self.open_strengths:
+                least = LEAST_COLD_START if isinstance(signal, ColdStart) else 0.0
+                chosen[signal.name] = _rounded(max(_strength_of(terms), least))
+            if terms:
+                mixes[signal.name] = {str(term): _rounded(share) for term, share in _shares_of(terms).items()}
+        if mixes:
+            chosen["signal_mix"] = mixes
 
-    def _half_lives_to_try(self, signal: str) -> list[str]:
-        in_time = []
-        if self.signals.list_maker.data.has_column("times"):
-            in_time = [self.signals.fraction_of_period(fraction) for fraction in HALF_LIVES_IN_TIME]
-        if signal == "trend":  # a trend is over all users, so it cannot age by one user's items
-            return in_time
-        in_items = [f"{count}items" for count in HALF_LIVES_IN_ITEMS]
-        if signal == "repeat":  # repeats try the three longest times, and the other signals the three shortest
-            return in_items + in_time[1:]
-        return in_items + in_time[:-1]
+        model: Any = self.evaluator.model
+        if "popularity" in chosen:
+            model.popularity = chosen["popularity"]
+        if "blend" in chosen:
+            model.blend.fill_(chosen["blend"])
+        options = {key: value for key, value in chosen.items() if key in KEYS}
+        self.evaluator.signal_settings = replace(self._first_settings, **options)
+        return chosen
 
-    def _climb_strength(self, timing: Timing, signal: str, factor: float) -> Timing:
-        """Multiply a signal's strength by `factor` while that helps, and then divide it while that helps."""
-        for multiplier in (factor, 1 / factor):
-            for _ in range(MAX_MOVES):
-                strength = float(f"{getattr(timing, signal) * multiplier:.2g}")  # two digits, to be easy to type
-                best = self._try_values(timing, signal, [strength])
-                if best == timing:
-                    break
-                timing = best
-        return timing
+    def measure(self) -> Measurement:
+        """Measure the model on the whole validation split, with the settings that were last applied."""
+        return self.evaluator.measure_by_user(self.evaluator.scorer(), "valid", self.settings)
 
-    def _try_signal(self, timing: Timing, signal: str) -> Timing:
-        """Return `timing` with one signal coarsely tuned. An "auto" signal stays off unless it clearly helps."""
-        if self._is_auto(signal):
-            first, *others = FIRST_STRENGTHS[signal]
-            best = self._try_values(_with_setting(timing, signal, first), signal, others)
-        else:
-            best = timing
-        best = self._try_values(best, f"{signal}_half_life", self._half_lives_to_try(signal))
-        if signal == "trend":  # the trend may do better in place of the model's own bias than beside it
-            best = self._try_values(best, "bias_share", [0.0])
-        best = self._climb_strength(best, signal, COARSE_FACTOR)
-        if self._is_auto(signal) and not self._is_clearly_better(best, timing):
-            return timing
-        return best
-
-    def _is_clearly_better(self, trial: Timing, reference: Timing) -> bool:
-        """Return whether `trial` beats `reference` in a paired test of the users' NDCG."""
-        gains = self.ndcg_per_user(trial) - self.ndcg_per_user(reference)
-        if len(gains) < 2:
-            return False
-        return gains.mean() > REQUIRED_STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains))
-
-    def _refine_signal(self, timing: Timing, signal: str) -> Timing:
-        """Return `timing` with one signal's half-life doubled or halved if that helps, and its strength fine-tuned."""
-        key = f"{signal}_half_life"
-        length, unit = HalfLife.parse(getattr(timing, key))
-        timing = self._try_values(timing, key, [str(HalfLife(length * factor, unit)) for factor in (2, 1 / 2)])
-        return self._climb_strength(timing, signal, FINE_FACTOR)
-
-    def run(self) -> Timing:
-        """Return the strengths and half-lives of the time-aware signals that gave the best validation NDCG@20.
-
-        A first pass turns on each "auto" signal that gains by over 2.5 standard errors, and a second pass refines the
-        signals that are on. Values that the user set are kept. All ranks must call it.
-        """
-        signals = [signal for signal in self.signals.available if getattr(self.configured, signal) != 0]
-        start: dict[str, Any] = {"bias_share": self.signals.strength(self.configured, "bias_share")}
-        for signal in signals:
-            start[f"{signal}_half_life"] = self.signals.half_life(self.configured, signal)
-            if self._is_auto(signal):
-                start[signal] = 0.0
-        timing = replace(self.configured, **start)
-        for signal in signals:
-            timing = self._try_signal(timing, signal)
-        for signal in signals:
-            if getattr(timing, signal) != 0:
-                timing = self._refine_signal(timing, signal)
-        return timing
+    def gains_clearly(self, trial: Measurement, plain: Measurement) -> bool:
+        """Return whether `trial` clearly has the higher NDCG in a paired test, and no lower a monitored metric."""
+        differences = trial.by_user.sums - plain.by_user.sums
+        gains = UserMeans(len(trial.names)).add(trial.by_user.counts, differences).over_ranks(self.evaluator.world)
+        ndcg = trial.names.index(f"ndcg@{self.settings.ks[0]}")
+        monitor = self.evaluator.monitored(self.settings)
+        is_clear = gains.means()[ndcg] > REQUIRED_STANDARD_ERRORS * gains.standard_errors()[ndcg]
+        return bool(is_clear and trial.metrics[monitor] >= plain.metrics[monitor])
 
 
-def _auto_keys(timing: Timing, signals: list[str]) -> list[str]:
-    """Return the settings that are "auto", of those signals that the user has not turned off."""
-    keys = []
-    for signal in signals:
-        if getattr(timing, signal) != 0:
-            keys += [key for key in SETTINGS_OF_SIGNAL[signal] if getattr(timing, key) == "auto"]
-    return keys
+def choose_signals(evaluator: RankingEvaluator, settings: Eval) -> Choice | None:
+    """Choose the strengths and half-lives of the signals that are "auto", by one fit on the validation split.
 
-
-def _settings_to_show(timing: Timing, signals: list[str]) -> dict[str, Any]:
-    """Return the signals' settings by key. A signal that is off shows only its strength."""
-    shown = {}
-    for signal in signals:
-        keys = SETTINGS_OF_SIGNAL[signal] if getattr(timing, signal) != 0 else [signal]
-        for key in keys:
-            shown[key] = getattr(timing, key)
-    return shown
-
-
-def choose_timing(evaluator: RankingEvaluator, settings: Eval) -> tuple[RankingEvaluator, Choice | None]:
-    """Choose, on the validation split, the strengths and half-lives of the time-aware signals that are "auto".
-
-    The signals add to a trained model's scores: transitions between items, repeats, trend and recency.
+    The signals add to a trained model's scores: popularity, recency, transitions, content and others. The result is
+    applied to the evaluator and its model. It is kept only if it clearly beats the model without those signals.
 
     Args:
         evaluator: holds the trained model, the data and the signals' configured settings.
         settings: the config's `eval` section, with the cutoffs `ks` and the batch size.
 
     Returns:
-        An evaluator with the chosen settings, and a record of those settings and their validation metrics. If nothing
-        can be chosen, `evaluator` itself and None.
+        The chosen settings with their validation metrics, or None if there is nothing to choose or nothing validates.
     """
-    data = evaluator.data
-    model = evaluator.model
-    if not data.rows:  # the data has only distinct pairs, without times or repeats
-        return evaluator, None
-    base_scorer = model.scorers()[0] if isinstance(model, BlendedModel) else model.scorer()
-    signals = evaluator.time_signals(base_scorer)
-    auto_keys = _auto_keys(evaluator.timing, signals.available)
-    if not auto_keys:
-        return evaluator, None
-    if not len(data.valid):
-        left_off = [f"model.{key}" for key in auto_keys if key in ("trend", "recency")]
-        if len(data.test) and left_off:
-            log.info(f"Nothing validates, so {' and '.join(left_off)} stay off unless they are set")
-        return evaluator, None
-
     start = time.perf_counter()
-    users = evaluator.held_out_users("valid")
-    timing = TimingSearch(signals, evaluator.timing, evaluator.served_users(), users, evaluator.world).run()
-    all_off: dict[str, Any] = dict.fromkeys(signals.available, 0)
-    metrics_without = evaluator.with_timing(replace(timing, **all_off)).metrics("valid", settings)
-    evaluator = evaluator.with_timing(timing)
-    metrics = evaluator.metrics("valid", settings)
+    data = evaluator.data
+    if not len(data.valid):
+        left_off = [f"model.{key}" for key in ("trend", "recency") if getattr(evaluator.signal_settings, key) == "auto"]
+        if len(data.test) and data.has_column("times") and left_off:
+            log.info(f"Nothing validates, so {' and '.join(left_off)} stay off unless they are set")
+        return None
+    chooser = _Chooser(evaluator, settings)
+    if not (chooser.open_strengths or chooser.open_mixes):
+        return None
 
-    shown = _settings_to_show(timing, signals.available)
-    overrides = " ".join(f"model.{key}={value}" for key, value in shown.items())
-    monitor = evaluator.monitor(settings)
+    evaluator.prepare_for_cases(chooser.signals.inputs.base)
+    fit = SignalFit(evaluator, chooser.signals)
+    settled = chooser.settled_weights(fit)
+    fitted = chooser.fitted_weights(fit, settled)
+    chooser.apply(settled)
+    plain = best = chooser.measure()
+    best_weights = settled
+    is_plain = all(_strength_of(terms) < 2 * LEAST_COLD_START for terms in fitted.values())
+    for factor in () if is_plain else SHRINK_FACTORS:
+        weights = settled | {signal: scaled(terms, factor) for signal, terms in fitted.items()}
+        chooser.apply(weights)
+        trial = chooser.measure()
+        if chooser.gains_clearly(trial, plain):
+            best = trial
+            best_weights = weights
+            break
+    chosen = chooser.apply(best_weights)
+
+    shown = {key: value for key, value in chosen.items() if key != "signal_mix"}
+    overrides = " ".join(f"model.{key}={value}" for key, value in chosen.items())
+    monitor = evaluator.monitored(settings)
     log.detail(
-        f"Chose {overrides} in {time.perf_counter() - start:.1f} s: validation {monitor} {metrics[monitor]:.4f}, "
-        f"and {metrics_without[monitor]:.4f} without them"
+        f"Chose {overrides} in {time.perf_counter() - start:.1f} s: validation {monitor} {best.metrics[monitor]:.4f}, "
+        f"and {plain.metrics[monitor]:.4f} without those signals"
     )
-    return evaluator, Choice(
-        settings={key: getattr(timing, key) for key in auto_keys},
-        valid=metrics,
-        shown={key: value for key, value in shown.items() if key in auto_keys},
-        details={"valid_without_time": metrics_without},
-        curves={"valid_with_time": metrics, "valid_without_time": metrics_without},
-    )
-
-
-def choose_blend(evaluator: RankingEvaluator, model: BlendedModel, settings: Eval) -> tuple[float, dict[str, float]]:
-    """Choose the weight of a model's graph filter against its vectors, by trying `model.blends` on validation.
-
-    Args:
-        settings: the config's `eval` section, whose `monitor` names the metric to maximise.
-
-    Returns:
-        The weight with the best monitored metric, and the validation metrics with that weight.
-    """
-    candidates = evaluator.with_time_signals(BlendCandidates(*model.scorers(), model.blends))
-    evaluations = evaluator.ranking_evaluations(candidates, "valid", settings)
-    metrics = {blend: evaluation.metrics for blend, evaluation in zip(model.blends, evaluations, strict=True)}
-    monitor = evaluator.monitor(settings)
-    best = max(metrics, key=lambda blend: metrics[blend][monitor])
-    tried = ", ".join(f"{blend:g}: {values[monitor]:.4f}" for blend, values in metrics.items())
-    log.detail(f"Chose model.blend={best:g}, by validation {monitor} ({tried})")
-    return best, metrics[best]
+    choice = Choice(settings=chosen, valid=best.metrics, shown=shown)
+    if data.rows:
+        choice.details = {"valid_without_time": plain.metrics}
+        choice.curves = {"valid_with_time": best.metrics, "valid_without_time": plain.metrics}
+    return choice

@@ -2,78 +2,72 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 
 import numpy as np
-from typing_extensions import Self
 
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.models.base import Ranker
 from gnn_ascend.models.scorers import Scorer
-from gnn_ascend.models.signals.timing import Timing
+from gnn_ascend.models.signals.settings import SignalSettings
+from gnn_ascend.models.signals.trend import RECENT_FRACTION
 from trainer.config.settings import Eval
 from trainer.parallel.world import World
 from trainer.problems.evaluator import Evaluation
-from trainer.problems.ranking.time_signals import RECENT_FRACTION, TimeSignals
+from trainer.problems.ranking.signal_set import SignalSet, signal_inputs
+from trainer.problems.shared.logs.cases import Cases
 from trainer.problems.shared.logs.evaluator import ENTRIES, ListEvaluator
 from trainer.problems.shared.logs.metrics import metric_names
 
 
 class RankingEvaluator(ListEvaluator[Ranker, Interactions]):
-    """Measures a ranking model's top-k recommendations on held-out pairs, by metrics such as recall and NDCG.
+    """Measures a ranking model's top-k recommendations, with metrics such as recall and NDCG.
 
-    Args:
-        timing: the strength and the half-life of each time-aware signal (transitions, repeat, trend and recency). The
-            signals that are on add to the model's scores.
+    Attributes:
+        signal_settings: the settings of the signals, such as recency and content, that add to the model's scores.
+        num_trained_items: the number of items that the model has weights for. Data from `with_data` may have more.
     """
 
     baseline_name = "most popular"
 
-    def __init__(self, model: Ranker, data: Interactions, world: World, timing: Timing) -> None:
+    def __init__(self, model: Ranker, data: Interactions, world: World, signal_settings: SignalSettings) -> None:
         super().__init__(model, data, world)
-        self.timing = timing
-
-    def with_timing(self, timing: Timing) -> Self:
-        """Return an evaluator of the same model and data, with other settings of the time-aware signals.
-
-        Args:
-            timing: the strength and the half-life of each time-aware signal (transitions, repeat, trend and recency).
-        """
-        other = copy.copy(self)
-        other.timing = timing
-        return other
+        self.signal_settings = signal_settings
+        self.num_trained_items = data.num_items
 
     @staticmethod
     def monitorable(ks: Sequence[int]) -> list[str]:
         """Return the names of the ranking metrics at the cutoffs `ks`. Recall at the first cutoff is the default."""
         return metric_names(ks)
 
-    def time_signals(self, base_scorer: Scorer) -> TimeSignals:
-        """Return the time-aware signals for `base_scorer`, the part of the model's scorer that has the vectors."""
-        return TimeSignals(base_scorer, self.list_maker, self.model.links())
+    def monitored(self, settings: Eval) -> str:
+        """Return the validation metric that chooses the best epoch: `eval.monitor`, or else recall, or MRR for sessions."""
+        if self.data.sessions and settings.monitor is None:
+            return f"mrr@{settings.ks[0]}"
+        return self.monitor(settings)
 
-    def with_time_signals(self, scorer: Scorer) -> Scorer:
-        """Return the scorer with the time-aware signals added, as this evaluator's `timing` sets them."""
-        return scorer.wrap_vector_scorer(lambda base_scorer: self.time_signals(base_scorer).scorer(self.timing))
+    def signals(self) -> SignalSet:
+        """Return the signals for the model's present weights. All ranks must call it."""
+        inputs = signal_inputs(self.model, self.list_maker, self.catalogue, self.num_trained_items)
+        return SignalSet(inputs, self.signal_settings, self.model, is_validated=len(self.data.valid) > 0)
 
     def scorer(self) -> Scorer:
-        """Return the model's scorer with the time-aware signals added."""
-        return self.with_time_signals(self.model.scorer())
+        """Return the model's scorer with the signals added."""
+        signals = self.signals()
+        return signals.scorer(signals.weights())
 
     def measure(self, split: str, settings: Eval) -> Evaluation:
         """Return the model's ranking metrics on the split "valid" or "test"."""
-        return self.ranking_evaluations(self.scorer(), split, settings)[0]
+        return self.evaluate_scorer(self.scorer(), split, settings)
 
     def _popularity_metrics(self, settings: Eval, counts: np.ndarray | None) -> dict[str, float]:
         """Return the test metrics of recommending the items with the highest `counts`, by default in training."""
 
-        def top_items(users: np.ndarray, k: int, excluded: np.ndarray) -> np.ndarray:
-            return self.list_maker.most_popular(np.arange(len(users)), k, excluded, None, counts)
+        def top_items(cases: Cases, k: int) -> np.ndarray:
+            return self.list_maker.most_popular(np.arange(len(cases.users)), k, cases.excluded, None, counts)
 
         # No device computes here, so a batch may be as large as a chunk can be.
-        accumulators = self._accumulate_metrics("test", settings.ks, ENTRIES, top_items)
-        return accumulators[0].metrics(self.world)
+        return self._evaluate_lists("test", settings.ks, ENTRIES, top_items).metrics
 
     def baseline(self, settings: Eval) -> dict[str, float]:
         """Return the test metrics of recommending the items that have the most training pairs."""

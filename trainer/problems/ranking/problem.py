@@ -22,7 +22,7 @@ from trainer.preflight.memory import LOADED_COPIES
 from trainer.problems.evaluator import Evaluation
 from trainer.problems.predictor import Predictor
 from trainer.problems.problem import Choice, Initialise
-from trainer.problems.ranking.choosing import choose_blend, choose_timing
+from trainer.problems.ranking.choosing import choose_signals
 from trainer.problems.ranking.evaluator import RankingEvaluator
 from trainer.problems.ranking.layout import JobSizes, choose_shard
 from trainer.problems.ranking.rows_task import RankingByRows, RowShardedEvaluator
@@ -36,7 +36,6 @@ from trainer.reporting.report import Baseline, Report
 from trainer.run_folder import RunFolder
 
 BLEND_VALIDATION = 0.05  # the share that validates a blend where the dataset has no validation split
-NEGLIGIBLE_VALIDATION = 0.01  # of the training pairs; a smaller validation split is not worth a second fit
 MANY_REPEATS = 0.1  # if this fraction of the test rows repeat an earlier pair, the report suggests dataset.repeats
 
 
@@ -141,38 +140,16 @@ class RankingProblem(LogProblem):
     def choose(self, task: FitOnceTask) -> Choice | None:
         """Choose, on validation after training, the settings that the user left open, and apply them to the task.
 
-        First come the time-aware signals (transitions, repeat, trend and recency), and then `model.blend`, the weight
-        of a graph filter's score.
+        They are the strengths and half-lives of the signals that add to the model's score, such as recency and content.
 
         Returns:
             The chosen settings with their validation metrics, or None if there was nothing to choose.
         """
-        # The blend comes last, since every trial with it costs a pass of the graph filter.
-        task.evaluator, choice = choose_timing(task.evaluator, self.config.eval)
-        if not (isinstance(task.model, BlendedModel) and task.model.chooses_blend):
-            return choice
-        blend, metrics = choose_blend(task.evaluator, task.model, self.config.eval)
-        task.model.blend.fill_(blend)
-        if choice is None:
-            choice = Choice(settings={}, valid={})
-        choice.settings["blend"] = blend
-        choice.shown["blend"] = blend
-        choice.valid = metrics
-        if "valid_with_time" in choice.curves:
-            choice.curves["valid_with_time"] = metrics
-        return choice
+        return choose_signals(task.evaluator, self.config.eval)
 
     def needs_second_fit(self, data: Interactions, chosen: dict[str, Any]) -> bool:
-        """Return whether to train again with the validation pairs included.
-
-        That is so for a split by time. It is also so if validation chose `model.blend`, and has over 1% as many pairs
-        as training.
-
-        Args:
-            chosen: the settings that validation chose, by their keys under `model`.
-        """
-        took_many_pairs = "blend" in chosen and len(data.valid) > NEGLIGIBLE_VALIDATION * len(data.train)
-        return took_many_pairs or super().needs_second_fit(data, chosen)
+        """Return True: once validation has chosen, the model trains again with the validation pairs included."""
+        return True
 
     def baselines(self, evaluator: RankingEvaluator, settings: Eval, with_slow: bool) -> list[Baseline]:
         """Return the test metrics of the most popular items, and for data with times of the recently popular ones.

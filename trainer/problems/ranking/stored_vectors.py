@@ -11,7 +11,7 @@ import torch
 
 from gnn_ascend.models.base import Model, Ranker
 from gnn_ascend.models.scorers import DotProduct, Folding
-from gnn_ascend.models.signals.transitions import TransitionTable
+from gnn_ascend.models.signals.inputs import TransitionTable
 from trainer.parallel.rows import RowShards
 from trainer.storage.tensor_stream import StreamedTensor, map_tensors
 

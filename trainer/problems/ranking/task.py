@@ -18,7 +18,7 @@ from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 from gnn_ascend.models.base import BlendedModel, GraphEmbeddingModel, Ranker, RankingModel
-from gnn_ascend.models.signals.timing import KEYS as TIMING_KEYS
+from gnn_ascend.models.signals.settings import SignalSettings
 from ops_ascend import npu
 from ops_ascend.runtime.transfer import upload
 from trainer.config.settings import Eval, Train
@@ -135,33 +135,16 @@ class FitOnceTask(Task[R, Interactions, RankingBatch]):
         return 2 * num_batches * self.model.edges_per_step
 
     def unused_settings(self) -> dict[str, str]:
-        """Map each setting that has no effect to the reason: all of `train`, and time signals that cannot apply."""
+        """Map each setting that has no effect to the reason: all of `train`, and signals that cannot apply."""
         keys = [f"train.{field.name}" for field in dataclasses.fields(Train)]
-        return dict.fromkeys([*keys, "eval.every"], "on a model that has no epochs") | self._unused_timing_settings()
+        return dict.fromkeys([*keys, "eval.every"], "on a model that has no epochs") | self._unused_signal_settings()
 
-    def _why_signal_is_unavailable(self, signal: str) -> str | None:
-        """Return why a time-aware signal cannot apply to this model and data, or None if it can."""
-        if signal == "repeat":
-            return None if self.data.repeats else "without dataset.repeats=true"
-        if signal == "transitions":
-            return None if "sequences" in self.model.uses else "on this model; lightgcn_sequential has them"
-        if not self.data.has_column("times"):
-            return "on data without times"
-        if not isinstance(self.model, RankingModel):
-            return "on a model without vectors"
-        return None
-
-    def _unused_timing_settings(self) -> dict[str, str]:
-        """Map each setting of a time-aware signal that is unavailable, or turned off, to the reason."""
-        unused = {}
-        for key in TIMING_KEYS:
-            signal = "trend" if key == "bias_share" else key.removesuffix("_half_life")
-            reason = self._why_signal_is_unavailable(signal)
-            if reason is not None:
-                unused[f"model.{key}"] = reason
-            elif key != signal and getattr(self.evaluator.timing, signal) == 0:
-                unused[f"model.{key}"] = f"with model.{signal}=0"
-        return unused
+    def _unused_signal_settings(self) -> dict[str, str]:
+        """Map each setting of a signal that is unavailable, or turned off, to the reason."""
+        if self.evaluator.signal_settings == SignalSettings():  # nothing was set, so the model need not be run
+            return {}
+        with torch.no_grad():
+            return self.evaluator.signals().unused_settings()
 
     def work_without_epochs(self, settings: Eval) -> dict[str, float]:
         """Count the work of ranking the validation and test users, for the throughput of a model that has no epochs.
@@ -208,7 +191,7 @@ class RankingTask(FitOnceTask[RankingModel]):
 
     def unused_settings(self) -> dict[str, str]:
         """Map each setting that has no effect on this model and data to the reason."""
-        reasons = Task.unused_settings(self) | self._unused_timing_settings()
+        reasons = Task.unused_settings(self) | self._unused_signal_settings()
         if self.sharing.splits_loss:
             del reasons["train.shard"]
         return reasons

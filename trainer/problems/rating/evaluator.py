@@ -15,7 +15,8 @@ from trainer.config.settings import Eval
 from trainer.parallel.world import World
 from trainer.problems.evaluator import Evaluation
 from trainer.problems.rating import bias_baseline
-from trainer.problems.shared.logs.evaluator import ListEvaluator
+from trainer.problems.shared.logs.evaluator import ListEvaluator, Measurement
+from trainer.problems.shared.logs.user_means import UserMeans, UserSums
 
 CHUNK = 2**16  # pairs predicted at a time
 
@@ -87,11 +88,31 @@ class RatingEvaluator(ListEvaluator[RatingModel, Ratings]):
         """
         pairs = getattr(self.data, split)
         local_predictions = self.predict_ratings(pairs[self.world.even_slice(len(pairs))])
-        metrics = self._errors(split, np.concatenate(self.world.all_gather(local_predictions)))
+        predicted = np.concatenate(self.world.all_gather(local_predictions))
+        metrics = self._errors(split, predicted)
         if split != "test":
             return Evaluation(metrics)
-        (ranking,) = self.ranking_evaluations(self.model.scorer(), split, settings)
-        return Evaluation(metrics | ranking.metrics, ranking.details)
+        ranking = self.evaluate_scorer(self.model.scorer(), split, settings)
+        errors = self._errors_by_user(split, predicted)
+        largest = self._largest_error()
+        squared, absolute = UserMeans(2).add(errors.counts, errors.sums).intervals().clip(0, [[largest**2], [largest]])
+        intervals = {"rmse": np.sqrt(squared).tolist(), "mae": absolute.tolist()} | ranking.details.intervals
+        return Evaluation(metrics | ranking.metrics, ranking.details._replace(intervals=intervals))
+
+    def _largest_error(self) -> float:
+        """Return the width of the range that holds all predictions and test ratings, which no error can exceed."""
+        return float(np.ptp([*self.scale, self.data.values["test"].min(), self.data.values["test"].max()]))
+
+    def _errors_by_user(self, split: str, predicted: np.ndarray) -> UserSums:
+        """Return each user's sums of squared errors and of absolute errors, from predictions for a split's pairs."""
+        errors = predicted - self.data.values[split].astype(np.float64)
+        return UserSums.of_cases(getattr(self.data, split)[:, 0], np.stack([errors**2, np.abs(errors)], 1))
+
+    def test_by_user(self, settings: Eval) -> list[Measurement]:
+        """Return each test user's squared and absolute errors, named "mse" and "mae", and then their ranking metrics."""
+        predicted = self.predict_ratings(self.data.test)
+        errors = Measurement(self._errors("test", predicted), ["mse", "mae"], self._errors_by_user("test", predicted))
+        return [errors, *super().test_by_user(settings)]
 
     def baseline(self, settings: Eval) -> dict[str, float]:
         """Return the test RMSE and MAE of predicting the mean rating plus a user's and an item's bias."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from gnn_ascend.data.ratings import Ratings
 from gnn_ascend.log import log
 from gnn_ascend.models.base import RatingModel
-from gnn_ascend.models.signals.timing import KEYS as TIMING_KEYS
+from gnn_ascend.models.signals.settings import KEYS as SIGNAL_KEYS
 from trainer.config.settings import Train
 from trainer.problems.rating.evaluator import RatingEvaluator
 from trainer.problems.shared.logs.negatives import WeightedPairSampler
@@ -36,8 +36,8 @@ class RatingTask(Task[RatingModel, Ratings, RatingBatch]):
             )
 
     def unused_settings(self) -> dict[str, str]:
-        """Map each setting that has no effect to the reason. The time-aware signals never apply to ratings."""
-        return super().unused_settings() | {f"model.{key}": "on ratings" for key in TIMING_KEYS}
+        """Map each setting that has no effect to the reason. The signals of a ranking score never apply to ratings."""
+        return super().unused_settings() | {f"model.{key}": "on ratings" for key in SIGNAL_KEYS}
 
     def batches(self, random: np.random.Generator) -> Iterator[RatingBatch]:
         """Return an epoch's batches of (2, batch) users and items with their (batch,) ratings, on the device.

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor
+from typing_extensions import Self
 
 from gnn_ascend.data import disk
 from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.item_table import ItemTable
 from gnn_ascend.data.pairs import NO_KEYS, pairs_of_users, row_offsets
+from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import Ranker, RatingModel
 from gnn_ascend.models.scorers import Scorer
 from trainer.config.settings import Eval
 from trainer.problems.evaluator import Evaluation, Evaluator
 from trainer.problems.histories import ItemsByUser
+from trainer.problems.shared.logs.cases import Cases, session_cases, user_cases
 from trainer.problems.shared.logs.lists import ListMaker, indices_in_relations, takes_relations
-from trainer.problems.shared.logs.metrics import MetricAccumulator
+from trainer.problems.shared.logs.metrics import PER_USER_METRICS, MetricAccumulator, metric_names, metrics_of_cases
+from trainer.problems.shared.logs.user_means import UserSums
 from trainer.reporting.progress import track_progress
 
 ENTRIES = 2**19  # the most recommended items, over all users of a chunk, that are held at a time
@@ -28,9 +33,33 @@ BATCHES_PER_CHUNK = 16  # at most. The host waits for the device only once for e
 R = TypeVar("R", Ranker, RatingModel)
 P = TypeVar("P", bound=Interactions)
 
-# Takes users, k, and the keys of (position in users, item) to exclude. Returns the (users, k) recommended items,
-# or (variants, users, k) to compare several variants of a model in one pass.
-TopItems = Callable[[np.ndarray, int, np.ndarray], np.ndarray]
+TopItems = Callable[[Cases, int], np.ndarray]  # takes a chunk of cases and k, and returns their (cases, k) best items
+
+
+class RankingDetails(NamedTuple):
+    """What measuring recommendations gives beside the metrics.
+
+    Attributes:
+        by_history: the metrics of the users "with" a history, and of those "without".
+        intervals: the two ends of each metric's 95% interval over users.
+    """
+
+    by_history: dict[str, dict[str, float]]
+    intervals: dict[str, list[float]]
+
+
+class Measurement(NamedTuple):
+    """A split's metrics, with each user's part of those that are means.
+
+    Attributes:
+        metrics: the metrics by name, over the users of all ranks.
+        names: the name of each column of `by_user`.
+        by_user: the values of this rank's users.
+    """
+
+    metrics: dict[str, float]
+    names: list[str]
+    by_user: UserSums
 
 
 class ListEvaluator(Evaluator[R, P]):
@@ -39,6 +68,20 @@ class ListEvaluator(Evaluator[R, P]):
     def scorer(self) -> Scorer:
         """Return the scorer that ranks items for this model, in evaluation and in serving."""
         return self.model.scorer()
+
+    def with_data(self, data: P) -> Self:
+        """Return an evaluator of the same model on data with the same training rows, but other test rows or more items."""
+        other = copy.copy(self)
+        other.data = data
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), cached_property):  # it was computed from the old data
+                delattr(other, name)
+        return other
+
+    @cached_property
+    def catalogue(self) -> ItemTable | None:
+        """The item table with a row for each item index, or None if the data has none."""
+        return self.data.catalogue()
 
     def served_users(self) -> range:
         """Return the users that this rank can recommend to: all, including those whom training never saw."""
@@ -73,65 +116,112 @@ class ListEvaluator(Evaluator[R, P]):
         pair_counts = np.diff(row_offsets(held_out, served))
         return self._local_users(served.start + np.flatnonzero(pair_counts))
 
-    def _accumulate_metrics(
-        self, split: str, ks: Sequence[int], batch_size: int, top_items: TopItems
-    ) -> list[MetricAccumulator]:
-        """Score `top_items` on this rank's users of a split, and return the sums for each variant that it ranks by.
+    def cases(self, split: str, users: np.ndarray, chunk_size: int) -> Iterator[Cases]:
+        """Yield the requests by which some users of the split "valid" or "test" are scored, with their right items.
 
-        Users are taken a chunk at a time, so the pairs can stay on disk.
+        Args:
+            users: (users,) some of the result of `held_out_users`.
+            chunk_size: about the number of requests in each chunk.
         """
         data = self.data
-        served = self.served_users()
-        k = min(max(ks), data.num_items)
-        held_out = pairs_of_users(getattr(data, split), served)
-        users = self.held_out_users(split)
-        if split == "valid":
+        if data.sessions:
+            return session_cases(data.rows[split], users, data.num_items, chunk_size)
+        seen: ItemsByUser | None
+        if data.repeats:
+            seen = None
+        elif split == "valid":
             seen = self.list_maker.train_items
         else:
-            seen = ItemsByUser([data.train, data.valid], served)
-        has_history = self.list_maker.train_items.counts() > 0
+            seen = ItemsByUser([data.train, data.valid], self.served_users())
+        return user_cases(getattr(data, split), users, seen, chunk_size)
 
+    def prepare_for_cases(self, scorer: Scorer) -> None:
+        """Let a scorer prepare for what the held-out cases add to histories. Only sessions add anything.
+
+        Raises:
+            InputError: if the data has sessions, and the model cannot use a history.
+        """
+        if not self.data.sessions:
+            return
+        try:
+            scorer.allow_histories(self.list_maker.sample_histories())
+        except InputError as error:
+            raise InputError(
+                f"a session is scored from its earlier clicks, but {error}. Or set dataset.split=time"
+            ) from None
+
+    def _evaluate_lists(
+        self, split: str, ks: Sequence[int], batch_size: int, top_items: TopItems, kept: list[UserSums] | None = None
+    ) -> Evaluation:
+        """Measure the lists that `top_items` makes for a split. All ranks must call it, and share the users.
+
+        Users are taken a chunk at a time, so the pairs can stay on disk. If a list `kept` is given, the metrics of each
+        of this rank's users are appended to it.
+        """
+        k = min(max(ks), self.data.num_items)
+        users = self.held_out_users(split)
+        has_history = (self.list_maker.train_items.counts() > 0) | self.data.sessions
         # A chunk is a whole number of batches, unless even one batch would exceed ENTRIES.
         max_users = ENTRIES // k
         num_batches = min(BATCHES_PER_CHUNK, max(1, max_users // batch_size))
         chunk_size = max(1, min(max_users, batch_size * num_batches))
+        num_chunks = None if self.data.sessions else math.ceil(len(users) / chunk_size)
 
-        accumulators: dict[int, MetricAccumulator] = defaultdict(lambda: MetricAccumulator(data.num_items, ks))
-        with track_progress(range(0, len(users), chunk_size), math.ceil(len(users) / chunk_size), "ranking") as starts:
-            for start in starts:
-                chunk = users[start : start + chunk_size]
-                chunk_pairs = np.array(pairs_of_users(held_out, range(chunk[0], chunk[-1] + 1)))
-                excluded = NO_KEYS if data.repeats else seen.keys(chunk)
-                for variant, recommended in enumerate(top_items(chunk, k, excluded).reshape(-1, len(chunk), k)):
-                    accumulators[variant].add(chunk_pairs, chunk, recommended, has_history[chunk - served.start])
+        accumulator = MetricAccumulator(self.data.num_items, ks)
+        with track_progress(self.cases(split, users, chunk_size), num_chunks, "ranking") as chunks:
+            for cases in chunks:
+                recommended = top_items(cases, k)
+                sums = UserSums.of_cases(cases.users, metrics_of_cases(cases.relevant, recommended, ks))
+                accumulator.add(sums, recommended, has_history[sums.users - self.served_users().start])
+                if kept is not None:
+                    kept.append(sums)
                 disk.release()
-        # A rank without users still needs an accumulator for each variant, to join the exchanges between ranks.
-        num_variants = max(self.world.all_gather(len(accumulators)))
-        return [accumulators[variant] for variant in range(num_variants)]
+        accumulator.gather(self.world)
+        metrics = accumulator.metrics()
+        if self.data.sessions:  # the first metric is the one that reports and sweeps go by
+            metrics = {f"mrr@{ks[0]}": 0.0} | metrics
+        return Evaluation(metrics, RankingDetails(accumulator.by_history(), accumulator.intervals()))
 
-    def ranking_evaluations(self, scorer: Scorer, split: str, settings: Eval) -> list[Evaluation]:
+    def _top_items_of(self, scorer: Scorer, batch_size: int) -> TopItems:
+        """Return the function that makes a scorer's recommendations for a chunk of cases."""
+        self.prepare_for_cases(scorer)
+
+        def top_items(cases: Cases, k: int) -> np.ndarray:
+            _, items = self.list_maker.best(scorer, cases.users, k, cases.excluded, batch_size, cases.added)
+            return items
+
+        return top_items
+
+    def evaluate_scorer(self, scorer: Scorer, split: str, settings: Eval) -> Evaluation:
         """Rank all items for the users of the split "valid" or "test", and return metrics such as "recall@20".
 
         Args:
-            scorer: scores the items. It may compare several variants of a model at once, such as blend weights.
+            scorer: scores the items.
             settings: the config's `eval` section, with the cutoffs `ks` and the batch size.
 
         Returns:
-            One `Evaluation` for each variant, so usually one. On the test split, its `details` has the metrics of the
-            users "with" and "without" training interactions.
+            The metrics, with `RankingDetails` as their details.
         """
         batch_size = settings.batch_size or scorer.batch_size
+        return self._evaluate_lists(split, settings.ks, batch_size, self._top_items_of(scorer, batch_size))
 
-        def top_items(users: np.ndarray, k: int, excluded: np.ndarray) -> np.ndarray:
-            _, items = self.list_maker.best(scorer, users, k, excluded, batch_size)
-            return items
+    def measure_by_user(self, scorer: Scorer, split: str, settings: Eval) -> Measurement:
+        """Rank as `evaluate_scorer` does, and return the metrics together with their values for each of this rank's users.
 
-        evaluations = []
-        for accumulator in self._accumulate_metrics(split, settings.ks, batch_size, top_items):
-            metrics = accumulator.metrics(self.world)
-            details = accumulator.by_history(self.world) if split == "test" else None
-            evaluations.append(Evaluation(metrics, details))
-        return evaluations
+        Args:
+            scorer: scores the items.
+            split: "valid" or "test".
+            settings: the config's `eval` section, with the cutoffs `ks` and the batch size.
+        """
+        names = metric_names(settings.ks, PER_USER_METRICS)
+        batch_size = settings.batch_size or scorer.batch_size
+        parts = [UserSums(NO_KEYS, NO_KEYS, np.empty((0, len(names))))]  # a rank may have no user
+        evaluation = self._evaluate_lists(split, settings.ks, batch_size, self._top_items_of(scorer, batch_size), parts)
+        return Measurement(evaluation.metrics, names, UserSums.concatenate(parts))
+
+    def test_by_user(self, settings: Eval) -> list[Measurement]:
+        """Return the model's test metrics for each user, in groups of metrics that are means over the same cases."""
+        return [self.measure_by_user(self.scorer(), "test", settings)]
 
     def embeddings(self) -> dict[str, tuple[list[str], Tensor]]:
         """Return the ids and the (ids, dim) vectors under "user" and "item", or nothing if the model has no vectors."""

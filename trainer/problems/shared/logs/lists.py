@@ -146,7 +146,6 @@ class ListMaker:
         batch_size: int,
         added: UserEvents = NO_EVENTS,
         among: np.ndarray | None = None,
-        batches: Batches | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the scores and the indices of each user's top-k items.
 
@@ -159,11 +158,9 @@ class ListMaker:
             batch_size: the number of users to score at a time.
             added: new interactions that extend the users' histories.
             among: the only items that may be recommended, or None for all.
-            batches: the users' histories from `self.batches`, to reuse them over several calls. None reads them anew.
 
         Returns:
-            Two (users, at most k) arrays, best first, padded with -inf and -1. If the scorer compares several
-            variants of a model, both have a leading axis of variants.
+            Two (users, at most k) arrays, best first, padded with -inf and -1.
 
         Raises:
             InputError: if the model gives a score of NaN or +inf.
@@ -175,22 +172,22 @@ class ListMaker:
         excluded_lists = as_item_lists(excluded, len(users))
         can_rank = np.empty(len(users), bool)
         results = []
-        for part, histories in batches or self.batches(users, added, batch_size):
+        for part, histories in self.batches(users, added, batch_size):
             queries = scorer.queries(histories)
             can_rank[part] = scorer.can_rank(histories, queries)
             results.append(scorer.top_k(queries, k, excluded_lists.part(part.start, part.stop), among))
         if len(results) == 1:
             scores, items = (tensor.cpu().numpy() for tensor in results[0])
         else:
-            scores, items = (torch.cat(tensors, -2).cpu().numpy() for tensors in zip(*results, strict=True))
+            scores, items = (torch.cat(tensors).cpu().numpy() for tensors in zip(*results, strict=True))
 
         # NaN fails both comparisons. The first is a cheap test that nearly always settles the matter.
-        if not (scores.max() < np.inf or (scores[..., can_rank, :] < np.inf).all()):
+        if not (scores.max() < np.inf or (scores[can_rank] < np.inf).all()):
             raise InputError("the model's scores have become NaN or infinite; lower train.lr")
         if not can_rank.all():
             popular = self.most_popular(np.flatnonzero(~can_rank), k, excluded, among, scorer.popularity())
-            items[..., ~can_rank, :] = popular
-            scores[..., ~can_rank, :] = np.where(popular < 0, -np.inf, np.nan)
+            items[~can_rank] = popular
+            scores[~can_rank] = np.where(popular < 0, -np.inf, np.nan)
         items[scores == -np.inf] = -1
         return scores, items
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from gnn_ascend.data.building.graphs.node_features import recipe_without_statistics
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.network import Network
 from gnn_ascend.data.own_events import NO_TIMES
@@ -14,7 +15,7 @@ from gnn_ascend.data.tables.columns import normalize_heading
 from gnn_ascend.errors import InputError
 from gnn_ascend.log import log, printed
 from gnn_ascend.models.base import ModelData, NetworkEdges
-from gnn_ascend.models.signals.timing import Timing
+from gnn_ascend.models.signals.settings import SignalSettings
 from trainer.parallel.world import World
 from trainer.problems.evaluator import Evaluation
 from trainer.problems.problem import Problem
@@ -29,12 +30,12 @@ from trainer.run_folder import RunFolder
 class LogProblem(Problem):
     """The base of the problems on user-item interactions, perhaps with side relations: ranking and rating.
 
-    The keys under `model` that set the time-aware signals (recency, trend, repeat and transitions) go to the problem,
-    as a `Timing`, and not to the model's constructor.
+    The keys under `model` that set the signals of a ranking score, such as recency and content, go to the problem, as
+    `SignalSettings`, and not to the model's constructor.
     """
 
     file_keys = ("path", "test_path", "item_table", "relations.*")
-    options = Timing
+    options = SignalSettings
 
     def prepare(self, data: Interactions, source: Source, request: Request) -> Interactions:
         """Return the interactions unchanged, and flag the settings and side relations that the model will not use.
@@ -81,13 +82,21 @@ class LogProblem(Problem):
         """Return the test report, with notes on the users and items that training never saw, and on untested rows.
 
         Args:
-            test: its `details` have the metrics of the users with and without a training history.
+            test: its `details` are `RankingDetails`: the intervals, and the metrics with and without a history.
             with_slow: whether to include the baselines that must be trained first.
         """
         report = super().report(task, test, with_slow)
         data = task.data
         unseen = data.cold_start_counts()
-        report.details |= {"unseen": unseen, "test_by_history": test.details}
+        by_history, report.intervals = test.details
+        report.details |= {"unseen": unseen, "test_by_history": by_history}
+        if data.sessions:
+            num_sessions = by_history["with"]["users"]
+            report.notes.append(
+                f"The metrics are means over the clicks of {num_sessions:,} test sessions, each but a session's first. "
+                f"Training never saw {unseen['items']:,} of their items, whose clicks are counted like the others."
+            )
+            return report
         if unseen["pairs"]:
             report.notes.append(
                 f"Training never saw {unseen['users']:,} of the test users and {unseen['items']:,} of the test items, "
@@ -103,16 +112,17 @@ class LogProblem(Problem):
                 f"were filtered. {treatment}. Of the others, {rows['unseen_users']:,} are of unseen users "
                 f"and {rows['unseen_items']:,} of unseen items."
             )
-        if all(group["users"] for group in test.details.values()):
-            for name, group in test.details.items():
+        if all(group["users"] for group in by_history.values()):
+            for name, group in by_history.items():
                 recall_and_ndcg = list(group.items())[1:3]  # they follow "users"
                 first_metrics = ", ".join(f"{metric} {value:.4f}" for metric, value in recall_and_ndcg)
                 report.notes.append(f"The {group['users']:,} test users {name} a history: {first_metrics}")
         return report
 
     def refit_fields(self, before: Interactions, warm: bool) -> dict[str, Any]:
-        """Return the `Request` fields that make a refit read its table with the old run's headings and formats."""
-        return {"schema": before.schema}
+        """Return the `Request` fields that make a refit read its tables with the old run's headings and formats."""
+        item_recipe = recipe_without_statistics({"columns": before.item_table.get("recipe")})
+        return {"schema": before.schema, "recipe": item_recipe}
 
     def check_refit(self, before: Interactions, data: Interactions) -> None:
         """Raise InputError if a refit's new data lacks the times or weights that the old run trained with.
@@ -133,6 +143,8 @@ class LogProblem(Problem):
                 if not is_turned_off[column]:
                     raise InputError(f"the run was trained with {column}, and the new data has none")
                 log.warning(f"the run was measured with {column}, which this refit does without")
+        if before.item_table and not data.item_table:
+            log.warning("the run was measured with an item table, which this refit does without")
         for role in before.schema.positions:
             old_heading = before.schema.heading(role)
             heading = data.schema.heading(role)

@@ -19,8 +19,14 @@ BLOCK = 2**18  # about how many rows `TrainingLog.blocks` holds in memory at a t
 SMALLEST_RELATIVE_GAP = 1e-12  # adding this fraction of a float64 time to it still gives a later time
 
 
-def _select_events(rows: dict[str, np.ndarray], positions: np.ndarray, selected: np.ndarray | slice) -> UserEvents:
-    """Return the selected rows as events of the users at `positions`. Absent times are 0, and absent weights 1."""
+def select_events(rows: dict[str, np.ndarray], positions: np.ndarray, selected: np.ndarray | slice) -> UserEvents:
+    """Return some rows of a split as events. Absent times are 0, and absent weights 1.
+
+    Args:
+        rows: the split's columns: (n, 2) user-item "pairs", and perhaps (n,) "times" and "weights".
+        positions: (events,) the `places` of the result: the position of each selected row's user in a batch.
+        selected: the indices of the rows.
+    """
 
     def column(name: str, default: float) -> np.ndarray:
         if name in rows:
@@ -66,6 +72,10 @@ class TrainingLog:
             return events
         return events._replace(times=events.times.clip(*self.span))
 
+    def _in_order(self, events: UserEvents) -> UserEvents:
+        """Sort events by user and time. Equal times make a basket, except in a session, whose clicks keep their order."""
+        return events.in_click_order() if self.data.sessions else events.sorted_by_time()
+
     @cached_property
     def usual_gap(self) -> float:
         """The median time between a user's consecutive interactions, in the first block of users. It is never 0."""
@@ -84,7 +94,7 @@ class TrainingLog:
         positions = np.arange(len(users)).repeat(counts)
         # A user's rows end at `starts + counts` in the log, and at the running count in the result.
         shifts = starts + counts - counts.cumsum()
-        return _select_events(self.rows, positions, np.arange(len(positions)) + shifts[positions])
+        return select_events(self.rows, positions, np.arange(len(positions)) + shifts[positions])
 
     def events_of(self, users: np.ndarray, added: UserEvents) -> UserEvents:
         """Return the training interactions of `users` together with the `added` ones, sorted by user and time.
@@ -99,10 +109,10 @@ class TrainingLog:
         """
         events = self._clip_times(self._stored_events(users))
         if not len(events.items):
-            return added.sorted_by_time()
+            return self._in_order(added)
         if len(added.items):
             events = UserEvents(*(np.concatenate(columns) for columns in zip(events, added, strict=True)))
-        return events.sorted_by_time()
+        return self._in_order(events)
 
     def is_trained_on(self, users: np.ndarray, added: UserEvents, has_weights: bool) -> np.ndarray:
         """Return a mask of the `added` interactions that training had already: the same user, item and time.
@@ -136,8 +146,8 @@ class TrainingLog:
         """
         for users in user_ranges(self.rows, size=BLOCK):
             rows = rows_of_users(self.rows, users)
-            events = _select_events(rows, rows["pairs"][:, 0].astype(np.int64), slice(None))
-            yield self._clip_times(events).sorted_by_time()
+            events = select_events(rows, rows["pairs"][:, 0].astype(np.int64), slice(None))
+            yield self._in_order(self._clip_times(events))
 
     def _decay(self, times: np.ndarray, half_life: float) -> np.ndarray:
         """Return the fraction of each row's weight that is left at the latest time. An outlying time leaves none."""

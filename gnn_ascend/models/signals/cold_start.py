@@ -1,0 +1,89 @@
+"""The signal that ranks the items without any interaction, by their rows of the item table."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from gnn_ascend.models.core.histories import Histories
+from gnn_ascend.models.signals.content import Content
+from gnn_ascend.models.signals.decay import latest_events, shares_of_users
+from gnn_ascend.models.signals.inputs import SignalInputs
+from gnn_ascend.models.signals.signal import DenseSignal, TermWeights, weights_by_item
+from ops_ascend.runtime.transfer import upload
+
+ITEMS_PER_BLOCK = 8192  # cold items whose similarities to a batch's items are held at a time
+
+
+class ColdStart(Content):
+    """Scores an item that has no training interaction by its similarity to the user's latest 32 items.
+
+    Two items' similarity is the weighted sum of their cosines in the item table's columns. The score is the root mean
+    square of those similarities, so one close match counts for more than many loose ones. That ranks new items better
+    than the mean does, but costs a product for each of the user's items, which is why other items do without it.
+    """
+
+    name = "cold_start"
+    decays = False
+    first_guess = 3.0  # nothing else brings a cold item into a list
+
+    def __init__(self, inputs: SignalInputs) -> None:
+        super().__init__(inputs)
+        self._tables: dict[tuple, tuple[scipy.sparse.csr_array, list[scipy.sparse.csr_array]]] = {}
+
+    @cached_property
+    def _cold_items(self) -> np.ndarray:
+        return np.flatnonzero(self.inputs.log.counts() == 0)
+
+    def has_effect(self) -> bool:
+        """Return whether any item has no training interaction."""
+        return len(self._cold_items) > 0
+
+    def _weighted_tables(self, terms: TermWeights) -> tuple[scipy.sparse.csr_array, list[scipy.sparse.csr_array]]:
+        """Return (num_items, width) vectors whose products are the similarities, and the cold ones as transposed blocks."""
+        key = tuple(terms.items())
+        if key not in self._tables:
+            columns = [self.inputs.content[term.shape] * np.float32(weight**0.5) for term, weight in terms.items()]
+            vectors = scipy.sparse.hstack([scipy.sparse.csr_array(column) for column in columns], format="csr")
+            starts = range(0, len(self._cold_items), ITEMS_PER_BLOCK)
+            blocks = [vectors[self._cold_items[start : start + ITEMS_PER_BLOCK]].T.tocsr() for start in starts]
+            self._tables[key] = (vectors, blocks)
+        return self._tables[key]
+
+    def _latest_shares(self, histories: Histories) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (latest,) indices of each user's latest events, and their weights, which add up to 1 for a user."""
+        events = histories.events
+        latest = latest_events(histories)
+        return latest, shares_of_users(events.places[latest], events.weights[latest])
+
+    def scores(self, histories: Histories, terms: TermWeights) -> Tensor:
+        """Return each cold item's root mean square similarity to each user's items, and 0 elsewhere: (users, num_items)."""
+        vectors, cold_blocks = self._weighted_tables(terms)
+        latest, shares = self._latest_shares(histories)
+        items, columns = np.unique(histories.events.items[latest], return_inverse=True)
+        item_shares = weights_by_item(histories, histories.events.places[latest], columns, shares, len(items))
+        history_vectors = vectors[items]
+        mean_squares = [item_shares @ np.square((history_vectors @ block).toarray()) for block in cold_blocks]
+        scores = np.zeros((len(histories.users), histories.num_items), np.float32)
+        scores[:, self._cold_items] = np.sqrt(np.hstack(mean_squares)) * self.inputs.units(histories)[:, None]
+        return upload(torch.from_numpy(scores), histories.device)
+
+    def pair_values(self, histories: Histories, terms: TermWeights, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Return the signal's score of each (row in the batch, item) pair, (pairs,)."""
+        return DenseSignal.pair_values(self, histories, terms, rows, items)
+
+    def sources(self, histories: Histories, terms: TermWeights, item: int) -> np.ndarray | None:
+        """Divide the signal among the one user's items, in proportion to their squared similarities to `item`."""
+        if item not in self._cold_items:
+            return None
+        vectors, _ = self._weighted_tables(terms)
+        latest, shares = self._latest_shares(histories)
+        squares = shares * np.square((vectors[histories.events.items[latest]] @ vectors[[item]].T).toarray().ravel())
+        if not squares.any():
+            return None
+        by_event = np.bincount(latest, squares / np.sqrt(squares.sum()), len(histories.events.items))
+        return histories.sum_by_pair(by_event) * self.inputs.units(histories)

@@ -1,0 +1,48 @@
+"""The signal that favours the items that are popular now."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gnn_ascend.models.signals.decay import HalfLife
+from gnn_ascend.models.signals.recency import why_times_cannot_fold
+from gnn_ascend.models.signals.signal import BiasSignal, Term, TermWeights
+
+PSEUDO_COUNT = 0.1  # is added to an item's recent count, so that a count of 0 has a finite logarithm
+RECENT_FRACTION = 1 / 50  # of the training period, which counts as recent: a week of a year
+FRACTIONS_TO_FIT = (1 / 200, RECENT_FRACTION, 1 / 12, 1 / 3)
+MIN_RECENT_ROWS = 200  # fewer would only describe the last few users, and the next fit would have other ones
+
+
+class Trend(BiasSignal):
+    """Adds log(an item's recent count + 0.1) to its bias. An interaction counts half for each half-life of its age."""
+
+    name = "trend"
+    first_guess = 0.05
+
+    def why_unavailable(self) -> str | None:
+        """Return a reason unless the log has times and the model ranks by vectors."""
+        return why_times_cannot_fold(self.inputs)
+
+    def half_lives(self) -> list[HalfLife]:
+        """Return 1/3 of the training period, and those of 1/200, 1/50 and 1/12 that leave the weight of 200 rows."""
+        *shorter, longest = [self.inputs.fraction_of_period(fraction) for fraction in FRACTIONS_TO_FIT]
+        counts = self.inputs.log.counts
+        half_lives = [half_life for half_life in shorter if counts(half_life.length).sum() >= MIN_RECENT_ROWS]
+        return list(dict.fromkeys([*half_lives, longest]))  # all are the same if all times are
+
+    def default_half_life(self) -> HalfLife:
+        """Return 1/50 of the training period."""
+        return self.inputs.fraction_of_period(RECENT_FRACTION)
+
+    def _counts(self, term: Term) -> np.ndarray:
+        return self.inputs.log.counts(term.half_life.length)
+
+    def bias(self, terms: TermWeights) -> np.ndarray:
+        """Return the weighted sum of each term's log recent counts, in the model's `score_unit`, (num_items,)."""
+        log_counts = sum(weight * np.log(self._counts(term) + PSEUDO_COUNT) for term, weight in terms.items())
+        return np.asarray(self.inputs.score_unit * log_counts, np.float32)  # type: ignore[operator]
+
+    def recent_counts(self, terms: TermWeights) -> np.ndarray:
+        """Return the weighted sum of the terms' (num_items,) recent counts, which orders items for an unknown user."""
+        return np.sum([weight * self._counts(term) for term, weight in terms.items()], 0)
