@@ -5,6 +5,7 @@
 - `resume` continues a run that was stopped, or extends it.
 - `refit` trains a run's settings again on every row, with nothing held out.
 - `load_run` opens a finished run, to recommend, predict, evaluate or export.
+- `compare_runs` tells whether one recommender beats another by more than chance.
 """
 
 import importlib
@@ -13,13 +14,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from trainer.cli.compose import configure
     from trainer.cli.refit import refit
+    from trainer.comparison import compare_runs
     from trainer.config.settings import Config
     from trainer.trained import load_run
     from trainer.training.run import resume, train
 
-__all__ = ["Config", "configure", "load_run", "refit", "resume", "train"]
+__all__ = ["Config", "compare_runs", "configure", "load_run", "refit", "resume", "train"]
 _MODULE_BY_NAME = {
     "Config": "config.settings",
+    "compare_runs": "comparison",
     "configure": "cli.compose",
     "load_run": "trained",
     "refit": "cli.refit",

@@ -1,7 +1,8 @@
-"""python -m trainer.evaluate run=RUN [eval.ks=[10,50]] [out=FILE.json] [device=auto] [backend=auto]
+"""python -m trainer.evaluate run=RUN [test=FILE] [eval.ks=[10,50]] [out=FILE.json] [device=auto] [backend=auto]
 
 Compute a finished run's validation, test and baseline metrics again, and print them. The run's folder is not changed.
 
+  test=FILE           test a recommender, or its refit, on these newer interactions
   eval.ks=[10,50]     the cut-offs of ranking metrics; by default the run's
   eval.batch_size=N   how many users are ranked at a time
   out=FILE.json       also write the metrics to this file
@@ -34,10 +35,12 @@ class Arguments(RunArguments):
     """The command line of `python -m trainer.evaluate`.
 
     Attributes:
+        test: A file of newer interactions to test on, in the place of the run's own test split.
         eval: The cut-offs and the batch size to use in the place of the run's.
         out: A .json file, outside the run's folder, to which the metrics are written.
     """
 
+    test: str | None = None
     eval: EvalOverrides = field(default_factory=EvalOverrides)
     out: str | None = None
 
@@ -53,7 +56,11 @@ def main() -> None:
         if out.suffix.lower() != ".json" or Path(args.run).expanduser().resolve() in out.resolve().parents:
             raise InputError(f"out must be a .json file outside the run folder, got {out}")
     run = load_run(args.run, args.device, args.backend)
-    metrics = run.evaluate(args.eval.ks, args.eval.batch_size, **args.graph_files_with_format())
+    if args.test is None:
+        tables = args.graph_files_with_format()
+    else:
+        tables = args.graph_files() | {"test": args.test, "columns": args.columns, "form": args.text_format()}
+    metrics = run.evaluate(args.eval.ks, args.eval.batch_size, **tables)
     if out is not None:
         write_text(out, json.dumps(metrics, indent=1))
 

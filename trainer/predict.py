@@ -1,5 +1,5 @@
 """python -m trainer.predict run=RUN out=FILE [input=FILE] [k=20] [device=auto] [backend=auto]
-    [history=FILE] [items=FILE] [exclude=FILE] [keep_seen=true] [pairs=FILE]
+    [history=FILE] [items=FILE] [exclude=FILE] [keep_seen=true] [at_most.COLUMN=N] [item_columns=[A,B]] [pairs=FILE]
 
 Write a finished run's recommendations, ratings or labels, with the original ids, to a .csv, .tsv or .parquet file.
 
@@ -9,6 +9,8 @@ Write a finished run's recommendations, ratings or labels, with the original ids
   items=FILE       the only items that may be recommended
   exclude=FILE     pairs of user and item that may not be recommended
   keep_seen=true   let users get items that they have already interacted with
+  at_most.brand=2  let at most two items of a list share a value in this column of the item table
+  item_columns=[title]  add these columns of the item table
   pairs=FILE       score these pairs, and recommend nothing
 
 To apply a run that was trained on a graph to another graph, add nodes=FILE edges=FILE [features=FILE].
@@ -16,7 +18,7 @@ To say how these files are read, set columns.user, columns.item, columns.node, o
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trainer.cli.command import run_command
 from trainer.cli.overrides import parse_command_line
@@ -32,6 +34,8 @@ class Arguments(FileArguments):
         items: A file of the only items that may be recommended.
         exclude: A file of the pairs of user and item that may not be recommended.
         keep_seen: Whether users may get items that they have already interacted with.
+        at_most: For columns of the item table, the most items of a list that may share a value.
+        item_columns: The columns of the item table to add to the recommendations.
         pairs: A file of pairs to score in the place of recommending.
     """
 
@@ -39,6 +43,8 @@ class Arguments(FileArguments):
     items: str | None = None
     exclude: str | None = None
     keep_seen: bool = False
+    at_most: dict[str, int] = field(default_factory=dict)
+    item_columns: list[str] | str | None = None
     pairs: str | None = None
 
 
@@ -63,6 +69,8 @@ def main() -> None:
             items=args.items,
             exclude=args.exclude,
             keep_seen=args.keep_seen,
+            at_most=args.at_most,
+            item_columns=args.item_columns,
             pairs=args.pairs,
             **args.graph_files(),
         )

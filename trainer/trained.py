@@ -18,6 +18,7 @@ from gnn_ascend.errors import InputError, require_choice
 from gnn_ascend.log import log
 from ops_ascend import devices
 from ops_ascend.runtime import forks
+from trainer.config.settings import Eval
 from trainer.parallel.world import World, choose_device
 from trainer.preflight.readiness import announce_device, check_kernels
 from trainer.problems.predictor import Chunks, File, Predictor, chunk_slices
@@ -25,7 +26,7 @@ from trainer.problems.registry import problem_of
 from trainer.reporting import report
 from trainer.run_folder import RunFolder
 from trainer.serving.inputs import Reader, RecommendOptions, is_sequence
-from trainer.serving.outputs import as_frame, write_chunks
+from trainer.serving.outputs import as_frame, masked_frame, write_chunks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -183,44 +184,65 @@ class Trained:
         return as_frame(self.on_graph(nodes, edges, features).predictor.classify(None))
 
     def evaluate(
-        self, ks: Sequence[int] | None = None, batch_size: int | None = None, **graph: Any
-    ) -> dict[str, dict[str, float]]:
+        self, ks: Sequence[int] | None = None, batch_size: int | None = None, *, test: Any = None, **graph: Any
+    ) -> dict[str, dict[str, Any]]:
         """Compute the run's validation, test and baseline metrics again, and log them. The run's folder is not changed.
 
         Args:
             ks: The cut-offs of ranking metrics. By default, the run's `eval.ks`.
             batch_size: The number of users who are ranked at a time. By default, the run's `eval.batch_size`.
+            test: A table of newer interactions to test a recommender on, in the place of its own test split. It is read
+                as the run's data was, and `columns` and `form` apply to it. A refit can be measured in this way too.
             **graph: Another graph to test on: `nodes`, `edges`, `features`, `columns` and `form`, as in `on_graph`.
                 The test nodes are those of its table's own split if it has one, and otherwise all labelled nodes.
 
         Returns:
             The metrics by name under "valid", "test" and "baseline", such as `result["test"]["recall@20"]`. The
             baseline is measured on the test split. If the stored model trained on the validation rows too, "valid" has
-            the metrics that the run recorded before that, at those of the cut-offs that it recorded.
+            the metrics that the run recorded before that, at those of the cut-offs that it recorded. With `test`,
+            "valid" is empty, "test_interval" has the ends of each metric's 95% interval, and "test_rows" counts all
+            "rows", those that were dropped because the run was "trained_on" them, "repeats" of earlier pairs, rows
+            "filtered" by their weight or rating, and the rows that were "tested".
 
         Raises:
             InputError: If there is nothing to test on, as in a refit, which holds no data out.
         """
-        evaluator = self.on_graph(**graph, labelled=True).predictor.evaluator
+        settings = replace(
+            self.config.eval,
+            ks=self.config.eval.ks if ks is None else list(ks),
+            batch_size=batch_size or self.config.eval.batch_size,
+        )
+        run = self.on_graph(**graph, labelled=True)
+        if test is not None:
+            return run._evaluate_later(test, self._reader_for(graph.get("columns"), graph.get("form")), settings)
+        evaluator = run.predictor.evaluator
         is_runs_own_data = evaluator is self._base_predictor.evaluator
         origin = self.folder.origin()
         if origin and is_runs_own_data:
             raise InputError(f"{self.folder.path} is a refit, with nothing held out; evaluate {origin.measured_by}")
         if not len(evaluator.data.test):
             raise InputError("that graph has nothing to test on: no labelled test node, or it is not `labelled`")
-        settings = replace(
-            self.config.eval,
-            ks=self.config.eval.ks if ks is None else list(ks),
-            batch_size=batch_size or self.config.eval.batch_size,
-        )
         with self._base_predictor.computing():
-            result = {split: evaluator.metrics(split, settings) for split in ("valid", "test")}
+            valid = evaluator.metrics("valid", settings)
+            evaluation = evaluator.evaluate("test", settings)
+            result = {"valid": valid, "test": evaluation.metrics}
             if is_runs_own_data and self.folder.model_saw_validation():
                 result["valid"] = self._recorded_validation_metrics(settings.ks)
             baselines = problem_of(self.config).baselines(evaluator, settings, with_slow=False)
             result["baseline"] = baselines[0].metrics
-            report.log_metrics(result["valid"], result["test"], baselines, {})
+            report.log_metrics(result["valid"], result["test"], baselines, evaluation.intervals)
         return result
+
+    def _evaluate_later(self, table: Any, reader: Reader, settings: Eval) -> dict[str, dict[str, Any]]:
+        """Do the work of `evaluate` for a `table` of newer interactions."""
+        with self.predictor.computing():
+            evaluator, counts = self.predictor.later_evaluator(reader, table)
+            test = evaluator.evaluate("test", settings)
+            baselines = problem_of(self.config).baselines(evaluator, settings, with_slow=False)
+        report.log_metrics({}, test.metrics, baselines, test.intervals)
+        result: dict[str, Any] = {"valid": {}, "test": test.metrics, "test_interval": test.intervals}
+        result["test_rows"] = counts
+        return result | {baseline.key: baseline.metrics for baseline in baselines}
 
     def _recorded_validation_metrics(self, ks: Sequence[int]) -> dict[str, float]:
         """Return the validation metrics in metrics.json that have one of these cut-offs, or have no cut-off."""
@@ -237,6 +259,8 @@ class Trained:
         items: Any = None,
         exclude: Any = None,
         keep_seen: bool = False,
+        at_most: Mapping[str, int] | None = None,
+        item_columns: Sequence[str] | None = None,
     ) -> pd.DataFrame:
         """Recommend each user's top k items.
 
@@ -255,6 +279,9 @@ class Trained:
             exclude: A table of user and item with pairs that may not be recommended.
             keep_seen: Whether users may get items that they have in the run's data or in `history`. A run with
                 `dataset.repeats=true` always allows that.
+            at_most: For columns of the run's item table, the most items of one list that may share a value, as in
+                `{"brand": 2}`. Better items come first, and an item with an empty cell is never held back.
+            item_columns: Columns of the run's item table to add to the answer, as in `["title"]`.
 
         Returns:
             A DataFrame with the columns `user,rank,item,score`, where rank 1 is a user's best item. For a rating model,
@@ -264,7 +291,7 @@ class Trained:
         Raises:
             InputError: If an id is null, if all of `items` are unknown, or if the model cannot use a `history`.
         """
-        options = RecommendOptions(k, history, items, exclude, keep_seen)
+        options = RecommendOptions(k, history, items, exclude, keep_seen, at_most, item_columns)
         return as_frame(self.predictor.recommend(self._reader, users, options))
 
     def score(self, pairs: Any, *, history: Any = None) -> pd.DataFrame:
@@ -281,11 +308,48 @@ class Trained:
         """
         return as_frame(self.predictor.score(self._reader, pairs, history))
 
+    def explain(self, user: Any, item: Any, history: Any = None) -> pd.DataFrame:
+        """Divide one user's score for one item among the signals, and among the user's items that each came from.
+
+        Args:
+            user: The user's id.
+            item: The item's id.
+            history: A table of interactions that training did not see, as in `recommend`.
+
+        Returns:
+            A DataFrame with the columns `signal,source,contribution`, whose contributions add up to the score. A signal
+            is "model" (the model's own score), "popularity", "trend", "recency", "transitions", "repeat", "blend" or
+            "content". A source is one of the user's items, and is missing for a part that comes from none of them. The
+            signal that adds most comes first.
+
+        Raises:
+            InputError: If the run does not rank items, the item is unknown, or the user is unknown and has no history.
+        """
+        return masked_frame(self.predictor.explain(self._reader, user, item, history))
+
+    def with_items(self, table: Any, *, form: TextFormat | None = None) -> Trained:
+        """Return a run that also ranks new items, by their content. Nothing is trained, and nothing is stored.
+
+        This run is not changed, and in the new one its items keep their scores unless `table` changes their rows.
+
+        Args:
+            table: A table with the columns of the run's `dataset.item_table`, or the path of its file. It may list
+                known items too, whose rows it then replaces.
+            form: The file's separator, encoding and other format settings, where they cannot be detected.
+
+        Raises:
+            InputError: If the run has no item table, or `table` lacks a column that the run compares items by.
+        """
+        other = copy.copy(self)
+        other.predictor = self.predictor.with_items(self._reader_for(None, form), table)
+        other._base_predictor = other.predictor
+        return other
+
     def similar(self, ids: Any = None, k: int = 20, *, items: Any = None) -> pd.DataFrame:
         """Find each item's k most similar items, or each node's k most similar nodes, by the cosine of their vectors.
 
         Nothing is its own neighbour. A run that predicts links also leaves out the nodes that a node is linked to in
-        the training graph.
+        the training graph. An item without interactions is compared by its row of the item table, if the run has one.
 
         Args:
             ids: A sequence of the items or nodes whose neighbours are wanted. By default, all. An id that is unknown
@@ -310,6 +374,8 @@ class Trained:
         items: File = None,
         exclude: File = None,
         keep_seen: bool = False,
+        at_most: Mapping[str, int] | None = None,
+        item_columns: Sequence[str] | None = None,
         pairs: File = None,
         **graph: Any,
     ) -> int:
@@ -331,6 +397,8 @@ class Trained:
             items: A file of the only items that may be recommended, as in `recommend`.
             exclude: A file of the pairs of user and item that may not be recommended.
             keep_seen: Whether users may get items that they have in the run's data or in `history`.
+            at_most: Caps on the values of columns of the item table, as in `recommend`.
+            item_columns: Columns of the item table to add to the recommendations.
             pairs: A file of pairs to score, as in `score`, in the place of recommending. It cannot go with `input`.
             **graph: Another graph to predict on: `nodes`, `edges` and `features`, as in `on_graph`.
 
@@ -338,7 +406,7 @@ class Trained:
             The number of rows written. Under torchrun only the first rank writes, and the others return 0.
         """
         run = self.on_graph(**graph, columns=columns, form=form)
-        options = RecommendOptions(k, history, _as_path(items), exclude, keep_seen)
+        options = RecommendOptions(k, history, _as_path(items), exclude, keep_seen, at_most, item_columns)
         chunks = run.predictor.predict(self._reader_for(columns, form), input, pairs, options, self._ranks)
         if self._ranks and not self._ranks.is_main:
             for _ in chunks:  # iterating computes this rank's share of the recommendations for the first rank

@@ -91,4 +91,5 @@ class TableSchema:
     def from_json(cls, stored: dict[str, Any]) -> TableSchema:
         """Rebuild a table's schema from the dict that `to_json` gave. Absent fields get their defaults."""
         columns = {role: ColumnSchema.from_json(column) for role, column in stored.get("columns", {}).items()}
-        return cls(**stored | {"columns": columns})
+        fields: dict[str, Any] = stored | {"columns": columns}
+        return cls(**fields)

@@ -22,10 +22,17 @@ D = TypeVar("D", bound=Data)
 
 
 class Evaluation(NamedTuple):
-    """A split's metrics by name, and as `details` anything else that measuring gave, such as the predictions."""
+    """The result of measuring a model on a split.
+
+    Attributes:
+        metrics: the metrics by name.
+        details: anything else that measuring gave, such as the predictions.
+        intervals: the two ends of the 95% interval of each metric that has one.
+    """
 
     metrics: dict[str, float]
     details: Any = None
+    intervals: dict[str, list[float]] = {}
 
 
 class Evaluator(ABC, Generic[M, D]):

@@ -123,6 +123,18 @@ class Predictor(ABC, Generic[M, D]):
         """Return the model's score for each row of `pairs`, as chunks of a table. This default raises InputError."""
         self.refuse("score")
 
+    def explain(self, reader: Reader, user: Any, item: Any, history: Any) -> dict[str, np.ndarray]:
+        """Return the parts of one user's score for one item, as columns. This default raises InputError."""
+        raise InputError("explain needs a run that ranks items, such as one of model=lightgcn")
+
+    def with_items(self, reader: Reader, table: Any) -> Predictor:
+        """Return a predictor that also ranks the new items in `table`. This default raises InputError."""
+        raise InputError("with_items needs a run that ranks items, and that was trained with dataset.item_table")
+
+    def later_evaluator(self, reader: Reader, table: Any) -> tuple[Evaluator, dict[str, int]]:
+        """Return an evaluator that tests on newer rows, and counts of those. This default raises InputError."""
+        self.refuse("test")
+
     def bias(self) -> np.ndarray:
         """Return each item's bias, (num_items,). This default raises InputError."""
         self.refuse("with_bias")

@@ -211,7 +211,9 @@ class Problem(ABC):
 
     def report(self, task: Any, test: Evaluation, with_slow: bool) -> Report:
         """Return the run's report: the `test` metrics beside the baselines'. `with_slow` allows trained baselines."""
-        return Report(test.metrics, self.baselines(task.evaluator, self.config.eval, with_slow))
+        return Report(
+            test.metrics, self.baselines(task.evaluator, self.config.eval, with_slow), intervals=test.intervals
+        )
 
     @torch.no_grad()
     def illustrate(self, task: Any, test: Evaluation, board: TensorBoardWriter, epoch: int) -> None:

@@ -92,7 +92,7 @@ class TensorBoardWriter:
         if self.writer is None or vectors.shape[1] == 0:
             return
         rows = np.linspace(0, len(ids) - 1, min(len(ids), MAX_PROJECTED_VECTORS)).astype(np.int64)
-        labels = [re.sub(r"[\t\n]", " ", printable(ids[row])) for row in rows]  # they go into a TSV file
+        labels = [re.sub(r"[\t\r\n]", " ", printable(ids[row])) for row in rows]  # they go into a TSV file
         sample = vectors.detach().cpu()[rows].double().numpy()
         # The vectors are written as text, which is slow, so they keep only about five digits of the largest value.
         largest = np.nan_to_num(abs(sample).max())

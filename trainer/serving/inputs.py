@@ -41,6 +41,8 @@ class RecommendOptions:
         items: The only items that may be recommended: ids, or a table of user and item.
         exclude: A table of user and item with the pairs that may not be recommended.
         keep_seen: Whether users may get items that they have already interacted with.
+        at_most: For some columns of the item table, the most items of a list that may share a value.
+        item_columns: The columns of the item table to add to the answer.
     """
 
     k: int
@@ -48,23 +50,39 @@ class RecommendOptions:
     items: Any = None
     exclude: Any = None
     keep_seen: bool = False
+    at_most: Mapping[str, int] | None = None
+    item_columns: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         require_count(self.k)
+        if not isinstance(self.at_most, Mapping | None):
+            raise InputError(f'at_most must give each column its cap, as in {{"brand": 2}}; got {self.at_most!r}')
+        for column, cap in (self.at_most or {}).items():
+            require_count(cap, f"at_most.{column}")
 
     def names_set(self) -> list[str]:
         """Return the names of the options, other than `k`, that the caller has set."""
         names = [name for name in ("history", "items", "exclude") if getattr(self, name) is not None]
-        if self.keep_seen:
-            names.append("keep_seen")
-        return names
+        others = {"keep_seen": self.keep_seen, "at_most": self.at_most, "item_columns": self.column_names()}
+        return names + [name for name, value in others.items() if value]
+
+    def column_names(self) -> list[str]:
+        """Return `item_columns` as a list. One name stands for a list of one."""
+        if self.item_columns is None:
+            return []
+        return list(map(str, self.item_columns)) if is_sequence(self.item_columns) else [str(self.item_columns)]
 
 
-def require_count(k: int) -> int:
-    """Return the length `k` of a top-k list as a Python int. Raise InputError unless it is a whole number from 1."""
+def require_count(k: int, where: str = "k") -> int:
+    """Return a number of items as a Python int. Raise InputError, naming `where`, unless it is whole and from 1."""
     if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
-        raise InputError(f"k must be a whole number of at least 1, got {k!r}")
+        raise InputError(f"{where} must be a whole number of at least 1, got {k!r}")
     return int(k)
+
+
+def as_table_source(table: Any, where: str) -> str | InMemory:
+    """Return what the table reader takes for a caller's table or path. `where` names a table in memory in messages."""
+    return os.fspath(table) if isinstance(table, str | os.PathLike) else InMemory(where, table)
 
 
 def row_texts(column: Labels) -> list[str]:

@@ -53,6 +53,17 @@ def as_frame(chunks: Chunks) -> pd.DataFrame:
     return frame
 
 
+def masked_frame(columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    """Return a small table as a DataFrame. A masked array becomes a nullable column, so its ids keep their type."""
+    import pandas as pd
+
+    frame = pd.DataFrame({name: np.asarray(values) for name, values in columns.items()})
+    for name, values in columns.items():
+        if isinstance(values, np.ma.MaskedArray):
+            frame[name] = frame[name].convert_dtypes().mask(np.ma.getmaskarray(values))
+    return frame
+
+
 def _to_arrow(chunk: dict[str, np.ndarray]) -> pa.Table:
     columns = {}
     for name, values in chunk.items():

@@ -4,6 +4,7 @@ recency_half_life: auto
 trend: auto
 trend_half_life: auto
 bias_share: auto
+new_user_half_life: auto
 repeat: auto
 repeat_half_life: auto
 content: auto

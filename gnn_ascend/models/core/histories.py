@@ -161,7 +161,7 @@ class Histories:
         return (weights * items_per_user[places] / weight_per_user[places]).astype(np.float32)
 
     def among_first_items(self, num_items: int) -> Histories:
-        """Return the same batch of users, without their interactions with any item whose index is `num_items` or more."""
+        """Return the same batch of users, with only their interactions with the first `num_items` items."""
 
         def read_lists() -> ItemLists:
             is_kept = self.lists.items < num_items

@@ -43,25 +43,29 @@ class ColdStart(Content):
         """Return whether any item has no training interaction."""
         return len(self._cold_items) > 0
 
+    def item_vectors(self, terms: TermWeights) -> scipy.sparse.csr_array:
+        """Return (num_items, width) vectors whose products are the items' similarities under these columns' weights."""
+        columns = [self.inputs.content[term.shape] * np.float32(weight**0.5) for term, weight in terms.items()]
+        return scipy.sparse.hstack([scipy.sparse.csr_array(column) for column in columns], format="csr")
+
     def _weighted_tables(self, terms: TermWeights) -> tuple[scipy.sparse.csr_array, list[scipy.sparse.csr_array]]:
-        """Return (num_items, width) vectors whose products are the similarities, and the cold ones as transposed blocks."""
+        """Return the `item_vectors`, and those of the cold items as (width, items) blocks. They are computed once."""
         key = tuple(terms.items())
         if key not in self._tables:
-            columns = [self.inputs.content[term.shape] * np.float32(weight**0.5) for term, weight in terms.items()]
-            vectors = scipy.sparse.hstack([scipy.sparse.csr_array(column) for column in columns], format="csr")
+            vectors = self.item_vectors(terms)
             starts = range(0, len(self._cold_items), ITEMS_PER_BLOCK)
             blocks = [vectors[self._cold_items[start : start + ITEMS_PER_BLOCK]].T.tocsr() for start in starts]
             self._tables[key] = (vectors, blocks)
         return self._tables[key]
 
     def _latest_shares(self, histories: Histories) -> tuple[np.ndarray, np.ndarray]:
-        """Return the (latest,) indices of each user's latest events, and their weights, which add up to 1 for a user."""
+        """Return the (latest,) indices of each user's latest events, and their shares of that user's weight."""
         events = histories.events
         latest = latest_events(histories)
         return latest, shares_of_users(events.places[latest], events.weights[latest])
 
     def scores(self, histories: Histories, terms: TermWeights) -> Tensor:
-        """Return each cold item's root mean square similarity to each user's items, and 0 elsewhere: (users, num_items)."""
+        """Return (users, num_items) scores: a cold item's root mean square similarity to a user's items, or else 0."""
         vectors, cold_blocks = self._weighted_tables(terms)
         latest, shares = self._latest_shares(histories)
         items, columns = np.unique(histories.events.items[latest], return_inverse=True)

@@ -32,7 +32,7 @@ class ColumnSimilarity:
 
     @cached_property
     def _transposed(self) -> Any:
-        """The scored items' vectors as (width, num_items). For a sparse column, that lists the items that have each word."""
+        """The scored items' vectors as (width, num_items). If sparse, that lists the items that have each word."""
         if scipy.sparse.issparse(self.vectors):
             return (scipy.sparse.diags_array(self._is_scored, dtype=np.float32) @ self.vectors).T.tocsr()
         return (self.vectors if self._is_scored.all() else self.vectors * self._is_scored[:, None]).T
@@ -99,7 +99,9 @@ class Content(DenseSignal):
         places = histories.events.places
         weights_by_column: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(places)))
         for term, weight in terms.items():
-            weights_by_column[term.shape] += weight * shares_of_users(places, decayed_weights(histories, term.half_life))
+            weights_by_column[term.shape] += weight * shares_of_users(
+                places, decayed_weights(histories, term.half_life)
+            )
         return weights_by_column
 
     def _item_weights(self, histories: Histories, terms: TermWeights) -> dict[str, scipy.sparse.csr_array]:

@@ -13,7 +13,6 @@ from gnn_ascend.models.core.histories import Histories
 from gnn_ascend.models.scorers import DotProduct, Factors, HostFactors, UserQueries
 from gnn_ascend.models.signals.inputs import SignalInputs
 from gnn_ascend.models.signals.signal import BiasSignal, Signal, TermWeights, VectorSignal
-from gnn_ascend.models.signals.trend import Trend
 from ops_ascend.runtime.transfer import upload
 
 
@@ -24,20 +23,25 @@ class FoldedSignals(DotProduct):
         inputs: holds the model's own scorer, which must be a `DotProduct`.
         signals: the weights of each signal's terms. Only a `BiasSignal` or a `VectorSignal` is used.
         bias_share: what the model's own item biases are multiplied by.
+        popular_counts: (num_items,) what orders the items for an unknown user, or None for the training counts.
     """
 
-    def __init__(self, inputs: SignalInputs, signals: Mapping[Signal, TermWeights], bias_share: float) -> None:
-        # DotProduct's constructor is not called: the model's scorer folds in, and the inherited methods need `_factors`.
+    def __init__(
+        self,
+        inputs: SignalInputs,
+        signals: Mapping[Signal, TermWeights],
+        bias_share: float,
+        popular_counts: np.ndarray | None,
+    ) -> None:
+        # DotProduct's constructor is not called: the model's scorer folds in, and the rest needs only `_factors`.
         self._inputs = inputs
         self._shifts = {signal: terms for signal, terms in signals.items() if isinstance(signal, VectorSignal)}
-        self._recent_counts: np.ndarray | None = None
+        self._popular_counts = popular_counts
         user_vectors, item_vectors, bias = inputs.vectors.factors()
         bias = bias_share * bias
         for signal, terms in signals.items():
             if isinstance(signal, BiasSignal):
                 bias = bias + upload(torch.from_numpy(signal.bias(terms)), bias.device)
-            if isinstance(signal, Trend):
-                self._recent_counts = signal.recent_counts(terms)
         self._factors = (user_vectors, item_vectors, bias)
 
     @cached_property
@@ -51,8 +55,8 @@ class FoldedSignals(DotProduct):
         self._inputs.base.allow_histories(sample)
 
     def popularity(self) -> np.ndarray | None:
-        """Return the (num_items,) recent counts, which order the items for an unknown user. None without a trend."""
-        return self._recent_counts
+        """Return the (num_items,) counts that order the items for an unknown user, or None for the training counts."""
+        return self._popular_counts
 
     def queries(self, histories: Histories) -> UserQueries:
         """Return `UserQueries`, whose `vectors` are the batch's (users, dim) user vectors with the signals' shifts.

@@ -34,8 +34,19 @@ class ItemCounts(Protocol):
     def span(self) -> tuple[float, float]:
         """The earliest and the latest training time."""
 
-    def counts(self, half_life: float = np.inf) -> np.ndarray:
-        """Return each item's number of interactions, (num_items,), each halved for every `half_life` of its age."""
+    @property
+    def gap_between_baskets(self) -> float | None:
+        """The usual time between a user's consecutive baskets, or None if no user has two."""
+
+    @property
+    def has_repeats(self) -> bool:
+        """Whether any user has several interactions with one item."""
+
+    def counts(self, half_life: float = np.inf, only_first: bool = False) -> np.ndarray:
+        """Return each item's number of interactions, (num_items,), each halved for every `half_life` of its age.
+
+        With `only_first`, only each user's first interaction with an item counts.
+        """
 
 
 @dataclass(frozen=True)
@@ -100,6 +111,10 @@ class SignalInputs:
         length = (last - first) * fraction
         if length == 0:  # all times are equal, but a half-life must be positive
             length = 1
+        return self.half_life_in_time(length)
+
+    def half_life_in_time(self, length: float) -> HalfLife:
+        """Return a difference between two of the data's times as a half-life, rounded to three digits."""
         return HalfLife.parse(str(HalfLife(length, "step" if self.times_are_order else "second")))
 
     def base_queries(self, histories: Histories) -> Any:
@@ -107,11 +122,11 @@ class SignalInputs:
         return histories.cached("base queries", lambda: self.base.queries(histories))
 
     def base_scores(self, histories: Histories) -> Tensor:
-        """Return the model's own (users, num_items) scores. They are computed once for the batch; do not change them."""
+        """Return the model's own (users, num_items) scores. They are kept for the batch, so do not change them."""
         return histories.cached("base scores", lambda: self.base.scores(self.base_queries(histories)).float())
 
     def units(self, histories: Histories) -> np.ndarray:
-        """Return the (users,) scale of the model's scores for each user: `score_unit`, or else the user's best score."""
+        """Return the (users,) scale of the model's scores: `score_unit`, or else each user's best score."""
         if self.score_unit is not None:
             return np.full(len(histories.users), self.score_unit, np.float32)
         return histories.cached("units", lambda: self.base_scores(histories).amax(1).clamp(min=0).cpu().numpy())

@@ -13,7 +13,7 @@ from gnn_ascend.models.scorers import DotProduct, Factors, Scorer
 
 
 def with_new_items(scorer: Scorer, num_trained: int, num_items: int) -> Scorer:
-    """Return a scorer of `num_items` items, which gives 0 to all but the first `num_trained`. Only signals rank those."""
+    """Return a scorer of `num_items` items, which gives 0 to all but the first `num_trained`."""
     if num_items == num_trained:
         return scorer
     if type(scorer) is DotProduct:

@@ -7,11 +7,12 @@ from typing import Literal
 
 from gnn_ascend.errors import InputError, require_at_least
 from gnn_ascend.log import log
-from gnn_ascend.models.signals.decay import SECONDS, HalfLife
+from gnn_ascend.models.signals.decay import NO_DECAY, SECONDS, HalfLife
 
 Strength = float | Literal["auto"]
 # Field metadata. A model class with a setting of the same name as a signal gets that setting, and the signal is off.
 OFF_IF_MODEL_TAKES_IT = {"off": 0}
+NEVER = "never"  # the half-life of counts that do not decay
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class SignalSettings:
             a number of steps such as "3steps", or "auto". It cannot be in items or baskets.
         bias_share: the share of the model's own item bias that is kept while `trend` is on. A number from 0, or
             "auto", which keeps all of it and lets validation choose LightGCN's `popularity` instead.
+        new_user_half_life: the age at which an interaction counts half in the most popular items, which a user without
+            a history gets. A time or a number of steps; "never"; or "auto", which validation chooses if it has 30
+            such users, and which otherwise follows the trend.
         repeat: the weight of log(1 + the user's own recent count of an item) in the item's score. A number from 0
             (off), or "auto". It needs `dataset.repeats=true`, or a log of sessions.
         repeat_half_life: the age at which an interaction counts half in `repeat`, such as "4items", "7days" or
@@ -56,6 +60,7 @@ class SignalSettings:
     trend: Strength = field(default="auto", metadata=OFF_IF_MODEL_TAKES_IT)
     trend_half_life: str = "auto"
     bias_share: Strength = "auto"
+    new_user_half_life: str = "auto"
     repeat: Strength = field(default="auto", metadata=OFF_IF_MODEL_TAKES_IT)
     repeat_half_life: str = "auto"
     transitions: Strength = field(default="auto", metadata=OFF_IF_MODEL_TAKES_IT)
@@ -67,19 +72,21 @@ class SignalSettings:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value == "auto" or name == "signal_mix":
+            if value == "auto" or name == "signal_mix" or (name, value) == ("new_user_half_life", NEVER):
                 continue
             if name.endswith("half_life"):
                 half_life = HalfLife.parse(value, f"model.{name}")
-                if name == "trend_half_life" and half_life.follows_history:
-                    raise InputError(f"model.trend_half_life must be a time, such as 7days; got {value!r}")
+                if name in ("trend_half_life", "new_user_half_life") and half_life.follows_history:
+                    raise InputError(f"model.{name} must be a time, such as 7days; got {value!r}")
             else:
                 require_at_least(0, {f"model.{name}": value})
 
     def half_life(self, signal: str) -> HalfLife | None:
         """Return the half-life that the user set for the named signal, or None if it is "auto" or has none."""
         text = getattr(self, f"{signal}_half_life", "auto")
-        return None if text == "auto" else HalfLife.parse(text)
+        if text == "auto":
+            return None
+        return NO_DECAY if text == NEVER else HalfLife.parse(text)
 
     def require_units(self, times_are_order: bool) -> None:
         """Raise InputError if a half-life's unit does not suit the log's times.
@@ -88,9 +95,9 @@ class SignalSettings:
             times_are_order: whether the log's times are plain numbers without a unit. Such a log refuses a half-life in
                 units of time, except seconds, which it takes as steps with a warning. Any other log refuses steps.
         """
-        for signal in KEYS:
+        for signal in (*KEYS, "new_user"):
             half_life = self.half_life(signal)
-            if half_life is None or getattr(self, signal) == 0:
+            if half_life is None or getattr(self, signal, None) == 0:
                 continue
             setting = f"model.{signal}_half_life={getattr(self, f'{signal}_half_life')}"
             if half_life.unit == "step" and not times_are_order:

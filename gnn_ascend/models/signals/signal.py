@@ -83,8 +83,16 @@ class Signal(ABC):
         return term.shape in self.shapes
 
     def half_lives(self) -> list[HalfLife]:
-        """Return the half-lives among which validation divides the signal's strength: a short, a middling, a long."""
-        return list(HISTORY_HALF_LIVES) if self.decays and self.inputs.has_times else [NO_DECAY]
+        """Return the half-lives among which validation divides the signal's strength.
+
+        They are 0.5, 3 and 16 baskets, and if the times have a unit, twice the usual time between a user's baskets.
+        """
+        inputs = self.inputs
+        if not (self.decays and inputs.has_times):
+            return [NO_DECAY]
+        if inputs.times_are_order or inputs.log.gap_between_baskets is None:
+            return list(HISTORY_HALF_LIVES)
+        return [*HISTORY_HALF_LIVES, inputs.half_life_in_time(2 * inputs.log.gap_between_baskets)]
 
     def default_half_life(self) -> HalfLife:
         """Return the half-life to use if neither the user nor validation has chosen one."""
@@ -179,7 +187,7 @@ class DenseSignal(Signal):
         return gather_scores(self.scores(histories, terms), rows, items)
 
     def can_rank(self, histories: Histories) -> np.ndarray:
-        """Return a (users,) mask of the users whom this signal can rank for, even if the model knows nothing of them."""
+        """Return a (users,) mask of the users whom this signal can rank for, even if the model cannot."""
         return np.zeros(len(histories.users), bool)
 
 

@@ -39,7 +39,7 @@ class Boosts:
         self.values = matrix.data.astype(np.float32, copy=False)
 
     def find(self, places: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Return the (n,) indices of n user-item cells among the boosted ones. Any other cell, or the item -1, gives -1.
+        """Return the (n,) indices of n user-item cells among the boosted ones. Any other, or the item -1, gives -1.
 
         Cell i is the item `items[i]` of the user at position `places[i]` of the batch.
         """

@@ -15,9 +15,14 @@ MIN_RECENT_ROWS = 200  # fewer would only describe the last few users, and the n
 
 
 class Trend(BiasSignal):
-    """Adds log(an item's recent count + 0.1) to its bias. An interaction counts half for each half-life of its age."""
+    """Adds log(an item's recent count + 0.1) to its bias. An interaction counts half for each half-life of its age.
+
+    The shape "plain" counts all interactions. The shape "first" counts only each user's first with the item, and so
+    favours what is winning new users over what the same users keep buying.
+    """
 
     name = "trend"
+    shapes = ("plain", "first")
     first_guess = 0.05
 
     def why_unavailable(self) -> str | None:
@@ -35,8 +40,13 @@ class Trend(BiasSignal):
         """Return 1/50 of the training period."""
         return self.inputs.fraction_of_period(RECENT_FRACTION)
 
+    def terms_to_fit(self, half_lives: list[HalfLife]) -> list[Term]:
+        """Return both shapes at each of these half-lives, or only one if no repeats tell them apart."""
+        terms = super().terms_to_fit(half_lives)
+        return [term for term in terms if term.shape == "plain" or self.inputs.log.has_repeats]
+
     def _counts(self, term: Term) -> np.ndarray:
-        return self.inputs.log.counts(term.half_life.length)
+        return self.inputs.log.counts(term.half_life.length, only_first=term.shape == "first")
 
     def bias(self, terms: TermWeights) -> np.ndarray:
         """Return the weighted sum of each term's log recent counts, in the model's `score_unit`, (num_items,)."""

@@ -15,6 +15,7 @@ from gnn_ascend.models.core.histories import Histories
 from gnn_ascend.models.scorers import DotProduct, Factors, Scorer
 from gnn_ascend.models.signals.cold_start import ColdStart
 from gnn_ascend.models.signals.content import Content
+from gnn_ascend.models.signals.decay import NO_DECAY, HalfLife
 from gnn_ascend.models.signals.folded import FoldedSignals
 from gnn_ascend.models.signals.graph_filter import FilterBlend
 from gnn_ascend.models.signals.inputs import SignalInputs
@@ -34,7 +35,9 @@ MAX_BATCH_SIZE = 1024  # in users; it bounds the memory of a batch's boosted cel
 SignalWeights = Mapping[Signal, TermWeights]  # the signals that are on, each with the weights of its terms
 
 
-def weighted_sum(inputs: SignalInputs, signals: SignalWeights, bias_share: float = 1.0) -> Scorer:
+def weighted_sum(
+    inputs: SignalInputs, signals: SignalWeights, bias_share: float, new_user_half_life: HalfLife | None
+) -> Scorer:
     """Return the scorer of the model's own score plus the weighted signals.
 
     Signals that fold into the model's vectors do so. If all of them do, the result is still a `DotProduct`.
@@ -42,12 +45,20 @@ def weighted_sum(inputs: SignalInputs, signals: SignalWeights, bias_share: float
     Args:
         inputs: holds the model's own scorer.
         signals: the signals that are on, each with the weights of its terms.
-        bias_share: what the model's own item biases are multiplied by. It applies only if a trend is among the signals.
+        bias_share: what the model's own item biases are multiplied by. It needs a signal that folds.
+        new_user_half_life: that of the counts which order the items for an unknown user. None follows the trend.
     """
+    popular_counts = None
+    if new_user_half_life is None:
+        for signal, terms in signals.items():
+            if isinstance(signal, Trend):
+                popular_counts = signal.recent_counts(terms)
+    elif new_user_half_life != NO_DECAY:
+        popular_counts = inputs.log.counts(new_user_half_life.length, only_first=True)
+
     scorer = inputs.base
-    if any(isinstance(signal, BiasSignal | VectorSignal) for signal in signals):
-        has_trend = any(isinstance(signal, Trend) for signal in signals)
-        scorer = FoldedSignals(inputs, signals, bias_share if has_trend else 1.0)
+    if popular_counts is not None or any(isinstance(signal, BiasSignal | VectorSignal) for signal in signals):
+        scorer = FoldedSignals(inputs, signals, bias_share, popular_counts)
     if any(isinstance(signal, SparseSignal | DenseSignal) for signal in signals):
         scorer = UnfoldedSignals(inputs, scorer, signals)
     return scorer
@@ -102,7 +113,9 @@ class UnfoldedSignals(Scorer):
         inner_queries = self._inputs.base_queries(histories) if is_plain else self._inner.queries(histories)
         if not self._sparse:
             return _Queries(histories, inner_queries, None)
-        boosts = Boosts(reduce(operator.add, (signal.boosts(histories, terms) for signal, terms in self._sparse.items())))
+        boosts = Boosts(
+            reduce(operator.add, (signal.boosts(histories, terms) for signal, terms in self._sparse.items()))
+        )
         boosts.values *= self._inputs.units(histories)[boosts.places]
         return _Queries(histories, inner_queries, boosts)
 
@@ -148,7 +161,7 @@ class UnfoldedSignals(Scorer):
         return self._inner.pair_scores(queries.inner, rows, items) + queries.boosts.at(queries.boosts.find(rows, items))
 
     def can_rank(self, histories: Histories, queries: _Queries) -> np.ndarray:
-        """Return a (users,) mask of the users whom the inner scorer knows, or whose items' content a signal compares."""
+        """Return a (users,) mask of the users whom the inner scorer, or a signal alone, can rank items for."""
         can_rank = self._inner.can_rank(histories, queries.inner)
         for signal in self._dense:
             can_rank = can_rank | signal.can_rank(histories)

@@ -9,7 +9,7 @@ import trainer
 from gnn_ascend.data.own_events import OwnEvents
 from gnn_ascend.data.source import Request
 from gnn_ascend.errors import InputError
-from gnn_ascend.models.signals.timing import HalfLife
+from gnn_ascend.models.signals.decay import HalfLife
 from tests.trainer.shop import orders
 
 LOG = orders(0).drop(columns="rating")

@@ -14,12 +14,12 @@ from gnn_ascend.models.signals.signal import Signal, Term, TermWeights
 from trainer.config.settings import Eval
 from trainer.problems.problem import Choice
 from trainer.problems.ranking.evaluator import RankingEvaluator
+from trainer.problems.ranking.new_users import choose_for_new_users
 from trainer.problems.ranking.signal_fit import Features, SignalFit
 from trainer.problems.ranking.signal_set import scaled
 from trainer.problems.shared.logs.evaluator import Measurement
 from trainer.problems.shared.logs.user_means import UserMeans
 
-REQUIRED_STANDARD_ERRORS = 2.0  # by which the fitted signals together must raise validation NDCG
 SHRINK_FACTORS = (1, 1 / 2, 1 / 4)  # the fitted weights are tried at these sizes, until they clearly gain
 LEAST_COLD_START = 0.01  # nothing else tells the items without interactions apart, so that signal is never quite off
 
@@ -74,7 +74,7 @@ class _Chooser:
         return weights
 
     def fitted_weights(self, fit: SignalFit, settled: Weights) -> Weights:
-        """Return the weights of the signals whose strength is "auto" and that clearly gain, beside the `settled` ones."""
+        """Return the weights of those "auto" signals that clearly gain beside the `settled` ones."""
         features: Features = {}
         for signal in self.open_strengths:
             if not isinstance(signal, ColdStart):
@@ -100,8 +100,12 @@ class _Chooser:
         shares = _shares_of(columns) if columns else self.signals.mix(signal)
         return {signal: scaled(shares, LEAST_COLD_START)} | fit.fit({signal: [shares]}, others, required=())
 
-    def apply(self, weights: Weights) -> dict[str, Any]:
-        """Turn weights into settings, give those to the evaluator and its model, and return them by key under `model`."""
+    def apply(self, weights: Weights, other_settings: dict[str, Any]) -> dict[str, Any]:
+        """Turn weights into settings, and give those and `other_settings` to the evaluator and its model.
+
+        Returns:
+            All those settings, by their keys under `model`.
+        """
         chosen: dict[str, Any] = {}
         mixes = dict(self._first_settings.signal_mix or {})
         for signal in (*self.open_strengths, *self.open_mixes):
@@ -114,6 +118,7 @@ class _Chooser:
                 chosen[signal.name] = _rounded(max(_strength_of(terms), least))
             if terms:
                 mixes[signal.name] = {str(term): _rounded(share) for term, share in _shares_of(terms).items()}
+        chosen |= other_settings
         if mixes:
             chosen["signal_mix"] = mixes
 
@@ -136,8 +141,7 @@ class _Chooser:
         gains = UserMeans(len(trial.names)).add(trial.by_user.counts, differences).over_ranks(self.evaluator.world)
         ndcg = trial.names.index(f"ndcg@{self.settings.ks[0]}")
         monitor = self.evaluator.monitored(self.settings)
-        is_clear = gains.means()[ndcg] > REQUIRED_STANDARD_ERRORS * gains.standard_errors()[ndcg]
-        return bool(is_clear and trial.metrics[monitor] >= plain.metrics[monitor])
+        return bool(gains.is_clearly_positive()[ndcg] and trial.metrics[monitor] >= plain.metrics[monitor])
 
 
 def choose_signals(evaluator: RankingEvaluator, settings: Eval) -> Choice | None:
@@ -168,19 +172,20 @@ def choose_signals(evaluator: RankingEvaluator, settings: Eval) -> Choice | None
     fit = SignalFit(evaluator, chooser.signals)
     settled = chooser.settled_weights(fit)
     fitted = chooser.fitted_weights(fit, settled)
-    chooser.apply(settled)
+    for_new_users = choose_for_new_users(evaluator, chooser.signals, settings)
+    chooser.apply(settled, for_new_users)
     plain = best = chooser.measure()
     best_weights = settled
     is_plain = all(_strength_of(terms) < 2 * LEAST_COLD_START for terms in fitted.values())
     for factor in () if is_plain else SHRINK_FACTORS:
         weights = settled | {signal: scaled(terms, factor) for signal, terms in fitted.items()}
-        chooser.apply(weights)
+        chooser.apply(weights, for_new_users)
         trial = chooser.measure()
         if chooser.gains_clearly(trial, plain):
             best = trial
             best_weights = weights
             break
-    chosen = chooser.apply(best_weights)
+    chosen = chooser.apply(best_weights, for_new_users)
 
     shown = {key: value for key, value in chosen.items() if key != "signal_mix"}
     overrides = " ".join(f"model.{key}={value}" for key, value in chosen.items())

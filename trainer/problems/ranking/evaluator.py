@@ -41,7 +41,7 @@ class RankingEvaluator(ListEvaluator[Ranker, Interactions]):
         return metric_names(ks)
 
     def monitored(self, settings: Eval) -> str:
-        """Return the validation metric that chooses the best epoch: `eval.monitor`, or else recall, or MRR for sessions."""
+        """Return the metric that chooses the best epoch: `eval.monitor`, or else recall, or MRR for sessions."""
         if self.data.sessions and settings.monitor is None:
             return f"mrr@{settings.ks[0]}"
         return self.monitor(settings)

@@ -11,6 +11,7 @@ from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.network import Network
 from gnn_ascend.log import log
 from gnn_ascend.models.base import BlendedModel, Ranker, RankingArguments, RankingModel
+from gnn_ascend.models.ease import EASE
 from gnn_ascend.models.layers.fusion import MetapathModel
 from gnn_ascend.models.lightgcn import LightGCN
 from ops_ascend import devices
@@ -25,10 +26,11 @@ from trainer.problems.problem import Choice, Initialise
 from trainer.problems.ranking.choosing import choose_signals
 from trainer.problems.ranking.evaluator import RankingEvaluator
 from trainer.problems.ranking.layout import JobSizes, choose_shard
+from trainer.problems.ranking.predictor import RankingPredictor
+from trainer.problems.ranking.ridge import choose_ridge
 from trainer.problems.ranking.rows_task import RankingByRows, RowShardedEvaluator
 from trainer.problems.ranking.stored_vectors import StoredVectors
 from trainer.problems.ranking.task import FitOnceTask, RankingTask
-from trainer.problems.shared.logs.predictor import Recommender
 from trainer.problems.shared.logs.problem import LogProblem
 from trainer.problems.shared.metapaths.task import WithMetapaths
 from trainer.problems.task import Task, batch_size
@@ -140,12 +142,18 @@ class RankingProblem(LogProblem):
     def choose(self, task: FitOnceTask) -> Choice | None:
         """Choose, on validation after training, the settings that the user left open, and apply them to the task.
 
-        They are the strengths and half-lives of the signals that add to the model's score, such as recency and content.
+        They are the strengths and half-lives of the signals that add to the model's score, such as recency and content,
+        and EASE's penalty.
 
         Returns:
             The chosen settings with their validation metrics, or None if there was nothing to choose.
         """
-        return choose_signals(task.evaluator, self.config.eval)
+        model = task.model
+        if not (isinstance(model, EASE) and model.chooses_ridge and len(task.data.valid)):
+            return choose_signals(task.evaluator, self.config.eval)
+        ridge = choose_ridge(task.evaluator, model, self.config.eval)
+        choice = choose_signals(task.evaluator, self.config.eval) or ridge
+        return replace(choice, settings=ridge.settings | choice.settings, shown=ridge.shown | choice.shown)
 
     def needs_second_fit(self, data: Interactions, chosen: dict[str, Any]) -> bool:
         """Return True: once validation has chosen, the model trains again with the validation pairs included."""
@@ -193,6 +201,6 @@ class RankingProblem(LogProblem):
         predictor.has_model = False
         return predictor
 
-    def new_predictor(self, model: Ranker, data: Any, world: World) -> Recommender:
+    def new_predictor(self, model: Ranker, data: Any, world: World) -> RankingPredictor:
         """Return the predictor that recommends items and scores pairs with the trained model."""
-        return Recommender(RankingEvaluator(model, data, world, self.spec.options), self.config)
+        return RankingPredictor(RankingEvaluator(model, data, world, self.spec.options), self.config)

@@ -57,7 +57,7 @@ class SignalFit:
         self._users = self._sample_users()
 
     def _sample_users(self) -> np.ndarray:
-        """Select this rank's validation users by a hash of their indices, so that any number of ranks select the same."""
+        """Select this rank's validation users by a hash of their indices, which no number of ranks changes."""
         data = self._evaluator.data
         users = self._evaluator.held_out_users("valid")
         num_users = sum(self._evaluator.world.all_gather(len(users)))
@@ -80,7 +80,9 @@ class SignalFit:
             is_listed = np.isfinite(scores) & scorer.can_rank(histories, queries)[:, None]
             items = np.where(is_listed, items, 0)
             positions = np.arange(part.start, part.start + len(items)).repeat(length)
-            is_right = contains(cases.relevant, np.stack([positions, items.ravel()], 1)).reshape(items.shape) & is_listed
+            is_right = (
+                contains(cases.relevant, np.stack([positions, items.ravel()], 1)).reshape(items.shape) & is_listed
+            )
             kept = np.flatnonzero(is_right.any(1))  # a list without a right item says nothing about the weights
             if not len(kept):
                 continue
@@ -105,7 +107,7 @@ class SignalFit:
             length: the number of candidates for each case.
         """
         length = min(length, self._evaluator.data.num_items)
-        parts = []
+        parts: list[Candidates] = []
         for cases in self._evaluator.cases("valid", self._users, 4 * BATCH_SIZE):
             parts += self._candidates_of(cases, {**fixed, **weights}, fixed, features, length)
         parts = [part for rank_parts in self._evaluator.world.all_gather(parts) for part in rank_parts]
@@ -134,7 +136,9 @@ class SignalFit:
         lists = _Lists(candidates, features, required)
         world = self._evaluator.world
         useful = world.broadcast([signal.name for signal in lists.useful_signals()])
-        if len(useful) < len(features):  # start again, so that a signal that is off leaves no trace in the others' weights
+        if len(useful) < len(
+            features
+        ):  # start again, so that a signal that is off leaves no trace in the others' weights
             return self.fit({signal: features[signal] for signal in features if signal.name in useful}, fixed, features)
         weights = lists.by_signal(world.broadcast(lists.fit(features).weights))
         candidates = self._candidates(weights, fixed, features, TOP_LIST)
@@ -168,8 +172,8 @@ class _Lists:
         gains = UserSums.of_cases(self._candidates.users, (without_it.losses - with_it.losses)[:, None])
         means = UserMeans(1).add(gains.counts, gains.sums)
         standard_errors = means.means().item() / max(means.standard_errors().item(), 1e-12)
-        # A useless signal with n weights gains χ²/2 on the data that fitted it, for a χ² of n degrees of freedom, with a
-        # standard error of √χ². So its gain is √χ²/2 standard errors.
+        # A useless signal with n weights gains χ²/2 on the data that fitted it, for a χ² of n degrees of freedom,
+        # with a standard error of √χ². So its gain is √χ²/2 standard errors.
         num_weights = np.count_nonzero(with_it.weights[[other is signal for other in self._signal_of_column]])
         return standard_errors / (np.sqrt(chdtri(num_weights, CHANCE)) / 2)
 

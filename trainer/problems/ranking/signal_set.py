@@ -11,8 +11,10 @@ from gnn_ascend.models.scorers import GraphFilter, Scorer
 from gnn_ascend.models.signals.decay import HalfLife
 from gnn_ascend.models.signals.inputs import SignalInputs
 from gnn_ascend.models.signals.new_items import with_new_items
+from gnn_ascend.models.signals.recency import why_times_cannot_fold
 from gnn_ascend.models.signals.settings import KEYS, SignalSettings, Strength
 from gnn_ascend.models.signals.signal import Signal, Term, TermWeights
+from gnn_ascend.models.signals.trend import Trend
 from gnn_ascend.models.signals.weighted_sum import SIGNALS, SignalWeights, weighted_sum
 from trainer.problems.shared.logs.lists import ListMaker
 
@@ -133,14 +135,23 @@ class SignalSet:
                 weights[signal] = scaled(self.mix(signal), strength)
         return {signal: terms for signal, terms in weights.items() if terms}
 
+    def bias_share(self, weights: SignalWeights) -> float:
+        """Return what the model's own item biases are multiplied by: `model.bias_share` beside a trend, or else 1."""
+        share = self.settings.bias_share
+        has_trend = any(isinstance(signal, Trend) for signal in weights)
+        return share if has_trend and share != "auto" else 1.0
+
     def scorer(self, weights: SignalWeights) -> Scorer:
         """Return the scorer of the model's own score plus these signals, each with the weights of its terms."""
-        bias_share = self.settings.bias_share
-        return weighted_sum(self.inputs, weights, 1.0 if bias_share == "auto" else bias_share)
+        new_user_half_life = None if why_times_cannot_fold(self.inputs) else self.settings.half_life("new_user")
+        return weighted_sum(self.inputs, weights, self.bias_share(weights), new_user_half_life)
 
     def unused_settings(self) -> dict[str, str]:
         """Map the full key of each setting of a signal that is unavailable, or turned off, to the reason."""
         unused = {}
+        without_times = why_times_cannot_fold(self.inputs)
+        if without_times:
+            unused["new_user_half_life"] = without_times
         for signal in self._all_signals:
             details = [f"{signal.name}_half_life", *(["bias_share"] if signal.name == "trend" else [])]
             reason = signal.why_unavailable()

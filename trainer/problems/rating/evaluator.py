@@ -96,8 +96,8 @@ class RatingEvaluator(ListEvaluator[RatingModel, Ratings]):
         errors = self._errors_by_user(split, predicted)
         largest = self._largest_error()
         squared, absolute = UserMeans(2).add(errors.counts, errors.sums).intervals().clip(0, [[largest**2], [largest]])
-        intervals = {"rmse": np.sqrt(squared).tolist(), "mae": absolute.tolist()} | ranking.details.intervals
-        return Evaluation(metrics | ranking.metrics, ranking.details._replace(intervals=intervals))
+        intervals = {"rmse": np.sqrt(squared).tolist(), "mae": absolute.tolist()} | ranking.intervals
+        return Evaluation(metrics | ranking.metrics, ranking.details, intervals)
 
     def _largest_error(self) -> float:
         """Return the width of the range that holds all predictions and test ratings, which no error can exceed."""
@@ -109,7 +109,7 @@ class RatingEvaluator(ListEvaluator[RatingModel, Ratings]):
         return UserSums.of_cases(getattr(self.data, split)[:, 0], np.stack([errors**2, np.abs(errors)], 1))
 
     def test_by_user(self, settings: Eval) -> list[Measurement]:
-        """Return each test user's squared and absolute errors, named "mse" and "mae", and then their ranking metrics."""
+        """Return each test user's squared and absolute errors, as "mse" and "mae", and their ranking metrics."""
         predicted = self.predict_ratings(self.data.test)
         errors = Measurement(self._errors("test", predicted), ["mse", "mae"], self._errors_by_user("test", predicted))
         return [errors, *super().test_by_user(settings)]

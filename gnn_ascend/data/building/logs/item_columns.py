@@ -28,16 +28,19 @@ from gnn_ascend.errors import InputError
 NUM_KNOTS = 9  # quantiles of a column of numbers. Two items are alike if their values lie near the same ones
 
 
-def read_item_rows(source: str | InMemory, id_heading: str | None, text_format: TextFormat) -> Table:
+def read_item_rows(
+    source: str | InMemory, id_heading: str | None, text_format: TextFormat, may_be_empty: bool = False
+) -> Table:
     """Read an item table's ids, and keep the cells of its other columns.
 
     Args:
         source: the path, or the table in memory.
         id_heading: the heading that the items' ids have in the interactions, or had in an earlier item table.
         text_format: the settings for reading text, such as the separator and the encoding.
+        may_be_empty: whether to accept a table that has a header but no rows.
     """
     id_column = Column("item", setting=f"the heading {id_heading or 'item'}", aliases=("id",), preferred=id_heading)
-    return read_table(source, [id_column], text_format, others=True)
+    return read_table(source, [id_column], text_format, may_be_empty=may_be_empty, others=True)
 
 
 def fit_item_table(
@@ -70,7 +73,7 @@ def encode_item_table(
     Args:
         table: from `read_item_rows`.
         recipe: the fitted transform of each column that describes the items' content.
-        headings: the columns to keep for display, as far as the table has them. Letter case and punctuation are ignored.
+        headings: the columns to keep for display, as far as the table has them under any letter case.
         text_format: the settings for reading cells, such as the decimal mark and the format of dates.
     """
     ids = _item_ids(table)

@@ -62,8 +62,8 @@ def looks_like_sessions(partitions: EventPartitions, cut: float | None) -> bool:
         later_rows = np.bincount(later - first_user)
         earlier_rows = np.bincount(earlier - first_user, minlength=len(later_rows))[: len(later_rows)]
         is_new = (later_rows > 0) & (earlier_rows == 0)
-        num_held_out += np.count_nonzero(later_rows)
-        num_new += np.count_nonzero(is_new)
+        num_held_out += int(np.count_nonzero(later_rows))
+        num_new += int(is_new.sum())
         num_clicks_to_predict += int((later_rows[is_new] - 1).sum())
     return bool(num_new >= NEW_SHARE * num_held_out and num_clicks_to_predict >= MIN_CLICKS_TO_PREDICT)
 

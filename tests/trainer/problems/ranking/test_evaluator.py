@@ -10,22 +10,25 @@ from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.pairs import contains
 from gnn_ascend.models.base import Ranker
 from gnn_ascend.models.scorers import DotProduct
-from gnn_ascend.models.signals.timing import Timing
+from gnn_ascend.models.signals.settings import SignalSettings
 from trainer.config.settings import Eval
 from trainer.parallel.world import World
 from trainer.problems import histories
 from trainer.problems.ranking.evaluator import RankingEvaluator
 from trainer.problems.shared.logs import evaluator
-from trainer.problems.shared.logs.metrics import MetricAccumulator
+from trainer.problems.shared.logs.metrics import MetricAccumulator, metrics_of_cases
 from trainer.problems.shared.logs.negatives import TripleSampler
+from trainer.problems.shared.logs.user_means import UserSums
 
 HOST = World(torch.device("cpu"))
 
 
 def test_the_worked_example():
-    tally = MetricAccumulator(4, [2])
-    tally.add(np.array([[0, 0], [0, 1], [0, 2]]), np.array([0]), np.array([[0, 3]]), np.array([True]))
-    metrics = tally.metrics(HOST)
+    recommended = np.array([[0, 3]])
+    values = metrics_of_cases(np.array([[0, 0], [0, 1], [0, 2]]), recommended, [2])
+    accumulator = MetricAccumulator(4, [2])
+    accumulator.add(UserSums.of_cases(np.array([7]), values), recommended, np.array([True]))
+    metrics = accumulator.metrics()
     assert [metrics.pop(name) for name in ("mrr@2", "map@2", "coverage@2")] == [1, 1 / 3, 0.5]
     assert metrics == pytest.approx(
         {"recall@2": 0.3333, "ndcg@2": 0.6131, "precision@2": 0.5, "hit_rate@2": 1}, abs=1e-4
@@ -73,7 +76,7 @@ def test_metrics_equal_a_plain_sort_with_ties_at_any_batch_size(items, k, large,
     data = Interactions([""] * 13, [""] * items, *(np.argwhere(places == part).astype(np.int32) for part in range(3)))
     factors = tuple(torch.tensor(random.integers(-1, 2, shape)).float() for shape in ((13, 3), (items, 3), items))
     popularity = np.tile((places == 0).sum(0), (13, 1))
-    measuring = RankingEvaluator(Given(factors), data, HOST, Timing())
+    measuring = RankingEvaluator(Given(factors), data, HOST, SignalSettings())
     scores = np.where((places == 0).any(1, keepdims=True), factors[0] @ factors[1].T + factors[2], popularity)
     for size in (None, 1, 5):
         got = measuring.metrics("test", Eval([k], batch_size=size))

@@ -10,7 +10,9 @@ from pandas.testing import assert_frame_equal
 
 import trainer
 from gnn_ascend.errors import InputError
+from gnn_ascend.models.signals.signal import Term
 from tests.trainer.shop import orders, train_on
+from trainer.problems.ranking import choosing
 from trainer.run_folder import RunFolder
 
 MODELS = {
@@ -134,10 +136,15 @@ def test_every_test_row_is_accounted_for(tmp_path):
 
 
 def test_an_extended_run_tests_and_serves_the_blend_that_it_reports(tmp_path, monkeypatch):
-    blends = "gnn_ascend.models.lightgcn_filtered.FilteredLightGCN.blends"
-    monkeypatch.setattr(blends, (0.1,))
-    train_on(orders(0), tmp_path / "extended", "model=lightgcn_filtered", "train.epochs=1")
-    monkeypatch.setattr(blends, (6.4,))
+    with monkeypatch.context() as patch:  # so that the first choice differs from the second
+        patch.setattr(choosing._Chooser, "gains_clearly", lambda *_: True)
+        patch.setattr(
+            choosing._Chooser, "fitted_weights", lambda self, *_: {self.open_strengths[-1]: {Term("plain"): 77}}
+        )
+        assert (
+            train_on(orders(0), tmp_path / "extended", "model=lightgcn_filtered", "train.epochs=1")["chosen"]["blend"]
+            == 77
+        )
     extended = trainer.resume(tmp_path / "extended", 2)
     unbroken = train_on(orders(0), tmp_path / "unbroken", "model=lightgcn_filtered", "train.epochs=2")
     assert extended["test"] == unbroken["test"] == trainer.load_run(tmp_path / "extended").evaluate()["test"]

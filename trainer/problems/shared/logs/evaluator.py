@@ -36,18 +36,6 @@ P = TypeVar("P", bound=Interactions)
 TopItems = Callable[[Cases, int], np.ndarray]  # takes a chunk of cases and k, and returns their (cases, k) best items
 
 
-class RankingDetails(NamedTuple):
-    """What measuring recommendations gives beside the metrics.
-
-    Attributes:
-        by_history: the metrics of the users "with" a history, and of those "without".
-        intervals: the two ends of each metric's 95% interval over users.
-    """
-
-    by_history: dict[str, dict[str, float]]
-    intervals: dict[str, list[float]]
-
-
 class Measurement(NamedTuple):
     """A split's metrics, with each user's part of those that are means.
 
@@ -70,7 +58,7 @@ class ListEvaluator(Evaluator[R, P]):
         return self.model.scorer()
 
     def with_data(self, data: P) -> Self:
-        """Return an evaluator of the same model on data with the same training rows, but other test rows or more items."""
+        """Return an evaluator of the same model on data with the same training rows, but another test or more items."""
         other = copy.copy(self)
         other.data = data
         for name in vars(self):
@@ -180,7 +168,7 @@ class ListEvaluator(Evaluator[R, P]):
         metrics = accumulator.metrics()
         if self.data.sessions:  # the first metric is the one that reports and sweeps go by
             metrics = {f"mrr@{ks[0]}": 0.0} | metrics
-        return Evaluation(metrics, RankingDetails(accumulator.by_history(), accumulator.intervals()))
+        return Evaluation(metrics, accumulator.by_history(), accumulator.intervals())
 
     def _top_items_of(self, scorer: Scorer, batch_size: int) -> TopItems:
         """Return the function that makes a scorer's recommendations for a chunk of cases."""
@@ -200,13 +188,14 @@ class ListEvaluator(Evaluator[R, P]):
             settings: the config's `eval` section, with the cutoffs `ks` and the batch size.
 
         Returns:
-            The metrics, with `RankingDetails` as their details.
+            The metrics with their intervals over users. The details are the metrics of the users "with" and "without"
+            a history.
         """
         batch_size = settings.batch_size or scorer.batch_size
         return self._evaluate_lists(split, settings.ks, batch_size, self._top_items_of(scorer, batch_size))
 
     def measure_by_user(self, scorer: Scorer, split: str, settings: Eval) -> Measurement:
-        """Rank as `evaluate_scorer` does, and return the metrics together with their values for each of this rank's users.
+        """Rank as `evaluate_scorer` does, and return the metrics with their values for each of this rank's users.
 
         Args:
             scorer: scores the items.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -20,11 +20,16 @@ from trainer.parallel.world import World
 from trainer.problems.evaluator import Evaluation
 from trainer.problems.problem import Problem
 from trainer.problems.shared.logs.alignment import save_rotation
+from trainer.problems.shared.logs.examples import example_rows
+from trainer.problems.shared.logs.item_display import item_labels
 from trainer.problems.shared.logs.lists import takes_relations
 from trainer.problems.shared.logs.training_log import TrainingLog
 from trainer.problems.task import Task
 from trainer.reporting.report import Report
 from trainer.run_folder import RunFolder
+
+if TYPE_CHECKING:  # importing TensorBoard would slow a loaded run's start
+    from trainer.reporting.board import TensorBoardWriter
 
 
 class LogProblem(Problem):
@@ -82,13 +87,13 @@ class LogProblem(Problem):
         """Return the test report, with notes on the users and items that training never saw, and on untested rows.
 
         Args:
-            test: its `details` are `RankingDetails`: the intervals, and the metrics with and without a history.
+            test: its `details` have the metrics of the users with and without a training history.
             with_slow: whether to include the baselines that must be trained first.
         """
         report = super().report(task, test, with_slow)
         data = task.data
         unseen = data.cold_start_counts()
-        by_history, report.intervals = test.details
+        by_history = test.details
         report.details |= {"unseen": unseen, "test_by_history": by_history}
         if data.sessions:
             num_sessions = by_history["with"]["users"]
@@ -118,6 +123,20 @@ class LogProblem(Problem):
                 first_metrics = ", ".join(f"{metric} {value:.4f}" for metric, value in recall_and_ndcg)
                 report.notes.append(f"The {group['users']:,} test users {name} a history: {first_metrics}")
         return report
+
+    @torch.no_grad()
+    def illustrate(self, task: Task, test: Evaluation, board: TensorBoardWriter, epoch: int) -> None:
+        """Write the embeddings to TensorBoard with the items' titles, and a table of a few users' recommendations.
+
+        Args:
+            task: holds the trained model and its data.
+            test: not used.
+            epoch: the step at which TensorBoard shows the table.
+        """
+        evaluator: Any = task.evaluator
+        for kind, (ids, vectors) in evaluator.embeddings().items():
+            board.embeddings(kind, item_labels(evaluator.catalogue, ids) if kind == "item" else ids, vectors)
+        board.table("recommendations", example_rows(evaluator), epoch)
 
     def refit_fields(self, before: Interactions, warm: bool) -> dict[str, Any]:
         """Return the `Request` fields that make a refit read its tables with the old run's headings and formats."""

@@ -11,7 +11,7 @@ from gnn_ascend.data import disk
 from gnn_ascend.data.extremes import Period, usual_period
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.log_rows import rows_of_users, user_ranges
-from gnn_ascend.data.pairs import NO_KEYS, row_offsets
+from gnn_ascend.data.pairs import NO_KEYS, pair_keys, row_offsets
 from gnn_ascend.models.core.histories import UserEvents
 
 NO_EVENTS = UserEvents(NO_KEYS, NO_KEYS, np.empty(0), np.empty(0))
@@ -49,7 +49,7 @@ class TrainingLog:
     def __init__(self, data: Interactions) -> None:
         self.data = data
         self.rows = data.rows.get("train", {"pairs": data.train})
-        self._counts_by_half_life: dict[float, np.ndarray] = {}
+        self._counts: dict[tuple[float, bool], np.ndarray] = {}  # by the arguments of `counts`
 
     @cached_property
     def _offsets(self) -> np.ndarray:
@@ -73,15 +73,27 @@ class TrainingLog:
         return events._replace(times=events.times.clip(*self.span))
 
     def _in_order(self, events: UserEvents) -> UserEvents:
-        """Sort events by user and time. Equal times make a basket, except in a session, whose clicks keep their order."""
+        """Sort events by user and time. Equal times make a basket, but a session's clicks keep their order."""
         return events.in_click_order() if self.data.sessions else events.sorted_by_time()
+
+    @cached_property
+    def _gaps(self) -> np.ndarray:
+        """The times between each user's consecutive interactions, in the first block of users."""
+        rows = rows_of_users(self.rows, next(user_ranges(self.rows, size=BLOCK)))
+        if "times" not in rows:
+            return np.zeros(0)
+        return np.diff(rows["times"].clip(*self.span))[np.diff(rows["pairs"][:, 0]) == 0]
+
+    @cached_property
+    def gap_between_baskets(self) -> float | None:
+        """The median time between a user's consecutive baskets, in the first block of users. None if none has two."""
+        gaps = self._gaps[self._gaps > 0]
+        return float(np.median(gaps)) if len(gaps) else None
 
     @cached_property
     def usual_gap(self) -> float:
         """The median time between a user's consecutive interactions, in the first block of users. It is never 0."""
-        events = next(self.blocks())
-        gaps = np.diff(events.times)[np.diff(events.places) == 0]
-        median = float(np.median(gaps)) if len(gaps) else 0
+        median = float(np.median(self._gaps)) if len(self._gaps) else 0
         latest = self.span[1]
         return max(median, SMALLEST_RELATIVE_GAP * max(abs(latest), 1))
 
@@ -155,22 +167,41 @@ class TrainingLog:
         decay = np.exp2((np.minimum(times, last) - last) / half_life)
         return np.where((times < first) | (times > last), 0.0, decay)
 
-    def counts(self, half_life: float = np.inf) -> np.ndarray:
+    @cached_property
+    def _is_first_of_pair(self) -> list[np.ndarray]:
+        """For each block of `user_ranges`, a mask of the rows that are their user's first with their item."""
+        masks = []
+        for users in user_ranges(self.rows):
+            pairs = rows_of_users(self.rows, users)["pairs"]  # a user's rows are in order of time
+            is_first = np.zeros(len(pairs), bool)
+            is_first[np.unique(pair_keys(pairs), return_index=True)[1]] = True
+            masks.append(is_first)
+        return masks
+
+    @property
+    def has_repeats(self) -> bool:
+        """Whether any user has several interactions with one item."""
+        return len(self.rows["pairs"]) > len(self.data.train)
+
+    def counts(self, half_life: float = np.inf, only_first: bool = False) -> np.ndarray:
         """Return each item's weighted number of training interactions, (num_items,). Weights are scaled to mean 1.
 
         Args:
             half_life: the age at which an interaction counts half, in the unit of the data's times.
+            only_first: whether only each user's first interaction with an item counts.
         """
-        if half_life not in self._counts_by_half_life:
+        only_first = only_first and self.has_repeats
+        if (half_life, only_first) not in self._counts:
             counts = np.zeros(self.data.num_items)
             total_weight = 0.0
-            for users in user_ranges(self.rows):
+            for block, users in enumerate(user_ranges(self.rows)):
                 rows = rows_of_users(self.rows, users)
                 weights = rows.get("weights", np.ones(len(rows["pairs"])))
-                decay: np.ndarray | float = 1.0
-                if "times" in rows and half_life < np.inf:
-                    decay = self._decay(rows["times"], half_life)
-                counts += np.bincount(rows["pairs"][:, 1], weights * decay, len(counts))
                 total_weight += weights.sum(dtype=np.float64)
-            self._counts_by_half_life[half_life] = counts * (len(self.rows["pairs"]) / total_weight)
-        return self._counts_by_half_life[half_life]
+                if "times" in rows and half_life < np.inf:
+                    weights = weights * self._decay(rows["times"], half_life)
+                if only_first:
+                    weights = weights * self._is_first_of_pair[block]
+                counts += np.bincount(rows["pairs"][:, 1], weights, len(counts))
+            self._counts[half_life, only_first] = counts * (len(self.rows["pairs"]) / total_weight)
+        return self._counts[half_life, only_first]

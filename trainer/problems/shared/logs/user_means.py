@@ -10,6 +10,7 @@ from scipy.special import stdtrit
 from trainer.parallel.world import World
 
 CONFIDENCE = 0.95
+CLEAR_STANDARD_ERRORS = 2.0  # a mean difference of this many is seldom due to chance
 
 
 class UserSums(NamedTuple):
@@ -81,6 +82,10 @@ class UserMeans:
         # The sum over users of (sum - mean * count)².
         squares = self._moments[:, 2, 2] - 2 * means * self._moments[:, 1, 2] + means**2 * self._moments[:, 1, 1]
         return np.sqrt(squares.clip(min=0) * self.num_users / (self.num_users - 1)) / self._moments[:, 0, 1]
+
+    def is_clearly_positive(self) -> np.ndarray:
+        """Return, for each metric, whether its mean is above two standard errors. It tests paired differences."""
+        return self.means() > CLEAR_STANDARD_ERRORS * self.standard_errors()
 
     def intervals(self) -> np.ndarray:
         """Return the lower and upper ends of each mean's 95% interval by Student's t, (metrics, 2)."""

@@ -9,8 +9,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import trainer
 from gnn_ascend.data import disk
 from gnn_ascend.errors import InputError
+from gnn_ascend.models.signals.signal import Term
 from tests.support import ROOT
 from tests.trainer.shop import orders
+from trainer.problems.histories import as_item_lists
+from trainer.problems.ranking import softmax_fit
 from trainer.problems.shared.logs import training_log
 
 FIXED = [
@@ -61,7 +64,7 @@ def planted(kind, users=400, length=12):
             "recency",
             ["dataset.split=last", "model=one_hop", "model._target_=examples.one_hop.OneHop", "train.epochs=15"],
         ),
-        ("transitions", ["dataset.split=last", "model=lightgcn_sequential"]),
+        ("transitions", ["dataset.split=last", "model=lightgcn_sequential", "model.dim=4"]),
         ("repeat", ["dataset.repeats=true", "model.dim=8"]),
     ],
 )
@@ -222,3 +225,57 @@ def test_a_run_says_what_has_no_effect_and_when_repeats_are_many(tmp_path, capsy
     assert "model.recency has no effect on data without times" in capsys.readouterr().err
     train(orders(0), tmp_path / "b")
     assert "set dataset.repeats=true" in capsys.readouterr().err
+
+
+def test_the_popularity_weight_is_fitted_on_a_random_split_which_then_finishes_on_validation(tmp_path):
+    table = planted("nothing").drop(columns="time")
+    is_hit = np.random.default_rng(1).random(len(table)) < 0.5  # half of all rows go to 30 items of any group
+    table["item"] = table["item"].mask(is_hit, np.random.default_rng(2).integers(30, size=len(table)) * 7)
+    words = "model.dim=4", "train.epochs=1", "dataset.valid=0.3"
+    result, run = train(table, tmp_path / "auto", *words)
+    plain, _ = train(table, tmp_path / "plain", *words, "model.popularity=0.8")
+    assert run.model.popularity == result["chosen"]["popularity"] != 0.8 and "chosen" not in plain
+    assert result["valid"]["ndcg@5"] > plain["valid"]["ndcg@5"] and result["trained_on"] == ["train", "valid"]
+    (_, left), (_, right) = run.embeddings(with_bias=True).values()
+    assert run.recommend(k=1, keep_seen=True)["score"].tolist() == pytest.approx((left @ right.T).max(1), abs=1e-4)
+
+
+def test_a_weight_that_counts_against_repeats_gives_the_exact_top(fixed):
+    signals = fixed.predictor._signals
+    weights = signals.weights()
+    (repeats,) = (signal for signal in weights if signal.name == "repeat")
+    scorer = signals.scorer(weights | {repeats: {Term("ever"): -3.0, Term("plain"): 2.0}})
+    users = np.arange(20)
+    histories = fixed.predictor.evaluator.list_maker.histories(users, training_log.NO_EVENTS, 20)
+    queries = scorer.queries(histories)
+    assert (queries.boosts.values < 0).any() and (queries.boosts.values > 0).any()
+    scores, _ = scorer.top_k(queries, 9, as_item_lists(np.empty(0, np.int64), 20), None)
+    assert scores.numpy() == pytest.approx(scorer.scores(queries).topk(9).values.numpy(), abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_softmax_fit_finds_planted_weights_within_their_bounds(seed, monkeypatch):
+    monkeypatch.setattr(softmax_fit, "L2", 0)
+    random = np.random.default_rng(seed)
+    features = (random.normal(size=(4000, 12, 5)) * [1, 3, 0.2, 1, 1]).astype(np.float32)
+    is_padding = np.arange(12) >= random.integers(6, 13, (4000, 1))
+    logits = 2 * features @ [1, 0.2, -2, -0.5, 0.3] + random.gumbel(size=(4000, 12)) - 1e9 * is_padding
+    candidates = softmax_fit.Candidates(np.arange(4000), features, is_padding, np.eye(12)[logits.argmax(1)])
+    free = softmax_fit.fit_weights(candidates, np.arange(4), np.array([0, -np.inf, -1, 0]))
+    assert free.weights == pytest.approx([0.2, -2, -0.5, 0.3], rel=0.15)
+    bounded = softmax_fit.fit_weights(candidates, np.arange(3), np.array([0, -1, 0, 0]))
+    assert bounded.weights[1:].tolist() == [-1, 0, 0] and bounded.losses.sum() > free.losses.sum()
+
+
+@pytest.mark.parametrize("follow_the_trend", [False, True])
+def test_new_users_get_the_list_that_suits_them(tmp_path, follow_the_trend):
+    """Known users follow a trend. Newcomers either do so too, or keep starting with the same five items."""
+    known = planted("trend")
+    newcomers = known.sample(600, random_state=0).assign(user=1000 + np.arange(600))
+    if not follow_the_trend:
+        newcomers["item"] = 300 + np.arange(600) % 5
+    result, run = train(
+        pd.concat([known, newcomers]), tmp_path, "dataset.train=0.95", "dataset.valid=0.15", "model.dim=8"
+    )
+    assert result["chosen"]["trend"] > 0 and (result["chosen"]["new_user_half_life"] != "never") == follow_the_trend
+    assert run.recommend([-1], 3)["item"].between(*((150, 199) if follow_the_trend else (300, 304))).all()
