@@ -64,6 +64,8 @@ nav:
   - How-to guides:
       - Recommendations:
           - how-to/filter-and-cold-start.md
+          - how-to/use-an-item-table.md
+          - how-to/compare-runs.md
           - how-to/nightly-refits.md
           - how-to/serve-http.md
       - Graphs:

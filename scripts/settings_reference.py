@@ -32,7 +32,16 @@ UNTUNED_DATASET = "power_law"  # no file of conf/tuned/ is for it, so a model ha
 FEWEST_SHARED = 3  # fewer shared settings are repeated, which is easier to read than a link
 RESERVED_KEYS = ("_target_", "name")
 # A shared setting is explained under the first model or dataset that takes it, so the usual ones come first.
-FIRST_MODELS = ("lightgcn", "lightgcn_sequential", "chebycf", "lightgcn_filtered", "simgcl", "herec", "graphsage")
+FIRST_MODELS = (
+    "lightgcn",
+    "lightgcn_sequential",
+    "chebycf",
+    "lightgcn_filtered",
+    "ease",
+    "simgcl",
+    "herec",
+    "graphsage",
+)
 FIRST_DATASETS = ("interactions", "ratings", "graph", "toy", "power_law", "gowalla", "lastfm", "yelp2018")
 # The composed values of these keys depend on the machine.
 ENVIRONMENT_DEFAULTS = {

@@ -1,8 +1,8 @@
-"""python scripts/timed_logs.py [only=beauty,retail,repeats,scale]
+"""python scripts/timed_logs.py [only=beauty,tafeng,yoochoose,office,new_items,retail,scale]
 
-Print NDCG@10 on interactions with timestamps, with default settings, beside simple peers fitted on the same rows.
-Also print what it costs to choose the time settings on validation and to serve a user, and how a run grows with
-its data. Real data comes from GNN_ASCEND_DATA."""
+Print the test metric of model=lightgcn_sequential, with default settings, on logs with times. Beside it stands a simple
+peer that is tuned on validation and fitted on the same rows. Also print what it costs to choose the signals' weights
+and to serve a user, and how a run grows with its data. Real data comes from GNN_ASCEND_DATA."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
+from benchmarks import log_peers
 from benchmarks.command_line import read_options
+from benchmarks.log_peers import Peer, Split
 from benchmarks.processes import run_trainer
 from benchmarks.workloads import data_root
 
@@ -25,18 +27,15 @@ import trainer
 from gnn_ascend.errors import require_choice
 from gnn_ascend.log import printed
 from trainer.cli.command import run_command
+from trainer.trained import Trained
 
-GROUPS = ("beauty", "retail", "repeats", "scale")
-MODELS = ("lightgcn", "lightgcn_sequential")
-NDCG_TARGETS = {"beauty": (0.052, 0.066), "retail": (0.108, 0.115), "repeats": (0, 0.33)}  # one for each of MODELS
-RETAIL_CUT = "2011-11-20"  # the first day of the test split
-SECONDS_PER_DAY = 86400
-K = 10
-
-Shape = tuple[int, int]  # the numbers of users and of items
-Scorer = Callable[[np.ndarray], np.ndarray]  # from user indices to their (users, items) scores
-# A peer is fitted on a table with the columns user, item and time (in seconds), sorted by user and then by time.
-Peer = Callable[[pd.DataFrame, Shape], Scorer]
+TARGETS = {"beauty": 0.066, "tafeng": 0.139, "yoochoose": 0.376, "office": 0.127, "new_items": 0.264, "retail": 0.115}
+GROUPS = (*TARGETS, "scale")
+RETAIL_CUT = pd.Timestamp("2011-09-10")  # the first day of the test split
+RETAIL_TEST_PERIOD = pd.Timedelta(days=20)
+NEW_ITEM_SHARE = 0.1
+VALID_SHARE = 0.1  # of the training rows, on which a peer is tuned
+TIMED_REQUESTS = 500
 
 
 @dataclass
@@ -50,181 +49,166 @@ class Arguments:
     only: str = ",".join(GROUPS)
 
 
-def _user_item_matrix(events: pd.DataFrame, values: object, shape: Shape) -> scipy.sparse.csr_array:
-    """Return the sum of the events' `values` for each user and item. One number stands for every event."""
-    return scipy.sparse.csr_array((np.ones(len(events)) * np.asarray(values), (events["user"], events["item"])), shape)
+@dataclass
+class Experiment:
+    """One log, with how it is split and the peer to beat on it.
 
-
-def _decay_weights(events: pd.DataFrame, half_life_days: float) -> pd.Series:
-    age = events["time"].max() - events["time"]
-    return 0.5 ** (age / (half_life_days * SECONDS_PER_DAY))
-
-
-def _recent_popularity(events: pd.DataFrame, num_items: int) -> np.ndarray:
-    """Return each item's number of events, with a half-life of a week."""
-    return np.bincount(events["item"], _decay_weights(events, 7), num_items)
-
-
-def co_visits(events: pd.DataFrame, shape: Shape) -> Scorer:
-    """Fit an item-to-item baseline, which scores the items that tend to occur near a user's latest items.
-
-    An item counts 1 / gap for each of the ten items that follow it in a history, and half as much for the ten before.
-
-    Args:
-        events: a table with the index columns user and item, sorted by user and then by time.
-        shape: the numbers of users and of items.
-
-    Returns:
-        A function from (n,) user indices to their (n, num_items) scores.
+    Attributes:
+        events: the log, with indices as its users and items, sorted by user and time.
+        is_test: a mask of its test events.
+        hold_out: marks the validation events among the others.
+        overrides: the settings that give the trainer the same split, beside a table of the test events.
+        peers: the peer under each of its settings. Validation picks one.
+        items: the item table, if the model gets one.
+        among: the only items that may be recommended, or None for all.
     """
-    num_items = shape[1]
-    users = events["user"].to_numpy()
-    items = events["item"].to_numpy()
-    links = scipy.sparse.csr_array((num_items, num_items))
-    for gap in range(1, 11):
-        earlier = np.flatnonzero(users[gap:] == users[:-gap])
-        weights = np.full(len(earlier), 1 / gap)
-        links += scipy.sparse.csr_array((weights, (items[earlier], items[earlier + gap])), links.shape)
-    # Popular items are damped: strongly as evidence, and mildly as recommendations.
-    counts = np.bincount(items, minlength=num_items).clip(min=1)
-    links = ((links + links.T / 2) * counts[:, None] ** -0.5 * counts**-0.2).tocsr()
-    # An event's weight in its user's history halves with every two events that follow it.
-    later_events = events.groupby("user").cumcount(ascending=False)
-    histories = _user_item_matrix(events, 0.5 ** (later_events / 2), shape)
-    return lambda asked_users: (histories[asked_users] @ links).toarray()
+
+    events: pd.DataFrame
+    is_test: pd.Series
+    hold_out: Callable[[pd.DataFrame], pd.Series]
+    overrides: list[str]
+    peers: Sequence[partial] = field(default_factory=list)
+    metric: str = "ndcg@10"
+    items: pd.DataFrame | None = None
+    among: np.ndarray | None = None
+
+    def split(self, events: pd.DataFrame, is_held_out: pd.Series) -> Split:
+        """Return the cases that a peer is scored on, if these of the `events` are held out."""
+        num_items = self.events["item"].max() + 1 if self.items is None else len(self.items)
+        if self.metric.startswith("mrr"):
+            return log_peers.split_by_sessions(events, is_held_out, num_items)
+        split = log_peers.split_by_users(events, is_held_out, num_items, "dataset.repeats=true" in self.overrides)
+        return replace(split, among=self.among)
 
 
-def ease_with_trend(events: pd.DataFrame, shape: Shape) -> Scorer:
-    """Fit the linear item-to-item model EASE (Steck, WWW 2019), with a bonus for trending items.
-
-    The ridge is 500. The bonus is 0.05 log(0.1 + the item's count with a half-life of a week).
-
-    Args:
-        events: a table with the index columns user and item, and time in seconds.
-        shape: the numbers of users and of items.
-
-    Returns:
-        A function from (n,) user indices to their (n, num_items) scores.
-    """
-    num_items = shape[1]
-    seen = _user_item_matrix(events.drop_duplicates(["user", "item"]), 1, shape)
-    inverse = np.linalg.inv((seen.T @ seen).toarray() + 500 * np.eye(num_items))
-    weights = np.eye(num_items) - inverse / inverse.diagonal()
-    trend = 0.05 * np.log(_recent_popularity(events, num_items) + 0.1)
-    return lambda asked_users: seen[asked_users] @ weights + trend
+def _numbered(events: pd.DataFrame, items: pd.DataFrame | None = None) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    """Sort a log by user and time, and give its users and items indices. Return it with its item table in that order."""
+    item_ids = pd.Index(events["item"].astype(str).unique())
+    if items is not None:
+        items = items.set_index(items["item"].astype(str))
+        item_ids = item_ids.union(items.index, sort=False)
+        items = items.reindex(item_ids).assign(item=np.arange(len(item_ids))).reset_index(drop=True)
+    events = events.assign(user=events["user"].factorize()[0], item=item_ids.get_indexer(events["item"].astype(str)))
+    return events.sort_values(["user", "time"], kind="stable", ignore_index=True), items
 
 
-def own_counts(events: pd.DataFrame, shape: Shape) -> Scorer:
-    """Fit a baseline that recommends what each user bought before.
-
-    Purchases count with a half-life of 60 days. Recent popularity, scaled to at most 1e-6, orders the other items.
-
-    Args:
-        events: a table with the index columns user and item, and time in seconds.
-        shape: the numbers of users and of items.
-
-    Returns:
-        A function from (n,) user indices to their (n, num_items) scores.
-    """
-    counts = _user_item_matrix(events, _decay_weights(events, 60), shape)
-    popularity = _recent_popularity(events, shape[1])
-    return lambda asked_users: counts[asked_users].toarray() + 1e-6 * popularity / popularity.max()
+def _last_baskets(events: pd.DataFrame) -> pd.Series:
+    times = events.groupby("user")["time"]
+    return (events["time"] == times.transform("max")) & (events["time"] > times.transform("min"))
 
 
-def peer_ndcg(peer: Peer, events: pd.DataFrame, is_test: pd.Series, repeats: bool) -> float:
-    """Fit a baseline on the training events, and return its mean NDCG@10 on the test events.
+def _latest_rows(events: pd.DataFrame) -> pd.Series:
+    return events["time"] > events["time"].quantile(1 - VALID_SHARE)
 
-    Args:
-        peer: fits the baseline. It takes the training events and (num_users, num_items), and returns a function from
-            user indices to their scores for all items.
-        events: a table with the columns user, item and time, in seconds.
-        is_test: for each event, whether it is a test event.
-        repeats: whether an item that a user already had may be recommended, and may count as a hit.
-    """
-    events = events.assign(user=events["user"].factorize()[0], item=events["item"].factorize()[0])
-    shape = (events["user"].max() + 1, events["item"].max() + 1)
-    train = events[~is_test]
-    score = peer(train.sort_values(["user", "time"], kind="stable"), shape)
-    seen = _user_item_matrix(train, 1, shape) > 0
-    relevant = _user_item_matrix(events[is_test], 1, shape) > 0
-    if not repeats:
-        relevant = relevant > seen  # relevant and not seen
 
-    discounts = 1 / np.log2(np.arange(K) + 2)
-    ndcgs = []
-    test_users = np.flatnonzero(relevant.sum(1))
-    for users in np.array_split(test_users, 50):  # in parts, since the scores are dense
-        scores = score(users)
-        if not repeats:
-            scores = np.where(seen[users].toarray(), -np.inf, scores)
-        best = np.argsort(-scores, 1)[:, :K]
-        is_relevant = relevant[users].toarray()
-        dcg = np.take_along_axis(is_relevant, best, 1) @ discounts
-        ideal_dcg = discounts.cumsum()[is_relevant.sum(1).clip(max=K) - 1]
-        ndcgs.append(dcg / ideal_dcg)
-    return float(np.concatenate(ndcgs).mean())
+def _latest_sessions(events: pd.DataFrame) -> pd.Series:
+    return _latest_rows(events.assign(time=events.groupby("user")["time"].transform("max")))
+
+
+def read_experiment(group: str) -> Experiment:
+    """Read the log of one of the `GROUPS`, and return it with its split and its peer."""
+    folder = data_root() / "own" / {"new_items": "office"}.get(group, group)
+    if group == "yoochoose":
+        parts = [pd.read_csv(folder / f"{name}.csv.gz").assign(part=name) for name in ("train", "test")]
+        events, _ = _numbered(pd.concat(parts).rename(columns={"session_id": "user", "item_id": "item"}))
+        peers = [partial(log_peers.co_visits, own_weight=weight) for weight in (0.3, 1, 3)]
+        return Experiment(events, events.pop("part") == "test", _latest_sessions, [], peers, "mrr@20")
+    if group == "retail":
+        events = pd.read_parquet(folder / "log.parquet", columns=["user", "item", "time"])
+        events = events[events["time"] < RETAIL_CUT + RETAIL_TEST_PERIOD]
+        events, items = _numbered(events, pd.read_csv(folder / "items.csv.gz"))
+        peers = [partial(log_peers.ease, ridge=ridge) for ridge in (200, 500, 1500)]
+        return Experiment(events, events["time"] >= RETAIL_CUT, _latest_rows, [], peers, items=items)
+
+    has_items = group in ("office", "new_items")
+    events, items = _numbered(
+        pd.read_csv(folder / "log.csv.gz"), pd.read_csv(folder / "items.csv.gz") if has_items else None
+    )
+    experiment = Experiment(events, _last_baskets(events), _last_baskets, ["dataset.split=last"], items=items)
+    if group == "tafeng":
+        experiment.overrides.append("dataset.repeats=true")
+        experiment.peers = [
+            partial(log_peers.own_counts, half_life=half_life, popularity=popularity)
+            for half_life in (5, 20)
+            for popularity in (1, 2, 4)
+        ]
+    elif group == "new_items" and items is not None:
+        logged_items = np.unique(events["item"])
+        experiment.among = np.random.default_rng(0).permutation(logged_items)[: int(NEW_ITEM_SHARE * len(logged_items))]
+        is_new = events["item"].isin(experiment.among)
+        experiment.events = events = events[~is_new | events["user"].isin(events.loc[~is_new, "user"])]
+        experiment.is_test = is_new[events.index]
+        experiment.peers = [
+            partial(log_peers.mean_cosine, texts=items["title"].fillna("") + " " + items["brand"].fillna(""))
+        ]
+    else:
+        experiment.peers = [partial(log_peers.co_visits)]
+    return experiment
 
 
 def _miss_note(target: object, missed: bool) -> str:
     return f", missed {target}" if missed else ""
 
 
-def _median_request_ms(run_dirs: list[str]) -> list[float]:
-    """Return each run's median milliseconds to recommend for one user. The runs take turns."""
-    runs = [trainer.load_run(run_dir, "cpu") for run_dir in run_dirs]
-    times: list[list[float]] = [[] for _ in runs]
-    for user in runs[0].predictor.data.user_ids[:1000]:
-        for run, milliseconds in zip(runs, times, strict=True):
-            start = time.perf_counter()
-            run.recommend([user])
-            milliseconds.append(1000 * (time.perf_counter() - start))
-    return [statistics.median(milliseconds) for milliseconds in times]
+def _peer_result(experiment: Experiment) -> float:
+    """Tune the peer on validation, if it has several settings, and return its test metric."""
+    peer: Peer = experiment.peers[0]
+    if len(experiment.peers) > 1:
+        earlier = experiment.events[~experiment.is_test]
+        validation = experiment.split(earlier, experiment.hold_out(earlier))
+        peer = max(experiment.peers, key=lambda trial: log_peers.evaluate_peer(trial, validation, experiment.metric))
+    return log_peers.evaluate_peer(peer, experiment.split(experiment.events, experiment.is_test), experiment.metric)
 
 
-def _read_events(group: str) -> tuple[pd.DataFrame, pd.Series, list[str]]:
-    """Return a group's events, the mask of its test events, and the overrides that give the trainer the same split."""
-    if group == "beauty":
-        path = data_root() / "own/beauty/log.csv.gz"
-        events = pd.read_csv(path)
-        is_test = events["time"] == events.groupby("user")["time"].transform("max")
-        split = ["dataset.split=last"]
-    else:
-        path = data_root() / "own/retail/log.parquet"
-        events = pd.read_parquet(path)
-        is_test = events["time"] >= RETAIL_CUT
-        events = events.assign(time=(events["time"] - events["time"].min()).dt.total_seconds())
-        split = [f"dataset.cut={RETAIL_CUT}", f"dataset.repeats={group == 'repeats'}"]
-    return events, is_test, ["dataset=interactions", f"dataset.path={path}", *split]
+def _ndcg_among(run: Trained, experiment: Experiment) -> float:
+    """Return a run's NDCG@10 when it may recommend only the experiment's new items."""
+    test = experiment.events[experiment.is_test]
+    users = np.unique(test["user"])
+    lists = run.recommend(users, 10, items=experiment.among)
+    is_relevant = np.zeros((len(users), experiment.events["item"].max() + 1), bool)
+    is_relevant[users.searchsorted(test["user"]), test["item"]] = True
+    return float(log_peers.list_metric(lists["item"].to_numpy().reshape(-1, 10), is_relevant, "ndcg").mean())
+
+
+def _median_request_ms(run: Trained) -> float:
+    """Return the median milliseconds that a run takes to recommend for one user."""
+    milliseconds = []
+    for user in run.predictor.data.user_ids[:TIMED_REQUESTS]:
+        start = time.perf_counter()
+        run.recommend([user])
+        milliseconds.append(1000 * (time.perf_counter() - start))
+    return statistics.median(milliseconds)
 
 
 def compare_with_peer(group: str, folder: Path) -> Iterator[str]:
-    """Yield lines that compare a simple baseline's NDCG@10 with two LightGCN models', and give their serving times.
+    """Yield lines that compare `lightgcn_sequential` with a simple baseline on one log, and give its serving time.
 
     Args:
-        group: "beauty", "retail", or "repeats", which is retail with repeat purchases counted.
-        folder: where the runs are written.
+        group: one of the keys of `TARGETS`.
+        folder: where the run is written.
     """
-    events, is_test, dataset = _read_events(group)
-    peer = {"beauty": co_visits, "retail": ease_with_trend, "repeats": own_counts}[group]
-    yield f"{group}: {peer.__name__} {peer_ndcg(peer, events, is_test, repeats=group == 'repeats'):.4f}"
-    for model, target in zip(MODELS, NDCG_TARGETS[group], strict=True):
-        config = trainer.configure(
-            f"model={model}", *dataset, "eval.ks=[10]", "device=cpu", f"run_dir={folder / model}"
-        )
-        with printed(False):
-            result = trainer.train(config)
-        ndcg = result["test"]["ndcg@10"]
-        train_log = (folder / model / "train.log").read_text()
-        choosing_seconds = float(re.findall(r"Chose .* in ([\d.]+) s", train_log)[0])
-        choosing_share = choosing_seconds / result["seconds"]["train"]
-        yield (
-            f"  {model} {ndcg:.4f}{_miss_note(target, ndcg < target)}; "
-            f"recently popular {result['recent_baseline']['ndcg@10']:.4f}; "
-            f"choosing took {choosing_share:.0%} of training{_miss_note('20%', choosing_share > 0.2)}"
-        )
+    experiment = read_experiment(group)
+    yield f"{group}, {experiment.metric}: {experiment.peers[0].func.__name__} {_peer_result(experiment):.4f}"
+    tables = {"path": experiment.events[~experiment.is_test], "test_path": experiment.events[experiment.is_test]}
+    if experiment.items is not None:
+        tables["item_table"] = experiment.items
+    overrides = ("model=lightgcn_sequential", "dataset=interactions", "eval.ks=[20,10]", "device=cpu")
     with printed(False):
-        plain, sequential = _median_request_ms([str(folder / model) for model in MODELS])
-    yield f"  one user: {plain:.2f} ms and {sequential:.2f} ms{_miss_note('2x', sequential > 2 * plain)}"
+        result = trainer.train(trainer.configure(*overrides, *experiment.overrides, f"run_dir={folder}"), tables)
+        run = trainer.load_run(folder, "cpu")
+        if experiment.among is None:
+            value = result["test"][experiment.metric]
+            interval = " ({:.4f} to {:.4f})".format(*result["test_interval"][experiment.metric])
+        else:
+            value = _ndcg_among(run, experiment)
+            interval = ""
+        milliseconds = _median_request_ms(run)
+    choosing_seconds = float(re.findall(r"Chose .* in ([\d.]+) s", run.folder.log.read_text())[0])
+    yield f"  lightgcn_sequential {value:.4f}{interval}{_miss_note(TARGETS[group], value < TARGETS[group])}"
+    yield (
+        f"  choosing the signals took {choosing_seconds:.1f} s, and training {result['seconds']['train']:.1f} s; "
+        f"one user's list takes {milliseconds:.2f} ms"
+    )
 
 
 def measure_growth(row_counts: Sequence[int] = (20_000, 200_000, 2_000_000), num_items: int = 10_000) -> str:

@@ -19,6 +19,7 @@ from trainer.trained import Trained
 
 COMMANDS = (
     "trainer.__main__",
+    "trainer.compare",
     "trainer.evaluate",
     "trainer.export",
     "trainer.predict",

@@ -21,7 +21,6 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 import yaml
@@ -272,29 +271,27 @@ def test_side_information_prints_every_figure(run):
     assert figures["New items: TF-IDF"] == 1  # a category gives the planted group away
 
 
-def test_timed_logs_compares_both_models_with_a_peer(run):
-    ndcgs = dict(re.findall(r"^(?:\w+:| ) (\w+) (\d\.\d{4})", run("timed_logs", "only=repeats"), re.MULTILINE))
-    assert list(ndcgs) == ["own_counts", "lightgcn", "lightgcn_sequential"]
-    assert all(0 < float(ndcg) <= 1 for ndcg in ndcgs.values())
+def test_timed_logs_compares_the_model_with_a_peer(run):
+    output = run("timed_logs", "only=yoochoose,new_items,retail")
+    figures = re.findall(r"^(?:\w+, \S+:| ) (\w+) (\d\.\d{4})", output, re.MULTILINE)
+    assert [name for name, _ in figures[::2]] == ["co_visits", "mean_cosine", "ease"]
+    assert all(0 < float(value) <= 1 for _, value in figures) and len(figures) == 6
     assert "x the memory" in script("timed_logs").measure_growth((1000, 2000), num_items=80)
 
 
-@pytest.mark.parametrize(("group", "peer"), [("beauty", "co_visits"), ("retail", "ease_with_trend")])
-def test_a_timed_peer_is_tested_on_the_trainer_s_test_rows(group, peer):
+@pytest.mark.parametrize("group", ["beauty", "tafeng", "office", "yoochoose", "retail"])
+def test_a_peer_that_knows_only_popularity_gets_the_trainer_s_baseline(group, tmp_path):
+    """So the peers are scored on the trainer's test rows, by its rules."""
     timed_logs = script("timed_logs")
-    events, is_test, overrides = timed_logs._read_events(group)
-    assert 0 < timed_logs.peer_ndcg(getattr(timed_logs, peer), events, is_test, repeats=False) <= 1
-    new_pairs = is_test & ~events.duplicated(["user", "item"])
-    assert len(script("benchmarks.workloads").load_dataset("ranking", *overrides).test) == new_pairs.sum()
+    experiment = timed_logs.read_experiment(group)
+    assert 0 <= timed_logs._peer_result(experiment) <= 1
+    split = experiment.split(experiment.events, experiment.is_test)
+    tables = {"path": experiment.events[~experiment.is_test], "test_path": experiment.events[experiment.is_test]}
+    words = "dataset=interactions", "model=ease", "dataset.valid=0", "eval.ks=[20,10]", f"run_dir={tmp_path}"
+    result = trainer.train(trainer.configure(*words, *experiment.overrides), tables)
 
+    def lowest_items_first(_, num_items):  # as the trainer breaks ties, and far below one user's worth of popularity
+        return lambda histories, count: np.tile(-1e-13 * np.arange(num_items), (count, 1))
 
-@pytest.mark.parametrize(("repeats", "expected"), [(True, 1 / np.log2(4)), (False, 1 / np.log2(3))])
-def test_a_peer_s_ndcg_skips_seen_items_unless_repeats_count(repeats, expected):
-    # User 1 makes the items 0 to 11 known, in that order. User 0 had item 0, and then takes item 2.
-    events = pd.DataFrame({"user": [1] * 12 + [0, 0], "item": [*range(12), 0, 2], "time": range(14)})
-
-    def lowest_items_first(_, shape):
-        return lambda users: np.tile(-np.arange(shape[1], dtype=float), (len(users), 1))
-
-    ndcg = script("timed_logs").peer_ndcg(lowest_items_first, events, events["time"] == 13, repeats)
-    assert ndcg == pytest.approx(expected)
+    value = script("benchmarks.log_peers").evaluate_peer(lowest_items_first, split, experiment.metric)
+    assert value == pytest.approx(result["baseline"][experiment.metric])

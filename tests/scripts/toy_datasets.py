@@ -66,11 +66,20 @@ def _write_recommendation_sets(root, random):
     categories = np.concatenate([businesses % GROUPS, GROUPS + businesses % 2])
     _write_pairs(yelp / "business_category.dat", np.tile(businesses, 2), categories)
 
-    events.to_csv(_folder(root, "own/beauty") / "log.csv.gz", index=False)
+    for name in ("beauty", "tafeng", "office"):
+        events.to_csv(_folder(root, f"own/{name}") / "log.csv.gz", index=False)
+    sessions = events.set_axis(["session_id", "item_id", "time"], axis=1).eval("time = time + 5 * session_id")
+    _folder(root, "own/yoochoose")
+    for name, part in sessions.groupby(np.where(sessions["session_id"] < 50, "train", "test")):
+        part.to_csv(root / f"own/yoochoose/{name}.csv.gz", index=False)
     # Users buy some items again, and the last few days fall after the script's cut.
     retail = pd.concat([events, events[events["time"] < 3].assign(time=lambda rows: rows["time"] + 12)])
-    retail["time"] = pd.Timestamp("2011-11-08") + pd.to_timedelta(retail["time"], "D")
+    retail["time"] = pd.Timestamp("2011-08-29") + pd.to_timedelta(retail["time"], "D")
     retail.to_parquet(_folder(root, "own/retail") / "log.parquet", index=False)
+    titles = [f"group{item % GROUPS} thing{item % 7} {item}" for item in range(ITEMS)]
+    for name in ("office", "retail"):
+        catalogue = pd.DataFrame({"item": range(ITEMS), "title": titles, "brand": "acme"})
+        catalogue.to_csv(root / f"own/{name}/items.csv.gz", index=False)
 
 
 def _write_planetoid(root, name, random):

@@ -17,6 +17,7 @@ MODELS = {
     "herec": [*PAIRS, "model=herec", "model.walks=1"],
     "herec clicks": [*PAIRS, "model=herec", "model.objective=clicks", "model.click_width=8", "model.walks=1"],
     "chebycf": [*PAIRS, "model=chebycf", "model.order=2", "model.rank=2"],
+    "ease": [*PAIRS, "model=ease", "model.ridge=5"],
     "lightgcn_filtered": [*PAIRS, "experiment=lightgcn_filtered", "model.order=2", "model.layers=1"],
     "lightgcn_sequential": [*PAIRS, "model=lightgcn_sequential", "model.layers=1", *TIMING],
     "lightgcn relations": [*PAIRS, source("WithGenres"), "model.layers=1"],

@@ -13,7 +13,7 @@ from gnn_ascend.models.core.histories import Histories
 from gnn_ascend.models.signals.content import Content
 from gnn_ascend.models.signals.decay import latest_events, shares_of_users
 from gnn_ascend.models.signals.inputs import SignalInputs
-from gnn_ascend.models.signals.signal import DenseSignal, TermWeights, weights_by_item
+from gnn_ascend.models.signals.signal import DenseSignal, TermWeights
 from ops_ascend.runtime.transfer import upload
 
 ITEMS_PER_BLOCK = 8192  # cold items whose similarities to a batch's items are held at a time
@@ -68,12 +68,15 @@ class ColdStart(Content):
         """Return (users, num_items) scores: a cold item's root mean square similarity to a user's items, or else 0."""
         vectors, cold_blocks = self._weighted_tables(terms)
         latest, shares = self._latest_shares(histories)
-        items, columns = np.unique(histories.events.items[latest], return_inverse=True)
-        item_shares = weights_by_item(histories, histories.events.places[latest], columns, shares, len(items))
-        history_vectors = vectors[items]
-        mean_squares = [item_shares @ np.square((history_vectors @ block).toarray()) for block in cold_blocks]
+        history_vectors = vectors[histories.events.items[latest]]
+        rows, starts = np.unique(histories.events.places[latest], return_index=True)  # the users who have any item
+        mean_squares = []
+        for block in cold_blocks:
+            squares = np.square((history_vectors @ block).toarray())
+            mean_squares.append(np.add.reduceat(squares * shares[:, None].astype(np.float32), starts))
         scores = np.zeros((len(histories.users), histories.num_items), np.float32)
-        scores[:, self._cold_items] = np.sqrt(np.hstack(mean_squares)) * self.inputs.units(histories)[:, None]
+        units = self.inputs.units(histories)[rows, None]
+        scores[rows[:, None], self._cold_items] = np.sqrt(np.hstack(mean_squares)) * units
         return upload(torch.from_numpy(scores), histories.device)
 
     def pair_values(self, histories: Histories, terms: TermWeights, rows: np.ndarray, items: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -19,51 +20,61 @@ from ops_ascend.runtime.transfer import upload
 
 
 class ColumnSimilarity:
-    """Computes cosine similarities between items in one column of the item table, with no table of items by items.
+    """Computes sums of cosine similarities between items in columns of the item table, with no table of items by items.
 
     Args:
-        vectors: the column's (num_items, width) vectors of length 1 or 0, as a dense or a CSR array.
+        columns: each column's (num_items, width) vectors of length 1 or 0: several CSR arrays, or one dense array.
         is_scored: (num_items,) the items that `to_all_items` gives a similarity. The others get 0.
     """
 
-    def __init__(self, vectors: Any, is_scored: np.ndarray) -> None:
-        self.vectors = vectors
+    def __init__(self, columns: list[Any], is_scored: np.ndarray) -> None:
         self._is_scored = is_scored
+        self._is_sparse = scipy.sparse.issparse(columns[0])
+        self._stacked = self._side_by_side = columns[0]
+        if len(columns) > 1:  # so that one product serves all columns, since SciPy's overhead is most of a user's cost
+            self._stacked = scipy.sparse.block_diag(columns, format="csr")
+            self._side_by_side = scipy.sparse.hstack(columns, format="csr")
 
     @cached_property
     def _transposed(self) -> Any:
         """The scored items' vectors as (width, num_items). If sparse, that lists the items that have each word."""
-        if scipy.sparse.issparse(self.vectors):
-            return (scipy.sparse.diags_array(self._is_scored, dtype=np.float32) @ self.vectors).T.tocsr()
-        return (self.vectors if self._is_scored.all() else self.vectors * self._is_scored[:, None]).T
+        vectors = self._side_by_side
+        if self._is_sparse:
+            return (scipy.sparse.diags_array(self._is_scored, dtype=np.float32) @ vectors).T.tocsr()
+        return (vectors if self._is_scored.all() else vectors * self._is_scored[:, None]).T
 
-    def to_all_items(self, item_weights: scipy.sparse.csr_array, batch_size: int) -> np.ndarray:
-        """Return each item's weighted sum of cosines with each query's items, as (queries, num_items) float32.
+    def _weighted_sums(self, histories: Histories, weights: np.ndarray) -> Any:
+        """Return the (users, width) sums of each user's items' vectors, under (events, columns) weights."""
+        events = histories.events
+        num_columns = weights.shape[1]
+        rows = events.items[:, None] + histories.num_items * np.arange(num_columns)
+        places = events.places.repeat(num_columns)
+        return weights_by_item(histories, places, rows.ravel(), weights.ravel(), self._stacked.shape[0]) @ self._stacked
+
+    def to_all_items(self, histories: Histories, weights: np.ndarray) -> np.ndarray:
+        """Return each item's weighted sum of cosines with each user's items, as (users, num_items) float32.
 
         Args:
-            item_weights: (queries, num_items) the weight of each item in each query.
-            batch_size: the size of a full batch. A short one is padded to it, so that its results are rounded alike.
+            histories: a batch of users.
+            weights: (events, columns) the weight of each of their interactions in each column.
         """
-        sums = item_weights @ self.vectors
-        if scipy.sparse.issparse(sums):
+        sums = self._weighted_sums(histories, weights)
+        if self._is_sparse:
             return (sums @ self._transposed).toarray()
-        padded = np.pad(sums, ((0, batch_size - len(sums)), (0, 0)))
+        padded = np.pad(sums, ((0, histories.batch_size - len(sums)), (0, 0)))  # so that all batches round alike
         return (padded @ self._transposed)[: len(sums)]
 
-    def to_chosen_items(self, item_weights: scipy.sparse.csr_array, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Return the entries of `to_all_items` at (pairs,) rows and items, without computing the others."""
-        sums = item_weights @ self.vectors
-        chosen = self.vectors[items]
-        if not scipy.sparse.issparse(sums):
+    def to_chosen_items(
+        self, histories: Histories, weights: np.ndarray, rows: np.ndarray, items: np.ndarray
+    ) -> np.ndarray:
+        """Return the entries of `to_all_items` at (pairs,) rows and scored items, without computing the others."""
+        sums = self._weighted_sums(histories, weights)
+        chosen = self._side_by_side[items]
+        if not self._is_sparse:
             return np.einsum("nd,nd->n", sums[rows], chosen)
         pair_of_entry = np.arange(len(items)).repeat(np.diff(chosen.indptr))
         products = chosen.data * sums.toarray()[rows[pair_of_entry], chosen.indices]
         return np.bincount(pair_of_entry, products, len(items))
-
-    def to_one_item(self, items: np.ndarray, item: int) -> np.ndarray:
-        """Return the (n,) cosines of n items with one item."""
-        cosines = self.vectors[items] @ self.vectors[[item]].T
-        return (cosines.toarray() if scipy.sparse.issparse(cosines) else cosines).ravel()
 
 
 class Content(DenseSignal):
@@ -80,11 +91,7 @@ class Content(DenseSignal):
     def __init__(self, inputs: SignalInputs) -> None:
         super().__init__(inputs)
         self.shapes = tuple(inputs.content)
-
-    @cached_property
-    def columns(self) -> dict[str, ColumnSimilarity]:
-        """The similarity in each column of the item table, by the column's name."""
-        return {name: ColumnSimilarity(vectors, self.is_scored) for name, vectors in self.inputs.content.items()}
+        self._similarities: dict[tuple[str, ...], ColumnSimilarity] = {}  # by the names of their columns
 
     def why_unavailable(self) -> str | None:
         """Return a reason unless an item table has a column by which items can be compared."""
@@ -104,13 +111,17 @@ class Content(DenseSignal):
             )
         return weights_by_column
 
-    def _item_weights(self, histories: Histories, terms: TermWeights) -> dict[str, scipy.sparse.csr_array]:
-        """Return, for each column that has a term, the (users, num_items) weights of each user's items."""
-        events = histories.events
-        return {
-            column: weights_by_item(histories, events.places, events.items, weights, histories.num_items)
-            for column, weights in self._event_weights(histories, terms).items()
-        }
+    def _grouped(self, histories: Histories, terms: TermWeights) -> Iterator[tuple[ColumnSimilarity, np.ndarray]]:
+        """Yield the terms' sparse columns together, and each dense one alone, with their (events, columns) weights."""
+        content = self.inputs.content
+        weights = self._event_weights(histories, terms)
+        sparse_names = tuple(name for name in weights if scipy.sparse.issparse(content[name]))
+        for names in (sparse_names, *((name,) for name in weights if name not in sparse_names)):
+            if not names:
+                continue
+            if names not in self._similarities:
+                self._similarities[names] = ColumnSimilarity([content[name] for name in names], self.is_scored)
+            yield self._similarities[names], np.stack([weights[name] for name in names], 1)
 
     @cached_property
     def is_scored(self) -> np.ndarray:
@@ -120,8 +131,8 @@ class Content(DenseSignal):
     def scores(self, histories: Histories, terms: TermWeights) -> Tensor:
         """Return each item's weighted mean cosine with each user's items, (users, num_items)."""
         scores = np.zeros((len(histories.users), histories.num_items), np.float32)
-        for column, item_weights in self._item_weights(histories, terms).items():
-            scores += self.columns[column].to_all_items(item_weights, histories.batch_size)
+        for similarity, weights in self._grouped(histories, terms):
+            scores += similarity.to_all_items(histories, weights)
         scores *= self.inputs.units(histories)[:, None]
         return upload(torch.from_numpy(scores), histories.device)
 
@@ -129,8 +140,8 @@ class Content(DenseSignal):
         """Return the signal's score of each (row in the batch, item) pair, (pairs,)."""
         scored = np.flatnonzero(self.is_scored[items])
         values = np.zeros(len(items))
-        for column, item_weights in self._item_weights(histories, terms).items():
-            values[scored] += self.columns[column].to_chosen_items(item_weights, rows[scored], items[scored])
+        for similarity, weights in self._grouped(histories, terms):
+            values[scored] += similarity.to_chosen_items(histories, weights, rows[scored], items[scored])
         return values * self.inputs.units(histories)[rows]
 
     def can_rank(self, histories: Histories) -> np.ndarray:
@@ -141,5 +152,7 @@ class Content(DenseSignal):
         """Return each of the one user's items' part of the signal: its weight times its cosine with `item`."""
         by_event = np.zeros(len(histories.events.items))
         for column, weights in self._event_weights(histories, terms).items():
-            by_event += weights * self.columns[column].to_one_item(histories.events.items, item)
+            vectors = self.inputs.content[column]
+            cosines = vectors[histories.events.items] @ vectors[[item]].T
+            by_event += weights * (cosines.toarray() if scipy.sparse.issparse(cosines) else cosines).ravel()
         return histories.sum_by_pair(by_event) * self.inputs.units(histories) * self.is_scored[item]

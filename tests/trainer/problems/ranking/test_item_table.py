@@ -121,7 +121,7 @@ def test_new_items_are_ranked_and_have_neighbours_and_change_nothing_else(fitted
         assert_frame_equal(newer.recommend(range(8), 10, items=catalogue()["item"]), before, atol=1e-5)
     assert newer.similar([7003], 3)["neighbor"][0] == 3
     assert newer.similar([3], 1, items=[7003, 7004])["neighbor"].tolist() == [7003]
-    assert (newer.recommend(k=3, history={"user": -1, "item": [7004]})["item"] % 20 == 4).all()
+    assert newer.recommend(k=3, history={"user": -1, "item": [7004]})["item"][0] == 4
     assert newer.evaluate()["baseline"]["ndcg@5"] == run.evaluate()["baseline"]["ndcg@5"]
     assert 7003 not in set(run.recommend([3], 1000)["item"])
     with pytest.raises(InputError, match="lacks the column 'title'"):

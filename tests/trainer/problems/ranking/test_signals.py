@@ -64,7 +64,7 @@ def planted(kind, users=400, length=12):
             "recency",
             ["dataset.split=last", "model=one_hop", "model._target_=examples.one_hop.OneHop", "train.epochs=15"],
         ),
-        ("transitions", ["dataset.split=last", "model=lightgcn_sequential", "model.dim=4"]),
+        ("transitions", ["dataset.split=last", "model=lightgcn_sequential", "model.recency=0"]),
         ("repeat", ["dataset.repeats=true", "model.dim=8"]),
     ],
 )
@@ -229,9 +229,8 @@ def test_a_run_says_what_has_no_effect_and_when_repeats_are_many(tmp_path, capsy
 
 def test_the_popularity_weight_is_fitted_on_a_random_split_which_then_finishes_on_validation(tmp_path):
     table = planted("nothing").drop(columns="time")
-    is_hit = np.random.default_rng(1).random(len(table)) < 0.5  # half of all rows go to 30 items of any group
-    table["item"] = table["item"].mask(is_hit, np.random.default_rng(2).integers(30, size=len(table)) * 7)
-    words = "model.dim=4", "train.epochs=1", "dataset.valid=0.3"
+    table["item"] = (200 * np.random.default_rng(1).random(len(table)) ** 3).astype(int)  # only popularity matters
+    words = "model.dim=8", "train.epochs=1", "dataset.valid=0.3"
     result, run = train(table, tmp_path / "auto", *words)
     plain, _ = train(table, tmp_path / "plain", *words, "model.popularity=0.8")
     assert run.model.popularity == result["chosen"]["popularity"] != 0.8 and "chosen" not in plain
@@ -269,13 +268,18 @@ def test_the_softmax_fit_finds_planted_weights_within_their_bounds(seed, monkeyp
 
 @pytest.mark.parametrize("follow_the_trend", [False, True])
 def test_new_users_get_the_list_that_suits_them(tmp_path, follow_the_trend):
-    """Known users follow a trend. Newcomers either do so too, or keep starting with the same five items."""
+    """Known users follow a trend. Newcomers either do so too, or keep starting with two early bestsellers."""
     known = planted("trend")
     newcomers = known.sample(600, random_state=0).assign(user=1000 + np.arange(600))
     if not follow_the_trend:
-        newcomers["item"] = 300 + np.arange(600) % 5
+        newcomers["item"] = np.arange(600) % 2 * 50
     result, run = train(
-        pd.concat([known, newcomers]), tmp_path, "dataset.train=0.95", "dataset.valid=0.15", "model.dim=8"
+        pd.concat([known, newcomers]),
+        tmp_path,
+        "eval.ks=[2]",
+        "dataset.train=0.95",
+        "dataset.valid=0.15",
+        "model.dim=8",
     )
     assert result["chosen"]["trend"] > 0 and (result["chosen"]["new_user_half_life"] != "never") == follow_the_trend
-    assert run.recommend([-1], 3)["item"].between(*((150, 199) if follow_the_trend else (300, 304))).all()
+    assert run.recommend([-1], 2)["item"].between(*((150, 199) if follow_the_trend else (0, 50))).all()
