@@ -82,7 +82,7 @@ class Experiment:
 
 
 def _numbered(events: pd.DataFrame, items: pd.DataFrame | None = None) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    """Sort a log by user and time, and give its users and items indices. Return it with its item table in that order."""
+    """Sort a log by user and time, and number its users and items. Return it with its item table in that order."""
     item_ids = pd.Index(events["item"].astype(str).unique())
     if items is not None:
         items = items.set_index(items["item"].astype(str))

@@ -117,7 +117,7 @@ def own_counts(train: pd.DataFrame, num_items: int, half_life: float, popularity
 
 
 def mean_cosine(train: pd.DataFrame, num_items: int, texts: pd.Series) -> Scorer:
-    """Return a baseline that scores an item by the mean TF-IDF cosine of its text, one for each item, to a history's."""
+    """Return a baseline that scores an item by its text's mean TF-IDF cosine to those of a history's items."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     vectors = TfidfVectorizer().fit_transform(texts)

@@ -8,7 +8,7 @@ NODES = ["dataset.users=24", "dataset.edges=60", "model.dropout=0", "model.dim=8
 PAIRS = ["dataset.users=12", "dataset.items=12", "dataset.edges=70", "eval.ks=[3]"]
 PLAIN = ["model.residual=false", "model.norm=none"]
 SAMPLED = [*NODES, "model=graphsage", "model.fanouts=[2,2]"]
-TIMING = ["model.transitions=1", "model.recency=0.5", "model.trend=0.1"]
+TIMING = ["model.transitions=1", "model.recency=0.5", "model.trend=0.1", "dataset.items=20"]
 MODELS = {
     "lightgcn": [*PAIRS, "model.dim=8"],
     "lightgcn rows": [*PAIRS, "model.dim=8", "model.layers=1", "model.smoothing=1", "train.shard=rows"],

@@ -42,6 +42,9 @@ class ItemCounts(Protocol):
     def has_repeats(self) -> bool:
         """Whether any user has several interactions with one item."""
 
+    def age_of_latest_users(self, count: int) -> float:
+        """Return how far back from the latest time one must go to meet `count` users, or all if there are fewer."""
+
     def counts(self, half_life: float = np.inf, only_first: bool = False) -> np.ndarray:
         """Return each item's number of interactions, (num_items,), each halved for every `half_life` of its age.
 

@@ -11,7 +11,7 @@ from gnn_ascend.models.signals.signal import BiasSignal, Term, TermWeights
 PSEUDO_COUNT = 0.1  # is added to an item's recent count, so that a count of 0 has a finite logarithm
 RECENT_FRACTION = 1 / 50  # of the training period, which counts as recent: a week of a year
 FRACTIONS_TO_FIT = (1 / 200, RECENT_FRACTION, 1 / 12, 1 / 3)
-MIN_RECENT_ROWS = 200  # fewer would only describe the last few users, and the next fit would have other ones
+MIN_RECENT_USERS = 30  # with fewer, a trend would be a few users' own tastes, and a refit would have other ones
 
 
 class Trend(BiasSignal):
@@ -30,11 +30,11 @@ class Trend(BiasSignal):
         return why_times_cannot_fold(self.inputs)
 
     def half_lives(self) -> list[HalfLife]:
-        """Return 1/3 of the training period, and those of 1/200, 1/50 and 1/12 that leave the weight of 200 rows."""
-        *shorter, longest = [self.inputs.fraction_of_period(fraction) for fraction in FRACTIONS_TO_FIT]
-        counts = self.inputs.log.counts
-        half_lives = [half_life for half_life in shorter if counts(half_life.length).sum() >= MIN_RECENT_ROWS]
-        return list(dict.fromkeys([*half_lives, longest]))  # all are the same if all times are
+        """Return 1/200, 1/50, 1/12 and 1/3 of the training period, each stretched to reach the latest 30 users."""
+        inputs = self.inputs
+        shortest = inputs.log.age_of_latest_users(MIN_RECENT_USERS)
+        lengths = [max(inputs.fraction_of_period(fraction).length, shortest) for fraction in FRACTIONS_TO_FIT]
+        return list(dict.fromkeys(map(inputs.half_life_in_time, lengths)))
 
     def default_half_life(self) -> HalfLife:
         """Return 1/50 of the training period."""

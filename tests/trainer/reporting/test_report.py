@@ -22,7 +22,9 @@ def test_a_run_ends_with_metrics_choices_warnings_and_the_next_command(tmp_path,
     with caplog.at_level(logging.INFO):
         train_on(orders(0), tmp_path)
     table, speed, chosen, warning, folder, command = caplog.messages[-6:]
-    assert table.split()[:6] == ["valid", "test", "most", "popular", "recently", "popular"] and "samples/s" in speed
+    assert (
+        " ".join(table.split()[:8]) == "valid test 95% interval most popular recently popular" and "samples/s" in speed
+    )
     assert chosen.startswith("Chosen: epoch") and "model.trend=" in chosen and "dataset.repeats=true" in warning
     assert str(tmp_path) in folder and f"python -m trainer.predict run={tmp_path}" in command
     assert "Training never saw" in (tmp_path / "train.log").read_text() and "Training never saw" not in caplog.text

@@ -58,7 +58,7 @@ def test_a_key_that_was_stored_for_a_class_without_it_is_dropped(tmp_path):
 def test_every_field_is_in_its_schema():
     """A change to these fields needs a migration, which raises the version."""
     pairs = "user_ids item_ids train valid test test_given filtered filtered_user_ids sources id_types by_time repeats "
-    pairs += "later_user_ids later_item_ids rows test_rows disliked table_schema extreme_share"
+    pairs += "later_user_ids later_item_ids rows test_rows disliked table_schema extreme_share sessions item_table"
     network = f"{pairs} relations sizes metapaths other_ids held_relations"
     nodes = "node_ids classes edges features labels train valid test sources id_types target values weights recipe "
     nodes += "relations edge_types other_ids other_features"

@@ -103,8 +103,9 @@ def test_two_columns_of_times_must_be_told_apart():
 
 
 def test_times_that_are_an_order_are_counted_in_steps(tmp_path):
-    result = train(tmp_path / "a", LOG, "model.trend=1")
-    assert result["chosen"]["trend_half_life"].endswith("steps")
+    train(tmp_path / "a", LOG, "model.trend=1")
+    weights = trainer.load_run(tmp_path / "a").predictor.evaluator.signals().weights()
+    assert {term.half_life.unit for signal in weights if signal.name == "trend" for term in weights[signal]} == {"step"}
     with pytest.raises(InputError, match="needs times with a unit.*dataset.time_unit"):
         train(tmp_path / "b", LOG, "model.trend=1", "model.trend_half_life=2days")
     in_days = train(tmp_path / "c", LOG, "model.trend=1", "model.trend_half_life=2days", "dataset.time_unit=days")

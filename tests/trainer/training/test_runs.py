@@ -25,6 +25,7 @@ MODELS = {
     "herec": ["model=herec"],
     "clicks": ["model=herec", "model.objective=clicks", "eval.ks=[5]"],
     "chebycf": ["model=chebycf"],
+    "ease": ["model=ease"],
     "lightgcn_filtered": ["model=lightgcn_filtered"],
     "lightgcn_sequential": ["model=lightgcn_sequential"],
     "simgcl": ["model=simgcl", "model.contrast=0.02", "train.lr=0.02", "train.epochs=20"],
@@ -185,7 +186,7 @@ def test_profile_writes_a_trace(train):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("model=nope", "unknown model nope; choose from chebycf gat gcn"),
+        ("model=nope", "unknown model nope; choose from chebycf ease gat gcn"),
         ("dataset=nope", "unknown dataset nope"),
         ("model.nope=1", "unknown key model.nope"),
         ("+model.nope=1", "unknown key model.nope"),

@@ -22,8 +22,8 @@ from trainer.problems.shared.logs.user_means import UserMeans, UserSums
 K = 20  # a right item is worth what it can add to NDCG@K
 MAX_CASES = 6000  # users, or clicks of sessions, in the sample
 BATCH_SIZE = 256  # cases whose features are computed at a time
-WIDE_LIST = 100  # candidates for each case, under guessed weights
-TOP_LIST = 30  # and under fitted weights. A short list aims the fit at the top
+WIDE_LIST = 100  # candidates for each case, on which signals are first fitted, and judged
+TOP_LIST = 30  # the candidates of the last fit. A short list aims the weights at the top
 CHANCE = 0.01  # a signal stays on only if chance alone would give its gain less often than this
 
 # The features to fit, by signal. A feature is usually one term, but may be several in a fixed proportion.
@@ -130,22 +130,24 @@ class SignalFit:
         """
         if not features:
             return {}
+        world = self._evaluator.world
         candidates = self._candidates(self._first_guess(features), fixed, features, WIDE_LIST)
         if candidates is None:
             return {}
         lists = _Lists(candidates, features, required)
-        world = self._evaluator.world
-        useful = world.broadcast([signal.name for signal in lists.useful_signals()])
-        if len(useful) < len(
-            features
-        ):  # start again, so that a signal that is off leaves no trace in the others' weights
-            return self.fit({signal: features[signal] for signal in features if signal.name in useful}, fixed, features)
         weights = lists.by_signal(world.broadcast(lists.fit(features).weights))
-        candidates = self._candidates(weights, fixed, features, TOP_LIST)
-        if candidates is None:
+
+        # A poor guess lists few right items, so signals are judged on the lists of the fitted weights.
+        has_optional = any(signal not in required for signal in features)
+        candidates = self._candidates(weights, fixed, features, WIDE_LIST if has_optional else TOP_LIST) or candidates
+        useful = world.broadcast([signal.name for signal in _Lists(candidates, features, required).useful_signals()])
+        if len(useful) < len(features):  # start again, so that a signal that is off leaves no trace in the others
+            return self.fit({signal: features[signal] for signal in features if signal.name in useful}, fixed, features)
+
+        top_candidates = candidates.first(TOP_LIST)
+        if not len(top_candidates.users):
             return weights
-        lists = _Lists(candidates, features, required)
-        return lists.by_signal(world.broadcast(lists.fit(features).weights))
+        return lists.by_signal(world.broadcast(_Lists(top_candidates, features, required).fit(features).weights))
 
 
 class _Lists:

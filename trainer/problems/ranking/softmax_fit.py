@@ -12,7 +12,7 @@ MAX_ITERATIONS = 200
 
 
 class Candidates(NamedTuple):
-    """Lists of candidate items with their features, for the cases whose list holds a right item.
+    """Lists of candidate items with their features, best first, for the cases whose list holds a right item.
 
     Attributes:
         users: (cases,) the index of each case's user.
@@ -26,6 +26,11 @@ class Candidates(NamedTuple):
     features: np.ndarray
     is_padding: np.ndarray
     gains: np.ndarray
+
+    def first(self, length: int) -> Candidates:
+        """Return only the first `length` candidates of each list, for the cases that still have a right item then."""
+        kept = self.gains[:, :length].any(1)
+        return Candidates(self.users[kept], *(table[kept, :length] for table in self[1:]))
 
 
 class Fit(NamedTuple):

@@ -183,6 +183,12 @@ class TrainingLog:
         """Whether any user has several interactions with one item."""
         return len(self.rows["pairs"]) > len(self.data.train)
 
+    def age_of_latest_users(self, count: int) -> float:
+        """Return how far back from the latest time one must go to meet `count` users, or all if there are fewer."""
+        last_rows = self._offsets[1:][np.diff(self._offsets) > 0] - 1
+        last_times = np.sort(self.rows["times"][last_rows].clip(*self.span))
+        return float(self.span[1] - last_times[-count:][0])
+
     def counts(self, half_life: float = np.inf, only_first: bool = False) -> np.ndarray:
         """Return each item's weighted number of training interactions, (num_items,). Weights are scaled to mean 1.
 
