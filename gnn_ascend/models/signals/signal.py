@@ -85,12 +85,12 @@ class Signal(ABC):
     def half_lives(self) -> list[HalfLife]:
         """Return the half-lives among which validation divides the signal's strength.
 
-        They are 0.5, 3 and 16 baskets, and if the times have a unit, twice the usual time between a user's baskets.
+        They are 0.5, 3 and 16 baskets, and twice the usual time between a user's baskets.
         """
         inputs = self.inputs
         if not (self.decays and inputs.has_times):
             return [NO_DECAY]
-        if inputs.times_are_order or inputs.log.gap_between_baskets is None:
+        if inputs.log.gap_between_baskets is None:
             return list(HISTORY_HALF_LIVES)
         return [*HISTORY_HALF_LIVES, inputs.half_life_in_time(2 * inputs.log.gap_between_baskets)]
 
