@@ -20,6 +20,7 @@ MODELS = {
     "ease": [*PAIRS, "model=ease", "model.ridge=5"],
     "lightgcn_filtered": [*PAIRS, "experiment=lightgcn_filtered", "model.order=2", "model.layers=1"],
     "lightgcn_sequential": [*PAIRS, "model=lightgcn_sequential", "model.layers=1", *TIMING],
+    "item table": [*PAIRS, source("WithCatalogue"), "model.layers=1", "model.smoothing=1"],
     "lightgcn relations": [*PAIRS, source("WithGenres"), "model.layers=1"],
     "gcn sampled": [*NODES, "model=gcn", "model.fanouts=[2,2]", "model.norm=layer", source("Rich")],
     "rgcn": [*NODES, "model=rgcn", "model.vector_dropout=0", source("Kinds")],

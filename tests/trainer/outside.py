@@ -10,9 +10,11 @@ from torch import nn
 import ops_ascend as ops
 from gnn_ascend.data.generated import Generated
 from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.data.own_events import OwnEvents
 from gnn_ascend.models.base import NodeModel, RankingModel, RatingModel
 from gnn_ascend.models.graphsage import GraphSAGE
 from gnn_ascend.models.lightgcn import LightGCN
+from tests.trainer import shop
 
 
 def model(name):
@@ -149,6 +151,19 @@ class WithRegions(Generated):
 class WithGenres(Generated):
     def load(self, request):
         return super().load(replace(request, uses=("relations", "metapaths")))
+
+
+class WithCatalogue(Generated):
+    """A small shop's purchases, with its item table."""
+
+    def load(self, request):
+        tables = {"path": shop.purchases()[:400], "item_table": shop.catalogue()}
+        return OwnEvents(split="last", valid=0.1).load(replace(request, tables=tables, taken=set()))
+
+
+class Sessions(Generated):
+    def load(self, request):
+        return OwnEvents(valid=0.2).load(replace(request, tables={"path": shop.sessions()[:600]}, taken=set()))
 
 
 class WithFriends(WithGenres):

@@ -44,7 +44,7 @@ def fit_with_validation(first_fit: Loop, chosen: dict[str, Any]) -> Task:
     epochs = position.best_epoch or position.epoch
     message = "Training again with the validation rows too"
     if epochs:  # some models are fitted without epochs
-        message += f", for {epochs} epochs"
+        message += f", for {epochs} {'epoch' if epochs == 1 else 'epochs'}"
     log.info(message)
     first_fit.state.release()
 

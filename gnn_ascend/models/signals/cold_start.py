@@ -29,7 +29,7 @@ class ColdStart(Content):
 
     name = "cold_start"
     decays = False
-    first_guess = 3.0  # nothing else brings a cold item into a list
+    first_guess = 2.0  # nothing else brings a cold item into a list
 
     def __init__(self, inputs: SignalInputs) -> None:
         super().__init__(inputs)

@@ -38,6 +38,9 @@ JOBS = {
         "model.recency=1",
         "train.shard=rows",
     ],
+    "sessions": ["model=lightgcn_sequential", source("Sessions"), "model.group=50", "train.shard=rows"],
+    "item table": [source("WithCatalogue"), "model.group=50", "train.shard=rows"],
+    "ease": ["model=ease"],
     "chebycf": ["model=chebycf"],
     "gcn": ["model=gcn", "model.layers=2"],
     # With all neighbours, no dropout and one batch an epoch, ranks must add up to one rank's gradient.

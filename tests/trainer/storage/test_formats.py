@@ -89,3 +89,10 @@ def test_version_1_with_unsorted_pairs_and_a_subclass_s_field_opens_in_order(tmp
     index.write_text(json.dumps({name: x for name, x in fields.items() if name != "schema"}))
     opened = stored_data.restore(tmp_path, digests | {"data.json": sha256(index)})
     assert np.array_equal(opened.test, data.test) and np.array_equal(opened.values["test"], data.values["test"])
+
+
+def test_a_stored_item_table_and_mix_of_signals_still_rank_new_items():
+    run = trainer.load_run(Path(__file__).with_name("stored") / "schema-4-item-table", "cpu")
+    new = {"item": [900, 901], "title": ["the topic1 thing", "the topic2 thing"], "price": [5.5, 5.5]}
+    top = run.with_items(new).recommend([1, 2], 1, items=[900, 901], item_columns=["title"])
+    assert top["title"].tolist() == new["title"] and "title@3baskets" in run.config.model["signal_mix"]["content"]

@@ -98,7 +98,10 @@ class _Chooser:
         if not signal.has_effect():
             return {signal: dict(columns)} if columns else {}
         shares = _shares_of(columns) if columns else self.signals.mix(signal)
-        return {signal: scaled(shares, LEAST_COLD_START)} | fit.fit({signal: [shares]}, others, required=())
+        # Where content is known to help, cold items need no evidence of their own, and the search starts at its scale.
+        feature = scaled(shares, max(_strength_of(columns), 1))
+        fitted = fit.fit({signal: [feature]}, others, required=[signal] if columns else [])
+        return {signal: scaled(shares, LEAST_COLD_START)} | fitted
 
     def apply(self, weights: Weights, other_settings: dict[str, Any]) -> dict[str, Any]:
         """Turn weights into settings, and give those and `other_settings` to the evaluator and its model.

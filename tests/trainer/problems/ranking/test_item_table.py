@@ -162,6 +162,11 @@ def test_caps_equal_a_greedy_pass_over_the_whole_ranking(fixed, caps, candidates
     assert capped["brand"].fillna("").tolist() == table.loc[capped["item"], "brand"].fillna("").tolist()
 
 
+def test_a_cap_takes_spellings_of_one_brand_together(fixed):
+    new = catalogue()[:3].assign(item=[7000, 7001, 7002], brand=["Café", "CAFE\u0301", "Ｃafé"])
+    assert len(fixed.with_items(new).recommend([0], items=new["item"], at_most={"brand": 1})) == 1
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -62,16 +63,20 @@ def item_labels(catalogue: ItemTable | None, item_ids: Sequence[str]) -> list[st
 
 
 def values_of_items(catalogue: ItemTable, heading: str) -> list[tuple[object, ...]]:
-    """Return each item's values in a column: none for an empty cell, and several for a list such as `Action|Comedy`."""
+    """Return each item's values in a column: none for an empty cell, and several for a list such as `Action|Comedy`.
+
+    Spellings that differ only in letter case or in Unicode form, such as `ACME` and `Acme`, give the same value.
+    """
     cells = catalogue.values[heading]
     kind = catalogue.kind(heading)
     is_list = kind == "list" if kind else are_lists([cell for cell in cells if cell])  # an ignored column has no kind
     values: list[tuple[object, ...]] = []
     for cell in cells:
-        if cell is None:
-            values.append(())
-        else:
-            values.append(tuple(dict.fromkeys(split_list_cell(cell))) if is_list else (cell,))
+        if not isinstance(cell, str):
+            values.append(() if cell is None else (cell,))
+            continue
+        text = unicodedata.normalize("NFKC", cell).casefold()
+        values.append(tuple(dict.fromkeys(split_list_cell(text))) if is_list else (text,))
     return values
 
 
