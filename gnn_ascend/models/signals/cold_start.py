@@ -45,7 +45,7 @@ class ColdStart(Content):
 
     def item_vectors(self, terms: TermWeights) -> scipy.sparse.csr_array:
         """Return (num_items, width) vectors whose products are the items' similarities under these columns' weights."""
-        columns = [self.inputs.content[term.shape] * np.float32(weight**0.5) for term, weight in terms.items()]
+        columns = [self.inputs.content[term.variant] * np.float32(weight**0.5) for term, weight in terms.items()]
         return scipy.sparse.hstack([scipy.sparse.csr_array(column) for column in columns], format="csr")
 
     def _weighted_tables(self, terms: TermWeights) -> tuple[scipy.sparse.csr_array, list[scipy.sparse.csr_array]]:

@@ -67,7 +67,14 @@ class ColumnSimilarity:
     def to_chosen_items(
         self, histories: Histories, weights: np.ndarray, rows: np.ndarray, items: np.ndarray
     ) -> np.ndarray:
-        """Return the entries of `to_all_items` at (pairs,) rows and scored items, without computing the others."""
+        """Return, for chosen user-item pairs, the item's weighted sum of cosines with the user's items: (pairs,).
+
+        Args:
+            histories: a batch of users.
+            weights: (events, columns) the weight of each of their interactions in each column.
+            rows: (pairs,) the position of each pair's user in the batch.
+            items: (pairs,) each pair's item index.
+        """
         sums = self._weighted_sums(histories, weights)
         chosen = self._side_by_side[items]
         if not self._is_sparse:
@@ -80,8 +87,8 @@ class ColumnSimilarity:
 class Content(DenseSignal):
     """Raises an item's score by its mean cosine similarity to the user's items. Older items count less in that mean.
 
-    Each column of the item table is a shape, so validation decides how much a title, a brand or a price counts. Items
-    without a training interaction are left to `ColdStart`.
+    Each column of the item table has weights of its own, so validation decides how much a title or a price counts.
+    Items without a training interaction are left to `ColdStart`.
     """
 
     name = "content"
@@ -90,23 +97,23 @@ class Content(DenseSignal):
 
     def __init__(self, inputs: SignalInputs) -> None:
         super().__init__(inputs)
-        self.shapes = tuple(inputs.content)
+        self.variants = tuple(inputs.content)
         self._similarities: dict[tuple[str, ...], ColumnSimilarity] = {}  # by the names of their columns
 
     def why_unavailable(self) -> str | None:
         """Return a reason unless an item table has a column by which items can be compared."""
-        return None if self.shapes else "without dataset.item_table"
+        return None if self.variants else "without dataset.item_table"
 
     def plain_terms(self, half_life: HalfLife) -> dict[Term, float]:
         """Return a term for each column of the item table, with equal shares."""
-        return {Term(column, half_life): 1 / len(self.shapes) for column in self.shapes}
+        return {Term(column, half_life): 1 / len(self.variants) for column in self.variants}
 
     def _event_weights(self, histories: Histories, terms: TermWeights) -> dict[str, np.ndarray]:
         """Return, for each column that has a term, the (events,) weight of each interaction of the batch."""
         places = histories.events.places
         weights_by_column: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(places)))
         for term, weight in terms.items():
-            weights_by_column[term.shape] += weight * shares_of_users(
+            weights_by_column[term.variant] += weight * shares_of_users(
                 places, decayed_weights(histories, term.half_life)
             )
         return weights_by_column

@@ -35,8 +35,8 @@ class HalfLife(NamedTuple):
     """The age at which an interaction's weight has halved.
 
     Attributes:
-        length: the age, as a count of items, baskets or steps, or in seconds for any unit of time.
-        unit: "item" counts the user's later interactions, and "basket" their distinct times. "step" is for times that
+        length: the age, as a count of items, baskets or steps. A time is always in seconds: "1day" is (86400, "day").
+        unit: "item" counts the user's later interactions, and "basket" their later baskets. "step" is for times that
             are plain numbers. Otherwise it is the unit of time that the user wrote, such as "day".
     """
 

@@ -59,7 +59,7 @@ class FoldedSignals(DotProduct):
         return self._popular_counts
 
     def queries(self, histories: Histories) -> UserQueries:
-        """Return `UserQueries`, whose `vectors` are the batch's (users, dim) user vectors with the signals' shifts.
+        """Return `UserQueries`, whose `vectors` are the batch's (users, dim) user vectors, with what recency adds.
 
         Args:
             histories: a batch of users, with their training interactions and any interactions that the request added.

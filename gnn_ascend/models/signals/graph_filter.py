@@ -19,12 +19,12 @@ MIN_UNIT = 1e-6  # a user whose best scores are below this has only rounding noi
 class FilterBlend(DenseSignal):
     """Adds a graph filter's scores, divided by the mean of the user's 20 best outside their history.
 
-    The division lets one weight suit histories of any length. The shape "plain" is that quotient, and "root" is the
+    The division lets one weight suit histories of any length. The variant "plain" is that quotient, and "root" is the
     square root of its positive part.
     """
 
     name = "blend"
-    shapes = ("plain", "root")
+    variants = ("plain", "root")
     decays = False
     first_guess = 0.2
 
@@ -52,7 +52,7 @@ class FilterBlend(DenseSignal):
         scaled = histories.cached("filter scores", lambda: self._scaled_scores(histories))
         total = torch.zeros_like(scaled)
         for term, weight in terms.items():
-            total.add_(scaled if term.shape == "plain" else scaled.clamp(min=0).sqrt_(), alpha=weight)
+            total.add_(scaled if term.variant == "plain" else scaled.clamp(min=0).sqrt_(), alpha=weight)
         return total
 
     def sources(self, histories: Histories, terms: TermWeights, item: int) -> np.ndarray | None:

@@ -10,7 +10,8 @@ from gnn_ascend.models.signals.signal import BiasSignal, TermWeights
 class Popularity(BiasSignal):
     """Adds a multiple of the model's own item biases, which grow with log popularity. The weight -1 cancels them.
 
-    Only validation uses it. The result becomes the model's own `popularity`, so that its `factors` include it.
+    It exists only while validation fits the signals. The fitted weight then rescales the model's setting `popularity`,
+    so that the model's own biases have it, and no signal is needed for serving.
     """
 
     name = "popularity"
@@ -19,7 +20,7 @@ class Popularity(BiasSignal):
     least_weight = -1.0
 
     def why_unavailable(self) -> str | None:
-        """Return a reason unless the model leaves the weight of its popularity to validation."""
+        """Return None if the model has `popularity="auto"`, and otherwise why validation cannot fit that setting."""
         if self.inputs.chooses_popularity and self.inputs.has_vectors:
             return None
         return "on this model"

@@ -42,7 +42,14 @@ class Recency(VectorSignal):
         return _lengths(self.inputs.base_queries(histories).vectors)
 
     def shift(self, histories: Histories, terms: TermWeights) -> np.ndarray:
-        """Return |u| times the weighted sum of the terms' directions, for each user vector u, as (users, dim)."""
+        """Return what to add to each user's vector u, (users, dim): |u| times a weighted sum of unit vectors.
+
+        Each unit vector is the direction of the sum of the user's item vectors, decayed by one half-life.
+
+        Args:
+            histories: a batch of users.
+            terms: the weight of each half-life.
+        """
         directions = np.zeros((len(histories.users), self.item_vectors.shape[1]), np.float32)
         for term, weight in terms.items():
             sums = self._decayed_sums(histories, term.half_life)

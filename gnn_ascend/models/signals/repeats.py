@@ -17,15 +17,15 @@ PRIOR_INTERACTIONS = 10  # at the whole log's rate of repeats are added to each 
 
 
 class Repeats(SparseSignal):
-    """Changes the scores of the items in a user's history.
+    """Changes the scores of the items in a user's history, by a weighted sum of three formulas (variants).
 
-    The shape "plain" is log(1 + the user's time-decayed count of the item). An interaction counts by its weight,
-    relative to the mean weight of its user's interactions. The shape "ever" is 1 for each item that the user has had.
-    The shape "rate" is, for those items, the logarithm of how much more often than other items all users repeat them.
+    The variant "plain" is log(1 + the user's time-decayed count of the item). An interaction counts by its weight,
+    relative to the mean weight of its user's interactions. The variant "ever" is 1 for each item that the user has had.
+    The variant "rate" is, for those items, the logarithm of how much more often than other items all users repeat them.
     """
 
     name = "repeat"
-    shapes = ("plain", HAS_ITEM.shape, ITEM_RATE.shape)
+    variants = ("plain", HAS_ITEM.variant, ITEM_RATE.variant)
     first_guess = 0.5
     strength_without_validation = 1.0  # since the user has asked for repeats
     least_weight = -np.inf  # since users of some logs, such as those of news, seldom return to an item

@@ -1,6 +1,6 @@
 """The base classes of signals. A signal scores items for a batch of histories, and adds to a model's own score.
 
-A signal is a weighted sum of terms, which differ in their half-life or in the shape of their formula. Its strength is
+A signal is a weighted sum of terms, which differ in their half-life or in the variant of their formula. Its strength is
 the sum of the absolute values of their weights. To add a signal, subclass one of the four kinds below in a file of its
 own, list it in `weighted_sum.SIGNALS`, and give it a strength in `SignalSettings`.
 """
@@ -27,22 +27,22 @@ class Term(NamedTuple):
     """One term of a signal, which has a weight of its own.
 
     Attributes:
-        shape: which of the signal's formulas it uses, such as "plain" or "root", or which column of the item table.
+        variant: which of the signal's formulas it uses, such as "plain" or "root", or which column of the item table.
         half_life: the age at which an interaction counts half in it.
     """
 
-    shape: str
+    variant: str
     half_life: HalfLife = NO_DECAY
 
     def __str__(self) -> str:
         """Return the name under which a run stores the term's weight, such as "root@3baskets"."""
-        return self.shape if self.half_life == NO_DECAY else f"{self.shape}@{self.half_life}"
+        return self.variant if self.half_life == NO_DECAY else f"{self.variant}@{self.half_life}"
 
     @classmethod
     def parse(cls, name: str) -> Term:
         """Read a term's name, such as "root@3baskets"."""
-        shape, _, half_life = name.partition("@")
-        return cls(shape, HalfLife.parse(half_life)) if half_life else cls(shape)
+        variant, _, half_life = name.partition("@")
+        return cls(variant, HalfLife.parse(half_life)) if half_life else cls(variant)
 
 
 TermWeights = Mapping[Term, float]
@@ -53,7 +53,7 @@ class Signal(ABC):
 
     Attributes:
         name: the key under `model` that holds the signal's strength.
-        shapes: the formulas among which validation divides that strength. A strength that the user sets has the first.
+        variants: the formulas among which validation divides that strength. A user's own strength has the first.
         decays: whether older interactions may count less in it.
         first_guess: a strength that is of the right size on most data. Validation starts its search from it.
         strength_without_validation: what "auto" means for a run that has no validation data.
@@ -61,7 +61,7 @@ class Signal(ABC):
     """
 
     name: ClassVar[str]
-    shapes: tuple[str, ...] = ("plain",)
+    variants: tuple[str, ...] = ("plain",)
     decays: ClassVar[bool] = True
     first_guess: ClassVar[float]
     strength_without_validation: ClassVar[float] = 0.0
@@ -79,8 +79,8 @@ class Signal(ABC):
         return True
 
     def has_term(self, term: Term) -> bool:
-        """Return whether the signal has the term's shape."""
-        return term.shape in self.shapes
+        """Return whether the signal has the term's variant."""
+        return term.variant in self.variants
 
     def half_lives(self) -> list[HalfLife]:
         """Return the half-lives among which validation divides the signal's strength.
@@ -100,11 +100,11 @@ class Signal(ABC):
 
     def plain_terms(self, half_life: HalfLife) -> dict[Term, float]:
         """Return the terms that a strength set by the user stands for, each with its share of that strength."""
-        return {Term(self.shapes[0], half_life): 1.0}
+        return {Term(self.variants[0], half_life): 1.0}
 
     def terms_to_fit(self, half_lives: list[HalfLife]) -> list[Term]:
-        """Return the terms whose weights validation fits: by default every shape at each of these half-lives."""
-        return [Term(shape, half_life) for shape in self.shapes for half_life in half_lives]
+        """Return the terms whose weights validation fits: by default every variant at each of these half-lives."""
+        return [Term(variant, half_life) for variant in self.variants for half_life in half_lives]
 
     @abstractmethod
     def pair_values(self, histories: Histories, terms: TermWeights, rows: np.ndarray, items: np.ndarray) -> np.ndarray:

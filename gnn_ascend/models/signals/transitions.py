@@ -15,12 +15,12 @@ from gnn_ascend.models.signals.signal import SparseSignal, TermWeights, weights_
 class Transitions(SparseSignal):
     """Raises an item's score by the mean weight of the links to it from a user's latest 32 items.
 
-    Older items count less in that mean. The shape "plain" takes the model's links as they are, and "root" takes their
+    Older items count less in that mean. The variant "plain" takes the model's links as they are, and "root" takes their
     square roots, so that many weak links can outweigh a strong one.
     """
 
     name = "transitions"
-    shapes = ("plain", "root")
+    variants = ("plain", "root")
     first_guess = 0.5
     strength_without_validation = 0.5  # since the user has asked for them by the model
 
@@ -30,7 +30,7 @@ class Transitions(SparseSignal):
 
     @cached_property
     def _links(self) -> scipy.sparse.csr_array:
-        """The links of all shapes, as (shapes * num_items, num_items): a table of items by items for each shape."""
+        """The links of all variants, as (variants * num_items, num_items): an items-by-items table for each."""
         assert self.inputs.transitions is not None
         targets, weights = self.inputs.transitions
         sources, columns = np.nonzero(weights)
@@ -40,21 +40,26 @@ class Transitions(SparseSignal):
         return scipy.sparse.vstack([plain, plain.sqrt()], format="csr")
 
     def _latest_events(self, histories: Histories, terms: TermWeights) -> tuple[np.ndarray, np.ndarray]:
-        """Return the (latest,) indices of each user's latest events, and their (latest, shapes) weights."""
+        """Return the (latest,) indices of each user's latest events, and their (latest, variants) weights."""
         events = histories.events
         latest = latest_events(histories)
-        weights = np.zeros((len(latest), len(self.shapes)))
+        weights = np.zeros((len(latest), len(self.variants)))
         for term, weight in terms.items():
             shares = shares_of_users(events.places[latest], decayed_weights(histories, term.half_life)[latest])
-            weights[:, self.shapes.index(term.shape)] += weight * shares
+            weights[:, self.variants.index(term.variant)] += weight * shares
         return latest, weights
 
     def _link_rows(self, items: np.ndarray) -> np.ndarray:
-        """Return the (items, shapes) rows of `_links` that lead from these items."""
-        return items[:, None] + self.inputs.num_items * np.arange(len(self.shapes))
+        """Return the (items, variants) rows of `_links` that lead from these items."""
+        return items[:, None] + self.inputs.num_items * np.arange(len(self.variants))
 
     def boosts(self, histories: Histories, terms: TermWeights) -> scipy.sparse.csr_array:
-        """Return the weighted terms' mean link from each user's latest items to each item, as (users, num_items)."""
+        """Return how strongly each item tends to follow each user's latest 32 items, as sparse (users, num_items).
+
+        Args:
+            histories: a batch of users.
+            terms: the weight of each combination of a variant ("plain" or "root") and a half-life.
+        """
         events = histories.events
         latest, weights = self._latest_events(histories, terms)
         is_used = weights != 0
@@ -63,7 +68,7 @@ class Transitions(SparseSignal):
         return weights_by_item(histories, places, link_rows, weights[is_used], self._links.shape[0]) @ self._links
 
     def sources(self, histories: Histories, terms: TermWeights, item: int) -> np.ndarray:
-        """Return each of the one user's items' part of the signal: its weight times its link to `item`."""
+        """Divide the signal's boost of `item` among one user's items, by how often `item` has followed each of them."""
         latest, weights = self._latest_events(histories, terms)
         link_rows = self._link_rows(histories.events.items[latest])
         links = self._links[link_rows.ravel()][:, [item]].toarray().reshape(link_rows.shape)

@@ -17,12 +17,12 @@ MIN_RECENT_USERS = 30  # with fewer, a trend would be a few users' own tastes, a
 class Trend(BiasSignal):
     """Adds log(an item's recent count + 0.1) to its bias. An interaction counts half for each half-life of its age.
 
-    The shape "plain" counts all interactions. The shape "first" counts only each user's first with the item, and so
+    The variant "plain" counts all interactions. The variant "first" counts only each user's first with the item, and so
     favours what is winning new users over what the same users keep buying.
     """
 
     name = "trend"
-    shapes = ("plain", "first")
+    variants = ("plain", "first")
     first_guess = 0.05
 
     def why_unavailable(self) -> str | None:
@@ -41,12 +41,12 @@ class Trend(BiasSignal):
         return self.inputs.fraction_of_period(RECENT_FRACTION)
 
     def terms_to_fit(self, half_lives: list[HalfLife]) -> list[Term]:
-        """Return both shapes at each of these half-lives, or only one if no repeats tell them apart."""
+        """Return both variants at each of these half-lives, or only one if no repeats tell them apart."""
         terms = super().terms_to_fit(half_lives)
-        return [term for term in terms if term.shape == "plain" or self.inputs.log.has_repeats]
+        return [term for term in terms if term.variant == "plain" or self.inputs.log.has_repeats]
 
     def _counts(self, term: Term) -> np.ndarray:
-        return self.inputs.log.counts(term.half_life.length, only_first=term.shape == "first")
+        return self.inputs.log.counts(term.half_life.length, only_first=term.variant == "first")
 
     def bias(self, terms: TermWeights) -> np.ndarray:
         """Return the weighted sum of each term's log recent counts, in the model's `score_unit`, (num_items,)."""

@@ -45,8 +45,9 @@ def weighted_sum(
     Args:
         inputs: holds the model's own scorer.
         signals: the signals that are on, each with the weights of its terms.
-        bias_share: what the model's own item biases are multiplied by. It needs a signal that folds.
-        new_user_half_life: that of the counts which order the items for an unknown user. None follows the trend.
+        bias_share: what the model's own item biases are multiplied by. It must be 1 unless a signal folds.
+        new_user_half_life: the half-life of the popularity counts by which an unknown user's list is ordered. With
+            None those are the trend's counts, or the all-time counts if the trend is off.
     """
     popular_counts = None
     if new_user_half_life is None:

@@ -94,7 +94,7 @@ class _Chooser:
         for other, terms in others.items():
             if other.name == "content":
                 for term, weight in terms.items():
-                    columns[Term(term.shape)] += weight
+                    columns[Term(term.variant)] += weight
         if not signal.has_effect():
             return {signal: dict(columns)} if columns else {}
         shares = _shares_of(columns) if columns else self.signals.mix(signal)

@@ -47,7 +47,7 @@ class RankingEvaluator(ListEvaluator[Ranker, Interactions]):
         return self.monitor(settings)
 
     def signals(self) -> SignalSet:
-        """Return the signals for the model's present weights. All ranks must call it."""
+        """Return the signals that can add to the model's scores, as it is trained so far. All ranks must call it."""
         inputs = signal_inputs(self.model, self.list_maker, self.catalogue, self.num_trained_items)
         return SignalSet(inputs, self.signal_settings, self.model, is_validated=len(self.data.valid) > 0)
 

@@ -95,7 +95,7 @@ class RankingPredictor(Recommender[Ranker, Interactions]):
     # New items
 
     def with_items(self, reader: Reader, table: Any) -> RankingPredictor:
-        """Return a predictor that also ranks the items of a table with the columns of the run's item table.
+        """Return a predictor that also ranks the new items in `table`, which has the columns of the run's item table.
 
         Args:
             reader: reads the caller's tables and files, with the caller's column names and text format.

@@ -136,7 +136,7 @@ class SignalSet:
         return {signal: terms for signal, terms in weights.items() if terms}
 
     def bias_share(self, weights: SignalWeights) -> float:
-        """Return what the model's own item biases are multiplied by: `model.bias_share` beside a trend, or else 1."""
+        """Return what the model's own item biases are multiplied by: `model.bias_share` if the trend is on, or 1."""
         share = self.settings.bias_share
         has_trend = any(isinstance(signal, Trend) for signal in weights)
         return share if has_trend and share != "auto" else 1.0

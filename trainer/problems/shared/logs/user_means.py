@@ -28,7 +28,12 @@ class UserSums(NamedTuple):
 
     @classmethod
     def of_cases(cls, users: np.ndarray, values: np.ndarray) -> UserSums:
-        """Add up (cases, metrics) values by user. `users` has the ascending (cases,) index of each case's user."""
+        """Add up metrics by user, from their values for each case, such as each predicted click or rating.
+
+        Args:
+            users: (cases,) the index of each case's user, ascending.
+            values: (cases, metrics) each case's values.
+        """
         distinct, starts, counts = np.unique(users, return_index=True, return_counts=True)
         return cls(distinct, counts, np.add.reduceat(values, starts))
 
