@@ -16,7 +16,8 @@ class Labels:
     Attributes:
         names: the distinct values, in the order of `sort_names`.
         codes: (rows,) indices into `names`.
-        type: Arrow's name for the column's type if it held numbers, such as "int64". None if it held text.
+        type: Arrow's name for the column's type if it held numbers, such as "int64". None if it held text. A column
+            of targets may also have "bool".
     """
 
     names: list[str]

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from typing_extensions import Self
 
+from gnn_ascend.data.folds import Folds
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.pairs import contains, distinct_pairs
 from gnn_ascend.data.splits import SPLITS
@@ -24,9 +25,19 @@ class Links(Nodes):
         edges: (edges, 2) the directed edges of all three splits. A model must not pass messages along the validation
             and test links.
         probe: the indices of the labelled "train", "valid" and "test" nodes, for a linear probe of the embeddings.
+        negatives: the (n, 2) unlinked pairs that came with the data, under "valid" and "test". If it is empty, they are
+            drawn at random.
     """
 
     probe: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)
+    negatives: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)
+
+    @classmethod
+    def of(cls, data: Nodes, train: np.ndarray, valid: np.ndarray, test: np.ndarray) -> Links:
+        """Return a validated graph with these sorted (n, 2) links as its splits. Its nodes' split serves the probe."""
+        graph = {entry.name: getattr(data, entry.name) for entry in fields(Nodes) if entry.name not in SPLITS}
+        node_splits = {split: getattr(data, split) for split in SPLITS}
+        return cls(**graph, train=train, valid=valid, test=test, probe=node_splits)
 
     @property
     def outputs(self) -> int:
@@ -34,7 +45,7 @@ class Links(Nodes):
         return 0
 
     def checked(self) -> Self:
-        """Return the data unchanged, since `LinkShares.hold_out` made it from a graph that was already validated."""
+        """Return the data unchanged, since `Links.of` made it from a graph that was already validated."""
         return self
 
     def message_edge_mask(self) -> np.ndarray:
@@ -50,6 +61,7 @@ class Links(Nodes):
         data.train = distinct_pairs(self.train, self.valid, self.test)
         data.valid = self.valid[:0]
         data.test = self.test[:0]
+        data.negatives = {}
         return data
 
     def describe(self) -> str:
@@ -75,7 +87,9 @@ class LinkShares:
     valid_links: float = 0.05
     test_links: float = 0.1
 
-    def hold_out(self, data: Nodes, random: np.random.Generator, whole: bool = False) -> Links:
+    def hold_out(
+        self, data: Nodes, random: np.random.Generator, whole: bool = False, folds: Folds | None = None
+    ) -> Links:
         """Split a graph's linked pairs of nodes at random into training, validation and test links.
 
         Directions are ignored. Self-loops and edges to nodes of other node types are in no split.
@@ -84,6 +98,7 @@ class LinkShares:
             data: the graph, already validated by its `checked()`.
             random: the generator that draws the split.
             whole: whether all links go to training, with none held out.
+            folds: if it has a number of folds, the test links are those of its `fold`, and not the share `test_links`.
 
         Returns:
             The same graph, whose `train`, `valid` and `test` are (n, 2) node pairs. The last two have the fractions
@@ -93,14 +108,17 @@ class LinkShares:
             InputError: if no link is left to train on or, without `whole`, to test on.
         """
         require_fraction({"dataset.valid_links": self.valid_links, "dataset.test_links": self.test_links})
-        pairs = distinct_pairs(np.sort(data.edges[data.edges[:, 0] != data.edges[:, 1]]))
-        pairs = pairs[pairs[:, 1] < len(data.node_ids)]  # nodes of other types have the higher indices
+        pairs = data.linked_pairs()
         if not len(pairs) and data.other_ids:
             raise InputError("links are predicted between nodes of the kind dataset.node_type, and no edge joins two")
 
-        num_test = 0 if whole else round(len(pairs) * self.test_links)
-        num_valid = 0 if whole else round(len(pairs) * self.valid_links)
-        test_rows, valid_rows, train_rows = np.split(random.permutation(len(pairs)), [num_test, num_test + num_valid])
+        if folds is not None and folds.num_folds() and not whole:
+            train_rows, valid_rows, test_rows = folds.split_fold(np.zeros(len(pairs), int), self.valid_links, random)
+        else:
+            num_test = 0 if whole else round(len(pairs) * self.test_links)
+            num_valid = 0 if whole else round(len(pairs) * self.valid_links)
+            shuffled = random.permutation(len(pairs))
+            test_rows, valid_rows, train_rows = np.split(shuffled, [num_test, num_test + num_valid])
         train = pairs[np.sort(train_rows)]
         valid = pairs[np.sort(valid_rows)]
         test = pairs[np.sort(test_rows)]
@@ -110,7 +128,4 @@ class LinkShares:
                 f"of {len(pairs):,} linked pairs, dataset.valid_links={self.valid_links} and "
                 f"dataset.test_links={self.test_links} leave none to {empty_split} on"
             )
-
-        graph = {entry.name: getattr(data, entry.name) for entry in fields(Nodes) if entry.name not in SPLITS}
-        node_splits = {split: getattr(data, split) for split in SPLITS}
-        return Links(**graph, train=train, valid=valid, test=test, probe=node_splits)
+        return Links.of(data, train, valid, test)

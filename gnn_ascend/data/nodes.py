@@ -4,22 +4,17 @@ from __future__ import annotations
 
 import copy
 from dataclasses import KW_ONLY, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 from typing_extensions import Self
 
-from gnn_ascend.data.base import Data
-from gnn_ascend.data.checks import checked_ids, checked_indices, checked_pairs, require_rows
-from gnn_ascend.data.extremes import clip_and_count, usual_range
+from gnn_ascend.data.checks import checked_ids, checked_indices, checked_pairs
+from gnn_ascend.data.labelled import Labelled
 from gnn_ascend.data.pairs import distinct_pairs, latest_of_each, pair_keys
-from gnn_ascend.data.splits import SPLITS
-from gnn_ascend.errors import InputError, require_choice
+from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
-
-TARGETS = ("class", "labels", "number")  # single-label classification, multi-label classification, regression
 
 # Features are held as a sparse matrix if they have more columns than this, and a smaller share of nonzero values.
 SPARSE_WIDTH = 256
@@ -30,7 +25,7 @@ _SMALLEST_ROW_SUM = np.float32(1e-12)  # so that normalising leaves a row of zer
 
 
 @dataclass
-class Nodes(Data):
+class Nodes(Labelled):
     """A graph with node features and targets, whose labelled nodes are split into training, validation and test.
 
     In a heterogeneous graph, `node_ids`, `features` and the targets describe the node type to predict. The nodes of the
@@ -44,7 +39,7 @@ class Nodes(Data):
         labels: (nodes,) class indices, with -1 for an unlabelled node. With `values`, a labelled node has 0.
         train, valid, test: (n,) node indices.
         sources: the SHA-256 of each file that the data was read from, by its path.
-        id_types: Arrow's name for the type of the "node" ids, if those were given as numbers.
+        id_types: Arrow's name for the type of the "node" ids and of the "label" column, if those were not text.
         target: "class" for one class to a node, "labels" for multi-label classification, or "number" for regression.
         values: the targets for "labels", (nodes, classes) of 0 and 1, or for "number", (nodes, 1).
         weights: (edges,) edge weights above 0, or None.
@@ -54,6 +49,8 @@ class Nodes(Data):
         other_ids: the ids of each other node type. The types that have features come first.
         other_features: the features of those types, in the same order and in the form of `features`.
     """
+
+    example = "node"
 
     node_ids: list[str]
     classes: list[str]
@@ -117,16 +114,6 @@ class Nodes(Data):
             blocks.append(_sparse_block(self.other_features.get(node_type), len(ids)))
         return scipy.sparse.csr_array(scipy.sparse.block_diag(blocks, "csr"))
 
-    @property
-    def outputs(self) -> int:
-        """The width of a model's output for each node: the number of classes or labels, or 1 for regression."""
-        return 1 if self.target == "number" else len(self.classes)
-
-    @property
-    def has_classes(self) -> bool:
-        """Whether the task is single-label classification, and not multi-label, regression or link prediction."""
-        return self.target == "class" and self.outputs > 0
-
     def checked(self) -> Self:
         """Return a validated copy whose arrays have the dtypes that training needs.
 
@@ -177,29 +164,6 @@ class Nodes(Data):
             self.weights = self.weights[kept_rows]
         log.info(f"{num_merged:,} edges merged as repeats")
 
-    def _check_targets(self) -> None:
-        """Validate `target`, `values` and `labels`, and convert the labels to int64."""
-        count = len(self.node_ids)
-        require_choice("the dataset's target", self.target, TARGETS)
-        if self.target != "class" and getattr(self.values, "shape", None) != (count, self.outputs):
-            raise InputError(f"the dataset's values must have the shape {count, self.outputs} for {self.target}")
-        self.labels = checked_indices("labels", self.labels, self.outputs, -1).astype(np.int64, copy=False)
-        if len(self.labels) != count:
-            raise InputError(f"the dataset has {len(self.labels):,} labels for {count:,} nodes; -1 stands for none")
-
-    def _check_splits(self) -> None:
-        """Validate that the splits list only labelled nodes, each once, and convert the splits to int64."""
-        count = len(self.node_ids)
-        for split in SPLITS:
-            setattr(self, split, checked_indices(split, getattr(self, split), count).astype(np.int64, copy=False))
-        if self.outputs:  # a graph for link prediction needs no labelled node
-            require_rows(train=self.train)
-        times_listed = np.bincount(np.concatenate([self.train, self.valid, self.test]), minlength=count)
-        faults = {"more than once": times_listed > 1, "with no label": (times_listed > 0) & (self.labels < 0)}
-        for fault, has_fault in faults.items():
-            if has_fault.any():
-                raise InputError(f"the dataset's splits list the node {self.node_ids[has_fault.argmax()]!r} {fault}")
-
     def _check_features(self) -> None:
         """Validate the features of every node type, and convert them to float32."""
         if self.features is not None:
@@ -209,26 +173,10 @@ class Nodes(Data):
             for node_type, features in self.other_features.items()
         }
 
-    def _clip_targets(self) -> None:
-        """Clip the extreme regression targets of the training and validation nodes. Test targets stay as they are."""
-        if self.target != "number" or self.values is None:
-            return
-        nodes = np.concatenate([self.train, self.valid])
-        targets = self.values[nodes, 0]
-        self.values = self.values.copy()
-        self.values[nodes, 0] = clip_and_count(targets, usual_range(targets), "targets")
-
-    def whole(self, scratch: Path | None = None) -> Self:
-        """Return a copy in which the validation and test nodes are training nodes too, to train again on all data.
-
-        Outliers among regression targets are clipped again, over all those nodes. `scratch` is not used.
-        """
-        data = copy.copy(self)
-        data.train = np.concatenate([self.train, self.valid, self.test])
-        data.valid = self.valid[:0]
-        data.test = self.test[:0]
-        data._clip_targets()
-        return data
+    def linked_pairs(self) -> np.ndarray:
+        """Return the sorted (n, 2) pairs of nodes of the type to predict that an edge joins, the lower index first."""
+        pairs = undirected_pairs(self.edges)
+        return pairs[pairs[:, 1] < len(self.node_ids)]  # nodes of other types have the higher indices
 
     def describe(self) -> str:
         """Return the sizes of the graph, of its target and of its splits, as one line for the run's log."""
@@ -239,16 +187,7 @@ class Nodes(Data):
         if len(self.relations) > 1:
             edges += f" of {len(self.relations):,} types"
         features = f"{self.num_features:,} features" if self.num_features else "no features"
-        if self.target == "class":
-            target = f"{self.outputs:,} classes"
-        elif self.target == "labels":
-            target = f"{self.outputs:,} labels"
-        else:
-            target = "a number"
-        return (
-            f"{nodes}, {edges}, {features}, {target}; "
-            f"{len(self.train):,} training, {len(self.valid):,} validation and {len(self.test):,} test nodes"
-        )
+        return f"{nodes}, {edges}, {features}, {self._describe_target_and_splits()}"
 
 
 def _sparse_block(features: Any, num_nodes: int) -> scipy.sparse.csr_array:
@@ -291,6 +230,11 @@ def require_finite_rows(where: str, features: Any, ids: list[str]) -> None:
         if not is_finite.all():
             row = start + int(is_finite.argmin())
             raise InputError(f"{where}: row {row}, for the node {ids[row]!r}, holds NaN or infinity")
+
+
+def undirected_pairs(edges: np.ndarray) -> np.ndarray:
+    """Return the distinct pairs that (n, 2) edges join, sorted and with the lower index first, without self-loops."""
+    return distinct_pairs(np.sort(edges[edges[:, 0] != edges[:, 1]]))
 
 
 def tidy_edges(edges: np.ndarray, symmetric: bool) -> np.ndarray:

@@ -3,35 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gnn_ascend.data.building.graphs.edges import ENDS, read_edges, scaled_weights
+from gnn_ascend.data.building.graphs.example_split import require_shares, split_column, split_examples
+from gnn_ascend.data.building.graphs.given_links import link_split_column, read_negatives, split_as_given
 from gnn_ascend.data.building.graphs.heterogeneous import DEFAULT_EDGE_TYPE
 from gnn_ascend.data.building.graphs.node_features import TableSource
-from gnn_ascend.data.building.graphs.node_table import labelled_nodes_by_split, node_ids, read_node_splits
+from gnn_ascend.data.building.graphs.node_table import node_ids
 from gnn_ascend.data.building.graphs.node_types import NodeTypeSettings
-from gnn_ascend.data.building.graphs.targets import Target, holds_node_names, read_target
+from gnn_ascend.data.building.graphs.targets import Target, holds_node_names, label_types, read_target
+from gnn_ascend.data.building.libraries.one_graph import graph_as_tables
 from gnn_ascend.data.building.relation_files import relation_files, relation_paths
 from gnn_ascend.data.building.relations import node_types_of
+from gnn_ascend.data.folds import Folds
+from gnn_ascend.data.labelled import TARGETS
 from gnn_ascend.data.labels import Labels, numeric_id_types, sort_names
 from gnn_ascend.data.links import LinkShares
-from gnn_ascend.data.nodes import TARGETS, Nodes
+from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Request, cacheable, hashes
-from gnn_ascend.data.splits import stratified
 from gnn_ascend.data.tables import Column, Table, read_table
-from gnn_ascend.errors import InputError, require_choice, require_fraction
+from gnn_ascend.errors import InputError, require_choice
 from gnn_ascend.log import log, printed
 
 
 @cacheable
 @dataclass
-class OwnGraph(LinkShares, NodeTypeSettings):
+class OwnGraph(Folds, LinkShares, NodeTypeSettings):
     """The source behind `dataset=graph`: a user's own tables of edges and nodes, for node or link prediction.
 
-    The base classes have the settings of features, of node types, of held-out links and of the files' format.
+    The base classes have the settings of features, of node types, of held-out links, of folds and of the files' format.
 
     Attributes:
         edges: the table of edges, with a source and a destination in each row. Repeated edges are merged.
@@ -57,6 +61,10 @@ class OwnGraph(LinkShares, NodeTypeSettings):
             add up, and all are scaled to a mean of 1. `null` leaves edges unweighted.
         edge_type: the column of `edges` with each edge's type, by heading or by position from 0, for `model=rgcn`.
             It may have up to 4,096 types.
+        link_split: under `model.objective=links`, the column of `edges` that says `train`, `valid` or `test`, by
+            heading or by position from 0. `null` finds the heading `split`; without it, the split is random.
+        negatives: under `model.objective=links`, a table of unlinked pairs to test the held-out links against. It may
+            have a column `split`. `null` draws them at random.
     """
 
     edges: str | None = None
@@ -74,15 +82,19 @@ class OwnGraph(LinkShares, NodeTypeSettings):
     target: str = "auto"
     weight: int | str | None = None
     edge_type: int | str | None = None
+    link_split: int | str | None = None
+    negatives: str | None = None
 
     def load(self, request: Request) -> Nodes:
         """Read the user's tables, and return the graph with its features, its targets and its split of the nodes.
 
         Args:
             request: gives the task, which must be "classification", the seed of the split, and any tables that were
-                passed in memory in place of files.
+                passed in memory in place of files. Under "graph" it may have a PyG or DGL graph.
         """
         request.require("graph", "classification")
+        if "graph" in request.tables:
+            return self._load_library_graph(request)
         edge_source = request.table("edges", self.edges)
         node_source = request.table("nodes", self.nodes)
         feature_source = request.table("features", self.features)
@@ -90,6 +102,7 @@ class OwnGraph(LinkShares, NodeTypeSettings):
         self._check_settings(request, has_relations=bool(relations))
 
         table = None
+        edge_table = None
         data = _empty_graph()
         if node_source is not None:
             table = self._read_node_table(node_source, request, relations)
@@ -97,7 +110,7 @@ class OwnGraph(LinkShares, NodeTypeSettings):
             data.id_types = numeric_id_types(node=[table.columns["node"]])
             data.recipe["names"] = dict(table.names)
         if edge_source is not None:
-            self._add_edges(data, edge_source, node_source, request, has_relations=bool(relations))
+            edge_table = self._add_edges(data, edge_source, node_source, request, has_relations=bool(relations))
         data.labels = np.full(len(data.node_ids), -1)
 
         if table is not None:
@@ -111,18 +124,49 @@ class OwnGraph(LinkShares, NodeTypeSettings):
         if relations:
             data = self._add_other_node_types(data, table, relations, request)
         self._note_unused(request, data, table, has_relations=bool(relations))
+        if request.links:
+            return self._with_given_links(data, edge_table, request)
         return data
+
+    def _load_library_graph(self, request: Request) -> Nodes:
+        """Load a PyG or DGL graph, by way of the tables that would hold it."""
+        if self._is_given("nodes", request) or self._is_given("edges", request):
+            raise InputError("a PyG or DGL graph has its own nodes and edges, so those cannot be given too")
+        others = dict(request.tables)
+        graph = others.pop("graph")
+        index_split = others.pop("split", None)
+        request.taken.update(("graph", "split"))
+        request.note_unused(["node", "src", "dst"], "on a PyG or DGL graph")
+        converted = graph_as_tables(graph, self.label, self.node_type, index_split, request.links, self.symmetric)
+
+        headings = converted.tables["nodes"].column_names
+        if "label" not in headings and (self.label is not None or not request.links):
+            name = self.label if isinstance(self.label, str) else "y or label"
+            raise InputError(
+                f"tables['graph'] has no attribute {name} for its nodes; set dataset.label to their labels"
+            )
+        split = self.split
+        if split is None and "split_0" in headings and self.folds is None:
+            split = "split_0"
+            log.info("The masks have several splits, and the first is used; dataset.folds=[split_0,split_1] takes more")
+        target = converted.target if self.target == "auto" else self.target
+        node_type = converted.node_type or self.node_type
+        source = replace(
+            self, node=None, src=None, dst=None, label=None, split=split, target=target, node_type=node_type
+        )
+        return source.load(replace(request, tables=converted.tables | others))
 
     def files(self, request: Request) -> list[str | None]:
         """Return the paths that `load` would read, by which the data cache tells whether its copy is current.
 
-        These are `edges`, `nodes` and `features`, each None if it is not set, and then the files of the relations and
-        of the other node types. `request` is not used.
+        These are `edges`, `nodes`, `features` and under link prediction `negatives`, each None if it is not set, and
+        then the files of the relations and of the other node types.
         """
         return [
             self.edges,
             self.nodes,
             self.features,
+            self.negatives if request.links else None,
             *relation_paths(self.relations),
             *self.node_tables.values(),
             *self.node_features.values(),
@@ -141,10 +185,8 @@ class OwnGraph(LinkShares, NodeTypeSettings):
             raise InputError(
                 "set dataset.edges and dataset.nodes to your tables; model.objective=links needs only edges"
             )
-        require_fraction({"dataset.train": self.train, "dataset.valid": self.valid})
         require_choice("dataset.target", self.target, ("auto", *TARGETS))
-        if self.train + self.valid >= 1:
-            raise InputError(f"dataset.train={self.train} and dataset.valid={self.valid} leave no share for testing")
+        require_shares(self.train, self.valid, self._node_folds(request))
 
     def _read_node_table(self, source: TableSource, request: Request, relation_names: Collection[str]) -> Table:
         headings = _earlier_headings(request)
@@ -158,20 +200,23 @@ class OwnGraph(LinkShares, NodeTypeSettings):
                 preferred=headings.get("node", self.node_type),
             ),
             Column("label", "text", self.label, required=not request.links, preferred=headings.get("label")),
-            Column("split", "text", self.split, required=False),
+            split_column(self.split, self._node_folds(request)),
         ]
         return read_table(source, columns, self, others=True)
 
     def _add_edges(
         self, data: Nodes, source: TableSource, node_source: TableSource | None, request: Request, has_relations: bool
-    ) -> None:
-        """Read the edge table into `data`. Without a node table, the edges also decide what the nodes are."""
+    ) -> Table:
+        """Read the edge table into `data`, and return it. Without a node table, the edges decide what the nodes are."""
         headings = _earlier_headings(request)
         columns = [Column(role, heading_or_position=getattr(self, role), preferred=headings.get(role)) for role in ENDS]
         if self.weight is not None:
             columns.append(Column("weight", "number", self.weight))
         if self.edge_type is not None and _takes_types(request):
             columns.append(Column("edge_type", heading_or_position=self.edge_type))
+        if request.links:
+            fold_column = None if request.whole else self.fold_column()
+            columns.append(link_split_column(fold_column or self.link_split))
         known_ids = None if node_source is None else data.node_ids
         edges = read_edges(source, columns, self, known_ids, node_source, self.symmetric)
 
@@ -195,6 +240,7 @@ class OwnGraph(LinkShares, NodeTypeSettings):
             data.edge_types = np.zeros(len(data.edges), np.int32)
         else:
             data.edge_types = None
+        return edges.table
 
     def _add_target_and_split(self, data: Nodes, table: Table, request: Request) -> Target:
         """Read the node table's labels into `data`, split the labelled nodes, and return the target."""
@@ -209,7 +255,11 @@ class OwnGraph(LinkShares, NodeTypeSettings):
         data.labels = target.labels
         data.values = target.values
         if "label" in table.columns:
-            data.train, data.valid, data.test = self._split_nodes(table, target, request)
+            data.id_types |= label_types(table)
+            folds = self._node_folds(request)
+            data.train, data.valid, data.test = split_examples(
+                table, target.labels, self.train, self.valid, folds, request
+            )
         return target
 
     def _drop_unusable_labels(self, table: Table, kind: str) -> None:
@@ -230,26 +280,33 @@ class OwnGraph(LinkShares, NodeTypeSettings):
             del table.columns["label"]
             log.info(f"The column {heading!r} is not used: {problem}")
 
-    def _split_nodes(self, table: Table, target: Target, request: Request) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the labelled training, validation and test nodes, by the table's own split or a stratified one."""
-        splits = read_node_splits(table)
-        if splits is None:
-            train, valid, test = stratified(target.labels, self.train, self.valid, request.random())
+    def _with_given_links(self, data: Nodes, edge_table: Table | None, request: Request) -> Nodes:
+        """Return the graph as `Links` if its split or its negatives are given, and otherwise as it is."""
+        negative_source = request.table("negatives", self.negatives)
+        if edge_table is not None and "split" in edge_table.columns and not isinstance(self.folds, int):
+            request.note_unused(["valid_links", "test_links"], "beside the split that the edge table gives")
+            links = split_as_given(data.checked(), edge_table)
+        elif negative_source is not None:
+            links = self.hold_out(data.checked(), request.random(), request.whole, self)
         else:
-            request.note_unused(["train", "valid"], "beside the split that the node table gives")
-            train, valid, test = labelled_nodes_by_split(splits, target.labels)
-        if not request.links:
-            _require_labelled_nodes(train, "training", table)
-            if not request.whole:
-                _require_labelled_nodes(test, "test", table)
-        return train, valid, test
+            return data
+        links.sources = links.sources | hashes(negative_source)
+        if negative_source is not None and not request.whole:
+            links.negatives = read_negatives(negative_source, links, self)
+        return links
+
+    def _node_folds(self, request: Request) -> Folds:
+        """Return the folds that split the nodes. A refit has none, and under link prediction they split the links."""
+        return Folds() if request.links or request.whole else self
 
     def _note_unused(self, request: Request, data: Nodes, table: Table | None, has_relations: bool) -> None:
         """Tell the request which settings have no effect on this graph and this model."""
+        if not request.links:
+            request.note_unused(["link_split", "negatives"], "without model.objective=links")
         if not _takes_types(request):
             request.note_unused(["edge_type"], "on this model; rgcn takes types")
         if not self._is_given("edges", request):
-            request.note_unused(["src", "dst", "weight", "edge_type"], "without dataset.edges")
+            request.note_unused(["src", "dst", "weight", "edge_type", "link_split"], "without dataset.edges")
         if table is None or "label" not in table.columns:
             request.note_unused(["label", "split", "train", "valid", "unlabelled", "target"], "without labels")
         if not _has_date_column(data.recipe):
@@ -302,15 +359,6 @@ def _rows_to_fit(data: Nodes, request: Request) -> np.ndarray:
     if request.whole:
         return np.concatenate([data.train, data.valid, data.test])
     return data.train
-
-
-def _require_labelled_nodes(nodes: np.ndarray, split_name: str, table: Table) -> None:
-    if len(nodes):
-        return
-    message = f"{table.path}: the split leaves no labelled {split_name} node"
-    if holds_node_names(table.columns["label"]):
-        message += ". Its labels look like names; set dataset.label, or model.objective=links"
-    raise InputError(message)
 
 
 def _has_date_column(recipe: dict[str, Any]) -> bool:

@@ -6,3 +6,5 @@ name: citeseer
 normalise: true
 valid_links: 0.05
 test_links: 0.1
+folds: null
+fold: null

@@ -22,6 +22,10 @@ ignore: []
 unlabelled: null
 valid_links: 0.05
 test_links: 0.1
+link_split: null
+negatives: null
+folds: null
+fold: null
 standardise: true
 edge_type: null
 node_type: null

@@ -6,3 +6,5 @@ name: pubmed
 normalise: true
 valid_links: 0.05
 test_links: 0.1
+folds: null
+fold: null

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gnn_ascend.data.schema import ORDER, TableSchema
 from gnn_ascend.errors import InputError, require_choice
@@ -22,6 +22,7 @@ USUAL_NAMES = {
     "src": "src source from u start node1 head",
     "dst": "dst target to v end node2 tail dest destination",
     "node": "node id vertex",
+    "graph": "graph molecule mol compound",
     "label": "label labels class category target y",
     "split": "split set fold partition",
 }
@@ -92,6 +93,8 @@ class Column:
         preferred: a heading that wins over the usual ones, if the table has it and `heading_or_position` is None.
         schema: how an earlier table was read, such as a run's training data. Its decisions hold for this table too.
         skips_empty: whether a row with an empty id or time in this column is skipped and counted, and not refused.
+        own_name_only: whether, unless the user chose the column, only its role's own name as a heading identifies it.
+            It is then never found by its order in a table with no header.
     """
 
     role: str
@@ -103,6 +106,13 @@ class Column:
     preferred: str | None = None
     schema: TableSchema = TableSchema()
     skips_empty: bool = False
+    own_name_only: bool = False
+
+    def only_if_present(self) -> Column:
+        """Return a copy that a table may lack. A heading that the user chose is preferred, and no longer demanded."""
+        chosen = self.heading_or_position
+        preferred = chosen if isinstance(chosen, str) else self.preferred
+        return replace(self, heading_or_position=None, preferred=preferred, required=False)
 
     @property
     def key(self) -> str:
@@ -111,6 +121,8 @@ class Column:
 
     def _usual_names(self) -> list[str]:
         """Return the normalised headings that identify this column. A role with no entry is known by its own name."""
+        if self.own_name_only:
+            return [normalize_heading(self.role)]
         role_names = USUAL_NAMES.get(self.role, normalize_heading(self.role)).split()
         return [*role_names, *map(normalize_heading, self.aliases)]
 
@@ -259,9 +271,9 @@ def locate_columns(
                 positions[column.role] = default_positions[column.role]
 
     free_positions = [position for position in range(width) if position not in positions.values()]
-    unplaced = [column for column in columns if column.role not in positions]
+    unplaced = [column for column in columns if column.role not in positions and not column.own_name_only]
     # Optional columns are placed by their order only in a table with no header that has exactly the wanted columns.
-    if header or len(free_positions) != len(columns) - len(positions):
+    if header or len(free_positions) != len(unplaced):
         unplaced = [column for column in unplaced if column.required]
     can_place_by_order = (by_order or not header) and len(free_positions) == len(unplaced)
     if unplaced and not can_place_by_order:

@@ -69,6 +69,18 @@ def number_type_name(arrow_type: pa.DataType) -> str | None:
     return None
 
 
+def label_type_name(arrow_type: pa.DataType) -> str | None:
+    """Return Arrow's name for the type of labels that are numbers or booleans, or None for text.
+
+    Lists of labels count as the type of their elements. In lists, floats can only be marks or codes, so as integers.
+    """
+    if hasattr(arrow_type, "value_type") and not pa.types.is_dictionary(arrow_type):
+        return "int64" if label_type_name(arrow_type.value_type) else None
+    if pa.types.is_boolean(getattr(arrow_type, "value_type", arrow_type)):
+        return "bool"
+    return number_type_name(arrow_type)
+
+
 def id_text(value: Any) -> str:
     """Convert an id to the text that a file would hold: 196, 196.0 and " 196" all give "196".
 

@@ -17,7 +17,7 @@ from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.schema import ColumnSchema, TableSchema
 from gnn_ascend.data.tables.cells import read_numbers, to_labels
 from gnn_ascend.data.tables.columns import Column, TextFormat, locate_columns
-from gnn_ascend.data.tables.memory import InMemory, open_memory
+from gnn_ascend.data.tables.memory import InMemory, label_type_name, open_memory
 from gnn_ascend.data.tables.missing import find_missing_words
 from gnn_ascend.data.tables.parquet import PARQUET_NAME, open_parquet
 from gnn_ascend.data.tables.rows import BadCell, RowSource, concatenate_batches
@@ -115,6 +115,8 @@ class Table:
                     raise BadCell(int(np.isnan(values).argmax()), "is empty")
             else:
                 values = to_labels(cells, exact=column.kind == "id", may_be_empty=column.skips_empty)
+                if column.role == "label":
+                    values.type = label_type_name(cells.type)
         self.schema.columns[column.role] = column_schema
         return values
 

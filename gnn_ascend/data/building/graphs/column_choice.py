@@ -114,7 +114,7 @@ def _automatic_kind(table: Table, name: str, earlier_kind: str | None, target: T
     column = table.other_columns[name]
     if earlier_kind is not None:
         kind = earlier_kind
-    elif _is_named_like_label(table, name) or is_row_counter(name, column) or is_split_column(table, name):
+    elif is_named_like_label(table, name) or is_row_counter(name, column) or is_split_column(table, name):
         return "ignore"
     else:
         kind = guess_column_kind(name, column, text_format)
@@ -129,7 +129,7 @@ def _automatic_kind(table: Table, name: str, earlier_kind: str | None, target: T
     return "ignore"
 
 
-def _is_named_like_label(table: Table, name: str) -> bool:
+def is_named_like_label(table: Table, name: str) -> bool:
     """Return whether a heading, such as `label_id` or `class_encoded`, names a copy of the label."""
     stems = (normalize_heading(table.names.get("label", "label")), "label", "class")
     return normalize_heading(name) in [stem + ending for stem in stems for ending in CODE_ENDINGS]

@@ -69,7 +69,7 @@ def read_edges(
         _prefix_bipartite_ids(table, path, ids, node_table)
     if ids is None:
         ids = unite([table.columns[role] for role in ENDS])[0]
-    edges = _node_indices(table, ids, node_table)
+    edges = node_indices(table, ids, node_table)
 
     weights = table.columns.get("weight") if len(edges) else None
     if weights is None:
@@ -129,8 +129,13 @@ def _prefix_bipartite_ids(table: Table, path: object, ids: list[str] | None, nod
     log.info(f"{path} is bipartite, so its nodes are called left:ID and right:ID")
 
 
-def _node_indices(table: Table, ids: list[str], node_table: object) -> np.ndarray:
-    """Return the (rows, 2) positions in `ids` of each row's source and destination."""
+def node_indices(table: Table, ids: list[str], node_table: object) -> np.ndarray:
+    """Return the (rows, 2) positions in `ids` of each row's source and destination, or raise InputError.
+
+    Args:
+        table: a table with the columns "src" and "dst".
+        node_table: what the message about an unknown node calls the place that `ids` come from.
+    """
     ends = [table.columns[role] for role in ENDS]
     edges = np.stack([end.codes_among(ids) for end in ends], 1)
     if edges.min(initial=0) < 0:

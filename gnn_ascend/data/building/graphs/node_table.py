@@ -34,12 +34,17 @@ _SPARE_SPLIT_HEADING = re.compile(
 
 def node_ids(table: Table) -> list[str]:
     """Return the id in each row of a node table, in the table's order. Raises InputError for an id listed twice."""
-    nodes: Labels = table.columns["node"]
+    return ids_in_row_order(table, "node")
+
+
+def ids_in_row_order(table: Table, role: str) -> list[str]:
+    """Return each row's id in the column with that role, such as "graph". Raises InputError for an id listed twice."""
+    nodes: Labels = table.columns[role]
     if len(nodes.names) < len(nodes.codes):
         most_repeated = np.bincount(nodes.codes).argmax()
         first_row, second_row = np.flatnonzero(nodes.codes == most_repeated)[:2]
         raise InputError(
-            f"{table.where(second_row)}: the node {nodes.name_of(second_row)!r} is listed twice, "
+            f"{table.where(second_row)}: the {role} {nodes.name_of(second_row)!r} is listed twice, "
             f"first on {table.unit} {table.lines[first_row]}"
         )
     return [nodes.names[code] for code in nodes.codes.tolist()]

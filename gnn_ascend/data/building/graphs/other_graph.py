@@ -11,9 +11,11 @@ import numpy as np
 
 from gnn_ascend.data.building.graphs.edges import ENDS, Edges, read_edges, scaled_weights
 from gnn_ascend.data.building.graphs.feature_file import apply_array_transform, read_features, require_width
-from gnn_ascend.data.building.graphs.node_table import TEST, labelled_nodes_by_split, node_ids, read_node_splits
+from gnn_ascend.data.building.graphs.node_table import TEST, TRAIN, labelled_nodes_by_split, node_ids, read_node_splits
 from gnn_ascend.data.building.graphs.targets import Target, read_target
 from gnn_ascend.data.building.graphs.transform import transform_columns
+from gnn_ascend.data.building.libraries.graphs import is_library_graph
+from gnn_ascend.data.building.libraries.one_graph import graph_as_tables
 from gnn_ascend.data.labels import Labels, numeric_id_types
 from gnn_ascend.data.nodes import Nodes, row_normalised
 from gnn_ascend.data.tables import Column, InMemory, Table, TextFormat, read_table
@@ -21,11 +23,54 @@ from gnn_ascend.errors import InputError
 from gnn_ascend.log import log
 
 
-def _as_source(name: str, argument: Any) -> Any:
+def as_source(name: str, argument: Any) -> Any:
     """Wrap a table or an array in memory for the readers. A path, or None, stays as it is."""
     if argument is None or isinstance(argument, str | Path):
         return argument
     return InMemory(name, argument)
+
+
+def trained_column(
+    role: str,
+    kind: str,
+    required: bool,
+    headings: Mapping[str, str],
+    settings: Mapping[str, Any],
+    chosen_columns: Mapping[str, str | int],
+) -> Column:
+    """Describe a column of a new table to the reader: the one that the user chose, or else the one that training used.
+
+    Args:
+        role, kind, required: as in `Column`.
+        headings: the heading that each role had in training.
+        settings: the run's settings under `dataset`.
+        chosen_columns: the heading or position that the user chose for a role in the new table.
+    """
+    trained_heading = headings.get(role)
+    trained_setting = settings.get(role)  # a heading, a position or None
+
+    # A position holds for the new table only if the training table had no header to go by.
+    was_headless = isinstance(trained_setting, int) and trained_heading == f"column {trained_setting}"
+    chosen = chosen_columns.get(role, trained_setting if was_headless and required else None)
+    if not trained_heading:
+        trained_heading = trained_setting if isinstance(trained_setting, str) else None
+    return Column(role, kind, chosen, f"columns.{role}", required, preferred=trained_heading)
+
+
+def _has_training_labels(table: Table) -> bool:
+    """Return whether a node table has a split, and a filled label in one of its training rows."""
+    splits = read_node_splits(table)
+    labels: Labels = table.columns["label"]
+    return splits is not None and bool((labels.codes[splits == TRAIN] != labels.find("")).any())
+
+
+def warn_of_new_classes(target: Target, trained_classes: list[str]) -> None:
+    """Warn if a new table's target has classes beyond those of training, which no prediction can get right."""
+    new_classes = target.classes[len(trained_classes) :]
+    if new_classes:
+        log.warning(
+            f"{len(new_classes):,} labels, such as {new_classes[0]!r}, were not in training, and count as missed"
+        )
 
 
 @dataclass(frozen=True)
@@ -42,6 +87,7 @@ class OtherGraphReader:
             holds, such as {"node": "id"}.
         form: the settings for reading text, such as the separator, the header and the encoding.
         ordered: whether the model depends on the order of a node's neighbours, as an LSTM aggregator does.
+        propagates: whether the run propagates the labels of training nodes, so that predictions need those too.
     """
 
     trained: Nodes
@@ -49,12 +95,13 @@ class OtherGraphReader:
     chosen_columns: Mapping[str, str | int]
     form: TextFormat
     ordered: bool
+    propagates: bool = False
 
     def read(self, nodes: Any, edges: Any, features: Any, labelled: bool) -> Nodes:
         """Read a new graph, with features and targets in the form that the trained model expects.
 
         Args:
-            nodes: the node table, as a path or in memory.
+            nodes: the node table, as a path or in memory; or a PyG or DGL graph, in the place of all three.
             edges: the edge table, as a path or in memory. With None, the graph has no edges.
             features: a (nodes, width) array or its path, if the run took its features from an array. Otherwise None.
             labelled: whether to read labels, for evaluation. The test nodes are then those of the table's own split,
@@ -63,9 +110,14 @@ class OtherGraphReader:
         Raises:
             InputError: if the run cannot be applied to another graph, or the tables lack something that it needs.
         """
-        nodes = _as_source("nodes", nodes)
-        edges = _as_source("edges", edges)
-        features = _as_source("features", features)
+        if is_library_graph(nodes):
+            if edges is not None or features is not None:
+                raise InputError("a PyG or DGL graph has its own edges and features, so those cannot be given too")
+            tables = graph_as_tables(nodes, self.settings.get("label"), None, None, links=False, symmetric=True).tables
+            nodes, edges, features = (tables.get(key) for key in ("nodes", "edges", "features"))
+        nodes = as_source("nodes", nodes)
+        edges = as_source("edges", edges)
+        features = as_source("features", features)
         self._require_applicable(nodes, features)
 
         table = self._read_node_table(nodes, labelled)
@@ -126,15 +178,8 @@ class OtherGraphReader:
 
     def _column(self, role: str, kind: str = "id", required: bool = True) -> Column:
         """Describe a column to the reader: the one that the user chose, or else the one that training used."""
-        trained_heading = self.trained.recipe.get("names", {}).get(role)
-        trained_setting = self.settings.get(role)  # a heading, a position or None
-
-        # A position holds for the new table only if the training table had no header to go by.
-        was_headless = isinstance(trained_setting, int) and trained_heading == f"column {trained_setting}"
-        chosen = self.chosen_columns.get(role, trained_setting if was_headless and required else None)
-        if not trained_heading:
-            trained_heading = trained_setting if isinstance(trained_setting, str) else None
-        return Column(role, kind, chosen, f"columns.{role}", required, preferred=trained_heading)
+        headings = self.trained.recipe.get("names", {})
+        return trained_column(role, kind, required, headings, self.settings, self.chosen_columns)
 
     def _read_node_table(self, nodes: Any, labelled: bool) -> Table:
         columns = [
@@ -160,18 +205,14 @@ class OtherGraphReader:
     def _read_target_and_splits(self, table: Table, num_nodes: int, labelled: bool) -> tuple[Target, np.ndarray]:
         """Return the nodes' targets, and each node's split. Unless the table gives a split, all nodes are tested."""
         all_test = np.full(num_nodes, TEST)
-        if not labelled or "label" not in table.columns:
+        if "label" not in table.columns or not (labelled or (self.propagates and _has_training_labels(table))):
             return Target(self.trained.target, self.trained.classes, np.full(num_nodes, -1)), all_test
 
         unlabelled = self.settings.get("unlabelled")
         if unlabelled:
             unlabelled = [str(label) for label in unlabelled]
         target = read_target(table, self.trained.target, unlabelled, self.form.decimal, self.trained.classes)
-        new_classes = target.classes[len(self.trained.classes) :]
-        if new_classes:
-            log.warning(
-                f"{len(new_classes):,} labels, such as {new_classes[0]!r}, were not in training, and count as missed"
-            )
+        warn_of_new_classes(target, self.trained.classes)
         splits = read_node_splits(table)
         return target, all_test if splits is None else splits
 

@@ -1,4 +1,4 @@
-"""Read the column to predict from a node table: one class, several labels, or a number for each node."""
+"""Read the column to predict from a table of nodes or of graphs: one class, several labels, or a number for each."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from gnn_ascend.data.building.graphs.column_kinds import (
     split_list_cell,
 )
 from gnn_ascend.data.building.graphs.vectors import VECTOR_SAMPLE, VECTOR_SEPARATOR, are_vectors
+from gnn_ascend.data.labelled import UNKNOWN
 from gnn_ascend.data.labels import Labels, sort_names
 from gnn_ascend.data.tables import Table
 from gnn_ascend.data.tables.cells import is_number, to_numbers
@@ -28,6 +29,8 @@ from gnn_ascend.log import log
 # Cells that may mean "this node has no label", if `dataset.unlabelled` does not say.
 NO_LABEL = ("na", "n/a", "nan", "null", "none", "unknown", "unlabelled", "unlabeled", "?", "-1")
 MULTI_HOT_VALUES = {"0": 0, "0.": 0, "0.0": 0, "false": 0, "1": 1, "1.": 1, "1.0": 1, "true": 1}
+# The entries of a graph's vector of labels that mean "not measured". -1 is none of them: it often stands for false.
+GAPS = ("", "na", "nan", "null", "none", "?")
 MAX_LABEL_CELLS = 2**31  # nodes times labels, since a multi-label target is a dense matrix
 MAX_LOGGED_CLASSES = 20
 
@@ -55,6 +58,22 @@ class Target(NamedTuple):
     def unlabelled(cls, num_nodes: int) -> Target:
         """Return the target of a graph in which no node has a label."""
         return cls("class", [], np.full(num_nodes, -1))
+
+    @classmethod
+    def multi_label(cls, classes: list[str], values: np.ndarray) -> Target:
+        """Return the target for (examples, classes) values of 0, 1 and `UNKNOWN`. An unknown row is unlabelled."""
+        return cls("labels", classes, np.where((values == UNKNOWN).all(1), -1, 0), values)
+
+
+def example_of(table: Table) -> str:
+    """Return what a row of a table with labels stands for: "node" or "graph"."""
+    return "node" if "node" in table.columns else "graph"
+
+
+def label_types(table: Table) -> dict[str, str]:
+    """Return {"label": Arrow's name for the type of the table's labels}, or {} if they are text or absent."""
+    column = table.columns.get("label")
+    return {"label": column.type} if column is not None and column.type else {}
 
 
 def read_target(
@@ -88,7 +107,9 @@ def read_target(
     no_label = {_without_zero_decimals(cell) for cell in unlabelled}
     cells = [cell for cell in column.names if cell and _without_zero_decimals(cell) not in no_label]
     if not cells:
-        raise InputError(f"{table.path} has no labelled node: its column {table.names['label']!r} is empty")
+        raise InputError(
+            f"{table.path} has no labelled {example_of(table)}: its column {table.names['label']!r} is empty"
+        )
 
     # Each node's index in `cells`, or -1. A lookup table therefore ends with an entry for the unlabelled nodes.
     codes = column.codes_among(cells).astype(np.int64)
@@ -97,7 +118,9 @@ def read_target(
     nodes_per_cell = counts[1:]
 
     if kind in ("auto", "labels"):
-        multi_hot = _parse_multi_hot(table, cells)
+        multi_hot = _parse_with_gaps(cells) if example_of(table) == "graph" else None
+        if multi_hot is None:
+            multi_hot = _parse_multi_hot(table, cells)
         if multi_hot is not None:
             return _multi_hot_target(table, multi_hot, codes, trained_classes)
     if kind == "auto":
@@ -111,7 +134,7 @@ def read_target(
     if kind != "class":
         return _multi_label_target(table, classes, indices_by_cell, codes)
     if trained_classes is None:
-        _log_class_sizes(classes, nodes_per_cell, num_unlabelled)
+        _log_class_sizes(classes, nodes_per_cell, num_unlabelled, example_of(table))
     class_by_cell = [indices[0] for indices in indices_by_cell]
     return Target("class", classes, np.array([*class_by_cell, -1])[codes])
 
@@ -144,7 +167,7 @@ def _guess_unlabelled(table: Table, kind: str, trained_classes: list[str] | None
         return []
     if not labels_are_numbers and trained_classes is None:
         raise InputError(
-            f"{table.path}: the label {candidates[0]!r} could be a class, or mean that a node has none. "
+            f"{table.path}: the label {candidates[0]!r} could be a class, or mean that a {example_of(table)} has none. "
             f'Set dataset.unlabelled="{candidates}" for none, or dataset.unlabelled="[]" for a class'
         )
     log.warning(f'the labels {candidates} are taken for none; if they are classes, set dataset.unlabelled="[]"')
@@ -185,6 +208,17 @@ def _guess_target_kind(table: Table, cells: list[str], nodes_per_cell: np.ndarra
         f"{table.path}: the {len(cells):,} values of {table.names['label']!r}, such as {cells[-1]!r}, could be classes "
         "or quantities; set dataset.target=class or number"
     )
+
+
+def _parse_with_gaps(cells: list[str]) -> np.ndarray | None:
+    """Return cells such as `[0, nan, 1]` or `0||1` as (cells, labels) of 0, 1 and `UNKNOWN`; None if none has a gap."""
+    meanings = MULTI_HOT_VALUES | dict.fromkeys(GAPS, UNKNOWN)
+    vectors = [re.split(r"\s*[,;|]\s*|\s+", cell.strip("[](){} ").lower()) for cell in cells]
+    entries = {entry for vector in vectors for entry in vector}
+    lengths = set(map(len, vectors))
+    if len(lengths) > 1 or lengths == {1} or entries.isdisjoint(GAPS) or not entries <= set(meanings):
+        return None
+    return np.array([[meanings[entry] for entry in vector] for vector in vectors], np.int8)
 
 
 def _parse_multi_hot(table: Table, cells: list[str]) -> np.ndarray | None:
@@ -228,7 +262,8 @@ def _multi_hot_target(
         )
     log.info(f"The target is a vector of {len(classes):,} labels; unlabelled {np.count_nonzero(codes < 0):,}")
     with_unlabelled = np.vstack([multi_hot, np.zeros_like(multi_hot[:1])])
-    return Target("labels", classes, codes.clip(max=0), with_unlabelled[codes])
+    target = Target.multi_label(classes, with_unlabelled[codes])
+    return target._replace(labels=np.minimum(target.labels, codes))
 
 
 def _regression_target(table: Table, cells: list[str], codes: np.ndarray, decimal: str | None) -> Target:
@@ -238,7 +273,8 @@ def _regression_target(table: Table, cells: list[str], codes: np.ndarray, decima
         column = pa.chunked_array([with_unlabelled.take(codes % len(with_unlabelled))])  # Arrow has no index -1
         values = to_numbers(column, decimal, NO_NUMBER)
     if np.isnan(values).all():
-        raise InputError(f"{table.path} has no labelled node: its column {table.names['label']!r} has no number")
+        heading = table.names["label"]
+        raise InputError(f"{table.path} has no labelled {example_of(table)}: its column {heading!r} has no number")
     log.info(f"The target is a number, from {np.nanmin(values):g} to {np.nanmax(values):g}")
     return Target("number", [], np.where(np.isnan(values), -1, 0), np.nan_to_num(values)[:, None])
 
@@ -272,16 +308,17 @@ def _multi_label_target(
     multi_hot = np.zeros((len(indices_by_cell) + 1, len(classes)), np.uint8)  # the last row is for unlabelled nodes
     for row, indices in enumerate(indices_by_cell):
         multi_hot[row, indices] = 1
-    log.info(f"The target is {len(classes):,} labels, several to a node; unlabelled {np.count_nonzero(codes < 0):,}")
+    num_unlabelled = np.count_nonzero(codes < 0)
+    log.info(f"The target is {len(classes):,} labels, several to a {example_of(table)}; unlabelled {num_unlabelled:,}")
     return Target("labels", classes, codes.clip(max=0), multi_hot[codes])
 
 
-def _log_class_sizes(classes: list[str], nodes_per_class: np.ndarray, num_unlabelled: int) -> None:
+def _log_class_sizes(classes: list[str], nodes_per_class: np.ndarray, num_unlabelled: int, example: str) -> None:
     shown = zip(classes[:MAX_LOGGED_CLASSES], nodes_per_class, strict=False)
     listing = ", ".join(f"{name!r} {count:,}" for name, count in shown)
     if len(classes) > MAX_LOGGED_CLASSES:
         listing += ", ..."
-    log.info(f"Nodes by class: {listing}; unlabelled {num_unlabelled:,}")
+    log.info(f"{example.capitalize()}s by class: {listing}; unlabelled {num_unlabelled:,}")
     if len(classes) == 1:
         log.warning("there is only one class, so every prediction is right")
 
