@@ -30,3 +30,14 @@ recipes:
     patience: 100
     heads: 8
     attention_dropout: 0.6
+  graphs:
+    residual: true
+    norm: batch
+    dim: 8
+    dropout: 0.0
+    input_dropout: 0.0
+    lr: 0.01
+    weight_decay: 0.0
+    patience: 50
+    heads: 4
+    attention_dropout: 0.0

@@ -24,3 +24,12 @@ recipes:
     lr: 0.01
     weight_decay: 0.0
     patience: 50
+  graphs:
+    residual: true
+    norm: batch
+    dim: 32
+    dropout: 0.0
+    input_dropout: 0.0
+    lr: 0.01
+    weight_decay: 0.0
+    patience: 50

@@ -26,6 +26,7 @@ from ops_ascend import Graph
 WIDE_FEATURES = 256  # with more features than this, the default input dropout is WIDE_DROPOUT
 WIDE_DROPOUT = 0.6
 PLAIN_LAYERS = 2  # the default depth without skip connections, which deeper models need
+GRAPH_LAYERS = 3  # the default depth with skip connections, for predictions about whole graphs
 # The memory of a training step, in copies of a layer's output, as measured on a CPU.
 PLAIN_COPIES = 3  # what a plain layer keeps for the backward pass
 RESIDUAL_COPIES = 5  # what a residual layer keeps
@@ -37,7 +38,8 @@ class NodeArguments(NamedTuple):
 
     Attributes:
         num_features: the width of the nodes' features, or 0 if the data has none.
-        num_classes: the number of classes or labels; 1 for regression, and 0 for link prediction.
+        num_classes: the number of classes or labels; 1 for regression, and 0 for link prediction. For whole graphs it
+            is the width of the node vectors that the readout pools.
     """
 
     num_nodes: int
@@ -59,22 +61,28 @@ class NodeModel(Model):
       link prediction.
     - "types": it takes a heterogeneous graph, whose sizes are in `model_data.node_types`.
     - "edge weights": its layers use the weights of a `Weighted` graph.
+    - "edge features": on whole graphs, its layers get an `Attributed` graph if the edges have features. Their width is
+      `model_data.num_edge_features`.
     - "sparse features": it takes `SparseRows` as input features. With "prefers sparse features" it gets them even
       where mostly empty features are stored dense.
+    - "merged nodes": without dropout, a node's vector follows from its features and its incoming messages alone. A CPU
+      then trains on whole graphs with one row for all the nodes that are equal.
     - "layerwise": its `forward` only applies the layers in turn, so a large graph can be inferred a layer at a time.
     - "blocks": blocks with all neighbours give what the whole graph does.
 
-    A subclass that overrides a method on which "sparse features" or "layerwise" depends must list the word again.
+    A subclass that overrides a method on which "sparse features", "merged nodes" or "layerwise" depends must list the
+    word again.
 
     Args:
         dim: the width of the hidden layers.
         layers: the number of graph layers, from 1 to 1000. In a config, null means one for each of `fanouts` if those
             are set. Otherwise it means 2, or with `residual` the class's `residual_layers`: 8 in GCN, GAT and
-            GraphSAGE, and 3 in R-GCN.
+            GraphSAGE, and 3 in GINE and R-GCN. On whole graphs every class gets 3.
         dropout: the share of the hidden values that a training step drops, from 0 to below 1.
         input_dropout: the share of the input features that a training step drops, from 0 to below 1. None is 0.6 if
             nodes have more than 256 features, and otherwise 0.
         objective: "labels" predicts the nodes' target. "links" learns vectors that give an edge's ends a high cosine.
+            "graphs" predicts a target for each whole graph, and is the default with `dataset=graphs`.
         link_negatives: with `objective=links`, the number of random negative nodes for each edge, from 1 to 1000.
         link_temperature: with `objective=links`, what the loss divides cosines by; above 0.
         residual: whether each layer's input is added to its output (a skip connection).
@@ -103,7 +111,7 @@ class NodeModel(Model):
         """Return {"layers": count} if `settings`, the keys under `model`, leave `layers` null, and otherwise {}.
 
         The count is the length of `fanouts` if that is set. Otherwise it is 2, or with `residual` the class's
-        `residual_layers`.
+        `residual_layers`, or 3 for whole graphs.
         """
         if "layers" not in settings or settings["layers"] is not None:
             return {}
@@ -111,7 +119,9 @@ class NodeModel(Model):
         if fanouts is not None:
             # The settings' types are not checked yet, so `fanouts` may be no list.
             return {"layers": len(fanouts) if isinstance(fanouts, list) else 1}
-        return {"layers": cls.residual_layers if settings.get("residual") else PLAIN_LAYERS}
+        if not settings.get("residual"):
+            return {"layers": PLAIN_LAYERS}
+        return {"layers": GRAPH_LAYERS if settings.get("objective") == "graphs" else cls.residual_layers}
 
     def __init__(
         self,
@@ -133,7 +143,7 @@ class NodeModel(Model):
         if input_dropout is None:
             input_dropout = WIDE_DROPOUT if num_features > WIDE_FEATURES else 0.0
         require_choice("model.norm", norm, NORMS)
-        require_choice("model.objective", objective, ("labels", "links"))
+        require_choice("model.objective", objective, ("labels", "links", "graphs"))
         require_positive({"model.link_negatives": link_negatives, "model.link_temperature": link_temperature})
         require_at_most(1000, {"model.layers": layers, "model.link_negatives": link_negatives})
         require_at_least(1, {"model.dim": dim, "model.layers": layers})
@@ -143,7 +153,8 @@ class NodeModel(Model):
         self.link_temperature = link_temperature
         self.embedding = None if num_features else nn.Embedding(num_nodes, dim)
         input_width = num_features if num_features else dim  # without features, the inputs are learned embeddings
-        output_width = num_classes if num_classes else dim  # without classes, the outputs are vectors for links
+        gives_vectors = objective == "graphs" or not num_classes  # to be pooled, or to be compared for links
+        output_width = dim if gives_vectors else num_classes
         self.widths = [input_width] + [dim] * (layers - 1) + [output_width]
         self.dropouts = [input_dropout] + [dropout] * (layers - 1)
         self.layers = nn.ModuleList()
@@ -179,10 +190,16 @@ class NodeModel(Model):
         if entry:
             layers[0].entry = nn.Linear(self.widths[0], dim)
             layers[0].input_dropout = self.dropouts[0]
-        head = nn.Linear(dim, self.widths[-1])
-        head.weight.detach().div_(len(layers))  # each layer adds to its input, and the first outputs should be small
-        layers[-1].head = head
+        if self.objective != "graphs":  # there the head comes after the readout
+            head = nn.Linear(dim, self.widths[-1])
+            head.weight.detach().div_(len(layers))  # each layer adds to its input, and first outputs should be small
+            layers[-1].head = head
         self.layers.extend(layers)
+
+    def require_layers(self) -> None:
+        """Raise InputError if the constructor has left `self.layers` empty, although `forward` applies them."""
+        if not self.layers and self.is_layerwise():
+            raise InputError(f"{type(self).__name__} must fill self.layers in its constructor")
 
     def set_fanouts(self, fanouts: list[int] | None) -> None:
         """Set how many neighbours training samples in each layer, where -1 is all. None trains on the whole graph."""
@@ -271,6 +288,11 @@ class NodeModel(Model):
         if is_projected_first and not self.overrides(NodeModel, *methods):
             return True
         return self._still_uses("sparse features", "__init__", *methods)
+
+    def merges_equal_nodes(self) -> bool:
+        """Return whether nodes with equal features and neighbourhoods get equal vectors, so one may stand for all."""
+        is_deterministic = not any(self.dropouts) and not self._hidden_dropout
+        return is_deterministic and self._still_uses("merged nodes", "__init__", "inputs", "forward", "apply_layer")
 
     def is_layerwise(self) -> bool:
         """Return whether inference may compute one layer at a time for all nodes, without calling `forward`."""

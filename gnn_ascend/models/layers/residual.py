@@ -10,10 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnn_ascend.models.layers.dropout import dropout
-from gnn_ascend.models.layers.inputs import Features, apply_linear, destination_rows
+from gnn_ascend.models.layers.inputs import Features, apply_linear, destination_rows, multiplicities_of
 from ops_ascend import Graph
 
 MOMENTUM = 0.25  # of the running statistics; above torch's 0.1, since an epoch on the whole graph is only one step
+EPSILON = 1e-5  # is added to a variance, as by default in torch
 
 
 class BatchNorm(nn.Module):
@@ -33,6 +34,19 @@ class BatchNorm(nn.Module):
         """Normalise (nodes, width) features. Evaluation, and a batch of one node, use the running statistics."""
         uses_batch = self.training and len(x) > 1
         return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, uses_batch, MOMENTUM)
+
+    def forward_merged(self, x: Tensor, multiplicities: Tensor) -> Tensor:
+        """Return what `forward` would give for a batch in which each row occurs as often as `multiplicities` says."""
+        count = float(multiplicities.sum())
+        if not self.training or count < 2:
+            return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias)
+        shares = multiplicities / count
+        mean = shares @ x
+        centred = x - mean
+        variance = shares @ (centred * centred)
+        self.running_mean.lerp_(mean.detach(), MOMENTUM)
+        self.running_var.lerp_(variance.detach() * (count / (count - 1)), MOMENTUM)  # unbiased, as in torch
+        return torch.addcmul(self.bias, centred, self.weight * (variance + EPSILON).rsqrt())
 
 
 NORMS: dict[str, type[nn.Module]] = {"none": nn.Identity, "batch": BatchNorm, "layer": nn.LayerNorm}
@@ -86,7 +100,12 @@ class ResidualLayer(nn.Module):
         x = destination_rows(g, x)
         if self.own is not None:
             update = torch.addmm(update, x, self.own.weight.T)
-        update = self._apply_dropout(F.relu(self.norm(update)), self.dropout)
+        multiplicities = multiplicities_of(g)
+        if multiplicities is not None and isinstance(self.norm, BatchNorm):
+            update = self.norm.forward_merged(update, multiplicities)
+        else:
+            update = self.norm(update)
+        update = self._apply_dropout(F.relu(update), self.dropout)
         x = x + update if self.residual else update
         if self.head is not None:
             x = self.head(self._apply_dropout(x, self.dropout))
