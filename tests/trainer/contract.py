@@ -6,6 +6,7 @@ from tests.trainer.outside import model, source
 
 NODES = ["dataset.users=24", "dataset.edges=60", "model.dropout=0", "model.dim=8", "model.layers=2"]
 PAIRS = ["dataset.users=12", "dataset.items=12", "dataset.edges=70", "eval.ks=[3]"]
+GRAPHS = ["dataset=graphs", "dataset._target_=tests.trainer.molecules.Molecules", "model.dim=8", "model.layers=2"]
 PLAIN = ["model.residual=false", "model.norm=none"]
 SAMPLED = [*NODES, "model=graphsage", "model.fanouts=[2,2]"]
 TIMING = ["model.transitions=1", "model.recency=0.5", "model.trend=0.1", "dataset.items=20"]
@@ -44,6 +45,17 @@ MODELS = {
         "+dataset.target=labels",
     ],
     "a number, on rich tables": [*NODES, "model=gcn", source("Rich"), "+dataset.target=number"],
+    "gine": [*GRAPHS, "model=gine", "train.batch_size=6"],
+    "gine on nodes": [*NODES, "model=gine", source("Rich")],
+    "gcn on graphs, a number": [*GRAPHS, "model=gcn", "dataset.target=number", "model.readout=mean+max"],
+    "gat on graphs, labels": [*GRAPHS, "model=gat", "model.heads=2", "dataset.target=labels"],
+    "outside model on bare graphs": [
+        *GRAPHS,
+        "model=gin",
+        "model._target_=examples.gin.GIN",
+        "model.dropout=0",
+        "+dataset.bare=true",
+    ],
     "outside ranking": [*PAIRS, "model=one_hop", "model._target_=examples.one_hop.OneHop"],
     "outside scorer": [*PAIRS, "model=shared_users", "model._target_=examples.shared_users.SharedUsers"],
     "outside sequences": [*PAIRS, "model=next_item", "model._target_=examples.next_item.NextItem", "model.dim=8"],

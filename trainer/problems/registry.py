@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from gnn_ascend.errors import InputError
 from trainer.config.settings import Config
+from trainer.problems.graphs.problem import WholeGraphProblem
 from trainer.problems.links.problem import LinkProblem
 from trainer.problems.nodes.problem import NodeProblem
 from trainer.problems.problem import Problem
@@ -42,5 +43,5 @@ def problem_of(config: Config) -> Problem:
     )
 
 
-for _shipped in (NodeProblem, LinkProblem, RatingProblem, RankingProblem):
+for _shipped in (NodeProblem, LinkProblem, WholeGraphProblem, RatingProblem, RankingProblem):
     register(_shipped)

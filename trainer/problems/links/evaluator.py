@@ -68,15 +68,25 @@ def _dot_products(vectors: Tensor, pairs: np.ndarray) -> np.ndarray:
     return ops.gsddmm(graph, "dot", vectors, vectors).view(-1).cpu().numpy()
 
 
+def hits_at(k: int, link_scores: np.ndarray, negative_scores: np.ndarray) -> float:
+    """Return Hits@K as OGB defines it: the share of the links that score strictly above the k-th best negative.
+
+    With fewer than k negatives, every link is a hit.
+    """
+    if len(negative_scores) < k:
+        return 1.0
+    return float(np.mean(link_scores > np.partition(negative_scores, -k)[-k]))
+
+
 class LinkEvaluator(GraphEvaluator[Links]):
-    """Measures link prediction: the AUC and MRR of held-out links against random pairs, scored by cosine."""
+    """Measures link prediction: the AUC, MRR and Hits@K of held-out links against unlinked pairs, scored by cosine."""
 
     baseline_name = "Adamic-Adar"
 
     @staticmethod
     def monitorable(ks: Sequence[int]) -> list[str]:
-        """Return the names of the validation metrics, "auc" (the default) and "mrr". `ks` is not used."""
-        return ["auc", "mrr"]
+        """Return the names of the validation metrics, "auc" (the default), "mrr", and "hits@K" for each K in `ks`."""
+        return ["auc", "mrr", *(f"hits@{k}" for k in ks)]
 
     def unit_vectors(self) -> Tensor:
         """Return the model's output for every node, scaled to length 1, as (nodes, dim) on the device."""
@@ -95,35 +105,46 @@ class LinkEvaluator(GraphEvaluator[Links]):
             "test": _draw_evaluation_pairs(data.test, all_links, len(data.node_ids), seed=1),
         }
 
-    def _link_metrics(self, split: str, score: Callable[[np.ndarray], np.ndarray]) -> dict[str, float]:
-        """Return the AUC and the MRR of a function that scores (pairs, 2) pairs. In both, a tie counts as half."""
+    def _link_metrics(
+        self, split: str, score: Callable[[np.ndarray], np.ndarray], ks: Sequence[int]
+    ) -> dict[str, float]:
+        """Return the AUC, the MRR and each Hits@K of a function that scores (pairs, 2) pairs.
+
+        In the first two, a tie counts as half. If the data has negatives of its own, the AUC and Hits@K compare all of
+        the split's links with those.
+        """
         from sklearn.metrics import roc_auc_score
 
         links, negatives, is_usable = self._pairs_by_split[split]
         num_links = len(links)
         link_scores, negative_scores = np.split(score(np.concatenate([links, negatives])), [num_links])
 
+        auc_links = link_scores
         auc_negatives = negative_scores[:num_links][is_usable[:num_links]]
+        if self.data.negatives:
+            auc_links = score(getattr(self.data, split))
+            auc_negatives = score(self.data.negatives[split])
         if not len(auc_negatives):
             raise InputError("nearly all pairs of nodes are linked, so there is none to tell links from")
-        is_link = np.arange(num_links + len(auc_negatives)) < num_links
-        auc = roc_auc_score(is_link, np.concatenate([link_scores, auc_negatives]))
+        is_link = np.arange(len(auc_links) + len(auc_negatives)) < len(auc_links)
+        auc = roc_auc_score(is_link, np.concatenate([auc_links, auc_negatives]))
 
         mrr_negatives = np.where(is_usable, negative_scores, -np.inf)[num_links:].reshape(-1, MRR_NEGATIVES)
         mrr_links = link_scores[:MAX_MRR_LINKS, None]
         num_above = (mrr_negatives > mrr_links).sum(1)
         num_above_or_tied = (mrr_negatives >= mrr_links).sum(1)
         ranks = 1 + (num_above + num_above_or_tied) / 2
-        return {"auc": float(auc), "mrr": float(np.mean(1 / ranks))}
+        hits = {f"hits@{k}": hits_at(k, auc_links, auc_negatives) for k in ks}
+        return {"auc": float(auc), "mrr": float(np.mean(1 / ranks))} | hits
 
     def measure(self, split: str, settings: Eval) -> Evaluation:
-        """Return the "auc" and "mrr" of the links of the split "valid" or "test", against random unlinked pairs.
+        """Return the "auc", the "mrr" and each "hits@K" of the links of the split "valid" or "test".
 
         If nodes have classes, the test split adds "probe_accuracy": that of a logistic regression from the nodes'
-        vectors to their classes. `settings` is not used.
+        vectors to their classes.
         """
         vectors = self.unit_vectors()
-        metrics = self._link_metrics(split, lambda pairs: _dot_products(vectors, pairs))
+        metrics = self._link_metrics(split, lambda pairs: _dot_products(vectors, pairs), settings.ks)
         if split == "test":
             metrics |= self._linear_probe(vectors.cpu().numpy())
         return Evaluation(metrics)
@@ -141,7 +162,7 @@ class LinkEvaluator(GraphEvaluator[Links]):
         return {"probe_accuracy": float(probe.score(vectors[test_nodes], labels[test_nodes]))}
 
     def baseline(self, settings: Eval) -> dict[str, float]:
-        """Return the test AUC and MRR of Adamic-Adar: Σ 1 / log(degree) over a pair's common training neighbours."""
+        """Return the test metrics of Adamic-Adar: Σ 1 / log(degree) over a pair's common training neighbours."""
         num_nodes = len(self.data.node_ids)
         ends = np.concatenate([self.data.train, self.data.train[:, ::-1]]).T
         adjacency = scipy.sparse.csr_array((np.ones(ends.shape[1], np.float32), ends), (num_nodes, num_nodes))
@@ -155,7 +176,7 @@ class LinkEvaluator(GraphEvaluator[Links]):
                 scores.append(common_neighbours @ neighbour_weights)
             return np.concatenate(scores)
 
-        return self._link_metrics("test", adamic_adar)
+        return self._link_metrics("test", adamic_adar, settings.ks)
 
     def embeddings(self) -> dict[str, tuple[list[str], Tensor]]:
         """Return, under "node", the nodes' ids and their (nodes, dim) vectors of length 1."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from typing import Any
 
+from gnn_ascend.data.folds import Folds
 from gnn_ascend.data.links import Links, LinkShares
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Request, Source
@@ -36,14 +37,20 @@ class LinkProblem(GraphProblem):
         return {"links": True}
 
     def prepare(self, data: Nodes, source: Source, request: Request) -> Links:
-        """Return the graph with its links split at random into training, validation and test links.
+        """Return the graph with its links split into training, validation and test, unless the source has done that.
 
         Args:
             source: the dataset source. Its `valid_links` and `test_links`, if it has them, are the shares to hold out.
             request: gives the random generator, and says whether all links are to train, as in a refit.
         """
+        graph = super().prepare(data, source, request)
+        if isinstance(graph, Links):
+            return graph
+        folds = source if isinstance(source, Folds) else None
+        if folds and folds.num_folds():
+            request.note_unused(["test_links"], "beside dataset.folds")
         shares = source if isinstance(source, LinkShares) else LinkShares()
-        return shares.hold_out(super().prepare(data, source, request), request.random(), request.whole)
+        return shares.hold_out(graph, request.random(), request.whole, folds)
 
     def _evaluator(self, model: NodeModel, data: Links, world: World) -> LinkEvaluator:
         return LinkEvaluator(GraphInputs(model, data, world, self.config.train.on_device, data.message_edge_mask()))

@@ -62,6 +62,12 @@ class LinkTask(GraphTask[Links, LinkBatch]):
             self.visible = self.data.message_edge_mask()
             self.edges_of_link = self._match_edges(self.data.edges)
 
+    def unused_settings(self) -> dict[str, str]:
+        """Map each setting that has no effect to the reason. `eval.ks` is none of them: it gives the K of Hits@K."""
+        reasons = super().unused_settings()
+        del reasons["eval.ks"]
+        return reasons | dict.fromkeys(("model.label_propagation", "model.propagation_weights"), "on links")
+
     def _match_edges(self, edges: np.ndarray) -> scipy.sparse.csr_array:
         """Return a (training links, edges) matrix that marks the edges between a link's ends, in either direction."""
         edge_keys = pair_keys(np.sort(edges))

@@ -10,7 +10,7 @@ from gnn_ascend.data.source import Request, Source
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import ModelData, NodeArguments, NodeModel, NodeTypes
 from trainer.problems.problem import Problem
-from trainer.problems.shared.graphs.task import NodeOptions
+from trainer.problems.shared.graphs.options import NodeOptions
 from trainer.run_folder import RunFolder
 
 
@@ -19,7 +19,7 @@ class GraphProblem(Problem):
 
     model_base = NodeModel
     data_type = Nodes
-    file_keys = ("edges", "nodes", "features", "relations.*", "node_tables.*", "node_features.*")
+    file_keys = ("edges", "nodes", "features", "negatives", "graph", "relations.*", "node_tables.*", "node_features.*")
     options = NodeOptions
 
     def prepare(self, data: Nodes, source: Source, request: Request) -> Nodes:
@@ -52,11 +52,9 @@ class GraphProblem(Problem):
 
     def require_suitable(self, model: NodeModel, data: Nodes) -> None:
         """Refuse a model that has no layers, or that cannot predict this data's target."""
-        name = type(model).__name__
-        if not model.layers and model.is_layerwise():
-            raise InputError(f"{name} must fill self.layers in its constructor")
+        model.require_layers()
         if not data.has_classes and "any target" not in model.uses:
-            raise InputError(f"{name} predicts only classes; graphsage, gcn and gat can do this")
+            raise InputError(f"{type(model).__name__} predicts only classes; graphsage, gcn and gat can do this")
 
     def refit_fields(self, before: Nodes, warm: bool) -> dict[str, Any]:
         """Return what a refit (training again on new data) must ask its source, to read columns as the old run did.
