@@ -28,7 +28,7 @@ from trainer.config.typed import convert
 CONFIG_PACKAGE = "gnn_ascend.conf.main"  # holds the primary config, config.yaml
 SHIPPED_GROUPS = "pkg://gnn_ascend.conf"  # holds the config groups, such as model/ and dataset/
 # Sections of the YAML files that exist only so that other settings can refer to them.
-HELPER_SECTIONS = ("recipe", "recipes", "general_train", "tuned_dataset")
+HELPER_SECTIONS = ("recipe", "recipes", "general_train", "tuned_dataset", "default_objective")
 _hydra_lock = threading.RLock()  # reentrant, since composing one config may compose another for inherited defaults
 
 
@@ -41,10 +41,10 @@ def _plain_message(error: Exception) -> str:
         key = unknown_key[1]
         text = f"unknown key {key}; `python -m trainer --cfg job` with your other settings lists the keys"
         if key.startswith("dataset."):
-            text += ". Your own files need dataset=interactions, ratings or graph"
+            text += ". Your own files need dataset=interactions, ratings, graph or graphs"
     unknown_objective = re.search(r"Interpolation key 'recipes\.(.*?)' not found", text)
     if unknown_objective:
-        text = f"model.objective must be one of labels, links; got {unknown_objective[1]!r}"
+        text = f"model.objective must be one of labels, links, graphs; got {unknown_objective[1]!r}"
     if re.search("hydra/launcher/(joblib|submitit)", text):
         text = "this launcher needs the extra `sweep`"
     text = re.sub(

@@ -27,6 +27,7 @@ _TEXT_OVERRIDE = re.compile(
       | dataset\.
         (?: path | test_path | edges | nodes | features | separator | decimal
           | user | item | rating | time | time_format | cut | src | dst | node | label | split | weight
+          | graphs | graph | negatives | link_split
           | edge_type | node_type | node_(?:tables|features)\.\w+ | relations\.[\w-]+(?:\.path)?
         )
     )

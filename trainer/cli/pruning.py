@@ -36,7 +36,7 @@ class Pruner:
     def __call__(self, position: Position, monitor: str, is_over: bool) -> None:
         """Record the trial's curve, and prune the trial by its metric `monitor`, unless its training `is_over`."""
         self.curve = position.curve
-        if is_over or not self.finished_curves:
+        if is_over or not any(self.finished_curves):  # a trial with folds leaves an empty curve
             return
         if self._should_prune(position.epoch, position.best_valid[monitor], monitor):
             raise TrialPruned(position.best_valid)

@@ -21,6 +21,7 @@ class RunArguments:
         nodes: The node table of another graph, to which the run is applied in the place of its own.
         edges: That graph's edge table.
         features: That graph's array of node features.
+        graphs: For a run on whole graphs, the table with the labels of the graphs in `nodes` and `edges`.
         columns: The heading or position of a column in the input files, by its role, as in `columns.user=buyer`.
         dataset: The format of those files, as in `dataset.separator=;`. The keys are the fields of `TextFormat`.
     """
@@ -31,6 +32,7 @@ class RunArguments:
     nodes: str | None = None
     edges: str | None = None
     features: str | None = None
+    graphs: str | None = None
     columns: dict[str, int | str] = field(default_factory=dict)
     dataset: dict[str, Any] = field(default_factory=dict)
 
@@ -41,7 +43,7 @@ class RunArguments:
 
     def graph_files(self) -> dict[str, Any]:
         """Return the other graph's files as keyword arguments for `Trained.on_graph`. Those not given are None."""
-        return {"nodes": self.nodes, "edges": self.edges, "features": self.features}
+        return {"nodes": self.nodes, "edges": self.edges, "features": self.features, "graphs": self.graphs}
 
     def graph_files_with_format(self) -> dict[str, Any]:
         """Return the other graph's files, with their columns and format, as keyword arguments for `Trained.on_graph`.

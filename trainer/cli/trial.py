@@ -43,6 +43,7 @@ def _trial_process(settings: dict[str, Any], slots: WorkerSlots, pruner: Pruner,
     exit_when_process_ends(parent_pid)
     try:
         from trainer.run_folder import RunFolder
+        from trainer.training.folds import holds_folds
         from trainer.training.run import resume, train
 
         with (
@@ -53,12 +54,13 @@ def _trial_process(settings: dict[str, Any], slots: WorkerSlots, pruner: Pruner,
             redirect_stdout(nowhere if slots.side_by_side else sys.stdout),
         ):
             start = time.perf_counter()
-            if Path(settings["run_dir"], "run.json").exists():
+            if Path(settings["run_dir"], "run.json").exists() or holds_folds(settings["run_dir"]):
                 result = resume(settings["run_dir"], watch=pruner)
             else:
                 result = train(to_config(settings), in_a_sweep=True, watch=pruner)
         monitor = settings["eval"]["monitor"] or next(iter(result["valid"]))  # the default metric comes first
-        sources = RunFolder(result["run_dir"]).record()["sources"]
+        first_run = result.get("folds", [result])[0]
+        sources = RunFolder(first_run["run_dir"]).record()["sources"]
         seconds = time.perf_counter() - start
         sender.send(
             {"monitor": monitor, "result": result, "seconds": seconds, "sources": sources, "curve": pruner.curve}
