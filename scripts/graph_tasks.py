@@ -2,7 +2,8 @@
 
 Train node models with their default settings on the jobs of docs/reference/graphs.md, and print their accuracy.
 `on=valid` shows no test figure.
-Groups: unseen, twitch, wikipedia, labels, links, citations, reddit, minesweeper, squirrel, dblp.
+Groups: unseen, twitch, wikipedia, labels, links, citations, reddit, minesweeper, squirrel, dblp, aminer, esol, nci1.
+nci1 has ten folds with one seed, and takes the longest.
 Real data comes from GNN_ASCEND_DATA."""
 
 from __future__ import annotations
@@ -31,7 +32,11 @@ from ops_ascend.runtime.dgl_import import import_dgl
 from trainer.cli.command import run_command
 
 # Each is a method of `Trial`.
-GROUPS = ("unseen", "twitch", "wikipedia", "labels", "links", "citations", "reddit", "minesweeper", "squirrel", "dblp")
+GROUPS = (
+    "unseen", "twitch", "wikipedia", "labels", "links", "citations", "reddit", "minesweeper", "squirrel", "dblp",
+    "aminer", "esol", "nci1",
+)  # fmt: skip
+ONE_SEED = ("nci1",)  # its folds take the place of seeds
 SAGE_ON_TABLES = ("model=graphsage", "dataset=graph")
 THREE_MODELS = ("graphsage", "gcn", "gat")
 Figures = dict[str, float]  # by the name to print
@@ -90,6 +95,11 @@ def _file_overrides(name: str, features_file: str | None = None) -> list[str]:
     return overrides
 
 
+def _collection_overrides(name: str) -> list[str]:
+    files = [f"dataset.{key}={data_root()}/own/{name}/{key}.csv.gz" for key in ("graphs", "nodes", "edges")]
+    return ["model=gine", "dataset=graphs", *files]
+
+
 @dataclass
 class Trial:
     """The accuracy benchmarks of graph models, for one seed.
@@ -135,7 +145,7 @@ class Trial:
         if self.options.on == "valid":
             return {"Computers": metrics["accuracy"]}
         predictions = trainer.load_run(result["run_dir"]).predict_nodes(nodes, edges, features)
-        is_right = predictions["label"] == nodes["label"].astype(str)
+        is_right = predictions["label"] == nodes["label"]
         return {"Computers, unseen nodes": is_right[is_new].mean()}
 
     def twitch(self) -> Figures:
@@ -214,6 +224,34 @@ class Trial:
         """Return R-GCN's accuracy on the authors of the heterogeneous DBLP graph."""
         return self._compare_models("dblp", dblp_overrides(), ["rgcn"], "accuracy")
 
+    def aminer(self) -> Figures:
+        """Return R-GCN's accuracy on AMiner's papers, which have 20 labels a class, beside label propagation's."""
+        folder = data_root() / "own/aminer"
+        relations = [f"dataset.relations.paper-{x}={folder}/paper_{x}.csv.gz" for x in ("author", "reference")]
+        metrics, result = self._train("model=rgcn", "dataset=graph", f"dataset.nodes={folder}/paper.csv.gz", *relations)
+        figures = {"aminer accuracy, rgcn": metrics["accuracy"]}
+        if self.options.on == "test":
+            figures["aminer accuracy, label propagation"] = result["propagation_baseline"]["accuracy"]
+        return figures
+
+    def _on_whole_graphs(self, name: str, metric: str, *overrides: str) -> Figures:
+        """Return GINE's metric on a collection of graphs, and on the test split that of the baseline without edges."""
+        metrics, result = self._train(*_collection_overrides(name), *overrides)
+        figures = {f"{name} {metric}, gine": metrics[metric]}
+        if "std" in result:
+            figures[f"{name} {metric}, deviation over the folds"] = result["std"][self.options.on][metric]
+        if self.options.on == "test":
+            figures[f"{name} {metric}, features alone"] = result["features_baseline"][metric]
+        return figures
+
+    def esol(self) -> Figures:
+        """Return the RMSE of GINE's regression of the solubility of ESOL's molecules."""
+        return self._on_whole_graphs("esol", "rmse")
+
+    def nci1(self) -> Figures:
+        """Return GINE's mean accuracy over ten folds of NCI1's molecules."""
+        return self._on_whole_graphs("nci1", "accuracy", "dataset.folds=10")
+
 
 def main() -> None:
     """Run the graph benchmarks that the command line's `only=` names, and print each metric's mean over the seeds."""
@@ -223,7 +261,9 @@ def main() -> None:
     for group in groups:
         run_group = getattr(Trial, group)
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-            figures = [run_group(Trial(options, seed, folder)) for seed in range(options.seeds)]
+            figures = [
+                run_group(Trial(options, seed, folder)) for seed in range(1 if group in ONE_SEED else options.seeds)
+            ]
         print_means(figures)
 
 
