@@ -47,7 +47,13 @@ MODELS = {
     "a number, on rich tables": [*NODES, "model=gcn", source("Rich"), "+dataset.target=number"],
     "gine": [*GRAPHS, "model=gine", "train.batch_size=6"],
     "gine on nodes": [*NODES, "model=gine", source("Rich")],
-    "gcn on graphs, a number": [*GRAPHS, "model=gcn", "dataset.target=number", "model.readout=mean+max"],
+    "gcn on graphs, a number": [
+        *GRAPHS,
+        "model=gcn",
+        "dataset.target=number",
+        "model.readout=mean+max",
+        "model.norm=layer",
+    ],
     "gat on graphs, labels": [*GRAPHS, "model=gat", "model.heads=2", "dataset.target=labels"],
     "outside model on bare graphs": [
         *GRAPHS,

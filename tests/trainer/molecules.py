@@ -38,4 +38,4 @@ class Molecules(OwnGraphs):
             tables["graphs"]["label"] = ["1,0,nan", "0,nan,1", "1,1,0", "nan,1,1"] * 5
         if self.bare:
             tables |= {"nodes": tables["nodes"][["node", "graph"]], "edges": tables["edges"][["src", "dst"]]}
-        return super().load(replace(request, tables=tables))
+        return replace(super().load(replace(request, tables=tables)), id_types={})  # ids as text, as from a file

@@ -1,5 +1,7 @@
 """Where a run's defaults come from: a model's recipe, its base class, a tuned file, or the user's own YAML."""
 
+from dataclasses import asdict
+
 import pytest
 
 import trainer
@@ -7,6 +9,7 @@ from gnn_ascend.errors import InputError
 from tests.support import python
 from tests.trainer.outside import model
 from trainer.config.shipped import SHIPPED_FOLDER
+from trainer.problems.shared.graphs.options import NodeOptions
 
 
 @pytest.fixture
@@ -30,7 +33,7 @@ def test_a_subclass_gets_the_shipped_model_s_defaults(conf, words):
     assert without_names(named.model) == without_names(shipped.model) and named.train == shipped.train
     own_yaml(conf, "mine", "EmptySAGE")
     mine = trainer.configure("model=mine", *words, config_dirs=[conf])
-    assert without_names(mine.model) | {"label_threshold": None} == without_names(shipped.model)
+    assert without_names(mine.model) | asdict(NodeOptions()) == without_names(shipped.model)
     assert mine.train == shipped.train and mine.tuned == shipped.tuned
 
 
@@ -72,5 +75,5 @@ def test_every_setting_of_a_tuned_file_is_a_change(file):
 
 
 def test_an_unknown_objective_is_named():
-    with pytest.raises(InputError, match="model.objective must be one of labels, links; got 'edges'"):
+    with pytest.raises(InputError, match="model.objective must be one of labels, links, graphs; got 'edges'"):
         trainer.configure("model=gcn", "model.objective=edges")

@@ -61,7 +61,7 @@ def fit(tmp_path, monkeypatch):
     ],
 )
 def test_the_training_tables_in_another_order_give_the_same_answers(fit, words):
-    run = fit(graph(0), *words.split())
+    run = fit(graph(0), "model.label_propagation=false", *words.split())  # the tables below have no labels
     shuffled = {name: x.sample(frac=1, random_state=0).iloc[:, ::-1] for name, x in graph(0).items()}
     answers = run.predict_nodes(shuffled["nodes"].drop(columns="label"), shuffled["edges"])
     assert answers["node"].tolist() == shuffled["nodes"]["node"].tolist()
@@ -153,7 +153,7 @@ def test_links_from_an_edge_file_alone(fit):
         return np.array([x for _, _, x in networkx.adamic_adar_index(train, pairs.tolist())])
 
     assert run.evaluate()["baseline"] == pytest.approx(
-        run.predictor.evaluator._link_metrics("test", adamic_adar), abs=2e-3
+        run.predictor.evaluator._link_metrics("test", adamic_adar, [20]), abs=2e-3
     )
 
 

@@ -42,6 +42,7 @@ def test_the_summary_is_printed_and_stored_and_an_interrupted_run_resumes_to_it(
     assert all(resumed[key] == result[key] for key in ("test", "std", "loss"))
 
 
+@pytest.mark.slow
 def test_listed_columns_are_the_splits_and_no_features(tmp_path):
     result = fit(tmp_path, "dataset.folds=[first,second]")
     for fold, first_test_node in zip(result["folds"], (2, 1), strict=True):
@@ -52,6 +53,7 @@ def test_listed_columns_are_the_splits_and_no_features(tmp_path):
         trainer.resume(tmp_path)
 
 
+@pytest.mark.slow
 def test_folds_of_links_test_each_link_once(tmp_path):
     result = fit(tmp_path, "dataset.folds=2", "model.objective=links")
     tests = [trainer.load_run(fold["run_dir"], "cpu").predictor.data.test for fold in result["folds"]]

@@ -70,11 +70,15 @@ def choose_weights(
 
 
 def label_propagation_metrics(propagation: LabelPropagation) -> dict[str, float]:
-    """Return the test metrics of the training labels alone, spread with the reach that is better on validation."""
+    """Return the test metrics of the training labels alone, spread in the way that is best on validation."""
     data = propagation.data
     target = propagation.target
 
     def predict(estimate: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         return target.from_logits(target.logits_of_expected(estimate[nodes]))
 
-    return best_on_validation(propagation.label_estimates, predict, data, data.valid, target)
+    estimates = propagation.label_estimates
+    if target.kind == "class":  # each class's total may also be its share of the training nodes (Zhu et al., ICML 2003)
+        prior = target.expected(target.prior_logits())
+        estimates = [*(estimate * (prior / prior.max()) for estimate in estimates), *estimates]
+    return best_on_validation(estimates, predict, data, data.valid, target)

@@ -1,6 +1,6 @@
 """Spread the training nodes' labels, and a model's predictions, along a graph's edges.
 
-The method is that of Zhou et al. (NeurIPS 2003): Z = Σ (1 - α) α^k Â^k Y over the hops k. Only the labels of the split
+The method is that of Zhou et al. (NeurIPS 2003): from Z = Y, repeat Z = αÂZ + (1 - α)Y. Only the labels of the split
 "train" are ever read here, so no label that is scored can reach a prediction.
 """
 
@@ -23,7 +23,7 @@ LABEL_DECAYS = [0.5, 0.95]
 LABEL_HOPS = 40
 PREDICTION_DECAY = 0.8
 PREDICTION_HOPS = 10
-UNREACHED = 1e-12  # the weight of the training nodes' mean at each node, which decides only where no label arrives
+UNREACHED = 1e-20  # the weight of the training nodes' mean at each node, which decides only where no label arrives
 # Above these sizes, times the number of outputs, labels are spread only if the user asks for it.
 MAX_NODE_VALUES = 2**25
 MAX_EDGE_VALUES = 2**29
@@ -68,6 +68,7 @@ class LabelPropagation:
 
     def _spread(self, values: np.ndarray, nodes: np.ndarray, decays: list[float], hops: int) -> list[np.ndarray]:
         """Return, for each decay α, the (nodes to predict, width) result of spreading `values` from those `nodes`."""
+        # The rounds unroll to a sum over the powers of Â, so that one sequence of products serves every decay.
         count = len(self.data.node_ids)
         current = np.zeros((self.data.num_nodes, values.shape[1]), np.float32)
         current[nodes] = values
@@ -75,7 +76,7 @@ class LabelPropagation:
         for hop in range(1, hops + 1):
             current = self._adjacency @ current
             for total, decay in zip(totals, decays, strict=True):
-                total += (1 - decay) * decay**hop * current[:count]
+                total += (1 if hop == hops else 1 - decay) * decay**hop * current[:count]
         return totals
 
     def _weighted_means(
@@ -91,16 +92,15 @@ class LabelPropagation:
     @cached_property
     def label_estimates(self) -> list[np.ndarray]:
         """For each of the `LABEL_DECAYS`, every node's probabilities or value, from the training labels alone."""
-        estimates = self._weighted_means(self._known, self.data.train, LABEL_DECAYS, LABEL_HOPS)
         if self.target.kind != "class":
-            return estimates
-        # Class mass normalisation (Zhu et al., ICML 2003): a class with well-connected nodes must not flood the graph.
+            return self._weighted_means(self._known, self.data.train, LABEL_DECAYS, LABEL_HOPS)
         prior = self.target.expected(self.target.prior_logits())
-        normalised = []
-        for estimate in estimates:
-            estimate = estimate * (prior / estimate.mean(0))
-            normalised.append(estimate / estimate.sum(1, keepdims=True))
-        return normalised
+        estimates = []
+        for masses in self._spread(self._known, self.data.train, LABEL_DECAYS, LABEL_HOPS):
+            # Every class gets the same total, so that one with many or well-connected nodes does not flood the graph.
+            masses = masses / masses.sum(0).clip(min=UNREACHED) + UNREACHED * prior
+            estimates.append((masses / masses.sum(1, keepdims=True)).astype(np.float32))
+        return estimates
 
     def terms(self, outputs: np.ndarray) -> np.ndarray:
         """Return the (terms, nodes, outputs) logits to blend, from the model's (nodes, outputs) outputs for all.

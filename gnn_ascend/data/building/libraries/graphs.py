@@ -21,7 +21,7 @@ FEATURE_NAMES = ("x", "feat", "features", "feature", "attr", "node_attr", "h")
 class NodeSet(NamedTuple):
     """The nodes of one type: their number, and the library's tensors about them by name."""
 
-    count: int
+    size: int
     attributes: dict[str, Any]
 
 
@@ -119,7 +119,7 @@ def read_library_graph(value: Any, where: str) -> LibraryGraph:
     result = _from_dgl(graph) if _is_dgl_graph(graph) else _from_pyg(graph, where)
     result.labels = labels
     for (source_type, _, destination_type), (pairs, _) in result.edges.items():
-        counts = [result.nodes[name].count if name in result.nodes else 0 for name in (source_type, destination_type)]
+        counts = [result.nodes[name].size if name in result.nodes else 0 for name in (source_type, destination_type)]
         is_outside = ((pairs < 0) | (pairs >= counts)).any(1)
         if is_outside.any():
             raise InputError(f"{where} has the edge {pairs[is_outside][0].tolist()}, but not both of those nodes")

@@ -45,7 +45,7 @@ def collection_as_tables(dataset: Any, label: int | str | None, split: Any, labe
         raise InputError("a sequence of graphs may have only one type of node and of edge; convert them to that first")
     node_sets = [next(iter(graph.nodes.values())) for graph in graphs]
     edge_sets = [next(iter(graph.edges.values())) for graph in graphs]
-    sizes = np.array([nodes.count for nodes in node_sets])
+    sizes = np.array([nodes.size for nodes in node_sets])
     edge_counts = np.array([len(edges.pairs) for edges in edge_sets])
     positions = np.arange(len(graphs))
 

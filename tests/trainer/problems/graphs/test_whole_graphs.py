@@ -81,6 +81,7 @@ def test_a_recommender_is_told_of_gine():
         trainer.train(trainer.configure("dataset=graphs"), tables=molecules())
 
 
+@pytest.mark.slow
 def test_unknown_labels_are_neither_learned_nor_scored_and_test_labels_change_nothing(tmp_path):
     tables = molecules()
     values = np.random.default_rng(0).choice([0, 1, np.nan], (60, 2), p=[0.45, 0.45, 0.1])
@@ -101,12 +102,13 @@ def test_unknown_labels_are_neither_learned_nor_scored_and_test_labels_change_no
 
 
 @pytest.mark.slow
-def test_the_commands_train_predict_evaluate_and_refit_from_files(tmp_path):
+def test_train_predict_evaluate_and_refit_from_files(tmp_path, monkeypatch):
     for name, table in molecules().items():
         table.to_csv(tmp_path / f"{name} 1.csv", index=False)
     files = [f"{name}={name} 1.csv" for name in ("graphs", "nodes", "edges")]
-    python("-m", "trainer", *SMALL, *(f"dataset.{x}" for x in files), "train.epochs=2", "run_dir=run", cwd=tmp_path)
-    python("-m", "trainer.predict", "run=run", "out=new.csv", *files[1:], cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    _, run = fit("run", {}, *(f"dataset.{x}" for x in files))
+    run.predict("new.csv", nodes="nodes 1.csv", edges="edges 1.csv")
     python("-m", "trainer.evaluate", "run=run", "out=new.json", *files, cwd=tmp_path)
     result = json.loads((tmp_path / "run/metrics.json").read_text())
     assert json.loads((tmp_path / "new.json").read_text())["test"] == pytest.approx(result["test"])
@@ -114,6 +116,19 @@ def test_the_commands_train_predict_evaluate_and_refit_from_files(tmp_path):
     for warm in ("false", "true"):
         refit = trainer.refit(tmp_path / "run", f"warm={warm}", f"run_dir={tmp_path / warm}", tables=molecules(1, 70))
         assert len(trainer.load_run(refit["run_dir"], "cpu").predict_graphs()) == 70
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["gine", "gcn"])
+def test_wide_sparse_features_of_nodes_and_edges(tmp_path, model):
+    tables = molecules(count=200)
+    for name in ("nodes", "edges"):
+        tables[name]["kind"] = [f"k{row // 2 % 600}" for row in range(len(tables[name]))]
+    del tables["graphs"]["split"]
+    result, run = fit(tmp_path, tables, f"model={model}", "dataset.columns.kind=category", "train.batch_size=99")
+    data = run.predictor.data
+    assert not isinstance(data.features, np.ndarray) and data.num_edge_features > 200 and np.isfinite(result["loss"])
+    assert_frame_equal(run.predict_graphs(tables["nodes"], tables["edges"]), run.predict_graphs())
 
 
 @pytest.mark.slow

@@ -60,7 +60,7 @@ def test_changing_the_test_labels_changes_no_prediction(trained, tmp_path):
     assert next(iter(result["test"].values())) < 0.5 > next(iter(result["propagation_baseline"].values()))
 
 
-def test_on_another_graph_only_the_labels_of_its_training_nodes_count(trained):
+def test_on_another_graph_only_the_labels_of_its_training_nodes_count(trained, capsys):
     target, _, run = trained
     wrong = communities(target, ["valid", "test"])
     assert_frame_equal(run.predict_nodes(**wrong), run.predict_nodes())
@@ -72,9 +72,10 @@ def test_on_another_graph_only_the_labels_of_its_training_nodes_count(trained):
     blind = run.predict_nodes(all_scored["nodes"].drop(columns="label"), all_scored["edges"])
     assert_frame_equal(run.on_graph(**all_scored, labelled=True).predict_nodes(), blind)
     assert_frame_equal(run.predict_nodes(**all_scored), blind)
-    assert not blind.equals(run.predict_nodes())
+    assert not blind.equals(run.predict_nodes()) and "the model answers alone" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_on_a_typed_graph_labels_pass_through_other_nodes_and_a_refit_keeps_that(tmp_path):
     papers = np.arange(2 * COUNT) % COUNT
     authors = 3 * np.random.default_rng(0).integers(20, size=len(papers)) + GROUP[papers]
@@ -97,6 +98,7 @@ def test_when_it_is_off_the_run_warns_that_the_baseline_wins(tmp_path, capsys):
     assert table[:2].max(1) == pytest.approx(answers["probability"][:2])
 
 
+@pytest.mark.slow
 def test_it_stays_off_where_edges_say_nothing_and_booleans_come_back(tmp_path):
     tables = communities()
     tables["nodes"] = tables["nodes"].assign(label=tables["nodes"]["noise"] > 0).drop(columns="split")
@@ -117,14 +119,16 @@ def load(target):
     return OwnGraph().load(Request("classification", tables=communities(target))).checked()
 
 
-def test_the_spread_is_the_series_of_the_normalised_adjacency():
+def test_the_spread_is_that_of_zhou_s_iteration():
     data = load("number")
     target = target_of(data, None)
     adjacency = np.zeros((COUNT, COUNT))
     adjacency[tuple(data.edges.T)] = 1
     adjacency /= np.sqrt(np.outer(adjacency.sum(0), adjacency.sum(0))).clip(min=1)  # one node has no edge
     for decay, estimate in zip(LABEL_DECAYS, LabelPropagation(data, target).label_estimates, strict=True):
-        reach = sum(np.linalg.matrix_power(decay * adjacency, hop) for hop in range(LABEL_HOPS + 1))[:, data.train]
+        reach = start = np.eye(COUNT)[:, data.train]
+        for _ in range(LABEL_HOPS):
+            reach = decay * adjacency @ reach + (1 - decay) * start
         wanted = reach @ target.loss_targets(data)[data.train] / reach.sum(1, keepdims=True).clip(min=1e-30)
         np.testing.assert_allclose(estimate, wanted, atol=1e-4)
 

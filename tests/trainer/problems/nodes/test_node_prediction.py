@@ -56,7 +56,8 @@ def test_validation_without_the_rare_class_keeps_the_last_epoch(tmp_path, capsys
     nodes = (tables := fraud())["nodes"]
     nodes["split"] = np.select([nodes["node"] % 12 == 1, nodes["node"] < 400], ["valid", "train"], "test")
     result, _ = fit(tmp_path, tables)
-    assert result["best_epoch"] == 12 and "chosen" not in result and "all of one class" in capsys.readouterr().err
+    assert result["best_epoch"] == 12 and "label_threshold" not in result["chosen"]
+    assert "all of one class" in capsys.readouterr().err
 
 
 def test_an_array_is_scaled_by_the_training_nodes_and_stays_on_disk(tmp_path):

@@ -10,7 +10,7 @@ from gnn_ascend.data.own_graph import OwnGraph
 from gnn_ascend.data.own_graphs import OwnGraphs
 from gnn_ascend.data.source import Request
 from gnn_ascend.errors import InputError
-from tests.support import cold_python, need_dgl, need_pyg
+from tests.support import need_dgl, need_pyg, python
 
 pytestmark = pytest.mark.slow  # importing the libraries takes seconds
 
@@ -152,4 +152,4 @@ def test_runs_answer_for_the_libraries_graphs_too(tmp_path):
 
 def test_neither_library_is_imported_unless_it_is_given():
     code = "import sys, trainer.trained, trainer.training.run; print({'dgl', 'torch_geometric'} & set(sys.modules))"
-    assert "set()" in cold_python("-c", code)
+    assert "set()" in python("-c", code)
