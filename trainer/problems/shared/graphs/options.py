@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
 
-from gnn_ascend.errors import require_at_least, require_choice
+from gnn_ascend.errors import InputError, require_at_least, require_choice
 from gnn_ascend.models.core.graph_model import READOUTS
 from trainer.problems.shared.targets.choosing import TargetOptions
 
@@ -24,13 +23,15 @@ class NodeOptions(TargetOptions):
             `train.weight_decay` of this value divided by the number of training graphs, so it fades on large data.
     """
 
-    label_propagation: bool | Literal["auto"] = "auto"
+    label_propagation: bool | str = "auto"
     propagation_weights: dict[str, float] | None = None
     readout: str = "sum+mean"
     graph_l2: float = 0.2
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.label_propagation, str) and self.label_propagation != "auto":
+            raise InputError(f"model.label_propagation must be auto, true or false; got {self.label_propagation!r}")
         require_at_least(0, {"model.graph_l2": self.graph_l2})
         for reducer in self.reducers():
             require_choice("model.readout", reducer, READOUTS)
