@@ -101,6 +101,8 @@ class OwnGraphs(Folds, TextFormat):
 
         table = self._read_graph_table(graphs, request)
         collection = read_collection(table, nodes, edges, lambda key, role: self._column(key, role, request), self)
+        if not len(collection.ends):
+            log.warning(f"{edges} has no edge, so each graph is only a set of nodes")
         kind = request.recipe.get("target", "auto") if self.target == "auto" else self.target
         target = read_graph_target(table, len(collection.graph_ids), self.labels, kind, self.unlabelled, self.decimal)
         self._log_unused_columns(table)

@@ -118,5 +118,6 @@ def test_bad_folds_are_refused(settings):
         load(molecules(), **settings)
 
 
-def test_tables_without_edges_have_graphs_of_lone_nodes():
+def test_tables_without_edges_have_graphs_of_lone_nodes(capsys):
     assert len(load(molecules() | {"edges": pd.DataFrame({"src": [], "dst": []})}).edges) == 0
+    assert "has no edge" in capsys.readouterr().err
