@@ -7,7 +7,8 @@ Compute a finished run's validation, test and baseline metrics again, and print 
   eval.batch_size=N   how many users are ranked at a time
   out=FILE.json       also write the metrics to this file
 
-To test a run that was trained on a graph on another graph, add nodes=FILE edges=FILE [features=FILE]."""
+To test a run that was trained on a graph on another graph, add nodes=FILE edges=FILE [features=FILE].
+A run on whole graphs also needs graphs=FILE, with their labels."""
 
 from __future__ import annotations
 

@@ -14,6 +14,7 @@ Write a finished run's recommendations, ratings or labels, with the original ids
   pairs=FILE       score these pairs, and recommend nothing
 
 To apply a run that was trained on a graph to another graph, add nodes=FILE edges=FILE [features=FILE].
+A run on whole graphs takes new graphs as nodes=FILE edges=FILE too.
 To say how these files are read, set columns.user, columns.item, columns.node, or a format such as dataset.separator."""
 
 from __future__ import annotations

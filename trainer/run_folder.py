@@ -85,7 +85,7 @@ class RunFolder:
 
     def require_vacant(self) -> None:
         """Raise InputError if a new run in this folder would overwrite another run, or one of the user's files."""
-        if self.record_file.exists():
+        if self.record_file.exists() or (self.path / "fold-0/run.json").exists():
             raise InputError(
                 f"run_dir {self.path} already holds a run; continue it with resume={self.path}, or choose another"
             )
@@ -160,6 +160,8 @@ class RunFolder:
         if not self.record_file.is_file():
             if (self.path / "summary.csv").is_file():
                 raise InputError(f"{self.path} holds a sweep; name one of its trials, such as {self.path / '0'}")
+            if (self.path / "fold-0/run.json").is_file():
+                raise InputError(f"{self.path} holds a run for each fold; name one, such as {self.path / 'fold-0'}")
             raise InputError(f"{self.path} holds no run: it has no run.json")
         try:
             stored = json.loads(self.record_file.read_bytes())

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 import ops_ascend as ops
+from gnn_ascend.data.building.libraries.graphs import is_graph_sequence, is_library_graph
 from gnn_ascend.data.tables import TextFormat
 from gnn_ascend.errors import InputError, require_choice
 from gnn_ascend.log import log
@@ -135,6 +136,7 @@ class Trained:
         edges: Any = None,
         features: Any = None,
         *,
+        graphs: Any = None,
         labelled: bool = False,
         columns: Mapping[str, str | int] | None = None,
         form: TextFormat | None = None,
@@ -148,6 +150,7 @@ class Trained:
             nodes: The other graph's node table, or the path of its file.
             edges: Its edge table, or the path of its file. Without edges, each node is judged by its own features.
             features: Its array of node features, or the path of its file, if the run was given `dataset.features`.
+            graphs: For a run on whole graphs, their table of labels, or a sequence of PyG or DGL graphs.
             labelled: Whether to prepare the graph for testing: read the nodes' labels, or hold out some of its links.
             columns: The heading or position (from 0) of columns that are not found by their names. The keys are
                 "node", "label", "split", "src", "dst", "weight" and "edge_type".
@@ -156,32 +159,61 @@ class Trained:
         Returns:
             A loaded run that answers about the other graph. If no graph is given, it is this run itself.
         """
-        if nodes is None and edges is None and features is None:
+        if nodes is None and edges is None and features is None and graphs is None:
             return self
+        if graphs is not None and features is not None:
+            raise InputError("graphs and features cannot both be given: whole graphs have their features in columns")
         other = copy.copy(self)
         with self._base_predictor.computing():
             reader = self._reader_for(columns, form)
-            other.predictor = self._base_predictor.on_graph(reader, nodes, edges, features, labelled)
+            if graphs is None:
+                other.predictor = self._base_predictor.on_graph(reader, nodes, edges, features, labelled)
+            else:
+                other.predictor = self._base_predictor.on_graphs(reader, graphs, nodes, edges, labelled)
         return other
 
-    def predict_nodes(self, nodes: Any = None, edges: Any = None, features: Any = None) -> pd.DataFrame:
+    def predict_nodes(
+        self, nodes: Any = None, edges: Any = None, features: Any = None, *, probabilities: bool = False
+    ) -> pd.DataFrame:
         """Predict the labels or values of nodes, in the run's own graph or in another graph.
 
         Args:
             nodes: A sequence of ids in the run's own graph, or another graph's node table. By default, all nodes of the
                 run's own graph. A node table needs an id column and the feature columns that training had. An unknown
-                id gets a warning and the training nodes' majority label or mean value, with no probability.
+                id gets a warning and the training nodes' majority label or mean value, with no probability. A PyG or
+                DGL graph takes the place of all three tables.
             edges: The other graph's edge table, with a source and a destination column, or the path of its file.
             features: The other graph's (nodes, width) array of features, if the run was given `dataset.features`.
+            probabilities: Whether each node gets one row, with a column `probability_NAME` for every class or label.
 
         Returns:
             A DataFrame with the columns `node,label,probability`, or `node,value` for regression. With two classes, a
             further column such as `probability_fraud` has the probability of one of them. With multi-label targets, a
             node has a row for each label whose probability is over a half, or else for its likeliest label.
         """
-        if edges is None and features is None and is_sequence(nodes):
-            return as_frame(self.predictor.classify(self._reader.read_ids(nodes, "nodes", "node")))
-        return as_frame(self.on_graph(nodes, edges, features).predictor.classify(None))
+        if edges is None and features is None and is_sequence(nodes) and not is_library_graph(nodes):
+            return as_frame(self.predictor.classify(self._reader.read_ids(nodes, "nodes", "node"), probabilities))
+        return as_frame(self.on_graph(nodes, edges, features).predictor.classify(None, probabilities))
+
+    def predict_graphs(self, nodes: Any = None, edges: Any = None, *, probabilities: bool = False) -> pd.DataFrame:
+        """Predict the labels or values of whole graphs: new ones, or the run's own.
+
+        Args:
+            nodes: The new graphs' node table, in which each row names its graph; or a sequence of PyG or DGL graphs;
+                or a sequence of ids of the run's own graphs. By default, all of the run's own graphs.
+            edges: The new graphs' edge table, or the path of its file.
+            probabilities: Whether each graph gets one row, with a column `probability_NAME` for every class or label.
+
+        Returns:
+            A DataFrame with the columns `graph,label,probability`, or `graph,value` for regression, as in
+            `predict_nodes`. The ids of PyG's and DGL's graphs are their positions in the sequence.
+        """
+        if is_library_graph(nodes) or is_graph_sequence(nodes):
+            return as_frame(self.on_graph(None, edges, graphs=nodes).predictor.classify_graphs(None, probabilities))
+        if edges is None and is_sequence(nodes):
+            names = self._reader.read_ids(nodes, "nodes", "graph")
+            return as_frame(self.predictor.classify_graphs(names, probabilities))
+        return as_frame(self.on_graph(nodes, edges).predictor.classify_graphs(None, probabilities))
 
     def evaluate(
         self, ks: Sequence[int] | None = None, batch_size: int | None = None, *, test: Any = None, **graph: Any

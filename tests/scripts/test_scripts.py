@@ -243,7 +243,7 @@ def test_fresh_data_serves_new_users_and_refits_better_than_chance(run):
 def test_graph_tasks_prints_every_figure(run):
     need_dgl()
     figures = means(run("graph_tasks", "seeds=1", "overrides=model.layers=2"))
-    assert len(figures) == 33 and all(map(math.isfinite, figures.values()))
+    assert len(figures) == 42 and all(map(math.isfinite, figures.values()))
     assert figures["PTBR, logistic regression"] > 0.9 and figures["PTBR, ENGB's majority class"] == 0.5
     assert figures["Computers, unseen nodes"] > 0.5  # chance is 0.25
     assert figures["Cora links, Adamic-Adar auc"] > 0.5
@@ -252,6 +252,11 @@ def test_graph_tasks_prints_every_figure(run):
 def test_graph_tasks_on_validation_prints_no_test_figure(run):
     figures = means(run("graph_tasks", "only=unseen,squirrel", "on=valid", "seeds=1", "overrides=model.layers=2"))
     assert list(figures) == ["Computers", "squirrel accuracy, gcn"]
+
+
+def test_graph_batches_times_the_same_model_in_pyg(run):
+    need_pyg()
+    assert re.findall(r"An epoch on (\w+)", run("graph_batches", "rounds=1")) == ["nci1", "esol"]
 
 
 def test_reproduce_has_valid_recipes_and_prints_their_means(run):

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from tests.trainer.molecules import molecules
+
 USERS = 60
 ITEMS = 240  # enough for a tenth of them to fill a top 20
 NODES = 120
@@ -129,6 +131,23 @@ def _write_dblp(root, random):
         pairs.to_csv(folder / f"paper_{node_type}.csv.gz", index=False)
 
 
+def _write_aminer(root, random):
+    labels, edges, _ = _graph(random, GROUPS)
+    folder = _folder(root, "own/aminer")
+    pd.DataFrame({"paper": np.arange(NODES), "label": labels}).to_csv(folder / "paper.csv.gz", index=False)
+    for node_type in ("author", "reference"):
+        edges.set_axis(["paper", node_type], axis=1).to_csv(folder / f"paper_{node_type}.csv.gz", index=False)
+
+
+def _write_molecules(root):
+    tables = molecules()
+    numbers = tables["graphs"].assign(label=np.linspace(-1, 1, len(tables["graphs"])))
+    for name, changes in {"esol": {"graphs": numbers}, "nci1": {"edges": tables["edges"][["src", "dst"]]}}.items():
+        folder = _folder(root, f"own/{name}")
+        for key, table in (tables | changes).items():
+            table.to_csv(folder / f"{key}.csv.gz", index=False)
+
+
 def write_all(root):
     """Fill the folder `root` as GNN_ASCEND_DATA."""
     random = np.random.default_rng(0)
@@ -143,3 +162,5 @@ def write_all(root):
     _write_graph(root, "minesweeper", random, 2, ".csv.gz")
     _write_graph(root, "squirrel", random, GROUPS, ".csv.gz", features_file="features.npz")
     _write_dblp(root, random)
+    _write_aminer(root, random)
+    _write_molecules(root)

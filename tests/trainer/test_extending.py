@@ -86,7 +86,8 @@ def test_a_node_model_may_give_logits(tmp_path):
     result, run = example("gin", "GIN", tmp_path)
     assert result["loss"] > 0 and result["test"]["accuracy"] > 2 * result["baseline"]["accuracy"]
     graph = run.predictor.evaluator.inputs
-    wanted = run.model([graph.graph] * 2, graph.features).softmax(1).amax(1)
+    logits = run.model([graph.graph] * 2, graph.features) / result["chosen"]["label_temperature"]
+    wanted = logits.softmax(1).amax(1)
     assert run.predict_nodes()["probability"].tolist() == pytest.approx(wanted.tolist(), abs=1e-5)
 
 

@@ -33,7 +33,8 @@ class Train:
             `null` keeps it constant.
         batch_size: The number of training samples in a step. With `null`, an epoch has 100 steps of at least 256
             samples. With `model.fanouts`, it is the number of nodes or links that each rank takes, and `null`
-            means 512.
+            means 512. For whole graphs it is the number that each rank takes, and `null` means an eighth of them, from
+            16 to 512.
         weight_decay: The strength of an L2 penalty on all weights, at least 0. Each weight, times this value, is
             added to its gradient.
         patience: Early stopping: training ends after this many validations in a row that do not improve

@@ -139,9 +139,17 @@ class Predictor(ABC, Generic[M, D]):
         """Return each item's bias, (num_items,). This default raises InputError."""
         self.refuse("with_bias")
 
-    def classify(self, names: list[str] | None) -> Chunks:
+    def classify(self, names: list[str] | None, probabilities: bool = False) -> Chunks:
         """Return the predicted target of the named nodes, or of all nodes. This default raises InputError."""
         raise InputError("this run learned no labels of nodes; use score or similar")
+
+    def classify_graphs(self, names: list[str] | None, probabilities: bool = False) -> Chunks:
+        """Return the predicted target of the named whole graphs, or of all. This default raises InputError."""
+        raise InputError("this run learned no labels of whole graphs; that needs dataset=graphs")
+
+    def on_graphs(self, reader: Reader, graphs: Any, nodes: Any, edges: Any, labelled: bool) -> Predictor:
+        """Return a predictor that applies the same model to other whole graphs. This default raises InputError."""
+        raise InputError("this run learned no labels of whole graphs; that needs dataset=graphs")
 
     def on_graph(self, reader: Reader, nodes: Any, edges: Any, features: Any, labelled: bool) -> Predictor:
         """Return a predictor that applies the same model to another graph. This default raises InputError."""

@@ -46,7 +46,7 @@ _ALLOWED_KEYS = {
     "train.epochs": int,
     "train.shard": str,
 }
-_SPLIT_KEYS = ("dataset.train", "dataset.valid", "dataset.split", "dataset.cut")
+_SPLIT_KEYS = ("dataset.train", "dataset.valid", "dataset.split", "dataset.cut", "dataset.folds", "dataset.fold")
 
 
 def refit(run: str | Path, changes: Mapping[str, Any], tables: Mapping[str, Any] | None = None) -> dict[str, Any]:

@@ -29,7 +29,7 @@ from trainer.reporting.run_log import RunLog, run_log
 from trainer.run_folder import Origin, RunFolder
 from trainer.storage.files import fresh_folder
 from trainer.storage.inputs import Inputs, describe_inputs, flatten_tables, input_paths
-from trainer.training import hosts
+from trainer.training import folds, hosts
 from trainer.training.building import new_task
 from trainer.training.finish import finish
 from trainer.training.loop import Loop, Watch
@@ -77,8 +77,11 @@ def train(
             training is over. It may stop the run by raising.
 
     Returns:
-        The content of metrics.json, with the run's folder under "run_dir".
+        The content of metrics.json, with the run's folder under "run_dir". With `dataset.folds`, its metrics are the
+        means over the folds, "std" has their deviations, and "folds" has each fold's own result.
     """
+    if folds.folds_to_train(config):
+        return folds.train_folds(config, partial(train, tables=tables, in_a_sweep=in_a_sweep))
     with run_log() as log_file:
         problem = problem_of(config)
         tables_by_key = flatten_tables(tables, problem.file_keys)
@@ -115,6 +118,10 @@ def resume(
         watch: as in `train`.
     """
     folder = RunFolder(run)
+    if folds.holds_folds(folder.path):
+        return folds.resume_folds(
+            folder.path, train, resume, epochs=epochs, device=device, backend=backend, data_root=data_root, shard=shard
+        )
     on_first_host = os.environ.get("GROUP_RANK", "0") == "0"
     if not on_first_host and not folder.record_file.exists():
         raise InputError(f"this host sees no run in {folder.path}. {hosts.SHARED_DISK_ADVICE}")

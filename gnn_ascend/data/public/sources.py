@@ -10,6 +10,7 @@ import numpy as np
 
 from gnn_ascend.data.building.logs.events import InteractionTable, Splitting
 from gnn_ascend.data.building.relations import Relations
+from gnn_ascend.data.folds import FOLD_VALID_SHARE, Folds
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.data.labels import Labels
 from gnn_ascend.data.links import LinkShares
@@ -146,7 +147,7 @@ class PublicInteractions(Splitting):
 
 @cacheable
 @dataclass
-class PublicNodes(LinkShares):
+class PublicNodes(Folds, LinkShares):
     """A source of a public citation graph for node classification, which is downloaded on first use.
 
     It has the standard Planetoid split of Yang, Cohen and Salakhutdinov (ICML 2016).
@@ -173,6 +174,8 @@ class PublicNodes(LinkShares):
         data = read_planetoid(paths)
         if self.normalise and data.features is not None:
             data.features = row_normalised(data.features)
+        if self.num_folds() and not request.links:
+            data.train, data.valid, data.test = self.split_fold(data.labels, FOLD_VALID_SHARE, request.random())
         data.sources = hashes(*paths)
         return data
 

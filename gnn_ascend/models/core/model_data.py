@@ -81,6 +81,7 @@ class ModelData:
         sequences: the interactions in order of time, for a model that uses "sequences".
         node_types: the sizes of the graph's types, for a node model that uses "types".
         propagation: for a `GraphEmbeddingModel`, this rank's part of the graph under `train.shard=rows`.
+        num_edge_features: the width of the edges' features, for a node model that uses "edge features"; else 0.
     """
 
     network: NetworkEdges | None = None
@@ -88,3 +89,4 @@ class ModelData:
     sequences: Sequences | None = None
     node_types: NodeTypes | None = None
     propagation: Propagation | None = None
+    num_edge_features: int = 0

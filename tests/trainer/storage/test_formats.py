@@ -63,7 +63,7 @@ def test_every_field_is_in_its_schema():
     nodes = "node_ids classes edges features labels train valid test sources id_types target values weights recipe "
     nodes += "relations edge_types other_ids other_features"
     wanted = {"interactions": pairs, "network": network, "ratings": f"{network} values", "nodes": nodes}
-    wanted["links"] = f"{nodes} probe"
+    wanted["links"] = f"{nodes} probe negatives"
     problems = registry.RankingProblem, registry.RatingProblem, registry.NodeProblem, registry.LinkProblem
     stored = {name: cls for problem in problems for name, cls in problem.stored_types.items()}
     assert {name: " ".join(x.name for x in dataclasses.fields(cls)) for name, cls in stored.items()} == wanted
