@@ -72,6 +72,8 @@ nav:
           - how-to/multi-label-and-regression.md
           - how-to/link-prediction.md
           - how-to/heterogeneous-graphs.md
+          - how-to/whole-graphs.md
+          - how-to/pyg-and-dgl-data.md
       - Training:
           - how-to/use-tensorboard-and-resume.md
           - how-to/sweeps.md

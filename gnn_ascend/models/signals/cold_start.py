@@ -13,10 +13,11 @@ from gnn_ascend.models.core.histories import Histories
 from gnn_ascend.models.signals.content import Content
 from gnn_ascend.models.signals.decay import latest_events, shares_of_users
 from gnn_ascend.models.signals.inputs import SignalInputs
-from gnn_ascend.models.signals.signal import DenseSignal, TermWeights
+from gnn_ascend.models.signals.signal import DenseSignal, Term, TermWeights
 from ops_ascend.runtime.transfer import upload
 
 ITEMS_PER_BLOCK = 8192  # cold items whose similarities to a batch's items are held at a time
+SAMPLED_ITEMS = 256  # the items among which the size of a column's cosines is measured
 
 
 class ColdStart(Content):
@@ -42,6 +43,25 @@ class ColdStart(Content):
     def has_effect(self) -> bool:
         """Return whether any item has no training interaction."""
         return len(self._cold_items) > 0
+
+    def column_weights(self, content_weights: TermWeights) -> dict[Term, float]:
+        """Return the relative weights of the item table's columns, from those that the content signal has.
+
+        Two titles match with a small cosine and two brands with a cosine of 1, so each weight is divided by the size
+        of its column's matches. The content's weights were fitted beside the clicks, which cold items lack, so a
+        square root then moves them halfway to equal weights.
+        """
+        return {term: (weight / self._size_of_matches(term.variant)) ** 0.5 for term, weight in content_weights.items()}
+
+    def _size_of_matches(self, column: str) -> float:
+        """Return the mean absolute cosine of sampled pairs of items in a column, with each pair weighted by its own."""
+        vectors = self.inputs.content[column]
+        stride = max(vectors.shape[0] // SAMPLED_ITEMS, 1)
+        sample = scipy.sparse.csr_array(vectors[::stride])
+        cosines = np.abs(scipy.sparse.triu(sample @ sample.T, k=1).data)
+        if not cosines.any():
+            return 1.0
+        return float(np.average(cosines, weights=cosines))
 
     def item_vectors(self, terms: TermWeights) -> scipy.sparse.csr_array:
         """Return (num_items, width) vectors whose products are the items' similarities under these columns' weights."""

@@ -86,7 +86,7 @@ class _Chooser:
         return fitted
 
     def _cold_start_weights(self, signal: ColdStart, fit: SignalFit, others: Weights) -> Weights:
-        """Weigh the item table's columns for cold items as the content signal does, and fit only their strength.
+        """Weigh the item table's columns for cold items from the content's weights, and fit only their strength.
 
         Validation has too few cold items to tell the columns apart. With none at all, the content's strength is kept.
         """
@@ -95,9 +95,9 @@ class _Chooser:
             if other.name == "content":
                 for term, weight in terms.items():
                     columns[Term(term.variant)] += weight
+        shares = _shares_of(signal.column_weights(columns or self.signals.mix(signal)))
         if not signal.has_effect():
-            return {signal: dict(columns)} if columns else {}
-        shares = _shares_of(columns) if columns else self.signals.mix(signal)
+            return {signal: scaled(shares, _strength_of(columns))} if columns else {}
         # Where content is known to help, cold items need no evidence of their own, and the search starts at its scale.
         feature = scaled(shares, max(_strength_of(columns), 1))
         fitted = fit.fit({signal: [feature]}, others, required=[signal] if columns else [])

@@ -11,6 +11,7 @@ import scipy.sparse
 
 from gnn_ascend.data.building.graphs.column_choice import fit_columns
 from gnn_ascend.data.building.graphs.column_kinds import NO_NUMBER, NO_VALUE
+from gnn_ascend.data.building.graphs.node_table import ids_in_row_order
 from gnn_ascend.data.building.graphs.targets import Target
 from gnn_ascend.data.building.graphs.transform import (
     TOKENISERS,
@@ -76,7 +77,7 @@ def encode_item_table(
         headings: the columns to keep for display, as far as the table has them under any letter case.
         text_format: the settings for reading cells, such as the decimal mark and the format of dates.
     """
-    ids = _item_ids(table)
+    ids = ids_in_row_order(table, "item")
     require_columns(table, recipe)
     fitted_by_name = {column["name"]: column for column in recipe}
     vectors = {name: _unit_vectors(table, column, text_format) for name, column in fitted_by_name.items()}
@@ -126,12 +127,3 @@ def _nearest_knots(values: np.ndarray, is_filled: np.ndarray, knots: list[float]
     positions = np.interp(values, knots, np.arange(len(knots)))
     shares = (1 - np.abs(positions[:, None] - np.arange(len(knots)))).clip(min=0)
     return scipy.sparse.csr_array((shares * is_filled[:, None]).astype(np.float32))
-
-
-def _item_ids(table: Table) -> list[str]:
-    """Return the id in each row of an item table. Raises InputError for an id that is listed twice."""
-    from dataclasses import replace
-
-    from gnn_ascend.data.building.graphs.node_table import node_ids
-
-    return node_ids(replace(table, columns={"node": table.columns["item"]}))
