@@ -43,7 +43,9 @@ def test_train_resume_load_and_predict(name, tmp_path, monkeypatch):
     rows = run.predict(tmp_path / "out.parquet", k=2)
     table = pyarrow.parquet.read_table(tmp_path / "out.parquet")
     kind, ids = next((kind, x.names) for kind, x in run.predictor.ids.items())
-    assert len(table) == rows and set(table[kind].to_pylist()) == set(ids) and not table.columns[-1].null_count
+    assert (
+        len(table) == rows and set(map(str, table[kind].to_pylist())) == set(ids) and not table.columns[-1].null_count
+    )
     assert name in ("chebycf", "ease", "outside scorer") or run.export(tmp_path / "vectors.csv") >= len(ids)
     assert len(run.similar(k=2)) >= len(run.similar(k=1)) > 0
     if kind == "user":

@@ -67,11 +67,10 @@ def test_every_setting_of_a_tuned_file_is_a_change(file):
     general = trainer.configure(f"model={file.parent.name}", "dataset=power_law")
     settings = tuned.tuned[f"conf/tuned/{file.parent.name}/{file.name}"]
     sections = {"model": general.model, "train": vars(general.train), "eval": vars(general.eval), "dataset": {}}
-    assert (
-        settings
-        and [key for key, value in settings.items() if sections[key.split(".")[0]].get(key.split(".")[1]) == value]
-        == []
-    )
+    without_file = {f"{group}.{name}": value for group, section in sections.items() for name, value in section.items()}
+    for earlier_settings in list(tuned.tuned.values())[:-1]:  # those of the model that this one builds on
+        without_file |= earlier_settings
+    assert settings and [key for key, value in settings.items() if without_file.get(key) == value] == []
 
 
 def test_an_unknown_objective_is_named():

@@ -31,6 +31,7 @@ MODELS = {
     "simgcl": ["model=simgcl", "model.contrast=0.02", "train.lr=0.02", "train.epochs=20"],
     "gat": ["model=gat"],
     "gcn": ["model=gcn"],
+    "gine": ["model=gine"],
     "rgcn": ["model=rgcn"],
     "graphsage": ["model=graphsage"],
     "sampled": ["model=graphsage", "model.fanouts=[3,3]", "train.batch_size=16"],
@@ -62,6 +63,8 @@ def test_every_model_clearly_beats_its_baseline(train, name):
     assert result["test"][metric] < 0.9 * baseline if metric == "rmse" else result["test"][metric] > 1.8 * baseline
     stored = json.loads(Path(result["run_dir"], "metrics.json").read_text())
     assert stored | {"run_dir": result["run_dir"]} == result and stored["format"] == 1
+    if name == "ease":  # it passes no message over the graph
+        assert stored["throughput"].pop("edges_per_s") == 0
     assert min(stored["throughput"].values()) > 0 and {"load", "train", "eval"} <= set(stored["seconds"])
     assert trainer.load_run(result["run_dir"], "cpu").evaluate() == {
         key: result[key] for key in ("valid", "test", "baseline")
