@@ -19,8 +19,9 @@ import torch
 from torch import Tensor
 
 from ops_ascend.backends import in_batch_softmax, weighted_sampling
+from ops_ascend.backends.activation import ActivationKernels
 from ops_ascend.backends.counter import draw
-from ops_ascend.backends.top_k import DenseSearch, Search
+from ops_ascend.backends.top_k import DenseSearch, ItemLists, Search
 from ops_ascend.checks import computed_type
 from ops_ascend.graph.adjacency import Adjacency, Normalised
 from ops_ascend.graph.graph import Graph
@@ -48,7 +49,12 @@ class Backend(ABC):
 
     The caller has checked the arguments and made tensors contiguous, and it owns the autograd rules. Half types are
     summed in float32.
+
+    Attributes:
+        activation: the fused kernels for the end of a residual layer, or None if torch's own operators compute it.
     """
+
+    activation: ActivationKernels | None = None
 
     @abstractmethod
     def spmm(self, adjacency: Adjacency, op: str, nodes: Tensor | None, edges: Tensor | None, mean: bool) -> Tensor:
@@ -245,6 +251,15 @@ class Backend(ABC):
     def search(self, items: Tensor, bias: Tensor) -> Search:
         """Build an index for top-k inner product search, from finite float32 (num_items, dim) vectors and biases."""
         return DenseSearch(items, bias)
+
+    def search_once(
+        self, queries: Tensor, items: Tensor, bias: Tensor | None, k: int, exclude: ItemLists
+    ) -> tuple[Tensor, Tensor] | None:
+        """Return what the index of `search` would find for these queries, or None if that index should be built.
+
+        The contiguous float32 arguments have not been checked for NaN or infinity. With either, it returns None.
+        """
+        return None
 
     def cosine_softmax(
         self, users: Tensor, items: Tensor, scales: Tensor, pull: float, sizes: list[int]

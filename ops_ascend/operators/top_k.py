@@ -11,6 +11,7 @@ from ops_ascend.backends.top_k import MOST_QUERIES, ItemLists
 from ops_ascend.checks import as_count, as_features, check_device
 from ops_ascend.graph.graph import Graph, check_graph
 from ops_ascend.operators.autocast import follows_autocast
+from ops_ascend.operators.autograd import materialize
 from ops_ascend.operators.transforms import exclude_from_compile
 
 
@@ -40,14 +41,32 @@ def topk_inner_product(
     Raises:
         ValueError: If a vector is not finite, `bias` holds NaN or +inf, or the shapes do not agree.
     """
-    index = TopKIndex(items, bias)
-    queries = _as_finite_vectors("queries", queries)
+    items = _as_vectors("items", items)
+    queries = _as_vectors("queries", queries)
+    _check_queries(queries, items.shape[1], items.device)
+    bias = _as_bias(bias, items)
+    k = min(as_count("k", k), len(items))
     if exclude is None:
-        return index.search(queries, k)
-    check_graph(exclude)
-    if (exclude.num_src, exclude.num_dst) != (len(items), len(queries)):
-        raise ValueError(f"exclude must have {len(items)} sources, the items, and {len(queries)} destinations")
-    return index.search(queries, k, _excluded_items(exclude))
+        excluded = _no_items(len(queries))
+    else:
+        check_graph(exclude)
+        if (exclude.num_src, exclude.num_dst) != (len(items), len(queries)):
+            raise ValueError(f"exclude must have {len(items)} sources, the items, and {len(queries)} destinations")
+        excluded = _excluded_items(exclude)
+
+    if k and len(queries):  # a few queries do not repay an index, nor a pass that only checks the values
+        best = backend_for(items.device).search_once(
+            materialize(queries), materialize(items), materialize(bias), k, excluded
+        )
+        if best is not None:
+            return best
+    index = TopKIndex(items, bias)
+    _require_finite("queries", queries)
+    return index.search(queries, k, excluded)
+
+
+def _no_items(num_queries: int) -> ItemLists:
+    return ItemLists(np.zeros(num_queries + 1, np.int64), np.empty(0, np.int64))
 
 
 def _excluded_items(exclude: Graph) -> ItemLists:
@@ -58,14 +77,32 @@ def _excluded_items(exclude: Graph) -> ItemLists:
     return ItemLists(unsorted.offsets, unsorted.items[order])
 
 
-def _as_finite_vectors(name: str, x: Tensor) -> Tensor:
-    """Check that `x` is a 2-D tensor of finite floats, and return it detached and in float32."""
+def _as_vectors(name: str, x: Tensor) -> Tensor:
+    """Check that `x` is a 2-D tensor of floats, and return it detached and in float32."""
     if not isinstance(x, Tensor) or x.dim() != 2 or not x.is_floating_point():
         raise TypeError(f"{name} must be a two-dimensional tensor of floats")
-    x = x.detach().float()
+    return x.detach().float()
+
+
+def _require_finite(name: str, x: Tensor) -> None:
     if not bool(x.sum().isfinite()):  # any NaN or infinity shows in the sum
         raise ValueError(f"{name} must be finite")
-    return x
+
+
+def _as_bias(bias: Tensor | None, items: Tensor) -> Tensor | None:
+    """Check that `bias` is None or has a float for each of the items, and return it detached and in float32."""
+    if bias is None:
+        return None
+    bias = as_features("bias", bias, len(items), "item", items.device)
+    if bias.dim() != 1:
+        raise ValueError("bias must be one-dimensional")
+    return bias.detach().float()
+
+
+def _check_queries(queries: Tensor, dim: int, device: torch.device) -> None:
+    check_device("queries", queries, device)
+    if queries.shape[1:] != (dim,):
+        raise ValueError(f"queries must have the items' width, {dim}; got {tuple(queries.shape)}")
 
 
 class TopKIndex:
@@ -80,16 +117,16 @@ class TopKIndex:
     """
 
     def __init__(self, items: Tensor, bias: Tensor | None = None) -> None:
-        items = _as_finite_vectors("items", items)
+        items = _as_vectors("items", items)
+        _require_finite("items", items)
         self.num_items, self.dim = items.shape
         self.device = items.device
+        bias = _as_bias(bias, items)
         if bias is None:
             bias = items.new_zeros(self.num_items)
-        else:
-            bias = as_features("bias", bias, self.num_items, "item", self.device)
-        if bias.dim() != 1 or not bool((bias < torch.inf).all()):
-            raise ValueError("bias must be one-dimensional, with no NaN and no +inf")
-        self._search = backend_for(self.device).search(items, bias.detach().float())
+        if not bool((bias < torch.inf).all()):
+            raise ValueError("bias must have no NaN and no +inf")
+        self._search = backend_for(self.device).search(items, bias)
 
     def search(
         self,
@@ -112,13 +149,11 @@ class TopKIndex:
             The float32 scores and the int64 item indices, each (num_queries, min(k, num_items)), best first. Where a
             query runs out of items they are -inf and -1.
         """
-        check_device("queries", queries, self.device)
+        _check_queries(queries, self.dim, self.device)
         num_queries = queries.shape[0]
         k = min(as_count("k", k), self.num_items)
-        if queries.shape != (num_queries, self.dim):
-            raise ValueError(f"queries must have the items' width, {self.dim}; got {tuple(queries.shape)}")
         if k == 0 or num_queries == 0:
             return queries.new_empty(num_queries, k), queries.new_empty(num_queries, k, dtype=torch.int64)
         if exclude is None:
-            exclude = ItemLists(np.zeros(num_queries + 1, np.int64), np.empty(0, np.int64))
+            exclude = _no_items(num_queries)
         return self._search.best(queries, k, exclude, among, batch_size)

@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import ctypes
-import mmap
+import math
+import sys
 
+import numpy as np
 import torch
 from torch import Tensor
 
 CACHE_LINE = 64  # bytes
-HUGE_PAGE = 2**21  # bytes
-_MADV_HUGEPAGE = getattr(mmap, "MADV_HUGEPAGE", None)  # Linux only
-_libc = None if _MADV_HUGEPAGE is None else ctypes.CDLL(None)
+LARGE_BYTES = 2**22  # from this size on, NumPy asks Linux for huge pages
+_libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """Allocate an uninitialised CPU tensor, like `torch.empty`. From 4 MiB on, ask Linux to back it with huge pages.
+    """Allocate an uninitialised CPU tensor, like `torch.empty`. From 4 MiB on, its memory is NumPy's, and cannot grow.
 
-    With small pages, faulting in a fresh output costs as much as filling it, and later gathers miss the TLB.
+    That has two gains. NumPy asks for huge pages: with small ones, faulting in a fresh output costs as much as filling
+    it, and later gathers miss the TLB. And it calls plain `malloc`. glibc's aligned allocation, which torch calls,
+    needs a hole that is a little larger than the block, so a freed tensor leaves a hole that the next of its size
+    cannot use. A deep model then takes three times the memory that its tensors have.
     """
-    out = torch.empty(shape, dtype=dtype, device="cpu")
-    # Wherever it starts, a buffer of two huge pages contains a whole aligned one.
-    if _libc is not None and out.nbytes >= 2 * HUGE_PAGE:
-        bytes_to_boundary = -out.data_ptr() % mmap.PAGESIZE  # madvise needs an address at the start of a page
-        address = ctypes.c_void_p(out.data_ptr() + bytes_to_boundary)
-        length = ctypes.c_size_t(out.nbytes - bytes_to_boundary)
-        _libc.madvise(address, length, _MADV_HUGEPAGE)
-    return out
+    num_bytes = math.prod(shape) * dtype.itemsize
+    if num_bytes < LARGE_BYTES:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    buffer = np.empty(num_bytes + CACHE_LINE, np.uint8)
+    start = -buffer.ctypes.data % CACHE_LINE
+    storage = torch.from_numpy(buffer[start : start + num_bytes]).untyped_storage()
+    # Unlike `view`, `set_` gives a tensor that autograd lets its caller change in place.
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, strides)
 
 
 def gather_rows(table: Tensor, rows: Tensor) -> Tensor:
@@ -59,7 +64,7 @@ def empty_like(tensor: Tensor, rows: int | None = None) -> Tensor:
 
 def clone(tensor: Tensor) -> Tensor:
     """Return `tensor.clone()`. On the CPU, a contiguous result of 4 MiB or more is put on huge pages, for speed."""
-    if tensor.device.type != "cpu" or tensor.nbytes < 2 * HUGE_PAGE or not tensor.is_contiguous():
+    if tensor.device.type != "cpu" or tensor.nbytes < LARGE_BYTES or not tensor.is_contiguous():
         return tensor.clone()
     return empty(tensor.shape, tensor.dtype).copy_(tensor)
 

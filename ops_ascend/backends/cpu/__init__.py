@@ -12,11 +12,13 @@ import torch
 from torch import Tensor
 
 from ops_ascend.backends.base import Backend
+from ops_ascend.backends.cpu.activation import FusedActivation
 from ops_ascend.backends.cpu.in_batch import cosine_softmax
 from ops_ascend.backends.cpu.pdist import pdist, pdist_backward
 from ops_ascend.backends.cpu.propagate import propagate
 from ops_ascend.backends.cpu.reindex import reindex
 from ops_ascend.backends.cpu.sampling import sample, sample_weighted, walk
+from ops_ascend.backends.cpu.scan_search import search_once
 from ops_ascend.backends.cpu.scatter import scatter
 from ops_ascend.backends.cpu.sddmm import sddmm
 from ops_ascend.backends.cpu.search import PanelSearch
@@ -30,6 +32,7 @@ FUSED_WORK = 2**25
 class Cpu(Backend):
     """The CPU's implementation of the graph operators: Numba kernels, on as many threads as torch uses."""
 
+    activation = FusedActivation()
     aggregate_log_softmax = staticmethod(aggregate_log_softmax)
     edge_softmax = staticmethod(edge_softmax)
     pdist = staticmethod(pdist)
@@ -41,6 +44,7 @@ class Cpu(Backend):
     scatter = staticmethod(scatter)
     sddmm = staticmethod(sddmm)
     search = staticmethod(PanelSearch)
+    search_once = staticmethod(search_once)
     spmm = staticmethod(spmm)
     spmm_extreme = staticmethod(spmm_extreme)
     walk = staticmethod(walk)

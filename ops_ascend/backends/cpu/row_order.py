@@ -21,7 +21,10 @@ from ops_ascend.graph.indexing import offsets_of, owners, stable_order
 LABEL_ROUNDS = 3  # of label propagation. More give no better order
 MIN_TABLE_BYTES = 4 * cache_bytes(2)  # a smaller table of features gains too little
 GATHERS_IN_CACHE = cache_bytes(2) // 256  # a row of 64 floats stays in L2 while this many others are gathered
-PASSES_BEFORE_REORDERING = 8  # finding an order costs about as much as this many passes over the graph
+# For each thread. Finding an order is serial, and takes as long as five passes on one thread. It saves about a
+# fifth of a pass, and on a graph without communities nothing, so it waits until the passes so far
+# could have paid for it.
+PASSES_BEFORE_REORDERING = 24
 MAX_MISS_RATIO = 0.9  # an order that keeps more of the cache misses does not pay for its scattered writes
 
 
@@ -43,7 +46,7 @@ def row_order(adjacency: Adjacency, table: Tensor | None) -> RowOrder:
     Rows are grouped by community if all of these hold, and otherwise keep their order:
 
     - `table` has as many rows as the adjacency, and at least `MIN_TABLE_BYTES` (four times the L2 cache).
-    - The graph has had `PASSES_BEFORE_REORDERING` (8) such calls before this one.
+    - The graph has had `PASSES_BEFORE_REORDERING` (24) such calls for each thread before this one.
     - The new order is estimated to have under `MAX_MISS_RATIO` (0.9) times the cache misses.
 
     Args:
@@ -57,7 +60,7 @@ def row_order(adjacency: Adjacency, table: Tensor | None) -> RowOrder:
         return RowOrder(adjacency)
     num_passes = adjacency.derived("cpu passes", lambda: [0])  # a list, so that the cached count can change
     num_passes[0] += 1
-    if num_passes[0] <= PASSES_BEFORE_REORDERING:
+    if num_passes[0] <= PASSES_BEFORE_REORDERING * torch.get_num_threads():
         return RowOrder(adjacency)
     order = adjacency.derived("cpu row_order", lambda: _order_by_community(adjacency))
     if order is None:

@@ -39,6 +39,7 @@ from ops_ascend.backends.cpu.score_heap import (
 from ops_ascend.backends.cpu.vector import at, full, load, put, store, unpack
 from ops_ascend.backends.cpu.vector_math import any_above, reduce_lanes
 from ops_ascend.backends.top_k import ItemLists
+from ops_ascend.runtime.host_memory import empty
 
 BLOCK_QUERIES = 6  # queries whose scores for a panel are in registers together; `_batch_kernel` spells them out
 PANEL_ITEMS = 64 if registers() == AVX512 else 16  # so many that the scores of a block fill the registers
@@ -213,8 +214,12 @@ class PanelSearch:
         num_items, self.dim = items.shape
         num_panels = ceil_div(num_items, PANEL_ITEMS)
         padding = num_panels * PANEL_ITEMS - num_items
-        by_panel = np.pad(items.numpy(), ((0, padding), (0, 0))).reshape(num_panels, PANEL_ITEMS, self.dim)
-        self.panels = torch.from_numpy(by_panel.transpose(0, 2, 1)).clone(memory_format=torch.contiguous_format)
+        self.panels = empty((num_panels, self.dim, PANEL_ITEMS), torch.float32)
+        by_item = self.panels.transpose(1, 2)
+        num_full, num_left = divmod(num_items, PANEL_ITEMS)
+        by_item[:num_full] = items[: num_items - num_left].unflatten(0, (num_full, PANEL_ITEMS))
+        by_item[num_full:] = 0
+        by_item[num_full:, :num_left] = items[num_items - num_left :]
         # Adding 0 turns -0 into 0, since their keys would not tie. A bias of -inf keeps the padding out of every heap.
         self.bias = np.pad((bias + 0).numpy(), (0, padding), constant_values=-np.inf)
 
@@ -265,9 +270,9 @@ class PanelSearch:
         num_blocks = ceil_div(len(queries), BLOCK_QUERIES)
         padded_queries = np.zeros((num_blocks * BLOCK_QUERIES, self.dim), np.float32)
         padded_queries[: len(queries)] = queries
-        # Each range reads all panels from memory once, so it gets at least 16 blocks to use them for.
+        # Each range reads all panels from memory once, so it gets 16 blocks, unless a thread would idle.
         work = num_blocks * num_panels * PANEL_ITEMS * self.dim
-        ranges = even_ranges(num_blocks, work, most=max(1, num_blocks // 16))
+        ranges = even_ranges(num_blocks, work, most=max(min(torch.get_num_threads(), num_blocks), num_blocks // 16))
         heaps = np.full((len(queries), k), EMPTY_KEY)
         launch(
             _batch_kernel, (PANEL_ITEMS, CACHED_FLOATS), ranges,

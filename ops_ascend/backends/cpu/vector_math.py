@@ -144,6 +144,20 @@ def apply(_typing_context: Any, function: Any, vector: Any) -> Any:
 
 
 @primitive
+def multiply_add(_typing_context: Any, lhs: Any, rhs: Any, addend: Any) -> Any:
+    """Return `lhs * rhs + addend` for three SIMD vectors of one length, rounded once if the CPU can do that.
+
+    A kernel calls it as `multiply_add(lhs, rhs, addend)`. With `*` and `+`, LLVM may gather the products of a loop into
+    one vector multiplication, and so round twice.
+    """
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:
+        return _call_llvm(builder, "fmuladd", addend.llvm_type(), addend, list(args))
+
+    return addend(lhs, rhs, addend), emit
+
+
+@primitive
 def power(_typing_context: Any, vector: Any, exponent: Any) -> Any:
     """Return a SIMD vector with each element of `vector` raised to the number `exponent`.
 

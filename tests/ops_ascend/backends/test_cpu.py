@@ -62,7 +62,7 @@ def test_an_output_that_is_streamed_past_the_cache():
 
 @pytest.mark.parametrize("communities", [40, 1])
 @pytest.mark.parametrize("sorted_edges", [False, True])
-def test_a_graph_with_communities_is_reordered_and_no_bit_changes(communities, sorted_edges):
+def test_a_graph_with_communities_is_reordered_and_no_bit_changes(communities, sorted_edges, monkeypatch):
     n = 20_000
     dst = torch.randint(19_990, (200_000,))
     if sorted_edges:
@@ -77,7 +77,8 @@ def test_a_graph_with_communities_is_reordered_and_no_bit_changes(communities, s
         return *sums, ops.propagate(g, x, 2), ops.propagate(g, x, 2, rows)
 
     plain = results()
-    results()  # a graph is reordered only after some passes
+    assert row_order(g._adjacency("dst"), x).rows is None  # a graph is reordered only after many passes
+    monkeypatch.setattr("ops_ascend.backends.cpu.row_order.PASSES_BEFORE_REORDERING", 0)
     reordered = results()
     assert (row_order(g._adjacency("dst"), x).rows is not None) == (communities > 1)
     assert all(map(torch.equal, plain, reordered))
@@ -161,7 +162,9 @@ def test_other_processors_get_a_row_in_vector_registers(monkeypatch, triple, cpu
     monkeypatch.setattr(plan, "registers", lambda: registers)
     tile = plan.row_tile(1, 100, torch.float32)
     signature = "int32 int32 none float32 float32 none float32"
-    body = spmm_module._sum_kernel(signature, "mul", tile, (1, 100), (1, 1), mean=False, streamed=False, ahead=8)
+    body = spmm_module._sum_kernel(
+        signature, "mul", tile, (1, 100), (1, 1), mean=False, rounds_like_torch=False, streamed=False, ahead=8
+    )
     code = numba.cfunc("void(int64, int64, int64)", error_model="numpy")(body).inspect_llvm()
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()

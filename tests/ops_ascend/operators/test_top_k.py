@@ -92,3 +92,22 @@ def test_a_lone_query_has_the_bits_that_it_has_in_a_batch(seed, monkeypatch):
             scores, indices = index.search(query[None], k)
             assert torch.equal(scores, batch_scores[number, None])
             assert torch.equal(indices, batch_indices[number, None])
+        scores, indices = ops.topk_inner_product(queries, items, k, bias)  # which builds no index for so few queries
+        assert torch.equal(scores, batch_scores) and torch.equal(indices, batch_indices)
+
+
+def test_a_few_queries_build_no_index_but_bad_values_are_still_refused(monkeypatch):
+    monkeypatch.setattr("ops_ascend.backends.cpu.scan_search.SHARD_WORK", 1)
+    queries, items, bias, _ = random_inputs(2, 500, 40)
+    bias[::3] = -torch.inf
+    with monkeypatch.context() as patched:
+        patched.setattr("ops_ascend.operators.top_k.TopKIndex", None)
+        result = ops.topk_inner_product(queries, items.T.contiguous().T, 400, bias)
+    assert_equals_a_stable_sort(result, queries @ items.T + bias, excluded=False, k=400)
+    for name, tensor in (("queries", queries), ("items", items), ("bias", bias)):
+        for value in (torch.nan, torch.inf):
+            spoilt = tensor.clone()
+            spoilt.view(-1)[-1] = value
+            arguments = {"queries": torch.zeros_like(queries), "items": items, "bias": bias} | {name: spoilt}
+            with pytest.raises(ValueError, match=f"{name} must"):
+                ops.topk_inner_product(k=3, **arguments)
