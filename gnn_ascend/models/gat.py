@@ -13,6 +13,7 @@ from gnn_ascend.errors import require_at_least, require_fraction
 from gnn_ascend.models.base import NodeModel
 from gnn_ascend.models.layers.dropout import dropout
 from gnn_ascend.models.layers.inputs import Features, Weighted, apply_linear, destination_rows
+from gnn_ascend.models.layers.linear import Linear
 
 NEGATIVE_SLOPE = 0.2  # of the LeakyReLU, as in the paper
 ATTENTION_COPIES = 3  # the floats that a training step keeps for each edge and head
@@ -37,7 +38,7 @@ class GATConv(nn.Module):
     def __init__(self, inputs: int, outputs: int, heads: int, attention_dropout: float = 0.0) -> None:
         super().__init__()
         self.attention_dropout = attention_dropout
-        self.fc = nn.Linear(inputs, heads * outputs, bias=False)
+        self.fc = Linear(inputs, heads * outputs, bias=False)
         self.attn_l = nn.Parameter(torch.empty(1, heads, outputs))
         self.attn_r = nn.Parameter(torch.empty(1, heads, outputs))
         self.bias = nn.Parameter(torch.zeros(heads * outputs))

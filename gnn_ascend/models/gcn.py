@@ -12,6 +12,7 @@ from torch import Tensor, nn
 import ops_ascend as ops
 from gnn_ascend.models.base import NodeModel
 from gnn_ascend.models.layers.inputs import Features, Weighted
+from gnn_ascend.models.layers.linear import linear
 
 
 class GCNLayer(nn.Module):
@@ -33,12 +34,13 @@ class GCNLayer(nn.Module):
 
     def forward(self, g: ops.Graph, x: Features) -> Tensor:
         """Return the graph convolution ÂxW + b, (num_dst, outputs), of the (num_src, inputs) source features `x`."""
+        projected = linear(x, self.weight.T) if isinstance(x, Tensor) else x @ self.weight
         if not isinstance(g, Weighted):
-            return ops.aggregate(g, x @ self.weight) + self.bias
+            return ops.aggregate(g, projected) + self.bias
         if self.is_normalised:
-            return ops.gspmm(g, "mul", "sum", x @ self.weight, g.weights) + self.bias
+            return ops.gspmm(g, "mul", "sum", projected, g.weights) + self.bias
         scale = ops.gspmm(g, "copy_rhs", "sum", None, g.weights).rsqrt()  # D^-1/2
-        return ops.gspmm(g, "mul", "sum", (x @ self.weight) * scale, g.weights) * scale + self.bias
+        return ops.gspmm(g, "mul", "sum", projected * scale, g.weights) * scale + self.bias
 
 
 class GCN(NodeModel):

@@ -13,6 +13,7 @@ import ops_ascend as ops
 from gnn_ascend.errors import InputError, require_choice
 from gnn_ascend.models.base import NodeModel
 from gnn_ascend.models.layers.inputs import Features, Weighted, apply_linear, destination_rows
+from gnn_ascend.models.layers.linear import Linear
 from ops_ascend.runtime.transfer import upload
 
 AGGREGATORS = ("mean", "gcn", "pool", "lstm")
@@ -39,13 +40,13 @@ class SAGEConv(nn.Module):
     def __init__(self, inputs: int, outputs: int, aggregator: str) -> None:
         super().__init__()
         self.aggregator = aggregator
-        self.fc_neigh = nn.Linear(inputs, outputs, bias=False)
+        self.fc_neigh = Linear(inputs, outputs, bias=False)
         if aggregator == "gcn":
             self.bias = nn.Parameter(torch.zeros(outputs))
         else:
-            self.fc_self = nn.Linear(inputs, outputs)
+            self.fc_self = Linear(inputs, outputs)
         if aggregator == "pool":
-            self.fc_pool = nn.Linear(inputs, inputs)
+            self.fc_pool = Linear(inputs, inputs)
         for linear in self.children():
             nn.init.xavier_uniform_(linear.get_parameter("weight"), nn.init.calculate_gain("relu"))
         if aggregator == "lstm":
@@ -68,7 +69,8 @@ class SAGEConv(nn.Module):
             neighbour_term = self.fc_neigh(self._average(g, x))
         if self.aggregator == "gcn":
             return neighbour_term + self.bias
-        return neighbour_term + self.fc_self(destination_rows(g, x))
+        out: Tensor = self.fc_self(destination_rows(g, x))
+        return out.add_(neighbour_term)
 
     def _forward_sparse(self, g: ops.Graph, x: ops.SparseRows) -> Tensor:
         """Return `forward`'s result for sparse features. They are always projected first, which makes them dense."""
@@ -83,12 +85,12 @@ class SAGEConv(nn.Module):
         """Return whether to apply W_neigh before the mean. Both orders give the same result, since both are linear.
 
         Projecting first gathers narrower rows, but multiplies every source, and a sampled block has far more sources
-        than destinations.
+        than destinations. At equal cost it comes first too, since the backward pass then needs no copy of the means.
         """
         outputs, inputs = self.fc_neigh.weight.shape
         extra_products = (g.num_src - g.num_dst) * inputs * outputs
         saved_gathers = g.num_edges * (inputs - outputs)
-        return extra_products < GATHER_COST * saved_gathers
+        return extra_products <= GATHER_COST * saved_gathers
 
     def _average(self, g: ops.Graph, x: Tensor) -> Tensor:
         """Return the mean of each destination's neighbours. With "gcn" the node itself counts too, with weight 1."""

@@ -20,17 +20,30 @@ from gnn_ascend.errors import (
 )
 from gnn_ascend.models.core.model import Model
 from gnn_ascend.models.layers.dropout import dropout
+from gnn_ascend.models.layers.linear import Linear
 from gnn_ascend.models.layers.residual import NORMS, ResidualLayer
 from ops_ascend import Graph
+from ops_ascend.backends.activation import FUSED_WIDTH_STEP
 
 WIDE_FEATURES = 256  # with more features than this, the default input dropout is WIDE_DROPOUT
 WIDE_DROPOUT = 0.6
 PLAIN_LAYERS = 2  # the default depth without skip connections, which deeper models need
 GRAPH_LAYERS = 3  # the default depth with skip connections, for predictions about whole graphs
+MAX_LAYERS = 1000
+SAMPLED_LAYERS = 3  # the default depth on a graph that is too large to take whole, since each layer multiplies a batch
+MAX_FANOUT = 15
+SAMPLED_PER_NODE = 256  # under the default fan-outs, at most this many sampled paths lead to a node
 # The memory of a training step, in copies of a layer's output, as measured on a CPU.
 PLAIN_COPIES = 3  # what a plain layer keeps for the backward pass
-RESIDUAL_COPIES = 5  # what a residual layer keeps
+RESIDUAL_COPIES = 4  # what a residual layer keeps
+RECOMPUTED_COPIES = 2  # of those, what the fused kernels spare on a whole graph
 TEMPORARY_COPIES = 3  # what lives only while one layer runs
+
+
+def default_fanouts(layers: int) -> list[int]:
+    """Return how many neighbours to sample in each of that many layers: 15 for two, 6 for three, and fewer beyond."""
+    fanout = max(count for count in range(1, MAX_FANOUT + 1) if count**layers <= SAMPLED_PER_NODE)
+    return [fanout] * layers
 
 
 class NodeArguments(NamedTuple):
@@ -89,7 +102,8 @@ class NodeModel(Model):
         norm: the normalisation after each convolution: "none", "batch" or "layer". With a norm or with `residual`, a
             linear layer comes before the graph layers, and another after them.
         fanouts: how many neighbours to sample for a node in each layer, input layer first, such as [25, 10]. -1 takes
-            all of them. None trains on the whole graph.
+            all of them. None trains on the whole graph. In a config, `auto` takes the whole graph unless that is too
+            large for the device, and then samples.
 
     Attributes:
         residual_layers: the default number of layers with `residual`.
@@ -108,20 +122,35 @@ class NodeModel(Model):
 
     @classmethod
     def derived_settings(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Return {"layers": count} if `settings`, the keys under `model`, leave `layers` null, and otherwise {}.
+        """Return the values that `layers=null` and `fanouts=auto` stand for, given `settings`, the keys under `model`.
 
-        The count is the length of `fanouts` if that is set. Otherwise it is 2, or with `residual` the class's
-        `residual_layers`, or 3 for whole graphs.
+        `layers` is the length of `fanouts` if that is set. Otherwise it is 2, or with `residual` the class's
+        `residual_layers`, or 3 for whole graphs. `fanouts=auto` becomes None, with `large_graph_fanouts` for a graph
+        that turns out to be too large.
         """
-        if "layers" not in settings or settings["layers"] is not None:
-            return {}
+        derived: dict[str, Any] = {}
+        if settings.get("fanouts") == "auto":
+            derived["fanouts"] = None
+        if "layers" not in settings:
+            return derived
+        layers = sampled_layers = settings["layers"]
+        if layers is None:
+            layers = derived["layers"] = cls._default_layers({**settings, **derived})
+            sampled_layers = min(layers, SAMPLED_LAYERS)
+        # The settings' types are not checked yet.
+        is_open = settings.get("fanouts") == "auto" and settings.get("large_graph_fanouts") is None
+        if is_open and isinstance(sampled_layers, int) and 1 <= sampled_layers <= MAX_LAYERS:
+            derived["large_graph_fanouts"] = default_fanouts(sampled_layers)
+        return derived
+
+    @classmethod
+    def _default_layers(cls, settings: Mapping[str, Any]) -> int:
         fanouts = settings.get("fanouts")
         if fanouts is not None:
-            # The settings' types are not checked yet, so `fanouts` may be no list.
-            return {"layers": len(fanouts) if isinstance(fanouts, list) else 1}
+            return len(fanouts) if isinstance(fanouts, list) else 1  # any other type is refused later
         if not settings.get("residual"):
-            return {"layers": PLAIN_LAYERS}
-        return {"layers": GRAPH_LAYERS if settings.get("objective") == "graphs" else cls.residual_layers}
+            return PLAIN_LAYERS
+        return GRAPH_LAYERS if settings.get("objective") == "graphs" else cls.residual_layers
 
     def __init__(
         self,
@@ -145,7 +174,8 @@ class NodeModel(Model):
         require_choice("model.norm", norm, NORMS)
         require_choice("model.objective", objective, ("labels", "links", "graphs"))
         require_positive({"model.link_negatives": link_negatives, "model.link_temperature": link_temperature})
-        require_at_most(1000, {"model.layers": layers, "model.link_negatives": link_negatives})
+        require_at_most(1000, {"model.link_negatives": link_negatives})
+        require_at_most(MAX_LAYERS, {"model.layers": layers})
         require_at_least(1, {"model.dim": dim, "model.layers": layers})
         require_fraction({"model.dropout": dropout, "model.input_dropout": input_dropout})
         self.objective = objective
@@ -186,12 +216,12 @@ class NodeModel(Model):
         ]
         if self._residual and self.self_loops:  # such a convolution mixes a node with its neighbours
             for layer in layers:
-                layer.own = nn.Linear(dim, dim, bias=False)
+                layer.own = Linear(dim, dim, bias=False)
         if entry:
-            layers[0].entry = nn.Linear(self.widths[0], dim)
+            layers[0].entry = Linear(self.widths[0], dim)
             layers[0].input_dropout = self.dropouts[0]
         if self.objective != "graphs":  # there the head comes after the readout
-            head = nn.Linear(dim, self.widths[-1])
+            head = Linear(dim, self.widths[-1])
             head.weight.detach().div_(len(layers))  # each layer adds to its input, and first outputs should be small
             layers[-1].head = head
         self.layers.extend(layers)
@@ -289,6 +319,13 @@ class NodeModel(Model):
             return True
         return self._still_uses("sparse features", "__init__", *methods)
 
+    def separable_entry(self) -> ResidualLayer | None:
+        """Return the first layer if inference may apply its `entry` to the features by itself, and otherwise None."""
+        first_layer = self.layers[0]
+        if type(first_layer) is not ResidualLayer or first_layer.entry is None:
+            return None
+        return None if self.overrides(NodeModel, "inputs", "apply_layer") else first_layer
+
     def merges_equal_nodes(self) -> bool:
         """Return whether nodes with equal features and neighbourhoods get equal vectors, so one may stand for all."""
         is_deterministic = not any(self.dropouts) and not self._hidden_dropout
@@ -315,6 +352,13 @@ class NodeModel(Model):
             kept_copies = PLAIN_COPIES
         outputs = [nodes * width for (nodes, _), width in zip(sizes, widths, strict=False)]
         return kept_copies * sum(outputs) + TEMPORARY_COPIES * max(outputs)
+
+    def recomputed_values(self, num_nodes: int) -> int:
+        """Return how many of the `activation_values` a CPU does not hold, since its fused kernels recompute them."""
+        is_fused = self._residual and self._norm == "batch" and self._hidden_width % FUSED_WIDTH_STEP == 0
+        if not (is_fused and self._is_residual() and self.fanouts is None):
+            return 0
+        return RECOMPUTED_COPIES * len(self.layers) * num_nodes * self._hidden_width
 
     def idle(self) -> dict[str, str]:
         """Map each setting that has no effect to the reason, such as the link loss's with `objective=labels`."""

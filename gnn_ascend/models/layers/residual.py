@@ -9,9 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gnn_ascend.models.layers.dropout import dropout
+from gnn_ascend.models.layers.dropout import dropout, relu_dropout
 from gnn_ascend.models.layers.inputs import Features, apply_linear, destination_rows, multiplicities_of
+from gnn_ascend.models.layers.reversible import Undo, layer_input, offer_undo
 from ops_ascend import Graph
+from ops_ascend.backends.activation import ActivationKernels
+from ops_ascend.operators.activation import RunningStatistics, fused_kernels, norm_relu_dropout
 
 MOMENTUM = 0.25  # of the running statistics; above torch's 0.1, since an epoch on the whole graph is only one step
 EPSILON = 1e-5  # is added to a variance, as by default in torch
@@ -34,6 +37,15 @@ class BatchNorm(nn.Module):
         """Normalise (nodes, width) features. Evaluation, and a batch of one node, use the running statistics."""
         uses_batch = self.training and len(x) > 1
         return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, uses_batch, MOMENTUM)
+
+    def kernels_for(self, x: Tensor, skip: Tensor | None) -> ActivationKernels | None:
+        """Return the kernels that fuse this norm of `x` with a ReLU, dropout and the addition of `skip`, or None."""
+        dtypes = {tensor.dtype for tensor in (x, skip, self.weight, self.running_mean) if tensor is not None}
+        return fused_kernels(x) if len(dtypes) == 1 and len(x) > 1 else None
+
+    def statistics(self) -> RunningStatistics:
+        """Return the running mean and variance, with the momentum by which a training step moves them."""
+        return RunningStatistics(self.running_mean, self.running_var, MOMENTUM if self.training else None, EPSILON)
 
     def forward_merged(self, x: Tensor, multiplicities: Tensor) -> Tensor:
         """Return what `forward` would give for a batch in which each row occurs as often as `multiplicities` says."""
@@ -84,6 +96,41 @@ class ResidualLayer(nn.Module):
     def _apply_dropout(self, x: Features, share: float) -> Tensor:
         return dropout(x, share) if self.training else x  # type: ignore[return-value]
 
+    def _convolve(self, g: Graph, x: Tensor) -> Tensor:
+        """Return the (num_dst, width) update before the norm, from (num_src, width) features."""
+        update: Tensor = self.convolution(g, x).flatten(1)  # puts any attention heads side by side
+        if self.own is not None:
+            update = self.own(destination_rows(g, x)).add_(update)
+        return update
+
+    def _activate(self, g: Graph, update: Tensor, skip: Tensor | None) -> tuple[Tensor, Undo | None]:
+        """Return skip + dropout(ReLU(norm(update))), (num_dst, width), and any function that gives `skip` from that."""
+        norm = self.norm
+        share = self.dropout if self.training else 0.0
+        multiplicities = multiplicities_of(g)
+        if not isinstance(norm, BatchNorm):
+            update = norm(update)
+        elif multiplicities is not None:
+            update = norm.forward_merged(update, multiplicities)
+        elif kernels := norm.kernels_for(update, skip):
+            return norm_relu_dropout(kernels, update, norm.weight, norm.bias, norm.statistics(), share, skip)
+        else:
+            update = norm(update)
+        update = relu_dropout(update, share)
+        return update if skip is None else skip + update, None
+
+    def _update(self, g: Graph, x: Tensor) -> Tensor:
+        """Return the (num_dst, width) features after the convolution and the skip connection, before any head."""
+        skip = destination_rows(g, x) if self.residual else None
+        is_reversible = skip is x and x.requires_grad and torch.is_grad_enabled() and fused_kernels(x) is not None
+        if not is_reversible:
+            return self._activate(g, self._convolve(g, x), skip)[0]
+        with layer_input(x) as held:
+            out, undo = self._activate(g, self._convolve(g, x), skip)
+        if undo is not None and self.head is None:
+            offer_undo(out, held, undo)
+        return out
+
     def forward(self, g: Graph, x: Tensor) -> Tensor:
         """Apply the convolution, norm, ReLU, dropout and skip connection, and return (num_dst, width) features.
 
@@ -96,17 +143,11 @@ class ResidualLayer(nn.Module):
         """
         if self.entry is not None:
             x = apply_linear(self.entry, self._apply_dropout(x, self.input_dropout))
-        update = self.convolution(g, x).flatten(1)  # puts any attention heads side by side
-        x = destination_rows(g, x)
-        if self.own is not None:
-            update = torch.addmm(update, x, self.own.weight.T)
-        multiplicities = multiplicities_of(g)
-        if multiplicities is not None and isinstance(self.norm, BatchNorm):
-            update = self.norm.forward_merged(update, multiplicities)
-        else:
-            update = self.norm(update)
-        update = self._apply_dropout(F.relu(update), self.dropout)
-        x = x + update if self.residual else update
+        return self.after_entry(g, x)
+
+    def after_entry(self, g: Graph, x: Tensor) -> Tensor:
+        """Return what `forward` does, from (num_src, width) features that have already passed any `entry`."""
+        x = self._update(g, x)
         if self.head is not None:
             x = self.head(self._apply_dropout(x, self.dropout))
         return x
