@@ -53,7 +53,7 @@ def usual_period(blocks: Callable[[], Iterable[np.ndarray]], extreme_share: floa
     Returns:
         The `first` and the `last` time that is no stray, and the number of rows that are `strays`.
     """
-    sample = np.concatenate([times[:: max(1, len(times) // SAMPLED_TIMES)] for times in blocks()])
+    sample = np.concatenate([times[:: max(1, len(times) // SAMPLED_TIMES)].copy() for times in blocks()])
     start = np.quantile(sample, extreme_share, method="lower")
     end = np.quantile(sample, 1 - extreme_share, method="higher")
     earlier = []

@@ -83,6 +83,16 @@ def user_ranges(*parts: Rows, size: int | None = None) -> Iterator[range]:
         disk.release(*columns)
 
 
+def _stable_order(values: np.ndarray) -> np.ndarray:
+    """Return `np.argsort(values, kind="stable")`. On shuffled values, two of NumPy's SIMD sorts beat that."""
+    if (values[1:] >= values[:-1]).all():
+        return np.arange(len(values))
+    order = np.argsort(values)
+    sorted_values = values[order]
+    ranks = np.append(0, np.cumsum(sorted_values[1:] != sorted_values[:-1]))
+    return second_of(np.sort(pack(ranks, order)))
+
+
 def sort_rows(rows: Rows) -> Rows:
     """Return the interactions sorted by user and then by time. Interactions that tie keep their order.
 
@@ -91,7 +101,7 @@ def sort_rows(rows: Rows) -> Rows:
             "ratings". Without "times", only the user decides the order.
     """
     if "times" in rows:
-        order = np.argsort(rows["times"], kind="stable")
+        order = _stable_order(rows["times"])
     else:
         order = np.arange(len(rows["pairs"]))
     # Sorting (user, position) keys is a stable sort by user, and is faster than a stable argsort.

@@ -249,7 +249,7 @@ class OwnEvents(Splitting, TextFormat):
             columns["item"],
             scan.batches,
             rated="rating" in columns,
-            timed="time" in columns,
+            timed=scan.times is not None,
             weighted="weight" in columns,
             weights_are_settings=bool(self.events),
             time_schema=scan.table.schema.column("time").times,

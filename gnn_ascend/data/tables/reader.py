@@ -84,16 +84,13 @@ class Table:
             row, problem = error.args
             raise InputError(f"{self.where(row)}: {what} {problem}{advice}") from None
 
-    def convert(
-        self, column: Column, cells: pa.ChunkedArray, form: TextFormat, counts: np.ndarray | None = None
-    ) -> Any:
+    def convert(self, column: Column, cells: pa.ChunkedArray, form: TextFormat) -> Any:
         """Convert a column's raw cells, and record in the table's `schema` how they are written.
 
         Args:
             column: describes the column: its role, such as "user", and the `kind` of value to convert to.
             cells: the column's cells as they were read from the file.
             form: the settings for reading cells, such as the decimal mark and the format of dates.
-            counts: (cells,) how many of the file's rows each cell stands for, if repeats were merged. None means one.
 
         Returns:
             `Labels` (distinct names, and an index for each cell) if `column.kind` is "id" or "text", and (cells,)
@@ -109,7 +106,7 @@ class Table:
                 values, decimal_mark = read_numbers(cells, form.decimal, decided=column_schema.decimal)
                 column_schema = replace(column_schema, decimal=decimal_mark)
             elif column.kind == "time":
-                values, time_schema = read_times(cells, form, column_schema.times, counts)
+                values, time_schema = read_times(cells, form, column_schema.times)
                 column_schema = replace(column_schema, times=time_schema)
                 if not column.skips_empty and np.isnan(values).any():
                     raise BadCell(int(np.isnan(values).argmax()), "is empty")

@@ -1,6 +1,7 @@
 """Read a table that may be too long for memory, by the same rules as `read_table`.
 
-One pass over the file dictionary-encodes each column. The distinct cells stay in memory, and each row's codes (indices
+One pass over the file dictionary-encodes each column but the times, which `time_batches.py` reads.
+The distinct cells stay in memory, and each row's codes (indices
 among the distinct cells) go to disk. The distinct cells are then converted once, and rows are decoded on demand.
 """
 
@@ -17,7 +18,7 @@ import pyarrow as pa
 
 from gnn_ascend.data import disk
 from gnn_ascend.data.labels import Labels
-from gnn_ascend.data.tables.cells import dictionary_encode, rarely_repeats, to_encodable
+from gnn_ascend.data.tables.cells import dictionary_encode, to_encodable
 from gnn_ascend.data.tables.columns import Column, TextFormat, locate_columns
 from gnn_ascend.data.tables.memory import InMemory
 from gnn_ascend.data.tables.reader import (
@@ -28,9 +29,9 @@ from gnn_ascend.data.tables.reader import (
     new_table,
     open_rows,
     require_table,
-    warn_of_empty_cells,
 )
 from gnn_ascend.data.tables.rows import Batch, concatenate_batches
+from gnn_ascend.data.tables.time_batches import TimeBatches
 from gnn_ascend.errors import InputError
 
 
@@ -38,34 +39,19 @@ class _ColumnEncoder:
     """Dictionary-encodes one column batch by batch, so that a cell keeps its code from one batch to the next.
 
     Attributes:
-        merges_repeats: whether equal cells share a code. It is false for times that rarely repeat: there every row gets
-            a new code, since the search for repeats would cost much and save little.
         chunks: the cell of each code so far.
         first_lines: (codes,) the first line on which each code occurs.
+        rows_per_code: (codes,) the number of rows that have each code.
     """
 
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
-        self.merges_repeats = True
+    def __init__(self) -> None:
         self.chunks: list[pa.Array] = []
         self.first_lines = np.empty(0, np.int64)
-        self._row_counts = np.empty(0, np.int64)
-
-    @property
-    def rows_per_code(self) -> np.ndarray | None:
-        """The (codes,) number of rows that have each code, or None if every code has one row."""
-        return self._row_counts if self.merges_repeats else None
+        self.rows_per_code = np.empty(0, np.int64)
 
     def encode(self, cells: pa.ChunkedArray, lines: np.ndarray) -> np.ndarray:
         """Return the (rows,) codes of the next batch's cells. A cell that no earlier batch had gets a new code."""
         num_known = len(self.first_lines)
-        if num_known == 0 and self.kind == "time" and rarely_repeats(cells):
-            self.merges_repeats = False
-        if not self.merges_repeats:
-            self.chunks += to_encodable(cells).chunks
-            self.first_lines = np.concatenate([self.first_lines, lines])
-            return np.arange(num_known, len(self.first_lines), dtype=np.int64)
-
         # Codes follow the order of first appearance, so the known cells keep theirs if they are encoded first.
         distinct_cells, codes = dictionary_encode(pa.chunked_array([*self.chunks, *to_encodable(cells).chunks]))
         self.chunks = [distinct_cells]
@@ -74,7 +60,8 @@ class _ColumnEncoder:
         num_codes = len(distinct_cells)
         first_rows = np.maximum.accumulate(codes).searchsorted(np.arange(num_known, num_codes, dtype=codes.dtype))
         self.first_lines = np.concatenate([self.first_lines, lines[first_rows]])
-        self._row_counts = np.bincount(codes, minlength=num_codes) + np.pad(self._row_counts, (0, len(first_rows)))
+        earlier_counts = np.pad(self.rows_per_code, (0, len(first_rows)))
+        self.rows_per_code = earlier_counts + np.bincount(codes, minlength=num_codes)
         return codes
 
 
@@ -86,15 +73,17 @@ class Scan:
     that column's distinct cells. `batches()` decodes the rows.
 
     Attributes:
-        table: has, in each column, one value for each distinct cell, and not for each row. In a column of ids, the code
-            -1 marks a cell that stands for no id.
+        table: has, in each column but the times, one value for each distinct cell, and not for each row. In a
+            column of ids, the code -1 marks a cell that stands for no id.
         partitions: for each batch of rows, numbered from 0, each role's (rows,) indices into that column of `table`.
         count: the number of partitions.
+        times: each partition's times, or None if no times were read.
     """
 
     table: Table
     partitions: disk.Partitions
     count: int
+    times: TimeBatches | None
 
     def batches(self) -> Iterator[disk.Columns]:
         """Yield the table's rows in file order, in batches such as {"user": ..., "item": ..., "time": ...}.
@@ -112,6 +101,8 @@ class Scan:
                     has_id.append(rows[role] >= 0)
                 else:
                     rows[role] = values.take(cell_indices)
+            if self.times is not None:
+                rows["time"] = self.times.times(partition)
             is_kept = np.logical_and.reduce(has_id)
             del has_id  # or the masks would stay in memory while the caller works
             if not is_kept.all():
@@ -129,7 +120,7 @@ def _merge_small_batches(batches: Iterator[Batch], encoders: Sequence[_ColumnEnc
     for cells, lines in batches:
         waiting.append((cells, lines))
         num_rows += len(lines)
-        most_known = max((len(encoder.first_lines) for encoder in encoders if encoder.merges_repeats), default=0)
+        most_known = max((len(encoder.first_lines) for encoder in encoders), default=0)
         if num_rows >= max(disk.BLOCK, 2 * most_known):
             yield concatenate_batches(waiting)
             waiting = []
@@ -139,11 +130,16 @@ def _merge_small_batches(batches: Iterator[Batch], encoders: Sequence[_ColumnEnc
 
 
 def _encode_rows(
-    batches: Iterator[Batch], encoders: dict[str, _ColumnEncoder], partitions: disk.Partitions, pool: ThreadPoolExecutor
+    batches: Iterator[Batch],
+    encoders: dict[str, _ColumnEncoder],
+    times: TimeBatches | None,
+    partitions: disk.Partitions,
+    pool: ThreadPoolExecutor,
 ) -> int:
     """Encode every batch, store its codes as the next partition, and return the number of partitions.
 
-    The pool encodes one batch, a thread to a column, while this thread parses the next.
+    The pool encodes one batch, a thread to a column, while this thread parses the next. With `times`, a batch's last
+    column goes there.
     """
     num_batches = 0
     pending_codes: dict[str, Future] = {}
@@ -153,6 +149,8 @@ def _encode_rows(
             partitions.add(num_batches - 1, **{role: codes.result() for role, codes in pending_codes.items()})
 
     for columns, lines in _merge_small_batches(batches, list(encoders.values())):
+        if times is not None:
+            times.add(columns.pop(), lines)
         store_pending_codes()
         pending_codes = {
             role: pool.submit(encoders[role].encode, cells, lines)
@@ -193,10 +191,12 @@ def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat
         positions = locate_columns(
             table_path, columns, source.header, source.width, by_order=False, default_roles=source.default_roles
         )
-        present_columns = [column for column in columns if column.role in positions]
-        encoders = {column.role: _ColumnEncoder(column.kind) for column in present_columns}
-        batches = source.batches([positions[role] for role in encoders])
-        num_partitions = _encode_rows(batches, encoders, partitions, pool)
+        encoded_columns = [column for column in columns if column.role in positions and column.kind != "time"]
+        time_columns = [column for column in columns if column.role in positions and column.kind == "time"]
+        encoders = {column.role: _ColumnEncoder() for column in encoded_columns}
+        times = TimeBatches(folder) if time_columns else None
+        batches = source.batches([positions[column.role] for column in encoded_columns + time_columns])
+        num_partitions = _encode_rows(batches, encoders, times, partitions, pool)
         if not num_partitions:
             raise InputError(f"{table_path} has a header but no rows")
 
@@ -206,14 +206,17 @@ def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat
         def convert(column: Column) -> Any:
             encoder = encoders[column.role]
             view = _view_by_distinct_cell(table, encoder)
-            return view.convert(column, pa.chunked_array(encoder.chunks), form, encoder.rows_per_code)
+            return view.convert(column, pa.chunked_array(encoder.chunks), form)
 
-        table.columns.update(zip(encoders, pool.map(convert, present_columns), strict=True))
+        converted = pool.map(convert, encoded_columns)
+        if times is not None:
+            times.convert(table, time_columns[0], form)
+        table.columns.update(zip(encoders, converted, strict=True))
     pa.default_memory_pool().release_unused()
 
-    scan = Scan(table, partitions, num_partitions)
+    scan = Scan(table, partitions, num_partitions, times)
     num_rows = sum(partitions.sizes.values())
-    has_missing_ids = _mark_missing_values(table, present_columns, encoders, form)
+    has_missing_ids = _mark_missing_ids(table, encoded_columns, encoders, form)
     if has_missing_ids:
         num_rows = _drop_unused_ids(scan)
         if not num_rows:
@@ -223,23 +226,18 @@ def scan_table(path: str | InMemory, columns: Sequence[Column], form: TextFormat
     return scan
 
 
-def _mark_missing_values(
+def _mark_missing_ids(
     table: Table, columns: Sequence[Column], encoders: dict[str, _ColumnEncoder], form: TextFormat
 ) -> bool:
-    """Warn of missing ids and times, and give each missing id the code -1. Return whether any id is missing."""
+    """Warn of missing ids, and give each the code -1. Return whether any id is missing."""
     missing_ids = []
     for column in columns:
         encoder = encoders[column.role]
         view = _view_by_distinct_cell(table, encoder)
-        counts = 1 if encoder.rows_per_code is None else encoder.rows_per_code
+        counts = encoder.rows_per_code
         if column.kind == "id":
             for _, is_missing in find_missing_rows(view, column, form, ids=(), may_skip=True, counts=counts):
                 missing_ids.append((column.role, is_missing))
-        elif column.kind == "time":
-            is_empty = np.isnan(table.columns[column.role])
-            if is_empty.all():
-                raise InputError(f"{table.path}: the column {table.names['time']!r} is empty{table.advice['time']}")
-            warn_of_empty_cells(view, column.role, is_empty, counts)
     for role, is_missing in missing_ids:
         table.columns[role].codes[is_missing] = -1
     return bool(missing_ids)

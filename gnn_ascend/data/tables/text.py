@@ -249,6 +249,8 @@ class _TextReader:
         """Return the indices of the block's empty rows, rules, comments and repeated headers."""
         header = self.source.header
         suspects = self._find_suspect_rows(block, widths)
+        if not len(suspects):
+            return suspects
         suspect_widths = widths[suspects]
         suspect_columns = [pc.utf8_trim_whitespace(column) for column in block.take(suspects).columns]
         suspect_texts = pc.utf8_trim(pc.binary_join_element_wise(*suspect_columns, "\t"), '\ufeff"\t')

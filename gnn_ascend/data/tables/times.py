@@ -24,9 +24,7 @@ NO_DATE = ("0", "-1", "0.0", "-1.0")
 MAX_DATE_SECONDS = 6e10  # about 1,900 years. Python's dates start in the year 1, not much further from 1970
 
 
-def read_times(
-    column: pa.ChunkedArray, form: TextFormat, schema: TimeSchema, counts: np.ndarray | None = None
-) -> tuple[np.ndarray, TimeSchema]:
+def read_times(column: pa.ChunkedArray, form: TextFormat, schema: TimeSchema) -> tuple[np.ndarray, TimeSchema]:
     """Convert a column of dates, timestamps or order numbers to floats, and find out how its times are written.
 
     Where a cell is ambiguous, the settings in `form` decide first, then `schema`, and last the column's other cells.
@@ -34,7 +32,6 @@ def read_times(
     Args:
         form: the user's settings, such as `day_first` and `time_unit`.
         schema: what earlier tables have decided about this column.
-        counts: (rows,) how many of the file's rows each row of `column` stands for. By default one.
 
     Returns:
         The (rows,) times, with NaN for an empty cell, and `schema` updated with this column's decisions. Times are in
@@ -47,9 +44,11 @@ def read_times(
         return to_seconds(column), replace(schema, is_order=False)
 
     cells, codes = distinct_cells(column, keep_repeats=rarely_repeats(column))
-    rows_per_cell = np.bincount(codes, weights=counts, minlength=len(cells))
+    rows_per_cell = np.bincount(codes, minlength=len(cells))
     empty_words = pa.array([*NO_TIME, *(form.missing or ())])
-    cells = pc.if_else(pc.is_in(cells, empty_words), None, cells)
+    is_empty = pc.is_in(cells, empty_words)
+    if is_empty.true_count:
+        cells = pc.if_else(is_empty, None, cells)
     if cells.null_count == len(cells):
         return np.full(len(codes), np.nan), schema
 

@@ -1,10 +1,13 @@
 import time
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 import scipy.sparse
 
 from gnn_ascend.data import disk
+from gnn_ascend.data.log_rows import sort_rows
 from gnn_ascend.data.own_events import OwnEvents
 from gnn_ascend.data.own_graph import OwnGraph
 from gnn_ascend.data.source import Request
@@ -236,3 +239,25 @@ def test_types_of_edge_that_differ_only_in_case_are_named(write, capsys):
     edges = write("edges.csv", "src,dst,kind\n0,1,cites\n1,2,Cites\n2,3,likes\n")
     OwnGraph(edges=edges, nodes=nodes, edge_type="kind").load(Request("classification", uses=("types",)))
     assert "the types of edge 'Cites' and 'cites' are kept apart" in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_the_whole_column_decides_how_each_batch_of_times_is_read(on_disk, tmp_path, monkeypatch, capsys):
+    """The first batches could have the month first, and the last one holds only a date that stands for none."""
+    monkeypatch.setattr("gnn_ascend.data.disk.BLOCK", 8)
+    days = [1] * 8 + [2] * 8 + [13] * 8
+    cells = [f"{day:02}/03/2024" for day in days] + ["0"]
+    table = pa.table({"user": [n % 4 for n in range(25)], "item": range(25), "time": cells})
+    pyarrow.parquet.write_table(table, tmp_path / "log.parquet", row_group_size=8)
+    request = Request("ranking", scratch=tmp_path if on_disk else None)
+    data = OwnEvents(path=str(tmp_path / "log.parquet"), split="last").load(request)
+    times = np.concatenate([rows["times"] for rows in data.rows.values()])
+    assert sorted(times) == [1709251200 + 86400 * (day - 1) for day in days]
+    assert "row 25: the time is empty in 1 rows" in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_with_equal_times_keep_their_order(seed):
+    random = np.random.default_rng(seed)
+    rows = {"pairs": random.integers(9, size=(500, 2)), "times": random.integers(20, size=500) / 2}
+    assert np.array_equal(sort_rows(rows)["pairs"], rows["pairs"][np.lexsort((rows["times"], rows["pairs"][:, 0]))])

@@ -73,8 +73,12 @@ def reaches_min_rating(rows: disk.Columns, min_rating: float | None) -> np.ndarr
     return rows["rating"] >= min_rating
 
 
-def _select(rows: disk.Columns, selection: np.ndarray) -> disk.Columns:
-    return {name: values[selection] for name, values in rows.items()}
+def _select(rows: disk.Columns, is_selected: np.ndarray) -> disk.Columns:
+    """Return the rows that a boolean mask marks. If it marks all, they are not copied."""
+    if is_selected.all():
+        return rows
+    positions = np.flatnonzero(is_selected)
+    return {name: values.take(positions) for name, values in rows.items()}
 
 
 def _sorted_distinct(keys: np.ndarray) -> np.ndarray:
@@ -82,16 +86,25 @@ def _sorted_distinct(keys: np.ndarray) -> np.ndarray:
     return keys[np.diff(keys, prepend=-1) != 0]
 
 
+def _distinct_pairs_with_lateness(rows: disk.Columns) -> disk.Columns:
+    """Return the sorted distinct "key" of the rows, with "is_late" and "has_late_row" if the rows have "is_late"."""
+    if "is_late" not in rows:
+        return {"key": _sorted_distinct(rows["key"])}
+    # With lateness as the lowest bit, a pair's first sorted row is late only if all are, and its last if any is.
+    marked = np.sort(rows["key"] << 1 | rows["is_late"])
+    keys = marked >> 1
+    is_first = np.diff(keys, prepend=-1) != 0
+    is_late = (marked & 1).astype(bool)
+    return {"key": keys[is_first], "is_late": is_late[is_first], "has_late_row": is_late[np.roll(is_first, -1)]}
+
+
 def _latest_row_of_each_pair(rows: disk.Columns, needs_positions: bool) -> disk.Columns:
     """Return one row for each distinct pair, sorted by key, with the columns that `EventPartitions` describes."""
-    if list(rows) == ["key"] and not needs_positions:
-        return {"key": _sorted_distinct(rows["key"])}  # a sort is much faster than the argsort below
-    latest = latest_of_keys(rows["key"], rows.get("time"))
-    merged = _select(rows, latest)
-    merged["position"] = latest
-    if "is_late" in rows:
-        merged["is_late"] = ~contains_keys(np.sort(rows["key"][~rows["is_late"]]), merged["key"])
-        merged["has_late_row"] = contains_keys(np.sort(rows["key"][rows["is_late"]]), merged["key"])
+    merged = _distinct_pairs_with_lateness(rows)
+    if "rating" in rows or needs_positions:  # only these need the latest row, which is slow to find
+        merged["position"] = latest_of_keys(rows["key"], rows.get("time"))
+    if "rating" in rows:
+        merged["rating"] = rows["rating"][merged["position"]]
     return merged
 
 
@@ -130,6 +143,7 @@ class EventPartitions:
         has_test_file: whether a second stream gave the test rows.
         repeats: whether a pair that occurs again in a later split counts there too. It may change until the merge.
         keeps_rows: whether the individual rows are kept beside the distinct pairs.
+        has_filtered: whether a rating or the k-core has removed any "main" pair.
         latest_time: the time that the rows of a test file get if that file has no times.
     """
 
@@ -141,6 +155,7 @@ class EventPartitions:
         self.subsets = ("main", "test") if self.has_test_file else ("main",)
         self.counts = {subset: Counter[str]() for subset in self.subsets}
         self.keeps_rows = streams[0].timed or streams[0].weighted or repeats
+        self.has_filtered = False
         self.latest_time = 0.0
         self._merged_columns = merged_columns
         self.repeats = repeats
@@ -288,9 +303,10 @@ class EventPartitions:
 
         is_kept = is_liked
         if earlier_keys is not None:
+            is_repeat = contains_keys(earlier_keys, merged["key"])
             if not self.repeats:
-                is_kept = is_liked & ~contains_keys(earlier_keys, merged["key"])
-            self.counts[subset]["repeats"] += int(contains_keys(earlier_keys, np.sort(rows["key"])).sum())
+                is_kept = is_liked & ~is_repeat
+            self.counts[subset]["repeats"] += int(contains_keys(merged["key"][is_repeat], rows["key"]).sum())
         self.counts[subset].update(distinct=len(is_kept), kept=int(is_kept.sum()))
 
         names = ["key", "is_late", *self._merged_columns]
@@ -305,6 +321,7 @@ class EventPartitions:
         """Remember pairs that a filter removed, so that `predict` hides them. A test file's pairs are never hidden."""
         if subset == "main" or not self.has_test_file:
             self.store.add(("dropped", partition), key=keys)
+        self.has_filtered |= subset == "main" and len(keys) > 0
 
     def keep_core(self, k: int) -> None:
         """Drop non-test user-item pairs, in place, until each user and item that is left has `k` pairs or more.

@@ -157,7 +157,7 @@ def _earliest_and_nth_time(read_column: ColumnReader, n: int) -> tuple[np.generi
     """
     # Without the copies, each slice would keep its whole sorted partition in memory.
     samples = [np.sort(times)[::SAMPLE_STRIDE].copy() for times in read_column("time")]
-    maxima = [np.sort(times)[-1:].copy() for times in read_column("time")]
+    maxima = [times.max(keepdims=True) for times in read_column("time") if len(times)]
     sample = np.sort(np.concatenate(samples + maxima))
 
     # A sampled time stands for at most SAMPLE_STRIDE rows, so `low` is not after the answer. Only a partition's last

@@ -151,6 +151,8 @@ class SplitAssignment:
 
         A row goes to the first split that has its pair, or to a later split if the row repeats the pair then.
         """
+        if "is_late" in rows and not self._events.has_filtered:  # a cut in time has then placed every row already
+            return rows["is_late"].astype(np.int8)
         order = rows["key"].argsort()
         sorted_keys = rows["key"][order]  # sorted keys are looked up several times as fast
         split_of_pair = np.empty(len(order), np.int8)
@@ -183,7 +185,7 @@ class SplitAssignment:
             default = self._events.latest_time if column == "time" else 1.0
             rows[name] = np.concatenate([piece.get(column, np.full(len(piece["key"]), default)) for piece in pieces])
             dtypes[name] = np.dtype(dtype)
-        return {name: values.astype(dtypes[name]) for name, values in sort_rows(rows).items()}
+        return {name: values.astype(dtypes[name], copy=False) for name, values in sort_rows(rows).items()}
 
     def _store_by_tier(self, content: str, split: str, partition: int, columns: disk.Columns) -> None:
         """Store sorted columns of "distinct" pairs or of "rows", cut at the ends of the users' tiers."""
