@@ -170,6 +170,10 @@ class Problem(ABC):
 
     # Its training
 
+    def suited_to(self, data: Any, world: World) -> Config:
+        """Return a new run's config, with what it leaves to the size of the data and of the device filled in."""
+        return self.config
+
     def task(self, data: Any, world: World, initialise: Initialise) -> Task:
         """Build the model, give it its first weights with `initialise`, and return the task that trains it.
 

@@ -71,16 +71,16 @@ def load_on_all_ranks(load: Callable[[], Data], world: World) -> Data:
     return data
 
 
-def launch_ids(world: World) -> list[str]:
+def launch_ids(config: Config, world: World) -> list[str]:
     """Return ids that identify this job across restarts: one for each host's torchrun process, and none without one.
 
-    A torchrun process outlives a restart of its ranks, so restarted ranks compute the same id.
+    A torchrun process outlives a restart of its ranks, so restarted ranks with the same config compute the same id.
     """
     if "TORCHELASTIC_RUN_ID" not in os.environ:
         return []
     torchrun = psutil.Process().parent()
     process = None if torchrun is None else (torchrun.pid, torchrun.create_time())  # a pid alone may be reused
-    identity = (socket.gethostname(), process, next(_job_numbers))
+    identity = (socket.gethostname(), process, next(_job_numbers), config)
     launch_id = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
     return sorted(set(world.all_gather(launch_id)))
 
@@ -88,7 +88,7 @@ def launch_ids(world: World) -> list[str]:
 def find_interrupted_run(config: Config, ids: list[str]) -> Path | None:
     """Return the folder of the run that this job began before torchrun restarted it, or None.
 
-    That run has the same config, and has recorded one of the `ids` from `launch_ids`.
+    That run has recorded one of the `ids` from `launch_ids`.
     """
     if not ids:
         return None
@@ -97,6 +97,6 @@ def find_interrupted_run(config: Config, ids: list[str]) -> Path | None:
         with suppress(InputError, OSError):  # not every folder is a run
             folder = RunFolder(path)
             recorded_ids = folder.record().get("launch", ())
-            if set(ids) & set(recorded_ids) and folder.config() == config:
+            if set(ids) & set(recorded_ids):
                 return path
     return None

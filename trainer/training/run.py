@@ -158,8 +158,11 @@ def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
 
         destination = job.resumed if job.resumed else RunFolder(config.run_dir or "outputs")
         hosts.require_shared_folder(destination.path, world)
-        environment["launch"] = hosts.launch_ids(world)
+        environment["launch"] = hosts.launch_ids(config, world)
         job = _resume_if_restarted(job, environment["launch"], world)
+        if job.config is not config:
+            config = job.config
+            problem = problem_of(config)
         world.run_or_fail_all(lambda: _claim_folder(job, stack) if world.is_main else None)
         check_model(spec, world, stored=bool(job.resumed or job.origin))
 
@@ -168,6 +171,11 @@ def run_job(job: Job, log_file: RunLog) -> dict[str, Any]:
         log.info(f"{config.dataset.get('name')}: {data.describe()}")
         if not len(data.valid):
             require_validation(problem, job.in_a_sweep)
+
+        if not (job.resumed or job.origin):  # those keep the settings that their run began with
+            config = problem.suited_to(data, world)
+            job = replace(job, config=config)
+            problem = problem_of(config)
 
         precompile_kernels(problem, data, world)
         check = stack.enter_context(checking_device(world))
@@ -216,7 +224,7 @@ def _resume_if_restarted(job: Job, launch_ids: list[str], world: World) -> Job:
     if interrupted is None:
         return job
     folder = RunFolder(interrupted)
-    return replace(job, resumed=folder, load_data=folder.data)
+    return replace(job, config=folder.config(), resumed=folder, load_data=folder.data)
 
 
 def _claim_folder(job: Job, stack: ExitStack) -> None:

@@ -6,7 +6,8 @@ model:
   residual: ${recipe.residual}
   norm: ${recipe.norm}
   layers: null  # the number of fanouts; or else 8 residual layers (3 in rgcn, in gine and on whole graphs; 2 in your own class); or else 2 plain ones
-  fanouts: null
+  fanouts: auto  # the whole graph, unless it is too large
+  large_graph_fanouts: null
   dim: ${recipe.dim}
   dropout: ${recipe.dropout}
   input_dropout: ${recipe.input_dropout}

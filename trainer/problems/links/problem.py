@@ -55,12 +55,15 @@ class LinkProblem(GraphProblem):
     def _evaluator(self, model: NodeModel, data: Links, world: World) -> LinkEvaluator:
         return LinkEvaluator(GraphInputs(model, data, world, self.config.train.on_device, data.message_edge_mask()))
 
+    def examples_per_step(self, model: NodeModel, data: Links) -> int:
+        """Return the number of links in a training step."""
+        default_batch = len(data.train) // WHOLE_GRAPH_STEPS if model.fanouts is None else SAMPLED_BATCH
+        return min(self.config.train.batch_size or default_batch, len(data.train))
+
     def new_task(self, model: NodeModel, data: Links, world: World) -> LinkTask:
         """Return the task that trains the model on links. Raises InputError if a step would not fit in memory."""
         self.require_suitable(model, data)
-        default_batch = len(data.train) // WHOLE_GRAPH_STEPS if model.fanouts is None else SAMPLED_BATCH
-        batch_size = self.config.train.batch_size or default_batch
-        require_step_fits(model, data, min(batch_size, len(data.train)), world)
+        require_step_fits(model, data, self.examples_per_step(model, data), world)
         return LinkTask(self._evaluator(model, data, world), self.config.train)
 
     def next_command(self, folder: RunFolder) -> str:

@@ -27,7 +27,6 @@ from trainer.problems.problem import Choice
 from trainer.problems.shared.graphs.inputs import GraphInputs
 from trainer.problems.shared.graphs.memory import require_step_fits
 from trainer.problems.shared.graphs.problem import GraphProblem
-from trainer.problems.shared.graphs.task import SAMPLED_BATCH
 from trainer.problems.shared.targets.choosing import calibrate_on_validation
 from trainer.problems.shared.targets.features_alone import features_baseline
 from trainer.problems.shared.targets.kinds import target_of
@@ -84,7 +83,7 @@ class NodeProblem(GraphProblem):
         """Return the task that trains the model on labelled nodes. Raises InputError if a step would not fit."""
         self.require_suitable(model, data)
         require_known_weights(self.spec.options.propagation_weights or {})
-        require_step_fits(model, data, self.config.train.batch_size or SAMPLED_BATCH, world)
+        require_step_fits(model, data, self.examples_per_step(model, data), world)
         return NodeTask(self._evaluator(model, data, world), self.config.train)
 
     def choose(self, task: NodeTask) -> Choice | None:
@@ -94,6 +93,7 @@ class NodeProblem(GraphProblem):
             The chosen settings, with the validation metrics under them. None without validation data.
         """
         evaluator = task.evaluator
+        evaluator.is_trained = True
         options = self.spec.options
         evaluator.propagation_weights = options.weights_in_use()
         is_open = options.label_propagation is not False and options.propagation_weights is None

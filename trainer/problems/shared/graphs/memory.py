@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import scipy.sparse
 
+import ops_ascend as ops
 from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import NodeModel
@@ -33,11 +34,12 @@ def _layer_sizes(model: NodeModel, data: Nodes, seeds: int) -> list[tuple[int, i
     return sizes[::-1]
 
 
-def step_bytes(model: NodeModel, data: Nodes, batch_size: int) -> int:
+def step_bytes(model: NodeModel, data: Nodes, batch_size: int, world: World) -> int:
     """Estimate the bytes that a node model's training step takes, beyond the weights and the data.
 
     Args:
         batch_size: the number of labelled nodes in a step, or under `model.objective=links` of links.
+        world: has the device that the step runs on.
     """
     seeds = batch_size
     values = 0
@@ -46,10 +48,20 @@ def step_bytes(model: NodeModel, data: Nodes, batch_size: int) -> int:
         values += LINK_LOSS_COPIES * batch_size * (2 + model.link_negatives) * model.widths[-1]
     sizes = _layer_sizes(model, data, seeds)
     values += model.activation_values(sizes)
+    if ops.backend_name(world.device) == "cpu":
+        values -= model.recomputed_values(data.num_nodes)
     if model.fanouts is not None and not scipy.sparse.issparse(data.features):
         input_nodes = min(sum(sizes[0]), data.num_nodes)
         values += input_nodes * data.num_features  # the batch's own copy of their features
     return BYTES_PER_VALUE * values
+
+
+def free_on_each_rank(world: World) -> int:
+    """Return the bytes that every rank has free on its device, so that all decide alike. All ranks must call it."""
+    free = devices.free_memory(world.device)
+    if world.device.type == "cpu":
+        free //= world.local_size
+    return int(min(world.all_gather(free)))
 
 
 def require_step_fits(model: NodeModel, data: Nodes, batch_size: int, world: World) -> None:
@@ -60,11 +72,8 @@ def require_step_fits(model: NodeModel, data: Nodes, batch_size: int, world: Wor
     Args:
         batch_size: the number of labelled nodes in a step, or under `model.objective=links` of links.
     """
-    needed = step_bytes(model, data, batch_size)
-    free = devices.free_memory(world.device)
-    if world.device.type == "cpu":
-        free //= world.local_size
-    free = min(world.all_gather(free))  # so that all ranks refuse, or none
+    needed = step_bytes(model, data, batch_size, world)
+    free = free_on_each_rank(world)
     if needed <= free:
         return
     if model.fanouts is None:

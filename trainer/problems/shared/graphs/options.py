@@ -17,6 +17,8 @@ class NodeOptions(TargetOptions):
         label_propagation: whether the training nodes' labels are spread along the edges, and blended with the model's
             predictions for nodes. `auto` turns that on if it clearly helps on validation.
         propagation_weights: the weights of that blend, by name. null fits them on validation.
+        large_graph_fanouts: the `fanouts` with which a model that has none trains after all, if a step on the whole
+            graph would be too large. The model then has one layer for each. `fanouts=auto` fills this in.
         readout: how the nodes of a whole graph are pooled: `sum`, `mean` or `max`, or several of them joined by `+`,
             whose results are put side by side.
         graph_l2: on whole graphs, the strength of an L2 penalty on all weights, at least 0. It acts as a
@@ -25,6 +27,7 @@ class NodeOptions(TargetOptions):
 
     label_propagation: bool | str = "auto"
     propagation_weights: dict[str, float] | None = None
+    large_graph_fanouts: list[int] | None = None
     readout: str = "sum+mean"
     graph_l2: float = 0.2
 

@@ -9,8 +9,13 @@ from gnn_ascend.data.nodes import Nodes
 from gnn_ascend.data.source import Request, Source
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import ModelData, NodeArguments, NodeModel, NodeTypes
+from trainer.config.settings import Config
+from trainer.parallel.world import World
 from trainer.problems.problem import Problem
+from trainer.problems.shared.graphs.large_graphs import whole_graph_limit, with_sampling
+from trainer.problems.shared.graphs.memory import step_bytes
 from trainer.problems.shared.graphs.options import NodeOptions
+from trainer.problems.shared.graphs.task import SAMPLED_BATCH
 from trainer.run_folder import RunFolder
 
 
@@ -55,6 +60,28 @@ class GraphProblem(Problem):
         model.require_layers()
         if not data.has_classes and "any target" not in model.uses:
             raise InputError(f"{type(model).__name__} predicts only classes; graphsage, gcn and gat can do this")
+
+    def examples_per_step(self, model: NodeModel, data: Any) -> int:
+        """Return the number of labelled nodes, or of links, that the memory of a training step depends on."""
+        return self.config.train.batch_size or SAMPLED_BATCH
+
+    def suited_to(self, data: Nodes, world: World) -> Config:
+        """Return the config, changed to sample with `model.large_graph_fanouts` if the whole graph is too large.
+
+        Args:
+            data: the graph.
+            world: this process's device and its group of ranks.
+        """
+        fanouts = self.spec.options.large_graph_fanouts
+        if fanouts is None or self.config.model.get("fanouts") is not None:
+            return self.config
+        model = self._new_model(data, world, self.training_copies())
+        if model.fanouts is not None:  # the class has set them itself
+            return self.config
+        needed = step_bytes(model, data, self.examples_per_step(model, data), world)
+        if needed <= whole_graph_limit(world):
+            return self.config
+        return with_sampling(self.config, fanouts, len(data.train), needed, world)
 
     def refit_fields(self, before: Nodes, warm: bool) -> dict[str, Any]:
         """Return what a refit (training again on new data) must ask its source, to read columns as the old run did.
