@@ -60,7 +60,7 @@ class SequentialLightGCN(LightGCN):
         items = events.items.astype(np.int32)
         baskets = events.basket_numbers()
         root_weights = np.sqrt(events.weights, dtype=np.float32)  # a transition has its two events' geometric mean
-        parts = []  # of (weights, source items, target items)
+        parts = []  # of (weights, earlier items, later items)
         for lag in range(1, EVENTS_PER_BASKET * self.window + 1):  # pairs each event with the one `lag` rows later
             distances = baskets[lag:] - baskets[:-lag]
             is_transition = events.places[lag:] == events.places[:-lag]
@@ -68,15 +68,16 @@ class SequentialLightGCN(LightGCN):
             is_transition &= distances <= self.window
             earlier = np.flatnonzero(is_transition)
             distances = distances[earlier]
-            earlier_items = items[earlier]
-            later_items = items[earlier + lag]
             weights = root_weights[earlier] * root_weights[earlier + lag] / np.maximum(distances, 1, dtype=np.float32)
-            # A basket has no order, so within one this shift gives both directions the share (1 + backward) / 2.
-            shift = (distances == 0) * np.float32((1 - self.backward) / 2)
-            parts.append((weights * (1 - shift), earlier_items, later_items))
-            parts.append((weights * (self.backward + shift), later_items, earlier_items))
-        weights, sources, targets = map(np.concatenate, zip(*parts, strict=True))
-        return scipy.sparse.csr_array((weights, (sources, targets)), (self.num_items, self.num_items))
+            # Transitions within a basket are counted apart, in a second table to the right of the first.
+            columns = items[earlier + lag] + (distances == 0) * np.int32(self.num_items)
+            parts.append((weights, items[earlier], columns))
+        weights, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+        counts = _summed(weights, rows, columns, (self.num_items, 2 * self.num_items))
+        between_baskets = counts[:, : self.num_items]
+        within_baskets = counts[:, self.num_items :] * np.float32((1 + self.backward) / 2)  # a basket has no order
+        backward = between_baskets * np.float32(self.backward) + within_baskets
+        return between_baskets + within_baskets + backward.T.tocsr()
 
     def fit(self) -> None:
         """Count which items follow which in the training interactions, and store each item's strongest successors.
@@ -123,6 +124,16 @@ class SequentialLightGCN(LightGCN):
         return TransitionTable(self.linked_items.cpu().numpy(), self.link_weights.cpu().numpy())
 
 
+def _summed(
+    values: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]
+) -> scipy.sparse.csr_array:
+    """Return the sparse matrix in which the values at equal (row, column) positions are added up."""
+    # Entries that come in the order of their columns spare SciPy a sort of each row, which is most of its time.
+    by_column = scipy.sparse.csr_array((values, columns, np.arange(len(values) + 1)), (len(values), shape[1])).tocsc()
+    sorted_columns = np.arange(shape[1], dtype=columns.dtype).repeat(np.diff(by_column.indptr))
+    return scipy.sparse.csr_array((by_column.data, (rows[by_column.indices], sorted_columns)), shape)
+
+
 def _keep_strongest(matrix: scipy.sparse.csr_array, per_row: int) -> scipy.sparse.csr_array:
     """Drop all but the `per_row` highest entries of each row, in place, and return the matrix.
 
@@ -131,8 +142,14 @@ def _keep_strongest(matrix: scipy.sparse.csr_array, per_row: int) -> scipy.spars
     matrix.sort_indices()
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
     # Non-negative floats sort as their bits do. So one int64 key sorts by row, and then by descending value.
-    order = np.argsort((rows << 32) | (2**31 - 1 - matrix.data.view(np.int32)), kind="stable")
-    is_too_weak = np.arange(len(order)) - matrix.indptr[rows] >= per_row  # by each entry's rank in its row
-    matrix.data[order[is_too_weak]] = 0
+    keys = (rows << 32) | (2**31 - 1 - matrix.data.view(np.int32))
+    starts = matrix.indptr[rows]
+    weakest_kept = np.sort(keys)[np.minimum(starts + per_row, matrix.indptr[rows + 1]) - 1]
+    is_stronger = keys < weakest_kept
+    is_tied = keys == weakest_kept
+    ties_before = np.cumsum(is_tied) - is_tied
+    places_for_ties = per_row - np.bincount(rows[is_stronger], minlength=matrix.shape[0])
+    is_kept = is_stronger | (is_tied & (ties_before - ties_before[starts] < places_for_ties[rows]))
+    matrix.data[~is_kept] = 0
     matrix.eliminate_zeros()
     return matrix

@@ -28,7 +28,7 @@ from trainer.config.typed import convert
 CONFIG_PACKAGE = "gnn_ascend.conf.main"  # holds the primary config, config.yaml
 SHIPPED_GROUPS = "pkg://gnn_ascend.conf"  # holds the config groups, such as model/ and dataset/
 # Sections of the YAML files that exist only so that other settings can refer to them.
-HELPER_SECTIONS = ("recipe", "recipes", "general_train", "tuned_dataset", "default_objective")
+HELPER_SECTIONS = ("recipe", "recipes", "general_train", "tuned_dataset", "tuned_epochs", "default_objective")
 _hydra_lock = threading.RLock()  # reentrant, since composing one config may compose another for inherited defaults
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from gnn_ascend.errors import InputError, require_at_least, require_choice, require_positive
 from trainer.config.typed import check_settings, constructor_keys, import_target
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gnn_ascend.models.base import Model
 
 MAX_K = 10**6  # the largest cut-off that `eval.ks` may list
+LEAST_SAMPLE = 100  # users in `eval.sample`. Fewer would measure only noise
 
 
 def is_lower_better(metric: str) -> bool:
@@ -38,7 +39,11 @@ class Train:
         weight_decay: The strength of an L2 penalty on all weights, at least 0. Each weight, times this value, is
             added to its gradient.
         patience: Early stopping: training ends after this many validations in a row that do not improve
-            `eval.monitor`. `null` never stops early.
+            `eval.monitor`. `null` never stops early. `auto` is 5, and also stops once 100 steps have brought no gain
+            beyond the metric's noise. Of two epochs that differ by less than that noise, it keeps the later.
+        second_fit: How a recommender takes in the validation rows, once validation has chosen: `restart` trains a new
+            model for the best number of epochs, and `continue` trains the best one further, for a third as many.
+            `auto` continues if the best epoch came after 100 steps or more.
         on_device: What stays in the accelerator's memory while a model samples neighbours (`model.fanouts`):
             `features` (the node features), `all` (the graph too) or `nothing`.
         shard: How several ranks shard a LightGCN: `rows` (each rank owns a range of users and of items), `width`
@@ -51,12 +56,16 @@ class Train:
     lr_half_life: float | None = None
     batch_size: int | None = None
     weight_decay: float = 0.0
-    patience: int | None = None
+    patience: int | Literal["auto"] | None = None
     on_device: str = "features"
     shard: str = "auto"
+    second_fit: str = "restart"
 
     def __post_init__(self) -> None:
-        require_at_least(1, {f"train.{name}": getattr(self, name) for name in ("epochs", "batch_size", "patience")})
+        require_at_least(1, {"train.epochs": self.epochs, "train.batch_size": self.batch_size})
+        if self.patience != "auto":
+            require_at_least(1, {"train.patience": self.patience})
+        require_choice("train.second_fit", self.second_fit, ("restart", "continue", "auto"))
         require_positive({"train.lr": self.lr, "train.lr_half_life": self.lr_half_life})
         require_at_least(0, {"train.weight_decay": self.weight_decay})
         require_choice("train.on_device", self.on_device, ("all", "features", "nothing"))
@@ -85,18 +94,23 @@ class Eval:
             regression, and AUC for links.
         batch_size: The number of users whose items are ranked at a time. With `null`, a batch holds at most 256 MB
             of scores.
+        sample: For a ranking model, about how many users, or sessions, the validation after each epoch ranks: at
+            least 100. The metrics that the run reports are of all users. `null` ranks all each time.
+            LightGCN has 10,000.
     """
 
     ks: list[int] = field(default_factory=lambda: [20])
     every: int = 1
     monitor: str | None = None
     batch_size: int | None = None
+    sample: int | None = None
 
     def __post_init__(self) -> None:
         if not self.ks or not all(1 <= k <= MAX_K for k in self.ks):
             raise InputError(f"eval.ks must list numbers from 1 to {MAX_K:,}, got {self.ks}")
         self.ks = list(dict.fromkeys(self.ks))  # drops repeats and keeps the order
         require_at_least(1, {"eval.every": self.every, "eval.batch_size": self.batch_size})
+        require_at_least(LEAST_SAMPLE, {"eval.sample": self.sample})
 
 
 @dataclass

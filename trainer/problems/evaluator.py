@@ -112,7 +112,12 @@ class Evaluator(ABC, Generic[M, D]):
         if not len(getattr(self.data, split)):
             return Evaluation({})
         evaluation = self.measure(split, settings)
-        return evaluation._replace(metrics=self.world.broadcast(evaluation.metrics))
+        metrics, intervals = self.world.broadcast((evaluation.metrics, evaluation.intervals))
+        return evaluation._replace(metrics=metrics, intervals=intervals)
+
+    def validate(self, settings: Eval) -> Evaluation:
+        """Measure the model after an epoch: on the validation split, or a subclass's sample. All ranks must call it."""
+        return self.evaluate("valid", settings)
 
     def metrics(self, split: str, settings: Eval) -> dict[str, float]:
         """Return the model's metrics by name on the split "valid" or "test". All ranks must call it."""

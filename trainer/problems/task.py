@@ -112,6 +112,8 @@ class Task(ABC, Generic[M, D, B]):
         return {
             "train.on_device": "on a model that samples no neighbours",
             "train.shard": "unless several ranks share a LightGCN",
+            "train.second_fit": "on a model that is not trained on its validation data",
+            "eval.sample": "on a model that is not validated by ranking",
         }
 
     def frozen(self, name: str) -> bool:

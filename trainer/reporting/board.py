@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import html
 import re
-import shutil
 import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tensorboard.plugins import projector
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
@@ -56,6 +56,7 @@ class TensorBoardWriter:
 
     def __init__(self, folder: Path | None, first_epoch: int) -> None:
         self.writer: SummaryWriter | None = None
+        self._projector = projector.ProjectorConfig()
         if folder is not None:
             # What an earlier attempt logged past its last checkpoint is dropped, so that no curve doubles back.
             is_resumed = first_epoch > 1 or folder.exists()
@@ -93,14 +94,14 @@ class TensorBoardWriter:
             return
         rows = np.linspace(0, len(ids) - 1, min(len(ids), MAX_PROJECTED_VECTORS)).astype(np.int64)
         labels = [re.sub(r"[\t\r\n]", " ", printable(ids[row])) for row in rows]  # they go into a TSV file
-        sample = vectors.detach().cpu()[rows].double().numpy()
-        # The vectors are written as text, which is slow, so they keep only about five digits of the largest value.
-        largest = np.nan_to_num(abs(sample).max())
-        magnitude = int(np.log10(largest)) if largest else 0
-        sample = sample.round(4 - magnitude)
-        # A resumed run has written these before. The writer would print a warning, and the step is always 0.
-        shutil.rmtree(Path(self.writer.log_dir, "00000", tag), ignore_errors=True)
-        self.writer.add_embedding(sample, labels, tag=tag)
+        # `add_embedding` writes the same files, but formats one number at a time, which takes half a second.
+        folder = Path(self.writer.log_dir, "00000", tag)
+        folder.mkdir(parents=True, exist_ok=True)
+        np.savetxt(folder / "tensors.tsv", vectors.detach().cpu()[rows].double().numpy(), "%.5g", "\t")
+        (folder / "metadata.tsv").write_text("".join(f"{label}\n" for label in labels), "utf-8")
+        paths = {"tensor_path": f"00000/{tag}/tensors.tsv", "metadata_path": f"00000/{tag}/metadata.tsv"}
+        self._projector.embeddings.add(tensor_name=f"{tag}:00000", **paths)
+        projector.visualize_embeddings(self.writer.log_dir, self._projector)
 
     @_deferring_signals()
     def settings(self, groups: Mapping[str, Mapping[str, Any]], result: dict[str, Any]) -> None:

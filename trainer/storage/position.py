@@ -21,11 +21,14 @@ FIELDS = (
     "stages",
     "curve",
     "chosen",
+    "clear_gain",
+    "plateau_steps",
+    "shortfall",
 )
 
 
 def _from_1(note: Fields) -> Fields:
-    """Change nothing. Version 1 lacks `curve` and `chosen`, which get their defaults."""
+    """Change nothing. Version 1 lacks `curve` and the fields after it, which get their defaults."""
     return note
 
 
@@ -50,6 +53,11 @@ class Position:
         stages: The throughput of each stage of the work before the first epoch, such as random walks.
         curve: For each validation, its epoch and the best value of the monitored metric up to then.
         chosen: In a second fit, which trains on the validation data too, the settings that the first fit chose.
+        clear_gain: The step of the last validation that improved beyond its noise, and its monitored value, negated if
+            lower is better.
+        plateau_steps: The number of steps from that validation to the latest one.
+        shortfall: The best monitored value so far minus that in `best_valid`. It is not 0 if a near tie has gone to the
+            later epoch.
     """
 
     epoch: int = 0
@@ -65,6 +73,9 @@ class Position:
     stages: dict[str, float] = field(default_factory=dict)
     curve: list[tuple[int, float]] = field(default_factory=list)
     chosen: dict[str, Any] | None = None
+    clear_gain: tuple[int, float] | None = None
+    plateau_steps: int = 0
+    shortfall: float = 0.0
 
     def note(self) -> Fields:
         """Return the fields with their schema's version, as the JSON note of a checkpoint."""

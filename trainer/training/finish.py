@@ -32,8 +32,10 @@ def finish(problem: Problem, loop: Loop, origin: Origin | None, is_trial: bool) 
     folder = loop.folder
     with loop.phase("eval"):
         choice = problem.choose(loop.task)
-    if choice is None:
-        choice = Choice(settings={}, valid=position.best_valid)
+        if choice is None:
+            is_of_sample = loop.config.eval.sample is not None
+            valid = loop.task.evaluator.metrics("valid", loop.config.eval) if is_of_sample else position.best_valid
+            choice = Choice(settings={}, valid=valid)
 
     # A sweep's trials are compared on validation alone, so they are spared the second fit.
     data = loop.task.data

@@ -25,8 +25,11 @@ from trainer.reporting.progress import track_progress
 from trainer.run_folder import RunFolder
 from trainer.storage.position import Position
 from trainer.training.state import State
+from trainer.training.stopping import best_value, is_out_of_patience, record_validation
 
-CHECKPOINT_SECONDS = 3.0  # the least time between checkpoints, so that saving does not dominate short epochs
+# So that saving does not dominate short epochs, checkpoints are at least this far apart:
+CHECKPOINT_SECONDS = 3.0
+CHECKPOINT_SPACING = 50  # times as long as the last one took to write
 PROFILED_STEPS = 5
 
 # Is called after each validation with the run's position, the monitored metric's name, and whether training is over.
@@ -114,20 +117,22 @@ class Loop:
         if not self.task.steps:
             self.board.scalars("valid", self._validate(), 0)
             return
-        last_save = time.monotonic()
+        next_save = time.monotonic() + CHECKPOINT_SECONDS
         while not self._finished():
             self._train_and_validate_epoch()
-            if self._finished() or self.world.broadcast(time.monotonic() - last_save > CHECKPOINT_SECONDS):
+            if self._finished() or self.world.broadcast(time.monotonic() > next_save):
                 with self.phase("save"):
                     self.board.flush()
                     self.state.save(self.checkpoint)
-                last_save = time.monotonic()
+                next_save = time.monotonic() + max(CHECKPOINT_SECONDS, CHECKPOINT_SPACING * self._phase_seconds["save"])
             self.board.scalars("seconds", self._phase_seconds, position.epoch)
             self._phase_seconds = {}
         if self.watch:  # a resumed run may have had no epoch left
             self.watch(position, self.monitor, True)
         if position.epoch < self.config.train.epochs:
-            log.info(f"Stopped early: validation {self.monitor} was best at epoch {position.best_epoch}")
+            log.info(
+                f"Stopped early: validation {self.monitor} no longer improves. Epoch {position.best_epoch} is kept"
+            )
         elif position.epoch % self.config.eval.every != 0:
             self._validate()  # after the checkpoint, since a longer run would not validate here
         self.state.restore_best()
@@ -169,9 +174,7 @@ class Loop:
 
     def _finished(self) -> bool:
         position = self.state.position
-        settings = self.config.train
-        out_of_patience = settings.patience is not None and position.stale >= settings.patience
-        return position.epoch >= settings.epochs or out_of_patience
+        return position.epoch >= self.config.train.epochs or is_out_of_patience(position, self.config.train)
 
     def _clock(self) -> float:
         """Return the time in seconds, once the device has finished its work."""
@@ -188,7 +191,7 @@ class Loop:
         valid = self._validate() if position.epoch % self.config.eval.every == 0 else {}
         self._log_epoch(work, valid)
         if valid:
-            position.curve.append((position.epoch, position.best_valid[self.monitor]))
+            position.curve.append((position.epoch, best_value(position, self.monitor)))
             if self.watch:
                 self.watch(position, self.monitor, self._finished())
 
@@ -280,12 +283,14 @@ class Loop:
         """Return the validation metrics, or {} without validation data. Keep the weights if they are the best yet."""
         if not len(self.task.data.valid):
             return {}
+        position = self.state.position
         with self.phase("eval"):
-            valid = self.task.evaluator.metrics("valid", self.config.eval)
+            valid = self.task.evaluator.validate(self.config.eval)
         if not self.task.evaluator.selects:  # the latest epoch then always counts as the best
-            self.state.position.best_valid = {}
-        self.state.keep_if_best(valid, self.monitor)
-        return valid
+            position.best_valid = {}
+        if record_validation(position, self.config.train, self.monitor, valid):
+            self.state.keep_as_best()
+        return valid.metrics
 
     def _log_epoch(self, work: Work, valid: dict[str, float]) -> None:
         position = self.state.position

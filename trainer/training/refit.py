@@ -31,8 +31,8 @@ from trainer.storage.inputs import (
 from trainer.training.prepared import load_data, load_unsplit_data
 from trainer.training.run import Job, run_job
 from trainer.training.turnover import check_turnover
+from trainer.training.warm import warm_epochs
 
-WARM_EPOCH_DIVISOR = 3  # a warm start trains for a third of the epochs
 # The settings that a refit may be given beside the dataset's, with their types.
 _ALLOWED_KEYS = {
     "warm": bool,
@@ -136,7 +136,7 @@ def _refit_config(config: Config, old_run: RunFolder, settings: dict[str, Any]) 
         origin = Origin(parent, best_epochs, None)
     origin = origin._replace(warm_from=parent if warm else None, parent=parent)
 
-    default_epochs = max(1, origin.epochs // WARM_EPOCH_DIVISOR if warm else origin.epochs)
+    default_epochs = warm_epochs(origin.epochs) if warm else max(1, origin.epochs)
     epochs = settings.pop("train.epochs", default_epochs)
     shard = settings.pop("train.shard", config.train.shard)
     config = replace(

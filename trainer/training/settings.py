@@ -84,9 +84,11 @@ def warn_of_unused(problem: Problem, reasons: Mapping[str, str]) -> None:
 def unused_in_training(problem: Problem, task: Task) -> dict[str, str]:
     """Map the key of each setting that has no effect on this task and its model, such as "eval.every", to why."""
     reasons = task.unused_settings()
+    if task.steps and problem.needs_second_fit(task.data, {}):
+        reasons.pop("train.second_fit", None)
     reasons |= {f"model.{key}": reason for key, reason in task.model.idle().items()}
     reasons |= {f"model.{key}": f"on {problem.spec.cls.__name__}, which sets it itself" for key in problem.spec.fixed}
     if not len(task.data.valid):
-        reasons.setdefault("eval.every", "without validation data")
-        reasons.setdefault("train.patience", "without validation data")
+        for key in ("eval.every", "eval.sample", "train.patience", "train.second_fit"):
+            reasons.setdefault(key, "without validation data")
     return reasons

@@ -8,11 +8,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from trainer.config.settings import Train, is_lower_better
+from trainer.config.settings import Train
 from trainer.problems.task import Task
 from trainer.storage.position import Position
 from trainer.storage.tensor_file import load_weights
 from trainer.training.adam import Adam
+
+LARGE_MODEL_BYTES = 2**24  # a smaller model is not worth the fifth of a second that collecting its cycles takes
 
 
 class State:
@@ -52,23 +54,8 @@ class State:
         self.optimiser.step(settings.lr_at(self.position.step))
         self.position.step += 1
 
-    def _is_best(self, valid: dict[str, float], monitor: str) -> bool:
-        best_valid = self.position.best_valid
-        if not best_valid:
-            return True
-        if is_lower_better(monitor):
-            return valid[monitor] < best_valid[monitor]
-        return valid[monitor] > best_valid[monitor]
-
-    def keep_if_best(self, valid: dict[str, float], monitor: str) -> None:
-        """Copy the model's weights if `valid[monitor]` is the best so far; otherwise count towards early stopping."""
-        position = self.position
-        if not self._is_best(valid, monitor):
-            position.stale += 1
-            return
-        position.stale = 0
-        position.best_epoch = position.epoch
-        position.best_valid = valid
+    def keep_as_best(self) -> None:
+        """Copy the model's present weights as the best ones."""
         self.best.clear()  # frees the old copy before the new one takes memory
         self.best = {name: parameter.detach().clone() for name, parameter in self.parameters.items()}
         for name, tensor in self.task.model.state_dict().items():
@@ -82,8 +69,10 @@ class State:
 
     def release(self) -> None:
         """Free the model and its optimiser. Afterwards only `position` may be used."""
+        model_bytes = sum(tensor.nbytes for tensor in self.task.model.state_dict().values())
         del self.task, self.parameters, self.optimiser, self.best
-        gc.collect()
+        if model_bytes > LARGE_MODEL_BYTES:
+            gc.collect()
 
     def save(self, path: Path) -> None:
         """Write a checkpoint: the model, its best weights, Adam's state and the position. All ranks must call this."""

@@ -23,6 +23,11 @@ COPY_BLOCK_ROWS = 2**14  # the old weights are mapped from their file, and only 
 IdTypes = tuple[str, ...]
 
 
+def warm_epochs(epochs: int) -> int:
+    """Return how many epochs to train from the weights of a model that took `epochs`: a third, and at least one."""
+    return max(1, epochs // 3)
+
+
 class WarmStart:
     """Copies an earlier run's weights into a new model, matching the rows of embedding tables by id.
 

@@ -18,3 +18,6 @@ train:
   lr_half_life: null
   batch_size: 2048
   patience: null
+  second_fit: restart
+eval:
+  sample: null

@@ -42,12 +42,14 @@ train:
   patience: ${general_train.patience}
   on_device: features
   shard: auto
+  second_fit: restart
 
 eval:
   ks: [20]
   every: 1
   monitor: null
   batch_size: null
+  sample: null
 
 hydra:
   # The shipped groups come after any --config-dir, so the user's own file of the same name wins.

@@ -22,4 +22,7 @@ train:
   epochs: 5
   lr: 0.004
   lr_half_life: 135
-  patience: 5
+  patience: auto
+  second_fit: auto
+eval:
+  sample: 10000

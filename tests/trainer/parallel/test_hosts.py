@@ -18,6 +18,7 @@ import os, pathlib, runpy, signal
 from gnn_ascend.models.lightgcn import LightGCN
 from trainer.training import loop
 start_epoch, mark, loop.CHECKPOINT_SECONDS = LightGCN.start_epoch, pathlib.Path("stopped"), 0
+loop.CHECKPOINT_SPACING = 0
 def stopping(model, epoch):
     start_epoch(model, epoch)
     if (os.environ["RANK"], epoch) == ("1", 2) and not mark.exists():

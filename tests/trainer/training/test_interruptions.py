@@ -25,7 +25,7 @@ LONG = "model=gcn", "device=cpu", "train.patience=null", "dataset.valid=0"
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 @pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_bits(train, tmp_path, stop):
-    code = "import runpy, trainer.training.loop as loop; loop.CHECKPOINT_SECONDS = 0"
+    code = "import runpy, trainer.training.loop as loop; loop.CHECKPOINT_SECONDS = loop.CHECKPOINT_SPACING = 0"
     code += "; runpy.run_module('trainer', run_name='__main__')"
     words = "-c", code, *LONG, "train.epochs=1000000", "run_dir=run"
     with started(*words, cwd=tmp_path, output=tmp_path / "output") as (process, wait):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from gnn_ascend.data.interactions import Interactions
 from gnn_ascend.models.base import Ranker
@@ -59,6 +60,13 @@ class RankingEvaluator(ListEvaluator[Ranker, Interactions]):
     def measure(self, split: str, settings: Eval) -> Evaluation:
         """Return the model's ranking metrics on the split "valid" or "test"."""
         return self.evaluate_scorer(self.scorer(), split, settings)
+
+    @torch.no_grad()
+    def validate(self, settings: Eval) -> Evaluation:
+        """Return the ranking metrics of about `eval.sample` validation users, the same after each epoch, or of all."""
+        evaluation = self.evaluate_scorer(self.scorer(), "valid", settings, settings.sample)
+        metrics, intervals = self.world.broadcast((evaluation.metrics, evaluation.intervals))
+        return Evaluation(metrics, intervals=intervals)
 
     def _popularity_metrics(self, settings: Eval, counts: np.ndarray | None) -> dict[str, float]:
         """Return the test metrics of recommending the items with the highest `counts`, by default in training."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator
 
 import numpy as np
 from scipy.special import chdtri
 
 from gnn_ascend.data.pairs import contains
-from gnn_ascend.models.core.histories import HASH_MULTIPLIER
 from gnn_ascend.models.signals.signal import Signal, TermWeights
 from gnn_ascend.models.signals.weighted_sum import SignalWeights
 from trainer.problems.histories import as_item_lists
@@ -57,12 +57,12 @@ class SignalFit:
         self._users = self._sample_users()
 
     def _sample_users(self) -> np.ndarray:
-        """Select this rank's validation users by a hash of their indices, which no number of ranks changes."""
+        """Return this rank's part of a sample of the validation users, which has about `MAX_CASES` cases."""
         data = self._evaluator.data
         users = self._evaluator.held_out_users("valid")
         num_users = sum(self._evaluator.world.all_gather(len(users)))
         num_cases = len(data.rows["valid"]["pairs"]) - num_users if data.sessions else num_users
-        return users[users * HASH_MULTIPLIER % 2**32 < 2**32 * MAX_CASES / num_cases]
+        return self._evaluator.sample_of_users(users, math.ceil(MAX_CASES * num_users / num_cases))
 
     def _candidates_of(
         self, cases: Cases, weights: SignalWeights, fixed: SignalWeights, features: Features, length: int

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 L2 = 3e-3  # the penalty on each weight, in units of its feature's spread within a list
 LEAST_MODEL_WEIGHT = 0.02  # in those units. The others are stored as multiples of it, so it must not be 0
@@ -72,7 +73,8 @@ def fit_weights(candidates: Candidates, terms: np.ndarray, least_weights: np.nda
     spreads[spreads < 1e-6] = np.inf  # such a term tells no candidates apart, and so gets no weight
     matrix = (features / spreads.astype(np.float32)).reshape(num_cases * num_candidates, -1)
     total_gains = candidates.gains.sum(1, dtype=np.float64)
-    padding_logits = np.where(candidates.is_padding, -1e30, 0.0)
+    padding_logits = np.where(candidates.is_padding, np.float32(-1e30), np.float32(0))
+    gains = candidates.gains.astype(np.float32)
 
     def losses_and_errors(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each case's loss, and its gradient by each candidate's logit."""
@@ -80,18 +82,20 @@ def fit_weights(candidates: Candidates, terms: np.ndarray, least_weights: np.nda
         logits -= logits.max(1, keepdims=True)
         odds = np.exp(logits)
         sums = odds.sum(1)
-        losses = total_gains * np.log(sums) - (candidates.gains * logits).sum(1)
-        return losses, odds * (total_gains / sums)[:, None] - candidates.gains
+        losses = total_gains * np.log(sums) - np.einsum("nc,nc->n", gains, logits)
+        odds *= (total_gains / sums).astype(np.float32)[:, None]
+        return losses, odds - gains
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         losses, errors = losses_and_errors(weights)
-        gradient = errors.astype(np.float32).ravel() @ matrix / total_gains.sum()
+        gradient = errors.ravel() @ matrix / total_gains.sum()
         return losses.sum() / total_gains.sum() + L2 * weights @ weights, gradient + 2 * L2 * weights
 
     bounds = [(LEAST_MODEL_WEIGHT, None), *((0 if bounded else None, None) for bounded in is_bounded)]
     start = np.append(0.5, np.zeros(len(terms)))
     options = {"maxiter": MAX_ITERATIONS, "ftol": 1e-7}
-    solution = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    with threadpool_limits(1, "blas"):  # the products are so small that NumPy's and SciPy's threads only contend
+        solution = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     model_weight = solution[0] / (spreads[0] if np.isfinite(spreads[0]) else 1)
     weights = np.zeros(len(least_weights))
     weights[terms] = np.where(np.isfinite(spreads[1:]), solution[1:] / spreads[1:] / model_weight + offsets, 0)

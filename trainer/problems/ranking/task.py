@@ -137,7 +137,10 @@ class FitOnceTask(Task[R, Interactions, RankingBatch]):
     def unused_settings(self) -> dict[str, str]:
         """Map each setting that has no effect to the reason: all of `train`, and signals that cannot apply."""
         keys = [f"train.{field.name}" for field in dataclasses.fields(Train)]
-        return dict.fromkeys([*keys, "eval.every"], "on a model that has no epochs") | self._unused_signal_settings()
+        return (
+            dict.fromkeys([*keys, "eval.every", "eval.sample"], "on a model that has no epochs")
+            | self._unused_signal_settings()
+        )
 
     def _unused_signal_settings(self) -> dict[str, str]:
         """Map each setting of a signal that is unavailable, or turned off, to the reason."""
@@ -192,6 +195,7 @@ class RankingTask(FitOnceTask[RankingModel]):
     def unused_settings(self) -> dict[str, str]:
         """Map each setting that has no effect on this model and data to the reason."""
         reasons = Task.unused_settings(self) | self._unused_signal_settings()
+        del reasons["eval.sample"]
         if self.sharing.splits_loss:
             del reasons["train.shard"]
         return reasons

@@ -18,6 +18,7 @@ from gnn_ascend.data.item_table import ItemTable
 from gnn_ascend.data.pairs import NO_KEYS, pairs_of_users, row_offsets
 from gnn_ascend.errors import InputError
 from gnn_ascend.models.base import Ranker, RatingModel
+from gnn_ascend.models.core.histories import HASH_MULTIPLIER
 from gnn_ascend.models.scorers import Scorer
 from trainer.config.settings import Eval
 from trainer.problems.evaluator import Evaluation, Evaluator
@@ -104,6 +105,14 @@ class ListEvaluator(Evaluator[R, P]):
         pair_counts = np.diff(row_offsets(held_out, served))
         return self._local_users(served.start + np.flatnonzero(pair_counts))
 
+    def sample_of_users(self, users: np.ndarray, size: int) -> np.ndarray:
+        """Return this rank's part of a sample of about `size` of all ranks' `users`. All ranks must call it.
+
+        Users are selected by a hash of their indices, which no number of ranks changes.
+        """
+        num_users = sum(self.world.all_gather(len(users)))
+        return users[users * HASH_MULTIPLIER % 2**32 < 2**32 * size / max(num_users, 1)]
+
     def cases(self, split: str, users: np.ndarray, chunk_size: int) -> Iterator[Cases]:
         """Yield the requests by which some users of the split "valid" or "test" are scored, with their right items.
 
@@ -139,15 +148,23 @@ class ListEvaluator(Evaluator[R, P]):
             ) from None
 
     def _evaluate_lists(
-        self, split: str, ks: Sequence[int], batch_size: int, top_items: TopItems, kept: list[UserSums] | None = None
+        self,
+        split: str,
+        ks: Sequence[int],
+        batch_size: int,
+        top_items: TopItems,
+        kept: list[UserSums] | None = None,
+        sample: int | None = None,
     ) -> Evaluation:
         """Measure the lists that `top_items` makes for a split. All ranks must call it, and share the users.
 
         Users are taken a chunk at a time, so the pairs can stay on disk. If a list `kept` is given, the metrics of each
-        of this rank's users are appended to it.
+        of this rank's users are appended to it. With `sample`, only about that many users are measured.
         """
         k = min(max(ks), self.data.num_items)
         users = self.held_out_users(split)
+        if sample is not None:
+            users = self.sample_of_users(users, sample)
         has_history = (self.list_maker.train_items.counts() > 0) | self.data.sessions
         # A chunk is a whole number of batches, unless even one batch would exceed ENTRIES.
         max_users = ENTRIES // k
@@ -180,19 +197,21 @@ class ListEvaluator(Evaluator[R, P]):
 
         return top_items
 
-    def evaluate_scorer(self, scorer: Scorer, split: str, settings: Eval) -> Evaluation:
+    def evaluate_scorer(self, scorer: Scorer, split: str, settings: Eval, sample: int | None = None) -> Evaluation:
         """Rank all items for the users of the split "valid" or "test", and return metrics such as "recall@20".
 
         Args:
             scorer: scores the items.
             settings: the config's `eval` section, with the cutoffs `ks` and the batch size.
+            sample: about how many of those users to measure. None measures all.
 
         Returns:
             The metrics with their intervals over users. The details are the metrics of the users "with" and "without"
             a history.
         """
         batch_size = settings.batch_size or scorer.batch_size
-        return self._evaluate_lists(split, settings.ks, batch_size, self._top_items_of(scorer, batch_size))
+        top_items = self._top_items_of(scorer, batch_size)
+        return self._evaluate_lists(split, settings.ks, batch_size, top_items, sample=sample)
 
     def measure_by_user(self, scorer: Scorer, split: str, settings: Eval) -> Measurement:
         """Rank as `evaluate_scorer` does, and return the metrics with their values for each of this rank's users.
