@@ -4,7 +4,8 @@ Measure each speed target beside its peer, in one run, after checking that their
 Real data comes from GNN_ASCEND_DATA. Run it on an idle machine.
 
 Groups: lightgcn, gowalla, ranking, filters, widths, operators, layers, pyg, pyg_loader, sage, links, gat, rgcn, apply,
-million, herec, files, scale, memory, hundred_million, ranks, sweeps, search, serving.
+million, deep, products, herec, own_logs, files, scale, memory, hundred_million, timed_parquet, ranks, sweeps, search,
+serving, few_queries, first_sums.
 On device=npu and device=cuda the groups are lightgcn, gowalla, ranking and operators, and plain torch is the peer."""
 
 from __future__ import annotations
@@ -42,9 +43,11 @@ def groups_for(device_type: str) -> dict[str, Group]:
     """
     from benchmarks import (
         commands,
+        deep_sage,
         herec,
         lightgcn,
         operators,
+        own_logs,
         pyg,
         pyg_loader,
         ranking,
@@ -85,6 +88,12 @@ def groups_for(device_type: str) -> dict[str, Group]:
         "rgcn": typed.rgcn,
         "apply": sage.predict_on_new_graph,
         "widths": widths.neighbour_sums,
+        "first_sums": widths.first_sums,
+        "few_queries": ranking.few_queries,
+        "own_logs": own_logs.default_runs,
+        "deep": deep_sage.whole_graph,
+        "products": deep_sage.products,
+        "timed_parquet": scaling.timed_parquet,
     }
 
 

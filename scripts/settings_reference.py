@@ -166,6 +166,9 @@ def model_configs(model: str) -> dict[str, Config]:
     for objective in read_yaml(SHIPPED_FOLDER / "model" / f"{model}.yaml").get("recipes", {}):
         if objective != default_objective:
             configs[objective] = trainer.configure(*words, f"model.objective={objective}")
+    for config in configs.values():
+        if config.model.get("large_graph_fanouts"):  # `configure` has resolved fanouts=auto to these two keys
+            config.model["fanouts"] = "auto"
     return configs
 
 
@@ -232,7 +235,7 @@ def general_settings() -> list[Setting]:
     The defaults are those of a model that sets no training defaults of its own.
     """
     config = dataclasses.asdict(trainer.configure(f"dataset={UNTUNED_DATASET}"))
-    config["train"] |= read_yaml(SHIPPED_FOLDER / "main/config.yaml")["general_train"]
+    config |= {"train": dataclasses.asdict(Train()), "eval": dataclasses.asdict(Eval())}
     settings = []
     for name, value in config.items():
         if not isinstance(value, dict):
@@ -305,6 +308,7 @@ def training_table(configs_by_model: Mapping[str, Mapping[str, Config]]) -> str:
     `configs_by_model` maps a model's name to a dict from each of its training objectives to its default config.
     """
     names = list(read_yaml(SHIPPED_FOLDER / "main/config.yaml")["general_train"])
+    names.append("second_fit")
     rows = []
     for model, configs in configs_by_model.items():
         row = [f"`{model}`"]
@@ -325,7 +329,7 @@ def overrides_in(path: Path) -> str:
         if isinstance(entry, dict) and "override /model" in entry:
             words.append(f"`model={entry['override /model']}`")
     words += [f"`{key}={as_yaml(value)}`" for key, value in flat_settings(content, None).items()]
-    text = " ".join(words)
+    text = re.sub(r"\$\{oc\.select:\w+,(\w+)\}", r"\1", " ".join(words))  # an optional key gives way to its default
     for objective, recipe in content.get("recipes", {}).items():
         settings = flat_settings({"recipes": {objective: recipe}}, objective)
         text += f" For {objective}: " + " ".join(f"`{key}={as_yaml(value)}`" for key, value in settings.items())

@@ -103,7 +103,7 @@ def gowalla(device: torch.device, seeds: int = 3) -> Iterator[Row]:
             evaluation, prediction = race(device, run.evaluate, lambda: run.predict(Path(folder, "top.csv")), rounds=1)
     peer = (peer_name, statistics.median(peer_epochs))
     yield from _recipe_rows("The default Gowalla command", default_runs, peer, 0.6, ".1855, .1570")
-    yield from _recipe_rows(f"With {FAST_RECIPE}", fast_runs, peer, 0.35, ".1830, .1555")
+    yield from _recipe_rows(f"With {FAST_RECIPE}", fast_runs, peer, 0.3, ".1830, .1555")
     yield limit_row("Its first run after an install, which compiles", first_run["wall"], " s", None)
     yield limit_row("`predict` for every user, against its evaluation", prediction / evaluation, "x", 2)
 
@@ -157,7 +157,7 @@ def files(device: torch.device, num_rows: int = 10**7) -> Iterator[Row]:
     yield speedup_row("A CSV of 10M rows with text ids: read, mapped and split", seconds, peer, arrow_seconds, 1 / 3)
     yield limit_row("Its peak memory", gigabytes, " GB", 1.5)
     yield limit_row("Its time, against 1M rows", seconds / small_seconds, "x", 11)
-    yield speedup_row("The same with 10M distinct times, split by them", by_time_seconds, peer, arrow_seconds, None)
+    yield speedup_row("The same with 10M distinct times, split by them", by_time_seconds, peer, arrow_seconds, 1 / 3)
     yield limit_row("Its peak memory", by_time_gigabytes, " GB", None)
 
 

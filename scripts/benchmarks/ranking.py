@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import io
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,10 +16,11 @@ from torch import Tensor
 import ops_ascend as ops
 import trainer
 from benchmarks.measure import Contender, assert_agree, race
-from benchmarks.table import Row, speedup_row
+from benchmarks.table import Row, speedup_row, verdict
 from gnn_ascend.models.scorers import Factors
 
 K = 20
+QUERY_COUNTS = (1, 4, 32, 128, 256)
 
 
 def faiss_search(queries: Tensor, keys: Tensor) -> Contender:
@@ -103,3 +105,27 @@ def top_k(device: torch.device, num_users: int = 2048, num_items: int = 10**6) -
     many_items = F.normalize(items[originals] + 0.03 * torch.randn(num_items, items.shape[1], device=device))
     factors = (users[:num_users], many_items, bias[originals])
     yield from _top_k_rows(f"{num_users:,} users by 1M items", factors, train[train[:, 0] < num_users], 128, 3)
+
+
+def few_queries(device: torch.device, item_counts: Sequence[int] = (3_000, 41_000, 10**6)) -> Iterator[Row]:
+    """Time `topk_inner_product` for one query and for some more, beside torch's product and `topk`, on random vectors.
+
+    Yields:
+        A row of the results table for each number of items, with the speed-up for each number of queries.
+    """
+
+    def with_torch(queries: Tensor, items: Tensor) -> Tensor:
+        return (queries @ items.T).topk(K).values
+
+    for num_items in item_counts:
+        items = torch.randn(num_items, 64)
+        speedups = []
+        for num_queries in QUERY_COUNTS:
+            queries = torch.randn(num_queries, 64)
+            ours = partial(ops.topk_inner_product, queries, items, K)
+            assert_agree(ours()[0], with_torch(queries, items))
+            our_seconds, peer_seconds = race(device, ours, partial(with_torch, queries, items), seconds=0.5)
+            speedups.append(peer_seconds / our_seconds)
+        ratios = ", ".join(f"{speedup:.2f}" for speedup in speedups)
+        what = f"The top 20 of {num_items:,} items, for {QUERY_COUNTS} queries"
+        yield Row(what, peer="matmul and `topk`", ratio=ratios, target=verdict("1x", min(speedups) < 1))

@@ -14,7 +14,7 @@ import torch
 import yaml
 
 from benchmarks import processes
-from benchmarks.processes import peak_gigabytes, run_trainer, time_trainer
+from benchmarks.processes import measure_in_new_process, peak_gigabytes, run_trainer, time_trainer
 from benchmarks.sage import TWO_HOP_SAGE
 from benchmarks.table import Row, limit_row, speedup_row, verdict
 from benchmarks.workloads import computers_overrides
@@ -25,6 +25,15 @@ from trainer.run_folder import RunFolder
 TWO_STEPS_JOB = Path(__file__).with_name("two_steps.py")
 # While training, the embedding table is held this many times: itself, its gradient, Adam's moments, and two in flight.
 TABLE_COPIES = 6
+# Source for `measure_in_new_process`. It takes the folder of the data cache, and then the run's overrides.
+TO_FIRST_STEP = """
+import contextlib, os, sys, trainer
+from unittest import mock
+def work():
+    stop = mock.patch("trainer.training.state.State.step", side_effect=StopIteration)
+    with stop, mock.patch.dict(os.environ, GNN_ASCEND_CACHE=sys.argv[1]), contextlib.suppress(StopIteration):
+        trainer.train(trainer.configure(*sys.argv[2:]))
+"""
 
 
 class _Measurements(NamedTuple):
@@ -41,14 +50,19 @@ def _private_cache(folder: str) -> dict[str, str]:
     return {"GNN_ASCEND_CACHE": f"{folder}/cache"}
 
 
-def _write_clicks(folder: str, num_rows: int, num_users: int, num_items: int) -> tuple[str, ...]:
-    """Write Parquet parts in which a few users and items have many of the clicks. Return the overrides to read them."""
+def _write_clicks(folder: str, num_rows: int, num_users: int, num_items: int, timed: bool = False) -> tuple[str, ...]:
+    """Write Parquet parts in which a few users and items have many of the clicks. Return the overrides to read them.
+
+    With `timed`, each click has a distinct time in milliseconds, and the clicks are not in the order of their times.
+    """
 
     def skewed_ids(count: int, power: float) -> str:
         # A hash of the row number is a repeatable uniform number, and its power favours small ids.
         return f"floor({count} * (hash(range + {count} * 10000::BIGINT) / 2 ^ 64) ^ {power})::INT"
 
     columns = f"{skewed_ids(num_users, 1.3)} AS user_id, {skewed_ids(num_items, 2)} AS item_id"
+    if timed:  # the factor is a prime, so this shuffles the row numbers
+        columns += f", 1600000000000 + range * 2147483647 % {num_rows} * 300 AS time"
     duckdb.execute(
         f"COPY (SELECT {columns} FROM range({num_rows})) TO '{folder}/clicks' (FORMAT parquet, FILE_SIZE_BYTES '100MB')"
     )
@@ -139,6 +153,26 @@ def hundred_million(
         result = run_trainer(*dataset, *overrides, env=_private_cache(folder))
     what = "Peak memory of 100M pairs, from Parquet to an epoch of 20 steps and its metrics"
     yield limit_row(what, peak_gigabytes(result), " GB", 8)
+
+
+def timed_parquet(device: torch.device, num_rows: int = 10**8) -> Iterator[Row]:
+    """Measure a default command on Parquet files with distinct times, from its start to its first training step.
+
+    The log has 100 rows for each user and 1,000 for each item. `device` is unused.
+
+    Yields:
+        Rows of the results table: the peak memory and the time for `num_rows` rows, and for a tenth of them.
+    """
+    all_seconds = []
+    for rows in (num_rows // 10, num_rows):
+        with tempfile.TemporaryDirectory() as folder:
+            dataset = _write_clicks(folder, rows, rows // 100, max(rows // 1000, 50), timed=True)
+            overrides = (*dataset, "device=cpu", f"run_dir={folder}/run")
+            seconds, gigabytes = measure_in_new_process(TO_FIRST_STEP, f"{folder}/cache", *overrides)
+        all_seconds.append(seconds)
+        yield limit_row(f"{rows:,} rows with times, from Parquet to the first step", seconds, " s", None)
+        yield limit_row("Its peak memory", gigabytes, " GB", 8)
+    yield limit_row("Its time, against a tenth of the rows", all_seconds[1] / all_seconds[0], "x", 12)
 
 
 def _run_with_one_thread_each(ranks: int, *overrides: str) -> dict[str, Any]:

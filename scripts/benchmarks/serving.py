@@ -25,7 +25,9 @@ ASKED_USERS = range(0, 20_000, 10)
 
 
 def recommendations(device: torch.device, asked_users: Sequence[int] = ASKED_USERS) -> Iterator[Row]:
-    """Time `recommend` on a model trained on Gowalla: for one user beside NumPy, and for all beside `implicit`.
+    """Time `recommend` on a model trained on Gowalla: for one user and for all, beside `implicit`.
+
+    NumPy's bare arithmetic, which gives neither ids nor a table, is the limit for one user.
 
     Args:
         device: The CPU.
@@ -63,29 +65,31 @@ def _one_user_rows(device: torch.device, run: Any, seen: Any, asked_users: Seque
     history = pd.DataFrame({"user": "new", "item": item_ids[::2000]})
     candidates = {user: item_ids[user % 41 :: 41] for user in asked_users}
     in_stock = item_ids[::2]
-    # Each request has a name, a function, and the most that it may take as a multiple of NumPy's time.
-    requests: list[tuple[str, Callable[[int], Any], float]] = [
-        ("One known user's top 20", lambda user: run.recommend([user_ids[user]]), 1.5),
-        ("A new user's, from a DataFrame of 21 clicks", lambda user: run.recommend(history=history), 2.5),
-        (
-            "Among 1,000 items, others in each call",
-            lambda user: run.recommend([user_ids[user]], items=candidates[user]),
-            3,
-        ),
-        ("Among 20,000 items, the same in each call", lambda user: run.recommend([user_ids[user]], items=in_stock), 3),
-    ]
+    requests: dict[str, Callable[[int], Any]] = {
+        "One known user's top 20": lambda user: run.recommend([user_ids[user]]),
+        "A new user's, from a DataFrame of 21 clicks": lambda user: run.recommend(history=history),
+        "Among 1,000 items, others in each call": lambda user: run.recommend([user_ids[user]], items=candidates[user]),
+        "Among 20,000 items, the same in each call": lambda user: run.recommend([user_ids[user]], items=in_stock),
+    }
     our_scores = run.recommend([user_ids[5]])["score"]
+    with_implicit = implicit_top_scores(users, items, seen)
     assert_agree(torch.tensor(np.sort(our_scores)), torch.tensor(np.sort(numpy_top_scores(5))))
+    assert_agree(torch.tensor(our_scores.to_numpy()), torch.tensor(with_implicit(5)))
 
-    ours = [for_each_user(request) for _, request, _ in requests]
-    turn_seconds = race(device, for_each_user(numpy_top_scores), *ours, seconds=30)
-    numpy_seconds, *our_seconds = [seconds / len(asked_users) for seconds in turn_seconds]
-    for (name, _, limit), seconds in zip(requests, our_seconds, strict=True):
-        yield speedup_row(name, seconds, "NumPy's product, mask and `argpartition`", numpy_seconds, round(1 / limit, 2))
+    def implicit_turn() -> None:
+        with threadpool_limits(1, "blas"):  # as `implicit` advises: it has its own threads, and is slower with both
+            for_each_user(with_implicit)()
+
+    ours = [for_each_user(request) for request in requests.values()]
+    turn_seconds = race(device, for_each_user(numpy_top_scores), implicit_turn, *ours, seconds=30)
+    numpy_seconds, implicit_seconds, *our_seconds = [seconds / len(asked_users) for seconds in turn_seconds]
+    yield speedup_row(next(iter(requests)), our_seconds[0], "`implicit`", implicit_seconds, 1)
+    for name, seconds in zip(requests, our_seconds, strict=True):
+        yield speedup_row(name, seconds, "the limit, NumPy's product, mask and `argpartition`", numpy_seconds, None)
 
 
-def implicit_top_scores(users: np.ndarray, items: np.ndarray, seen: Any) -> Contender:
-    """Return a function, to be timed, that finds each user's 20 best unseen items with the library `implicit`.
+def implicit_top_scores(users: np.ndarray, items: np.ndarray, seen: Any) -> Callable[[Any], np.ndarray]:
+    """Return a function, to be timed, that finds users' 20 best unseen items with the library `implicit`.
 
     Args:
         users: (num_users, dim) vectors.
@@ -93,7 +97,7 @@ def implicit_top_scores(users: np.ndarray, items: np.ndarray, seen: Any) -> Cont
         seen: A (num_users, num_items) SciPy CSR matrix of the items to leave out for each user.
 
     Returns:
-        A function with no arguments, which returns the (num_users, 20) scores.
+        A function that takes one user's index or an array of them, and returns the (20,) or (users, 20) scores.
     """
     from implicit.cpu.matrix_factorization_base import MatrixFactorizationBase
 
@@ -101,17 +105,17 @@ def implicit_top_scores(users: np.ndarray, items: np.ndarray, seen: Any) -> Cont
     model = type("Pretrained", (MatrixFactorizationBase,), {"fit": None, "save": None})()
     model.user_factors = users
     model.item_factors = items
-
-    def top_scores() -> np.ndarray:
-        with threadpool_limits(1, "blas"):  # as `implicit` advises: it has its own threads, and is slower with both
-            return model.recommend(np.arange(len(users)), seen, N=K)[1]
-
-    return top_scores
+    return lambda asked: model.recommend(asked, seen[asked], N=K)[1]
 
 
 def _all_users_row(device: torch.device, run: Any, seen: Any) -> Row:
     (_, users), (_, items) = run.embeddings(with_bias=True).values()
-    peer = implicit_top_scores(users, items, seen)
+    with_implicit = implicit_top_scores(users, items, seen)
+
+    def peer() -> np.ndarray:
+        with threadpool_limits(1, "blas"):
+            return with_implicit(np.arange(len(users)))
+
     assert_agree(torch.tensor(run.recommend()["score"].to_numpy()), torch.tensor(peer().ravel()))
     our_seconds, peer_seconds = race(device, run.recommend, peer)
     return speedup_row("All users' top 20", our_seconds, "`implicit`", peer_seconds, 1)

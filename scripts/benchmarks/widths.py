@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import statistics
+import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -17,10 +18,11 @@ from torch import Tensor
 
 import ops_ascend as ops
 from benchmarks.measure import Contender, assert_agree, race
-from benchmarks.table import Row, verdict
+from benchmarks.table import Row, speedup_row, verdict
 from benchmarks.workloads import load_dataset
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.plan import even_ranges, prefetch_distance
+from ops_ascend.backends.cpu.row_order import PASSES_BEFORE_REORDERING
 from ops_ascend.backends.cpu.vector import at, full, load, prefetch, store, unpack
 from ops_ascend.runtime.dgl_import import import_dgl
 
@@ -60,7 +62,10 @@ class _SumBenchmark:
         self.backward_ids = dst[self.order_by_source].int()
         self.forward_starts = F.pad(self.graph.in_degrees().cumsum(0), (1, 0))[:-1].int()
         self.backward_starts = F.pad(self.graph.out_degrees().cumsum(0), (1, 0))[:-1].int()
-        for _ in range(10):  # as in any training, the graph has been used before
+
+    def settle(self) -> None:
+        """Use the graph as the start of any training does, until our back end has chosen the order of its rows."""
+        for _ in range(PASSES_BEFORE_REORDERING * torch.get_num_threads() + 1):
             self.contenders(64, weighted=False)["ours"]()
 
     def contenders(self, width: int, weighted: bool) -> dict[str, Contender]:
@@ -138,7 +143,9 @@ def neighbour_sums(
     all_threads = torch.get_num_threads()
     all_speedups: list[float] = []
     for name, (edges, num_nodes) in _graphs(random_nodes, random_edges).items():
+        torch.set_num_threads(all_threads)
         benchmark = _SumBenchmark(edges, num_nodes)
+        benchmark.settle()
         for threads, weighted in itertools.product(sorted({1, all_threads}), (False, True)):
             torch.set_num_threads(threads)
             speedups = [benchmark.speedups(device, width, weighted) for width in widths]
@@ -155,3 +162,26 @@ def neighbour_sums(
     mean = statistics.geometric_mean(all_speedups)
     ratio = f"{mean:.2f}x, at least {min(all_speedups):.2f}x"
     yield Row("All of them", peer="the faster peer", ratio=ratio, target=verdict("1.5x", mean < 1.5))
+
+
+def first_sums(
+    device: torch.device, width: int = 48, num_nodes: int = 60_000, num_edges: int = 10**6, calls: int = 20
+) -> Iterator[Row]:
+    """Time a new random graph's first plain sums with their gradients, beside DGL's, on the CPU.
+
+    Both sides have made one call before, which compiles and converts the graph.
+
+    Yields:
+        A row of the results table with the total time of that many `calls`, and one for ten times as many.
+    """
+    edges = torch.randint(num_nodes, (num_edges, 2), generator=torch.Generator().manual_seed(0))
+    contenders = _SumBenchmark(edges, num_nodes).contenders(width, weighted=False)
+    seconds: dict[str, list[float]] = {"ours": [], "DGL": []}
+    for _ in range(10 * calls + 1):
+        for name, durations in seconds.items():
+            start = time.perf_counter()
+            contenders[name]()
+            durations.append(time.perf_counter() - start)
+    for count in (calls, 10 * calls):
+        ours, peer = (sum(durations[1 : count + 1]) for durations in seconds.values())
+        yield speedup_row(f"A random graph's first {count} sums of width {width}", ours, "DGL", peer, 1)

@@ -110,6 +110,7 @@ def _at_toy_size(toy_data, monkeypatch, tmp_path):
     monkeypatch.setattr("benchmarks.herec.embed_with_gensim", script("benchmarks.herec")._embed_with_ours)
     monkeypatch.setattr("benchmarks.ranking.faiss_search", lambda queries, keys: lambda: (queries @ keys.T).topk(20))
     monkeypatch.setattr("benchmarks.serving.implicit_top_scores", numpy_top_scores)
+    monkeypatch.setattr("benchmarks.own_logs.als_fit_and_rank", lambda pairs, _: lambda: np.sort(pairs, 0))
     race = script("benchmarks.measure").race
     for group in script("benchmark").groups_for("cpu").values():
         module = sys.modules[group.__module__]
@@ -120,7 +121,7 @@ def _at_toy_size(toy_data, monkeypatch, tmp_path):
 def numpy_top_scores(users, items, seen):
     scores = users @ items.T
     scores[seen.nonzero()] = -np.inf
-    return lambda: -np.sort(-scores)[:, :20]
+    return lambda asked: -np.sort(-scores[asked])[..., :20]
 
 
 @pytest.fixture
@@ -151,7 +152,7 @@ GROUPS = {
     "herec": ({}, 5),
     "files": ({"num_rows": 6000}, 5),
     "scale": ({"large_dataset": ["dataset=toy"], "num_users": 20, "num_items": 500}, 4),
-    "serving": ({"asked_users": range(3)}, 6),
+    "serving": ({"asked_users": range(3)}, 7),
     "memory": ({"num_rows": 2000, "num_users": 100, "num_items": 80}, 9),
     "hundred_million": ({"num_rows": 2000, "num_users": 100, "num_items": 80}, 1),
     "ranks": ({}, 7),
@@ -165,6 +166,12 @@ GROUPS = {
     "rgcn": ({}, 2),
     "apply": ({"trained_nodes": 100, "new_nodes": 200}, 2),
     "widths": ({"widths": (64,), "random_nodes": 50, "random_edges": 400}, 5),
+    "first_sums": ({"width": 64, "num_nodes": 50, "num_edges": 400, "calls": 1}, 2),
+    "few_queries": ({"item_counts": [30]}, 1),
+    "own_logs": ({}, 5),
+    "deep": ({"num_nodes": 200, "num_edges": 2000}, 3),
+    "products": ({"num_nodes": 2000, "num_edges": 4000, "overrides": ("model.fanouts=[2,2]",)}, 5),
+    "timed_parquet": ({"num_rows": 10_000}, 5),
 }
 
 
