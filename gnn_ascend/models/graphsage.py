@@ -63,7 +63,7 @@ class SAGEConv(nn.Module):
             neighbour_term = self.fc_neigh(self._max_pool(g, x))
         elif self.aggregator == "lstm":
             neighbour_term = self.fc_neigh(self._lstm_states(g, x))
-        elif self._is_cheaper_to_project_first(g):
+        elif self._is_cheaper_to_project_first(g, x):
             neighbour_term = self._average(g, self.fc_neigh(x))
         else:
             neighbour_term = self.fc_neigh(self._average(g, x))
@@ -81,16 +81,19 @@ class SAGEConv(nn.Module):
             self_term = destination_rows(g, apply_linear(self.fc_self, x))
         return self._average(g, apply_linear(self.fc_neigh, x)) + self_term
 
-    def _is_cheaper_to_project_first(self, g: ops.Graph) -> bool:
+    def _is_cheaper_to_project_first(self, g: ops.Graph, x: Tensor) -> bool:
         """Return whether to apply W_neigh before the mean. Both orders give the same result, since both are linear.
 
         Projecting first gathers narrower rows, but multiplies every source, and a sampled block has far more sources
-        than destinations. At equal cost it comes first too, since the backward pass then needs no copy of the means.
+        than destinations. At equal cost the backward pass decides. Projecting first spares it a copy of the means, but
+        makes it sum over the edges, which it must do anyway only if `x` needs a gradient.
         """
         outputs, inputs = self.fc_neigh.weight.shape
         extra_products = (g.num_src - g.num_dst) * inputs * outputs
         saved_gathers = g.num_edges * (inputs - outputs)
-        return extra_products <= GATHER_COST * saved_gathers
+        if extra_products == GATHER_COST * saved_gathers:
+            return x.requires_grad
+        return extra_products < GATHER_COST * saved_gathers
 
     def _average(self, g: ops.Graph, x: Tensor) -> Tensor:
         """Return the mean of each destination's neighbours. With "gcn" the node itself counts too, with weight 1."""

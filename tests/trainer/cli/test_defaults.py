@@ -33,7 +33,7 @@ def test_a_subclass_gets_the_shipped_model_s_defaults(conf, words):
     assert without_names(named.model) == without_names(shipped.model) and named.train == shipped.train
     own_yaml(conf, "mine", "EmptySAGE")
     mine = trainer.configure("model=mine", *words, config_dirs=[conf])
-    assert without_names(mine.model) | asdict(NodeOptions()) == without_names(shipped.model)
+    assert asdict(NodeOptions()) | without_names(mine.model) == without_names(shipped.model)
     assert mine.train == shipped.train and mine.tuned == shipped.tuned
 
 

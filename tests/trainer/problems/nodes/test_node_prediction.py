@@ -174,7 +174,7 @@ def test_the_memory_check_is_near_what_autograd_keeps_and_names_the_way_out(word
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         step = task.loss(next(task.batches(np.random.default_rng(0))))
     kept = sum(saved.values()) - sum(saved.get(x.untyped_storage().data_ptr(), 0) for x in task.model.parameters())
-    needed = step_bytes(task.model, data, 512)
+    needed = step_bytes(task.model, data, 512, World(torch.device("cpu")))
     assert step.loss.requires_grad and kept / 2 < needed < 2 * kept
 
     monkeypatch.setattr("trainer.problems.shared.graphs.memory.step_bytes", lambda *_: 10**15)
