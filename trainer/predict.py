@@ -21,7 +21,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from trainer.cli.command import run_command
+from trainer.cli.command import importing_libraries, run_command
 from trainer.cli.overrides import parse_command_line
 from trainer.cli.reading import FileArguments
 
@@ -53,10 +53,11 @@ def main() -> None:
     """Write the predictions of the run that the command line names. Under torchrun, the ranks share the users."""
     args = parse_command_line(Arguments, __doc__)
     # These are slow to import, so --help comes first.
-    from gnn_ascend.log import printed
-    from trainer.parallel.world import join
-    from trainer.run_folder import RunFolder
-    from trainer.trained import Trained
+    with importing_libraries():
+        from gnn_ascend.log import printed
+        from trainer.parallel.world import join
+        from trainer.run_folder import RunFolder
+        from trainer.trained import Trained
 
     with join(args.device, args.backend) as world, printed(world.is_main):
         run = Trained(RunFolder(args.run), args.device, args.backend, world)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import os
 import re
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from gnn_ascend.errors import InputError
@@ -41,6 +43,21 @@ def import_torch() -> None:
         os.environ[AUTOLOAD] = "0"
         importlib.import_module("torch")
         del os.environ[AUTOLOAD]  # child processes would inherit it, and find no NPU
+
+
+@contextmanager
+def importing_libraries() -> Iterator[None]:
+    """Pause the garbage collector for the imports in the block, and keep it away from their objects afterwards.
+
+    The libraries' objects live as long as the process. Searching them again and again would take a quarter of the
+    imports' time and a second at exit, and would make a forked process copy their pages.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _handle_stop_signal(*_: object) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import re
 import shlex
@@ -18,6 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from gnn_ascend.errors import InputError
+from trainer.cli.command import importing_libraries
 from trainer.cli.compose import CONFIG_PACKAGE, plain_errors, single_run_settings, to_config, with_shipped_groups
 from trainer.cli.overrides import parse_override, quote_text_value
 from trainer.cli.refit import refit
@@ -37,9 +37,9 @@ _RESUME_KEYS = {
 
 def _train_or_resume(settings: dict[str, Any], overrides: list[str]) -> None:
     """Train a new run, or continue the run that `settings["resume"]` names with the changes that `overrides` make."""
-    from trainer.training.run import resume, train
+    with importing_libraries():
+        from trainer.training.run import resume, train
 
-    gc.freeze()  # searching the libraries' objects for garbage, above all at exit, would take a second
     if settings["resume"] is None:
         train(to_config(settings))
         return
