@@ -69,6 +69,7 @@ def _warm_server():
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
+        env={name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"},  # each child sets it
     )
     atexit.register(server.communicate)
     return server

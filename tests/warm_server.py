@@ -21,6 +21,8 @@ def become(args, cwd, output, environment):
     for stream, file in enumerate([os.open(os.devnull, os.O_RDONLY), *[os.open(output, os.O_WRONLY | os.O_CREAT)] * 2]):
         os.dup2(file, stream)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a suite in the background passes on an ignored one
+    if "OMP_NUM_THREADS" in environment:  # torch reads it only when it is imported
+        sys.modules["torch"].set_num_threads(int(environment["OMP_NUM_THREADS"]))
     sys.path[:1] = [cwd, *environment["PYTHONPATH"].split(os.pathsep)]
     flag, *sys.argv = args
     if flag == "-m":
@@ -30,6 +32,7 @@ def become(args, cwd, output, environment):
 
 
 if __name__ == "__main__":
+    importlib.import_module("shared_work").share_work()
     for name in LIBRARIES:
         importlib.import_module(name)
     importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()

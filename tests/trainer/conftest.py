@@ -5,6 +5,11 @@ import pytest
 import trainer
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _threads(one_thread):
+    """The kernels' own tests use every core, and so does `test_contract.py`, which runs each model."""
+
+
 @pytest.fixture
 def train(tmp_path, monkeypatch):
     """Train in this process, in a folder of the test's own."""

@@ -15,6 +15,11 @@ from trainer.problems.shared.logs.negatives import TripleSampler
 from trainer.training.adam import Adam
 
 
+@pytest.fixture(scope="module")
+def one_thread():
+    """Take the place of the fixture that limits the threads, so that these runs use every core."""
+
+
 def test_every_shipped_model_is_listed():
     shipped = {path.stem: yaml.safe_load(path.read_text()) for path in (ROOT / "gnn_ascend/conf/model").glob("*.yaml")}
     assert all(trainer.configure(*MODELS[x]).model["_target_"] == shipped[x]["model"]["_target_"] for x in shipped)

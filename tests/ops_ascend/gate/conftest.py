@@ -10,3 +10,8 @@ def compiled_folder(tmp_path_factory):
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled-kernels"
     folder.mkdir(exist_ok=True)
     return folder
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _threads(one_thread):
+    """The interpreter and the compilers gain nothing from a second thread."""

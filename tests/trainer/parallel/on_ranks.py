@@ -12,6 +12,7 @@ import torch.distributed as dist
 
 import trainer
 from gnn_ascend.errors import InputError
+from tests.shared_work import share_work
 from trainer.problems import predictor
 from trainer.training import hosts
 
@@ -41,6 +42,7 @@ def hosts_apart(name):
 
 
 if __name__ == "__main__":
+    share_work()
     for name in ("all_to_all_single", "all_reduce", "broadcast"):
         setattr(dist, name, refusing_empty_buffers(getattr(dist, name)))
     predictor.CHUNK = 1000  # so that every rank has a turn

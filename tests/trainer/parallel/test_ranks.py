@@ -9,6 +9,7 @@ import pytest
 
 import trainer
 from tests.support import ROOT, cold_python, torchrun
+from tests.trainer.contract import MODELS
 from tests.trainer.outside import model, source
 
 pytestmark = pytest.mark.slow
@@ -62,6 +63,7 @@ JOBS = {
     ],
 }
 DRIFTING = ["model=graphsage", model("Drifting"), "train.patience=1", "train.lr=0.01"]
+FOLDS = [*MODELS["gine"], "model.norm=layer", "train.epochs=2", "dataset.folds=2"]
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +89,7 @@ def runs(tmp_path_factory):
     jobs.append({"resume": {"run": "from one", "epochs": 3, "shard": "rows"}})
     jobs.append({"trainer.predict": ["run=from one", "out=lists.csv", "k=3", "device=cpu"]})
     jobs.append({"trainer.cli.main": ["refit=from one", "warm=true", "run_dir=refitted"]})
+    jobs.append({"trainer.cli.main": [*FOLDS, "device=cpu", "train.batch_size=2"]})
     jobs.append({"apart": "apart"})
     jobs += [{"refused": [model(name), "train.shard=rows"]} for name in ("ReadsTheTable", "FromAllRows")]
     (folder / "jobs.json").write_text(json.dumps(jobs))
@@ -110,6 +113,13 @@ def test_one_ranks_checkpoint_resumes_on_three(runs, train):
     """In another layout, too."""
     wanted = train(*JOBS["lightgcn"], "train.epochs=3")["loss"]
     assert metrics(runs[0] / "from one")["loss"] == pytest.approx(wanted, abs=1e-4)
+
+
+def test_three_ranks_train_the_folds_that_one_does(runs, train):
+    (file,) = runs[0].glob("outputs/*/metrics.json")  # the one job that names no folder
+    three = metrics(file.parent)
+    assert [fold["ranks"] for fold in three["folds"]] == [3, 3]
+    assert three["loss"] == pytest.approx(train(*FOLDS, "train.batch_size=6")["loss"], abs=1e-4)
 
 
 def test_a_job_that_cannot_gain_says_so_once(runs):

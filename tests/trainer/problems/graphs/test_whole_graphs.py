@@ -11,8 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import trainer
 from gnn_ascend.errors import InputError
-from tests.support import cold_python, python, torchrun
-from tests.trainer.contract import MODELS, train_model
+from tests.support import python
 from tests.trainer.molecules import molecules
 
 SMALL = ("model=gine", "dataset=graphs", "device=cpu", "model.dim=8", "model.layers=1", "train.batch_size=9")
@@ -129,14 +128,3 @@ def test_wide_sparse_features_of_nodes_and_edges(tmp_path, model):
     data = run.predictor.data
     assert not isinstance(data.features, np.ndarray) and data.num_edge_features > 200 and np.isfinite(result["loss"])
     assert_frame_equal(run.predict_graphs(tables["nodes"], tables["edges"]), run.predict_graphs())
-
-
-@pytest.mark.slow
-def test_two_ranks_train_the_folds_that_one_does(tmp_path):
-    words = ("model.norm=layer", "train.epochs=2", "device=cpu", "dataset.folds=2")
-    cold_python(*torchrun(2), "-m", "trainer", *MODELS["gine"], *words, "train.batch_size=2", cwd=tmp_path)
-    (folder,) = (tmp_path / "outputs").iterdir()
-    two = json.loads((folder / "metrics.json").read_text())
-    one = train_model("gine", tmp_path / "one", *words, "train.batch_size=4")
-    assert [fold["ranks"] for fold in two["folds"]] == [2, 2]
-    assert two["loss"] == pytest.approx(one["loss"], abs=1e-4)
