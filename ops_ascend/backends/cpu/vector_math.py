@@ -97,9 +97,9 @@ def where(_typing_context: Any, lhs: Any, comparison: Any, rhs: Any, if_true: An
 
 @primitive
 def any_above(_typing_context: Any, vector: Any, limit: Any) -> Any:
-    """Return whether any element of a SIMD `vector` is greater than `limit`, which is a one-element vector.
+    """Return whether any element of a SIMD `vector` is greater than its `limit`.
 
-    A kernel calls it as `any_above(vector, limit)`.
+    A kernel calls it as `any_above(vector, limit)`. `limit` is a vector of the same length, or of one element.
     """
 
     def emit(context: Any, builder: Any, _signature: Any, args: Sequence[Any]) -> Any:

@@ -96,9 +96,32 @@ def test_a_lone_query_has_the_bits_that_it_has_in_a_batch(seed, monkeypatch):
         assert torch.equal(scores, batch_scores) and torch.equal(indices, batch_indices)
 
 
-def test_a_few_queries_build_no_index_but_bad_values_are_still_refused(monkeypatch):
+@pytest.mark.parametrize("num_queries", [6, 16, 37])
+@pytest.mark.parametrize(("num_items", "dim"), [(1, 9), (7, 9), (1501, 9), (311, 40)])
+def test_groups_of_queries_get_the_bits_that_an_index_gives(num_queries, num_items, dim, monkeypatch):
+    """The sizes leave a group's lanes idle, and end in the middle of a tile of items. Each item has twins."""
     monkeypatch.setattr("ops_ascend.backends.cpu.scan_search.SHARD_WORK", 1)
-    queries, items, bias, _ = random_inputs(2, 500, 40)
+    generator = torch.Generator().manual_seed(num_items)
+    queries = torch.randn(num_queries, dim, generator=generator)
+    queries[0] = 0
+    twins = torch.randint(num_items // 3 + 1, (num_items,), generator=generator)
+    items = torch.randn(num_items, dim, generator=generator)[twins]
+    bias = -torch.randint(2, (num_items,), generator=generator).float()
+    bias[1::5] = -torch.inf
+    excluded = (torch.rand(num_queries, num_items, generator=generator) < 0.3).nonzero()
+    exclude = ops.Graph(excluded[:, 1], excluded[:, 0], num_items, num_queries)
+    results = [ops.topk_inner_product(queries, items, k, bias, exclude) for k in (1, 20, num_items)]
+    monkeypatch.setattr("ops_ascend.backends.cpu.scan_search.MAX_QUERIES", 0)
+    for k, (scores, indices) in zip((1, 20, num_items), results, strict=True):
+        expected_scores, expected_indices = ops.topk_inner_product(queries, items, k, bias, exclude)
+        assert torch.equal(scores, expected_scores)
+        assert torch.equal(indices, expected_indices)
+
+
+@pytest.mark.parametrize("num_queries", [2, 21])
+def test_a_few_queries_build_no_index_but_bad_values_are_still_refused(num_queries, monkeypatch):
+    monkeypatch.setattr("ops_ascend.backends.cpu.scan_search.SHARD_WORK", 1)
+    queries, items, bias, _ = random_inputs(num_queries, 500, 40)
     bias[::3] = -torch.inf
     with monkeypatch.context() as patched:
         patched.setattr("ops_ascend.operators.top_k.TopKIndex", None)
