@@ -6,6 +6,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from benchmarks.sage import TWO_HOP_SAGE
 from benchmarks.table import Row, limit_row, speedup_row, verdict
 from benchmarks.workloads import computers_overrides
 from gnn_ascend.data.interactions import Interactions
+from gnn_ascend.models.lightgcn import MIN_VALUES_FOR_HALF
 from trainer.problems.ranking.layout import JobSizes
 from trainer.run_folder import RunFolder
 
@@ -92,6 +94,15 @@ def _sizes_of_run(run_dir: str) -> JobSizes:
     return JobSizes(data.num_users, data.num_items, pairs, dim=64, layers=3, batch=pairs // 100, validates=False)
 
 
+def _bytes_sent_on_cpus(sizes: JobSizes, ranks: int) -> float:
+    """Return the trainer's formula for a step's traffic, less what a large table saves by sending bfloat16."""
+    in_float32 = sizes.bytes_sent("rows", ranks)
+    if (sizes.users + sizes.items) * sizes.dim < MIN_VALUES_FOR_HALF:
+        return in_float32
+    by_layers = in_float32 - replace(sizes, layers=0).bytes_sent("rows", ranks)
+    return in_float32 - by_layers / 2
+
+
 def _formula_row(what: str, measured_bytes: float, formula_bytes: float) -> Row:
     ratio = formula_bytes / measured_bytes
     target = verdict("within 15%", abs(ratio - 1) > 0.15)
@@ -125,7 +136,7 @@ def memory(
             predicted_peak = sizes.device_bytes("rows", ranks, True)
             yield _formula_row(f"{what}: the highest peak above idle", peaks[ranks], predicted_peak)
             if ranks > 1:
-                yield _formula_row(f"{what}: sent by each in a step", job.bytes_sent, sizes.bytes_sent("rows", ranks))
+                yield _formula_row(f"{what}: sent by each in a step", job.bytes_sent, _bytes_sent_on_cpus(sizes, ranks))
                 continue
             cold_start = job.seconds_to_first_step
             cached_start = _run_two_steps(folder, 1, *dataset, stop_at_first_step=True).seconds_to_first_step
