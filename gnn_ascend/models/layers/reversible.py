@@ -47,9 +47,11 @@ class LayerInput:
 
 @contextmanager
 def layer_input(x: Tensor) -> Iterator[LayerInput]:
-    """Let the linear layers in the `with` block keep their input `x` through a `LayerInput`, which the block gets.
+    """Run a residual layer so that its input `x` can later be freed, and recomputed for the backward pass.
 
-    If `x` is the unchanged output of a layer that called `offer_undo`, that layer's input is freed.
+    Inside the `with` block, linear layers save the yielded `LayerInput` for their gradients, in place of `x` itself.
+    The caller passes that object to `offer_undo`, with the layer's output and a function that recovers `x` from it.
+    When the next layer enters this block with that output unchanged, `x` is freed.
     """
     held = _inputs_in_use[x] = LayerInput(x)
     if x in _earlier_layers:

@@ -45,10 +45,11 @@ class ColdStart(Content):
         return len(self._cold_items) > 0
 
     def column_weights(self, content_weights: TermWeights) -> dict[Term, float]:
-        """Return the relative weights of the item table's columns, from those that the content signal has.
+        """Return how much each column of the item table counts in the similarity of an item with no interactions.
 
-        Two titles match with a small cosine and two brands with a cosine of 1, so each weight is divided by the size
-        of its column's matches. The content's weights were fitted beside the clicks, which cold items lack, so a
+        It starts from `content_weights`, which validation fitted for the content signal. Two related titles have a
+        small cosine and two equal brands a cosine of 1, so each weight is divided by its column's typical nonzero
+        cosine. Those weights only had to add to what the interactions already tell, and a new item has none. So a
         square root then moves them halfway to equal weights.
         """
         return {term: (weight / self._size_of_matches(term.variant)) ** 0.5 for term, weight in content_weights.items()}

@@ -20,8 +20,9 @@ class FoldedSignals(DotProduct):
     """A dot-product scorer whose user vectors and item biases include signals, such as recency and trend.
 
     Args:
-        inputs: holds the model's own scorer, which must be a `DotProduct`.
-        signals: the weights of each signal's terms. Only a `BiasSignal` or a `VectorSignal` is used.
+        inputs: the `SignalInputs` that all signals read. The model's own scorer in it must be a `DotProduct`.
+        signals: maps each signal to the weights of its terms. Signals other than a `BiasSignal` or a `VectorSignal`
+            are left out, since they cannot be written as vectors or biases.
         bias_share: what the model's own item biases are multiplied by.
         popular_counts: (num_items,) what orders the items for an unknown user, or None for the training counts.
     """

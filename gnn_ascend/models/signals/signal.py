@@ -83,7 +83,7 @@ class Signal(ABC):
         return term.variant in self.variants
 
     def half_lives(self) -> list[HalfLife]:
-        """Return the half-lives among which validation divides the signal's strength.
+        """Return the half-lives at which the signal is computed. Their results are added, with a fitted weight each.
 
         They are 0.5, 3 and 16 baskets, and twice the usual time between a user's baskets.
         """
