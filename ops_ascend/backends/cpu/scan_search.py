@@ -18,14 +18,14 @@ from torch import Tensor
 
 from ops_ascend.backends.cpu.launch import Body, launch
 from ops_ascend.backends.cpu.plan import ceil_div, floor_power_of_two
-from ops_ascend.backends.cpu.score_heap import EMPTY_KEY, SORTABLE_MINUS_INF, best_of_heaps, offer_scores, sortable
+from ops_ascend.backends.cpu.score_heap import EMPTY_KEY, best_of_heaps, offer_scores, sortable, threshold_bits
 from ops_ascend.backends.cpu.vector import at, full, is_present, load, put, store, unpack
 from ops_ascend.backends.cpu.vector_math import any_above, apply, multiply_add, reduce_lanes, where, zero_first
 from ops_ascend.backends.top_k import ItemLists
 
 MAX_SINGLE_QUERIES = 5  # for more, scoring a whole group at once is faster, even if some of its lanes are idle
 MAX_QUERIES = 256  # for more, laying the items out in panels saves more than it costs
-GROUP_QUERIES = 16
+GROUP_QUERIES = 16  # the lanes of the SIMD vector that holds one item's scores
 TILE_ITEMS = 6  # items whose scores for a group are in registers together; `_group_kernel` spells them out
 BLOCK_FLOATS = 2**12  # of items, which stay in the L1 cache while all queries pass over them
 SHARD_WORK = 2**18  # the multiply-adds that are worth a thread of their own
@@ -98,8 +98,7 @@ def _single_kernel(signature: str, dim: int) -> Body:
                             offer_scores(
                                 scratch_bits, slots + SCORE, item, 1, heap, exclude_offsets, exclude_items, heaps, k
                             )
-                            threshold = max(at(heaps, heap * k) >> 32, SORTABLE_MINUS_INF)
-                            put(scratch_bits, slots + THRESHOLD, sortable(threshold))
+                            put(scratch_bits, slots + THRESHOLD, threshold_bits(heaps, heap, k))
                             bar = load(scratch, slots + THRESHOLD, 1) - margin
 
     return body
@@ -195,7 +194,7 @@ def _offer_to_group(
         if sortable(at(scratch_bits, offset + lane)) > sortable(at(scratch_bits, threshold_offset)):
             heap = first_heap + lane
             offer_scores(scratch_bits, offset + lane, item, 1, heap, exclude_offsets, exclude_items, heaps, k)
-            put(scratch_bits, threshold_offset, sortable(max(at(heaps, heap * k) >> 32, SORTABLE_MINUS_INF)))
+            put(scratch_bits, threshold_offset, threshold_bits(heaps, heap, k))
 
 
 def _in_groups(queries: Tensor, num_shards: int) -> tuple[Tensor, np.ndarray]:

@@ -80,6 +80,12 @@ def offer_scores(
                 _replace_smallest(heaps, query * k, k, key)
 
 
+@register_jitable
+def threshold_bits(heaps: Any, heap: int, k: int) -> Any:
+    """Return the float32 bits of the k-th best score in the heap number `heap`, which is -inf until that is full."""
+    return sortable(max(at(heaps, heap * k) >> 32, SORTABLE_MINUS_INF))
+
+
 def best_of_heaps(keys: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Decode the heaps that a top-k search filled into each query's k best scores and items.
 

@@ -35,6 +35,7 @@ from ops_ascend.backends.cpu.score_heap import (
     best_of_heaps,
     offer_scores,
     sortable,
+    threshold_bits,
 )
 from ops_ascend.backends.cpu.vector import at, full, load, put, store, unpack
 from ops_ascend.backends.cpu.vector_math import any_above, reduce_lanes
@@ -72,8 +73,7 @@ def _batch_kernel(signature: str, lanes: int, cached_floats: int) -> Body:
                 offer_scores(
                     scratch_bits, scores_offset, panel * lanes, lanes, query, exclude_offsets, exclude_items, heaps, k
                 )
-                threshold = max(at(heaps, query * k) >> 32, SORTABLE_MINUS_INF)
-                put(scratch_bits, threshold_offset, sortable(threshold))
+                put(scratch_bits, threshold_offset, threshold_bits(heaps, query, k))
 
         chunk_panels = max(1, cached_floats // (lanes * max(dim, 1)))
         for chunk_start in range(0, num_panels, chunk_panels):
